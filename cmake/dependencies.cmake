@@ -1,0 +1,52 @@
+# Each dependency comes from the system where it is installed, and from a pinned release elsewhere.
+include(FetchContent)
+find_package(Threads REQUIRED)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# headrace_fetch(NAME OWNER/REPOSITORY TAG [FetchContent_Declare arguments])
+macro(headrace_fetch name repository tag)
+  FetchContent_Declare(${name} SYSTEM GIT_REPOSITORY https://github.com/${repository}.git
+                       GIT_TAG ${tag} GIT_SHALLOW ON ${ARGN})
+  FetchContent_MakeAvailable(${name})
+endmacro()
+
+find_package(fmt 9 QUIET)
+if(NOT fmt_FOUND)
+  headrace_fetch(fmt fmtlib/fmt 9.1.0)
+endif()
+
+find_package(hwy 1.0.3 QUIET)
+if(NOT hwy_FOUND)
+  foreach(part CONTRIB EXAMPLES INSTALL TESTS)
+    set(HWY_ENABLE_${part} OFF CACHE BOOL "")
+  endforeach()
+  headrace_fetch(hwy google/highway 1.0.7)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+
+find_package(nlohmann_json 3.11 QUIET)
+if(NOT nlohmann_json_FOUND)
+  headrace_fetch(nlohmann_json nlohmann/json v3.11.2)
+endif()
+
+find_package(CLI11 2.1 QUIET)
+if(NOT CLI11_FOUND)
+  headrace_fetch(CLI11 CLIUtils/CLI11 v2.1.2)
+endif()
+
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+if(NOT PROTOZERO_INCLUDE_DIR)
+  # Only its headers are wanted, and that folder holds no CMake project to add.
+  headrace_fetch(protozero mapbox/protozero v1.7.1 SOURCE_SUBDIR include)
+  set(PROTOZERO_INCLUDE_DIR ${protozero_SOURCE_DIR}/include)
+endif()
+add_library(headrace_protozero INTERFACE)
+target_include_directories(headrace_protozero SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR})
+
+if(HEADRACE_BUILD_TESTS)
+  find_package(GTest 1.12 CONFIG QUIET)
+  if(NOT TARGET GTest::gmock)
+    set(INSTALL_GTEST OFF CACHE BOOL "")
+    headrace_fetch(googletest google/googletest release-1.12.1)
+  endif()
+endif()

@@ -1,0 +1,64 @@
+# How every target of the project is compiled.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With a base folder, a second checkout of the same sources hits the cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+                                  ${CCACHE_PROGRAM})
+endif()
+
+add_library(headrace_options INTERFACE)
+target_include_directories(headrace_options INTERFACE ${PROJECT_SOURCE_DIR}/include
+                                                      ${PROJECT_SOURCE_DIR}/src)
+# GCC 12 reports false -Wrestrict findings inside std::string.
+target_compile_options(headrace_options INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -fno-math-errno -fno-semantic-interposition
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HEADRACE_WARNINGS_AS_ERRORS}>:-Werror>)
+target_link_libraries(headrace_options INTERFACE fmt::fmt Threads::Threads)
+if(HEADRACE_SANITIZE)
+  target_compile_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE}
+                         -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_link_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE})
+endif()
+
+# headrace_layer(NAME [libraries]): the object library headrace_NAME_layer, from src/NAME.
+function(headrace_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  add_library(headrace_${name}_layer OBJECT ${sources})
+  target_link_libraries(headrace_${name}_layer PUBLIC headrace_options ${ARGN})
+endfunction()
+
+# headrace_library(TARGET EXPORTED_NAME layers): a shared library made of the given layers.
+function(headrace_library target exported_name)
+  add_library(${target} SHARED)
+  add_library(headrace::${exported_name} ALIAS ${target})
+  foreach(layer ${ARGN})
+    target_link_libraries(${target} PRIVATE headrace_${layer}_layer)
+  endforeach()
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_libraries(${target} PUBLIC Threads::Threads)
+  target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${exported_name}
+                        VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endfunction()
+
+# headrace_test(NAME [libraries]): the GoogleTest program NAME_test, from the calling folder's sources.
+function(headrace_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name}_test ${sources})
+  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_test PRIVATE headrace_options GTest::gmock GTest::gtest_main ${ARGN})
+  # Optimising test bodies costs more time than running them does.
+  target_compile_options(${name}_test PRIVATE -O0)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES TIMEOUT 120 LABELS ${name})
+endfunction()

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "headrace/error.hpp"
+
+namespace headrace {
+
+[[noreturn]] void fail_formatted(ErrorCode code, fmt::string_view format, fmt::format_args args);
+
+/// Throws an `Error` with a formatted message.
+template <class... Args>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  fail_formatted(code, format, fmt::make_format_args(args...));
+}
+
+/// Throws `invalid_argument`, the commonest case.
+template <class... Args>
+[[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
+  fail_formatted(ErrorCode::invalid_argument, format, fmt::make_format_args(args...));
+}
+
+}  // namespace headrace

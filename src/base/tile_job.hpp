@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+
+namespace headrace {
+
+/// Work for the compute workers: a sequence of phases, each a set of independent tiles. Between two
+/// tiles a worker may turn to a more urgent job, so a tile should take about 100 microseconds or
+/// less, and never blocks.
+class TileJob {
+ public:
+  virtual ~TileJob() = default;
+
+  /// Starts the next phase and gives its number of tiles, or 0 when the job is done. It is called
+  /// on one thread at a time, and sees the writes of all earlier tiles. Throwing fails the job.
+  virtual std::size_t next_phase() = 0;
+
+  /// Runs one tile of the current phase, beside others. Throwing fails the job: tiles that have not
+  /// started are skipped, and no further phase begins.
+  virtual void run_tile(std::size_t tile) = 0;
+};
+
+}  // namespace headrace

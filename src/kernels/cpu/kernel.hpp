@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+
+#include "kernels/problems.hpp"
+
+namespace headrace::kernels::cpu {
+
+/// One problem, cut into tiles of about 100 microseconds or less. A kernel is immutable and owns no
+/// memory that a launch writes, so any number of launches may share it. Making one is cheap.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// The algorithm, for plans and profiles: "gemm", "winograd convolution".
+  virtual std::string_view name() const = 0;
+
+  /// Phases run in order, and the tiles of one phase in any order, on any threads.
+  virtual std::size_t phase_count() const { return 1; }
+  /// At least 1.
+  virtual std::size_t tile_count(std::size_t phase) const = 0;
+
+  /// Memory that the phases of one launch share. If this is not 0, the launch passes that many
+  /// uninitialised bytes, aligned to 64, as one more operand after the problem's own.
+  virtual std::size_t workspace_bytes() const { return 0; }
+
+  virtual void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const = 0;
+};
+
+using KernelPointer = std::unique_ptr<const Kernel>;
+
+// Each picks the best instruction set of this machine. `workers` is how many tiles can run at once.
+KernelPointer make_kernel(const ElementwiseProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const ReduceProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const SoftmaxProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const LayerNormProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const MatmulProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const AttentionProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const GatherProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const ScanProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const IotaProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const NonZeroProblem& problem, std::size_t workers);
+
+/// The size of a packed operand, which must be aligned to 64 bytes.
+std::size_t packed_bytes(const PackMatrixProblem& problem);
+std::size_t packed_bytes(const FilterProblem& problem);
+
+}  // namespace headrace::kernels::cpu
