@@ -11,11 +11,13 @@
 #include <optional>
 #include <vector>
 
+#include "base/epilogue.hpp"
 #include "base/scalar_op.hpp"
 #include "headrace/dtype.hpp"
 
 namespace headrace::kernels {
 
+using headrace::Epilogue;
 using Index = std::int64_t;
 using Extents = std::vector<Index>;
 
@@ -61,17 +63,6 @@ struct LayerNormProblem {
   DType dtype{};
   Index rows = 1, length = 1;
   double epsilon = 0;
-};
-
-/// What an f32 matmul or convolution does to a sum before it stores it:
-/// `activation(sum + bias[column] + residual[same place as the output])`.
-struct Epilogue {
-  enum class Activation { none, clip, gelu, gelu_tanh, tanh, sigmoid, silu };
-
-  bool bias = false;
-  bool residual = false;
-  Activation activation = Activation::none;
-  float low = 0, high = 0;  ///< For `clip`, which with [0, infinity] is ReLU. NaN passes through.
 };
 
 /// Rearranges the right-hand f32 matrix of a matmul, strided [k, n], into the form that the device

@@ -1,0 +1,18 @@
+#pragma once
+
+namespace headrace {
+
+/// What an f32 matmul or convolution does to a sum before it stores it:
+/// `activation(sum + bias[column] + residual[same place as the output])`.
+struct Epilogue {
+  enum class Activation { none, clip, gelu, gelu_tanh, tanh, sigmoid, silu };
+
+  bool bias = false;
+  bool residual = false;
+  Activation activation = Activation::none;
+  float low = 0, high = 0;  ///< For `clip`, which with [0, infinity] is ReLU. NaN passes through.
+
+  bool operator==(const Epilogue&) const = default;
+};
+
+}  // namespace headrace
