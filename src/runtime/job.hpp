@@ -62,6 +62,10 @@ JobTicket submit_job(const Stream& stream, JobRequest request);
 /// It is safe to call from a job, and throws `out_of_memory` like any allocation.
 Buffer allocate_idle(const Context& context, std::size_t bytes);
 
+/// Host memory as a buffer that belongs to no pool. Any CPU context may use it, and any stream may
+/// copy it. `owner` is dropped after the last handle and the last queued use.
+Buffer wrap_host_memory(void* address, std::size_t bytes, std::shared_ptr<void> owner);
+
 /// Where a buffer of a CPU context lies; null for a buffer that the host cannot address.
 std::byte* host_address(const Buffer& buffer);
 

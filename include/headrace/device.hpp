@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "headrace/dtype.hpp"
+
+namespace headrace {
+
+enum class DeviceKind { cpu, cuda, opencl };
+
+/// "cpu", "cuda" or "opencl".
+std::string_view to_string(DeviceKind kind);
+
+/// A driver's own handle (`CUcontext`, `CUstream`, `CUevent`, a device address) as a pointer.
+using NativeHandle = void*;
+
+/// Stream priorities. Lower is more urgent, so `most_urgent <= least_urgent`.
+struct PriorityRange {
+  int least_urgent = 0;
+  int most_urgent = 0;
+};
+
+/// What a device reports about itself. What it does not report is absent. Sizes are in bytes.
+struct DeviceProperties {
+  std::string id;  ///< What `Context` takes: "cpu", "cuda:0".
+  DeviceKind kind = DeviceKind::cpu;
+  std::string name;
+  std::optional<std::string> vendor;
+  std::optional<std::string> driver_version;
+  std::optional<std::string> compute_capability;  ///< "9.0"
+  std::optional<std::string> instruction_set;     ///< The widest vectors: "avx2", "neon".
+  std::optional<std::size_t> total_memory;
+  std::optional<std::size_t> free_memory;  ///< At the time of the query.
+  std::optional<std::size_t> shared_memory_per_block;
+  std::optional<std::size_t> l2_cache_size;
+  std::optional<int> memory_bus_bits;
+  bool unified_memory = false;  ///< Whether host and device have the same physical memory.
+  int compute_units = 0;        ///< Multiprocessors, or the CPU's compute workers.
+  std::optional<int> clock_mhz;
+  std::optional<int> memory_clock_mhz;
+  std::optional<int> warp_size;
+  std::optional<std::uint32_t> max_threads_per_block;
+  std::optional<std::array<std::uint32_t, 3>> max_block_size;
+  std::optional<std::array<std::uint32_t, 3>> max_grid_size;
+  std::vector<DType> supported_types;
+  PriorityRange priority_range;
+};
+
+/// Every usable device, the CPU first.
+std::vector<DeviceProperties> devices();
+
+struct DriverStatus {
+  DeviceKind kind = DeviceKind::cpu;
+  bool available = false;
+  std::string detail;  ///< What was found, or why nothing was and what to install.
+};
+
+/// Each driver that Headrace has, whether or not it works on this machine.
+std::vector<DriverStatus> drivers();
+
+}  // namespace headrace

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "headrace/log.hpp"
+
+namespace headrace {
+
+void log_formatted(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept;
+
+/// Passes a message to the application's logger, if it wants that level. Hold no lock.
+template <class... Args>
+void log_message(LogLevel level, fmt::format_string<Args...> format, Args&&... args) noexcept {
+  log_formatted(level, format, fmt::make_format_args(args...));
+}
+
+}  // namespace headrace
