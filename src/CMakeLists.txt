@@ -1,1 +1,2 @@
 include(runtime.cmake)
+include(kernels.cmake)

@@ -1,0 +1,88 @@
+// Chooses a convolution algorithm, and holds the plain one that serves f64.
+
+#include "kernels/cpu/convolution.hpp"
+
+#include "base/fail.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+Index weights_per_output(const FilterProblem& filter) {
+  return filter.input_channels / filter.groups * product(filter.window.size);
+}
+
+std::size_t plain_bytes(const FilterProblem& filter) {
+  return filter.output_channels * weights_per_output(filter) * sizeof(double);
+}
+
+KernelPointer make_plain_packer(const FilterProblem& filter, std::size_t workers) {
+  return make_kernel(
+      ElementwiseProblem{.shape = {filter.output_channels * weights_per_output(filter)},
+                         .inputs = {{DType::f64, {1}}},
+                         .output_strides = {1}},
+      workers);
+}
+
+double convolve_one(const ConvolutionProblem& problem, const double* input, const double* filters,
+                    const Pixel& pixel, Index channel) {
+  const FilterProblem& filter = problem.filter;
+  const Window& window = filter.window;
+  const auto [height, width] = problem.sizes.input;
+  const Index depth = filter.input_channels / filter.groups, taps = product(window.size);
+  input += channel / (filter.output_channels / filter.groups) * depth;
+  filters += channel * depth * taps;
+  double sum = 0;
+  for (Index tap = 0; tap < taps; ++tap) {
+    const Index y = input_coordinate(window, 0, pixel.y, tap / window.size[1]);
+    const Index x = input_coordinate(window, 1, pixel.x, tap % window.size[1]);
+    if (!within(y, height) || !within(x, width)) continue;
+    const double* values = input + ((pixel.image * height + y) * width + x) * filter.input_channels;
+    for (Index i = 0; i < depth; ++i) sum += values[i] * filters[i * taps + tap];
+  }
+  return sum;
+}
+
+KernelPointer make_plain(const ConvolutionProblem& problem, std::size_t workers) {
+  constexpr Index limit = 50'000;  // Each addition waits four cycles for the one before.
+  const Index channels = problem.filter.output_channels;
+  const Index outputs = output_pixels(problem.sizes) * channels;
+  const Index work = weights_per_output(problem.filter) + 8 * product(problem.filter.window.size);
+  return make_loop("scalar convolution", outputs, count_tiles(outputs, work, limit, workers),
+                   [=](Range range, void* const* operands) {
+                     for (Index i = range.first; i < range.end(); ++i) {
+                       static_cast<double*>(operands[4])[i] =
+                           convolve_one(problem, static_cast<const double*>(operands[0]),
+                                        static_cast<const double*>(operands[1]),
+                                        Pixel(i / channels, problem.sizes.output), i % channels);
+                     }
+                   });
+}
+
+constexpr ConvolutionAlgorithm plain_convolution{plain_bytes, make_plain_packer, make_plain};
+
+const ConvolutionAlgorithm& choose_algorithm(const FilterProblem& filter) {
+  if (filter.dtype == DType::f64) return plain_convolution;
+  if (filter.dtype != DType::f32)
+    reject("convolution is not defined for {}", to_string(filter.dtype));
+  if (filter.groups > 1 && filter.groups == filter.input_channels &&
+      filter.groups == filter.output_channels) {
+    return depthwise_convolution;
+  }
+  return direct_convolution;
+}
+
+}  // namespace
+
+std::size_t packed_bytes(const FilterProblem& problem) {
+  return choose_algorithm(problem).packed_bytes(problem);
+}
+
+KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers) {
+  return choose_algorithm(problem).make_packer(problem, workers);
+}
+
+KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers) {
+  return choose_algorithm(problem.filter).make_convolution(problem, workers);
+}
+
+}  // namespace headrace::kernels::cpu

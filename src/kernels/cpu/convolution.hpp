@@ -1,0 +1,57 @@
+#pragma once
+
+// The convolution algorithms. Each has its own packed form, so the filters alone decide which runs.
+
+#include "kernels/cpu/gemm.hpp"
+
+namespace headrace::kernels::cpu {
+
+struct ConvolutionAlgorithm {
+  std::size_t (*packed_bytes)(const FilterProblem& problem);
+  KernelPointer (*make_packer)(const FilterProblem& problem, std::size_t workers);
+  KernelPointer (*make_convolution)(const ConvolutionProblem& problem, std::size_t workers);
+};
+
+extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution;
+
+/// The operands of an f32 launch.
+struct ConvolutionOperands {
+  ConvolutionOperands(const ConvolutionProblem& problem, void* const* operands)
+      : input(static_cast<const float*>(operands[0])),
+        filters(static_cast<const float*>(operands[1])),
+        destination(make_destination(problem.epilogue, operands[2], operands[3], operands[4],
+                                     problem.filter.output_channels)) {}
+
+  const float* input;
+  const float* filters;
+  Destination destination;  ///< With a row for each output pixel.
+};
+
+/// A place in a batch of images, which steps through them in memory order.
+struct Pixel {
+  Pixel(Index number, std::array<Index, 2> size)
+      : image(number / size[1] / size[0]), y(number / size[1] % size[0]), x(number % size[1]) {}
+
+  void advance(std::array<Index, 2> size) {
+    if (++x < size[1]) return;
+    x = 0;
+    if (++y < size[0]) return;
+    y = 0;
+    ++image;
+  }
+
+  Index image, y, x;
+};
+
+/// The input coordinate under one tap of the window at `output`. It may lie in the padding.
+inline Index input_coordinate(const Window& window, int axis, Index output, Index tap) {
+  return output * window.stride[axis] - window.pad_begin[axis] + tap * window.dilation[axis];
+}
+
+inline bool within(Index coordinate, Index length) {
+  return coordinate >= 0 && coordinate < length;
+}
+
+inline Index output_pixels(const ImageSizes& sizes) { return sizes.batch * product(sizes.output); }
+
+}  // namespace headrace::kernels::cpu

@@ -1,0 +1,149 @@
+// Convolution as a matrix product for each group, with a row for each output pixel. The rows are
+// never built: each is a list of pointers into the image, one for each tap or each row of taps.
+
+#include <vector>
+
+#include "kernels/cpu/convolution.hpp"
+#include "kernels/cpu/gemm_tiling.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+// The rows of the packed matrix are ordered by tap, then by input channel.
+Panels layout_of(const Gemm& gemm, const FilterProblem& filter) {
+  return gemm.layout(filter.input_channels / filter.groups * product(filter.window.size),
+                     filter.output_channels / filter.groups);
+}
+
+std::size_t filter_bytes(const FilterProblem& filter) {
+  return filter.groups * layout_of(Gemm(), filter).size() * sizeof(float);
+}
+
+KernelPointer make_packer(const FilterProblem& filter, std::size_t workers) {
+  const Gemm gemm;
+  const Panels layout = layout_of(gemm, filter);
+  const Index taps = product(filter.window.size), depth = filter.input_channels / filter.groups;
+  const Index block_channels = divide_up(64, taps);  // Keeps a block in the first-level cache.
+  const Index channel_blocks = divide_up(depth, block_channels);
+  const Index count = filter.groups * layout.count() * channel_blocks;
+  const Index block_bytes = 2 * block_channels * taps * layout.width * Index{sizeof(float)};
+  return make_loop(
+      "pack filters", count, count_tiles(count, block_bytes, tile_bytes, workers),
+      [=](Range blocks, void* const* operands) {
+        auto* transposed = scratch<float>(Scratch::block, block_channels * taps * layout.width);
+        for (Index block = blocks.first; block < blocks.end(); ++block) {
+          const Range channels = fixed_part(depth, block_channels, block % channel_blocks);
+          const Index panel = block / channel_blocks % layout.count();
+          const Index group = block / channel_blocks / layout.count();
+          const Range columns = layout.columns(panel);
+          const Index stride = layout.stride(panel);
+          const MatrixView filters{static_cast<const float*>(operands[0]), {1, layout.k}};
+          gemm.pack(filters.at(channels.first * taps, group * layout.n + columns.first),
+                    channels.count * taps, columns.count, transposed);
+          float* packed = static_cast<float*>(operands[1]) + group * layout.size();
+          for (Index tap = 0; tap < taps; ++tap) {
+            gemm.copier().copy(transposed + tap * stride, {taps * stride, 1},
+                               packed + layout.offset(panel, tap * depth + channels.first),
+                               {stride, 1}, channels.count, stride);
+          }
+        }
+      });
+}
+
+// The taps that one segment covers. With few channels the loop over one tap is too short, but the
+// taps of a filter row lie side by side in the image and can be read as one run.
+Index taps_per_segment(const FilterProblem& filter) {
+  const bool adjacent = filter.groups == 1 && filter.window.dilation[1] == 1;
+  return adjacent && filter.input_channels < 64 ? filter.window.size[1] : 1;
+}
+
+class DirectConvolution final : public Kernel {
+ public:
+  DirectConvolution(const ConvolutionProblem& problem, std::size_t workers)
+      : problem_(problem),
+        depth_(problem.filter.input_channels / problem.filter.groups),
+        run_taps_(taps_per_segment(problem.filter)),
+        zeros_(depth_ * run_taps_ + 1),
+        tiling_(gemm_, shape(), workers) {}
+
+  std::string_view name() const override {
+    return product(window().size) == 1 ? "pointwise convolution" : "direct convolution";
+  }
+  std::size_t phase_count() const override { return tiling_.phase_count(); }
+  std::size_t tile_count(std::size_t /*phase*/) const override { return tiling_.tile_count(); }
+
+  void run_tile(std::size_t phase, std::size_t number, void* const* pointers) const override {
+    const ConvolutionOperands operands(problem_, pointers);
+    GemmTiling::Tile tile = tiling_.tile(phase, number);
+    auto* rows = scratch<const float*>(Scratch::pointers, tile.rows.count * tile.segments.count);
+    point_at_image(tile, operands.input + tile.matrix * depth_, rows);
+    run_tile_product(gemm_, tile, rows, operands.filters,
+                     operands.destination.at(0, tile.matrix * tile.product.layout.n));
+  }
+
+ private:
+  const Window& window() const { return problem_.filter.window; }
+
+  GemmTiling::Shape shape() const {
+    const Index taps = product(window().size);
+    return {.matrices = problem_.filter.groups,
+            .rows = output_pixels(problem_.sizes),
+            .segments = taps / run_taps_,
+            .layout = layout_of(gemm_, problem_.filter),
+            .row_floats = depth_ * std::min(taps, product(window().stride))};
+  }
+
+  // Fills in [row, segment] for a tile. It works along image rows, where the pointers of a segment
+  // are evenly spaced but for the few at either end.
+  void point_at_image(const GemmTiling::Tile& tile, const float* input, const float** rows) const {
+    const auto [height, width] = problem_.sizes.input;
+    const Index channels = problem_.filter.input_channels, stride = window().stride[1];
+    const Index segments = tile.segments.count, run = run_taps_ * depth_;
+    float* patch =
+        run_taps_ > 1 ? scratch<float>(Scratch::left, tile.rows.count * segments * run) : nullptr;
+    for (Index done = 0; done < tile.rows.count;) {
+      const Pixel pixel(tile.rows.first + done, problem_.sizes.output);
+      const Index count = std::min(tile.rows.count - done, problem_.sizes.output[1] - pixel.x);
+      for (Index segment = 0; segment < segments; ++segment) {
+        const Index tap = (tile.segments.first + segment) * run_taps_;
+        const Index y = input_coordinate(window(), 0, pixel.y, tap / window().size[1]);
+        Index x = input_coordinate(window(), 1, pixel.x, tap % window().size[1]);
+        const Index line = (pixel.image * height + y) * width;
+        const Index usable = within(y, height) ? width : 0;
+        const float** entry = rows + done * segments + segment;
+        for (Index i = 0; i < count; ++i, x += stride, entry += segments) {
+          if (x >= 0 && x + run_taps_ <= usable) {
+            *entry = input + (line + x) * channels + tile.depth.first;
+            continue;
+          }
+          const Index first = std::max<Index>(x, 0), end = std::min(x + run_taps_, usable);
+          *entry = zeros_.data();
+          if (first >= end) continue;
+          // The run is partly in the padding, so it is copied and completed with zeros.
+          std::fill_n(patch, run, 0.0F);
+          std::copy(input + (line + first) * channels, input + (line + end) * channels,
+                    patch + (first - x) * channels);
+          *entry = patch + tile.depth.first;
+          patch += run;
+        }
+      }
+      done += count;
+    }
+  }
+
+  Gemm gemm_;
+  ConvolutionProblem problem_;
+  Index depth_, run_taps_;
+  std::vector<float> zeros_;
+  GemmTiling tiling_;
+};
+
+KernelPointer make_convolution(const ConvolutionProblem& problem, std::size_t workers) {
+  return std::make_unique<DirectConvolution>(problem, workers);
+}
+
+}  // namespace
+
+const ConvolutionAlgorithm direct_convolution{filter_bytes, make_packer, make_convolution};
+
+}  // namespace headrace::kernels::cpu

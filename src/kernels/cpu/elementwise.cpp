@@ -1,0 +1,219 @@
+// Runs an elementwise program over blocks that stay in the first-level cache. A block is some rows
+// of the innermost axis, so that short rows cost no more calls than long ones.
+
+#include <bit>
+#include <cstdlib>
+
+#include "kernels/cpu/copy.hpp"
+#include "kernels/cpu/loop_nest.hpp"
+#include "kernels/cpu/program.hpp"
+#include "kernels/cpu/tiling.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+// Shorter blocks spend too long on calls. Longer ones let memory idle while the program computes.
+constexpr Index shortest_block = 128, longest_block = 512;
+// A plain copy needs no buffer, and its block only has to keep a transpose in cache.
+constexpr Index copy_block = 4096;
+// The cost of starting a block, in the unit of `Program::cost`.
+constexpr Index block_overhead = 256;
+
+class ElementwiseKernel final : public Kernel {
+ public:
+  ElementwiseKernel(const ElementwiseProblem& problem, std::size_t workers)
+      : program_(problem), input_count_(problem.inputs.size()) {
+    nest_.shape = problem.shape;
+    nest_.strides.reserve(input_count_ + 1);
+    for (const auto& input : problem.inputs) nest_.strides.push_back(input.strides);
+    nest_.strides.push_back(problem.output_strides);
+    nest_.sort_axes(input_count_);
+    nest_.merge_axes();
+    nest_.pad_to(2);
+    choose_block();
+
+    // From here on the nest counts blocks, not elements.
+    Index cost = program_.cost;
+    const std::size_t last = nest_.shape.size() - 1;
+    for (std::size_t i = 0; i <= input_count_; ++i) {
+      Extents& strides = nest_.strides[i];
+      const auto bytes =
+          static_cast<Index>(size_of(i < input_count_ ? program_.types[i] : program_.types.back()));
+      operands_.push_back({{strides[last - 1], strides[last]}, bytes});
+      if (strides[last] != 0) cost += strides[last] == 1 ? bytes : 2 * bytes;
+      strides[last - 1] *= block_rows_;
+      strides[last] *= block_columns_;
+    }
+    nest_.shape[last - 1] = divide_up(rows_, block_rows_);
+    nest_.shape[last] = divide_up(columns_, block_columns_);
+    blocks_ = product(nest_.shape);
+    tiles_ = count_tiles(blocks_, block_rows_ * block_columns_ * cost + block_overhead, tile_bytes,
+                         workers);
+  }
+
+  std::string_view name() const override { return program_.steps.empty() ? "copy" : "elementwise"; }
+  std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
+
+  void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* operands) const override {
+    const Range blocks = even_part(blocks_, tiles_, static_cast<Index>(tile));
+    const std::size_t rank = nest_.shape.size();
+    const Frame frame = make_frame();
+    Cursor cursor(nest_, rank, blocks.first);
+    for (Index done = 0; done < blocks.count; ++done, cursor.advance()) {
+      const Block block{operands, cursor,
+                        fixed_part(rows_, block_rows_, cursor.coordinate(rank - 2)).count,
+                        fixed_part(columns_, block_columns_, cursor.coordinate(rank - 1)).count};
+      if (program_.steps.empty()) {
+        copy(block);
+      } else {
+        evaluate(block, frame);
+      }
+    }
+  }
+
+ private:
+  struct Operand {
+    Steps steps;
+    Index bytes = 0;
+  };
+
+  struct Block {
+    void* const* operands;
+    const Cursor& cursor;
+    Index rows, columns;
+  };
+
+  struct Value {
+    LoopInput input;
+    // What an input's buffer holds. A broadcast operand is copied once and serves many blocks.
+    const void* source = nullptr;
+    Index rows = 0, columns = 0;
+  };
+
+  // The state of one tile.
+  struct Frame {
+    Value* values = nullptr;
+    std::byte* buffers = nullptr;  // One for each input, then the program's.
+  };
+
+  // Picks the axis of a block's rows, moves it next to the innermost, and sizes the block.
+  void choose_block() {
+    Index widest = 1;
+    for (const DType dtype : program_.types) widest = std::max<Index>(widest, size_of(dtype));
+    const Index live = program_.buffer_count + static_cast<Index>(input_count_);
+    const auto fitting =
+        static_cast<Index>(std::bit_floor<std::size_t>(caches().level1 / (live * widest)));
+    Index capacity =
+        program_.steps.empty() ? copy_block : std::clamp(fitting, shortest_block, longest_block);
+
+    const std::size_t last = nest_.shape.size() - 1;
+    std::size_t row_axis = last - 1;
+    if (nest_.shape[last] * nest_.shape[row_axis] < shortest_block) {
+      for (std::size_t axis = 0; axis < last; ++axis) {
+        if (nest_.shape[axis] > 2 * nest_.shape[row_axis]) row_axis = axis;
+      }
+    }
+    bool transposed = false;
+    for (std::size_t input = 0; input < input_count_; ++input) {
+      const Extents& strides = nest_.strides[input];
+      for (std::size_t axis = 0; axis < last && std::abs(strides[last]) > 1; ++axis) {
+        if (strides[axis] != 1) continue;
+        row_axis = axis;
+        transposed = true;
+      }
+    }
+    nest_.swap_axes(row_axis, last - 1);
+    rows_ = std::max<Index>(1, nest_.shape[last - 1]);
+    columns_ = std::max<Index>(1, nest_.shape[last]);
+
+    // A transposed input is read down the rows, so a block takes whole cache lines of them.
+    const Index fewest_rows = transposed ? std::min<Index>(rows_, 32) : 1;
+    capacity = std::max(capacity, fewest_rows * 2 * max_lanes);
+    block_columns_ = std::min(columns_, capacity / fewest_rows / max_lanes * max_lanes);
+    block_rows_ = std::min(rows_, capacity / block_columns_);
+    buffer_bytes_ =
+        round_up(std::max(block_rows_ * block_columns_, max_lanes) * widest, cache_line_bytes);
+  }
+
+  Frame make_frame() const {
+    if (program_.steps.empty()) return {};
+    const auto value_count = static_cast<Index>(program_.types.size());
+    const Index buffer_count = static_cast<Index>(input_count_) + program_.buffer_count;
+    const Frame frame{scratch<Value>(Scratch::pointers, value_count),
+                      scratch<std::byte>(Scratch::block, buffer_count * buffer_bytes_)};
+    std::uninitialized_fill_n(frame.values, value_count, Value{});
+    return frame;
+  }
+
+  std::byte* address(const Block& block, std::size_t operand) const {
+    return static_cast<std::byte*>(block.operands[operand]) +
+           block.cursor.offset(operand) * operands_[operand].bytes;
+  }
+
+  static bool is_dense(Steps steps, const Block& block) {
+    return steps.column == 1 && (block.rows == 1 || steps.row == block.columns);
+  }
+
+  void copy(const Block& block) const {
+    const std::size_t input = input_count_ - 1;
+    copier_.copy(address(block, input), operands_[input].steps, address(block, input_count_),
+                 operands_.back().steps, block.rows, block.columns, operands_.back().bytes);
+  }
+
+  void fetch(const Block& block, std::size_t input, const Frame& frame) const {
+    const auto [steps, bytes] = operands_[input];
+    const std::byte* source = address(block, input);
+    Value& value = frame.values[input];
+    if (is_dense(steps, block)) {
+      value = {.input = {source, 1}};
+      return;
+    }
+    const bool single = steps.column == 0 && (block.rows == 1 || steps.row == 0);
+    const Index rows = single ? 1 : block.rows, columns = single ? max_lanes : block.columns;
+    const Index step = single ? 0 : 1;
+    if (source == value.source && rows <= value.rows && columns == value.columns &&
+        step == value.input.step) {
+      return;
+    }
+    std::byte* buffer = frame.buffers + input * buffer_bytes_;
+    copier_.copy(source, steps, buffer, {columns, 1}, rows, columns, bytes);
+    value = {{buffer, step}, source, rows, columns};
+  }
+
+  void evaluate(const Block& block, const Frame& frame) const {
+    for (std::size_t input = 0; input < input_count_; ++input) fetch(block, input, frame);
+    const Operand& output = operands_.back();
+    const bool in_place = is_dense(output.steps, block);
+    Value* result = frame.values + input_count_;
+    void* target = nullptr;
+    for (const Program::Step& step : program_.steps) {
+      const LoopInput inputs[] = {frame.values[step.operands[0]].input,
+                                  frame.values[step.operands[1]].input,
+                                  frame.values[step.operands[2]].input};
+      target = in_place && &step == &program_.steps.back()
+                   ? address(block, input_count_)
+                   : frame.buffers + (input_count_ + step.buffer) * buffer_bytes_;
+      step.loop(inputs, target, block.rows * block.columns);
+      (result++)->input.data = target;
+    }
+    if (in_place) return;
+    copier_.copy(target, {block.columns, 1}, address(block, input_count_), output.steps, block.rows,
+                 block.columns, output.bytes);
+  }
+
+  Program program_;
+  std::size_t input_count_;
+  BlockCopier copier_;
+  LoopNest nest_;
+  std::vector<Operand> operands_;  // The inputs, then the output.
+  Index rows_ = 1, columns_ = 1, block_rows_ = 1, block_columns_ = 1;
+  Index buffer_bytes_ = 0, blocks_ = 0, tiles_ = 1;
+};
+
+}  // namespace
+
+KernelPointer make_kernel(const ElementwiseProblem& problem, std::size_t workers) {
+  return std::make_unique<ElementwiseKernel>(problem, workers);
+}
+
+}  // namespace headrace::kernels::cpu

@@ -1,0 +1,85 @@
+#pragma once
+
+// The f32 matrix product that matmul, convolution and attention are built on.
+
+#include "kernels/cpu/copy.hpp"
+#include "kernels/cpu/simd/routines.hpp"
+#include "kernels/cpu/tiling.hpp"
+
+namespace headrace::kernels::cpu {
+
+/// The packed form of a [k, n] matrix: panels of `width` columns, each row-major. The last panel
+/// may be narrower, and is padded with zeros to a whole number of vectors.
+struct Panels {
+  Index k = 0, n = 0, width = 1, lanes = 1;
+
+  Index count() const { return divide_up(n, width); }
+  Range columns(Index panel) const { return fixed_part(n, width, panel); }
+  /// The lanes are a power of two.
+  Index stride(Index panel) const { return (columns(panel).count + lanes - 1) & -lanes; }
+  Index offset(Index panel, Index row) const { return panel * width * k + row * stride(panel); }
+  Index size() const { return k * round_up(n, lanes); }
+};
+
+/// Some rows of A, times some panels of a packed B, over some range of the depth.
+struct PackedProduct {
+  const float* const* a = nullptr;  ///< [row, segment], as in `MicroProduct`.
+  Index rows = 0, segments = 1, depth = 0;
+  const float* b = nullptr;  ///< The whole matrix.
+  Panels layout;
+  Range panels;
+  Index first_k = 0;
+  Destination destination;  ///< Of the first of these rows, in column 0 of the whole matrix.
+
+  /// True if B is expected in cache. If not, it streams from memory: each panel meets a band of
+  /// `band_strips` strips, and each of those fetches its share of the next panel.
+  bool resident = false;
+  Index strips_before = 0, band_strips = 1;
+  bool followed = false;  ///< Whether the matrix that is needed next comes right after `b`.
+};
+
+struct MatrixView {
+  const float* data = nullptr;
+  Steps steps;
+
+  MatrixView at(Index row, Index column) const {
+    return {data + row * steps.row + column * steps.column, steps};
+  }
+};
+
+/// The destination that an epilogue describes, given the launch's optional operands.
+Destination make_destination(const Epilogue& epilogue, const void* bias, const void* residual,
+                             void* output, Index stride);
+
+/// The destination for one of several ranges of the depth, which add up in the output.
+Destination for_partial_sum(Destination destination, bool first, bool last);
+
+class Gemm {
+ public:
+  const GemmRoutines& routines() const { return *routines_; }
+  const BlockCopier& copier() const { return copier_; }
+
+  /// The multiply-adds that a tile has time for.
+  Index tile_limit() const;
+
+  Panels layout(Index k, Index n) const;
+
+  /// Writes `rows` of one panel from `matrix`, which starts at that panel's first column.
+  void pack(MatrixView matrix, Index rows, Index columns, float* packed) const;
+
+  void multiply(const PackedProduct& product) const;
+
+  /// Multiplies strided matrices. Uses the scratch slots `pointers`, `left` and `right`.
+  void multiply(MatrixView a, MatrixView b, Index m, Index k, Index n,
+                const Destination& destination) const;
+
+ private:
+  bool multiply_by_dots(MatrixView a, MatrixView b, Index m, Index k, Index n,
+                        const Destination& destination) const;
+  void multiply_panel(MicroProduct micro, Index rows) const;
+
+  const GemmRoutines* routines_ = &gemm_routines();
+  BlockCopier copier_;
+};
+
+}  // namespace headrace::kernels::cpu

@@ -1,0 +1,102 @@
+#include "kernels/cpu/gemm_tiling.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+// Storing an output takes about as long as this many of its multiply-adds.
+constexpr Index store_cost = 32;
+// With fewer rows than this, memory cannot deliver the weights as fast as they are used.
+constexpr Index memory_bound_rows = 16;
+
+}  // namespace
+
+GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers)
+    : shape_(shape), strips_(divide_up(shape.rows, strip_rows)) {
+  const Panels& layout = shape.layout;
+  const Index cache_floats = caches().level2 / Index{sizeof(float)};
+  const auto team = static_cast<Index>(workers);
+
+  // The second-level cache holds a panel, the next one as it arrives, and a band of A. One strip
+  // uses a panel only once, so then the depth is cut only to keep a tile short.
+  const Index deepest = strips_ > 1 ? cache_floats / 4 / layout.width
+                                    : gemm.tile_limit() / memory_bound_rows / layout.width;
+  const Index depth = layout.k / shape.segments;
+  if (depth > deepest) {
+    segment_parts_ = shape.segments;
+    depth_parts_ = divide_up(depth, deepest);
+  } else if (depth > 0) {
+    segment_parts_ = divide_up(shape.segments, deepest / depth);
+  }
+  const Index k = divide_up(layout.k, phase_count());
+
+  const Index columns = round_up(layout.n, layout.lanes);
+  const Index row_work = columns * (k + store_cost);
+  const Index matrix_work = std::max(shape.rows, memory_bound_rows) * row_work;
+  const Index work = tile_work(shape.matrices * matrix_work, gemm.tile_limit(), workers);
+  const Index tiles = divide_up(matrix_work, work);
+
+  // Workers that split the rows each read all of B, and those that split the panels all of A.
+  const bool split_rows = shape.rows * shape.row_floats >= layout.k * layout.n;
+  resident_ = split_rows && k * columns <= cache_floats / 2 && tiles <= strips_;
+  if (resident_) {
+    bands_ = std::min(strips_, tiles > team ? round_up(tiles, team) : tiles);
+    return;
+  }
+
+  const Index a_floats = shape.rows * std::min(shape.row_floats, k);
+  bands_ = std::max<Index>(1, divide_up(a_floats, cache_floats / 2));
+  if (split_rows && shape.matrices == 1) bands_ = round_up(bands_, team);
+  bands_ = std::min({bands_, strips_, tiles});
+  const Index band_tiles = divide_up(tiles, bands_);
+  panel_groups_ = std::min(band_tiles, layout.count());
+  // Groups of unequal size would not balance, so prefer a count that divides the panels.
+  while (layout.count() % panel_groups_ != 0 && panel_groups_ * 4 > layout.count()) ++panel_groups_;
+  chunks_ = std::min(divide_up(band_tiles, panel_groups_), strips_ / bands_);
+}
+
+GemmTiling::Tile GemmTiling::tile(std::size_t phase, std::size_t number) const {
+  auto rest = static_cast<Index>(number);
+  const auto take = [&rest](Index count) {
+    if (count == 1) return Index{0};
+    const Index digit = rest % count;
+    rest /= count;
+    return digit;
+  };
+  const Index chunk = take(chunks_), panel_group = take(panel_groups_);
+  const Range band = even_part(strips_, bands_, take(bands_));
+  const Range strips = even_part(band.count, chunks_, chunk);
+  const Index first_row = shape_.rows * (band.first + strips.first) / strips_;
+  const Index end_row = shape_.rows * (band.first + strips.end()) / strips_;
+
+  const auto step = static_cast<Index>(phase);
+  const Index depth = shape_.layout.k / shape_.segments;
+  Tile tile{.matrix = rest,
+            .rows = {first_row, end_row - first_row},
+            .segments = even_part(shape_.segments, segment_parts_, step / depth_parts_),
+            .depth = even_part(depth, depth_parts_, step % depth_parts_),
+            .first_phase = step == 0,
+            .last_phase = step + 1 == phase_count()};
+  tile.product = {.rows = tile.rows.count,
+                  .segments = tile.segments.count,
+                  .depth = tile.depth.count,
+                  .layout = shape_.layout,
+                  .panels = even_part(shape_.layout.count(), panel_groups_, panel_group),
+                  .first_k = tile.segments.first * depth + tile.depth.first,
+                  .resident = resident_,
+                  .strips_before = strips.first,
+                  .band_strips = band.count,
+                  .followed = tile.matrix + 1 < shape_.matrices};
+  return tile;
+}
+
+void run_tile_product(const Gemm& gemm, GemmTiling::Tile& tile, const float* const* a,
+                      const void* packed, const Destination& destination) {
+  PackedProduct& product = tile.product;
+  product.a = a;
+  product.b = static_cast<const float*>(packed) + tile.matrix * product.layout.size();
+  product.destination =
+      for_partial_sum(destination.at(tile.rows.first, 0), tile.first_phase, tile.last_phase);
+  gemm.multiply(product);
+}
+
+}  // namespace headrace::kernels::cpu

@@ -1,0 +1,209 @@
+#include "base/fail.hpp"
+#include "kernels/cpu/gemm_tiling.hpp"
+#include "kernels/cpu/loop_nest.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+enum Operand { a_operand, b_operand, bias_operand, residual_operand, output_operand };
+
+Destination destination_of(const Epilogue& epilogue, Index n, void* const* operands) {
+  return make_destination(epilogue, operands[bias_operand], operands[residual_operand],
+                          operands[output_operand], n);
+}
+
+// One matrix serves the whole batch, so the rows of all batches form one tall A.
+class PackedMatmul final : public Kernel {
+ public:
+  PackedMatmul(const MatmulProblem& problem, std::size_t workers)
+      : epilogue_(problem.epilogue),
+        n_(problem.n),
+        k_stride_(problem.a_strides.back()),
+        rows_{problem.batch, {{problem.a_strides.begin(), problem.a_strides.end() - 1}}},
+        tiling_(gemm_,
+                {.rows = product(problem.batch) * problem.m,
+                 .layout = gemm_.layout(problem.k, problem.n),
+                 .row_floats = problem.k},
+                workers) {
+    rows_.shape.push_back(problem.m);
+    rows_.merge_axes();
+  }
+
+  std::string_view name() const override { return rows_.shape.empty() ? "gemv" : "gemm"; }
+  std::size_t phase_count() const override { return tiling_.phase_count(); }
+  std::size_t tile_count(std::size_t /*phase*/) const override { return tiling_.tile_count(); }
+
+  void run_tile(std::size_t phase, std::size_t number, void* const* operands) const override {
+    GemmTiling::Tile tile = tiling_.tile(phase, number);
+    const float* a = static_cast<const float*>(operands[a_operand]) + tile.depth.first * k_stride_;
+    auto* rows = scratch<const float*>(Scratch::pointers, tile.rows.count);
+    if (rows_.shape.size() == 1) {
+      const Index stride = rows_.strides[0][0];
+      for (Index i = 0; i < tile.rows.count; ++i) rows[i] = a + (tile.rows.first + i) * stride;
+    } else {
+      Cursor cursor(rows_, rows_.shape.size(), tile.rows.first);
+      for (Index i = 0; i < tile.rows.count; ++i, cursor.advance()) rows[i] = a + cursor.offset(0);
+    }
+    if (k_stride_ != 1) gather_rows(rows, tile.rows.count, tile.depth.count);
+    run_tile_product(gemm_, tile, rows, operands[b_operand],
+                     destination_of(epilogue_, n_, operands));
+  }
+
+ private:
+  // Copies rows whose elements are apart, and points at the copies.
+  void gather_rows(const float** rows, Index count, Index depth) const {
+    auto* copies = scratch<float>(Scratch::left, count * depth);
+    const Index stride = rows_.shape.empty() ? 0 : rows_.strides[0].back();
+    for (Index first = 0, end = 0; first < count; first = end) {
+      for (++end; end < count && rows[end] - rows[end - 1] == stride;) ++end;
+      gemm_.copier().copy(rows[first], {stride, k_stride_}, copies + first * depth, {depth, 1},
+                          end - first, depth);
+    }
+    for (Index row = 0; row < count; ++row) rows[row] = copies + row * depth;
+  }
+
+  Gemm gemm_;
+  Epilogue epilogue_;
+  Index n_, k_stride_;
+  LoopNest rows_;
+  GemmTiling tiling_;
+};
+
+Steps matrix_steps(const Extents& strides) { return {strides[strides.size() - 2], strides.back()}; }
+
+// The blocks of a batch of outputs, numbered by batch, then column, then row.
+struct Blocks {
+  Index row_parts = 1, columns = 1, column_parts = 1;
+
+  struct Block {
+    Index batch = 0;
+    Range rows, columns;
+  };
+
+  Index count(const MatmulProblem& problem) const {
+    return product(problem.batch) * row_parts * column_parts;
+  }
+  Block at(const MatmulProblem& problem, Index number) const {
+    return {number / row_parts / column_parts, even_part(problem.m, row_parts, number % row_parts),
+            fixed_part(problem.n, columns, number / row_parts % column_parts)};
+  }
+};
+
+// Blocks of about `work`. They are tall before they are wide, since each packs its own columns of
+// B.
+Blocks choose_blocks(const MatmulProblem& problem, Index column_unit, Index element_work,
+                     Index work) {
+  const Index unit_work = std::min(problem.n, column_unit) * element_work;
+  const Index rows = std::min(problem.m, std::max<Index>(work / unit_work, Index{2} * strip_rows));
+  // A short block waits for B to arrive, and takes as long as one of 16 rows.
+  const Index columns =
+      column_unit * std::max<Index>(1, work / (std::max<Index>(rows, 16) * unit_work));
+  return {divide_up(problem.m, rows), columns, divide_up(problem.n, columns)};
+}
+
+KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
+  const Gemm gemm;
+  const Index element_work = problem.k + 32;
+  const Index lanes = gemm.routines().lanes;
+  // Against a thin matrix, time goes with the bytes of the other one and not with the arithmetic.
+  const Index total = product(problem.batch) * std::max<Index>(problem.m, 16) *
+                      std::max(problem.n, lanes) * element_work;
+  const Index work = tile_work(total, gemm.tile_limit(), workers);
+  const Blocks blocks = choose_blocks(problem, gemm.layout(problem.k, problem.n).width,
+                                      element_work * divide_up(lanes, problem.n), work);
+  const Index count = blocks.count(problem);
+  const Index tiles = count_tiles(count, total / count, gemm.tile_limit(), workers);
+  return make_loop("strided gemm", count, tiles, [=](Range numbers, void* const* operands) {
+    const Destination destination = destination_of(problem.epilogue, problem.n, operands);
+    for (Index number = numbers.first; number < numbers.end(); ++number) {
+      const auto [batch, rows, columns] = blocks.at(problem, number);
+      const MatrixView a{static_cast<const float*>(operands[a_operand]) +
+                             offset_of(batch, problem.batch, problem.a_strides),
+                         matrix_steps(problem.a_strides)};
+      const MatrixView b{static_cast<const float*>(operands[b_operand]) +
+                             offset_of(batch, problem.batch, problem.b_strides),
+                         matrix_steps(problem.b_strides)};
+      gemm.multiply(a.at(rows.first, 0), b.at(0, columns.first), rows.count, problem.k,
+                    columns.count, destination.at(batch * problem.m + rows.first, columns.first));
+    }
+  });
+}
+
+template <class T>
+void multiply_plainly(const MatmulProblem& problem, const Blocks::Block& block,
+                      void* const* operands) {
+  const Steps a_steps = matrix_steps(problem.a_strides), b_steps = matrix_steps(problem.b_strides);
+  const T* a = static_cast<const T*>(operands[a_operand]) +
+               offset_of(block.batch, problem.batch, problem.a_strides);
+  const T* b = static_cast<const T*>(operands[b_operand]) +
+               offset_of(block.batch, problem.batch, problem.b_strides) +
+               block.columns.first * b_steps.column;
+  const Index columns = block.columns.count;
+  for (Index row = block.rows.first; row < block.rows.end(); ++row) {
+    T* sums = static_cast<T*>(operands[output_operand]) +
+              (block.batch * problem.m + row) * problem.n + block.columns.first;
+    std::fill_n(sums, columns, T{0});
+    for (Index k = 0; k < problem.k; ++k) {
+      const T left = a[row * a_steps.row + k * a_steps.column];
+      for (Index i = 0; i < columns; ++i) sums[i] += left * b[k * b_steps.row + i * b_steps.column];
+    }
+  }
+}
+
+KernelPointer make_plain(const MatmulProblem& problem, std::size_t workers) {
+  if (problem.dtype != DType::f64 && !(is_integer(problem.dtype) && size_of(problem.dtype) >= 4)) {
+    reject("matmul is not defined for {}", to_string(problem.dtype));
+  }
+  // Unsigned arithmetic wraps, and gives the bits of the signed result too.
+  auto* multiply = multiply_plainly<double>;
+  if (is_integer(problem.dtype)) {
+    multiply = size_of(problem.dtype) == 4 ? multiply_plainly<std::uint32_t>
+                                           : multiply_plainly<std::uint64_t>;
+  }
+  constexpr Index limit = 150'000;  // A multiply-add takes a little over a cycle.
+  const Index total = product(problem.batch) * problem.m * problem.n * (problem.k + 1);
+  const Blocks blocks = choose_blocks(problem, 16, problem.k + 1, tile_work(total, limit, workers));
+  const Index count = blocks.count(problem);
+  return make_loop("scalar matmul", count, count_tiles(count, total / count, limit, workers),
+                   [=](Range numbers, void* const* operands) {
+                     for (Index number = numbers.first; number < numbers.end(); ++number) {
+                       multiply(problem, blocks.at(problem, number), operands);
+                     }
+                   });
+}
+
+}  // namespace
+
+std::size_t packed_bytes(const PackMatrixProblem& problem) {
+  return Gemm().layout(problem.k, problem.n).size() * sizeof(float);
+}
+
+KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers) {
+  constexpr Index block_rows = 64;  // A transposed block of a panel stays in the first-level cache.
+  const Gemm gemm;
+  const Panels layout = gemm.layout(problem.k, problem.n);
+  const Index row_blocks = divide_up(problem.k, block_rows);
+  const Index count = layout.count() * row_blocks;
+  const Index block_bytes = 2 * block_rows * layout.width * Index{sizeof(float)};
+  return make_loop("pack matrix", count, count_tiles(count, block_bytes, tile_bytes, workers),
+                   [=](Range blocks, void* const* operands) {
+                     const MatrixView matrix{static_cast<const float*>(operands[0]),
+                                             {problem.row_stride, problem.column_stride}};
+                     for (Index block = blocks.first; block < blocks.end(); ++block) {
+                       const Index panel = block / row_blocks;
+                       const Range rows = fixed_part(problem.k, block_rows, block % row_blocks);
+                       const Range columns = layout.columns(panel);
+                       gemm.pack(
+                           matrix.at(rows.first, columns.first), rows.count, columns.count,
+                           static_cast<float*>(operands[1]) + layout.offset(panel, rows.first));
+                     }
+                   });
+}
+
+KernelPointer make_kernel(const MatmulProblem& problem, std::size_t workers) {
+  if (problem.dtype != DType::f32) return make_plain(problem, workers);
+  if (problem.packed) return std::make_unique<PackedMatmul>(problem, workers);
+  return make_strided(problem, workers);
+}
+
+}  // namespace headrace::kernels::cpu

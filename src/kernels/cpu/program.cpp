@@ -1,0 +1,83 @@
+#include "kernels/cpu/program.hpp"
+
+#include <algorithm>
+
+#include "kernels/cpu/scalar_loops.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
+// Memory moves about four bytes a cycle.
+Index cost_of(ScalarOp op, bool vector) {
+  const bool costly = (op >= ScalarOp::sqrt && op <= ScalarOp::gelu_tanh) ||
+                      (op >= ScalarOp::divide && op <= ScalarOp::remainder);
+  if (vector && op != ScalarOp::power) return costly ? 8 : 1;
+  return costly ? 128 : 8;
+}
+
+int add_step(Program& program, ElementLoop loop, std::array<int, 3> operands, DType result) {
+  program.steps.push_back({.loop = loop, .operands = operands});
+  program.types.push_back(result);
+  return static_cast<int>(program.types.size()) - 1;
+}
+
+int add_cast(Program& program, int value, DType to) {
+  program.cost += cost_of(ScalarOp::cast, false) * (is_half(to) ? 16 : 1);
+  return add_step(program, find_cast_loop(program.types[value], to), {value}, to);
+}
+
+// Gives the value that holds the result. 16-bit floats are widened first and rounded after.
+int add_instruction(Program& program, ScalarOp op, std::array<int, 3> operands, DType result) {
+  if (op == ScalarOp::cast) return add_cast(program, operands[0], result);
+  DType dtype = program.types[operands[op == ScalarOp::select ? 1 : 0]];
+  const bool widen = is_half(dtype) && op != ScalarOp::select;
+  if (widen) {
+    dtype = DType::f32;
+    for (int i = 0; i < operand_count(op); ++i) operands[i] = add_cast(program, operands[i], dtype);
+  }
+  ElementLoop loop = dtype == DType::f32 ? element_routines().find_loop(op) : nullptr;
+  program.cost += cost_of(op, loop != nullptr);
+  if (!loop) loop = find_scalar_loop(op, dtype);
+  if (widen && is_half(result)) {
+    return add_cast(program, add_step(program, loop, operands, DType::f32), result);
+  }
+  return add_step(program, loop, operands, result);
+}
+
+void assign_buffers(Program& program, int input_count) {
+  const auto step_count = static_cast<int>(program.steps.size());
+  std::vector<int> last_use(program.types.size(), -1);
+  for (int step = 0; step < step_count; ++step) {
+    for (const int value : program.steps[step].operands) last_use[value] = step;
+  }
+  std::vector<int> busy_until;
+  for (int step = 0; step < step_count; ++step) {
+    auto free = std::ranges::find_if(busy_until, [step](int end) { return end < step; });
+    if (free == busy_until.end()) free = busy_until.emplace(free);
+    *free = last_use[input_count + step];
+    program.steps[step].buffer = static_cast<int>(free - busy_until.begin());
+  }
+  program.buffer_count = static_cast<int>(busy_until.size());
+}
+
+}  // namespace
+
+Program::Program(const ElementwiseProblem& problem) {
+  std::vector<int> values;  // For each register of the problem.
+  for (const ElementwiseProblem::Input& input : problem.inputs) {
+    values.push_back(static_cast<int>(types.size()));
+    types.push_back(input.dtype);
+  }
+  for (const ElementwiseProblem::Instruction& instruction : problem.instructions) {
+    std::array<int, 3> operands{};
+    for (int i = 0; i < operand_count(instruction.op); ++i) {
+      operands[i] = values[instruction.operands[i]];
+    }
+    values.push_back(add_instruction(*this, instruction.op, operands, instruction.dtype));
+  }
+  assign_buffers(*this, static_cast<int>(problem.inputs.size()));
+}
+
+}  // namespace headrace::kernels::cpu

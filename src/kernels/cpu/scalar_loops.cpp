@@ -1,0 +1,259 @@
+#include "kernels/cpu/scalar_loops.hpp"
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "base/dispatch.hpp"
+#include "base/fail.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+// The type in which arithmetic on `T` wraps: narrow integers would be promoted to a signed `int`.
+template <class T>
+using Wrapping =
+    std::conditional_t<std::is_integral_v<T>,
+                       std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>, T>;
+
+template <class T>
+constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+
+template <class T>
+T element(LoopInput input, Index index) {
+  return static_cast<const T*>(input.data)[index * input.step];
+}
+
+// These turn a function of elements, without captures, into a loop.
+template <class T, class Function>
+ElementLoop unary(Function /*function*/) {
+  return [](const LoopInput* inputs, void* output, Index count) {
+    const LoopInput x = inputs[0];
+    auto* results = static_cast<std::invoke_result_t<Function, T>*>(output);
+    for (Index i = 0; i < count; ++i) results[i] = Function{}(element<T>(x, i));
+  };
+}
+
+template <class T, class Function>
+ElementLoop binary(Function /*function*/) {
+  return [](const LoopInput* inputs, void* output, Index count) {
+    const LoopInput a = inputs[0], b = inputs[1];
+    auto* results = static_cast<std::invoke_result_t<Function, T, T>*>(output);
+    for (Index i = 0; i < count; ++i) results[i] = Function{}(element<T>(a, i), element<T>(b, i));
+  };
+}
+
+template <class T>
+void select(const LoopInput* inputs, void* output, Index count) {
+  const LoopInput condition = inputs[0], yes = inputs[1], no = inputs[2];
+  for (Index i = 0; i < count; ++i) {
+    static_cast<T*>(output)[i] = element<T>(element<bool>(condition, i) ? yes : no, i);
+  }
+}
+
+// Keeps a trace of the bits that a double has no room for, so that rounding it again to 16 bits
+// gives what rounding the integer would.
+template <class T>
+double to_double_for_half(T x) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
+    constexpr T lost = 0x7FF;
+    if (std::abs(static_cast<double>(x)) >= 0x1p53 && (x & lost) != 0) x = (x & ~lost) | (lost + 1);
+  }
+  return static_cast<double>(x);
+}
+
+template <class To, class From>
+To convert(From x) {
+  if constexpr (is_half<From>) {
+    return convert<To>(static_cast<float>(x));
+  } else if constexpr (is_half<To>) {
+    return To(to_double_for_half(x));
+  } else if constexpr (std::is_same_v<To, bool>) {
+    return x != 0;
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(x)) return 0;
+    if (x <= static_cast<From>(Limits::min())) return Limits::min();
+    return x >= static_cast<From>(Limits::max()) ? Limits::max() : static_cast<To>(x);
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+template <class T>
+T negate(T x) {
+  return static_cast<T>(-static_cast<Wrapping<T>>(x));
+}
+
+template <class T>
+bool is_negative([[maybe_unused]] T x) {
+  if constexpr (std::is_signed_v<T>) return x < 0;
+  return false;
+}
+
+template <class T>
+bool is_minus_one(T x) {
+  return std::is_signed_v<T> && x == static_cast<T>(-1);
+}
+
+template <class T>
+T divide(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    if (b == 0) return 0;
+    if (is_minus_one(b)) return negate(a);  // The lowest value would trap.
+  }
+  return a / b;
+}
+
+template <class T>
+T truncated_remainder(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    return b == 0 || is_minus_one(b) ? 0 : a % b;
+  } else {
+    return std::fmod(a, b);
+  }
+}
+
+template <class T>
+T modulo(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (rest == 0) return std::copysign(T{0}, b);
+  }
+  return rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
+}
+
+template <class T>
+T power(T base, T exponent) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::pow(base, exponent);
+  } else {
+    if (is_negative(exponent) && base != 1 && !is_minus_one(base)) return 0;
+    Wrapping<T> result = 1;
+    auto factor = static_cast<Wrapping<T>>(static_cast<std::make_unsigned_t<T>>(base));
+    for (auto bits = static_cast<std::make_unsigned_t<T>>(exponent); bits != 0; bits >>= 1) {
+      if (bits & 1) result *= factor;
+      factor *= factor;
+    }
+    return static_cast<T>(result);
+  }
+}
+
+double sigmoid(double x) {
+  const double decay = std::exp(-std::abs(x));
+  return (x < 0 ? decay : 1) / (1 + decay);
+}
+
+// x times a gate, which at -infinity closes faster than x grows.
+double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
+
+double gelu(double x) { return gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); }
+
+double gelu_tanh(double x) {
+  constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return gated(x, sigmoid(slope * x * (1 + 0.044715 * x * x)));
+}
+
+// clang-format off
+template <class T>
+ElementLoop floating_loop(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::abs: return unary<T>([](T x) { return std::abs(x); });
+    case ScalarOp::floor: return unary<T>([](T x) { return std::floor(x); });
+    case ScalarOp::ceil: return unary<T>([](T x) { return std::ceil(x); });
+    case ScalarOp::round: return unary<T>([](T x) { return std::nearbyint(x); });
+    case ScalarOp::sqrt: return unary<T>([](T x) { return std::sqrt(x); });
+    case ScalarOp::reciprocal: return unary<T>([](T x) { return 1 / x; });
+    case ScalarOp::exp: return unary<T>([](T x) { return std::exp(x); });
+    case ScalarOp::log: return unary<T>([](T x) { return std::log(x); });
+    case ScalarOp::sin: return unary<T>([](T x) { return std::sin(x); });
+    case ScalarOp::cos: return unary<T>([](T x) { return std::cos(x); });
+    case ScalarOp::tanh: return unary<T>([](T x) { return std::tanh(x); });
+    case ScalarOp::erf: return unary<T>([](T x) { return std::erf(x); });
+    case ScalarOp::sigmoid: return unary<T>([](T x) -> T { return sigmoid(x); });
+    case ScalarOp::gelu: return unary<T>([](T x) -> T { return gelu(x); });
+    case ScalarOp::gelu_tanh: return unary<T>([](T x) -> T { return gelu_tanh(x); });
+    case ScalarOp::is_nan: return unary<T>([](T x) { return std::isnan(x); });
+    case ScalarOp::is_inf: return unary<T>([](T x) { return std::isinf(x); });
+    default: return nullptr;
+  }
+}
+
+template <class T>
+ElementLoop number_loop(ScalarOp op) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (const ElementLoop loop = floating_loop<T>(op)) return loop;
+  }
+  using Wide = Wrapping<T>;
+  switch (op) {
+    case ScalarOp::negate: return unary<T>([](T x) { return negate(x); });
+    case ScalarOp::abs: return unary<T>([](T x) { return is_negative(x) ? negate(x) : x; });
+    case ScalarOp::sign:
+      return unary<T>([](T x) -> T { return x > 0 ? 1 : (is_negative(x) ? -1 : x); });
+    case ScalarOp::relu: return unary<T>([](T x) -> T { return is_negative(x) ? 0 : x; });
+    case ScalarOp::add: return binary<T>([](Wide a, Wide b) -> T { return a + b; });
+    case ScalarOp::subtract: return binary<T>([](Wide a, Wide b) -> T { return a - b; });
+    case ScalarOp::multiply: return binary<T>([](Wide a, Wide b) -> T { return a * b; });
+    case ScalarOp::divide: return binary<T>([](T a, T b) { return divide(a, b); });
+    case ScalarOp::power: return binary<T>([](T a, T b) { return power(a, b); });
+    case ScalarOp::modulo: return binary<T>([](T a, T b) { return modulo(a, b); });
+    case ScalarOp::remainder: return binary<T>([](T a, T b) { return truncated_remainder(a, b); });
+    default: return nullptr;
+  }
+}
+
+ElementLoop logical_loop(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::logical_not: return unary<bool>([](bool x) { return !x; });
+    case ScalarOp::logical_and: return binary<bool>([](bool a, bool b) { return a && b; });
+    case ScalarOp::logical_or: return binary<bool>([](bool a, bool b) { return a || b; });
+    case ScalarOp::logical_xor: return binary<bool>([](bool a, bool b) { return a != b; });
+    default: return nullptr;
+  }
+}
+
+template <class T>
+ElementLoop typed_loop(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::min: return binary<T>([](T a, T b) { return b < a || std::isnan(b) ? b : a; });
+    case ScalarOp::max: return binary<T>([](T a, T b) { return a < b || std::isnan(b) ? b : a; });
+    case ScalarOp::equal: return binary<T>([](T a, T b) { return a == b; });
+    case ScalarOp::less: return binary<T>([](T a, T b) { return a < b; });
+    case ScalarOp::less_equal: return binary<T>([](T a, T b) { return a <= b; });
+    default: break;
+  }
+  if constexpr (std::is_same_v<T, bool>) {
+    return logical_loop(op);
+  } else {
+    return number_loop<T>(op);
+  }
+}
+// clang-format on
+
+}  // namespace
+
+ElementLoop find_scalar_loop(ScalarOp op, DType dtype) {
+  const ElementLoop loop = dispatch(dtype, [op]<class T>(std::type_identity<T>) -> ElementLoop {
+    if (op == ScalarOp::select) return select<T>;
+    if constexpr (is_half<T>) {
+      return nullptr;
+    } else {
+      return typed_loop<T>(op);
+    }
+  });
+  if (!loop) {
+    reject("elementwise operation {} is not defined for {}", static_cast<int>(op),
+           to_string(dtype));
+  }
+  return loop;
+}
+
+ElementLoop find_cast_loop(DType from, DType to) {
+  return dispatch(from, [to]<class From>(std::type_identity<From>) {
+    return dispatch(to, []<class To>(std::type_identity<To>) {
+      return unary<From>([](From x) { return convert<To>(x); });
+    });
+  });
+}
+
+}  // namespace headrace::kernels::cpu

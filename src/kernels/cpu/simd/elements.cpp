@@ -1,0 +1,239 @@
+// The inner loops of elementwise programs and of transposes.
+
+#include <cmath>
+
+#include "kernels/cpu/simd/routines.hpp"
+#include "kernels/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/elements.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace headrace::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// Reads an operand a vector at a time, staying in place if it is one repeated value.
+template <class T>
+class Reader {
+ public:
+  HWY_INLINE explicit Reader(const LoopInput& input)
+      : data_(static_cast<const T*>(input.data)), index_mask_(-input.step) {}
+
+  HWY_INLINE const T* at(Index index) const { return data_ + (index & index_mask_); }
+
+ private:
+  const T* data_;
+  Index index_mask_;
+};
+
+using Bytes = hn::Rebind<std::uint8_t, Floats>;
+
+template <Vector (*Function)(Vector)>
+HWY_FLATTEN void unary(const LoopInput* inputs, void* output, Index count) {
+  const Reader<float> x(inputs[0]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    access.store(Function(access.load(x.at(i))), static_cast<float*>(output) + i);
+  });
+}
+
+template <Vector (*Function)(Vector, Vector)>
+HWY_FLATTEN void binary(const LoopInput* inputs, void* output, Index count) {
+  const Reader<float> a(inputs[0]), b(inputs[1]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    access.store(Function(access.load(a.at(i)), access.load(b.at(i))),
+                 static_cast<float*>(output) + i);
+  });
+}
+
+template <ScalarOp Op>
+HWY_FLATTEN void compare(const LoopInput* inputs, void* output, Index count) {
+  const Reader<float> a(inputs[0]), b(inputs[1]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    const Vector x = access.load(a.at(i)), y = access.load(b.at(i));
+    const auto holds = Op == ScalarOp::equal ? x == y : (Op == ScalarOp::less ? x < y : x <= y);
+    const auto ones = hn::IfThenElseZero(hn::RebindMask(Integers(), holds), hn::Set(Integers(), 1));
+    std::uint8_t bytes[lanes];
+    hn::StoreU(hn::DemoteTo(Bytes(), ones), Bytes(), bytes);
+    std::memcpy(static_cast<std::uint8_t*>(output) + i, bytes, access.count);
+  });
+}
+
+HWY_FLATTEN void select(const LoopInput* inputs, void* output, Index count) {
+  const Reader<std::uint8_t> condition(inputs[0]);
+  const Reader<float> yes(inputs[1]), no(inputs[2]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    std::uint8_t bytes[lanes] = {};
+    std::memcpy(bytes, condition.at(i), access.count);
+    const auto holds = hn::PromoteTo(Integers(), hn::LoadU(Bytes(), bytes)) > hn::Zero(Integers());
+    access.store(hn::IfThenElse(hn::RebindMask(Floats(), holds), access.load(yes.at(i)),
+                                access.load(no.at(i))),
+                 static_cast<float*>(output) + i);
+  });
+}
+
+HWY_INLINE Vector negate(Vector x) { return hn::Neg(x); }
+HWY_INLINE Vector absolute(Vector x) { return hn::Abs(x); }
+HWY_INLINE Vector relu(Vector x) { return at_least(x, zero()); }
+HWY_INLINE Vector reciprocal(Vector x) { return splat(1) / x; }
+HWY_INLINE Vector square(Vector x) { return x * x; }
+HWY_INLINE Vector cube(Vector x) { return x * x * x; }
+HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
+HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
+HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
+HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
+
+// The portable targets only approximate these, so there the scalar loops serve.
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+#define HEADRACE_EXACT_ROUNDING 1
+HWY_INLINE Vector round_down(Vector x) { return hn::Floor(x); }
+HWY_INLINE Vector round_up(Vector x) { return hn::Ceil(x); }
+HWY_INLINE Vector round_to_even(Vector x) { return hn::Round(x); }
+HWY_INLINE Vector square_root(Vector x) { return hn::Sqrt(x); }
+#endif
+
+void power(const LoopInput* inputs, void* output, Index count) {
+  const Reader<float> base(inputs[0]), exponent(inputs[1]);
+  // Norms and activations that are spelled out raise to these two, and to little else.
+  if (inputs[1].step == 0 && *exponent.at(0) == 2) return unary<square>(inputs, output, count);
+  if (inputs[1].step == 0 && *exponent.at(0) == 3) return unary<cube>(inputs, output, count);
+  for (Index i = 0; i < count; ++i) {
+    static_cast<float*>(output)[i] = std::pow(*base.at(i), *exponent.at(i));
+  }
+}
+
+ElementLoop find_loop(ScalarOp op) {
+  switch (op) {
+      // clang-format off
+    case ScalarOp::negate: return unary<negate>;
+    case ScalarOp::abs: return unary<absolute>;
+    case ScalarOp::relu: return unary<relu>;
+#ifdef HEADRACE_EXACT_ROUNDING
+#undef HEADRACE_EXACT_ROUNDING
+    case ScalarOp::floor: return unary<round_down>;
+    case ScalarOp::ceil: return unary<round_up>;
+    case ScalarOp::round: return unary<round_to_even>;
+    case ScalarOp::sqrt: return unary<square_root>;
+#endif
+    case ScalarOp::reciprocal: return unary<reciprocal>;
+    case ScalarOp::exp: return unary<exp>;
+    case ScalarOp::log: return unary<log>;
+    case ScalarOp::tanh: return unary<tanh>;
+    case ScalarOp::erf: return unary<erf>;
+    case ScalarOp::sigmoid: return unary<sigmoid>;
+    case ScalarOp::gelu: return unary<gelu>;
+    case ScalarOp::gelu_tanh: return unary<gelu_tanh>;
+    case ScalarOp::add: return binary<add>;
+    case ScalarOp::subtract: return binary<subtract>;
+    case ScalarOp::multiply: return binary<multiply>;
+    case ScalarOp::divide: return binary<divide>;
+    case ScalarOp::power: return power;
+    case ScalarOp::min: return binary<minimum>;
+    case ScalarOp::max: return binary<maximum>;
+    case ScalarOp::equal: return compare<ScalarOp::equal>;
+    case ScalarOp::less: return compare<ScalarOp::less>;
+    case ScalarOp::less_equal: return compare<ScalarOp::less_equal>;
+    case ScalarOp::select: return select;
+    default: return nullptr;
+      // clang-format on
+  }
+}
+
+void transpose_scalars(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
+                       Index columns) {
+  for (Index column = 0; column < columns; ++column) {
+    for (Index row = 0; row < rows; ++row) {
+      std::memcpy(to + row * to_stride + column, from + column * from_stride + row, sizeof(float));
+    }
+  }
+}
+
+#if HWY_TARGET == HWY_SCALAR
+constexpr auto transpose = transpose_scalars;
+#else
+
+// Fills each 128-bit block of a vector from its own place.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const float* from, Index stride) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<Tag> half;
+    const float* upper = from + static_cast<Index>(hn::MaxLanes(half) / 4) * stride;
+    return hn::Combine(tag, load_blocks(half, upper, stride), load_blocks(half, from, stride));
+  }
+}
+
+// Writes four rows of one vector. The loads do the moves between blocks, which shuffles do slowly.
+template <class Tag>
+HWY_INLINE void transpose_four(Tag tag, const float* from, Index from_stride, float* to,
+                               Index to_stride) {
+  const auto a = load_blocks(tag, from, 4 * from_stride);
+  const auto b = load_blocks(tag, from + from_stride, 4 * from_stride);
+  const auto c = load_blocks(tag, from + 2 * from_stride, 4 * from_stride);
+  const auto d = load_blocks(tag, from + 3 * from_stride, 4 * from_stride);
+  const auto ac_low = hn::InterleaveLower(tag, a, c), ac_high = hn::InterleaveUpper(tag, a, c);
+  const auto bd_low = hn::InterleaveLower(tag, b, d), bd_high = hn::InterleaveUpper(tag, b, d);
+  hn::StoreU(hn::InterleaveLower(tag, ac_low, bd_low), tag, to);
+  hn::StoreU(hn::InterleaveUpper(tag, ac_low, bd_low), tag, to + to_stride);
+  hn::StoreU(hn::InterleaveLower(tag, ac_high, bd_high), tag, to + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(tag, ac_high, bd_high), tag, to + 3 * to_stride);
+}
+
+// Transposes whole vectors of columns, for at least four rows, and gives how many columns that was.
+template <class Tag>
+HWY_INLINE Index transpose_vectors(Tag tag, const float* from, Index from_stride, float* to,
+                                   Index to_stride, Index rows, Index columns) {
+  constexpr Index width = hn::MaxLanes(Tag());
+  Index column = 0;
+  for (; column + width <= columns; column += width) {
+    for (Index next = 0; next < rows; next += 4) {
+      const Index row = next + 4 <= rows ? next : rows - 4;  // The last group may overlap.
+      transpose_four(tag, from + column * from_stride + row, from_stride,
+                     to + row * to_stride + column, to_stride);
+    }
+  }
+  return column;
+}
+
+void transpose(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
+               Index columns) {
+  const hn::FixedTag<float, 4> four;
+  Index row = 0, column = 0;
+  if (columns == 3 && to_stride == 3) {  // Colour planes to pixels.
+    for (; row + 4 <= rows; row += 4) {
+      hn::StoreInterleaved3(hn::LoadU(four, from + row), hn::LoadU(four, from + from_stride + row),
+                            hn::LoadU(four, from + 2 * from_stride + row), four, to + 3 * row);
+    }
+  } else if (rows >= 4) {
+    column = transpose_vectors(Floats(), from, from_stride, to, to_stride, rows, columns);
+    if (lanes > 4 && column < columns) {
+      column += transpose_vectors(four, from + column * from_stride, from_stride, to + column,
+                                  to_stride, rows, columns - column);
+    }
+  }
+  if (row == rows || column == columns) return;
+  transpose_scalars(from + column * from_stride + row, from_stride, to + row * to_stride + column,
+                    to_stride, rows - row, columns - column);
+}
+#endif
+
+const ElementRoutines* table() {
+  static constexpr ElementRoutines routines{.find_loop = find_loop, .transpose = transpose};
+  return &routines;
+}
+
+}  // namespace
+}  // namespace headrace::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace headrace::kernels::cpu {
+
+HWY_EXPORT(table);
+const ElementRoutines& element_routines() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+}  // namespace headrace::kernels::cpu
+#endif

@@ -1,0 +1,133 @@
+#pragma once
+
+// The inner loops, which alone are compiled for each instruction set. A kernel fetches the tables
+// that it needs when it is made. No routine touches memory outside the counts that it is given.
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/problems.hpp"
+
+namespace headrace::kernels::cpu {
+
+/// The f32 lanes of the widest target.
+constexpr Index max_lanes = 16;
+
+/// Where sums go, and what happens to them on the way: `activation(sum + bias + addend)`.
+struct Destination {
+  float* data = nullptr;
+  Index stride = 0;               ///< Between rows, of `data` and of `addend`.
+  const float* bias = nullptr;    ///< Optional, one for each column.
+  const float* addend = nullptr;  ///< Optional, and may be `data` itself.
+  Epilogue::Activation activation = Epilogue::Activation::none;
+  float low = 0, high = 0;
+
+  Destination at(Index row, Index column) const {
+    Destination moved = *this;
+    moved.data += row * stride + column;
+    if (bias) moved.bias += column;
+    if (addend) moved.addend += row * stride + column;
+    return moved;
+  }
+};
+
+/// Six rows of four vectors fill 32 registers, and six of two fill 16, leaving just enough for one
+/// row of B and an element of A. Six row pointers also fit the general registers of x86-64.
+constexpr int strip_rows = 6;
+constexpr int max_panel_vectors = 4;
+
+/// A product small enough to sum in registers: a strip of A times a panel of B. Each row of A comes
+/// in `segments` runs of `depth` elements, which is how a convolution reads its image in place.
+struct MicroProduct {
+  const float* const* a = nullptr;  ///< [row, segment]
+  Index segments = 1, depth = 0;
+  const float* b = nullptr;  ///< Its rows are readable up to a whole number of vectors.
+  Index b_stride = 0;
+  Index columns = 0;
+  Destination destination;
+  /// Memory that a later product will need. It advances by `upcoming_step` for each row of B.
+  const char* upcoming = nullptr;
+  Index upcoming_step = 0;
+};
+
+struct GemmRoutines {
+  using Multiply = void (*)(const MicroProduct&);
+
+  Index lanes = 1, panel_vectors = 1;
+  /// By rows - 1, then vectors - 1.
+  std::array<std::array<Multiply, max_panel_vectors>, strip_rows> multiply{};
+  /// `results[i]` = `vector` . row i of `matrix`.
+  void (*dot_rows)(const float* vector, const float* matrix, Index stride, Index rows, Index depth,
+                   float* results) = nullptr;
+  /// Sends a block of sums to its destination, which may be where they already are.
+  void (*finish)(const float* sums, Index stride, Index rows, Index columns,
+                 const Destination& destination) = nullptr;
+};
+const GemmRoutines& gemm_routines();
+
+/// An operand of an elementwise loop. With `step` 0 it is one value, repeated `max_lanes` times.
+struct LoopInput {
+  const void* data = nullptr;
+  Index step = 1;
+};
+using ElementLoop = void (*)(const LoopInput* inputs, void* output, Index count);
+
+struct ElementRoutines {
+  /// The loop whose numeric operands are f32, or null if `op` has no vector form.
+  ElementLoop (*find_loop)(ScalarOp op) = nullptr;
+  /// `to[row * to_stride + column] = from[column * from_stride + row]`, for any 4-byte type.
+  void (*transpose)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
+                    Index columns) = nullptr;
+};
+const ElementRoutines& element_routines();
+
+/// The state of a softmax whose row arrives in pieces.
+struct RunningSoftmax {
+  float max, sum;
+};
+
+struct RowRoutines {
+  /// `op` is `sum`, `min` or `max`.
+  double (*reduce_row)(ReduceOp op, const float* row, Index length) = nullptr;
+  void (*reduce_columns)(ReduceOp op, const float* input, Index stride, Index rows, Index columns,
+                         float* results) = nullptr;
+  void (*softmax_row)(const float* input, Index length, bool log, float* output) = nullptr;
+  void (*softmax_columns)(const float* input, Index stride, Index rows, Index columns, bool log,
+                          float* output) = nullptr;
+  void (*normalize_row)(const float* input, Index length, const float* scale, const float* bias,
+                        double epsilon, float* output) = nullptr;
+  /// Replaces `scores` by exp(scale * score + mask - max), with the max of all pieces so far. Gives
+  /// the factor that brings the earlier pieces to that max. `mask` is optional.
+  float (*continue_softmax)(float* scores, Index length, float scale, const float* mask,
+                            RunningSoftmax& state) = nullptr;
+  void (*scale_row)(const float* input, Index length, float factor, float* output) = nullptr;
+};
+const RowRoutines& row_routines();
+
+/// Output pixels that a depthwise routine computes together, sharing the loads of their inputs.
+constexpr int depthwise_pixels = 4;
+
+/// Neighbouring pixels of one output row, over all channels.
+struct DepthwiseBlock {
+  /// [filter row, input column], for the columns under `depthwise_pixels` outputs.
+  const float* const* inputs = nullptr;
+  Index filter_rows = 0;
+  const float* filters = nullptr;  ///< [tap, channel]
+  Index channels = 0;
+  Index pixels = 0;  ///< How many of the results to store.
+  Destination destination;
+};
+
+struct ImageRoutines {
+  using Depthwise = void (*)(const DepthwiseBlock&);
+
+  /// The routine for undilated filter rows, or null. There is always one for width 1, stride 1.
+  /// It applies no activation but `clip`.
+  Depthwise (*find_depthwise)(Index width, Index stride) = nullptr;
+  /// The maximum, or the sum times `scale`, of `count` pixels.
+  void (*pool_pixel)(const float* const* pixels, Index count, Index channels, bool max, float scale,
+                     float* output) = nullptr;
+};
+const ImageRoutines& image_routines();
+
+}  // namespace headrace::kernels::cpu

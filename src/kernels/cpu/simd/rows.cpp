@@ -1,0 +1,227 @@
+// The inner loops of reductions, softmax and normalisation.
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/simd/routines.hpp"
+#include "kernels/cpu/simd/targets.hpp"
+#include "kernels/cpu/tiling.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace headrace::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// The rounding error of a sum grows with the terms that one lane adds in turn, so after this many
+// the partial sum moves to a second level.
+constexpr Index terms_per_lane = 64;
+
+// Combines `term(index, access)` over an array, in four chains to hide the latency of `combine`.
+template <class Term, class Combine>
+HWY_INLINE Vector fold(Range range, Vector identity, const Term& term, const Combine& combine) {
+  Vector a = identity, b = identity, c = identity, d = identity;
+  Index i = range.first;
+  for (; i + 4 * lanes <= range.end(); i += 4 * lanes) {
+    a = combine(a, term(i, Whole{}));
+    b = combine(b, term(i + lanes, Whole{}));
+    c = combine(c, term(i + 2 * lanes, Whole{}));
+    d = combine(d, term(i + 3 * lanes, Whole{}));
+  }
+  for_each_vector(range.end() - i, [&](Index rest, auto access) HWY_ATTR {
+    a = combine(a, access.keep(term(i + rest, access), identity));
+  });
+  return combine(combine(a, b), combine(c, d));
+}
+
+template <class Term>
+HWY_INLINE double sum_terms(Index length, const Term& term) {
+  constexpr Index block = 4 * lanes * terms_per_lane;
+  double total = 0;
+  for (Index first = 0; first < length; first += block) {
+    total += sum_of_lanes(fold({first, std::min(block, length - first)}, zero(), term,
+                               [](Vector a, Vector b) HWY_ATTR { return a + b; }));
+  }
+  return total;
+}
+
+// A NaN may or may not come through. In a softmax it spoils the sum either way.
+template <class Term>
+HWY_INLINE float largest_term(Index length, const Term& term) {
+  const Vector largest = fold({0, length}, splat(-infinity), term,
+                              [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); });
+  return hn::GetLane(hn::MaxOfLanes(Floats(), largest));
+}
+
+HWY_FLATTEN double reduce_row(ReduceOp op, const float* row, Index length) {
+  if (op == ReduceOp::sum) {
+    return sum_terms(length, [&](Index i, auto access) HWY_ATTR { return access.load(row + i); });
+  }
+  const float sign = op == ReduceOp::max ? 1 : -1;
+  const Vector largest = fold(
+      {0, length}, splat(-infinity),
+      [&](Index i, auto access) HWY_ATTR { return access.load(row + i) * splat(sign); },
+      [](Vector a, Vector b) HWY_ATTR { return maximum(a, b); });
+  if (!hn::AllFalse(Floats(), hn::IsNaN(largest))) return std::numeric_limits<double>::quiet_NaN();
+  return sign * hn::GetLane(hn::MaxOfLanes(Floats(), largest));
+}
+
+template <class Combine>
+HWY_INLINE void fold_columns(const float* input, Index stride, Index rows, Index columns,
+                             float identity, float* results, const Combine& combine) {
+  // Prefetchers follow about this many streams, and it keeps the chains of additions short.
+  constexpr Index rows_per_pass = 16;
+  std::fill_n(results, columns, identity);
+  for (Index first = 0; first < rows; first += rows_per_pass) {
+    const Index end = std::min(rows, first + rows_per_pass);
+    for_each_vector(columns, [&](Index column, auto access) HWY_ATTR {
+      Vector value = splat(identity);
+      for (Index row = first; row < end; ++row) {
+        value = combine(value, access.load(input + row * stride + column));
+      }
+      access.store(combine(value, access.load(results + column)), results + column);
+    });
+  }
+}
+
+HWY_FLATTEN void reduce_columns(ReduceOp op, const float* input, Index stride, Index rows,
+                                Index columns, float* results) {
+  if (op == ReduceOp::sum) {
+    fold_columns(input, stride, rows, columns, 0, results,
+                 [](Vector a, Vector b) HWY_ATTR { return a + b; });
+  } else if (op == ReduceOp::max) {
+    fold_columns(input, stride, rows, columns, -infinity, results,
+                 [](Vector a, Vector b) HWY_ATTR { return maximum(a, b); });
+  } else {
+    fold_columns(input, stride, rows, columns, infinity, results,
+                 [](Vector a, Vector b) HWY_ATTR { return minimum(a, b); });
+  }
+}
+
+HWY_FLATTEN void scale_row(const float* input, Index length, float factor, float* output) {
+  for_each_vector(length, [&](Index i, auto access) HWY_ATTR {
+    access.store(access.load(input + i) * splat(factor), output + i);
+  });
+}
+
+// Writes exp(input - shift) and gives its sum.
+HWY_FLATTEN double exponentiate(const float* input, Index length, float shift, float* output) {
+  constexpr Index block = lanes * terms_per_lane;
+  double total = 0;
+  for (Index first = 0; first < length; first += block) {
+    Vector sum = zero();
+    for_each_vector(std::min(block, length - first), [&](Index i, auto access) HWY_ATTR {
+      const Vector value = exp_nonpositive(access.load(input + first + i) - splat(shift));
+      access.store(value, output + first + i);
+      sum += access.keep(value, zero());
+    });
+    total += sum_of_lanes(sum);
+  }
+  return total;
+}
+
+HWY_FLATTEN void softmax_row(const float* input, Index length, bool take_log, float* output) {
+  const float max =
+      largest_term(length, [&](Index i, auto access) HWY_ATTR { return access.load(input + i); });
+  const double sum = exponentiate(input, length, max, output);
+  if (!take_log) return scale_row(output, length, static_cast<float>(1 / sum), output);
+  const auto log_sum = static_cast<float>(std::log(sum));
+  for_each_vector(length, [&](Index i, auto access) HWY_ATTR {
+    access.store(access.load(input + i) - splat(max) - splat(log_sum), output + i);
+  });
+}
+
+HWY_FLATTEN void softmax_columns(const float* input, Index stride, Index rows, Index columns,
+                                 bool take_log, float* output) {
+  for_each_vector(columns, [&](Index column, auto access) HWY_ATTR {
+    const float* from = input + column;
+    float* to = output + column;
+    Vector max = splat(-infinity);
+    for (Index row = 0; row < rows; ++row) max = hn::Max(max, access.load(from + row * stride));
+    Vector sum = zero();
+    for (Index first = 0; first < rows; first += terms_per_lane) {
+      Vector partial = zero();
+      for (Index row = first; row < std::min(rows, first + terms_per_lane); ++row) {
+        const Vector shifted = access.load(from + row * stride) - max;
+        const Vector value = exp_nonpositive(shifted);
+        access.store(take_log ? shifted : value, to + row * stride);
+        partial += value;
+      }
+      sum += partial;
+    }
+    const Vector factor = take_log ? splat(1) : splat(1) / sum;
+    const Vector offset = take_log ? log(sum) : zero();
+    for (Index row = 0; row < rows; ++row) {
+      access.store(hn::MulSub(access.load(to + row * stride), factor, offset), to + row * stride);
+    }
+  });
+}
+
+HWY_FLATTEN float continue_softmax(float* scores, Index length, float scale, const float* mask,
+                                   RunningSoftmax& state) {
+  const float piece_max = largest_term(length, [&](Index i, auto access) HWY_ATTR {
+    Vector score = access.load(scores + i) * splat(scale);
+    if (mask) score += access.load(mask + i);
+    access.store(score, scores + i);
+    return score;
+  });
+  const float max = std::max(state.max, piece_max);
+  // While every key so far is masked, the weights must be 0 and not exp(-inf + inf).
+  const float shift = max == -infinity ? 0 : max;
+  const float factor = state.max == -infinity ? 0 : std::exp(state.max - shift);
+  state = {max,
+           state.sum * factor + static_cast<float>(exponentiate(scores, length, shift, scores))};
+  return factor;
+}
+
+HWY_FLATTEN void normalize_row(const float* input, Index length, const float* scale,
+                               const float* bias, double epsilon, float* output) {
+  const double per_element = 1 / static_cast<double>(length);
+  // The mean is kept as a rough value and a correction. One float would not do when the mean is
+  // large beside the spread, but differences from the rough value are then exact.
+  const Vector rough =
+      splat(static_cast<float>(reduce_row(ReduceOp::sum, input, length) * per_element));
+  const auto offset = [&](Index i, auto access) HWY_ATTR { return access.load(input + i) - rough; };
+  const double correction = sum_terms(length, offset) * per_element;
+  const double mean_square = per_element * sum_terms(length, [&](Index i, auto access) HWY_ATTR {
+                               const Vector value = offset(i, access);
+                               return value * value;
+                             });
+  const double variance = std::max(mean_square - correction * correction, 0.0);
+  const Vector factor = splat(1 / std::sqrt(static_cast<float>(variance + epsilon)));
+  const Vector shift = splat(static_cast<float>(correction));
+  for_each_vector(length, [&](Index i, auto access) HWY_ATTR {
+    Vector value = (offset(i, access) - shift) * factor;
+    if (scale) value *= access.load(scale + i);
+    if (bias) value += access.load(bias + i);
+    access.store(value, output + i);
+  });
+}
+
+const RowRoutines* table() {
+  static constexpr RowRoutines routines{.reduce_row = reduce_row,
+                                        .reduce_columns = reduce_columns,
+                                        .softmax_row = softmax_row,
+                                        .softmax_columns = softmax_columns,
+                                        .normalize_row = normalize_row,
+                                        .continue_softmax = continue_softmax,
+                                        .scale_row = scale_row};
+  return &routines;
+}
+
+}  // namespace
+}  // namespace headrace::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace headrace::kernels::cpu {
+
+HWY_EXPORT(table);
+const RowRoutines& row_routines() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+}  // namespace headrace::kernels::cpu
+#endif

@@ -1,0 +1,9 @@
+#pragma once
+
+// Comes before any Highway header. Each further target would cost compile time and add nothing for
+// f32, and the loops keep vectors in arrays, which scalable vectors do not allow.
+#define HWY_DISABLED_TARGETS \
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+
+// An array of vectors stays in registers only if every loop over it is unrolled whole.
+#define HEADRACE_UNROLL _Pragma("GCC unroll 32")

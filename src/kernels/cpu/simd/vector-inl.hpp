@@ -1,0 +1,114 @@
+// Vectors of f32, and loops over arrays that are not a whole number of them.
+
+// Highway includes this file once for each target, and flips the toggle in between.
+#if defined(HEADRACE_SIMD_VECTOR_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef HEADRACE_SIMD_VECTOR_INL
+#undef HEADRACE_SIMD_VECTOR_INL
+#else
+#define HEADRACE_SIMD_VECTOR_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstring>
+#include <limits>
+
+#include "kernels/cpu/simd/routines.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace headrace::kernels::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Integers = hn::RebindToSigned<Floats>;
+using Vector = hn::Vec<Floats>;
+
+constexpr Index lanes = hn::MaxLanes(Floats());
+static_assert(lanes <= max_lanes);
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE Vector zero() { return hn::Zero(Floats()); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
+HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+HWY_INLINE float sum_of_lanes(Vector value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }
+
+/// `max(value, bound)`, where a NaN value passes through.
+HWY_INLINE Vector at_least(Vector value, Vector bound) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Max(bound, value);  // The instruction gives its second operand if either is NaN.
+#else
+  return hn::IfThenElse(value < bound, bound, value);
+#endif
+}
+
+/// `min(value, bound)`, where a NaN value passes through.
+HWY_INLINE Vector at_most(Vector value, Vector bound) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Min(bound, value);
+#else
+  return hn::IfThenElse(value > bound, bound, value);
+#endif
+}
+
+/// These give NaN if either operand is NaN.
+HWY_INLINE Vector maximum(Vector a, Vector b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b));
+}
+HWY_INLINE Vector minimum(Vector a, Vector b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b));
+}
+
+/// Access to all lanes of a vector in memory.
+struct Whole {
+  static constexpr Index count = lanes;
+
+  HWY_INLINE Vector load(const float* from) const { return hn::LoadU(Floats(), from); }
+  HWY_INLINE void store(Vector value, float* to) const { hn::StoreU(value, Floats(), to); }
+  HWY_INLINE Vector keep(Vector value, Vector /*others*/) const { return value; }
+};
+
+/// Access to the first `count` lanes. The others load as 0, and their memory is not touched.
+struct Part {
+  Index count;
+
+#if HWY_MEM_OPS_MIGHT_FAULT
+  HWY_INLINE Vector load(const float* from) const {
+    float buffer[lanes] = {};
+    std::memcpy(buffer, from, count * sizeof(float));
+    return hn::LoadU(Floats(), buffer);
+  }
+  HWY_INLINE void store(Vector value, float* to) const {
+    float buffer[lanes];
+    hn::StoreU(value, Floats(), buffer);
+    std::memcpy(to, buffer, count * sizeof(float));
+  }
+#else
+  HWY_INLINE Vector load(const float* from) const {
+    return hn::MaskedLoad(hn::FirstN(Floats(), count), Floats(), from);
+  }
+  HWY_INLINE void store(Vector value, float* to) const {
+    hn::BlendedStore(value, hn::FirstN(Floats(), count), Floats(), to);
+  }
+#endif
+  /// `value` in the lanes that count, and `others` in the rest.
+  HWY_INLINE Vector keep(Vector value, Vector others) const {
+    return hn::IfThenElse(hn::FirstN(Floats(), count), value, others);
+  }
+};
+
+/// Calls `body(index, access)` for each vector of an array, where `access` is `Whole` or `Part`.
+template <class Body>
+HWY_INLINE void for_each_vector(Index count, const Body& body) {
+  Index index = 0;
+  for (; index + lanes <= count; index += lanes) body(index, Whole{});
+  if constexpr (lanes > 1) {
+    if (index < count) body(index, Part{count - index});
+  }
+}
+
+}  // namespace headrace::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,104 @@
+#include "kernels/cpu/tiling.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <bit>
+#include <new>
+#include <utility>
+
+namespace headrace::kernels::cpu {
+namespace {
+
+// The last worker to finish is late by half a tile on average, so eight each loses about 6%.
+constexpr Index tiles_per_worker = 8;
+// Under about 5 microseconds, handing a tile to another core costs as much as running it.
+constexpr Index smallest_tile_fraction = 16;
+
+class LoopKernel final : public Kernel {
+ public:
+  LoopKernel(std::string_view name, Index items, Index tiles, RangeFunction function)
+      : name_(name), items_(items), tiles_(tiles), function_(std::move(function)) {}
+
+  std::string_view name() const override { return name_; }
+  std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
+
+  void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* operands) const override {
+    if (items_ > 0) function_(even_part(items_, tiles_, static_cast<Index>(tile)), operands);
+  }
+
+ private:
+  std::string_view name_;
+  Index items_, tiles_;
+  RangeFunction function_;
+};
+
+struct AlignedDelete {
+  void operator()(void* memory) const {
+    ::operator delete(memory, std::align_val_t{cache_line_bytes});
+  }
+};
+
+struct ScratchBuffer {
+  std::unique_ptr<void, AlignedDelete> memory;
+  std::size_t bytes = 0;
+};
+
+Caches query_caches() {
+  // Few cores of the last decade have less, and some systems do not say.
+  Caches sizes{.level1 = Index{32} * 1024, .level2 = Index{512} * 1024};
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  if (const Index bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) sizes.level1 = bytes;
+  if (const Index bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) sizes.level2 = bytes;
+#endif
+  // A larger second level is shared by a cluster of cores.
+  sizes.level2 = std::clamp(sizes.level2, Index{128} * 1024, Index{2048} * 1024);
+  return sizes;
+}
+
+}  // namespace
+
+Index offset_of(Index flat, std::span<const Index> shape, std::span<const Index> strides) {
+  Index offset = 0;
+  for (std::size_t axis = shape.size(); flat > 0 && axis-- > 0;) {
+    offset += flat % shape[axis] * strides[axis];
+    flat /= shape[axis];
+  }
+  return offset;
+}
+
+Index tile_work(Index total, Index limit, std::size_t workers) {
+  if (workers <= 1) return limit;
+  const Index share = total / (static_cast<Index>(workers) * tiles_per_worker);
+  return std::clamp(share, divide_up(limit, smallest_tile_fraction), limit);
+}
+
+Index count_tiles(Index items, Index item_work, Index limit, std::size_t workers) {
+  const Index total = items * item_work;
+  Index tiles = divide_up(total, tile_work(total, limit, workers));
+  const auto team = static_cast<Index>(workers);
+  if (team > 1 && tiles > team) tiles = round_up(tiles, team);
+  return std::max<Index>(1, std::min(tiles, items));
+}
+
+const Caches& caches() {
+  static const Caches sizes = query_caches();
+  return sizes;
+}
+
+void* scratch_bytes(Scratch slot, std::size_t bytes) {
+  thread_local std::array<ScratchBuffer, static_cast<std::size_t>(Scratch::count)> buffers;
+  ScratchBuffer& buffer = buffers[static_cast<std::size_t>(slot)];
+  if (bytes > buffer.bytes || !buffer.memory) {
+    const std::size_t capacity = std::bit_ceil(bytes);
+    buffer.memory.reset(::operator new(capacity, std::align_val_t{cache_line_bytes}));
+    buffer.bytes = capacity;
+  }
+  return buffer.memory.get();
+}
+
+KernelPointer make_loop(std::string_view name, Index items, Index tiles, RangeFunction function) {
+  return std::make_unique<LoopKernel>(name, items, tiles, std::move(function));
+}
+
+}  // namespace headrace::kernels::cpu

@@ -1,0 +1,76 @@
+#pragma once
+
+// What every CPU kernel needs to cut its problem into tiles.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <span>
+
+#include "kernels/cpu/kernel.hpp"
+
+namespace headrace::kernels::cpu {
+
+constexpr Index cache_line_bytes = 64;
+
+/// What one core moves to or from memory in a tile's time, at a modest 8 GB/s.
+constexpr Index tile_bytes = Index{512} * 1024;
+
+constexpr Index divide_up(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
+constexpr Index round_up(Index value, Index unit) { return divide_up(value, unit) * unit; }
+
+constexpr Index product(std::span<const Index> extents) {
+  Index result = 1;
+  for (const Index extent : extents) result *= extent;
+  return result;
+}
+
+struct Range {
+  Index first = 0, count = 0;
+
+  constexpr Index end() const { return first + count; }
+};
+
+/// One of `parts` consecutive ranges that cover `total` and differ in length by at most 1.
+constexpr Range even_part(Index total, Index parts, Index part) {
+  const Index first = total * part / parts;
+  return {first, total * (part + 1) / parts - first};
+}
+
+/// One of the consecutive ranges of `length` that cover `total`; the last may be shorter.
+constexpr Range fixed_part(Index total, Index length, Index part) {
+  return {part * length, std::min(length, total - part * length)};
+}
+
+/// The offset of point number `flat` of `shape`, counted in row-major order.
+Index offset_of(Index flat, std::span<const Index> shape, std::span<const Index> strides);
+
+/// The work to put in each tile, given all the work and the most that a tile has time for.
+Index tile_work(Index total, Index limit, std::size_t workers);
+
+/// Into how many tiles to cut `items` that each cost `item_work`, in the unit of `limit`.
+Index count_tiles(Index items, Index item_work, Index limit, std::size_t workers);
+
+/// The data caches of one core, in bytes.
+struct Caches {
+  Index level1 = 0, level2 = 0;
+};
+const Caches& caches();
+
+/// The buffers of a thread. A function that holds one calls only functions that use others.
+enum class Scratch { cursor, pointers, left, right, block, result, count };
+
+/// Uninitialised memory, aligned to a cache line, valid until this thread next asks for `slot`.
+void* scratch_bytes(Scratch slot, std::size_t bytes);
+
+template <class T>
+T* scratch(Scratch slot, Index count) {
+  return static_cast<T*>(scratch_bytes(slot, count * sizeof(T)));
+}
+
+using RangeFunction = std::function<void(Range items, void* const* operands)>;
+
+/// A kernel of one phase that shares `items` evenly among `tiles`. `name` must be a literal.
+KernelPointer make_loop(std::string_view name, Index items, Index tiles, RangeFunction function);
+
+}  // namespace headrace::kernels::cpu
