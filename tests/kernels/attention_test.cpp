@@ -1,0 +1,92 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "kernels/reference.hpp"
+
+namespace headrace::kernels::test {
+namespace {
+
+// Heads interleaved within each token, as a merged projection leaves them.
+AttentionProblem attention_of(Index heads, Index queries, Index keys, Index depth,
+                              Index value_depth) {
+  const auto strides = [heads](Index rows, Index columns) {
+    return AttentionProblem::Strides{rows * heads * columns, columns, heads * columns, 1};
+  };
+  return {.batch = 2,
+          .heads = heads,
+          .queries = queries,
+          .keys = keys,
+          .depth = depth,
+          .value_depth = value_depth,
+          .scale = 0.7F,
+          .q = strides(queries, depth),
+          .k = strides(keys, depth),
+          .v = strides(keys, value_depth),
+          .output = strides(queries, value_depth)};
+}
+
+void check_attention(const AttentionProblem& problem, const Values& mask = {}) {
+  SCOPED_TRACE(testing::Message() << problem.queries << " queries, " << problem.keys << " keys");
+  const Index heads = problem.batch * problem.heads;
+  const Values q = random_values(heads * problem.queries * problem.depth, -2, 2);
+  const Values k = random_values(heads * problem.keys * problem.depth);
+  const Values v = random_values(heads * problem.keys * problem.value_depth);
+  const Expected expected = reference_attention(problem, q, k, v, mask);
+  const Extents places =
+      offsets({problem.batch, problem.heads, problem.queries, problem.value_depth},
+              {problem.output.begin(), problem.output.end()});
+  const Array queries(DType::f32, q), keys(DType::f32, k), values(DType::f32, v);
+  const Array masks(DType::f32, mask);
+  for_each_target([&](const char* target) {
+    const Array output(DType::f32, Values(places.size(), 99));
+    launch(*cpu::make_kernel(problem, random_index(1, 8)),
+           {&queries, &keys, &values, problem.mask ? &masks : nullptr, &output});
+    const Values stored = output.values();
+    Values dense;
+    for (const Index place : places) dense.push_back(stored[place]);
+    EXPECT_EQ(mismatch(dense, expected), "") << target;
+  });
+}
+
+TEST(Attention, OddSizesAreRight) {
+  check_attention(attention_of(3, 17, 19, 32, 32));
+  check_attention(attention_of(2, 1, 77, 13, 21));
+  check_attention(attention_of(1, 131, 3, 8, 70));
+  check_attention(attention_of(1, 29, 601, 20, 16));
+}
+
+TEST(Attention, KeysMayBeStoredTransposed) {
+  AttentionProblem problem = attention_of(2, 30, 48, 9, 9);
+  problem.k = {2 * 48 * 9, 48 * 9, 1, 48};
+  check_attention(problem);
+}
+
+TEST(Attention, MasksBroadcastOverAnyAxis) {
+  AttentionProblem problem = attention_of(2, 9, 21, 8, 8);
+  problem.mask = {21, 0, 0, 1};
+  check_attention(problem, random_integers(2 * 21, -3, 0));
+  problem.mask = {0, 9 * 21, 21, 1};
+  check_attention(problem, random_integers(2 * 9 * 21, -3, 0));
+  problem.mask = {0, 0, 1, 0};
+  check_attention(problem, random_integers(9, -3, 0));
+}
+
+TEST(Attention, RowsMaskedWholeGiveNanOrZeroAndLongMaskedPrefixesDoNot) {
+  constexpr Index keys = 700;
+  AttentionProblem problem = attention_of(1, 5, keys, 8, 8);
+  problem.mask = {0, 0, keys, 1};
+  Values mask(5 * keys);
+  std::fill_n(mask.begin(), keys + 600, -infinity);
+  mask[2 * keys + 5] = not_a_number;
+  mask[3 * keys + 300] = infinity;
+  std::fill_n(mask.begin() + 4 * keys, 300, std::numeric_limits<float>::lowest());
+  check_attention(problem, mask);
+  problem.zero_nan_probabilities = true;
+  check_attention(problem, mask);
+}
+
+TEST(Attention, NoKeysGiveZero) { check_attention(attention_of(2, 3, 0, 4, 5)); }
+
+}  // namespace
+}  // namespace headrace::kernels::test

@@ -1,0 +1,122 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/reference.hpp"
+
+namespace headrace::kernels::test {
+namespace {
+
+// Strides that store `shape` with its axes in a random order, and sometimes with gaps or repeats.
+Extents random_strides(const Extents& shape, bool may_broadcast) {
+  std::vector<std::size_t> order(shape.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  if (!shape.empty() && random_index(0, 1) == 0) {
+    std::swap(order[0], order[random_index(0, std::ssize(shape) - 1)]);
+  }
+  Extents strides(shape.size());
+  Index stride = random_index(0, 7) == 0 ? 2 : 1;
+  for (const std::size_t axis : order) {
+    if (may_broadcast && random_index(0, 2) == 0) continue;
+    strides[axis] = stride;
+    stride *= shape[axis] + (random_index(0, 5) == 0 ? 1 : 0);
+  }
+  return strides;
+}
+
+Extents random_shape() {
+  constexpr Index lengths[] = {1, 2, 3, 3, 5, 16, 24, 37, 70, 1031};
+  Extents shape(random_index(0, 4));
+  Index room = 30'000;
+  for (Index& length : shape) {
+    length = std::min(room, lengths[random_index(0, std::ssize(lengths) - 1)]);
+    room /= length;
+  }
+  return shape;
+}
+
+constexpr double untouched = 111;
+
+void check_copy(DType dtype, const Extents& shape, const Extents& from, const Extents& to) {
+  const Extents sources = offsets(shape, from), targets = offsets(shape, to);
+  const auto [lowest, highest] = std::ranges::minmax(sources);
+  const Values input = random_integers(highest - lowest + 1, 0, 100);
+  Values expected(span_of(shape, to), untouched);
+  const Array source(dtype, input), target(dtype, expected);
+  for (std::size_t i = 0; i < sources.size(); ++i)
+    expected[targets[i]] = input[sources[i] - lowest];
+  launch(*cpu::make_kernel(ElementwiseProblem{shape, {{dtype, from}}, {}, to}, 3),
+         {&source, &target}, -lowest * static_cast<Index>(size_of(dtype)));
+  EXPECT_EQ(mismatch(target.values(), {expected}), "")
+      << to_string(dtype) << testing::PrintToString(std::vector{shape, from, to});
+}
+
+TEST_ON_EACH_TARGET(Copy, FollowsAnyStridesAndLeavesGapsAlone) {
+  constexpr DType dtypes[] = {DType::f32, DType::u8, DType::i32, DType::bf16, DType::i64};
+  for (int round = 0; round < 150; ++round) {
+    const Extents shape = random_shape();
+    Extents from = random_strides(shape, round % 4 == 0);
+    if (round % 7 == 0 && !shape.empty()) from[random_index(0, std::ssize(shape) - 1)] *= -1;
+    check_copy(dtypes[round % 5], shape, from, random_strides(shape, false));
+  }
+}
+
+TEST_ON_EACH_TARGET(Copy, MovesChannelsLastAndBack) {
+  for (const Index channels : {3, 4, 19, 64}) {
+    const Extents shape{2, channels, 31, 33}, planar = dense_strides(shape);
+    const Extents interleaved{planar[0], 1, 33 * channels, channels};
+    check_copy(DType::f32, shape, planar, interleaved);
+    check_copy(DType::f32, shape, interleaved, planar);
+  }
+}
+
+// (a < b ? a * b : a - b) * c + a * b, with c an integer. A value is used long after it is made.
+void check_program(const Extents& shape, const std::vector<Extents>& strides) {
+  const ElementwiseProblem problem{
+      shape,
+      {{DType::f32, strides[0]}, {DType::f32, strides[1]}, {DType::i16, strides[2]}},
+      {{ScalarOp::multiply, DType::f32, {0, 1}},
+       {ScalarOp::less, DType::boolean, {0, 1}},
+       {ScalarOp::subtract, DType::f32, {0, 1}},
+       {ScalarOp::select, DType::f32, {4, 3, 5}},
+       {ScalarOp::cast, DType::f32, {2}},
+       {ScalarOp::multiply, DType::f32, {6, 7}},
+       {ScalarOp::add, DType::f32, {8, 3}}},
+      strides[3]};
+  std::vector<Values> inputs;
+  std::vector<Extents> places;
+  for (const Extents& steps : strides) {
+    inputs.push_back(random_integers(span_of(shape, steps), -50, 50));
+    places.push_back(offsets(shape, steps));
+  }
+  Values expected = inputs[3];
+  for (std::size_t i = 0; i < places[0].size(); ++i) {
+    const double a = inputs[0][places[0][i]], b = inputs[1][places[1][i]];
+    expected[places[3][i]] = (a < b ? a * b : a - b) * inputs[2][places[2][i]] + a * b;
+  }
+  const Array a(DType::f32, inputs[0]), b(DType::f32, inputs[1]), c(DType::i16, inputs[2]);
+  const Array output(DType::f32, inputs[3]);
+  launch(*cpu::make_kernel(problem, 3), {&a, &b, &c, &output});
+  EXPECT_EQ(mismatch(output.values(), {expected}), "")
+      << testing::PrintToString(shape) << testing::PrintToString(strides);
+}
+
+TEST_ON_EACH_TARGET(Elementwise, AProgramReadsStridedAndBroadcastInputs) {
+  for (int round = 0; round < 120; ++round) {
+    const Extents shape = random_shape();
+    check_program(shape, {random_strides(shape, round % 2 == 0), random_strides(shape, true),
+                          random_strides(shape, true), random_strides(shape, false)});
+  }
+}
+
+TEST_ON_EACH_TARGET(Elementwise, ShortRowsTakeOneOperandForEachChannelAndOneForEachImage) {
+  for (const Index channels : {3, 16, 24, 96}) {
+    const Extents shape{3, 203, channels}, dense = dense_strides(shape);
+    check_program(shape, {dense, {0, 0, 1}, {channels, 0, 1}, dense});
+    check_program(shape, {{203, 1, 0}, {0, 0, 0}, dense, dense});
+  }
+}
+
+}  // namespace
+}  // namespace headrace::kernels::test

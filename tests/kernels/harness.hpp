@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <initializer_list>
+#include <limits>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/cpu/kernel.hpp"
+
+namespace headrace::kernels::test {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+using Values = std::vector<double>;
+
+/// An operand with guard bytes before it, and an unmapped page as close behind it as `alignment`
+/// allows. It starts out filled with bytes that are NaN in every floating-point type.
+class Array {
+ public:
+  Array(DType dtype, Index count, std::size_t alignment = 1);
+  Array(DType dtype, const Values& values);
+  Array(const Array&) = delete;
+  Array& operator=(const Array&) = delete;
+  ~Array();
+
+  void* data() const { return data_; }
+  template <class T>
+  std::span<T> as() const {
+    return {reinterpret_cast<T*>(data_), bytes_ / sizeof(T)};
+  }
+  Values values() const;
+  bool guards_intact() const;
+
+ private:
+  DType dtype_;
+  std::size_t bytes_, usable_bytes_;
+  std::byte *mapping_, *data_;
+};
+
+/// Runs each phase's tiles in a shuffled order. Throws if an operand's guard bytes changed.
+/// `first_offset` moves the first operand's pointer, in bytes, as negative strides need.
+void launch(const cpu::Kernel& kernel, std::initializer_list<const Array*> operands,
+            Index first_offset = 0);
+
+/// Calls `body` with each instruction set of this machine chosen in turn, and passes its name.
+void for_each_target(const std::function<void(const char* name)>& body);
+
+/// Uniform in [low, high], and exact in f32. Each call gives new values, the same in every run.
+Values random_values(Index count, double low = -1, double high = 1);
+Values random_integers(Index count, int low, int high);
+Index random_index(Index low, Index high);
+
+Extents dense_strides(const Extents& shape);
+/// The offset of each point of `shape`, in row-major order.
+Extents offsets(const Extents& shape, const Extents& strides);
+/// How many elements an operand with these non-negative strides spans.
+Index span_of(const Extents& shape, const Extents& strides);
+
+/// Exact results, and how far from each a computed one may be.
+struct Expected {
+  Values values;
+  Values tolerances;  ///< Empty means none.
+};
+
+/// Describes the first difference, or is empty. NaN and infinity match only themselves.
+std::string mismatch(const Values& actual, const Expected& expected);
+
+/// The largest relative error of one rounding.
+double roundoff(DType dtype);
+
+}  // namespace headrace::kernels::test
+
+/// Repeats a test's body on each instruction set, and names that in failures.
+#define TEST_ON_EACH_TARGET(suite, name)                                \
+  void suite##name();                                                   \
+  TEST(suite, name) {                                                   \
+    ::headrace::kernels::test::for_each_target([](const char* target) { \
+      SCOPED_TRACE(target);                                             \
+      suite##name();                                                    \
+    });                                                                 \
+  }                                                                     \
+  void suite##name()

@@ -1,0 +1,154 @@
+#include <gtest/gtest.h>
+
+#include <string_view>
+
+#include "kernels/reference.hpp"
+
+namespace headrace::kernels::test {
+namespace {
+
+Window square_window(Index size, Index stride = 1, Index padding = 0, Index dilation = 1) {
+  return {
+      {size, size}, {stride, stride}, {dilation, dilation}, {padding, padding}, {padding, padding}};
+}
+
+struct Layer {
+  Index batch = 1, height = 1, width = 1, inputs = 1, outputs = 1;
+  Window window;
+  Index groups = 1;
+  Epilogue epilogue{true, true, Epilogue::Activation::clip, -2, 3};
+  DType dtype = DType::f32;
+  Index expected_pixels = 0;
+};
+
+// `slack` widens the tolerance, for algorithms that round more than a plain sum does.
+void check_layer(const Layer& c, std::string_view algorithm, double slack = 1) {
+  SCOPED_TRACE(testing::Message() << c.height << " x " << c.width << ", " << c.inputs << " to "
+                                  << c.outputs << ", window " << c.window.size[1] << " stride "
+                                  << c.window.stride[1]);
+  const ConvolutionProblem problem{
+      {c.dtype, c.inputs, c.outputs, c.groups, c.window, c.expected_pixels},
+      image_sizes(c.batch, c.height, c.width, c.window),
+      c.epilogue};
+  const Values input = random_values(c.batch * c.height * c.width * c.inputs);
+  const Values filters =
+      random_values(c.outputs * c.inputs / c.groups * c.window.size[0] * c.window.size[1]);
+  Expected expected = reference_convolution(problem, input, filters);
+  for (double& tolerance : expected.tolerances) tolerance *= slack;
+  const Values bias = random_values(c.outputs),
+               residual = random_values(std::ssize(expected.values));
+  apply_epilogue(c.epilogue, bias, residual, expected);
+
+  const Array image(c.dtype, input), weights(c.dtype, filters);
+  const Array offsets(c.dtype, bias), addend(c.dtype, residual);
+  for_each_target([&](const char* target) {
+    const std::size_t workers = random_index(1, 5);
+    FilterProblem unpadded = problem.filter;
+    unpadded.window.pad_begin = unpadded.window.pad_end = {};
+    const Array packed(DType::u8, static_cast<Index>(cpu::packed_bytes(unpadded)), 64);
+    launch(*cpu::make_kernel(unpadded, workers), {&weights, &packed});
+    const Array output(c.dtype, std::ssize(residual));
+    const cpu::KernelPointer kernel = cpu::make_kernel(problem, workers);
+    EXPECT_EQ(kernel->name(), algorithm) << target;
+    launch(*kernel, {&image, &packed, c.epilogue.bias ? &offsets : nullptr,
+                     c.epilogue.residual ? &addend : nullptr, &output});
+    EXPECT_EQ(mismatch(output.values(), expected), "") << target << ", workers " << workers;
+  });
+}
+
+// Any window that fits an image of at least 9 by 9.
+Window random_window() {
+  Window window;
+  for (int axis = 0; axis < 2; ++axis) {
+    window.size[axis] = random_index(2, 5);
+    window.stride[axis] = random_index(1, 3);
+    window.dilation[axis] = random_index(1, 2);
+    window.pad_begin[axis] = random_index(0, window.size[axis] - 1);
+    window.pad_end[axis] = random_index(0, window.size[axis] - 1);
+  }
+  return window;
+}
+
+TEST(Convolution, PointwiseFiltersMayStrideAndPad) {
+  check_layer({2, 23, 19, 24, 70, square_window(1)}, "pointwise convolution");
+  check_layer({1, 15, 14, 67, 33, square_window(1, 2)}, "pointwise convolution");
+  check_layer({1, 5, 4, 8, 16, square_window(1, 1, 2)}, "pointwise convolution");
+}
+
+TEST(Convolution, StemsWithThreeChannelsAreRightAtTheBorders) {
+  check_layer({2, 37, 41, 3, 64, square_window(7, 2, 3)}, "direct convolution");
+  check_layer({1, 64, 64, 3, 32, square_window(3, 2, 1)}, "direct convolution");
+  check_layer({1, 2, 3, 3, 5, square_window(7, 1, 3)}, "direct convolution");
+}
+
+TEST(Convolution, AnyWindowAndGroupingIsRight) {
+  for (int round = 0; round < 40; ++round) {
+    const Index groups = round % 3 + 1;
+    check_layer(
+        {random_index(1, 2), random_index(9, 14), random_index(9, 14), groups * random_index(1, 9),
+         groups * random_index(2, 37), random_window(), groups},
+        "direct convolution");
+  }
+}
+
+TEST(Convolution, OneDimensionIsAnImageOfHeightOne) {
+  check_layer({2, 1, 301, 70, 21, {{1, 5}, {1, 2}, {1, 1}, {0, 2}, {0, 1}}}, "direct convolution");
+}
+
+TEST(Convolution, DeepFiltersAddUpOverPhases) {
+  check_layer({1, 7, 7, 1030, 67, square_window(3, 2, 1)}, "direct convolution");
+  check_layer({1, 3, 3, 4500, 64, square_window(2, 1, 1)}, "direct convolution");
+  check_layer({1, 1, 90, 60, 64, {{1, 81}, {1, 1}, {1, 1}, {0, 4}, {0, 4}}}, "direct convolution");
+}
+
+TEST(Convolution, DepthwiseIsRightForCommonAndOddWindows) {
+  for (const Index size : {3, 5, 7}) {
+    for (const Index stride : {1, 2}) {
+      check_layer({2, 13, 15, 35, 35, square_window(size, stride, size / 2), 35},
+                  "depthwise convolution");
+    }
+  }
+  for (int round = 0; round < 20; ++round) {
+    const Index channels = random_index(2, 40);
+    const Epilogue epilogue{round % 2 == 0, round % 3 == 0,
+                            static_cast<Epilogue::Activation>(round % 7), 0, 1};
+    check_layer(
+        {1, 11, random_index(9, 20), channels, channels, random_window(), channels, epilogue},
+        "depthwise convolution");
+  }
+  check_layer({1, 57, 55, 48, 48, square_window(3, 1, 1), 48}, "depthwise convolution");
+}
+
+TEST(Convolution, DoublesKeepTheirPrecision) {
+  check_layer({2, 11, 10, 6, 9, random_window(), 3, {}, DType::f64}, "scalar convolution");
+}
+
+void check_pool(const PoolProblem& problem) {
+  const ImageSizes& sizes = problem.sizes;
+  Values input = random_values(sizes.batch * sizes.input[0] * sizes.input[1] * problem.channels);
+  input[input.size() / 2] = not_a_number;
+  input[input.size() / 3] = -infinity;
+  const Expected expected = reference_pool(problem, input);
+  const Array image(problem.dtype, input), output(problem.dtype, std::ssize(expected.values));
+  launch(*cpu::make_kernel(problem, 3), {&image, &output});
+  EXPECT_EQ(mismatch(output.values(), expected), "") << "kind " << static_cast<int>(problem.kind);
+}
+
+TEST_ON_EACH_TARGET(Pool, CountsPaddingOnlyWhenAskedAndNeverPastItsEnd) {
+  for (int round = 0; round < 36; ++round) {
+    const Window window = random_window();
+    check_pool({static_cast<PoolProblem::Kind>(round % 3), round % 4 == 0 ? DType::f64 : DType::f32,
+                random_index(1, 40), window,
+                image_sizes(2, random_index(9, 15), random_index(9, 15), window, round % 2 == 1)});
+  }
+}
+
+TEST_ON_EACH_TARGET(Pool, AWindowMayBeTheWholeImage) {
+  for (const int kind : {0, 1, 2}) {
+    check_pool({static_cast<PoolProblem::Kind>(kind), DType::f32, 301, square_window(7),
+                image_sizes(2, 7, 7, square_window(7))});
+  }
+}
+
+}  // namespace
+}  // namespace headrace::kernels::test
