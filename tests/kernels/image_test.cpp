@@ -101,6 +101,32 @@ TEST(Convolution, DeepFiltersAddUpOverPhases) {
   check_layer({1, 1, 90, 60, 64, {{1, 81}, {1, 1}, {1, 1}, {0, 4}, {0, 4}}}, "direct convolution");
 }
 
+// The transforms mix terms that later cancel, more so in larger patches.
+constexpr double winograd_slack = 4;
+
+TEST(Convolution, WinogradIsRightForRaggedPatchesAndAnyPadding) {
+  for (int round = 0; round < 28; ++round) {
+    Layer layer{random_index(1, 2),   random_index(3, 15),  random_index(3, 15),
+                random_index(16, 40), random_index(16, 70), square_window(3)};
+    layer.window.pad_begin = {random_index(0, 2), random_index(0, 2)};
+    layer.window.pad_end = {random_index(0, 2), random_index(0, 2)};
+    layer.epilogue = {round % 3 != 0, round % 5 != 0, static_cast<Epilogue::Activation>(round % 7),
+                      0, 1};
+    layer.expected_pixels = round % 2 == 0 ? 100 : 10'000;
+    check_layer(layer, "winograd convolution", winograd_slack);
+  }
+}
+
+TEST(Convolution, WinogradWithLargeFiltersRunsInPhasesOverLargeImages) {
+  for (const Index expected_pixels : {100, 100'000}) {
+    Layer wide{1, 9, 7, 259, 131, square_window(3, 1, 1)};
+    Layer large{1, 29, 27, 1100, 17, square_window(3, 1, 1)};
+    wide.expected_pixels = large.expected_pixels = expected_pixels;
+    check_layer(wide, "winograd convolution", winograd_slack);
+    if (expected_pixels == 100) check_layer(large, "winograd convolution", winograd_slack);
+  }
+}
+
 TEST(Convolution, DepthwiseIsRightForCommonAndOddWindows) {
   for (const Index size : {3, 5, 7}) {
     for (const Index stride : {1, 2}) {

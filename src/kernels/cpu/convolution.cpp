@@ -68,7 +68,7 @@ const ConvolutionAlgorithm& choose_algorithm(const FilterProblem& filter) {
       filter.groups == filter.output_channels) {
     return depthwise_convolution;
   }
-  return direct_convolution;
+  return winograd_size(filter) > 0 ? winograd_convolution : direct_convolution;
 }
 
 }  // namespace

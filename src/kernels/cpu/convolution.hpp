@@ -12,7 +12,10 @@ struct ConvolutionAlgorithm {
   KernelPointer (*make_convolution)(const ConvolutionProblem& problem, std::size_t workers);
 };
 
-extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution;
+extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution, winograd_convolution;
+
+/// The side of the output patches with which Winograd's algorithm beats the direct one, or 0.
+Index winograd_size(const FilterProblem& filter);
 
 /// The operands of an f32 launch.
 struct ConvolutionOperands {

@@ -65,11 +65,7 @@ class DepthwiseConvolution final : public Kernel {
       block.destination =
           operands.destination.at((place.image * height + place.y) * width + pixels.first, 0);
       routine_(block);
-      if (problem_.epilogue.activation > Epilogue::Activation::clip) {
-        Destination activated = block.destination;
-        activated.bias = activated.addend = nullptr;
-        finish_(activated.data, activated.stride, pixels.count, block.channels, activated);
-      }
+      gemm_.activate_late(block.destination, pixels.count, block.channels);
     }
   }
 
@@ -97,7 +93,7 @@ class DepthwiseConvolution final : public Kernel {
   std::vector<float> zeros_;
   std::array<Index, 2> blocks_;  // In an image, down and across.
   ImageRoutines::Depthwise routine_ = nullptr;
-  decltype(GemmRoutines::finish) finish_ = gemm_routines().finish;
+  Gemm gemm_;
   Index runs_per_row_ = 1, columns_ = depthwise_pixels, column_step_ = 1;
   Index tiles_ = 1;
 };

@@ -69,6 +69,13 @@ class Gemm {
 
   void multiply(const PackedProduct& product) const;
 
+  /// Applies an activation other than `clip` to outputs that were stored without it.
+  void activate_late(Destination destination, Index rows, Index columns) const {
+    if (destination.activation <= Epilogue::Activation::clip) return;
+    destination.bias = destination.addend = nullptr;
+    routines_->finish(destination.data, destination.stride, rows, columns, destination);
+  }
+
   /// Multiplies strided matrices. Uses the scratch slots `pointers`, `left` and `right`.
   void multiply(MatrixView a, MatrixView b, Index m, Index k, Index n,
                 const Destination& destination) const;

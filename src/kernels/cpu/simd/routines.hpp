@@ -130,4 +130,21 @@ struct ImageRoutines {
 };
 const ImageRoutines& image_routines();
 
+/// The transforms of Winograd's algorithm for 3x3 filters, which makes a square patch of `size`
+/// outputs a side from (size + 2)^2 products, one at each position. Each runs over `channels`.
+struct WinogradRoutines {
+  /// From [tap, channel]. Here `channels` is a whole number of vectors.
+  void (*filter)(const float* taps, Index channels, float* to, Index position_stride) = nullptr;
+  /// From a pointer to each input pixel of a patch.
+  void (*input)(const float* const* pixels, Index channels, float* to,
+                Index position_stride) = nullptr;
+  /// To the first `rows` and `columns` of a patch in an image that is `width` pixels wide. It
+  /// applies no activation but `clip`.
+  void (*output)(const float* from, Index position_stride, Index channels, Index rows,
+                 Index columns, Index width, const Destination& destination) = nullptr;
+};
+/// For patches of size 2, then 4.
+using WinogradSizes = std::array<WinogradRoutines, 2>;
+const WinogradSizes& winograd_routines();
+
 }  // namespace headrace::kernels::cpu

@@ -1,0 +1,301 @@
+// Winograd's algorithm for 3x3 filters of stride 1. Patches of the image are transformed, each
+// position of the transform is a matrix product over the channels, and the sums are transformed
+// back. The filters are packed as one [input channel, output channel] matrix for each position.
+
+#include <vector>
+
+#include "kernels/cpu/convolution.hpp"
+#include "kernels/cpu/gemm_tiling.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+constexpr Index taps = 9, most_positions = 36;
+// Transforming one value takes about as long as this many multiply-adds.
+constexpr Index transform_cost = 64;
+
+struct Form {
+  explicit Form(const FilterProblem& filter)
+      : size(winograd_size(filter)),
+        positions((size + 2) * (size + 2)),
+        layout(gemm.layout(filter.input_channels, filter.output_channels)),
+        routines(winograd_routines()[size / 2 - 1]) {}
+
+  Gemm gemm;
+  Index size, positions;
+  Panels layout;
+  WinogradRoutines routines;
+};
+
+std::size_t filter_bytes(const FilterProblem& filter) {
+  const Form form(filter);
+  return form.positions * form.layout.size() * sizeof(float);
+}
+
+KernelPointer make_packer(const FilterProblem& filter, std::size_t workers) {
+  constexpr Index block_channels = 8;  // Keeps a block in the first-level cache.
+  const Form form(filter);
+  const Panels layout = form.layout;
+  const Index channel_blocks = divide_up(layout.k, block_channels);
+  const Index count = layout.count() * channel_blocks;
+  const Index block_bytes =
+      block_channels * (taps + form.positions) * layout.width * Index{sizeof(float)};
+  return make_loop(
+      "pack winograd filters", count, count_tiles(count, block_bytes, tile_bytes, workers),
+      [=](Range blocks, void* const* operands) {
+        auto* transposed = scratch<float>(Scratch::block, block_channels * taps * layout.width);
+        const MatrixView filters{static_cast<const float*>(operands[0]), {1, layout.k * taps}};
+        for (Index block = blocks.first; block < blocks.end(); ++block) {
+          const Range channels = fixed_part(layout.k, block_channels, block % channel_blocks);
+          const Index panel = block / channel_blocks, stride = layout.stride(panel);
+          const Range columns = layout.columns(panel);
+          form.gemm.pack(filters.at(channels.first * taps, columns.first), channels.count * taps,
+                         columns.count, transposed);
+          for (Index i = 0; i < channels.count; ++i) {
+            form.routines.filter(
+                transposed + i * taps * stride, stride,
+                static_cast<float*>(operands[1]) + layout.offset(panel, channels.first + i),
+                layout.size());
+          }
+        }
+      });
+}
+
+// Transformed patches or their sums, as [position, patch, channel].
+struct Planes {
+  Planes(float* start, Index patches, Index channels)
+      : data(start),
+        patch_stride(round_up(channels, max_lanes)),
+        // An odd number of cache lines, so that the positions of a patch fall in different sets.
+        position_stride(patches * patch_stride | max_lanes) {}
+
+  float* at(Index position, Index patch) const {
+    return data + position * position_stride + patch * patch_stride;
+  }
+
+  float* data;
+  Index patch_stride, position_stride;
+};
+
+// What both schedules share: the patches of the whole batch, and their transforms.
+class WinogradKernel : public Kernel {
+ public:
+  std::string_view name() const override { return "winograd convolution"; }
+
+ protected:
+  explicit WinogradKernel(const ConvolutionProblem& problem)
+      : problem_(problem),
+        form_(problem.filter),
+        grid_{divide_up(problem.sizes.output[0], form_.size),
+              divide_up(problem.sizes.output[1], form_.size)},
+        patches_(problem.sizes.batch * product(grid_)),
+        zeros_(form_.layout.k) {}
+
+  Index plane_floats(Index patches) const {
+    return form_.positions * (Planes(nullptr, patches, form_.layout.k).position_stride +
+                              Planes(nullptr, patches, form_.layout.n).position_stride);
+  }
+
+  // The transformed inputs and the sums, in memory of `plane_floats(patches)`.
+  std::array<Planes, 2> planes_in(float* memory, Index patches) const {
+    const Planes inputs(memory, patches, form_.layout.k);
+    return {inputs, Planes(inputs.at(form_.positions, 0), patches, form_.layout.n)};
+  }
+
+  // In both of these, `planes` holds the patches from number `base` on.
+  void transform_inputs(const float* image, Range patches, const Planes& planes, Index base) const {
+    const auto [height, width] = problem_.sizes.input;
+    const Index channels = form_.layout.k, side = form_.size + 2;
+    std::array<const float*, most_positions> pixels{};
+    Pixel patch(patches.first, grid_);
+    for (Index i = patches.first; i < patches.end(); ++i, patch.advance(grid_)) {
+      const Index top = patch.y * form_.size - problem_.filter.window.pad_begin[0];
+      const Index left = patch.x * form_.size - problem_.filter.window.pad_begin[1];
+      const float** pixel = pixels.data();
+      for (Index y = top; y < top + side; ++y) {
+        const Index line = (patch.image * height + y) * width;
+        const Index usable = within(y, height) ? width : 0;
+        for (Index x = left; x < left + side; ++x) {
+          *pixel++ = within(x, usable) ? image + (line + x) * channels : zeros_.data();
+        }
+      }
+      form_.routines.input(pixels.data(), channels, planes.at(0, i - base), planes.position_stride);
+    }
+  }
+
+  void transform_outputs(const Planes& planes, Index base, Range patches,
+                         const Destination& image) const {
+    const auto [height, width] = problem_.sizes.output;
+    Pixel patch(patches.first, grid_);
+    for (Index i = patches.first; i < patches.end(); ++i, patch.advance(grid_)) {
+      const Range rows = fixed_part(height, form_.size, patch.y);
+      const Range columns = fixed_part(width, form_.size, patch.x);
+      const Destination corner =
+          image.at((patch.image * height + rows.first) * width + columns.first, 0);
+      form_.routines.output(planes.at(0, i - base), planes.position_stride, form_.layout.n,
+                            rows.count, columns.count, width, corner);
+      for (Index row = 0; row < rows.count; ++row) {
+        form_.gemm.activate_late(corner.at(row * width, 0), columns.count, form_.layout.n);
+      }
+    }
+  }
+
+  static const float** point_at(const Planes& planes, Index position, Range patches, Index depth) {
+    auto* rows = scratch<const float*>(Scratch::pointers, patches.count);
+    for (Index i = 0; i < patches.count; ++i)
+      rows[i] = planes.at(position, patches.first + i) + depth;
+    return rows;
+  }
+
+  ConvolutionProblem problem_;
+  Form form_;
+  std::array<Index, 2> grid_;  // Patches in an image, down and across.
+  Index patches_;
+  std::vector<float> zeros_;
+};
+
+// For small filters. A tile takes a few patches through all three steps, within its own cache.
+class FusedWinograd final : public WinogradKernel {
+ public:
+  FusedWinograd(const ConvolutionProblem& problem, std::size_t workers) : WinogradKernel(problem) {
+    const Index k = form_.layout.k, n = form_.layout.n;
+    const Index strip_work = strip_rows * form_.positions * (k * n + transform_cost * (k + n));
+    strips_ = divide_up(patches_, strip_rows);
+    // With fewer than two strips, a tile would wait for the filters to come from the cache.
+    tiles_ = std::min(count_tiles(strips_, strip_work, form_.gemm.tile_limit(), workers),
+                      divide_up(strips_, 2));
+  }
+
+  std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
+
+  void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* pointers) const override {
+    const ConvolutionOperands operands(problem_, pointers);
+    const Range strips = even_part(strips_, tiles_, static_cast<Index>(tile));
+    const Index first = patches_ * strips.first / strips_;
+    const Range patches{first, patches_ * strips.end() / strips_ - first};
+    const auto [inputs, sums] =
+        planes_in(scratch<float>(Scratch::block, plane_floats(patches.count)), patches.count);
+
+    transform_inputs(operands.input, patches, inputs, first);
+    for (Index position = 0; position < form_.positions; ++position) {
+      form_.gemm.multiply({.a = point_at(inputs, position, {0, patches.count}, 0),
+                           .rows = patches.count,
+                           .depth = form_.layout.k,
+                           .b = operands.filters + position * form_.layout.size(),
+                           .layout = form_.layout,
+                           .panels = {0, form_.layout.count()},
+                           .destination = {sums.at(position, 0), sums.patch_stride},
+                           .band_strips = strips.count,
+                           .followed = position + 1 < form_.positions});
+    }
+    transform_outputs(sums, first, patches, operands.destination);
+  }
+
+ private:
+  Index strips_ = 1, tiles_ = 1;
+};
+
+// For large filters, which should stream from memory only once. Each step is a phase, and the steps
+// repeat for one round of patches after another, which bounds the workspace.
+class PhasedWinograd final : public WinogradKernel {
+ public:
+  PhasedWinograd(const ConvolutionProblem& problem, std::size_t workers)
+      : WinogradKernel(problem),
+        rounds_(count_rounds(workers)),
+        fewest_(patches_ / rounds_),
+        tilings_{tiling_for(fewest_, workers), tiling_for(divide_up(patches_, rounds_), workers)},
+        steps_(tilings_[0].phase_count() + 2),
+        input_tiles_(transform_tiles(form_.layout.k, workers)),
+        output_tiles_(transform_tiles(form_.layout.n, workers)) {}
+
+  std::size_t phase_count() const override { return rounds_ * steps_; }
+  std::size_t tile_count(std::size_t phase) const override {
+    const Index step = static_cast<Index>(phase) % steps_;
+    if (step == 0) return input_tiles_;
+    if (step == steps_ - 1) return output_tiles_;
+    return tilings_[round_of(phase).count - fewest_].tile_count();
+  }
+  std::size_t workspace_bytes() const override { return plane_floats(fewest_ + 1) * sizeof(float); }
+
+  void run_tile(std::size_t phase, std::size_t number, void* const* pointers) const override {
+    const ConvolutionOperands operands(problem_, pointers);
+    const Range round = round_of(phase);
+    const auto [inputs, sums] = planes_in(static_cast<float*>(pointers[5]), fewest_ + 1);
+    const auto share = [&](Index tiles) {
+      const Range part = even_part(round.count, tiles, static_cast<Index>(number));
+      return Range{round.first + part.first, part.count};
+    };
+    const Index step = static_cast<Index>(phase) % steps_;
+    if (step == 0) {
+      transform_inputs(operands.input, share(input_tiles_), inputs, round.first);
+    } else if (step == steps_ - 1) {
+      transform_outputs(sums, round.first, share(output_tiles_), operands.destination);
+    } else {
+      GemmTiling::Tile tile = tilings_[round.count - fewest_].tile(step - 1, number);
+      run_tile_product(form_.gemm, tile, point_at(inputs, tile.matrix, tile.rows, tile.depth.first),
+                       operands.filters, {sums.at(tile.matrix, 0), sums.patch_stride});
+    }
+  }
+
+ private:
+  Index count_rounds(std::size_t workers) const {
+    constexpr Index enough_patches = 96;  // To repay streaming the filters again.
+    const Index fitting = static_cast<Index>(workers) * caches().level2 / 2 /
+                          (plane_floats(1) * Index{sizeof(float)});
+    return divide_up(patches_, std::max(enough_patches, fitting));
+  }
+
+  GemmTiling tiling_for(Index patches, std::size_t workers) const {
+    return {form_.gemm,
+            {.matrices = form_.positions,
+             .rows = patches,
+             .layout = form_.layout,
+             .row_floats = form_.layout.k},
+            workers};
+  }
+
+  Index transform_tiles(Index channels, std::size_t workers) const {
+    return count_tiles(fewest_, form_.positions * channels * 2 * transform_cost,
+                       form_.gemm.tile_limit(), workers);
+  }
+
+  Range round_of(std::size_t phase) const {
+    return even_part(patches_, rounds_, static_cast<Index>(phase) / steps_);
+  }
+
+  Index rounds_, fewest_;  // A round has `fewest_` patches, or one more.
+  std::array<GemmTiling, 2> tilings_;
+  Index steps_, input_tiles_, output_tiles_;
+};
+
+KernelPointer make_convolution(const ConvolutionProblem& problem, std::size_t workers) {
+  // Every fused tile reads all the filters, so they should stay near the core.
+  constexpr std::size_t most_fused_bytes = std::size_t{768} * 1024;
+  if (filter_bytes(problem.filter) <= most_fused_bytes) {
+    return std::make_unique<FusedWinograd>(problem, workers);
+  }
+  return std::make_unique<PhasedWinograd>(problem, workers);
+}
+
+}  // namespace
+
+Index winograd_size(const FilterProblem& filter) {
+  constexpr std::array<Index, 2> ones{1, 1}, threes{3, 3};
+  const Window& window = filter.window;
+  if (filter.groups != 1 || window.size != threes || window.stride != ones ||
+      window.dilation != ones) {
+    return 0;
+  }
+  // With few channels the transforms cost more than the products save.
+  const auto [fewest, most] = std::minmax(filter.input_channels, filter.output_channels);
+  if (fewest < 16) return 0;
+  // Filters grow by 16/9 for size 2 and by 4 for size 4. That pays only if enough pixels use them,
+  // and the rule keeps the large filters of a network's last, smallest images at the smaller size.
+  const Index pixels = filter.expected_pixels > 0 ? filter.expected_pixels : 512;
+  if (pixels >= std::max<Index>(256, 4 * most)) return 4;
+  return pixels >= 36 ? 2 : 0;
+}
+
+const ConvolutionAlgorithm winograd_convolution{filter_bytes, make_packer, make_convolution};
+
+}  // namespace headrace::kernels::cpu
