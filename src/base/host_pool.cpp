@@ -1,0 +1,158 @@
+#include "base/host_pool.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/cpu_set.hpp"
+#include "base/log.hpp"
+#include "base/timer.hpp"
+#include "headrace/error.hpp"
+
+namespace headrace {
+namespace {
+
+// About what waking a sleeping thread costs.
+constexpr auto search_time = std::chrono::microseconds(20);
+// With tasks waiting, fewer than this many starts in this time means that the threads are stuck.
+constexpr auto stall_interval = std::chrono::microseconds(500);
+constexpr std::uint64_t starts_when_healthy = 4;
+constexpr auto idle_lifetime = std::chrono::seconds(10);
+
+void run(std::function<void()>& function) noexcept {
+  try {
+    function();
+  } catch (...) {
+    log_message(LogLevel::error, "a host task threw: {}",
+                Status(std::current_exception()).message());
+  }
+  function = nullptr;
+}
+
+}  // namespace
+
+HostPool::HostPool()
+    : HostPool(std::max<std::size_t>(2, usable_core_count()),
+               std::numeric_limits<std::size_t>::max()) {}
+
+HostPool::HostPool(std::size_t eager_threads, std::size_t max_threads)
+    : eager_threads_(eager_threads), max_threads_(max_threads) {}
+
+void HostPool::post(int priority, std::function<void()> function) {
+  std::unique_lock lock(lock_);
+  tasks_.push_back({priority, arrivals_++, std::move(function)});
+  std::push_heap(tasks_.begin(), tasks_.end());
+  waiting_ = tasks_.size();
+  const Help help = choose_help();
+  lock.unlock();
+  get_help(help);
+}
+
+// One searcher is enough, since it calls this in turn when it takes a task.
+HostPool::Help HostPool::choose_help() {
+  if (tasks_.empty() || searching_ > 0) return Help::none;
+  if (threads_ - sleeping_ < eager_threads_) {
+    ++searching_;
+    if (sleeping_ == 0) {
+      ++threads_;
+      return Help::start;
+    }
+    --sleeping_;
+    return Help::wake;
+  }
+  if (std::exchange(watching_, true)) return Help::none;
+  taken_when_watched_ = arrivals_ - tasks_.size();
+  return Help::watch;
+}
+
+void HostPool::get_help(Help help) {
+  if (help == Help::wake) {
+    {
+      const std::lock_guard guard(sleep_mutex_);
+      ++wakeups_;
+    }
+    woken_.notify_one();
+  } else if (help == Help::start) {
+    try {
+      start_thread("headrace-host", [this] { serve(); });
+    } catch (const std::system_error&) {
+      // The system is out of threads. The tasks stay queued, and the watch tries again.
+      const std::lock_guard guard(lock_);
+      --threads_;
+      --searching_;
+      if (!std::exchange(watching_, true)) help = Help::watch;
+    }
+  }
+  if (help == Help::watch) {
+    call_inline_at(Clock::now() + stall_interval, [this] { check_for_stall(); });
+  }
+}
+
+void HostPool::check_for_stall() {
+  std::unique_lock lock(lock_);
+  watching_ = false;
+  const bool stalled = !tasks_.empty() && searching_ == 0 &&
+                       arrivals_ - tasks_.size() - taken_when_watched_ < starts_when_healthy;
+  Help help = Help::none;
+  if (stalled && sleeping_ > 0) {
+    --sleeping_;
+    ++searching_;
+    help = Help::wake;
+  } else if (stalled && threads_ < max_threads_) {
+    ++threads_;
+    ++searching_;
+    help = Help::start;
+  } else {
+    help = choose_help();
+  }
+  lock.unlock();
+  get_help(help);
+}
+
+void HostPool::serve() {
+  for (;;) {
+    const bool found = spin_until(search_time, [this] { return has_waiting(); });
+    std::unique_lock lock(lock_);
+    if (tasks_.empty()) {
+      if (found && searching_ == 1) continue;
+      --searching_;
+      ++sleeping_;
+      lock.unlock();
+      if (!sleep()) return;
+      continue;
+    }
+    std::pop_heap(tasks_.begin(), tasks_.end());
+    std::function<void()> function = std::move(tasks_.back().function);
+    tasks_.pop_back();
+    waiting_ = tasks_.size();
+    --searching_;
+    const Help help = choose_help();
+    lock.unlock();
+    get_help(help);
+    run(function);
+    lock.lock();
+    ++searching_;
+  }
+}
+
+// False if the thread has been idle so long that it should end.
+bool HostPool::sleep() {
+  std::unique_lock lock(sleep_mutex_);
+  while (!woken_.wait_for(lock, idle_lifetime, [this] { return wakeups_ > 0; })) {
+    const std::lock_guard guard(lock_);
+    if (sleeping_ == 0) continue;  // A wake-up for this thread is on its way.
+    --sleeping_;
+    --threads_;
+    return false;
+  }
+  --wakeups_;
+  return true;
+}
+
+void post_to_host(int priority, std::function<void()> task) {
+  process_instance<HostPool>().post(priority, std::move(task));
+}
+
+bool host_tasks_waiting() noexcept { return process_instance<HostPool>().has_waiting(); }
+
+}  // namespace headrace

@@ -1,0 +1,52 @@
+#include "base/process.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <thread>
+#include <utility>
+
+#include "base/cpu_set.hpp"
+
+namespace headrace {
+
+std::atomic<std::uint32_t> detail::generation = 1;
+
+namespace {
+
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { ++detail::generation; });
+
+/// A new thread inherits its creator's mask, so blocking here leaves it no window.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS, SIGPROF}) {
+      sigdelset(&blocked, fault);
+    }
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous_);
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+ private:
+  sigset_t previous_;
+};
+
+}  // namespace
+
+void start_thread(const std::string& name, std::function<void()> body) {
+  const BlockedSignals blocked;
+  std::thread([name, body = std::move(body)] {
+#ifdef __linux__
+    pthread_setname_np(pthread_self(), name.substr(0, 15).c_str());
+#endif
+    pin_this_thread(allowed_cores());
+    body();
+  }).detach();
+}
+
+}  // namespace headrace

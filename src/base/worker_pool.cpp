@@ -1,0 +1,309 @@
+#include "base/worker_pool.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+#include <limits>
+#include <map>
+#include <mutex>
+#include <system_error>
+#include <utility>
+
+#include "base/cpu_set.hpp"
+#include "base/running_job.hpp"
+
+namespace headrace {
+namespace {
+
+using std::chrono::microseconds;
+
+// Waking a sleeper costs tens of microseconds, so a worker polls for about that long first.
+constexpr auto idle_spin = microseconds(50);
+// Longer inside a job, where the next phase is certain to come and is at most a tile away.
+constexpr auto phase_spin = microseconds(150);
+// With other jobs waiting, idling is worth only a short gap between phases.
+constexpr auto contended_phase_spin = microseconds(10);
+// While jobs compete, each worker chooses again this often.
+constexpr auto review_interval = microseconds(500);
+// Once in this time, the job that has been passed over longest gets a worker until its next review:
+// 5% of one core.
+constexpr auto starvation_limit = microseconds(10'000);
+
+constinit thread_local bool is_worker = false;
+constinit std::atomic<std::size_t> jobs_in_all_pools = 0;
+
+}  // namespace
+
+bool on_compute_worker() noexcept { return is_worker; }
+bool compute_is_busy() noexcept { return jobs_in_all_pools != 0; }
+
+class WorkerPool::Scheduler {
+ public:
+  explicit Scheduler(std::size_t size) : attended_priority_(size, nothing_attended) {}
+
+  void submit(TileJob& job, std::size_t seats, int priority, std::shared_ptr<WorkerShare> share,
+              std::function<void(Status)> done) {
+    auto entry = std::make_shared<Entry>(job, seats);
+    entry->priority = priority;
+    entry->share = std::move(share);
+    entry->done = std::move(done);
+    entry->last_attended = Clock::now();
+    {
+      const std::lock_guard guard(lock_);
+      entry->position = queue_.emplace(priority, entry);
+      job_count_ = queue_.size();
+      ++jobs_in_all_pools;
+    }
+    call_workers(1);
+  }
+
+  void stop() {
+    stopping_ = true;
+    call_workers(attended_priority_.size());
+  }
+
+  void serve(std::size_t index) {
+    is_worker = true;
+    Worker worker{.index = index};
+    for (;;) {
+      choose_job(worker);
+      if (worker.entry) {
+        attend(worker);
+      } else if (stopping_ && job_count_ == 0) {
+        return;
+      } else {
+        wait_for_call(worker.seen_calls);
+      }
+    }
+  }
+
+ private:
+  struct Entry;
+  using Queue = std::multimap<int, std::shared_ptr<Entry>>;
+
+  struct Entry : RunningJob {
+    using RunningJob::RunningJob;
+
+    int priority = 0;
+    std::shared_ptr<WorkerShare> share;
+    std::function<void(Status)> done;
+    Queue::iterator position;
+    Clock::time_point last_attended;
+  };
+
+  struct Worker {
+    std::size_t index = 0;
+    std::shared_ptr<Entry> entry = {};
+    std::size_t seat = 0;
+    bool idle = false;
+    std::uint64_t seen_calls = 0;
+    Clock::time_point review_at = {};
+  };
+
+  static constexpr int nothing_attended = std::numeric_limits<int>::min();
+
+  static bool can_join(const Entry& entry) {
+    return entry.share->busy < entry.share->limit && entry.has_free_seat() && entry.has_work();
+  }
+
+  /// Makes every worker choose again at its next tile, and wakes up to `count` sleepers.
+  void call_workers(std::size_t count) {
+    ++calls_;
+    const std::size_t sleepers = sleepers_;
+    if (sleepers == 0) return;
+    {
+      const std::lock_guard guard(sleep_mutex_);
+    }
+    if (count >= sleepers) return called_.notify_all();
+    while (count-- > 0) called_.notify_one();
+  }
+
+  void wait_for_call(std::uint64_t seen_calls) {
+    const auto called = [&] { return calls_ != seen_calls; };
+    if (spin_until(idle_spin, called)) return;
+    std::unique_lock lock(sleep_mutex_);
+    ++sleepers_;
+    called_.wait(lock, called);
+    --sleepers_;
+  }
+
+  Entry* starving_job(Clock::time_point now) {
+    if (now < next_starvation_check_) return nullptr;
+    next_starvation_check_ = now + starvation_limit;
+    Entry* oldest = nullptr;
+    for (const auto& [priority, entry] : queue_) {
+      if (entry->attendance() > 0 || now - entry->last_attended < starvation_limit) continue;
+      if (oldest != nullptr && oldest->last_attended <= entry->last_attended) continue;
+      if (can_join(*entry)) oldest = entry.get();
+    }
+    return oldest;
+  }
+
+  /// The most urgent job, then the one with the fewest workers, then `previous`, then the oldest.
+  Entry* best_job(Entry* previous) {
+    Entry* best = previous != nullptr && can_join(*previous) ? previous : nullptr;
+    for (const auto& [priority, entry] : queue_) {
+      if (best != nullptr && priority >= best->priority) {
+        if (priority > best->priority || best->attendance() == 0) break;
+        if (entry->attendance() >= best->attendance()) continue;
+      }
+      if (can_join(*entry)) best = entry.get();
+    }
+    return best;
+  }
+
+  void choose_job(Worker& worker) {
+    const std::shared_ptr<Entry> previous = std::move(worker.entry);
+    const Clock::time_point now = Clock::now();
+    // Counted as idle before looking, so that a phase published meanwhile is seen or calls again.
+    if (!std::exchange(worker.idle, true)) ++idle_workers_;
+    worker.seen_calls = calls_;
+
+    std::unique_lock lock(lock_);
+    if (previous) {
+      previous->leave_seat(worker.seat);
+      previous->last_attended = now;
+      --previous->share->busy;
+    }
+    Entry* chosen = queue_.size() > 1 ? starving_job(now) : nullptr;
+
+    if (chosen == nullptr) chosen = best_job(previous.get());
+    if (chosen != nullptr) {
+      worker.entry = chosen->position->second;
+      worker.seat = chosen->take_seat(worker.index);
+      worker.review_at = now + review_interval;
+      worker.idle = false;
+      --idle_workers_;
+      ++chosen->share->busy;
+    }
+    attended_priority_[worker.index] = chosen != nullptr ? chosen->priority : nothing_attended;
+    least_urgent_attended_ =
+        *std::max_element(attended_priority_.begin(), attended_priority_.end());
+    // Moving on may have left tiles behind, or made room in a share.
+    const bool work_for_others = chosen != nullptr && chosen != previous.get() &&
+                                 idle_workers_ > 0 && best_job(nullptr) != nullptr;
+    lock.unlock();
+    if (work_for_others) call_workers(1);
+  }
+
+  bool should_review(const Worker& worker) const {
+    return calls_ != worker.seen_calls || (job_count_ > 1 && Clock::now() >= worker.review_at);
+  }
+
+  /// Runs tiles until the job ends, it has none to give, or another job may matter more.
+  void attend(Worker& worker) {
+    Entry& entry = *worker.entry;
+    if (entry.claim_start() && !begin_phase(worker)) return;
+    for (;;) {
+      const std::uint64_t announcements = entry.announcements();
+      std::size_t tiles_run = 0;
+      bool review = false;
+      while (!review) {
+        const std::optional<std::size_t> tile = entry.claim_tile(worker.seat);
+        if (!tile) break;
+        entry.run_tile(*tile);
+        ++tiles_run;
+        review = should_review(worker);
+      }
+      if (tiles_run > 0 && entry.finish_tiles(tiles_run)) {
+        if (!begin_phase(worker) || review) return;
+        continue;
+      }
+      if (review || entry.ended()) return;
+      const auto announced = [&] { return entry.announcements() != announcements; };
+      spin_until(job_count_ > 1 ? contended_phase_spin : phase_spin,
+                 [&] { return announced() || calls_ != worker.seen_calls; });
+      if (!announced()) return;
+    }
+  }
+
+  /// False if the worker should leave, because the job ended or a review is due.
+  bool begin_phase(Worker& worker) {
+    Entry& entry = *worker.entry;
+    std::size_t tiles = entry.next_phase();
+    bool review = false;
+    // A lone tile is run on the spot, and nobody else hears of it.
+    while (tiles == 1 && !review) {
+      entry.run_tile(0);
+      tiles = entry.next_phase();
+      review = should_review(worker);
+    }
+    if (tiles == 0) {
+      end_job(entry);
+      return false;
+    }
+    entry.publish_phase(tiles);
+    const std::size_t attendance = entry.attendance();
+    if (tiles > attendance && entry.has_free_seat() &&
+        (idle_workers_ > 0 || least_urgent_attended_ > entry.priority)) {
+      call_workers(std::min(tiles, entry.share->limit) - attendance);
+      // Its own call is no reason for this worker to choose again.
+      ++worker.seen_calls;
+    }
+    return !review;
+  }
+
+  void end_job(Entry& entry) {
+    {
+      const std::lock_guard guard(lock_);
+      queue_.erase(entry.position);
+      job_count_ = queue_.size();
+      --jobs_in_all_pools;
+    }
+    entry.publish_end();
+    std::exchange(entry.done, nullptr)(entry.take_status());
+    if (stopping_) stop();
+  }
+
+  // Read between tiles, and seldom written.
+  alignas(cache_line) std::atomic<std::uint64_t> calls_ = 0;
+  std::atomic<std::size_t> job_count_ = 0;
+  std::atomic<std::size_t> idle_workers_ = 0;
+  std::atomic<int> least_urgent_attended_ = nothing_attended;
+  std::atomic<bool> stopping_ = false;
+
+  // Guards the three members below, the jobs' seats and `last_attended`, and the shares' counts.
+  alignas(cache_line) SpinLock lock_;
+  Queue queue_;
+  std::vector<int> attended_priority_;
+  Clock::time_point next_starvation_check_;
+
+  std::mutex sleep_mutex_;  // Orders a call after a sleeper's last look at `calls_`.
+  std::condition_variable called_;
+  std::atomic<std::size_t> sleepers_ = 0;
+};
+
+WorkerPool::WorkerPool(std::size_t size, std::vector<int> cores)
+    : size_(size), cores_(std::move(cores)) {}
+
+WorkerPool::~WorkerPool() {
+  if (generation_ == process_generation()) scheduler_->stop();
+}
+
+void WorkerPool::submit(TileJob& job, int priority, std::shared_ptr<WorkerShare> share,
+                        std::function<void(Status)> done) {
+  std::unique_lock lock(lock_);
+  if (generation_ != process_generation()) {
+    auto scheduler = std::make_shared<Scheduler>(size_);
+    for (std::size_t index = 0; index < size_; ++index) {
+      const int core = cores_.empty() ? -1 : cores_[index];
+      try {
+        start_thread("headrace-tile", [scheduler, index, core] {
+          if (core >= 0) pin_this_thread({core});
+          scheduler->serve(index);
+        });
+      } catch (const std::system_error&) {
+        if (index == 0) throw;
+        break;  // Fewer workers can do all the same work.
+      }
+    }
+    scheduler_ = std::move(scheduler);
+    generation_ = process_generation();
+  }
+  // The job may end, and its end may destroy this pool, before the call below returns.
+  const std::shared_ptr<Scheduler> scheduler = scheduler_;
+  const std::size_t seats = std::min(size_, share->limit);
+  lock.unlock();
+  scheduler->submit(job, seats, priority, std::move(share), std::move(done));
+}
+
+}  // namespace headrace

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "base/tile_job.hpp"
+#include "headrace/error.hpp"
+
+namespace headrace {
+
+/// Caps how many workers attend a set of jobs at once.
+struct WorkerShare {
+  std::size_t limit = 1;
+  std::size_t busy = 0;  ///< The pool's own, under its lock.
+};
+
+/// The compute workers of one CPU device. They start on first use, and again in a forked child.
+/// Between tiles each turns to the most urgent job; equally urgent jobs divide the workers.
+class WorkerPool {
+ public:
+  /// If `cores` is not empty, worker i is pinned to `cores[i]`.
+  explicit WorkerPool(std::size_t size, std::vector<int> cores = {});
+  WorkerPool(const WorkerPool&) = delete;
+  WorkerPool& operator=(const WorkerPool&) = delete;
+  /// Does not wait: the workers end by themselves when no job is left.
+  ~WorkerPool();
+
+  std::size_t size() const { return size_; }
+
+  /// Runs the job, then calls `done` on a worker; the job must live until then. Lower priorities
+  /// are more urgent. `done` must not block or throw.
+  void submit(TileJob& job, int priority, std::shared_ptr<WorkerShare> share,
+              std::function<void(Status)> done);
+
+ private:
+  class Scheduler;
+
+  const std::size_t size_;
+  const std::vector<int> cores_;
+  SpinLock lock_;  // Guards the two members below.
+  std::shared_ptr<Scheduler> scheduler_;
+  std::uint32_t generation_ = 0;
+};
+
+bool on_compute_worker() noexcept;
+
+/// Whether any pool has a job.
+bool compute_is_busy() noexcept;
+
+}  // namespace headrace
