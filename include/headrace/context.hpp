@@ -77,7 +77,7 @@ class Context {
   Stream per_thread_stream() const;
   /// One of the two above, as the options chose.
   Stream default_stream() const;
-  /// The streams that have a handle or unfinished work, and the default streams in use.
+  /// The streams that have a handle or unfinished work.
   std::vector<Stream> streams() const;
 
   /// A buffer over foreign memory of this device. `deleter` runs once, on any thread, after the

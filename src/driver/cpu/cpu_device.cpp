@@ -1,0 +1,103 @@
+#include "driver/cpu/cpu_device.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "base/cpu_set.hpp"
+#include "base/fail.hpp"
+#include "base/worker_pool.hpp"
+#include "driver/cpu/cpu_properties.hpp"
+
+namespace headrace::driver {
+namespace {
+
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(std::size_t workers, std::vector<int> cores)
+      : properties_(query_cpu_properties(workers)), workers_(workers, std::move(cores)) {}
+
+  const DeviceProperties& properties() const override { return properties_; }
+  std::optional<std::size_t> free_memory() const override { return query_available_memory(); }
+  NativeHandle native_handle() const override { return nullptr; }
+  std::size_t alignment() const override { return cache_line; }
+
+  // Mapped directly, so that releasing it really gives it back to the system.
+  std::shared_ptr<Memory> allocate(std::size_t bytes, MemoryKind /*kind*/) override {
+    // A huge page is resident as a whole, which only a large block is likely to make use of.
+    const bool huge = bytes >= 2 * huge_page;
+    const std::size_t mapped = bytes + (huge ? huge_page : 0);
+    void* const mapping =
+        mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) return nullptr;
+    void* start = mapping;
+    if (huge) {
+      std::size_t space = mapped;
+      std::align(huge_page, bytes, start, space);
+#ifdef MADV_HUGEPAGE
+      madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+    }
+    std::shared_ptr<Memory> memory = wrap(start, bytes);
+    memory->release = [mapping, mapped] { munmap(mapping, mapped); };
+    return memory;
+  }
+
+  std::shared_ptr<Memory> wrap(NativeHandle handle, std::size_t bytes) override {
+    auto memory = std::make_shared<Memory>();
+    memory->device = shared_from_this();
+    memory->handle = handle;
+    // Even an empty range counts as addressable.
+    alignas(cache_line) static std::byte nowhere;
+    memory->host = handle != nullptr ? static_cast<std::byte*>(handle) : &nowhere;
+    memory->size = bytes;
+    return memory;
+  }
+
+  bool can_address(const Memory& memory) const override { return memory.host != nullptr; }
+  void read(const Region& from, void* to) override { std::memcpy(to, from.host(), from.size); }
+  void write(const Region& to, const void* from) override { std::memcpy(to.host(), from, to.size); }
+
+  WorkerPool* workers() override { return &workers_; }
+  std::unique_ptr<Queue> create_queue(const QueueOptions& /*options*/) override { return nullptr; }
+
+  bool has_code(const KernelSource& source) const override { return source.cpu != nullptr; }
+  std::unique_ptr<Function> build(const std::string& /*name*/,
+                                  const KernelSource& /*source*/) override {
+    return std::make_unique<Function>();
+  }
+
+ private:
+  const DeviceProperties properties_;
+  WorkerPool workers_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> cpu_device() {
+  static const auto* const device = new std::shared_ptr<Device>(
+      std::make_shared<CpuDevice>(usable_core_count(), std::vector<int>()));
+  return *device;
+}
+
+std::shared_ptr<Device> cpu_device_on_cores(const std::vector<int>& cores) {
+  const std::vector<int> allowed = allowed_cores();
+  for (const int core : cores) {
+    if (std::count(cores.begin(), cores.end(), core) > 1) {
+      reject("ContextOptions::cores names core {} twice", core);
+    }
+    if (std::find(allowed.begin(), allowed.end(), core) == allowed.end()) {
+      std::string list;
+      for (const int each : allowed) list += (list.empty() ? "" : ", ") + std::to_string(each);
+      reject("ContextOptions::cores names core {}, but this process may use only {}", core, list);
+    }
+  }
+  return std::make_shared<CpuDevice>(cores.size(), cores);
+}
+
+}  // namespace headrace::driver

@@ -1,0 +1,122 @@
+#pragma once
+
+// What a driver provides. It only copies, fills, launches, records and waits: order between
+// streams, errors and lifetimes belong to the runtime. Every method may be called from any thread,
+// and throws `device_lost` once the device has faulted.
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "driver/memory.hpp"
+#include "headrace/device.hpp"
+#include "headrace/kernel.hpp"
+
+namespace headrace {
+
+class WorkerPool;
+
+/// A kernel argument: a region if `scalar_size` is 0, and else a scalar.
+struct detail::BoundArgument {
+  driver::Region region;
+  Access access = Access::in;
+  std::uint8_t scalar_size = 0;
+  alignas(8) std::array<std::byte, KernelArgument::max_scalar_size> scalar = {};
+};
+
+namespace driver {
+
+/// A point in a queue.
+class Marker {
+ public:
+  virtual ~Marker() = default;
+  virtual bool finished() const = 0;
+  /// Both markers are finished, timed and of one device.
+  virtual std::chrono::nanoseconds elapsed_since(const Marker& start) const = 0;
+};
+
+/// A kernel, built for one device.
+class Function {
+ public:
+  virtual ~Function() = default;
+};
+
+/// A device's own in-order queue. It is given only work whose inputs are already queued, so nothing
+/// in it ever waits for the host. No method waits for the device.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  virtual NativeHandle native_handle() const = 0;
+  virtual int priority() const = 0;
+  virtual bool non_blocking() const = 0;
+
+  /// False, with nothing queued, if it cannot copy between these two without blocking.
+  virtual bool try_copy(const Region& to, const Region& from) = 0;
+  /// Repeats the low `width` bytes of `pattern`.
+  virtual void fill(const Region& region, std::uint64_t pattern, std::size_t width) = 0;
+  /// Writes 4 or 8 bytes as one word, after all earlier writes of the queue are visible.
+  virtual void write_word(const Region& word, std::uint64_t value) = 0;
+  virtual void launch(const Function& function, const LaunchShape& shape,
+                      std::span<const detail::BoundArgument> arguments) = 0;
+  /// Calls `function` here, with the device ready for calls on the native handle.
+  virtual void run_native(const std::string& name,
+                          const std::function<void(NativeHandle)>& function) = 0;
+
+  virtual std::shared_ptr<Marker> record(bool timed) = 0;
+  /// False, with nothing queued, for a marker that this device cannot see.
+  virtual bool try_wait(const Marker& marker) = 0;
+  virtual bool finished() = 0;
+};
+
+struct QueueOptions {
+  int priority = 0;
+  bool non_blocking = false;
+  bool legacy = false;             ///< Use the driver's own default queue, where it has one.
+  NativeHandle adopted = nullptr;  ///< Use this foreign queue.
+  std::string name = {};
+};
+
+class Device : public std::enable_shared_from_this<Device> {
+ public:
+  virtual ~Device() = default;
+
+  /// Without `free_memory`, which changes.
+  virtual const DeviceProperties& properties() const = 0;
+  virtual std::optional<std::size_t> free_memory() const = 0;
+  virtual NativeHandle native_handle() const = 0;
+
+  /// Of every allocation, and so of the pool's blocks.
+  virtual std::size_t alignment() const = 0;
+  /// Null if the device has no room.
+  virtual std::shared_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) = 0;
+  /// Describes foreign memory, leaving `release` empty.
+  virtual std::shared_ptr<Memory> wrap(NativeHandle handle, std::size_t bytes) = 0;
+  /// Whether this device's kernels and fills can use the memory.
+  virtual bool can_address(const Memory& memory) const = 0;
+  /// Blocking transfers of the device's memory, outside all queues.
+  virtual void read(const Region& from, void* to) = 0;
+  virtual void write(const Region& to, const void* from) = 0;
+
+  /// A device has either workers, which run tiles in the runtime's order, or queues.
+  virtual WorkerPool* workers() { return nullptr; }
+  virtual std::unique_ptr<Queue> create_queue(const QueueOptions& options) = 0;
+
+  virtual bool has_code(const KernelSource& source) const = 0;
+  /// Compiles, which may take seconds. Throws `build_failed` with the compiler's log.
+  virtual std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) = 0;
+
+  /// Whether a fault has ruined the device for the rest of the process.
+  virtual bool lost() const { return false; }
+  /// Throws if the device cannot be used from this process, as after a fork.
+  virtual void check_usable() const {}
+};
+
+}  // namespace driver
+}  // namespace headrace

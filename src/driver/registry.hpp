@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "driver/device.hpp"
+
+namespace headrace::driver {
+
+/// One vendor's interface. It is loaded when first asked about, and never unloaded.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  virtual DriverStatus status() = 0;
+  /// Empty if the driver is not available. Listing a device does not start it.
+  virtual std::vector<DeviceProperties> devices() = 0;
+  /// `index` is a position in `devices()`.
+  virtual std::shared_ptr<Device> open(std::size_t index) = 0;
+  virtual std::shared_ptr<Device> adopt(NativeHandle context) = 0;
+};
+
+/// By id, or "auto". Throws with the reason if there is no such device.
+std::shared_ptr<Device> open_device(std::string_view id);
+std::shared_ptr<Device> adopt_device(DeviceKind kind, NativeHandle context);
+
+}  // namespace headrace::driver

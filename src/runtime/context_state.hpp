@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "driver/device.hpp"
+#include "headrace/context.hpp"
+
+namespace headrace {
+struct WorkerShare;
+}
+
+namespace headrace::detail {
+
+class Operation;
+class Pool;
+
+/// What the handles of a Context share. Stream handles, buffers and queued work own it too; the
+/// streams themselves do not, so its default streams form no cycle with it.
+class ContextState : public std::enable_shared_from_this<ContextState> {
+ public:
+  static std::shared_ptr<ContextState> create(std::shared_ptr<driver::Device> device,
+                                              const ContextOptions& options);
+  ContextState(std::shared_ptr<driver::Device> device, const ContextOptions& options);
+
+  /// Every context of the process.
+  static std::vector<std::shared_ptr<ContextState>> all();
+  /// If the device really has faulted, fails everything pending on it with `status`.
+  static void abort_all_if_lost(const driver::Device& device, const Status& status) noexcept;
+
+  const std::shared_ptr<driver::Device>& device() const { return device_; }
+  const DeviceProperties& properties() const { return properties_; }
+  const ContextOptions& options() const { return options_; }
+  bool has_queues() const { return worker_share_ == nullptr; }
+  const std::shared_ptr<WorkerShare>& worker_share() const { return worker_share_; }
+  Pool& pool() const { return *pool_; }
+  /// The same as `pool()` on the CPU.
+  Pool& pinned_pool() const { return *pinned_pool_; }
+
+  std::shared_ptr<StreamState> create_stream(const driver::QueueOptions& options,
+                                             std::size_t max_pending);
+  std::shared_ptr<StreamState> legacy_stream();
+  std::shared_ptr<StreamState> per_thread_stream();
+  /// In order of creation.
+  std::vector<std::shared_ptr<StreamState>> streams();
+
+  /// Orders an operation of a blocking stream against the legacy stream, or the reverse.
+  void add_legacy_order(StreamState& stream, Operation& operation) {
+    if (legacy_ != nullptr) add_legacy_dependencies(stream, operation);
+  }
+
+  void close() { closed_ = true; }
+  /// Throws after `close`.
+  void check_open() const {
+    if (closed_) throw_closed();
+  }
+
+  // Relaxed: the counters order nothing.
+  void count_launch() { launches_.fetch_add(1, std::memory_order_relaxed); }
+  void count_bytes(std::size_t bytes) { bytes_moved_.fetch_add(bytes, std::memory_order_relaxed); }
+  void count_stream_time(Clock::duration time) {
+    stream_time_.fetch_add(time.count(), std::memory_order_relaxed);
+  }
+  ContextCounters counters() const;
+
+  void add_race(const std::string& report);
+  std::vector<std::string> races();
+
+ private:
+  void add_legacy_dependencies(StreamState& stream, Operation& operation);
+  [[noreturn]] void throw_closed() const;
+
+  const std::shared_ptr<driver::Device> device_;
+  const ContextOptions options_;
+  DeviceProperties properties_;
+  const Clock::time_point created_ = Clock::now();
+  std::shared_ptr<WorkerShare> worker_share_;
+  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<Pool> pinned_pool_;
+  std::atomic<bool> closed_ = false;
+  std::atomic<StreamState*> legacy_ = nullptr;  // Set once, from `legacy_owner_`.
+
+  alignas(cache_line) std::atomic<std::uint64_t> launches_ = 0;
+  std::atomic<std::uint64_t> bytes_moved_ = 0;
+  std::atomic<Clock::rep> stream_time_ = 0;
+
+  SpinLock lock_;  // Guards the members below.
+  std::vector<std::weak_ptr<StreamState>> streams_;
+  std::shared_ptr<StreamState> legacy_owner_;
+  std::vector<std::string> races_;
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,203 @@
+#include "runtime/memory/pool.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/timer.hpp"
+#include "base/worker_pool.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace::detail {
+namespace {
+
+constexpr std::size_t min_segment = std::size_t{2} << 20;
+constexpr std::size_t max_shared_segment = std::size_t{64} << 20;
+// Buffers this small are mostly flags. The host stores to those outside any stream, where the last
+// owner's queued writes must not land on top.
+constexpr std::size_t flag_size = 64;
+constexpr std::size_t max_request = std::numeric_limits<std::size_t>::max() / 4;
+
+std::size_t round_up(std::size_t size, std::size_t power_of_two) {
+  return (size + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+}  // namespace
+
+Pool::Pool(std::shared_ptr<driver::Device> device, const Options& options)
+    : device_(std::move(device)), alignment_(device_->alignment()), options_(options) {
+  if (options.limit != 0) totals_.limit = options.limit;
+}
+
+Block* Pool::allocate(std::size_t bytes, const Progress* stream) {
+  const std::size_t size = round_up(std::clamp<std::size_t>(bytes, 1, max_request), alignment_);
+  Lock lock(lock_);
+  Block* block = take(size, stream, bytes <= flag_size);
+  if (block != nullptr) {
+    ++totals_.hits;
+  } else {
+    block = allocate_slowly(lock, bytes, size, stream);
+  }
+  ++totals_.allocations;
+  totals_.bytes_in_use += block->size;
+  totals_.peak_bytes_in_use = std::max(totals_.peak_bytes_in_use, totals_.bytes_in_use);
+  used_since_watch_ = true;
+  return block;
+}
+
+// The stream's own pending blocks come first, which leaves the free ones for everybody.
+Block* Pool::take(std::size_t size, const Progress* stream, bool prefer_free) {
+  if (store_.pending_bytes() == 0) return store_.take_free(size);
+  Block* block = nullptr;
+  if (stream != nullptr) {
+    store_.collect(*stream);
+    if (!prefer_free) block = store_.take_pending(size, *stream);
+  }
+  if (block == nullptr) block = store_.take_free(size);
+  if (block == nullptr) {
+    store_.collect();
+    block = store_.take_free(size);
+  }
+  return block;
+}
+
+Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
+                             const Progress* stream) {
+  if (Block* block = grow(lock, size, preferred_segment_size(size))) return block;
+  const bool could_fit = options_.limit == 0 || size <= options_.limit;
+  while (could_fit) {
+    store_.collect();
+    if (stream != nullptr) store_.widen_pending(*stream);
+    if (Block* block = take(size, stream, false)) {
+      ++totals_.hits;
+      return block;
+    }
+    const bool released = trim(lock, 0) > 0;
+    if (Block* block = grow(lock, size, size)) return block;
+    if (!wait_for_running_work(lock) && !released) break;
+  }
+  const PoolStatistics totals = totals_;
+  const std::size_t pending = store_.pending_bytes();
+  const std::size_t largest = store_.largest_free();
+  lock.unlock();
+  fail(ErrorCode::out_of_memory,
+       "out of {}memory on {}: requested {} bytes; limit {}; {} bytes in use, {} held for queued "
+       "work, {} reserved; largest free block {} bytes",
+       options_.kind == driver::MemoryKind::pinned ? "pinned " : "", device_->properties().id,
+       bytes, totals.limit ? fmt::format("{} bytes", *totals.limit) : "none", totals.bytes_in_use,
+       pending, totals.bytes_reserved, largest);
+}
+
+// Segments grow with the pool, so that blocks have neighbours to merge with. Under a limit they
+// stay small, since one live block keeps its whole segment reserved.
+std::size_t Pool::preferred_segment_size(std::size_t size) const {
+  std::size_t shared = std::clamp(totals_.bytes_reserved / 8, min_segment, max_shared_segment);
+  if (options_.limit != 0) shared = std::min(shared, options_.limit / 32);
+  return std::max(size, round_up(shared, alignment_));
+}
+
+Block* Pool::grow(Lock& lock, std::size_t size, std::size_t segment_size) {
+  if (options_.limit != 0 && totals_.bytes_reserved + segment_size > options_.limit) return nullptr;
+  totals_.bytes_reserved += segment_size;
+  lock.unlock();
+  std::shared_ptr<driver::Memory> segment;
+  std::exception_ptr failure;
+  try {
+    segment = device_->allocate(segment_size, options_.kind);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  if (!segment) {
+    totals_.bytes_reserved -= segment_size;
+    if (failure) std::rethrow_exception(failure);
+    return nullptr;
+  }
+  totals_.peak_bytes_reserved = std::max(totals_.peak_bytes_reserved, totals_.bytes_reserved);
+  store_.add_segment(std::move(segment));
+  return store_.take_free(size);
+}
+
+// Work that the device is already getting through will give its blocks back by itself. Held work
+// may be waiting for this very thread, so it is never waited for. True if it is worth trying again.
+bool Pool::wait_for_running_work(Lock& lock) {
+  const std::vector<ProgressPoint> points = store_.awaited_points();
+  lock.unlock();
+  const bool progressed = std::any_of(points.begin(), points.end(), [](const ProgressPoint& point) {
+    const std::shared_ptr<StreamState> stream = point.progress->stream.lock();
+    if (stream && !on_compute_worker() && stream->will_reach_unaided(point.sequence)) {
+      return point.wait({});
+    }
+    return point.poll();
+  });
+  lock.lock();
+  return progressed;
+}
+
+void Pool::release(Block* block, std::vector<ProgressPoint> uses) noexcept {
+  Lock lock(lock_);
+  totals_.bytes_in_use -= block->size;
+  used_since_watch_ = true;
+  store_.give_back(block, std::move(uses));
+  if (!watching_) watch_for_idleness(lock);
+}
+
+void Pool::watch_for_idleness(Lock& lock) {
+  if (watching_ || !options_.release_after.limited()) return;
+  watching_ = true;
+  used_since_watch_ = false;
+  lock.unlock();
+  const Clock::duration shortest = std::chrono::milliseconds(1);
+  call_at(Clock::now() + std::max(options_.release_after.duration(), shortest),
+          [pool = weak_from_this()] {
+            if (const auto alive = pool.lock()) alive->release_if_idle();
+          });
+}
+
+void Pool::release_if_idle() {
+  Lock lock(lock_);
+  if (!used_since_watch_) trim(lock, options_.release_threshold);
+  watching_ = false;
+  if (used_since_watch_ || store_.pending_bytes() > 0) watch_for_idleness(lock);
+}
+
+std::size_t Pool::trim(Lock& lock, std::size_t keep) {
+  store_.collect();
+  if (totals_.bytes_reserved <= keep) return 0;
+  BlockStore::Segments segments = store_.remove_free_segments(totals_.bytes_reserved - keep);
+  std::size_t released = 0;
+  for (const auto& segment : segments) released += segment->size;
+  totals_.bytes_reserved -= released;
+  lock.unlock();
+  segments.clear();
+  lock.lock();
+  return released;
+}
+
+std::size_t Pool::trim(std::size_t keep) {
+  Lock lock(lock_);
+  return trim(lock, keep);
+}
+
+PoolStatistics Pool::statistics() {
+  const std::lock_guard guard(lock_);
+  store_.collect();
+  PoolStatistics statistics = totals_;
+  statistics.bytes_pending = store_.pending_bytes();
+  statistics.largest_free_block = store_.largest_free();
+  return statistics;
+}
+
+std::size_t Pool::release_threshold() {
+  const std::lock_guard guard(lock_);
+  return options_.release_threshold;
+}
+
+void Pool::set_release_threshold(std::size_t bytes) {
+  Lock lock(lock_);
+  options_.release_threshold = bytes;
+  watch_for_idleness(lock);
+}
+
+}  // namespace headrace::detail

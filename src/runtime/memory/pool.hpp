@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "driver/device.hpp"
+#include "headrace/memory_pool.hpp"
+#include "headrace/timeout.hpp"
+#include "runtime/memory/block_store.hpp"
+
+namespace headrace::detail {
+
+/// A stream-ordered pool of one kind of memory: when it grows, what it tries before it fails, and
+/// when it shrinks.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  struct Options {
+    driver::MemoryKind kind = driver::MemoryKind::device;
+    std::size_t limit = 0;  ///< 0: none.
+    std::size_t release_threshold = 0;
+    Timeout release_after = {};
+  };
+
+  Pool(std::shared_ptr<driver::Device> device, const Options& options);
+
+  /// With a stream, the block may be one that its queued work still uses, as `uses` then says.
+  /// Without, no work is pending on it.
+  Block* allocate(std::size_t bytes, const Progress* stream);
+  void release(Block* block, std::vector<ProgressPoint> uses) noexcept;
+
+  PoolStatistics statistics();
+  std::size_t trim(std::size_t keep);
+  std::size_t release_threshold();
+  void set_release_threshold(std::size_t bytes);
+
+ private:
+  using Lock = std::unique_lock<SpinLock>;
+
+  Block* take(std::size_t size, const Progress* stream, bool prefer_free);
+  Block* allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size, const Progress* stream);
+  Block* grow(Lock& lock, std::size_t size, std::size_t segment_size);
+  std::size_t preferred_segment_size(std::size_t size) const;
+  std::size_t trim(Lock& lock, std::size_t keep);
+  bool wait_for_running_work(Lock& lock);
+  void watch_for_idleness(Lock& lock);
+  void release_if_idle();
+
+  const std::shared_ptr<driver::Device> device_;
+  const std::size_t alignment_;
+
+  SpinLock lock_;  // Guards the members below. It is let go around every call to the device.
+  Options options_;
+  BlockStore store_;
+  PoolStatistics totals_;
+  bool watching_ = false;
+  bool used_since_watch_ = false;
+};
+
+}  // namespace headrace::detail

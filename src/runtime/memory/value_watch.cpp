@@ -1,0 +1,153 @@
+#include "runtime/memory/value_watch.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "base/host_pool.hpp"
+#include "base/timer.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace::detail {
+namespace {
+
+constexpr Clock::duration longest_poll_delay = std::chrono::milliseconds(10);
+constexpr std::size_t max_skipped_writes = 1024;
+
+std::atomic<std::uint64_t> skipped_write_count = 0;
+
+}  // namespace
+
+ValueWait::ValueWait(const Use& word, std::uint64_t value, WaitCondition condition,
+                     std::weak_ptr<StreamState> stream)
+    : offset_(word.offset),
+      word_(word.region()),
+      on_host_(word_.host() != nullptr),
+      value_(value),
+      condition_(condition),
+      stream_(std::move(stream)) {}
+
+bool ValueWait::holds_for(std::uint64_t memory) const {
+  // Shifted to the top, both widths have their sign in the same bit.
+  const std::size_t unused_bits = 64 - 8 * word_.size;
+  switch (condition_) {
+    case WaitCondition::greater_equal:
+      return static_cast<std::int64_t>((memory - value_) << unused_bits) >= 0;
+    case WaitCondition::equal:
+      return memory == value_;
+    case WaitCondition::bit_and:
+      return (memory & value_) != 0;
+    case WaitCondition::bit_nor:
+      break;
+  }
+  return (~(memory | value_) << unused_bits) != 0;
+}
+
+void ValueWait::read_and_check(const Status& otherwise) noexcept {
+  try {
+    std::unique_lock lock(reading_);
+    if (withdrawn_ || resolved()) return;
+    const bool holds = holds_for(driver::load_word(word_));
+    lock.unlock();
+    if (holds || !otherwise.ok()) resolve(holds ? Status() : otherwise);
+  } catch (...) {
+    resolve(Status(std::current_exception()));
+  }
+}
+
+void ValueWait::check(const Status& otherwise) {
+  if (on_host_) return read_and_check(otherwise);
+  post_to_host(continuation_priority,
+               [wait = shared_from_this(), otherwise] { wait->read_and_check(otherwise); });
+}
+
+void ValueWait::poll(Clock::duration delay) {
+  call_at(Clock::now() + delay, [weak = weak_from_this(), delay] {
+    const std::shared_ptr<ValueWait> wait = weak.lock();
+    if (!wait) return;
+    wait->read_and_check({});
+    if (!wait->resolved()) wait->poll(std::min(delay * 2, longest_poll_delay));
+  });
+}
+
+void ValueWait::resolve(const Status& status) noexcept {
+  Stage expected = Stage::waiting;
+  if (!stage_.compare_exchange_strong(expected, Stage::resolving)) return;
+  status_ = status;
+  stage_ = Stage::resolved;
+  if (const auto stream = stream_.lock()) stream->wake();
+}
+
+void ValueWait::withdraw() noexcept {
+  const std::lock_guard guard(reading_);
+  withdrawn_ = true;
+}
+
+std::uint64_t ValueWatch::current_stamp() { return skipped_write_count; }
+
+void ValueWatch::add(const std::shared_ptr<ValueWait>& wait, std::uint64_t stamp) {
+  Status failure;
+  {
+    const std::lock_guard guard(lock_);
+    by_offset_.emplace(std::pair(wait->offset_, wait.get()), wait);
+    for (const SkippedWrite& write : skipped_) {
+      const bool overlaps = write.offset < wait->offset_ + wait->word_.size &&
+                            wait->offset_ < write.offset + write.size;
+      const bool still_failed = write.stream && write.stream->error_clears == write.error_clears;
+      if (overlaps && (write.stamp > stamp || still_failed)) failure = write.status;
+    }
+  }
+  wait->check(failure);
+}
+
+void ValueWatch::remove(const ValueWait& wait) {
+  const std::lock_guard guard(lock_);
+  by_offset_.erase({wait.offset_, &wait});
+}
+
+std::vector<std::shared_ptr<ValueWait>> ValueWatch::waits_on(const Use& use) const {
+  std::vector<std::shared_ptr<ValueWait>> waits;
+  const std::size_t earliest = use.offset - std::min(use.offset, sizeof(std::uint64_t) - 1);
+  for (auto entry = by_offset_.lower_bound({earliest, nullptr});
+       entry != by_offset_.end() && entry->first.first < use.offset + use.size; ++entry) {
+    const std::shared_ptr<ValueWait>& wait = entry->second;
+    if (use.overlaps(wait->offset_, wait->word_.size)) waits.push_back(wait);
+  }
+  return waits;
+}
+
+void ValueWatch::written(const Use& use, std::optional<std::uint64_t> word) {
+  std::unique_lock lock(lock_);
+  std::erase_if(skipped_, [&](const SkippedWrite& write) {
+    return use.offset <= write.offset && write.offset + write.size <= use.offset + use.size;
+  });
+  const auto waits = waits_on(use);
+  lock.unlock();
+  for (const std::shared_ptr<ValueWait>& wait : waits) {
+    // A known word needs no reading, and counts even if the device has overwritten it since.
+    if (!word || wait->offset_ != use.offset || wait->word_.size != use.size) {
+      wait->check();
+    } else if (wait->holds_for(*word)) {
+      wait->resolve({});
+    }
+  }
+}
+
+void ValueWatch::write_skipped(const Use& use, const Status& status,
+                               std::shared_ptr<Progress> stream) {
+  if (use.size == 0) return;
+  const std::uint64_t error_clears = stream ? stream->error_clears.load() : 0;
+  std::unique_lock lock(lock_);
+  std::erase_if(skipped_, [&](const SkippedWrite& write) {
+    return write.offset == use.offset && write.size == use.size;
+  });
+  if (skipped_.size() == max_skipped_writes) skipped_.erase(skipped_.begin());
+  skipped_.push_back(
+      {use.offset, use.size, status, ++skipped_write_count, std::move(stream), error_clears});
+  const auto waits = waits_on(use);
+  lock.unlock();
+  // An earlier write may have met the condition without the wait having read it yet.
+  for (const std::shared_ptr<ValueWait>& wait : waits) wait->check(status);
+}
+
+}  // namespace headrace::detail

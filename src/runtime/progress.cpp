@@ -1,0 +1,63 @@
+#include "runtime/progress.hpp"
+
+#include <algorithm>
+
+#include "base/blocking.hpp"
+#include "base/fail.hpp"
+#include "runtime/stream/issued_work.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace::detail {
+namespace {
+
+// A waiter asks the device itself for this long, which saves two thread switches on short work.
+constexpr Clock::duration device_poll_time = std::chrono::microseconds(200);
+
+std::shared_ptr<StreamState> stream_with_queue(const ProgressPoint& point) {
+  if (point.passed() || !point.progress->has_queue) return nullptr;
+  std::shared_ptr<StreamState> stream = point.progress->stream.lock();
+  if (stream) stream->device().check_usable();
+  return stream;
+}
+
+}  // namespace
+
+bool ProgressPoint::poll() const {
+  if (const auto stream = stream_with_queue(*this)) stream->issued_work()->poll(sequence);
+  return passed();
+}
+
+void ProgressPoint::hurry() const {
+  if (const auto stream = stream_with_queue(*this)) stream->issued_work()->hurry(sequence);
+}
+
+void ProgressPoint::refuse_self_wait() const {
+  const StreamState* const running = StreamState::running_here();
+  if (running != nullptr && running->progress() == progress && !passed()) {
+    fail(ErrorCode::deadlock,
+         "host work of stream \"{}\" waits for that same stream, which cannot go on until the work "
+         "returns",
+         progress->name);
+  }
+}
+
+bool ProgressPoint::wait(Timeout limit) const {
+  if (passed()) return true;
+  refuse_self_wait();
+  if (const auto stream = stream_with_queue(*this)) {
+    IssuedWork& work = *stream->issued_work();
+    const Clock::duration budget = compute_is_busy() ? Clock::duration::zero() : device_poll_time;
+    if (spin_until(std::min(budget, limit.duration()), [&] { return work.poll(sequence); })) {
+      return true;
+    }
+    work.hurry(sequence);
+  }
+  return progress->completed.wait(sequence, limit);
+}
+
+void ProgressPoint::when_passed(const std::function<void()>& function) const {
+  hurry();
+  if (passed() || !progress->completed.subscribe(sequence, function)) function();
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/timeline.hpp"
+#include "headrace/error.hpp"
+#include "runtime/diagnosis/races.hpp"
+
+namespace headrace::detail {
+
+class Operation;
+
+class SignalState : public std::enable_shared_from_this<SignalState> {
+ public:
+  explicit SignalState(std::string name);
+
+  const std::string& name() const { return name_; }
+  Timeline& timeline() { return timeline_; }
+
+  /// A failure goes to those who wait for the values that this call passes.
+  void raise(std::uint64_t value, const Status& status, races::History history) noexcept;
+  /// Raises it on behalf of a stream's operation, with that operation's status.
+  void raise(std::uint64_t value, StreamState& stream, const Operation& operation) noexcept;
+
+  /// For `Operation::await`. It throws the failure that the value carries.
+  bool await(std::uint64_t value, StreamState& stream, const Operation& operation);
+  /// For a host thread that has seen the value reached: the failure that it carries, or ok.
+  Status observe(std::uint64_t value);
+
+  /// One rise, over the values in (from, to]. Only those with something to tell are kept.
+  struct Rise {
+    std::uint64_t from = 0;
+    std::uint64_t to = 0;
+    Status status;
+    races::History history;
+  };
+  Rise rise_to(std::uint64_t value);
+
+ private:
+  const std::string name_;
+  Timeline timeline_;
+
+  SpinLock lock_;  // Guards `rises_`, and keeps two raises from overlapping.
+  std::vector<Rise> rises_;
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,95 @@
+// The application's own functions in a stream.
+
+#include <utility>
+
+#include "base/fail.hpp"
+#include "headrace/stream.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace {
+namespace detail {
+namespace {
+
+// Both go to a host thread even when skipped: what a function has captured is the application's
+// too, and its destructors may block.
+constexpr Operation::Traits host_traits = {.holds = true, .unskippable = true};
+
+class HostFunction final : public Operation {
+ public:
+  explicit HostFunction(std::function<void()>&& function)
+      : Operation(host_traits), function_(std::move(function)) {}
+
+  Stage start(StreamState& /*stream*/) override { return Stage::for_host; }
+  void run_on_host(StreamState& /*stream*/) override {
+    const std::function<void()> function = std::exchange(function_, nullptr);
+    if (status.ok()) function();
+  }
+  std::string describe() const override { return with_name("host function"); }
+
+ private:
+  std::function<void()> function_;
+};
+
+class Callback final : public Operation {
+ public:
+  explicit Callback(std::function<void(const Status&)>&& function)
+      : Operation(host_traits), function_(std::move(function)) {}
+
+  Stage start(StreamState& /*stream*/) override { return Stage::for_host; }
+  void run_on_host(StreamState& /*stream*/) override { std::exchange(function_, nullptr)(status); }
+  std::string describe() const override { return "callback"; }
+
+ private:
+  std::function<void(const Status&)> function_;
+};
+
+class NativeWork final : public Operation {
+ public:
+  explicit NativeWork(std::function<void(NativeHandle)>&& function)
+      : Operation({}), function_(std::move(function)) {}
+
+  Stage start(StreamState& stream) override {
+    stream.queue()->run_native(extras ? extras->name : std::string(), function_);
+    return Stage::issued;
+  }
+  std::string describe() const override { return with_name("native work"); }
+
+ private:
+  const std::function<void(NativeHandle)> function_;
+};
+
+void declare(Operation& operation, const WorkOptions& options, std::string_view call) {
+  if (!options.name.empty()) operation.make_extras().name = options.name;
+  operation.uses.reserve(options.reads.size() + options.writes.size());
+  for (const Buffer& buffer : options.reads) operation.uses.emplace_back(buffer, Access::in, call);
+  for (const Buffer& buffer : options.writes)
+    operation.uses.emplace_back(buffer, Access::out, call);
+}
+
+}  // namespace
+}  // namespace detail
+
+void Stream::enqueue_function(std::function<void()> function, const WorkOptions* options) const {
+  if (!function) reject("enqueue: the function is empty");
+  auto operation = std::make_unique<detail::HostFunction>(std::move(function));
+  if (options != nullptr) detail::declare(*operation, *options, "enqueue");
+  state_->submit(std::move(operation));
+}
+
+void Stream::enqueue_callback(std::function<void(const Status&)> function) const {
+  if (!function) reject("callback: the function is empty");
+  state_->submit(std::make_unique<detail::Callback>(std::move(function)));
+}
+
+void Stream::enqueue_native(std::function<void(NativeHandle)> function,
+                            const WorkOptions& options) const {
+  if (!function) reject("enqueue_native: the function is empty");
+  if (state_->queue() == nullptr) {
+    return enqueue([function = std::move(function)] { function(nullptr); }, options);
+  }
+  auto operation = std::make_unique<detail::NativeWork>(std::move(function));
+  detail::declare(*operation, options, "enqueue_native");
+  state_->submit(std::move(operation));
+}
+
+}  // namespace headrace

@@ -1,0 +1,180 @@
+#include "runtime/stream/issued_work.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <mutex>
+#include <utility>
+
+#include "runtime/stream/device_watcher.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace::detail {
+namespace {
+
+// A CUDA stream takes about 1000 entries before it blocks the caller, and markers count too.
+constexpr std::uint64_t max_in_queue = 448;
+constexpr std::uint64_t marker_interval = 112;
+
+bool writes_watched_memory(const Operation& operation) {
+  return std::any_of(operation.uses.begin(), operation.uses.end(), [](const Use& use) {
+    return use.writes() && use.allocation().value_watch(false) != nullptr;
+  });
+}
+
+}  // namespace
+
+IssuedWork::IssuedWork(StreamState& stream)
+    : stream_(stream), queue_(*stream.queue()), progress_(*stream.progress()) {}
+
+bool IssuedWork::await_room(const Operation& operation) {
+  if (operation.sequence <= max_in_queue) return true;
+  const std::uint64_t oldest = operation.sequence - max_in_queue;
+  return progress_.completed.reached(oldest) || poll(oldest) ||
+         stream_.await_completed({stream_.progress(), oldest});
+}
+
+void IssuedWork::add(std::unique_ptr<Operation> operation) noexcept {
+  const std::uint64_t sequence = operation->sequence;
+  // Host work ran with the queue drained and put nothing in it, so the device has no say.
+  if (operation->stage == Operation::Stage::on_host) {
+    progress_.issued.publish(sequence);
+    stream_.retire(std::move(operation));
+    return progress_.issued.notify();
+  }
+  bool prompt = operation->traits.prompt || writes_watched_memory(*operation);
+  std::shared_ptr<driver::Marker> marker = operation->marker();
+
+  std::unique_lock lock(lock_);
+  operations_.push_back(std::move(operation));
+  if (marker) marks_.push_back({sequence, std::move(marker)});
+  for (; !wanted_later_.empty() && wanted_later_.front() <= sequence; wanted_later_.pop_back()) {
+    prompt = prompt || wanted_later_.front() == sequence;
+    std::pop_heap(wanted_later_.begin(), wanted_later_.end(), std::greater());
+  }
+  const bool newly_watched = !std::exchange(watched_, true);
+  progress_.issued.publish(sequence);
+  lock.unlock();
+
+  if (newly_watched) watch_device_work(stream_.shared_from_this());
+  if (prompt) hurry(sequence);
+  if (sequence % marker_interval == 0) {
+    look(false);
+    marker_after(sequence);
+  }
+  progress_.issued.notify();
+}
+
+std::shared_ptr<driver::Marker> IssuedWork::marker_after(std::uint64_t sequence) noexcept {
+  std::unique_lock lock(lock_);
+  if (operations_.empty() || operations_.front()->sequence > sequence) return nullptr;
+  const auto first_from = [this](std::uint64_t least) {
+    return std::partition_point(marks_.begin(), marks_.end(),
+                                [&](const Mark& mark) { return mark.sequence < least; });
+  };
+  if (const auto mark = first_from(sequence); mark != marks_.end()) return mark->marker;
+  // Read before recording, so the marker covers at least this much.
+  const std::uint64_t issued = progress_.issued.value();
+  lock.unlock();
+  std::shared_ptr<driver::Marker> marker;
+  try {
+    marker = queue_.record(false);
+  } catch (...) {
+    return nullptr;  // The watcher's next question to the queue meets the same fault.
+  }
+  lock.lock();
+  if (!operations_.empty() && operations_.front()->sequence <= issued) {
+    marks_.insert(first_from(issued), {issued, marker});
+  }
+  return marker;
+}
+
+void IssuedWork::hurry(std::uint64_t sequence) noexcept {
+  {
+    const std::lock_guard guard(lock_);
+    if (!progress_.issued.reached(sequence)) {
+      if (!wanted_later_.empty() && wanted_later_.front() == sequence) return;
+      wanted_later_.push_back(sequence);
+      return std::push_heap(wanted_later_.begin(), wanted_later_.end(), std::greater());
+    }
+    wanted_ = std::max(wanted_.load(), sequence);
+  }
+  marker_after(sequence);
+  hurry_device_watcher();
+}
+
+std::uint64_t IssuedWork::finished_marks() {
+  for (std::uint64_t finished = 0;;) {
+    std::unique_lock lock(lock_);
+    const auto next = std::partition_point(
+        marks_.begin(), marks_.end(), [&](const Mark& mark) { return mark.sequence <= finished; });
+    if (next == marks_.end()) return finished;
+    const Mark mark = *next;
+    lock.unlock();
+    if (!mark.marker->finished()) return finished;
+    finished = mark.sequence;
+  }
+}
+
+void IssuedWork::retire_through(std::uint64_t sequence, const Status& failure) noexcept {
+  std::vector<Mark> passed;  // Markers go back to the driver outside the lock.
+  {
+    const std::lock_guard guard(lock_);
+    for (; !marks_.empty() && marks_.front().sequence <= sequence; marks_.pop_front()) {
+      passed.push_back(std::move(marks_.front()));
+    }
+    for (; !operations_.empty() && operations_.front()->sequence <= sequence;
+         operations_.pop_front()) {
+      retiring_.push_back(std::move(operations_.front()));
+    }
+  }
+  if (retiring_.empty()) return;
+  for (std::unique_ptr<Operation>& operation : retiring_) {
+    if (operation->status.ok()) operation->status = failure;
+    stream_.retire(std::move(operation));
+  }
+  retiring_.clear();
+  stream_.settle();
+}
+
+void IssuedWork::look(bool ask_queue) noexcept {
+  if (looking_.exchange(true)) return;
+  const std::uint64_t issued = progress_.issued.value();
+  try {
+    retire_through(ask_queue && queue_.finished() ? issued : finished_marks(), {});
+  } catch (...) {
+    const Status failure(std::current_exception());
+    stream_.fail(failure);
+    retire_through(issued, failure);
+  }
+  looking_ = false;
+}
+
+bool IssuedWork::poll(std::uint64_t sequence) noexcept {
+  if (!progress_.issued.reached(sequence)) return false;
+  if (!progress_.completed.reached(sequence)) {
+    std::unique_lock lock(lock_);
+    const bool marked = !marks_.empty() && marks_.back().sequence >= sequence;
+    lock.unlock();
+    look(!marked);
+  }
+  return progress_.completed.reached(sequence);
+}
+
+IssuedWork::Attention IssuedWork::watch(bool thorough) noexcept {
+  const auto awaited = [this] { return !progress_.completed.reached(wanted_); };
+  if (thorough) {
+    // A stream that is being fed marks and retires its own work, and is best left alone.
+    const std::uint64_t issued = progress_.issued.value();
+    const bool fed = issued - std::exchange(issued_when_watched_, issued) >= marker_interval;
+    if (!fed || awaited()) look(true);
+    if (!fed) marker_after(issued);
+  } else if (awaited()) {
+    look(false);
+  }
+  const std::lock_guard guard(lock_);
+  watched_ = !operations_.empty();
+  if (!watched_) return Attention::none;
+  return awaited() ? Attention::close : Attention::occasional;
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "runtime/stream/operation.hpp"
+
+namespace headrace::detail {
+
+/// The operations of one stream that are in the device's queue, until they are seen to finish.
+///
+/// A marker after each would double the cost of a launch. So markers are recorded only now and
+/// then, and where somebody waits. Whoever finds one finished retires all the operations before it:
+/// the submitter in passing, a waiting thread, or the device watcher.
+class IssuedWork {
+ public:
+  explicit IssuedWork(StreamState& stream);
+
+  /// For the mover: false, with a wake arranged, while the device's queue is too full. A driver
+  /// would block the submitter instead.
+  bool await_room(const Operation& operation);
+  void add(std::unique_ptr<Operation> operation) noexcept;
+
+  /// A marker at or after this issued operation. Null if that has finished or the device has
+  /// failed.
+  std::shared_ptr<driver::Marker> marker_after(std::uint64_t sequence) noexcept;
+  /// Has the watcher look out for this operation's end.
+  void hurry(std::uint64_t sequence) noexcept;
+  /// Asks the device, retires what has finished, and says whether this operation is among that.
+  bool poll(std::uint64_t sequence) noexcept;
+
+  enum class Attention { none, occasional, close };
+  /// For the watcher: polls, and says how closely to go on. `thorough` covers unmarked work too.
+  Attention watch(bool thorough) noexcept;
+
+ private:
+  struct Mark {
+    std::uint64_t sequence;
+    std::shared_ptr<driver::Marker> marker;
+  };
+
+  std::uint64_t finished_marks();
+  void retire_through(std::uint64_t sequence, const Status& failure) noexcept;
+  void look(bool ask_queue) noexcept;
+
+  StreamState& stream_;
+  driver::Queue& queue_;
+  Progress& progress_;
+  std::atomic<std::uint64_t> wanted_ = 0;  // The latest operation that somebody waits for.
+  std::atomic<bool> looking_ = false;      // Taken by the one thread that may retire.
+  std::vector<std::unique_ptr<Operation>> retiring_;  // That thread's own.
+  std::uint64_t issued_when_watched_ = 0;             // The watcher's own.
+
+  SpinLock lock_;  // Guards the members below.
+  std::deque<std::unique_ptr<Operation>> operations_;
+  std::deque<Mark> marks_;  // In order of sequence.
+  bool watched_ = false;
+  std::vector<std::uint64_t> wanted_later_;  // A heap of awaited operations not yet issued.
+};
+
+}  // namespace headrace::detail

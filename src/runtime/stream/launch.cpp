@@ -1,0 +1,226 @@
+// The application's kernels: building them for each device, and launching them.
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/host_pool.hpp"
+#include "driver/cpu/cpu_jobs.hpp"
+#include "headrace/kernel.hpp"
+#include "runtime/context_state.hpp"
+#include "runtime/handles.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace {
+namespace detail {
+
+class KernelState : public std::enable_shared_from_this<KernelState> {
+ public:
+  /// The kernel on one device. The results are written before `done` reaches 1.
+  struct Build {
+    std::shared_ptr<driver::Device> device;
+    Timeline done;
+    Status status;
+    std::unique_ptr<driver::Function> function;
+  };
+
+  KernelState(std::string name, KernelSource source)
+      : name(std::move(name)), source(std::move(source)) {}
+
+  void require_code(const driver::Device& device) const {
+    if (device.has_code(source)) return;
+    fail(ErrorCode::unsupported, "kernel \"{}\" cannot run on {}: its KernelSource has no .{}",
+         name, device.properties().id, to_string(device.properties().kind));
+  }
+
+  /// Starts it if this is the first call for the device. It lives as long as the kernel.
+  Build& build_for(driver::Device& device) {
+    std::unique_lock lock(lock_);
+    for (const auto& build : builds_) {
+      if (build->device.get() == &device) return *build;
+    }
+    Build& build = *builds_.emplace_back(std::make_unique<Build>());
+    build.device = device.shared_from_this();
+    lock.unlock();
+    post_to_host(continuation_priority, [kernel = shared_from_this(), &build] {
+      try {
+        build.function = build.device->build(kernel->name, kernel->source);
+      } catch (...) {
+        build.status = Status(std::current_exception());
+      }
+      build.done.advance(1);
+    });
+    return build;
+  }
+
+  const std::string name;
+  const KernelSource source;
+
+ private:
+  SpinLock lock_;  // Guards `builds_`.
+  std::vector<std::unique_ptr<Build>> builds_;
+};
+
+namespace {
+
+class Launch final : public Operation {
+ public:
+  /// `build` is null on the CPU, which has nothing to compile.
+  Launch(std::shared_ptr<KernelState> kernel, KernelState::Build* build, const LaunchShape& shape)
+      : Operation({.holds = build != nullptr && !build->done.reached(1)}),
+        kernel_(std::move(kernel)),
+        build_(build),
+        shape_(shape) {}
+
+  void bind(std::span<const KernelArgument> arguments, const driver::Device& device) {
+    arguments_.resize(arguments.size());
+    uses.reserve(arguments.size());
+    for (std::size_t index = 0; index < arguments.size(); ++index) {
+      const KernelArgument& argument = arguments[index];
+      BoundArgument& bound = arguments_[index];
+      const std::span<const std::byte> scalar = Handles::scalar(argument);
+      bound.scalar_size = scalar.size();
+      std::copy(scalar.begin(), scalar.end(), bound.scalar.begin());
+      if (!scalar.empty()) continue;
+      bound.access = Handles::access(argument);
+      const Use& use = uses.emplace_back(Handles::buffer(argument), bound.access, kernel_->name);
+      use.require_addressable(device, kernel_->name);
+      bound.region = use.region();
+    }
+  }
+
+  bool await(StreamState& stream) override {
+    if (build_ == nullptr) return true;
+    if (!build_->done.reached(1) && !stream.await_timeline({kernel_, &build_->done}, 1)) {
+      return false;
+    }
+    build_->status.throw_if_failed();
+    return true;
+  }
+
+  Stage start(StreamState& stream) override {
+    const Dim3& grid = shape_.grid;
+    const std::uint64_t blocks = std::uint64_t{grid.x} * grid.y * grid.z;
+    if (blocks == 0) return Stage::issued;
+    stream.context().count_launch();
+    if (stream.queue() != nullptr) {
+      stream.queue()->launch(*build_->function, shape_, arguments_);
+      return Stage::issued;
+    }
+    return stream.run_tiles(
+        *this, driver::make_loop_job(blocks, [this](std::uint64_t block) { run_block(block); }));
+  }
+
+  std::string describe() const override { return fmt::format("kernel \"{}\"", kernel_->name); }
+  void list_links(Links& links) const override {
+    links.awaits_compiler = build_ != nullptr && !build_->done.reached(1);
+  }
+
+ private:
+  void run_block(std::uint64_t position) const {
+    const Dim3& grid = shape_.grid;
+    const std::uint64_t row = position / grid.x;
+    KernelBlock block;
+    block.index = {static_cast<std::uint32_t>(position % grid.x),
+                   static_cast<std::uint32_t>(row % grid.y),
+                   static_cast<std::uint32_t>(row / grid.y)};
+    block.grid = grid;
+    block.size = shape_.block;
+    Handles::bind(block, kernel_->name, arguments_.data(), arguments_.size());
+    kernel_->source.cpu(block);
+  }
+
+  const std::shared_ptr<KernelState> kernel_;
+  KernelState::Build* const build_;
+  const LaunchShape shape_;
+  std::vector<BoundArgument> arguments_;
+};
+
+void check_extent(const std::string& kernel, const char* what, const Dim3& extent,
+                  const std::optional<std::array<std::uint32_t, 3>>& limit) {
+  if (!limit || (extent.x <= (*limit)[0] && extent.y <= (*limit)[1] && extent.z <= (*limit)[2])) {
+    return;
+  }
+  reject("kernel \"{}\": a {} of {}x{}x{} is over the device's limit of {}x{}x{}", kernel, what,
+         extent.x, extent.y, extent.z, (*limit)[0], (*limit)[1], (*limit)[2]);
+}
+
+void check_shape(const std::string& kernel, const LaunchShape& shape,
+                 const DeviceProperties& device) {
+  check_extent(kernel, "grid", shape.grid, device.max_grid_size);
+  check_extent(kernel, "block", shape.block, device.max_block_size);
+  const auto volume = [](const Dim3& extent) { return 1.0 * extent.x * extent.y * extent.z; };
+  if (volume(shape.grid) > 0x1p63) reject("kernel \"{}\": the grid has over 2^63 blocks", kernel);
+  const std::uint32_t most =
+      device.max_threads_per_block.value_or(std::numeric_limits<std::uint32_t>::max());
+  if (volume(shape.block) < 1 || volume(shape.block) > most) {
+    reject("kernel \"{}\": a block must have 1 to {} threads, got {}x{}x{}", kernel, most,
+           shape.block.x, shape.block.y, shape.block.z);
+  }
+}
+
+}  // namespace
+}  // namespace detail
+
+Kernel::Kernel(std::string name, KernelSource source) {
+  if (name.empty()) reject("a kernel needs a name");
+  state_ = std::make_shared<detail::KernelState>(std::move(name), std::move(source));
+}
+
+const std::string& Kernel::name() const { return state_->name; }
+
+Future<void> Kernel::build(const Context& context) const {
+  driver::Device& device = *detail::Handles::state(context)->device();
+  state_->require_code(device);
+  detail::KernelState::Build& build = state_->build_for(device);
+  const Promise<void> promise;
+  const std::function<void()> complete = [promise, &build] {
+    build.status.ok() ? promise.set_value() : promise.set_exception(build.status.exception());
+  };
+  if (!build.done.subscribe(1, complete)) complete();
+  return promise.future();
+}
+
+void Stream::launch(const Kernel& kernel, const LaunchShape& shape,
+                    std::span<const KernelArgument> arguments) const {
+  const std::shared_ptr<detail::KernelState>& code = detail::Handles::state(kernel);
+  driver::Device& device = state_->device();
+  code->require_code(device);
+  detail::check_shape(code->name, shape, state_->context().properties());
+  auto* const build = state_->queue() != nullptr ? &code->build_for(device) : nullptr;
+  auto launch = std::make_unique<detail::Launch>(code, build, shape);
+  launch->bind(arguments, device);
+  state_->submit(std::move(launch));
+}
+
+std::span<std::byte> KernelBlock::buffer_bytes(std::size_t position, std::size_t alignment,
+                                               bool write) const {
+  if (position >= argument_count_ || arguments_[position].scalar_size != 0) {
+    reject("kernel \"{}\" wants a buffer as argument {}, but its {} arguments have none there",
+           *name_, position, argument_count_);
+  }
+  const detail::BoundArgument& argument = arguments_[position];
+  if (write && argument.access == Access::in) {
+    reject("kernel \"{}\": argument {} is marked `in`, so its elements must be const", *name_,
+           position);
+  }
+  std::byte* const data = argument.region.host();
+  if (reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
+    reject("kernel \"{}\": argument {} is not aligned to {} bytes", *name_, position, alignment);
+  }
+  return {data, argument.region.size};
+}
+
+const std::byte* KernelBlock::scalar_bytes(std::size_t position, std::size_t size) const {
+  if (position >= argument_count_ || arguments_[position].scalar_size != size) {
+    reject(
+        "kernel \"{}\" wants a scalar of {} bytes as argument {}, but its {} arguments have none "
+        "there",
+        *name_, size, position, argument_count_);
+  }
+  return arguments_[position].scalar.data();
+}
+
+}  // namespace headrace

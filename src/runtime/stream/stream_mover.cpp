@@ -1,0 +1,272 @@
+// What moves a stream: the part of StreamState that starts operations, parks and wakes.
+
+#include <mutex>
+#include <utility>
+
+#include "base/host_pool.hpp"
+#include "base/worker_pool.hpp"
+#include "runtime/context_state.hpp"
+#include "runtime/stream/issued_work.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace::detail {
+namespace {
+
+using Stage = Operation::Stage;
+
+// A thread that only came by, to submit or to signal, hands a longer backlog to a host thread.
+constexpr std::size_t max_borrowed_steps = 64;
+// A host thread that has emptied a stream stays this long, which saves a submitter the hand-over.
+constexpr auto linger_time = std::chrono::microseconds(4);
+// Behind a fast submitter it lets work gather, since each look takes a cache line from that thread.
+constexpr auto gather_time = std::chrono::microseconds(2);
+constexpr std::size_t gathered_batch = 64;
+constexpr std::size_t prefetch_distance = 4;
+constexpr std::size_t max_kept_capacity = 4096;
+
+constinit thread_local StreamState* host_work_stream = nullptr;
+// Streams that this thread has taken over while moving another. A list instead of recursion keeps
+// the stack flat along a chain of streams.
+constinit thread_local std::vector<StreamState*>* deferred_streams = nullptr;
+
+}  // namespace
+
+/// Stops a job at its next tile when the stream is aborted.
+class StreamState::AbortableJob final : public TileJob {
+ public:
+  AbortableJob(std::shared_ptr<StreamState> stream, Operation& operation,
+               std::shared_ptr<TileJob> job)
+      : stream_(std::move(stream)), operation_(operation), job_(std::move(job)) {}
+
+  std::size_t next_phase() override {
+    if (!operation_.status.ok()) return 0;
+    check();
+    return job_->next_phase();
+  }
+  void run_tile(std::size_t tile) override {
+    check();
+    job_->run_tile(tile);
+  }
+
+  void end(Status status) noexcept {
+    job_.reset();
+    if (!status.ok()) stream_->fail_operation(operation_, std::move(status));
+    operation_.tiles_ended(*stream_);
+    operation_.stage = Stage::issued;
+    stream_->wake();
+  }
+
+ private:
+  void check() const {
+    if (stream_->aborted_) stream_->error().throw_if_failed();
+  }
+
+  const std::shared_ptr<StreamState> stream_;
+  Operation& operation_;
+  std::shared_ptr<TileJob> job_;
+};
+
+StreamState* StreamState::running_here() noexcept { return host_work_stream; }
+
+Stage StreamState::run_tiles(Operation& operation, std::shared_ptr<TileJob> job) {
+  auto running = std::make_shared<AbortableJob>(shared_from_this(), operation, std::move(job));
+  operation.stage = Stage::on_workers;
+  device_->workers()->submit(*running, priority_, context_.worker_share(),
+                             [running](Status status) { running->end(std::move(status)); });
+  return Stage::on_workers;
+}
+
+void StreamState::wake() noexcept {
+  {
+    const std::lock_guard guard(lock_);
+    if (mover_ == Mover::active) woken_ = true;
+    if (mover_ != Mover::parked) return;
+    mover_ = Mover::active;
+    mover_generation_ = process_generation();
+  }
+  move_here();
+}
+
+void StreamState::move_here() noexcept {
+  if (deferred_streams != nullptr) return deferred_streams->push_back(this);
+  std::vector<StreamState*> deferred;
+  deferred_streams = &deferred;
+  move(false);
+  while (!deferred.empty()) {
+    for (StreamState* stream : std::exchange(deferred, {})) stream->move(false);
+  }
+  deferred_streams = nullptr;
+}
+
+void StreamState::move_on_host() noexcept {
+  post_to_host(priority_, [this] { move(true); });
+}
+
+// The hold keeps the stream alive while it has a mover. After handing over, `this` may be gone.
+void StreamState::move(bool on_host) noexcept {
+  for (std::size_t steps = 0;;) {
+    if (next_ == batch_.size() && !refill(on_host)) return;
+    if (!on_host && steps == max_borrowed_steps) return move_on_host();
+    if (next_ + prefetch_distance < batch_.size()) {
+      const auto* const ahead = reinterpret_cast<char*>(batch_[next_ + prefetch_distance].get());
+      __builtin_prefetch(ahead, 1);
+      __builtin_prefetch(ahead + cache_line, 1);
+    }
+    // Queueing again between two pieces of host work lets more urgent streams go first.
+    const bool may_run_host_work = on_host && (steps == 0 || !host_tasks_waiting());
+    switch (step(*batch_[next_], may_run_host_work)) {
+      case Step::issued:
+        pop_issued();
+        ++steps;
+        break;
+      case Step::needs_host:
+        return move_on_host();
+      case Step::parked:
+        if (park()) return;
+        break;
+    }
+  }
+}
+
+StreamState::Step StreamState::step(Operation& operation, bool may_run_host_work) noexcept {
+  // Relaxed stores below: apart from this thread only stall reports read those stages.
+  try {
+    Stage stage = operation.stage;
+    if (stage == Stage::waiting) {
+      if (!pass_gates(operation)) return Step::parked;
+      const bool runs = operation.status.ok() || operation.traits.unskippable;
+      stage = runs ? operation.start(*this) : Stage::issued;
+      if (stage == Stage::for_host) operation.stage.store(stage, std::memory_order_relaxed);
+    }
+    if (stage == Stage::on_workers) return Step::parked;
+    if (stage == Stage::for_host) {
+      if (!await_drained(operation)) return Step::parked;
+      if (!may_run_host_work) return Step::needs_host;
+      operation.stage.store(Stage::on_host, std::memory_order_relaxed);
+      run_host_work(operation);
+    }
+  } catch (...) {
+    fail_operation(operation, Status(std::current_exception()));
+  }
+  return Step::issued;
+}
+
+bool StreamState::pass_gates(Operation& operation) {
+  if (issued_work_ && !issued_work_->await_room(operation)) return false;
+  try {
+    if (Operation::Extras* const extras = operation.extras.get()) {
+      for (; extras->passed < extras->after.size() && !aborted_; ++extras->passed) {
+        const ProgressPoint& point = extras->after[extras->passed].point;
+        if (!await_point(point)) return false;
+        races::stream_saw(*progress_, operation.sequence, point);
+      }
+      if (extras->submitter) {
+        races::learn(*progress_, operation.sequence, std::exchange(extras->submitter, nullptr));
+      }
+    }
+    if (failed_) operation.status = error();
+    if (operation.status.ok() && !operation.await(*this)) return false;
+  } catch (...) {
+    fail_operation(operation, Status(std::current_exception()));
+  }
+  operation.stop_waiting();
+  if (races::tracking() && operation.status.ok()) races::check(*this, operation);
+  return true;
+}
+
+void StreamState::run_host_work(Operation& operation) {
+  // The stream may have failed, or been cleared, while the operation waited for this thread.
+  if (failed_ || !operation.status.ok()) operation.status = error();
+  if (!operation.status.ok() && !operation.traits.unskippable) return;
+  struct Scope {
+    explicit Scope(StreamState* stream) { host_work_stream = stream; }
+    ~Scope() { host_work_stream = nullptr; }
+  } const scope(this);
+  operation.run_on_host(*this);
+}
+
+void StreamState::fail_operation(Operation& operation, Status status) noexcept {
+  if (!operation.traits.contained) fail(status);
+  operation.status = std::move(status);
+}
+
+void StreamState::pop_issued() noexcept {
+  std::unique_lock lock(batch_lock_);
+  std::unique_ptr<Operation> operation = std::move(batch_[next_++]);
+  lock.unlock();
+  if (subscription_.timeline) unsubscribe();
+  issued_work_ ? issued_work_->add(std::move(operation)) : retire(std::move(operation));
+}
+
+// False if there is no more work, in which case the stream has no mover any more.
+bool StreamState::refill(bool on_host) noexcept {
+  // A GPU's work should be issued by its submitter, so its streams are let go at once.
+  if (on_host && !queue_ && taken_ > 0 && !host_tasks_waiting()) {
+    if (batch_.size() > 1 && batch_.size() < gathered_batch) {
+      spin_until(gather_time, [] { return false; });
+    }
+    spin_until(linger_time, [this] { return submitted_ != taken_ || compute_is_busy(); });
+  }
+  Hold released;  // Dropped after the locks.
+  const std::lock_guard guard(lock_);
+  const std::lock_guard batch_guard(batch_lock_);
+  batch_.clear();
+  if (batch_.capacity() > max_kept_capacity) batch_.shrink_to_fit();
+  next_ = 0;
+  woken_ = false;
+  if (incoming_.empty()) {
+    mover_ = Mover::none;
+    released = take_hold_if_idle();
+    return false;
+  }
+  batch_.swap(incoming_);
+  taken_ += batch_.size();
+  return true;
+}
+
+// False if a wake came meanwhile, so that the first operation must be looked at again.
+bool StreamState::park() noexcept {
+  const std::lock_guard guard(lock_);
+  if (std::exchange(woken_, false)) return false;
+  mover_ = Mover::parked;
+  return true;
+}
+
+void StreamState::unsubscribe() noexcept {
+  std::exchange(subscription_.timeline, nullptr)->unsubscribe(subscription_.ticket);
+}
+
+bool StreamState::await_timeline(const std::shared_ptr<Timeline>& timeline, std::uint64_t value) {
+  if (timeline->reached(value)) return true;
+  if (subscription_.timeline == timeline && subscription_.ticket.first == value) return false;
+  if (subscription_.timeline) unsubscribe();
+  const auto wake_stream = [weak = weak_from_this()] {
+    if (const auto stream = weak.lock()) stream->wake();
+  };
+  if (!timeline->subscribe(value, wake_stream, &subscription_.ticket)) return true;
+  subscription_.timeline = timeline;
+  return false;
+}
+
+bool StreamState::await_completed(const ProgressPoint& point) {
+  if (point.passed()) return true;
+  point.hurry();
+  return await_timeline({point.progress, &point.progress->completed}, point.sequence);
+}
+
+bool StreamState::await_drained(const Operation& operation) {
+  return !queue_ || await_completed({progress_, operation.sequence - 1});
+}
+
+bool StreamState::await_point(const ProgressPoint& point) {
+  if (point.passed() || point.progress == progress_) return true;
+  if (queue_ && point.progress->has_queue) {
+    if (!await_timeline({point.progress, &point.progress->issued}, point.sequence)) return false;
+    const std::shared_ptr<StreamState> other = point.progress->stream.lock();
+    const auto marker = other ? other->issued_work_->marker_after(point.sequence) : nullptr;
+    if (marker && queue_->try_wait(*marker)) return true;
+  }
+  return await_completed(point);
+}
+
+}  // namespace headrace::detail

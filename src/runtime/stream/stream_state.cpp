@@ -1,0 +1,222 @@
+// A stream's life, submission and errors. stream_mover.cpp has what moves it.
+
+#include "runtime/stream/stream_state.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "runtime/context_state.hpp"
+#include "runtime/handles.hpp"
+#include "runtime/memory/value_watch.hpp"
+#include "runtime/stream/issued_work.hpp"
+
+namespace headrace::detail {
+namespace {
+
+std::atomic<std::uint64_t> last_stream_id = 0;
+
+}  // namespace
+
+std::shared_ptr<StreamState> StreamState::create(ContextState& context,
+                                                 driver::QueueOptions options,
+                                                 std::size_t max_pending) {
+  const std::uint64_t id = ++last_stream_id;
+  if (options.name.empty()) options.name = fmt::format("stream {}", id);
+  const PriorityRange range = context.properties().priority_range;
+  options.priority = std::clamp(options.priority, range.most_urgent, range.least_urgent);
+  auto stream = std::make_shared<StreamState>(context, options, max_pending);
+  stream->progress_->id = id;
+  stream->progress_->stream = stream;
+  return stream;
+}
+
+StreamState::StreamState(ContextState& context, const driver::QueueOptions& options,
+                         std::size_t max_pending)
+    : context_(context),
+      device_(context.device()),
+      queue_(device_->create_queue(options)),
+      progress_(std::make_shared<Progress>()),
+      priority_(queue_ ? queue_->priority() : options.priority),
+      non_blocking_(queue_ ? queue_->non_blocking() : options.non_blocking),
+      legacy_(options.legacy),
+      max_pending_(max_pending) {
+  progress_->name = options.name;
+  progress_->has_queue = queue_ != nullptr;
+  if (queue_) issued_work_ = std::make_unique<IssuedWork>(*this);
+}
+
+StreamState::~StreamState() = default;
+
+Stream StreamState::handle() {
+  const std::lock_guard guard(lock_);
+  std::shared_ptr<StreamState> shared = handle_.lock();
+  if (!shared) {
+    const auto hold = std::make_shared<Hold>(Hold{context_.shared_from_this(), shared_from_this()});
+    shared = std::shared_ptr<StreamState>(hold, this);
+    handle_ = shared;
+  }
+  return Handles::stream(std::move(shared));
+}
+
+bool StreamState::has_handle() {
+  const std::lock_guard guard(lock_);
+  return !handle_.expired();
+}
+
+// Each of these points was submitted before the operation is, so they can form no cycle.
+void StreamState::add_implicit_order(Operation& operation) {
+  if (!non_blocking_) context_.add_legacy_order(*this, operation);
+  for (const Use& use : operation.uses) {
+    const ProgressPoint& previous = use.allocation().inherited_use();
+    if (previous.progress != progress_ && !previous.passed()) {
+      operation.make_extras().after.push_back({previous, "the last use of its buffer's memory"});
+    }
+  }
+  if (races::tracking()) operation.make_extras().submitter = races::history_of_caller();
+}
+
+std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
+  if (queue_) device_->check_usable();
+  add_implicit_order(*operation);
+
+  std::unique_lock lock(lock_);
+  context_.check_open();
+  // Relaxed: only written under the lock.
+  const std::uint64_t sequence = submitted_.load(std::memory_order_relaxed) + 1;
+  if (max_pending_ != 0 && sequence - progress_->completed.value() > max_pending_) {
+    headrace::fail(ErrorCode::unavailable,
+                   "stream \"{}\" is full: it has its limit of {} pending operations", name(),
+                   max_pending_);
+  }
+  operation->sequence = sequence;
+  const Operation& queued = *incoming_.emplace_back(std::move(operation));
+  if (!queued.traits.keeps_handles) {
+    for (const Use& use : queued.uses) use.allocation().note_use(progress_, sequence);
+  }
+  // Release is enough: a reader needs only to find the operation counted, not to be found itself.
+  submitted_.store(sequence, std::memory_order_release);
+
+  // In a forked child, a mover of the parent's is gone.
+  if (mover_ == Mover::parked ||
+      (mover_ == Mover::active && mover_generation_ == process_generation())) {
+    return sequence;
+  }
+  mover_ = Mover::active;
+  mover_generation_ = process_generation();
+  if (!hold_.stream) hold_ = {context_.shared_from_this(), shared_from_this(), Clock::now()};
+  lock.unlock();
+  move_here();
+  return sequence;
+}
+
+ProgressPoint StreamState::final_end() {
+  const std::lock_guard guard(lock_);
+  return end();
+}
+
+StreamState::Hold StreamState::take_hold_if_idle() {
+  if (mover_ != Mover::none || !hold_.stream || !progress_->completed.reached(submitted_))
+    return {};
+  context_.count_stream_time(Clock::now() - hold_.since);
+  return std::move(hold_);
+}
+
+void StreamState::settle() noexcept {
+  Hold released;  // Dropped after the lock.
+  const std::lock_guard guard(lock_);
+  released = take_hold_if_idle();
+}
+
+Status StreamState::error() const {
+  if (!failed_) return {};
+  const std::lock_guard guard(lock_);
+  return error_;
+}
+
+void StreamState::fail(const Status& status) noexcept {
+  {
+    const std::lock_guard guard(lock_);
+    if (error_.ok()) error_ = status;
+    failed_ = true;
+  }
+  if (queue_ && !aborted_ && status.code() == ErrorCode::device_lost) {
+    ContextState::abort_all_if_lost(*device_, status);
+  }
+}
+
+void StreamState::clear_error() {
+  Status cleared;  // Dropped after the lock.
+  const std::lock_guard guard(lock_);
+  if (aborted_ || !failed_) return;
+  cleared = std::exchange(error_, {});
+  failed_ = false;
+  ++progress_->error_clears;
+}
+
+void StreamState::abort(const Status& status) noexcept {
+  {
+    const std::lock_guard guard(lock_);
+    if (error_.ok()) error_ = status;
+    failed_ = true;
+    aborted_ = true;
+  }
+  wake();
+}
+
+void StreamState::release_uses(Operation& operation) noexcept {
+  std::vector<Use> uses;
+  {
+    const std::lock_guard guard(batch_lock_);
+    uses.swap(operation.uses);
+  }
+  const bool ok = operation.status.ok();
+  for (const Use& use : uses) {
+    ValueWatch* const watch = use.writes() ? use.allocation().value_watch(!ok) : nullptr;
+    if (watch == nullptr) continue;
+    if (ok) {
+      watch->written(use, operation.written_word());
+    } else {
+      watch->write_skipped(use, operation.status, failed_ ? progress_ : nullptr);
+    }
+  }
+}
+
+void StreamState::retire(std::unique_ptr<Operation> operation) noexcept {
+  if (!operation->uses.empty()) release_uses(*operation);
+  operation->retire(*this);
+  const std::uint64_t sequence = operation->sequence;
+  operation.reset();
+  progress_->completed.advance(sequence);
+}
+
+void StreamState::inspect(const std::function<bool(const Operation&)>& visit) {
+  const std::lock_guard guard(lock_);
+  const std::lock_guard batch_guard(batch_lock_);
+  for (std::size_t index = next_; index < batch_.size(); ++index) {
+    if (!visit(*batch_[index])) return;
+  }
+  for (const auto& operation : incoming_) {
+    if (!visit(*operation)) return;
+  }
+}
+
+bool StreamState::will_reach_unaided(std::uint64_t sequence) {
+  bool unaided = true;
+  inspect([&](const Operation& operation) {
+    if (operation.sequence > sequence) return false;
+    Links links;
+    operation.list_links(links);
+    const auto unpassed = [](const Dependency& entry) { return !entry.point.passed(); };
+    const bool waits_for_streams =
+        std::any_of(links.points.begin(), links.points.end(), unpassed) ||
+        (operation.extras &&
+         std::any_of(operation.extras->after.begin(), operation.extras->after.end(), unpassed));
+    unaided = !operation.traits.holds && !waits_for_streams;
+    return unaided;
+  });
+  return unaided;
+}
+
+}  // namespace headrace::detail

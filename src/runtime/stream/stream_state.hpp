@@ -1,0 +1,157 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "base/tile_job.hpp"
+#include "headrace/stream.hpp"
+#include "runtime/stream/operation.hpp"
+
+namespace headrace::detail {
+
+class IssuedWork;
+
+/// A stream's queue of operations, and the machine that moves it.
+///
+/// No thread belongs to a stream. Whoever submits to an idle stream, or wakes a parked one, becomes
+/// its one mover and starts operations until the queue is empty or the first must wait. Host work
+/// is handed to a host thread, and tiles to the workers. On a GPU, starting an operation means
+/// giving it to the device's queue; `IssuedWork` retires it later.
+class StreamState : public std::enable_shared_from_this<StreamState> {
+ public:
+  static std::shared_ptr<StreamState> create(ContextState& context, driver::QueueOptions options,
+                                             std::size_t max_pending);
+  StreamState(ContextState& context, const driver::QueueOptions& options, std::size_t max_pending);
+  ~StreamState();
+
+  /// The stream whose host work the calling thread is running, or null.
+  static StreamState* running_here() noexcept;
+
+  /// Valid while the stream has a handle or unfinished work.
+  ContextState& context() const { return context_; }
+  driver::Device& device() const { return *device_; }
+  /// Both are null on the CPU.
+  driver::Queue* queue() const { return queue_.get(); }
+  IssuedWork* issued_work() const { return issued_work_.get(); }
+  const std::shared_ptr<Progress>& progress() const { return progress_; }
+  const std::string& name() const { return progress_->name; }
+  int priority() const { return priority_; }
+  bool non_blocking() const { return non_blocking_; }
+  bool is_legacy() const { return legacy_; }
+  std::size_t max_pending() const { return max_pending_; }
+
+  /// A public handle, which also keeps the context alive.
+  Stream handle();
+  bool has_handle();
+
+  /// Queues the operation, or throws and queues nothing. Gives its sequence number.
+  std::uint64_t submit(std::unique_ptr<Operation> operation);
+  std::uint64_t submitted() const { return submitted_; }
+  /// The point after all that has been submitted.
+  ProgressPoint end() const { return {progress_, submitted_}; }
+  /// As `end`, and after any submission that has already passed the context's shutdown check.
+  ProgressPoint final_end();
+
+  /// Has a parked stream look at its first operation again. It may move the stream on this thread.
+  void wake() noexcept;
+
+  Status error() const;
+  /// Keeps the first error.
+  void fail(const Status& status) noexcept;
+  void clear_error();
+  /// Fails all unfinished work, whatever it waits for. There is no way back.
+  void abort(const Status& status) noexcept;
+
+  /// For `Operation::await`: true if the condition holds; otherwise a wake is arranged.
+  bool await_timeline(const std::shared_ptr<Timeline>& timeline, std::uint64_t value);
+  /// All of this stream's work before the operation has finished.
+  bool await_drained(const Operation& operation);
+  /// The point has passed, or the device's queue now waits for it.
+  bool await_point(const ProgressPoint& point);
+  bool await_completed(const ProgressPoint& point);
+
+  /// For `Operation::start`: runs the job on the workers, unless the operation has already failed.
+  Operation::Stage run_tiles(Operation& operation, std::shared_ptr<TileJob> job);
+  /// Tells the waits parked on the operation's writes, and drops its uses.
+  void release_uses(Operation& operation) noexcept;
+
+  /// Ends an operation that has left the queue and whose work has finished.
+  void retire(std::unique_ptr<Operation> operation) noexcept;
+  /// Lets go of the stream and its context if no work is left. The caller must own the stream.
+  void settle() noexcept;
+
+  /// Calls `visit` on each operation that has not been issued, in order, while it returns true. It
+  /// runs under the stream's locks.
+  void inspect(const std::function<bool(const Operation&)>& visit);
+  /// Whether the stream gets to this point with no help from the host or from other streams.
+  bool will_reach_unaided(std::uint64_t sequence);
+
+ private:
+  enum class Mover : unsigned char { none, active, parked };
+  enum class Step { issued, parked, needs_host };
+
+  /// What unfinished work keeps alive.
+  struct Hold {
+    std::shared_ptr<ContextState> context;
+    std::shared_ptr<StreamState> stream;
+    Clock::time_point since;
+  };
+  struct Subscription {
+    std::shared_ptr<Timeline> timeline;
+    Timeline::Ticket ticket;
+  };
+  class AbortableJob;
+
+  void add_implicit_order(Operation& operation);
+  Hold take_hold_if_idle();
+
+  void move_here() noexcept;
+  void move_on_host() noexcept;
+  void move(bool on_host) noexcept;
+  Step step(Operation& operation, bool may_run_host_work) noexcept;
+  bool pass_gates(Operation& operation);
+  void run_host_work(Operation& operation);
+  void fail_operation(Operation& operation, Status status) noexcept;
+  void pop_issued() noexcept;
+  bool refill(bool on_host) noexcept;
+  bool park() noexcept;
+  void unsubscribe() noexcept;
+
+  ContextState& context_;
+  const std::shared_ptr<driver::Device> device_;
+  const std::unique_ptr<driver::Queue> queue_;
+  const std::shared_ptr<Progress> progress_;
+  std::unique_ptr<IssuedWork> issued_work_;
+  const int priority_;
+  const bool non_blocking_;
+  const bool legacy_;
+  const std::size_t max_pending_;
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> aborted_ = false;
+
+  // The submitters' side. `lock_` guards the members down to `error_`.
+  alignas(cache_line) mutable SpinLock lock_;
+  Mover mover_ = Mover::none;
+  bool woken_ = false;
+  std::uint32_t mover_generation_ = 0;
+  std::vector<std::unique_ptr<Operation>> incoming_;
+  std::atomic<std::uint64_t> submitted_ = 0;  // Also read without the lock.
+  Hold hold_;
+  std::weak_ptr<StreamState> handle_;
+  Status error_;
+
+  // The mover's side. It changes the two members below under `batch_lock_`, so that they can be
+  // inspected. That is taken after `lock_`.
+  alignas(cache_line) SpinLock batch_lock_;
+  std::vector<std::unique_ptr<Operation>> batch_;
+  std::size_t next_ = 0;
+  std::uint64_t taken_ = 0;  // How many operations have come into batches.
+  Subscription subscription_;
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,122 @@
+// write_value and wait_value.
+//
+// A wait is always held on the host. A GPU's own wait is invisible to its scheduler, which may put
+// the waiter in front of the writer, and nothing can cancel it.
+
+#include <utility>
+
+#include "base/fail.hpp"
+#include "headrace/stream.hpp"
+#include "runtime/memory/value_watch.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace {
+namespace detail {
+namespace {
+
+constexpr auto first_poll_delay = std::chrono::microseconds(20);
+
+const char* to_string(WaitCondition condition) {
+  switch (condition) {
+    case WaitCondition::greater_equal:
+      return "greater_equal";
+    case WaitCondition::equal:
+      return "equal";
+    case WaitCondition::bit_and:
+      return "bit_and";
+    case WaitCondition::bit_nor:
+      return "bit_nor";
+  }
+  reject("wait_value: {} is not a WaitCondition", static_cast<int>(condition));
+}
+
+class WriteValue final : public Operation {
+ public:
+  WriteValue(Use word, std::uint64_t value) : Operation({}), word_(word.region()), value_(value) {
+    uses.push_back(std::move(word));
+  }
+
+  Stage start(StreamState& stream) override {
+    if (!stream.device().can_address(*word_.memory)) return Stage::for_host;
+    if (stream.queue() != nullptr) {
+      stream.queue()->write_word(word_, value_);
+    } else {
+      driver::store_word(word_, value_);
+    }
+    return Stage::issued;
+  }
+  void run_on_host(StreamState& /*stream*/) override { driver::store_word(word_, value_); }
+  std::optional<std::uint64_t> written_word() const override { return value_; }
+  std::string describe() const override { return fmt::format("write_value({})", value_); }
+
+ private:
+  const driver::Region word_;
+  const std::uint64_t value_;
+};
+
+class WaitValue final : public Operation {
+ public:
+  WaitValue(Use word, std::uint64_t value, WaitCondition condition)
+      : Operation({.holds = true}),
+        watch_(*word.allocation().value_watch(true)),
+        value_(value),
+        condition_(condition),
+        condition_name_(to_string(condition)) {
+    uses.push_back(std::move(word));
+  }
+
+  bool await(StreamState& stream) override {
+    const Use& word = uses.front();
+    if (!wait_) {
+      // The stream's own earlier work may still change the word.
+      if (!stream.await_drained(*this)) return false;
+      wait_ = std::make_shared<ValueWait>(word, value_, condition_, stream.weak_from_this());
+      watch_.add(wait_, stamp_);
+      if (word.allocation().polled() && !wait_->resolved()) wait_->poll(first_poll_delay);
+    }
+    if (!wait_->resolved()) return false;
+    wait_->status().throw_if_failed();
+    if (races::tracking()) races::learn(*stream.progress(), sequence, races::history_of(word));
+    return true;
+  }
+  void stop_waiting() noexcept override {
+    if (!wait_) return;
+    watch_.remove(*wait_);
+    wait_->withdraw();
+  }
+
+  std::string describe() const override {
+    return fmt::format("wait_value({}, {})", condition_name_, value_);
+  }
+  void list_links(Links& links) const override { links.awaited_word = &uses.front(); }
+
+ private:
+  ValueWatch& watch_;
+  const std::uint64_t value_;
+  const WaitCondition condition_;
+  const char* const condition_name_;
+  const std::uint64_t stamp_ = ValueWatch::current_stamp();
+  std::shared_ptr<ValueWait> wait_;
+};
+
+}  // namespace
+}  // namespace detail
+
+// The options only relax or ask for what holds here anyway: every write follows a barrier, and a
+// wait is released by the host after the writer has finished.
+
+void Stream::write_word(const Buffer& buffer, std::uint64_t value, std::size_t width,
+                        WriteValueOptions /*options*/) const {
+  detail::Use word(buffer, Access::out, "write_value");
+  word.narrow_to_word(width, "write_value");
+  state_->submit(std::make_unique<detail::WriteValue>(std::move(word), value));
+}
+
+void Stream::wait_word(const Buffer& buffer, std::uint64_t value, std::size_t width,
+                       WaitCondition condition, WaitValueOptions /*options*/) const {
+  detail::Use word(buffer, Access::in, "wait_value");
+  word.narrow_to_word(width, "wait_value");
+  state_->submit(std::make_unique<detail::WaitValue>(std::move(word), value, condition));
+}
+
+}  // namespace headrace
