@@ -60,25 +60,28 @@ class AttentionKernel final : public Kernel {
 
     const Index depth = problem_.value_depth;
     const Index stride = round_up(std::min(problem_.keys, most_keys), max_lanes);
-    auto* scores = scratch<float>(Scratch::block, (queries.count + 1) * stride);
-    float* spread_mask = scores + queries.count * stride;
+    auto* scores = scratch<float>(Scratch::block, queries.count * stride);
     auto* sums = scratch<float>(Scratch::result, queries.count * depth);
     std::array<RunningSoftmax, most_queries> states;
     std::fill_n(states.begin(), queries.count,
-                RunningSoftmax{-std::numeric_limits<float>::infinity(), 0});
+                RunningSoftmax{-std::numeric_limits<float>::infinity(), 0, 0});
 
     for (Index first = 0; first < problem_.keys; first += most_keys) {
       const Index keys = std::min(most_keys, problem_.keys - first);
       gemm_.multiply(q, k.at(0, first), queries.count, problem_.depth, keys, {scores, stride});
-      for (Index row = 0; row < queries.count; ++row) {
-        const float* row_mask = mask.data ? mask.at(row, first).data : nullptr;
-        if (row_mask && mask.steps.column == 0) {
-          std::fill_n(spread_mask, keys, *row_mask);
-          row_mask = spread_mask;
-        }
-        const float factor = rows_->continue_softmax(scores + row * stride, keys, problem_.scale,
-                                                     row_mask, states[row]);
-        if (first > 0) rows_->scale_row(sums + row * depth, depth, factor, sums + row * depth);
+      ScoreBlock block{scores, stride, queries.count, keys, problem_.scale};
+      if (mask.data && mask.steps.column == 0) {
+        auto* spread = scratch<float>(Scratch::left, queries.count * keys);
+        gemm_.copier().copy(mask.data, mask.steps, spread, {keys, 1}, queries.count, keys);
+        block.mask = spread;
+        block.mask_stride = keys;
+      } else if (mask.data) {
+        block.mask = mask.at(0, first).data;
+        block.mask_stride = mask.steps.row;
+      }
+      rows_->continue_softmax(block, states.data());
+      for (Index row = 0; first > 0 && row < queries.count; ++row) {
+        rows_->scale_row(sums + row * depth, depth, states[row].factor, sums + row * depth);
       }
       gemm_.multiply({scores, {stride, 1}}, v.at(first, 0), queries.count, keys, depth,
                      for_partial_sum({sums, depth}, first == 0, true));

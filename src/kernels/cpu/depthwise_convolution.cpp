@@ -51,39 +51,71 @@ class DepthwiseConvolution final : public Kernel {
     const ConvolutionOperands operands(problem_, pointers);
     const auto [height, width] = problem_.sizes.output;
     const Range range = even_part(block_count(), tiles_, static_cast<Index>(tile));
-    const Index filter_rows = problem_.filter.window.size[0] * runs_per_row_;
-    auto* inputs = scratch<const float*>(Scratch::pointers, filter_rows * columns_);
-    DepthwiseBlock block{.inputs = inputs,
-                         .filter_rows = filter_rows,
-                         .filters = operands.filters,
-                         .channels = problem_.filter.groups};
-    Pixel place(range.first, blocks_);
-    for (Index done = 0; done < range.count; ++done, place.advance(blocks_)) {
-      const Range pixels = fixed_part(width, depthwise_pixels, place.x);
-      point_at_image(operands.input, place, inputs);
-      block.pixels = pixels.count;
-      block.destination =
-          operands.destination.at((place.image * height + place.y) * width + pixels.first, 0);
-      routine_(block);
-      gemm_.activate_late(block.destination, pixels.count, block.channels);
+    const Window& window = problem_.filter.window;
+    const Index channels = problem_.filter.groups;
+    auto* inputs =
+        scratch<const float*>(Scratch::pointers, window.size[0] * runs_per_row_ * columns_);
+    for (Index done = 0; done < range.count;) {
+      const Pixel place(range.first + done, blocks_);
+      const Range rows = rows_in_image(place.y);
+      const Index end = std::min(blocks_[1], place.x + range.count - done);
+      DepthwiseBlock block{.inputs = inputs,
+                           .filter_rows = rows.count * runs_per_row_,
+                           .filters = operands.filters + rows.first * window.size[1] * channels,
+                           .channels = channels,
+                           .input_step = depthwise_pixels * window.stride[1] * channels};
+      for (Index x = place.x, next = 0; x < end; x = next) {
+        // Blocks that touch no padding differ only by an offset, so one call makes them all.
+        next = x >= inner_.first && x < inner_.end() ? std::min(end, inner_.end()) : x + 1;
+        point_at_image(operands.input, place, x, rows, inputs);
+        block.pixels = std::min(width, next * depthwise_pixels) - x * depthwise_pixels;
+        block.destination = operands.destination.at(
+            (place.image * height + place.y) * width + x * depthwise_pixels, 0);
+        routine_(block);
+        gemm_.activate_late(block.destination, block.pixels, channels);
+      }
+      done += end - place.x;
     }
   }
 
  private:
   Index block_count() const { return problem_.sizes.batch * product(blocks_); }
 
-  void point_at_image(const float* input, const Pixel& place, const float** inputs) const {
+  // The blocks of a row whose inputs all lie in the image.
+  Range inner_blocks() const {
+    const Window& window = problem_.filter.window;
+    const Index step = depthwise_pixels * window.stride[1];
+    const Index reach = input_coordinate(window, 1, depthwise_pixels - 1, window.size[1] - 1);
+    const Index first = divide_up(window.pad_begin[1], step);
+    const Index end = divide_up(std::max<Index>(0, problem_.sizes.input[1] - reach), step);
+    return {first, std::max<Index>(0, end - first)};
+  }
+
+  // The filter rows that lie in the image for output row `y`.
+  Range rows_in_image(Index y) const {
+    const Window& window = problem_.filter.window;
+    const auto inside = [&](Index row) {
+      return within(input_coordinate(window, 0, y, row), problem_.sizes.input[0]);
+    };
+    Range rows;
+    while (rows.first < window.size[0] && !inside(rows.first)) ++rows.first;
+    while (rows.end() < window.size[0] && inside(rows.end())) ++rows.count;
+    return rows;
+  }
+
+  void point_at_image(const float* input, const Pixel& place, Index block, Range rows,
+                      const float** inputs) const {
     const Window& window = problem_.filter.window;
     const auto [height, width] = problem_.sizes.input;
     const Index channels = problem_.filter.groups;
-    for (Index row = 0; row < window.size[0]; ++row) {
-      const Index y = input_coordinate(window, 0, place.y, row);
-      const Index line = (place.image * height + y) * width;
-      const Index usable = within(y, height) ? width : 0;
+    for (Index row = rows.first; row < rows.end(); ++row) {
+      const float* line =
+          input +
+          (place.image * height + input_coordinate(window, 0, place.y, row)) * width * channels;
       for (Index run = 0; run < runs_per_row_; ++run) {
-        Index x = input_coordinate(window, 1, place.x * depthwise_pixels, run);
+        Index x = input_coordinate(window, 1, block * depthwise_pixels, run);
         for (Index column = 0; column < columns_; ++column, x += column_step_) {
-          *inputs++ = within(x, usable) ? input + (line + x) * channels : zeros_.data();
+          *inputs++ = within(x, width) ? line + x * channels : zeros_.data();
         }
       }
     }
@@ -92,6 +124,7 @@ class DepthwiseConvolution final : public Kernel {
   ConvolutionProblem problem_;
   std::vector<float> zeros_;
   std::array<Index, 2> blocks_;  // In an image, down and across.
+  Range inner_ = inner_blocks();
   ImageRoutines::Depthwise routine_ = nullptr;
   Gemm gemm_;
   Index runs_per_row_ = 1, columns_ = depthwise_pixels, column_step_ = 1;

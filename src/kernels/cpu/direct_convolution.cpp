@@ -1,6 +1,7 @@
 // Convolution as a matrix product for each group, with a row for each output pixel. The rows are
 // never built: each is a list of pointers into the image, one for each tap or each row of taps.
 
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/convolution.hpp"
@@ -93,42 +94,62 @@ class DirectConvolution final : public Kernel {
             .row_floats = depth_ * std::min(taps, product(window().stride))};
   }
 
-  // Fills in [row, segment] for a tile. It works along image rows, where the pointers of a segment
-  // are evenly spaced but for the few at either end.
+  // Fills in [segment, row] for a tile, one row of the output image at a time.
   void point_at_image(const GemmTiling::Tile& tile, const float* input, const float** rows) const {
     const auto [height, width] = problem_.sizes.input;
-    const Index channels = problem_.filter.input_channels, stride = window().stride[1];
     const Index segments = tile.segments.count, run = run_taps_ * depth_;
-    float* patch =
+    float* patches =
         run_taps_ > 1 ? scratch<float>(Scratch::left, tile.rows.count * segments * run) : nullptr;
+    const Index first_tap = tile.segments.first * run_taps_;
+    const Index first_row = first_tap / window().size[1],
+                first_column = first_tap % window().size[1];
+    Pixel pixel(tile.rows.first, problem_.sizes.output);
     for (Index done = 0; done < tile.rows.count;) {
-      const Pixel pixel(tile.rows.first + done, problem_.sizes.output);
       const Index count = std::min(tile.rows.count - done, problem_.sizes.output[1] - pixel.x);
-      for (Index segment = 0; segment < segments; ++segment) {
-        const Index tap = (tile.segments.first + segment) * run_taps_;
-        const Index y = input_coordinate(window(), 0, pixel.y, tap / window().size[1]);
-        Index x = input_coordinate(window(), 1, pixel.x, tap % window().size[1]);
-        const Index line = (pixel.image * height + y) * width;
-        const Index usable = within(y, height) ? width : 0;
-        const float** entry = rows + done * segments + segment;
-        for (Index i = 0; i < count; ++i, x += stride, entry += segments) {
-          if (x >= 0 && x + run_taps_ <= usable) {
-            *entry = input + (line + x) * channels + tile.depth.first;
-            continue;
-          }
-          const Index first = std::max<Index>(x, 0), end = std::min(x + run_taps_, usable);
-          *entry = zeros_.data();
-          if (first >= end) continue;
-          // The run is partly in the padding, so it is copied and completed with zeros.
-          std::fill_n(patch, run, 0.0F);
-          std::copy(input + (line + first) * channels, input + (line + end) * channels,
-                    patch + (first - x) * channels);
-          *entry = patch + tile.depth.first;
-          patch += run;
+      for (Index segment = 0, row = first_row, column = first_column; segment < segments;
+           ++segment) {
+        const Index y = input_coordinate(window(), 0, pixel.y, row);
+        const std::span entries(rows + segment * tile.rows.count + done, count);
+        if (within(y, height)) {
+          point_at_line(input + (pixel.image * height + y) * width * problem_.filter.input_channels,
+                        input_coordinate(window(), 1, pixel.x, column), tile.depth.first, entries,
+                        patches);
+        } else {
+          std::ranges::fill(entries, zeros_.data());
+        }
+        column += run_taps_;
+        if (column == window().size[1]) {
+          column = 0;
+          ++row;
         }
       }
       done += count;
+      pixel.x += count - 1;
+      pixel.advance(problem_.sizes.output);
     }
+  }
+
+  // Points at the runs of one image row that start at column `x` and at each stride after it.
+  void point_at_line(const float* line, Index x, Index skipped, std::span<const float*> entries,
+                     float*& patches) const {
+    const Index channels = problem_.filter.input_channels, stride = window().stride[1];
+    const Index width = problem_.sizes.input[1];
+    // A run that is partly in the padding is copied and completed with zeros.
+    const auto padded = [&](Index start) -> const float* {
+      const Index first = std::max<Index>(start, 0), end = std::min(start + run_taps_, width);
+      if (first >= end) return zeros_.data();
+      float* patch = std::exchange(patches, patches + run_taps_ * channels);
+      std::fill_n(patch, run_taps_ * channels, 0.0F);
+      std::copy(line + first * channels, line + end * channels, patch + (first - start) * channels);
+      return patch + skipped;
+    };
+    Index first = 0, end = std::ssize(entries);
+    for (; first < end && x + first * stride < 0; ++first)
+      entries[first] = padded(x + first * stride);
+    for (; first < end && x + (end - 1) * stride + run_taps_ > width; --end) {
+      entries[end - 1] = padded(x + (end - 1) * stride);
+    }
+    for (Index i = first; i < end; ++i) entries[i] = line + (x + i * stride) * channels + skipped;
   }
 
   Gemm gemm_;

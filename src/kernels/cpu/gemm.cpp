@@ -8,29 +8,27 @@ namespace {
 // Rows of B that are packed at once when it was not packed before: at most 64 KB of a panel.
 constexpr Index unpacked_depth = 256;
 
-// Cuts rows into the fewest strips, of nearly equal height since a short strip runs slowly.
-class Strips {
- public:
-  explicit Strips(Index rows) : count_(divide_up(rows, strip_rows)), short_rows_(strip_rows - 1) {
-    // Each strip of five rows makes up for one missing row.
-    const Index missing = count_ * strip_rows - rows;
-    if (missing > count_) short_rows_ = rows / count_;
-    tall_count_ = rows - count_ * short_rows_;
+// Strips that meet every panel before the next ones start, when B is in cache. That is few enough
+// to write the output nearly in order, and enough to repay a call.
+constexpr Index resident_strips = 4;
+
+// Runs `rows` as the fewest strips, of nearly equal height since a short strip runs slowly.
+void run_strips(const GemmRoutines& routines, MicroProduct& micro, Index rows) {
+  const Index count = divide_up(rows, strip_rows);
+  const Index low = rows >= count * (strip_rows - 1) ? strip_rows - 1 : rows / count;
+  const Index tall = rows - count * low;
+  const Index last_vector =
+      (micro.columns - 1) >> std::countr_zero(static_cast<std::uint64_t>(routines.lanes));
+  if (tall > 0) {
+    micro.strips = tall;
+    routines.multiply[low][last_vector](micro);
+    if (tall == count) return;
+    micro.a += tall * (low + 1);
+    micro.destination = micro.destination.at(tall * (low + 1), 0);
+    micro.upcoming += tall * micro.segments * micro.depth * micro.upcoming_step;
   }
-
-  Index count() const { return count_; }
-  Range operator[](Index strip) const {
-    return {strip * short_rows_ + std::min(strip, tall_count_),
-            short_rows_ + (strip < tall_count_ ? 1 : 0)};
-  }
-
- private:
-  Index count_, short_rows_, tall_count_ = 0;
-};
-
-void run(const GemmRoutines& routines, const MicroProduct& micro, Index rows) {
-  const int lane_bits = std::countr_zero(static_cast<std::uint64_t>(routines.lanes));
-  routines.multiply[rows - 1][(micro.columns - 1) >> lane_bits](micro);
+  micro.strips = count - tall;
+  routines.multiply[low - 1][last_vector](micro);
 }
 
 }  // namespace
@@ -73,56 +71,53 @@ void Gemm::pack(MatrixView matrix, Index rows, Index columns, float* packed) con
 
 void Gemm::multiply(const PackedProduct& product) const {
   const Panels& layout = product.layout;
-  const Strips strips(product.rows);
-  MicroProduct micro{.segments = product.segments, .depth = product.depth};
-  const auto run_one = [&](Index strip, Index panel) {
-    const Range rows = strips[strip], columns = layout.columns(panel);
-    micro.a = product.a + rows.first * product.segments;
+  MicroProduct micro{
+      .segments = product.segments, .segment_stride = product.rows, .depth = product.depth};
+  const auto run = [&](Range rows, Index panel) {
+    const Range columns = layout.columns(panel);
+    micro.a = product.a + rows.first;
     micro.b = product.b + layout.offset(panel, product.first_k);
     micro.b_stride = layout.stride(panel);
     micro.columns = columns.count;
     micro.destination = product.destination.at(rows.first, columns.first);
-    run(*routines_, micro, rows.count);
+    run_strips(*routines_, micro, rows.count);
   };
 
   if (product.resident) {
-    // Rows outermost, so that the output is written in order.
-    micro.upcoming = reinterpret_cast<const char*>(product.b);
-    for (Index strip = 0; strip < strips.count(); ++strip) {
+    // Here it is A that streams from memory. If its rows adjoin, the first panel fetches ahead.
+    constexpr Index group = resident_strips * strip_rows;
+    const bool adjoining =
+        product.segments == 1 && product.rows > 1 && product.a[1] == product.a[0] + product.depth;
+    for (Index first = 0; first < product.rows;) {
+      // The last group takes the leftover rows too, which alone might be a very short strip.
+      const Index count = product.rows - first < 2 * group ? product.rows - first : group;
       for (Index panel = product.panels.first; panel < product.panels.end(); ++panel) {
-        run_one(strip, panel);
+        const bool ahead = adjoining && panel == product.panels.first && count > 2 * strip_rows;
+        micro.upcoming =
+            reinterpret_cast<const char*>(ahead ? product.a[first + 2 * strip_rows] : product.b);
+        micro.upcoming_step = ahead ? strip_rows * sizeof(float) : 0;
+        run({first, count}, panel);
       }
+      first += count;
     }
     return;
   }
 
-  const Index k = product.segments * product.depth;
-  const Index share = divide_up(layout.width * Index{sizeof(float)}, product.band_strips);
+  const Index row_bytes = layout.width * Index{sizeof(float)};
+  // The routine fetches one line for each row of B, or two if that row is longer than two lines.
+  const Index share = std::min(divide_up(row_bytes, product.band_strips),
+                               cache_line_bytes * (row_bytes > 2 * cache_line_bytes ? 2 : 1));
   for (Index panel = product.panels.first; panel < product.panels.end(); ++panel) {
     const bool last = (panel + 1) * layout.width >= layout.n;
-    const float* next = product.b;
-    micro.upcoming_step = last && !product.followed ? 0 : std::min(share, cache_line_bytes);
+    micro.upcoming = reinterpret_cast<const char*>(product.b);
+    micro.upcoming_step = last && !product.followed ? 0 : share;
     if (micro.upcoming_step != 0) {
-      next += last ? layout.size() + layout.offset(0, product.first_k)
-                   : layout.offset(panel + 1, product.first_k);
+      const Index next = last ? layout.size() + layout.offset(0, product.first_k)
+                              : layout.offset(panel + 1, product.first_k);
+      micro.upcoming += next * Index{sizeof(float)} +
+                        product.strips_before * share * product.segments * product.depth;
     }
-    for (Index strip = 0; strip < strips.count(); ++strip) {
-      micro.upcoming = reinterpret_cast<const char*>(next) +
-                       (product.strips_before + strip) * micro.upcoming_step * k;
-      run_one(strip, panel);
-    }
-  }
-}
-
-void Gemm::multiply_panel(MicroProduct micro, Index rows) const {
-  const Strips strips(rows);
-  const float* const* a = micro.a;
-  const Destination destination = micro.destination;
-  micro.upcoming = reinterpret_cast<const char*>(micro.b);
-  for (Index strip = 0; strip < strips.count(); ++strip) {
-    micro.a = a + strips[strip].first;
-    micro.destination = destination.at(strips[strip].first, 0);
-    run(*routines_, micro, strips[strip].count);
+    run({0, product.rows}, panel);
   }
 }
 
@@ -175,13 +170,14 @@ void Gemm::multiply(MatrixView a, MatrixView b, Index m, Index k, Index n,
         pack(right, depth.count, columns.count, copy);
         right = {copy, {stride, 1}};
       }
-      multiply_panel({.a = rows,
-                      .depth = depth.count,
-                      .b = right.data,
-                      .b_stride = right.steps.row,
-                      .columns = columns.count,
-                      .destination = target.at(0, columns.first)},
-                     m);
+      MicroProduct micro{.a = rows,
+                         .depth = depth.count,
+                         .b = right.data,
+                         .b_stride = right.steps.row,
+                         .columns = columns.count,
+                         .destination = target.at(0, columns.first),
+                         .upcoming = reinterpret_cast<const char*>(right.data)};
+      run_strips(*routines_, micro, m);
     }
   }
 }

@@ -23,7 +23,7 @@ struct Panels {
 
 /// Some rows of A, times some panels of a packed B, over some range of the depth.
 struct PackedProduct {
-  const float* const* a = nullptr;  ///< [row, segment], as in `MicroProduct`.
+  const float* const* a = nullptr;  ///< [segment, row], as in `MicroProduct`.
   Index rows = 0, segments = 1, depth = 0;
   const float* b = nullptr;  ///< The whole matrix.
   Panels layout;
@@ -83,7 +83,6 @@ class Gemm {
  private:
   bool multiply_by_dots(MatrixView a, MatrixView b, Index m, Index k, Index n,
                         const Destination& destination) const;
-  void multiply_panel(MicroProduct micro, Index rows) const;
 
   const GemmRoutines* routines_ = &gemm_routines();
   BlockCopier copier_;

@@ -34,18 +34,19 @@ using Bytes = hn::Rebind<std::uint8_t, Floats>;
 template <Vector (*Function)(Vector)>
 HWY_FLATTEN void unary(const LoopInput* inputs, void* output, Index count) {
   const Reader<float> x(inputs[0]);
-  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
-    access.store(Function(access.load(x.at(i))), static_cast<float*>(output) + i);
-  });
+  map_vectors(
+      count, [&](Index i, auto access) HWY_ATTR { return access.load(x.at(i)); },
+      [](Vector value) HWY_ATTR { return Function(value); }, static_cast<float*>(output));
 }
 
 template <Vector (*Function)(Vector, Vector)>
 HWY_FLATTEN void binary(const LoopInput* inputs, void* output, Index count) {
   const Reader<float> a(inputs[0]), b(inputs[1]);
-  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
-    access.store(Function(access.load(a.at(i)), access.load(b.at(i))),
-                 static_cast<float*>(output) + i);
-  });
+  map_vectors(
+      count,
+      [&](Index i, auto access)
+          HWY_ATTR { return Function(access.load(a.at(i)), access.load(b.at(i))); },
+      [](Vector value) HWY_ATTR { return value; }, static_cast<float*>(output));
 }
 
 template <ScalarOp Op>

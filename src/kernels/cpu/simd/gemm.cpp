@@ -17,7 +17,7 @@ namespace {
 
 using Activation = Epilogue::Activation;
 
-constexpr int panel_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+constexpr int panel_vectors = register_count == 32 ? 4 : 2;
 constexpr Index line_floats = 16;
 
 template <class Function>
@@ -29,12 +29,13 @@ HWY_INLINE void finish_with(const float* sums, Index stride, Index rows, Index c
     float* to = destination.data + row * destination.stride;
     const float* addend =
         destination.addend ? destination.addend + row * destination.stride : nullptr;
-    for_each_vector(columns, [&](Index column, auto access) HWY_ATTR {
+    const auto sum = [&](Index column, auto access) HWY_ATTR {
       Vector value = access.load(from + column);
       if (bias) value += access.load(bias + column);
       if (addend) value += access.load(addend + column);
-      access.store(activate(value), to + column);
-    });
+      return value;
+    };
+    map_vectors(columns, sum, activate, to);
   }
 }
 
@@ -66,34 +67,45 @@ HWY_NOINLINE HWY_FLATTEN void finish(const float* sums, Index stride, Index rows
 template <int Rows, int Vectors>
 HWY_INLINE void add_block(Vector (&sums)[Rows * Vectors], const float* block, Index stride) {
   HEADRACE_UNROLL
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    sums[i] += load(block + i / Vectors * stride + i % Vectors * lanes);
+  for (int row = 0; row < Rows; ++row, block += stride) {
+    HEADRACE_UNROLL
+    for (int i = 0; i < Vectors; ++i) sums[row * Vectors + i] += load(block + i * lanes);
   }
 }
 
 template <int Rows, int Vectors>
-HWY_INLINE void store_sums(Vector (&sums)[Rows * Vectors], const MicroProduct& product) {
+HWY_INLINE void store_block(const Vector (&sums)[Rows * Vectors], float* block, Index stride) {
+  HEADRACE_UNROLL
+  for (int row = 0; row < Rows; ++row, block += stride) {
+    HEADRACE_UNROLL
+    for (int i = 0; i < Vectors; ++i) store(sums[row * Vectors + i], block + i * lanes);
+  }
+}
+
+HWY_NOINLINE void finish_strip(const float* sums, Index stride, Index first_row, Index rows,
+                               const MicroProduct& product) {
+  finish(sums, stride, rows, product.columns, product.destination.at(first_row, 0));
+}
+
+template <int Rows, int Vectors>
+HWY_INLINE void store_sums(Vector (&sums)[Rows * Vectors], const MicroProduct& product,
+                           Index first_row) {
   const Destination& destination = product.destination;
   // Ragged edges and costly activations go through memory, so that their code exists only once.
-  const bool direct =
-      product.columns == Vectors * lanes && destination.activation <= Activation::clip;
-  HWY_ALIGN float spilled[Rows * Vectors * lanes];
-  if (direct) {
-    if (destination.bias) add_block<Rows, Vectors>(sums, destination.bias, 0);
-    if (destination.addend) add_block<Rows, Vectors>(sums, destination.addend, destination.stride);
-    if (destination.activation == Activation::clip) {
-      const Vector low = splat(destination.low), high = splat(destination.high);
-      HEADRACE_UNROLL
-      for (int i = 0; i < Rows * Vectors; ++i) sums[i] = at_most(at_least(sums[i], low), high);
-    }
+  if (product.columns != Vectors * lanes || destination.activation > Activation::clip) {
+    HWY_ALIGN float spilled[Rows * Vectors * lanes];
+    store_block<Rows, Vectors>(sums, spilled, Vectors * lanes);
+    return finish_strip(spilled, Vectors * lanes, first_row, Rows, product);
   }
-  float* to = direct ? destination.data : spilled;
-  const Index stride = direct ? destination.stride : Vectors * lanes;
-  HEADRACE_UNROLL
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    store(sums[i], to + i / Vectors * stride + i % Vectors * lanes);
+  const Index stride = destination.stride, offset = first_row * stride;
+  if (destination.bias) add_block<Rows, Vectors>(sums, destination.bias, 0);
+  if (destination.addend) add_block<Rows, Vectors>(sums, destination.addend + offset, stride);
+  if (destination.activation == Activation::clip) {
+    const Vector low = splat(destination.low), high = splat(destination.high);
+    HEADRACE_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = at_most(at_least(sums[i], low), high);
   }
-  if (!direct) finish(spilled, stride, Rows, product.columns, destination);
+  store_block<Rows, Vectors>(sums, destination.data + offset, stride);
 }
 
 // Fetches the lines that the store will need while the sums are still being made.
@@ -110,37 +122,46 @@ HWY_INLINE void prefetch_block(const float* block, Index stride, int rows) {
 template <int Rows, int Vectors>
 void multiply(const MicroProduct& product) {
   const Destination& destination = product.destination;
-  prefetch_block<Vectors>(destination.data, destination.stride, Rows);
-  if (destination.addend) prefetch_block<Vectors>(destination.addend, destination.stride, Rows);
-
-  Vector sums[Rows * Vectors];
-  HEADRACE_UNROLL
-  for (int i = 0; i < Rows * Vectors; ++i) sums[i] = zero();
-
-  const float* b = product.b;
   const char* upcoming = product.upcoming;
   const Index b_stride = product.b_stride, upcoming_step = product.upcoming_step;
   const Index depth = product.depth;
-  for (Index segment = 0; segment < product.segments; ++segment) {
-    const float* a[Rows];
+  for (Index first_row = 0; first_row < product.strips * Rows; first_row += Rows) {
+    const Index offset = first_row * destination.stride;
+    prefetch_block<Vectors>(destination.data + offset, destination.stride, Rows);
+    if (destination.addend) {
+      prefetch_block<Vectors>(destination.addend + offset, destination.stride, Rows);
+    }
+
+    Vector sums[Rows * Vectors];
     HEADRACE_UNROLL
-    for (int row = 0; row < Rows; ++row) a[row] = product.a[row * product.segments + segment];
-    for (Index k = 0; k < depth; ++k, b += b_stride, upcoming += upcoming_step) {
-      __builtin_prefetch(upcoming, 0, 2);
-      Vector right[Vectors];
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = zero();
+
+    const float* b = product.b;
+    const float* const* a = product.a + first_row;
+    for (Index left = product.segments; left > 0; --left, a += product.segment_stride) {
+      const float* rows[Rows];
       HEADRACE_UNROLL
-      for (int i = 0; i < Vectors; ++i) right[i] = load(b + i * lanes);
-      HEADRACE_UNROLL
-      for (int row = 0; row < Rows; ++row) {
-        const Vector left = splat(a[row][k]);
+      for (int row = 0; row < Rows; ++row) rows[row] = a[row];
+      for (Index k = 0; k < depth; ++k, b += b_stride, upcoming += upcoming_step) {
+        __builtin_prefetch(upcoming, 0, 2);
+        if constexpr (Vectors * lanes > 2 * line_floats) {
+          __builtin_prefetch(upcoming + line_floats * sizeof(float), 0, 2);
+        }
+        Vector right[Vectors];
         HEADRACE_UNROLL
-        for (int i = 0; i < Vectors; ++i) {
-          sums[row * Vectors + i] = hn::MulAdd(left, right[i], sums[row * Vectors + i]);
+        for (int i = 0; i < Vectors; ++i) right[i] = load(b + i * lanes);
+        HEADRACE_UNROLL
+        for (int row = 0; row < Rows; ++row) {
+          const Vector value = splat(rows[row][k]);
+          HEADRACE_UNROLL
+          for (int i = 0; i < Vectors; ++i) {
+            sums[row * Vectors + i] = hn::MulAdd(value, right[i], sums[row * Vectors + i]);
+          }
         }
       }
     }
+    store_sums<Rows, Vectors>(sums, product, first_row);
   }
-  store_sums<Rows, Vectors>(sums, product);
 }
 
 template <int Rows>

@@ -13,17 +13,13 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+// Makes the outputs from number `first` on, at most `depthwise_pixels` of them.
 template <int Width, int Stride>
-HWY_FLATTEN void depthwise(const DepthwiseBlock& block) {
+HWY_INLINE void depthwise_group(const DepthwiseBlock& block, Index first, Vector low, Vector high) {
   constexpr int columns = (depthwise_pixels - 1) * Stride + Width;
-  // Copies, since the compiler must assume that a vector store changes any memory.
-  const Destination destination = block.destination;
-  const Index channels = block.channels, filter_rows = block.filter_rows, pixels = block.pixels;
-  const bool clip = destination.activation == Epilogue::Activation::clip;
-  const Vector low = splat(clip ? destination.low : -infinity);
-  const Vector high = splat(clip ? destination.high : infinity);
-
-  for_each_vector(channels, [&](Index channel, auto access) HWY_ATTR {
+  const Destination& destination = block.destination;
+  const Index moved = first / depthwise_pixels * block.input_step;
+  for_each_vector(block.channels, [&](Index channel, auto access) HWY_ATTR {
     Vector sums[depthwise_pixels];
     const Vector bias = destination.bias ? access.load(destination.bias + channel) : zero();
     HEADRACE_UNROLL
@@ -31,13 +27,14 @@ HWY_FLATTEN void depthwise(const DepthwiseBlock& block) {
 
     const float* const* inputs = block.inputs;
     const float* filter = block.filters + channel;
-    for (Index row = 0; row < filter_rows; ++row, inputs += columns) {
+    for (Index row = 0; row < block.filter_rows; ++row, inputs += columns) {
       Vector weights[Width];
       HEADRACE_UNROLL
-      for (int tap = 0; tap < Width; ++tap, filter += channels) weights[tap] = access.load(filter);
+      for (int tap = 0; tap < Width; ++tap, filter += block.channels)
+        weights[tap] = access.load(filter);
       HEADRACE_UNROLL
       for (int column = 0; column < columns; ++column) {
-        const Vector value = access.load(inputs[column] + channel);
+        const Vector value = access.load(inputs[column] + (moved + channel));
         HEADRACE_UNROLL
         for (int pixel = 0; pixel < depthwise_pixels; ++pixel) {
           const int tap = column - pixel * Stride;
@@ -46,15 +43,26 @@ HWY_FLATTEN void depthwise(const DepthwiseBlock& block) {
       }
     }
 
+    Index offset = first * destination.stride + channel;
     HEADRACE_UNROLL
-    for (int pixel = 0; pixel < depthwise_pixels; ++pixel) {
-      if (pixel >= pixels) continue;
-      const Index offset = pixel * destination.stride + channel;
+    for (int pixel = 0; pixel < depthwise_pixels; ++pixel, offset += destination.stride) {
+      if (first + pixel >= block.pixels) continue;
       Vector value = sums[pixel];
       if (destination.addend) value += access.load(destination.addend + offset);
       access.store(at_most(at_least(value, low), high), destination.data + offset);
     }
   });
+}
+
+template <int Width, int Stride>
+HWY_FLATTEN void depthwise(const DepthwiseBlock& run) {
+  const DepthwiseBlock block = run;  // A copy, which vector stores cannot change.
+  const bool clip = block.destination.activation == Epilogue::Activation::clip;
+  const Vector low = splat(clip ? block.destination.low : -infinity);
+  const Vector high = splat(clip ? block.destination.high : infinity);
+  for (Index first = 0; first < block.pixels; first += depthwise_pixels) {
+    depthwise_group<Width, Stride>(block, first, low, high);
+  }
 }
 
 ImageRoutines::Depthwise find_depthwise(Index width, Index stride) {

@@ -36,16 +36,19 @@ struct Destination {
 constexpr int strip_rows = 6;
 constexpr int max_panel_vectors = 4;
 
-/// A product small enough to sum in registers: a strip of A times a panel of B. Each row of A comes
-/// in `segments` runs of `depth` elements, which is how a convolution reads its image in place.
+/// Strips of A, all of one height, times a panel of B. A strip's sums fit in registers. Each row of
+/// A comes in `segments` runs of `depth` elements, which is how a convolution reads its image in
+/// place.
 struct MicroProduct {
-  const float* const* a = nullptr;  ///< [row, segment]
-  Index segments = 1, depth = 0;
+  const float* const* a = nullptr;  ///< [segment, row]
+  Index segments = 1, segment_stride = 0, depth = 0;
+  Index strips = 1;
   const float* b = nullptr;  ///< Its rows are readable up to a whole number of vectors.
   Index b_stride = 0;
   Index columns = 0;
   Destination destination;
-  /// Memory that a later product will need. It advances by `upcoming_step` for each row of B.
+  /// Memory that a later product will need. It advances by `upcoming_step` bytes for each row of B
+  /// in each strip.
   const char* upcoming = nullptr;
   Index upcoming_step = 0;
 };
@@ -84,6 +87,16 @@ const ElementRoutines& element_routines();
 /// The state of a softmax whose row arrives in pieces.
 struct RunningSoftmax {
   float max, sum;
+  float factor;  ///< What brings the earlier pieces to the latest `max`.
+};
+
+/// The next piece of several rows. Each row has room for a whole number of vectors.
+struct ScoreBlock {
+  float* scores = nullptr;
+  Index stride = 0, rows = 0, length = 0;
+  float scale = 1;
+  const float* mask = nullptr;  ///< Optional.
+  Index mask_stride = 0;
 };
 
 struct RowRoutines {
@@ -96,10 +109,8 @@ struct RowRoutines {
                           float* output) = nullptr;
   void (*normalize_row)(const float* input, Index length, const float* scale, const float* bias,
                         double epsilon, float* output) = nullptr;
-  /// Replaces `scores` by exp(scale * score + mask - max), with the max of all pieces so far. Gives
-  /// the factor that brings the earlier pieces to that max. `mask` is optional.
-  float (*continue_softmax)(float* scores, Index length, float scale, const float* mask,
-                            RunningSoftmax& state) = nullptr;
+  /// Replaces each score by exp(scale * score + mask - max), with the max of its row so far.
+  void (*continue_softmax)(const ScoreBlock& block, RunningSoftmax* states) = nullptr;
   void (*scale_row)(const float* input, Index length, float factor, float* output) = nullptr;
 };
 const RowRoutines& row_routines();
@@ -114,7 +125,9 @@ struct DepthwiseBlock {
   Index filter_rows = 0;
   const float* filters = nullptr;  ///< [tap, channel]
   Index channels = 0;
-  Index pixels = 0;  ///< How many of the results to store.
+  /// The outputs to make. After each `depthwise_pixels` of them, all inputs move on by
+  /// `input_step`.
+  Index pixels = 0, input_step = 0;
   Destination destination;
 };
 

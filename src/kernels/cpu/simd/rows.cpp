@@ -108,26 +108,18 @@ HWY_FLATTEN void scale_row(const float* input, Index length, float factor, float
   });
 }
 
-// Writes exp(input - shift) and gives its sum.
-HWY_FLATTEN double exponentiate(const float* input, Index length, float shift, float* output) {
-  constexpr Index block = lanes * terms_per_lane;
-  double total = 0;
-  for (Index first = 0; first < length; first += block) {
-    Vector sum = zero();
-    for_each_vector(std::min(block, length - first), [&](Index i, auto access) HWY_ATTR {
-      const Vector value = exp_nonpositive(access.load(input + first + i) - splat(shift));
-      access.store(value, output + first + i);
-      sum += access.keep(value, zero());
-    });
-    total += sum_of_lanes(sum);
-  }
-  return total;
+HWY_NOINLINE HWY_FLATTEN void exponentiate(const float* input, Index length, float shift,
+                                           float* output) {
+  map_vectors(
+      length, [&](Index i, auto access) HWY_ATTR { return access.load(input + i) - splat(shift); },
+      [](Vector value) HWY_ATTR { return exp_nonpositive(value); }, output);
 }
 
 HWY_FLATTEN void softmax_row(const float* input, Index length, bool take_log, float* output) {
   const float max =
       largest_term(length, [&](Index i, auto access) HWY_ATTR { return access.load(input + i); });
-  const double sum = exponentiate(input, length, max, output);
+  exponentiate(input, length, max, output);
+  const double sum = reduce_row(ReduceOp::sum, output, length);
   if (!take_log) return scale_row(output, length, static_cast<float>(1 / sum), output);
   const auto log_sum = static_cast<float>(std::log(sum));
   for_each_vector(length, [&](Index i, auto access) HWY_ATTR {
@@ -161,21 +153,39 @@ HWY_FLATTEN void softmax_columns(const float* input, Index stride, Index rows, I
   });
 }
 
-HWY_FLATTEN float continue_softmax(float* scores, Index length, float scale, const float* mask,
-                                   RunningSoftmax& state) {
-  const float piece_max = largest_term(length, [&](Index i, auto access) HWY_ATTR {
-    Vector score = access.load(scores + i) * splat(scale);
-    if (mask) score += access.load(mask + i);
-    access.store(score, scores + i);
-    return score;
-  });
-  const float max = std::max(state.max, piece_max);
+// Each step goes over all rows before the next begins. Within a row every step waits for the one
+// before, but the processor can overlap the same step of neighbouring rows.
+HWY_FLATTEN void continue_softmax(const ScoreBlock& piece, RunningSoftmax* states) {
+  const ScoreBlock block = piece;  // A copy, which vector stores cannot change.
+  for (Index row = 0; row < block.rows; ++row) {
+    float* scores = block.scores + row * block.stride;
+    const float* mask = block.mask ? block.mask + row * block.mask_stride : nullptr;
+    Vector largest = splat(states[row].max);
+    for_each_vector(block.length, [&](Index i, auto access) HWY_ATTR {
+      Vector score = access.load(scores + i) * splat(block.scale);
+      if (mask) score += access.load(mask + i);
+      score = access.keep(score, splat(-infinity));  // Then the later steps need no tail.
+      store(score, scores + i);
+      largest = at_least(largest, score);
+    });
+    const float earlier = states[row].max;
+    states[row].max = hn::GetLane(hn::MaxOfLanes(Floats(), largest));
+    states[row].factor = earlier == -infinity ? 0 : std::exp(earlier - states[row].max);
+  }
+
+  const Index padded = round_up(block.length, lanes);
   // While every key so far is masked, the weights must be 0 and not exp(-inf + inf).
-  const float shift = max == -infinity ? 0 : max;
-  const float factor = state.max == -infinity ? 0 : std::exp(state.max - shift);
-  state = {max,
-           state.sum * factor + static_cast<float>(exponentiate(scores, length, shift, scores))};
-  return factor;
+  const auto shift = [&](Index row) { return states[row].max == -infinity ? 0 : states[row].max; };
+  for (Index row = 0; row < block.rows; ++row) {
+    float* scores = block.scores + row * block.stride;
+    exponentiate(scores, padded, shift(row), scores);
+  }
+  for (Index row = 0; row < block.rows; ++row) {
+    const float* scores = block.scores + row * block.stride;
+    Vector sum = zero();
+    for (Index i = 0; i < padded; i += lanes) sum += load(scores + i);
+    states[row].sum = states[row].sum * states[row].factor + sum_of_lanes(sum);
+  }
 }
 
 HWY_FLATTEN void normalize_row(const float* input, Index length, const float* scale,

@@ -26,6 +26,7 @@ using Vector = hn::Vec<Floats>;
 
 constexpr Index lanes = hn::MaxLanes(Floats());
 static_assert(lanes <= max_lanes);
+constexpr int register_count = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
@@ -106,6 +107,26 @@ HWY_INLINE void for_each_vector(Index count, const Body& body) {
   if constexpr (lanes > 1) {
     if (index < count) body(index, Part{count - index});
   }
+}
+
+/// Stores `function(read(index, access))` for each vector of an array. One call of a transcendental
+/// function is a chain too long for the processor to see past, so several run side by side.
+template <class Read, class Function>
+HWY_INLINE void map_vectors(Index count, const Read& read, const Function& function, float* to) {
+  constexpr int together = register_count == 32 ? 4 : (lanes > 4 ? 2 : 1);
+  Index first = 0;
+  for (; together > 1 && first + together * lanes <= count; first += together * lanes) {
+    Vector values[together];
+    HEADRACE_UNROLL
+    for (int i = 0; i < together; ++i) values[i] = read(first + i * lanes, Whole{});
+    HEADRACE_UNROLL
+    for (int i = 0; i < together; ++i) values[i] = function(values[i]);
+    HEADRACE_UNROLL
+    for (int i = 0; i < together; ++i) store(values[i], to + first + i * lanes);
+  }
+  for_each_vector(count - first, [&](Index i, auto access) HWY_ATTR {
+    access.store(function(read(first + i, access)), to + first + i);
+  });
 }
 
 }  // namespace headrace::kernels::cpu::HWY_NAMESPACE
