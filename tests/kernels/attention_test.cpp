@@ -56,6 +56,13 @@ TEST(Attention, OddSizesAreRight) {
   check_attention(attention_of(1, 29, 601, 20, 16));
 }
 
+TEST(Attention, ManyQueriesShareKeysThatArePackedOnce) {
+  AttentionProblem problem = attention_of(1, 270, 301, 11, 70);
+  problem.mask = {301, 0, 0, 1};
+  EXPECT_EQ(cpu::make_kernel(problem, 1)->phase_count(), 2U);
+  check_attention(problem, random_integers(2 * 301, -3, 0));
+}
+
 TEST(Attention, KeysMayBeStoredTransposed) {
   AttentionProblem problem = attention_of(2, 30, 48, 9, 9);
   problem.k = {2 * 48 * 9, 48 * 9, 1, 48};

@@ -110,6 +110,10 @@ TEST_ON_EACH_TARGET(Elementwise, AProgramReadsStridedAndBroadcastInputs) {
   }
 }
 
+TEST(Elementwise, OperandsMayBeLargerThanTheCache) {
+  check_program({600'011}, {{1}, {1}, {0}, {1}});
+}
+
 TEST_ON_EACH_TARGET(Elementwise, ShortRowsTakeOneOperandForEachChannelAndOneForEachImage) {
   for (const Index channels : {3, 16, 24, 96}) {
     const Extents shape{3, 203, channels}, dense = dense_strides(shape);

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <string_view>
 
 #include "kernels/reference.hpp"
@@ -21,8 +22,7 @@ struct Layer {
   Index expected_pixels = 0;
 };
 
-// `slack` widens the tolerance, for algorithms that round more than a plain sum does.
-void check_layer(const Layer& c, std::string_view algorithm, double slack = 1) {
+void check_layer(const Layer& c, std::string_view algorithm) {
   SCOPED_TRACE(testing::Message() << c.height << " x " << c.width << ", " << c.inputs << " to "
                                   << c.outputs << ", window " << c.window.size[1] << " stride "
                                   << c.window.stride[1]);
@@ -34,7 +34,10 @@ void check_layer(const Layer& c, std::string_view algorithm, double slack = 1) {
   const Values filters =
       random_values(c.outputs * c.inputs / c.groups * c.window.size[0] * c.window.size[1]);
   Expected expected = reference_convolution(problem, input, filters);
-  for (double& tolerance : expected.tolerances) tolerance *= slack;
+  if (algorithm == "winograd convolution") {
+    // The transforms mix neighbouring outputs, so each shares the rounding of the largest.
+    std::ranges::fill(expected.tolerances, 2 * std::ranges::max(expected.tolerances));
+  }
   const Values bias = random_values(c.outputs),
                residual = random_values(std::ssize(expected.values));
   apply_epilogue(c.epilogue, bias, residual, expected);
@@ -101,9 +104,6 @@ TEST(Convolution, DeepFiltersAddUpOverPhases) {
   check_layer({1, 1, 90, 60, 64, {{1, 81}, {1, 1}, {1, 1}, {0, 4}, {0, 4}}}, "direct convolution");
 }
 
-// The transforms mix terms that later cancel, more so in larger patches.
-constexpr double winograd_slack = 4;
-
 TEST(Convolution, WinogradIsRightForRaggedPatchesAndAnyPadding) {
   for (int round = 0; round < 28; ++round) {
     Layer layer{random_index(1, 2),   random_index(3, 15),  random_index(3, 15),
@@ -113,7 +113,7 @@ TEST(Convolution, WinogradIsRightForRaggedPatchesAndAnyPadding) {
     layer.epilogue = {round % 3 != 0, round % 5 != 0, static_cast<Epilogue::Activation>(round % 7),
                       0, 1};
     layer.expected_pixels = round % 2 == 0 ? 100 : 10'000;
-    check_layer(layer, "winograd convolution", winograd_slack);
+    check_layer(layer, "winograd convolution");
   }
 }
 
@@ -122,8 +122,8 @@ TEST(Convolution, WinogradWithLargeFiltersRunsInPhasesOverLargeImages) {
     Layer wide{1, 9, 7, 259, 131, square_window(3, 1, 1)};
     Layer large{1, 29, 27, 1100, 17, square_window(3, 1, 1)};
     wide.expected_pixels = large.expected_pixels = expected_pixels;
-    check_layer(wide, "winograd convolution", winograd_slack);
-    if (expected_pixels == 100) check_layer(large, "winograd convolution", winograd_slack);
+    check_layer(wide, "winograd convolution");
+    if (expected_pixels == 100) check_layer(large, "winograd convolution");
   }
 }
 

@@ -13,29 +13,47 @@ constexpr Index most_queries = 128, most_keys = 256;
 // The softmax of one score takes about as long as this many multiply-adds.
 constexpr Index softmax_cost = 48;
 
+enum Operand { q_operand, k_operand, v_operand, mask_operand, output_operand, workspace_operand };
+
 class AttentionKernel final : public Kernel {
  public:
-  AttentionKernel(const AttentionProblem& problem, std::size_t workers) : problem_(problem) {
-    const Index heads = problem.batch * problem.heads;
+  AttentionKernel(const AttentionProblem& problem, std::size_t workers)
+      : problem_(problem),
+        heads_(problem.batch * problem.heads),
+        key_blocks_(divide_up(problem.keys, most_keys)),
+        block_keys_(round_up(std::min(problem.keys, most_keys), max_lanes)) {
     const Index query_work =
         (problem.keys + max_lanes) * (problem.depth + problem.value_depth + softmax_cost);
     const Index head_work = std::max<Index>(problem.queries, 8) * query_work;
-    // Every block of queries transposes the keys anew, so heads are cut only as far as needed.
-    const Index wanted = std::min(divide_up(2 * static_cast<Index>(workers), heads),
+    // Every block of queries reads all the keys, so heads are cut only as far as needed.
+    const Index wanted = std::min(divide_up(2 * static_cast<Index>(workers), heads_),
                                   head_work * 16 / gemm_.tile_limit());
     const Index needed = divide_up(head_work, gemm_.tile_limit());
     const Index finest = divide_up(problem.queries, Index{2} * strip_rows);
     query_blocks_ = std::max(divide_up(problem.queries, most_queries),
                              std::min(std::max(wanted, needed), finest));
-    blocks_ = heads * query_blocks_;
-    tiles_ = count_tiles(blocks_, head_work / query_blocks_, gemm_.tile_limit(), workers);
+    tiles_ =
+        count_tiles(heads_ * query_blocks_, head_work / query_blocks_, gemm_.tile_limit(), workers);
+    // Keys and values that several blocks use are packed once, in a phase of their own.
+    if (query_blocks_ > 2 && problem.keys > 0) {
+      pack_tiles_ = count_tiles(heads_ * key_blocks_, packed_floats() * 16, tile_bytes, workers);
+    }
   }
 
   std::string_view name() const override { return "attention"; }
-  std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
+  std::size_t phase_count() const override { return packed() ? 2 : 1; }
+  std::size_t tile_count(std::size_t phase) const override {
+    return phase + 1 < phase_count() ? pack_tiles_ : tiles_;
+  }
+  std::size_t workspace_bytes() const override {
+    return packed() ? heads_ * key_blocks_ * packed_floats() * sizeof(float) : 0;
+  }
 
-  void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* operands) const override {
-    const Range blocks = even_part(blocks_, tiles_, static_cast<Index>(tile));
+  void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
+    if (phase + 1 < phase_count()) {
+      return pack(even_part(heads_ * key_blocks_, pack_tiles_, static_cast<Index>(tile)), operands);
+    }
+    const Range blocks = even_part(heads_ * query_blocks_, tiles_, static_cast<Index>(tile));
     for (Index block = blocks.first; block < blocks.end(); ++block) {
       attend(block / query_blocks_,
              even_part(problem_.queries, query_blocks_, block % query_blocks_), operands);
@@ -43,51 +61,110 @@ class AttentionKernel final : public Kernel {
   }
 
  private:
-  void attend(Index head, Range queries, void* const* operands) const {
-    const Index batch = head / problem_.heads;
-    head %= problem_.heads;
-    const auto start = [&](int operand, const AttentionProblem::Strides& strides, Index row) {
-      return static_cast<float*>(operands[operand]) + batch * strides[0] + head * strides[1] +
-             row * strides[2];
-    };
-    const MatrixView q{start(0, problem_.q, queries.first), {problem_.q[2], 1}};
-    const MatrixView k{start(1, problem_.k, 0), {problem_.k[3], problem_.k[2]}};
-    const MatrixView v{start(2, problem_.v, 0), {problem_.v[2], 1}};
-    MatrixView mask;
-    if (const auto& strides = problem_.mask) {
-      mask = {start(3, *strides, queries.first), {(*strides)[2], (*strides)[3]}};
-    }
+  // The right-hand matrix of one of the two products, and its place in the workspace if it has one.
+  struct Factor {
+    MatrixView matrix;
+    Index k = 0, n = 0;
+    float* packed = nullptr;
+  };
 
+  bool packed() const { return pack_tiles_ > 0; }
+  Index packed_floats() const {
+    return block_keys_ * (problem_.depth + round_up(problem_.value_depth, max_lanes));
+  }
+
+  float* start(void* operand, const AttentionProblem::Strides& strides, Index head,
+               Index row) const {
+    return static_cast<float*>(operand) + head / problem_.heads * strides[0] +
+           head % problem_.heads * strides[1] + row * strides[2];
+  }
+
+  // The transposed keys and the values of one block of keys.
+  std::array<Factor, 2> factors(Index head, Index block, void* const* operands) const {
+    const Range keys = fixed_part(problem_.keys, most_keys, block);
+    Factor k{
+        {start(operands[k_operand], problem_.k, head, keys.first), {problem_.k[3], problem_.k[2]}},
+        problem_.depth,
+        keys.count};
+    Factor v{{start(operands[v_operand], problem_.v, head, keys.first), {problem_.v[2], 1}},
+             keys.count,
+             problem_.value_depth};
+    if (packed()) {
+      k.packed = static_cast<float*>(operands[workspace_operand]) +
+                 (head * key_blocks_ + block) * packed_floats();
+      v.packed = k.packed + block_keys_ * problem_.depth;
+    }
+    return {k, v};
+  }
+
+  void pack(Range blocks, void* const* operands) const {
+    for (Index block = blocks.first; block < blocks.end(); ++block) {
+      for (const Factor& factor : factors(block / key_blocks_, block % key_blocks_, operands)) {
+        const Panels layout = gemm_.layout(factor.k, factor.n);
+        for (Index panel = 0; panel < layout.count(); ++panel) {
+          const Range columns = layout.columns(panel);
+          gemm_.pack(factor.matrix.at(0, columns.first), factor.k, columns.count,
+                     factor.packed + layout.offset(panel, 0));
+        }
+      }
+    }
+  }
+
+  void multiply(MatrixView a, Index rows, const Factor& b, const Destination& destination) const {
+    if (!b.packed) return gemm_.multiply(a, b.matrix, rows, b.k, b.n, destination);
+    std::array<const float*, most_queries> pointers;
+    for (Index row = 0; row < rows; ++row) pointers[row] = a.at(row, 0).data;
+    const Panels layout = gemm_.layout(b.k, b.n);
+    gemm_.multiply({.a = pointers.data(),
+                    .rows = rows,
+                    .depth = b.k,
+                    .b = b.packed,
+                    .layout = layout,
+                    .panels = {0, layout.count()},
+                    .destination = destination,
+                    .band_strips = divide_up(rows, strip_rows)});
+  }
+
+  void attach_mask(ScoreBlock& block, const float* first_row, Index first_key) const {
+    const Steps steps{(*problem_.mask)[2], (*problem_.mask)[3]};
+    if (steps.column != 0) {
+      block.mask = first_row + first_key;
+      block.mask_stride = steps.row;
+      return;
+    }
+    auto* spread = scratch<float>(Scratch::left, block.rows * block.length);
+    gemm_.copier().copy(first_row, steps, spread, {block.length, 1}, block.rows, block.length);
+    block.mask = spread;
+    block.mask_stride = block.length;
+  }
+
+  void attend(Index head, Range queries, void* const* operands) const {
+    const MatrixView q{start(operands[q_operand], problem_.q, head, queries.first),
+                       {problem_.q[2], 1}};
     const Index depth = problem_.value_depth;
-    const Index stride = round_up(std::min(problem_.keys, most_keys), max_lanes);
-    auto* scores = scratch<float>(Scratch::block, queries.count * stride);
+    auto* scores = scratch<float>(Scratch::block, queries.count * block_keys_);
     auto* sums = scratch<float>(Scratch::result, queries.count * depth);
     std::array<RunningSoftmax, most_queries> states;
     std::fill_n(states.begin(), queries.count,
                 RunningSoftmax{-std::numeric_limits<float>::infinity(), 0, 0});
 
-    for (Index first = 0; first < problem_.keys; first += most_keys) {
-      const Index keys = std::min(most_keys, problem_.keys - first);
-      gemm_.multiply(q, k.at(0, first), queries.count, problem_.depth, keys, {scores, stride});
-      ScoreBlock block{scores, stride, queries.count, keys, problem_.scale};
-      if (mask.data && mask.steps.column == 0) {
-        auto* spread = scratch<float>(Scratch::left, queries.count * keys);
-        gemm_.copier().copy(mask.data, mask.steps, spread, {keys, 1}, queries.count, keys);
-        block.mask = spread;
-        block.mask_stride = keys;
-      } else if (mask.data) {
-        block.mask = mask.at(0, first).data;
-        block.mask_stride = mask.steps.row;
+    for (Index number = 0; number < key_blocks_; ++number) {
+      const auto [k, v] = factors(head, number, operands);
+      multiply(q, queries.count, k, {scores, block_keys_});
+      ScoreBlock block{scores, block_keys_, queries.count, k.n, problem_.scale};
+      if (problem_.mask) {
+        attach_mask(block, start(operands[mask_operand], *problem_.mask, head, queries.first),
+                    number * most_keys);
       }
       rows_->continue_softmax(block, states.data());
-      for (Index row = 0; first > 0 && row < queries.count; ++row) {
+      for (Index row = 0; number > 0 && row < queries.count; ++row) {
         rows_->scale_row(sums + row * depth, depth, states[row].factor, sums + row * depth);
       }
-      gemm_.multiply({scores, {stride, 1}}, v.at(first, 0), queries.count, keys, depth,
-                     for_partial_sum({sums, depth}, first == 0, true));
+      multiply({scores, {block_keys_, 1}}, queries.count, v,
+               for_partial_sum({sums, depth}, number == 0, true));
     }
 
-    float* output = start(4, problem_.output, queries.first);
+    float* output = start(operands[output_operand], problem_.output, head, queries.first);
     for (Index row = 0; row < queries.count; ++row) {
       float* result = output + row * problem_.output[2];
       // The sum is 0 for a row that is masked whole, and NaN if a score is NaN or infinity.
@@ -103,7 +180,9 @@ class AttentionKernel final : public Kernel {
   AttentionProblem problem_;
   Gemm gemm_;
   const RowRoutines* rows_ = &row_routines();
-  Index query_blocks_ = 1, blocks_ = 1, tiles_ = 1;
+  Index heads_;  // Over the whole batch.
+  Index key_blocks_, block_keys_;
+  Index query_blocks_ = 1, tiles_ = 1, pack_tiles_ = 0;
 };
 
 }  // namespace

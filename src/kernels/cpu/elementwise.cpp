@@ -47,6 +47,7 @@ class ElementwiseKernel final : public Kernel {
     nest_.shape[last - 1] = divide_up(rows_, block_rows_);
     nest_.shape[last] = divide_up(columns_, block_columns_);
     blocks_ = product(nest_.shape);
+    choose_streams();
     tiles_ = count_tiles(blocks_, block_rows_ * block_columns_ * cost + block_overhead, tile_bytes,
                          workers);
   }
@@ -84,10 +85,14 @@ class ElementwiseKernel final : public Kernel {
   };
 
   struct Value {
-    LoopInput input;
+    const void* data = nullptr;
     // What an input's buffer holds. A broadcast operand is copied once and serves many blocks.
     const void* source = nullptr;
     Index rows = 0, columns = 0;
+    // Apart from `data`, or both would be read in one load, which must wait for the latest store.
+    Index step = 1;
+
+    LoopInput input() const { return {data, step}; }
   };
 
   // The state of one tile.
@@ -135,6 +140,17 @@ class ElementwiseKernel final : public Kernel {
         round_up(std::max(block_rows_ * block_columns_, max_lanes) * widest, cache_line_bytes);
   }
 
+  // One step alone keeps the processor's own prefetcher busy, and small operands are in cache.
+  void choose_streams() {
+    const Index count = block_rows_ * block_columns_;
+    if (program_.steps.size() < 2 || blocks_ * count * operands_.back().bytes < caches().level2)
+      return;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      if (is_dense(operands_[i].steps, block_rows_, block_columns_)) streamed_.push_back(i);
+    }
+    prefetch_share_ = round_up(divide_up(count, std::ssize(program_.steps)), max_lanes);
+  }
+
   Frame make_frame() const {
     if (program_.steps.empty()) return {};
     const auto value_count = static_cast<Index>(program_.types.size());
@@ -150,8 +166,8 @@ class ElementwiseKernel final : public Kernel {
            block.cursor.offset(operand) * operands_[operand].bytes;
   }
 
-  static bool is_dense(Steps steps, const Block& block) {
-    return steps.column == 1 && (block.rows == 1 || steps.row == block.columns);
+  static bool is_dense(Steps steps, Index rows, Index columns) {
+    return steps.column == 1 && (rows == 1 || steps.row == columns);
   }
 
   void copy(const Block& block) const {
@@ -164,37 +180,53 @@ class ElementwiseKernel final : public Kernel {
     const auto [steps, bytes] = operands_[input];
     const std::byte* source = address(block, input);
     Value& value = frame.values[input];
-    if (is_dense(steps, block)) {
-      value = {.input = {source, 1}};
+    if (is_dense(steps, block.rows, block.columns)) {
+      value = {.data = source};
       return;
     }
     const bool single = steps.column == 0 && (block.rows == 1 || steps.row == 0);
     const Index rows = single ? 1 : block.rows, columns = single ? max_lanes : block.columns;
     const Index step = single ? 0 : 1;
     if (source == value.source && rows <= value.rows && columns == value.columns &&
-        step == value.input.step) {
+        step == value.step) {
       return;
     }
     std::byte* buffer = frame.buffers + input * buffer_bytes_;
     copier_.copy(source, steps, buffer, {columns, 1}, rows, columns, bytes);
-    value = {{buffer, step}, source, rows, columns};
+    value = {buffer, source, rows, columns, step};
+  }
+
+  // Between steps, asks for part of the next block, so that memory works while the program does.
+  void prefetch_next(const Block& block, Range elements) const {
+    const Index count = block.rows * block.columns;
+    for (const std::size_t operand : streamed_) {
+      const Index bytes = operands_[operand].bytes;
+      const std::byte* next = address(block, operand) + count * bytes;
+      const Index end = std::min(count, elements.end()) * bytes;
+      for (Index byte = elements.first * bytes; byte < end; byte += cache_line_bytes) {
+        __builtin_prefetch(next + byte);
+      }
+    }
   }
 
   void evaluate(const Block& block, const Frame& frame) const {
     for (std::size_t input = 0; input < input_count_; ++input) fetch(block, input, frame);
     const Operand& output = operands_.back();
-    const bool in_place = is_dense(output.steps, block);
+    const bool in_place = is_dense(output.steps, block.rows, block.columns);
     Value* result = frame.values + input_count_;
     void* target = nullptr;
+    Index fetched = 0;
     for (const Program::Step& step : program_.steps) {
-      const LoopInput inputs[] = {frame.values[step.operands[0]].input,
-                                  frame.values[step.operands[1]].input,
-                                  frame.values[step.operands[2]].input};
+      prefetch_next(block, {fetched, prefetch_share_});
+      fetched += prefetch_share_;
+      const LoopInput inputs[] = {frame.values[step.operands[0]].input(),
+                                  frame.values[step.operands[1]].input(),
+                                  frame.values[step.operands[2]].input()};
       target = in_place && &step == &program_.steps.back()
                    ? address(block, input_count_)
                    : frame.buffers + (input_count_ + step.buffer) * buffer_bytes_;
       step.loop(inputs, target, block.rows * block.columns);
-      (result++)->input.data = target;
+      (result++)->data = target;
     }
     if (in_place) return;
     copier_.copy(target, {block.columns, 1}, address(block, input_count_), output.steps, block.rows,
@@ -206,6 +238,8 @@ class ElementwiseKernel final : public Kernel {
   BlockCopier copier_;
   LoopNest nest_;
   std::vector<Operand> operands_;  // The inputs, then the output.
+  std::vector<std::size_t> streamed_;
+  Index prefetch_share_ = 0;  // Elements for each step.
   Index rows_ = 1, columns_ = 1, block_rows_ = 1, block_columns_ = 1;
   Index buffer_bytes_ = 0, blocks_ = 0, tiles_ = 1;
 };

@@ -104,13 +104,15 @@ void Gemm::multiply(const PackedProduct& product) const {
   }
 
   const Index row_bytes = layout.width * Index{sizeof(float)};
-  // The routine fetches one line for each row of B, or two if that row is longer than two lines.
-  const Index share = std::min(divide_up(row_bytes, product.band_strips),
-                               cache_line_bytes * (row_bytes > 2 * cache_line_bytes ? 2 : 1));
+  const Index streams = row_bytes > 2 * cache_line_bytes ? 2 : 1;
+  const Index share =
+      std::min(divide_up(row_bytes, streams * product.band_strips), cache_line_bytes);
   for (Index panel = product.panels.first; panel < product.panels.end(); ++panel) {
     const bool last = (panel + 1) * layout.width >= layout.n;
     micro.upcoming = reinterpret_cast<const char*>(product.b);
     micro.upcoming_step = last && !product.followed ? 0 : share;
+    micro.upcoming_gap =
+        micro.upcoming_step * product.band_strips * product.segments * product.depth;
     if (micro.upcoming_step != 0) {
       const Index next = last ? layout.size() + layout.offset(0, product.first_k)
                               : layout.offset(panel + 1, product.first_k);

@@ -124,7 +124,7 @@ void multiply(const MicroProduct& product) {
   const Destination& destination = product.destination;
   const char* upcoming = product.upcoming;
   const Index b_stride = product.b_stride, upcoming_step = product.upcoming_step;
-  const Index depth = product.depth;
+  const Index depth = product.depth, upcoming_gap = product.upcoming_gap;
   for (Index first_row = 0; first_row < product.strips * Rows; first_row += Rows) {
     const Index offset = first_row * destination.stride;
     prefetch_block<Vectors>(destination.data + offset, destination.stride, Rows);
@@ -145,7 +145,7 @@ void multiply(const MicroProduct& product) {
       for (Index k = 0; k < depth; ++k, b += b_stride, upcoming += upcoming_step) {
         __builtin_prefetch(upcoming, 0, 2);
         if constexpr (Vectors * lanes > 2 * line_floats) {
-          __builtin_prefetch(upcoming + line_floats * sizeof(float), 0, 2);
+          __builtin_prefetch(upcoming + upcoming_gap, 0, 2);
         }
         Vector right[Vectors];
         HEADRACE_UNROLL

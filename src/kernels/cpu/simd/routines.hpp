@@ -51,6 +51,8 @@ struct MicroProduct {
   /// in each strip.
   const char* upcoming = nullptr;
   Index upcoming_step = 0;
+  /// Wide panels fetch a second stream, this far from the first.
+  Index upcoming_gap = 0;
 };
 
 struct GemmRoutines {
