@@ -151,7 +151,7 @@ void multiply_plainly(const MatmulProblem& problem, const Blocks::Block& block,
 }
 
 KernelPointer make_plain(const MatmulProblem& problem, std::size_t workers) {
-  if (problem.dtype != DType::f64 && !(is_integer(problem.dtype) && size_of(problem.dtype) >= 4)) {
+  if (problem.dtype != DType::f64 && (!is_integer(problem.dtype) || size_of(problem.dtype) < 4)) {
     reject("matmul is not defined for {}", to_string(problem.dtype));
   }
   // Unsigned arithmetic wraps, and gives the bits of the signed result too.

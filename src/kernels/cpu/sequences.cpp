@@ -127,7 +127,10 @@ class NonZeroKernel final : public Kernel {
           output[axis * problem_.count + found] = point[axis];
         ++found;
       }
-      for (Index axis = rank; axis-- > 0 && ++point[axis] == shape[axis];) point[axis] = 0;
+      for (Index axis = rank; axis-- > 0;) {
+        if (++point[axis] < shape[axis]) break;
+        point[axis] = 0;
+      }
     }
   }
 

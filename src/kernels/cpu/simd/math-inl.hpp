@@ -12,6 +12,12 @@
 
 #include "kernels/cpu/simd/vector-inl.hpp"
 
+// Several calls of these functions overlap only if their instructions alternate, and on x86 GCC
+// leaves them in source order unless it is asked.
+#if HWY_COMPILER_GCC_ACTUAL
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 

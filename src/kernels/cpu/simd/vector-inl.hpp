@@ -120,7 +120,7 @@ HWY_INLINE void map_vectors(Index count, const Read& read, const Function& funct
     HEADRACE_UNROLL
     for (int i = 0; i < together; ++i) values[i] = read(first + i * lanes, Whole{});
     HEADRACE_UNROLL
-    for (int i = 0; i < together; ++i) values[i] = function(values[i]);
+    for (Vector& value : values) value = function(value);
     HEADRACE_UNROLL
     for (int i = 0; i < together; ++i) store(values[i], to + first + i * lanes);
   }
