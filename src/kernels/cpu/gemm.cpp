@@ -108,17 +108,14 @@ void Gemm::multiply(const PackedProduct& product) const {
   const Index share =
       std::min(divide_up(row_bytes, streams * product.band_strips), cache_line_bytes);
   for (Index panel = product.panels.first; panel < product.panels.end(); ++panel) {
-    const bool last = (panel + 1) * layout.width >= layout.n;
-    micro.upcoming = reinterpret_cast<const char*>(product.b);
-    micro.upcoming_step = last && !product.followed ? 0 : share;
-    micro.upcoming_gap =
-        micro.upcoming_step * product.band_strips * product.segments * product.depth;
-    if (micro.upcoming_step != 0) {
-      const Index next = last ? layout.size() + layout.offset(0, product.first_k)
-                              : layout.offset(panel + 1, product.first_k);
-      micro.upcoming += next * Index{sizeof(float)} +
-                        product.strips_before * share * product.segments * product.depth;
-    }
+    const float* next = panel + 1 < product.panels.end()
+                            ? product.b + layout.offset(panel + 1, product.first_k)
+                            : product.following;
+    micro.upcoming_step = next ? share : 0;
+    const Index strip_bytes = micro.upcoming_step * product.segments * product.depth;
+    micro.upcoming = reinterpret_cast<const char*>(next ? next : product.b) +
+                     product.strips_before * strip_bytes;
+    micro.upcoming_gap = product.band_strips * strip_bytes;
     run({0, product.rows}, panel);
   }
 }

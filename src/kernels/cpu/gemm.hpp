@@ -35,7 +35,7 @@ struct PackedProduct {
   /// `band_strips` strips, and each of those fetches its share of the next panel.
   bool resident = false;
   Index strips_before = 0, band_strips = 1;
-  bool followed = false;  ///< Whether the matrix that is needed next comes right after `b`.
+  const float* following = nullptr;  ///< The panel that this thread needs after these, if known.
 };
 
 struct MatrixView {

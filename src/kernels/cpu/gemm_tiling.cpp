@@ -11,10 +11,11 @@ constexpr Index memory_bound_rows = 16;
 }  // namespace
 
 GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers)
-    : shape_(shape), strips_(divide_up(shape.rows, strip_rows)) {
+    : shape_(shape),
+      workers_(std::max<Index>(1, static_cast<Index>(workers))),
+      strips_(divide_up(shape.rows, strip_rows)) {
   const Panels& layout = shape.layout;
   const Index cache_floats = caches().level2 / Index{sizeof(float)};
-  const auto team = static_cast<Index>(workers);
 
   // The second-level cache holds a panel, the next one as it arrives, and a band of A. One strip
   // uses a panel only once, so then the depth is cut only to keep a tile short.
@@ -39,19 +40,40 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
   const bool split_rows = shape.rows * shape.row_floats >= layout.k * layout.n;
   resident_ = split_rows && k * columns <= cache_floats / 2 && tiles <= strips_;
   if (resident_) {
-    bands_ = std::min(strips_, tiles > team ? round_up(tiles, team) : tiles);
+    bands_ = std::min(strips_, tiles > workers_ ? round_up(tiles, workers_) : tiles);
     return;
   }
 
   const Index a_floats = shape.rows * std::min(shape.row_floats, k);
   bands_ = std::max<Index>(1, divide_up(a_floats, cache_floats / 2));
-  if (split_rows && shape.matrices == 1) bands_ = round_up(bands_, team);
+  if (split_rows && shape.matrices == 1) bands_ = round_up(bands_, workers_);
   bands_ = std::min({bands_, strips_, tiles});
   const Index band_tiles = divide_up(tiles, bands_);
   panel_groups_ = std::min(band_tiles, layout.count());
   // Groups of unequal size would not balance, so prefer a count that divides the panels.
   while (layout.count() % panel_groups_ != 0 && panel_groups_ * 4 > layout.count()) ++panel_groups_;
   chunks_ = std::min(divide_up(band_tiles, panel_groups_), strips_ / bands_);
+}
+
+Index GemmTiling::first_k(Index phase) const {
+  if (phase == 0) return 0;
+  const Index depth = shape_.layout.k / shape_.segments;
+  return even_part(shape_.segments, segment_parts_, phase / depth_parts_).first * depth +
+         even_part(depth, depth_parts_, phase % depth_parts_).first;
+}
+
+// A worker usually runs one even share of the tile numbers, and the same one in the next phase.
+std::optional<Index> GemmTiling::following(Index phase, Index number) const {
+  if (resident_) return std::nullopt;
+  const Index tiles = tile_count(), worker = number * workers_ / tiles;
+  Index run = number / chunks_ + 1;  // The chunks of a run use the same panels.
+  if (run * chunks_ * workers_ >= (worker + 1) * tiles) {
+    if (++phase == phase_count()) return std::nullopt;
+    run = divide_up(worker * tiles, workers_) / chunks_;
+  }
+  const Panels& layout = shape_.layout;
+  const Index panel = even_part(layout.count(), panel_groups_, run % panel_groups_).first;
+  return run / (panel_groups_ * bands_) * layout.size() + layout.offset(panel, first_k(phase));
 }
 
 GemmTiling::Tile GemmTiling::tile(std::size_t phase, std::size_t number) const {
@@ -75,17 +97,17 @@ GemmTiling::Tile GemmTiling::tile(std::size_t phase, std::size_t number) const {
             .segments = even_part(shape_.segments, segment_parts_, step / depth_parts_),
             .depth = even_part(depth, depth_parts_, step % depth_parts_),
             .first_phase = step == 0,
-            .last_phase = step + 1 == phase_count()};
+            .last_phase = step + 1 == phase_count(),
+            .following = following(step, static_cast<Index>(number))};
   tile.product = {.rows = tile.rows.count,
                   .segments = tile.segments.count,
                   .depth = tile.depth.count,
                   .layout = shape_.layout,
                   .panels = even_part(shape_.layout.count(), panel_groups_, panel_group),
-                  .first_k = tile.segments.first * depth + tile.depth.first,
+                  .first_k = first_k(step),
                   .resident = resident_,
                   .strips_before = strips.first,
-                  .band_strips = band.count,
-                  .followed = tile.matrix + 1 < shape_.matrices};
+                  .band_strips = band.count};
   return tile;
 }
 
@@ -94,6 +116,7 @@ void run_tile_product(const Gemm& gemm, GemmTiling::Tile& tile, const float* con
   PackedProduct& product = tile.product;
   product.a = a;
   product.b = static_cast<const float*>(packed) + tile.matrix * product.layout.size();
+  if (tile.following) product.following = static_cast<const float*>(packed) + *tile.following;
   product.destination =
       for_partial_sum(destination.at(tile.rows.first, 0), tile.first_phase, tile.last_phase);
   gemm.multiply(product);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "kernels/cpu/gemm.hpp"
 
 namespace headrace::kernels::cpu {
@@ -21,7 +23,9 @@ class GemmTiling {
     Range rows, segments;
     Range depth;  ///< Within each segment.
     bool first_phase = true, last_phase = true;
-    /// Complete but for `a`, `b` and `destination`.
+    /// Where in the packed matrices the same worker is likely to read next.
+    std::optional<Index> following;
+    /// Complete but for its pointers.
     PackedProduct product;
   };
 
@@ -32,7 +36,12 @@ class GemmTiling {
   Tile tile(std::size_t phase, std::size_t number) const;
 
  private:
+  // The first row of B in a phase.
+  Index first_k(Index phase) const;
+  std::optional<Index> following(Index phase, Index number) const;
+
   Shape shape_;
+  Index workers_;
   Index strips_ = 1, segment_parts_ = 1, depth_parts_ = 1;
   // Tiles are numbered by matrix, band of rows, group of panels, and chunk of the band.
   Index bands_ = 1, panel_groups_ = 1, chunks_ = 1;

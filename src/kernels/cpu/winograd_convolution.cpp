@@ -178,15 +178,17 @@ class FusedWinograd final : public WinogradKernel {
 
     transform_inputs(operands.input, patches, inputs, first);
     for (Index position = 0; position < form_.positions; ++position) {
-      form_.gemm.multiply({.a = point_at(inputs, position, {0, patches.count}, 0),
-                           .rows = patches.count,
-                           .depth = form_.layout.k,
-                           .b = operands.filters + position * form_.layout.size(),
-                           .layout = form_.layout,
-                           .panels = {0, form_.layout.count()},
-                           .destination = {sums.at(position, 0), sums.patch_stride},
-                           .band_strips = strips.count,
-                           .followed = position + 1 < form_.positions});
+      const float* filters = operands.filters + position * form_.layout.size();
+      form_.gemm.multiply(
+          {.a = point_at(inputs, position, {0, patches.count}, 0),
+           .rows = patches.count,
+           .depth = form_.layout.k,
+           .b = filters,
+           .layout = form_.layout,
+           .panels = {0, form_.layout.count()},
+           .destination = {sums.at(position, 0), sums.patch_stride},
+           .band_strips = strips.count,
+           .following = position + 1 < form_.positions ? filters + form_.layout.size() : nullptr});
     }
     transform_outputs(sums, first, patches, operands.destination);
   }
