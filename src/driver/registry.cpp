@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "driver/cpu/cpu_device.hpp"
+#include "driver/cuda/cuda_driver.hpp"
 
 namespace headrace {
 namespace driver {
@@ -18,7 +19,7 @@ struct GpuDriver {
 };
 
 // In the order that "auto" tries them.
-constexpr std::array<GpuDriver, 0> gpu_drivers = {};
+constexpr std::array gpu_drivers = {GpuDriver{DeviceKind::cuda, cuda_driver}};
 
 Driver& available_driver(DeviceKind kind, std::string_view wanted) {
   for (const GpuDriver& entry : gpu_drivers) {
@@ -33,7 +34,7 @@ Driver& available_driver(DeviceKind kind, std::string_view wanted) {
 
 std::shared_ptr<Device> open_best_device() {
   for (const GpuDriver& entry : gpu_drivers) {
-    const std::size_t count = entry.get().devices().size();
+    const std::size_t count = entry.get().device_count();
     for (std::size_t index = 0; index < count; ++index) {
       try {
         return entry.get().open(index);
@@ -59,11 +60,11 @@ std::shared_ptr<Device> open_device(std::string_view id) {
   for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::opencl}) {
     if (id.substr(0, id.find(':')) != to_string(kind)) continue;
     Driver& driver = available_driver(kind, id);
-    const std::vector<DeviceProperties> found = driver.devices();
     std::string ids;
-    for (std::size_t index = 0; index < found.size(); ++index) {
-      if (found[index].id == id || id == to_string(kind)) return driver.open(index);
-      ids += (index == 0 ? "" : ", ") + found[index].id;
+    for (std::size_t index = 0; index < driver.device_count(); ++index) {
+      const std::string known = fmt::format("{}:{}", to_string(kind), index);
+      if (id == known || id == to_string(kind)) return driver.open(index);
+      ids += (index == 0 ? "" : ", ") + known;
     }
     fail(ErrorCode::not_found, "there is no device \"{}\": that driver has {}", id, ids);
   }
@@ -96,7 +97,9 @@ std::vector<DeviceProperties> devices() {
   std::vector<DeviceProperties> all = {cpu->properties()};
   all.front().free_memory = cpu->free_memory();
   for (const driver::GpuDriver& entry : driver::gpu_drivers) {
-    for (DeviceProperties& device : entry.get().devices()) all.push_back(std::move(device));
+    for (std::size_t index = 0; index < entry.get().device_count(); ++index) {
+      all.push_back(entry.get().describe(index));
+    }
   }
   return all;
 }

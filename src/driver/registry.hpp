@@ -14,9 +14,10 @@ class Driver {
   virtual ~Driver() = default;
 
   virtual DriverStatus status() = 0;
-  /// Empty if the driver is not available. Listing a device does not start it.
-  virtual std::vector<DeviceProperties> devices() = 0;
-  /// `index` is a position in `devices()`.
+  /// 0 if the driver is not available. The calls below take an index under it.
+  virtual std::size_t device_count() = 0;
+  /// Leaves nothing allocated on the device.
+  virtual DeviceProperties describe(std::size_t index) = 0;
   virtual std::shared_ptr<Device> open(std::size_t index) = 0;
   virtual std::shared_ptr<Device> adopt(NativeHandle context) = 0;
 };

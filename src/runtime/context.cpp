@@ -55,8 +55,8 @@ Stream Context::create_stream(const StreamOptions& options) const {
 Stream Context::adopt_stream(NativeHandle stream, const StreamOptions& options) const {
   state_->check_open();
   if (!state_->has_queues()) reject("adopt_stream: the CPU has no native streams");
-  // To CUDA, a null stream is the legacy stream.
-  if (stream == nullptr) return legacy_stream();
+  // CUDA has two names for its legacy stream: null, and CU_STREAM_LEGACY, which is 1.
+  if (reinterpret_cast<std::uintptr_t>(stream) <= 1) return legacy_stream();
   driver::QueueOptions adopted = queue_options(options);
   adopted.adopted = stream;
   return state_->create_stream(adopted, options.max_pending)->handle();

@@ -33,11 +33,25 @@ bool IssuedWork::await_room(const Operation& operation) {
          stream_.await_completed({stream_.progress(), oldest});
 }
 
+// Under the lock. True if somebody is already waiting for this operation.
+bool IssuedWork::publish_issued(std::uint64_t sequence) {
+  bool wanted = false;
+  for (; !wanted_later_.empty() && wanted_later_.front() <= sequence; wanted_later_.pop_back()) {
+    wanted = true;
+    std::pop_heap(wanted_later_.begin(), wanted_later_.end(), std::greater());
+  }
+  progress_.issued.publish(sequence);
+  return wanted;
+}
+
 void IssuedWork::add(std::unique_ptr<Operation> operation) noexcept {
   const std::uint64_t sequence = operation->sequence;
-  // Host work ran with the queue drained and put nothing in it, so the device has no say.
   if (operation->stage == Operation::Stage::on_host) {
-    progress_.issued.publish(sequence);
+    // Host work ran with the queue drained and put nothing in it, so the device has no say.
+    {
+      const std::lock_guard guard(lock_);
+      publish_issued(sequence);
+    }
     stream_.retire(std::move(operation));
     return progress_.issued.notify();
   }
@@ -47,12 +61,8 @@ void IssuedWork::add(std::unique_ptr<Operation> operation) noexcept {
   std::unique_lock lock(lock_);
   operations_.push_back(std::move(operation));
   if (marker) marks_.push_back({sequence, std::move(marker)});
-  for (; !wanted_later_.empty() && wanted_later_.front() <= sequence; wanted_later_.pop_back()) {
-    prompt = prompt || wanted_later_.front() == sequence;
-    std::pop_heap(wanted_later_.begin(), wanted_later_.end(), std::greater());
-  }
   const bool newly_watched = !std::exchange(watched_, true);
-  progress_.issued.publish(sequence);
+  prompt = publish_issued(sequence) || prompt;
   lock.unlock();
 
   if (newly_watched) watch_device_work(stream_.shared_from_this());

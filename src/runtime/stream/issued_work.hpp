@@ -43,6 +43,7 @@ class IssuedWork {
     std::shared_ptr<driver::Marker> marker;
   };
 
+  bool publish_issued(std::uint64_t sequence);
   std::uint64_t finished_marks();
   void retire_through(std::uint64_t sequence, const Status& failure) noexcept;
   void look(bool ask_queue) noexcept;

@@ -1,0 +1,5 @@
+if(HEADRACE_WITH_CUDA)
+  add_executable(gpu_bench gpu_bench.cpp)
+  target_include_directories(gpu_bench PRIVATE ${PROJECT_SOURCE_DIR}/bench)
+  target_link_libraries(gpu_bench PRIVATE headrace_options headrace_cuda_headers headrace::runtime)
+endif()

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "driver/cuda/api.hpp"
+#include "driver/device.hpp"
+
+namespace headrace::driver::cuda {
+
+/// Those properties that can be read without a context.
+DeviceProperties query_properties(int ordinal);
+
+inline CUdeviceptr address_of(const Region& region) {
+  return reinterpret_cast<CUdeviceptr>(region.memory->handle) + region.offset;
+}
+
+/// One CUDA context, which somebody else keeps alive.
+class CudaDevice final : public Device {
+ public:
+  /// Makes the context current, and leaves the thread as it found it: other libraries keep their
+  /// choice of device there.
+  class Scope {
+   public:
+    explicit Scope(const CudaDevice& device);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    const Api* pushed_ = nullptr;
+  };
+
+  CudaDevice(int ordinal, CUcontext context);
+  ~CudaDevice() override;
+
+  const DeviceProperties& properties() const override { return properties_; }
+  std::optional<std::size_t> free_memory() const override;
+  NativeHandle native_handle() const override { return context_; }
+  std::size_t alignment() const override { return 256; }
+  std::shared_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) override;
+  std::shared_ptr<Memory> wrap(NativeHandle handle, std::size_t bytes) override;
+  bool can_address(const Memory& memory) const override;
+  void read(const Region& from, void* to) override;
+  void write(const Region& to, const void* from) override;
+  std::unique_ptr<Queue> create_queue(const QueueOptions& options) override;
+  bool has_code(const KernelSource& source) const override { return !source.cuda.empty(); }
+  std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) override;
+  bool lost() const override { return lost_; }
+  void check_usable() const override;
+
+  /// Throws for any result but success. `action` completes "could not ...".
+  void check(CUresult result, std::string_view action) const {
+    if (result != CUDA_SUCCESS) throw_for(result, action);
+  }
+  /// For destructors: failure is ignored, since the driver may be shutting down or be a parent's.
+  void quietly(const std::function<void()>& calls) const noexcept;
+  int attribute(CUdevice_attribute attribute) const;
+
+  /// Events are recycled, which costs less than creating them. The context must be current.
+  CUevent take_event(bool timed);
+  void return_event(CUevent event, bool timed) noexcept;
+
+  const Api& api;
+
+ private:
+  [[noreturn]] void throw_for(CUresult result, std::string_view action) const;
+  void copy_and_wait(CUdeviceptr to, CUdeviceptr from, std::size_t bytes);
+
+  const int ordinal_;
+  CUctx_st* const context_;
+  const std::uint32_t generation_ = process_generation();
+  DeviceProperties properties_;
+  mutable std::atomic<bool> lost_ = false;
+
+  SpinLock lock_;                                     // Guards the spares.
+  std::array<std::vector<CUevent>, 2> spare_events_;  // Without timing, and with.
+  std::vector<CUstream> spare_streams_;               // For blocking transfers.
+};
+
+}  // namespace headrace::driver::cuda

@@ -1,0 +1,137 @@
+#include "driver/cuda/cuda_driver.hpp"
+
+#include <mutex>
+
+#include "base/fail.hpp"
+
+#ifdef HEADRACE_WITH_CUDA
+#include "driver/cuda/cuda_device.hpp"
+#include "driver/cuda/nvrtc.hpp"
+#endif
+
+namespace headrace::driver {
+namespace {
+
+#ifdef HEADRACE_WITH_CUDA
+
+using cuda::CudaDevice;
+
+class CudaDriver final : public Driver {
+ public:
+  DriverStatus status() override {
+    if (!api_.problem.empty()) return {DeviceKind::cuda, false, api_.problem};
+    if (generation_ != process_generation()) {
+      return {DeviceKind::cuda, false,
+              "CUDA was started before this process forked, and does not work in the child"};
+    }
+    return {DeviceKind::cuda, true,
+            fmt::format("driver for CUDA {}, {} device{}, {}", api_.version_text(),
+                        api_.device_count, api_.device_count == 1 ? "" : "s",
+                        cuda::describe_compiler(api_.version / 1000))};
+  }
+
+  std::size_t device_count() override {
+    return api_.problem.empty() && generation_ == process_generation() ? api_.device_count : 0;
+  }
+
+  // Free memory and the priority range can be read only from a context. One is borrowed, since
+  // keeping it would take hundreds of megabytes on every GPU.
+  DeviceProperties describe(std::size_t index) override {
+    const int ordinal = static_cast<int>(index);
+    DeviceProperties properties = cuda::query_properties(ordinal);
+    CUcontext context = nullptr;
+    if (api_.cuDevicePrimaryCtxRetain(&context, handle_of(ordinal)) != CUDA_SUCCESS) {
+      return properties;
+    }
+    if (api_.cuCtxPushCurrent(context) == CUDA_SUCCESS) {
+      std::size_t free = 0;
+      std::size_t total = 0;
+      if (api_.cuMemGetInfo(&free, &total) == CUDA_SUCCESS) properties.free_memory = free;
+      PriorityRange& range = properties.priority_range;
+      api_.cuCtxGetStreamPriorityRange(&range.least_urgent, &range.most_urgent);
+      api_.cuCtxPopCurrent(&context);
+    }
+    api_.cuDevicePrimaryCtxRelease(handle_of(ordinal));
+    return properties;
+  }
+
+  // The primary context is the one that the CUDA runtime, and so PyTorch, works in. It is kept for
+  // the life of the process.
+  std::shared_ptr<Device> open(std::size_t index) override {
+    const std::lock_guard guard(mutex_);
+    std::shared_ptr<CudaDevice>& device = primaries_[index];
+    if (device) return device;
+    const int ordinal = static_cast<int>(index);
+    CUcontext context = nullptr;
+    const CUresult result = api_.cuDevicePrimaryCtxRetain(&context, handle_of(ordinal));
+    if (result != CUDA_SUCCESS) {
+      fail(ErrorCode::unavailable, "cuda:{} could not be opened: {}", index, api_.describe(result));
+    }
+    device = std::make_shared<CudaDevice>(ordinal, context);
+    return device;
+  }
+
+  std::shared_ptr<Device> adopt(NativeHandle handle) override {
+    auto* const context = static_cast<CUcontext>(handle);
+    CUdevice device = 0;
+    CUresult result = api_.cuCtxPushCurrent(context);
+    if (result == CUDA_SUCCESS) {
+      result = api_.cuCtxGetDevice(&device);
+      CUcontext popped = nullptr;
+      api_.cuCtxPopCurrent(&popped);
+    }
+    if (result != CUDA_SUCCESS) reject("Context::adopt: {}", api_.describe(result));
+    int ordinal = 0;
+    while (ordinal + 1 < api_.device_count && handle_of(ordinal) != device) ++ordinal;
+
+    unsigned flags = 0;
+    int primary_is_active = 0;
+    api_.cuDevicePrimaryCtxGetState(device, &flags, &primary_is_active);
+    if (primary_is_active != 0) {
+      std::shared_ptr<Device> primary = open(ordinal);
+      if (primary->native_handle() == context) return primary;
+    }
+    return std::make_shared<CudaDevice>(ordinal, context);
+  }
+
+ private:
+  CUdevice handle_of(int ordinal) const {
+    CUdevice device = 0;
+    api_.cuDeviceGet(&device, ordinal);
+    return device;
+  }
+
+  const cuda::Api& api_ = cuda::api();
+  const std::uint32_t generation_ = process_generation();
+  std::mutex mutex_;  // Guards `primaries_`.
+  std::vector<std::shared_ptr<CudaDevice>> primaries_{static_cast<std::size_t>(api_.device_count)};
+};
+
+#else
+
+class CudaDriver final : public Driver {
+ public:
+  DriverStatus status() override {
+    return {DeviceKind::cuda, false,
+            "this build has no CUDA driver; build Headrace where the headers of CUDA 12 or later "
+            "are installed"};
+  }
+  std::size_t device_count() override { return 0; }
+  DeviceProperties describe(std::size_t /*index*/) override { refuse(); }
+  std::shared_ptr<Device> open(std::size_t /*index*/) override { refuse(); }
+  std::shared_ptr<Device> adopt(NativeHandle /*context*/) override { refuse(); }
+
+ private:
+  [[noreturn]] void refuse() { fail(ErrorCode::unavailable, "{}", status().detail); }
+};
+
+#endif
+
+}  // namespace
+
+Driver& cuda_driver() {
+  static auto* const driver = new CudaDriver;
+  return *driver;
+}
+
+}  // namespace headrace::driver

@@ -1,0 +1,135 @@
+#ifdef HEADRACE_WITH_CUDA
+
+#include "driver/cuda/cuda_function.hpp"
+
+#include <nvtx3/nvToolsExt.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/host_pool.hpp"
+#include "driver/cuda/nvrtc.hpp"
+
+namespace headrace::driver::cuda {
+namespace {
+
+// Their 32 bytes at most make 4096, which every GPU and driver accepts.
+constexpr std::size_t max_arguments = 128;
+
+}  // namespace
+
+std::unique_ptr<Function> CudaDevice::build(const std::string& name, const KernelSource& source) {
+  check_usable();
+  const int architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const std::string image =
+      compile({name, source.cuda, source.cuda_options, architecture, api.version / 1000});
+  return std::make_unique<CudaFunction>(std::static_pointer_cast<CudaDevice>(shared_from_this()),
+                                        name, image);
+}
+
+CudaFunction::CudaFunction(std::shared_ptr<CudaDevice> device, std::string name,
+                           const std::string& image)
+    : device_(std::move(device)), name_(std::move(name)) {
+  const CudaDevice::Scope scope(*device_);
+  device_->check(device_->api.cuModuleLoadData(&module_, image.data()),
+                 fmt::format("load kernel \"{}\"", name_));
+  try {
+    inspect();
+  } catch (...) {
+    device_->api.cuModuleUnload(module_);
+    throw;
+  }
+}
+
+// Asking for the attributes also finishes a lazy load here, instead of in the first launch.
+void CudaFunction::inspect() {
+  const Api& api = device_->api;
+  const CUresult found = api.cuModuleGetFunction(&function_, module_, name_.c_str());
+  if (found == CUDA_ERROR_NOT_FOUND) {
+    fail(ErrorCode::build_failed,
+         R"(kernel "{0}": its CUDA source defines no `extern "C" __global__ void {0}`)", name_);
+  }
+  const auto check = [&](CUresult result) { device_->check(result, "prepare a kernel"); };
+  check(found);
+  int static_bytes = 0;
+  check(api.cuFuncGetAttribute(&max_threads_, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function_));
+  check(api.cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_));
+  // Without this a launch may ask for only 48 KiB.
+  max_shared_bytes_ =
+      device_->attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) - static_bytes;
+  check(api.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                               max_shared_bytes_));
+  if (api.cuFuncGetParamInfo == nullptr) return;
+  std::vector<std::size_t>& sizes = parameter_sizes_.emplace();
+  std::size_t offset = 0;
+  std::size_t size = 0;
+  while (api.cuFuncGetParamInfo(function_, sizes.size(), &offset, &size) == CUDA_SUCCESS) {
+    sizes.push_back(size);
+  }
+}
+
+// Unloading may wait for all work on the device, which no caller here can afford.
+CudaFunction::~CudaFunction() {
+  post_to_host(continuation_priority, [device = device_, module = module_] {
+    device->quietly([&] { device->api.cuModuleUnload(module); });
+  });
+}
+
+// The driver takes each argument's size from the kernel, and would read a wrong one without a word.
+void CudaFunction::check_call(const LaunchShape& shape,
+                              std::span<const detail::BoundArgument> arguments) const {
+  const std::uint32_t threads = shape.block.x * shape.block.y * shape.block.z;
+  if (std::cmp_greater(threads, max_threads_)) {
+    reject("kernel \"{}\" allows {} threads in a block, got {}", name_, max_threads_, threads);
+  }
+  if (std::cmp_greater(shape.shared_bytes, max_shared_bytes_)) {
+    reject("kernel \"{}\" allows {} bytes of dynamic shared memory, got {}", name_,
+           max_shared_bytes_, shape.shared_bytes);
+  }
+  if (arguments.size() > max_arguments) {
+    reject("kernel \"{}\": at most {} arguments, got {}", name_, max_arguments, arguments.size());
+  }
+  if (!parameter_sizes_) return;
+  if (arguments.size() != parameter_sizes_->size()) {
+    reject("kernel \"{}\" takes {} arguments, got {}", name_, parameter_sizes_->size(),
+           arguments.size());
+  }
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    const std::size_t scalar = arguments[index].scalar_size;
+    const std::size_t size = scalar != 0 ? scalar : sizeof(CUdeviceptr);
+    if (size == (*parameter_sizes_)[index]) continue;
+    reject("kernel \"{}\" takes {} bytes as argument {}, got {} of {} bytes", name_,
+           (*parameter_sizes_)[index], index, scalar != 0 ? "a scalar" : "a buffer's address",
+           size);
+  }
+}
+
+void CudaFunction::launch(CUstream stream, const LaunchShape& shape,
+                          std::span<const detail::BoundArgument> arguments) const {
+  check_call(shape, arguments);
+  std::array<CUdeviceptr, max_arguments> addresses;
+  std::array<void*, max_arguments> values;
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    const detail::BoundArgument& argument = arguments[index];
+    if (argument.scalar_size != 0) {
+      values[index] = const_cast<std::byte*>(argument.scalar.data());
+    } else {
+      addresses[index] = address_of(argument.region);
+      values[index] = &addresses[index];
+    }
+  }
+  const CudaDevice::Scope scope(*device_);
+  nvtxRangePushA(name_.c_str());
+  const CUresult result = device_->api.cuLaunchKernel(
+      function_, shape.grid.x, shape.grid.y, shape.grid.z, shape.block.x, shape.block.y,
+      shape.block.z, shape.shared_bytes, stream, values.data(), nullptr);
+  nvtxRangePop();
+  if (result != CUDA_SUCCESS) device_->check(result, fmt::format("launch kernel \"{}\"", name_));
+}
+
+}  // namespace headrace::driver::cuda
+
+#endif

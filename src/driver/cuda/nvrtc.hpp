@@ -1,0 +1,25 @@
+#pragma once
+
+// NVRTC, loaded at run time. It needs neither a GPU nor a driver.
+
+#include <string>
+#include <vector>
+
+namespace headrace::driver::cuda {
+
+struct CompileRequest {
+  std::string name;
+  std::string source;
+  std::vector<std::string> options = {};
+  int architecture = 0;  ///< 90 for compute capability 9.0.
+  int driver_major = 0;  ///< Of the driver's CUDA version: a newer NVRTC's output would not load.
+};
+
+/// Machine code, or PTX for a GPU newer than NVRTC knows. Throws `build_failed` with the log, or
+/// `unavailable` without NVRTC.
+std::string compile(const CompileRequest& request);
+
+/// "NVRTC 13.0", or why there is none and what to install.
+std::string describe_compiler(int driver_major);
+
+}  // namespace headrace::driver::cuda

@@ -1,0 +1,5 @@
+if(HEADRACE_WITH_CUDA)
+  headrace_test(cuda headrace::runtime headrace_cuda_headers)
+  target_compile_definitions(cuda_test PRIVATE
+    HEADRACE_CUDA_STUB="${HEADRACE_CUDA_INCLUDE_DIR}/../lib64/stubs/libcuda.so")
+endif()

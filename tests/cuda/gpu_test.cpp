@@ -1,0 +1,273 @@
+// What only CUDA has: native handles, foreign objects, faults. These need a GPU.
+
+#ifdef HEADRACE_WITH_CUDA
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <optional>
+
+#include "driver/cuda/api.hpp"
+#include "headrace/context.hpp"
+#include "support/gate.hpp"
+#include "support/outcome.hpp"
+
+namespace headrace::testing {
+namespace {
+
+using driver::cuda::api;
+using Words = std::vector<std::uint32_t>;
+
+/// Makes a context current, as another library in the process would.
+struct Current {
+  explicit Current(NativeHandle context) {
+    api().cuCtxPushCurrent(static_cast<CUcontext>(context));
+  }
+  ~Current() {
+    CUcontext popped = nullptr;
+    api().cuCtxPopCurrent(&popped);
+  }
+};
+
+Kernel cuda_kernel(const std::string& name, const std::string& rest) {
+  return Kernel(name, {.cuda = "extern \"C\" __global__ void " + name + rest});
+}
+
+/// Keeps a stream's work running on the device itself, until it is opened.
+class DeviceGate {
+ public:
+  explicit DeviceGate(const Stream& stream)
+      : flag_(stream.context().memory_pool().allocate_pinned(4)) {
+    static const Kernel spin =
+        cuda_kernel("spin", "(volatile int* flag) { while (*flag == 0) {} }");
+    spin.build(stream.context()).get();
+    flag_.store_value(0);
+    stream.launch(spin, {}, {in(flag_)});
+  }
+  ~DeviceGate() { open(); }
+  void open() const { flag_.store_value(1); }
+
+ private:
+  Buffer flag_;
+};
+
+class Cuda : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!api().problem.empty()) GTEST_SKIP() << api().problem;
+    context.emplace("cuda:0");
+    stream.emplace(context->create_stream({.non_blocking = true}));
+    // Loading a module may wait for the whole device, so it must not meet a closed DeviceGate.
+    increment().build(*context).get();
+  }
+  static const Kernel& increment() {
+    static const Kernel kernel = cuda_kernel("increment", "(unsigned* word) { ++*word; }");
+    return kernel;
+  }
+
+  std::optional<Context> context;
+  std::optional<Stream> stream;
+};
+
+TEST_F(Cuda, PropertiesComeFromTheDevice) {
+  const DeviceProperties listed = devices().at(1);
+  EXPECT_EQ(listed.id, "cuda:0");
+  EXPECT_EQ(listed.name, context->properties().name);
+  EXPECT_EQ(listed.warp_size, 32);
+  EXPECT_EQ(listed.max_grid_size.value()[1], 65535);
+  EXPECT_LT(listed.priority_range.most_urgent, 0);
+  EXPECT_GT(listed.free_memory.value(), 0);
+  EXPECT_EQ(Context("auto").device(), "cuda:0");
+  EXPECT_FAILS(Context("cuda:99"), not_found, "cuda:0");
+}
+
+TEST_F(Cuda, NativeStreamsHaveTheirPriorityAndFlagsAndNoContextIsLeftCurrent) {
+  const Stream urgent = context->create_stream({.priority = -2, .non_blocking = true});
+  urgent.fill(urgent.allocate(4), 1);
+  urgent.synchronize();
+  CUcontext current = nullptr;
+  api().cuCtxGetCurrent(&current);
+  EXPECT_EQ(current, nullptr);
+
+  int priority = 0;
+  unsigned flags = 0;
+  api().cuStreamGetPriority(static_cast<CUstream>(urgent.native_handle()), &priority);
+  api().cuStreamGetFlags(static_cast<CUstream>(urgent.native_handle()), &flags);
+  EXPECT_EQ(priority, -2);
+  EXPECT_EQ(flags, CU_STREAM_NON_BLOCKING);
+  EXPECT_EQ(context->legacy_stream().native_handle(), CU_STREAM_LEGACY);
+  EXPECT_EQ(context->adopt_stream(CU_STREAM_LEGACY), context->legacy_stream());
+}
+
+TEST_F(Cuda, WorkIsIssuedInsideTheCallEvenBehindAnotherStreamsEvent) {
+  const Stream other = context->create_stream({.non_blocking = true});
+  const Buffer word = stream->allocate(4);
+  const DeviceGate gate(*stream);
+  stream->fill(word, 1);
+  other.wait(stream->record());
+  other.launch(increment(), {}, {in_out(word)});
+  bool issued = false;
+  other.enqueue_native([&](NativeHandle) { issued = true; });
+  EXPECT_TRUE(issued);
+  EXPECT_FALSE(other.synchronize_for(std::chrono::milliseconds(5)));
+  gate.open();
+  EXPECT_EQ(other.download<std::uint32_t>(word).get(), Words{2});
+}
+
+TEST_F(Cuda, SubmittingDoesNotBlockOnAFullDeviceQueue) {
+  const Buffer word = stream->allocate(4);
+  stream->fill(word, 0);
+  const DeviceGate gate(*stream);
+  for (int round = 0; round < 5000; ++round) {
+    stream->launch(increment(), {}, {in_out(word)});
+    if (round % 2 == 0) stream->signal(Signal(), 1);
+  }
+  EXPECT_GT(stream->pending(), 7500);
+  gate.open();
+  EXPECT_EQ(stream->download<std::uint32_t>(word).get(), Words{5000});
+}
+
+TEST_F(Cuda, ForeignStreamsAndMemoryJoinInStreamOrder) {
+  const Current current(context->native_handle());
+  CUstream foreign = nullptr;
+  CUdeviceptr address = 0;
+  ASSERT_EQ(api().cuStreamCreateWithPriority(&foreign, CU_STREAM_NON_BLOCKING, -1), CUDA_SUCCESS);
+  ASSERT_EQ(api().cuMemAlloc(&address, 8), CUDA_SUCCESS);
+  api().cuMemsetD32Async(address, 5, 2, foreign);
+  {
+    const Context adopted = Context::adopt(DeviceKind::cuda, context->native_handle());
+    const Stream joined = adopted.adopt_stream(foreign);
+    EXPECT_EQ(joined.priority(), -1);
+    EXPECT_TRUE(joined.non_blocking());
+    const Buffer words = adopted.wrap_memory(reinterpret_cast<void*>(address), 8);
+    joined.launch(increment(), {}, {in_out(words)});
+    joined.enqueue_native(
+        [&](NativeHandle handle) {
+          api().cuMemsetD32Async(address + 4, 9, 1, static_cast<CUstream>(handle));
+        },
+        {.writes = {words}});
+    EXPECT_EQ(joined.download<std::uint32_t>(words).get(), (Words{6, 9}));
+    joined.synchronize();
+  }
+  EXPECT_EQ(api().cuStreamDestroy(foreign), CUDA_SUCCESS);
+  EXPECT_EQ(api().cuMemFree(address), CUDA_SUCCESS);
+}
+
+TEST_F(Cuda, AContextOtherThanThePrimaryOneCanBeAdopted) {
+  const auto create = reinterpret_cast<PFN_cuCtxCreate_v3020>(api().find("cuCtxCreate", 3020));
+  CUcontext foreign = nullptr;
+  ASSERT_EQ(create(&foreign, 0, 0), CUDA_SUCCESS);
+  api().cuCtxPopCurrent(&foreign);
+  const Context adopted = Context::adopt(DeviceKind::cuda, foreign);
+  EXPECT_EQ(adopted.native_handle(), foreign);
+  EXPECT_FAILS(adopted.adopt_stream(stream->native_handle()), invalid_argument,
+               "another CUDA context");
+
+  const Stream there = adopted.create_stream();
+  const Buffer theirs = there.allocate(4);
+  const Buffer ours = stream->allocate(4);
+  there.fill(theirs, 41);
+  there.launch(increment(), {}, {in_out(theirs)});
+  stream->wait(there.record());
+  stream->copy(ours, theirs);
+  EXPECT_EQ(stream->download<std::uint32_t>(ours).get(), Words{42});
+}
+
+TEST_F(Cuda, MemoryOfTheWrongKindIsRefusedAtTheCall) {
+  int plain = 0;
+  const Stream host = default_context().create_stream();
+  EXPECT_FAILS(context->wrap_memory(&plain, 4), invalid_argument, "not CUDA memory");
+  EXPECT_FAILS(stream->fill(host.allocate(4), 1), invalid_argument, "cuda:0", "cpu");
+  EXPECT_FAILS(host.fill(stream->allocate(4), 1), invalid_argument, "cuda:0", "cpu");
+  EXPECT_FAILS(stream->allocate(4).host_span<int>(), invalid_argument, "download");
+  EXPECT_FAILS(stream->launch(increment(), {.grid = {1, 70'000}}), invalid_argument, "65535");
+}
+
+TEST_F(Cuda, ABuildErrorFailsOnlyItsStreamAndCarriesTheLog) {
+  const Kernel broken = cuda_kernel("broken", "() { undeclared(); }");
+  stream->launch(broken, {});
+  EXPECT_FAILS(stream->synchronize(), build_failed, "broken.cu(1)", "undeclared");
+  EXPECT_FAILS(Kernel("absent", {.cuda = "__global__ void other() {}"}).build(*context).get(),
+               build_failed, "extern \"C\"");
+  stream->clear_error();
+  stream->launch(increment(), {});
+  EXPECT_FAILS(stream->synchronize(), invalid_argument, "takes 1 arguments, got 0");
+}
+
+TEST_F(Cuda, AKernelMayUseAllOfTheSharedMemory) {
+  const Kernel kernel = cuda_kernel("use_shared", R"((unsigned* out, unsigned last) {
+      extern __shared__ volatile unsigned shared[];
+      shared[last] = 7;
+      *out = shared[last];
+    })");
+  const std::size_t bytes = context->properties().shared_memory_per_block.value();
+  const Buffer word = stream->allocate(4);
+  stream->launch(kernel, {.shared_bytes = bytes},
+                 {out(word), static_cast<unsigned>(bytes / 4 - 1)});
+  EXPECT_EQ(stream->download<std::uint32_t>(word).get(), Words{7});
+}
+
+using CudaDeathTest = Cuda;
+
+/// Runs the function in a new process, which exits through the usual handlers.
+#define EXPECT_IN_NEW_PROCESS(function)           \
+  GTEST_FLAG_SET(death_test_style, "threadsafe"); \
+  EXPECT_EXIT((function(), std::exit(HasFailure() ? 1 : 0)), ::testing::ExitedWithCode(0), "")
+
+TEST_F(CudaDeathTest, AFaultFailsEverythingPendingOnTheDeviceAndNothingElse) {
+  const auto fault = [&] {
+    const Stream parked = Context("cuda:0").create_stream({.non_blocking = true});
+    const Stream host = default_context().create_stream();
+    const Signal after;
+    parked.wait(Signal(), 1);
+    stream->launch(cuda_kernel("fault", "() { __trap(); }"), {});
+    stream->signal(after, 1);
+    host.wait(stream->record());
+    EXPECT_FAILS(after.wait(1), device_lost, "cuda:0");
+    EXPECT_FAILS(parked.synchronize(), device_lost);
+    EXPECT_FAILS(host.synchronize(), device_lost);
+    stream->clear_error();
+    EXPECT_FAILS(stream->synchronize(), device_lost);
+    EXPECT_FAILS(context->create_stream(), device_lost);
+    host.clear_error();
+    host.fill(host.allocate(4), 1);
+    host.synchronize();
+  };
+  EXPECT_IN_NEW_PROCESS(fault);
+}
+
+TEST_F(CudaDeathTest, ExitDoesNotWaitForQueuedWork) {
+  const auto leave_work = [&] {
+    const Buffer word = stream->allocate(4);
+    stream->fill(word, 0);
+    for (int round = 0; round < 20'000; ++round) stream->launch(increment(), {}, {in_out(word)});
+    stream->wait_value(word, -1, WaitCondition::equal);
+  };
+  EXPECT_IN_NEW_PROCESS(leave_work);
+}
+
+TEST_F(Cuda, AForkedChildGetsAClearErrorAndAWorkingCpu) {
+  const Buffer word = stream->allocate(4);
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    EXPECT_FAILS(stream->fill(word, 1), unavailable, "forked");
+    EXPECT_FAILS(Context("cuda:0"), not_found, "forked");
+    const Stream host = Context("auto").create_stream();
+    const Buffer large = host.allocate(1 << 20);
+    host.fill(large, 3);
+    EXPECT_EQ(host.download<int>(large).get().back(), 3);
+    std::fflush(nullptr);
+    _exit(HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+}  // namespace
+}  // namespace headrace::testing
+
+#endif
