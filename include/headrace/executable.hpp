@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "headrace/context.hpp"
+#include "headrace/run.hpp"
+
+namespace headrace {
+
+namespace detail {
+struct CompiledGraph;
+}
+
+struct CompileOptions {
+  /// Off, each node runs as it was written, with no folding, fusion or packing of weights.
+  bool optimize = true;
+  /// How many sets of input shapes keep their plans. The one unused for longest goes first.
+  std::size_t plan_cache_size = 256;
+};
+
+/// What a run with given input shapes does.
+struct PlanSummary {
+  struct Launch {
+    std::string kernel;  ///< The algorithm, for people to read. The wording may change.
+    std::string node;    ///< The operator and the name of the node that it stands for.
+    double flops = 0;    ///< Of a product or a convolution, counted as if it were done directly.
+  };
+
+  std::vector<Launch> launches;
+  std::size_t arena_bytes = 0;  ///< The memory for intermediate values.
+  /// False if a shape depends on data. The launches from there on are planned during the run.
+  bool complete = true;
+};
+
+/// A graph compiled for fixed targets. It shares its variables with the graph, and is not affected
+/// by nodes added later. Runs may overlap, on any streams of any context of the same kind of
+/// device.
+class Executable {
+ public:
+  const Context& context() const noexcept { return context_; }
+  /// The placeholders that a run must be fed.
+  std::vector<ValueInfo> inputs() const;
+  const std::vector<ValueInfo>& outputs() const;
+
+  /// Plans for these shapes of the inputs now, so that the first such run need not. Inputs whose
+  /// shapes are fixed may be left out.
+  PlanSummary prepare(const std::vector<std::pair<ValueKey, Shape>>& shapes = {}) const;
+  std::size_t cached_plans() const;
+
+  /// Queues a run. Wrong feeds throw here and queue nothing.
+  Run run_async(const Stream& stream, const Feeds& feeds,
+                const RunDescriptor& descriptor = {}) const;
+  /// Fills the caller's tensors, after earlier runs that use them. Targets that `results` leaves
+  /// out get new tensors. After a failure their contents are unspecified, and reading them throws
+  /// it.
+  Run run_async_into(const Stream& stream, const Feeds& feeds, const Results& results,
+                     const RunDescriptor& descriptor = {}) const;
+  /// Blocks until the run ends, and throws its failure.
+  Results run(const Stream& stream, const Feeds& feeds,
+              const RunDescriptor& descriptor = {}) const {
+    return run_async(stream, feeds, descriptor).get();
+  }
+
+  // The same, on the default stream of `context()`.
+  Run run_async(const Feeds& feeds, const RunDescriptor& descriptor = {}) const {
+    return run_async(context_.default_stream(), feeds, descriptor);
+  }
+  Run run_async_into(const Feeds& feeds, const Results& results,
+                     const RunDescriptor& descriptor = {}) const {
+    return run_async_into(context_.default_stream(), feeds, results, descriptor);
+  }
+  Results run(const Feeds& feeds, const RunDescriptor& descriptor = {}) const {
+    return run(context_.default_stream(), feeds, descriptor);
+  }
+
+ private:
+  friend class Graph;
+  Executable(Context context, std::shared_ptr<const detail::CompiledGraph> compiled)
+      : context_(std::move(context)), compiled_(std::move(compiled)) {}
+
+  Context context_;
+  std::shared_ptr<const detail::CompiledGraph> compiled_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,216 @@
+#pragma once
+
+// The operators of the graph builder. Operands must be of one graph and, unless noted, of one type:
+// nothing is promoted. Axes may count from the end. Elementwise operators broadcast as in NumPy.
+
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "headrace/value.hpp"
+
+namespace headrace {
+
+using Axes = std::vector<std::int64_t>;
+
+/// A value, or a number that takes the type of the values beside it. For an integer type the number
+/// must be whole and in range.
+class Operand {
+ public:
+  using Content = std::variant<Value, double, std::int64_t, std::uint64_t>;
+
+  Operand(Value value) : content_(std::move(value)) {}
+  template <std::floating_point T>
+  Operand(T number) : content_(static_cast<double>(number)) {}
+  template <std::integral T>
+  Operand(T number)
+      : content_(static_cast<std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>(
+            number)) {}
+
+  const Content& content() const noexcept { return content_; }
+
+ private:
+  Content content_;
+};
+
+// Arithmetic. Integers wrap, and their division truncates and gives 0 for a divisor of 0.
+Value add(const Operand& a, const Operand& b);
+Value subtract(const Operand& a, const Operand& b);
+Value multiply(const Operand& a, const Operand& b);
+Value divide(const Operand& a, const Operand& b);
+Value pow(const Operand& base, const Operand& exponent);
+/// Has the sign of the divisor, as Python's `%`.
+Value mod(const Operand& a, const Operand& b);
+/// Has the sign of the dividend, as C++'s `%`.
+Value fmod(const Operand& a, const Operand& b);
+Value minimum(const Operand& a, const Operand& b);
+Value maximum(const Operand& a, const Operand& b);
+Value clip(const Value& x, const Operand& low, const Operand& high);
+Value negate(const Value& x);
+Value abs(const Value& x);
+Value sign(const Value& x);
+
+// For floating-point types.
+Value floor(const Value& x);
+Value ceil(const Value& x);
+/// Ties go to the even neighbour.
+Value round(const Value& x);
+Value sqrt(const Value& x);
+Value reciprocal(const Value& x);
+Value exp(const Value& x);
+Value log(const Value& x);
+Value sin(const Value& x);
+Value cos(const Value& x);
+Value tanh(const Value& x);
+Value erf(const Value& x);
+
+// Activations.
+Value relu(const Value& x);
+Value leaky_relu(const Value& x, const Operand& slope = 0.01);
+Value sigmoid(const Value& x);
+Value silu(const Value& x);
+Value softplus(const Value& x);
+Value gelu(const Value& x);
+/// GELU's approximation by tanh.
+Value gelu_tanh(const Value& x);
+
+// Comparisons and logic, which give bool.
+Value equal(const Operand& a, const Operand& b);
+Value not_equal(const Operand& a, const Operand& b);
+Value less(const Operand& a, const Operand& b);
+Value less_equal(const Operand& a, const Operand& b);
+Value greater(const Operand& a, const Operand& b);
+Value greater_equal(const Operand& a, const Operand& b);
+Value is_nan(const Value& x);
+Value is_inf(const Value& x);
+Value logical_not(const Value& x);
+Value logical_and(const Operand& a, const Operand& b);
+Value logical_or(const Operand& a, const Operand& b);
+Value logical_xor(const Operand& a, const Operand& b);
+
+/// At least one of the two choices must be a value.
+Value where(const Value& condition, const Operand& if_true, const Operand& if_false);
+/// A float becomes an integer by truncating and saturating, and NaN becomes 0.
+Value cast(const Value& x, DType dtype);
+
+namespace detail {
+/// Keeps the operators below from taking two numbers, such as two enumerators.
+template <class A, class B>
+concept Operands = (std::same_as<A, Value> && std::convertible_to<B, Operand>) ||
+                   (std::same_as<B, Value> && std::convertible_to<A, Operand>);
+}  // namespace detail
+
+// clang-format off
+template <class A, class B> requires detail::Operands<A, B>
+Value operator+(const A& a, const B& b) { return add(a, b); }
+template <class A, class B> requires detail::Operands<A, B>
+Value operator-(const A& a, const B& b) { return subtract(a, b); }
+template <class A, class B> requires detail::Operands<A, B>
+Value operator*(const A& a, const B& b) { return multiply(a, b); }
+template <class A, class B> requires detail::Operands<A, B>
+Value operator/(const A& a, const B& b) { return divide(a, b); }
+// clang-format on
+inline Value operator-(const Value& x) { return negate(x); }
+
+// Shapes. Where sizes are a value, they are an integer list that may be computed by the run.
+
+/// The sizes of `x`, as an i64 list.
+Value shape_of(const Value& x);
+/// One size may be -1, to be worked out.
+Value reshape(const Value& x, const Shape& sizes);
+Value reshape(const Value& x, const Value& sizes);
+inline Value reshape(const Value& x, std::initializer_list<Shape::Size> sizes) {
+  return reshape(x, Shape(sizes));
+}
+/// A matrix whose columns are the axes from `axis` on.
+Value flatten(const Value& x, std::int64_t axis = 1);
+Value squeeze(const Value& x, const Axes& axes);
+/// The axes are those of the result.
+Value unsqueeze(const Value& x, const Axes& axes);
+/// `order` gives the axis of `x` for each axis of the result. By default they are reversed.
+Value transpose(const Value& x, const Axes& order = {});
+/// Broadcasts `x` and the sizes against each other.
+Value expand(const Value& x, const Shape& sizes);
+Value expand(const Value& x, const Value& sizes);
+inline Value expand(const Value& x, std::initializer_list<Shape::Size> sizes) {
+  return expand(x, Shape(sizes));
+}
+/// Python's `start:end:step` on one axis.
+Value slice(const Value& x, std::int64_t axis, std::int64_t start,
+            std::int64_t end = std::numeric_limits<std::int64_t>::max(), std::int64_t step = 1);
+Value concat(const std::vector<Value>& parts, std::int64_t axis);
+/// One amount for each axis in both lists. A negative one crops.
+Value pad(const Value& x, const std::vector<std::int64_t>& before,
+          const std::vector<std::int64_t>& after, const Operand& fill = 0);
+/// `start`, `start + step` and so on, short of `limit`. At least one of them must be a value.
+Value range(const Operand& start, const Operand& limit, const Operand& step = 1);
+
+// Indexing. Indices are i32 or i64 and may count from the end; one out of range fails the run.
+
+/// NumPy's `take`.
+Value gather(const Value& data, const Value& indices, std::int64_t axis = 0);
+/// NumPy's `take_along_axis`.
+Value gather_elements(const Value& data, const Value& indices, std::int64_t axis = 0);
+/// The last axis of `indices` holds coordinates, which follow the `batch_axes` that both share.
+Value gather_nd(const Value& data, const Value& indices, std::int64_t batch_axes = 0);
+/// The coordinates of the elements that are not 0, as i64 [rank, count].
+Value non_zero(const Value& x);
+
+// Reductions. With no axes given they reduce all.
+Value sum(const Value& x, const Axes& axes = {}, bool keep_axes = false);
+Value mean(const Value& x, const Axes& axes = {}, bool keep_axes = false);
+Value product(const Value& x, const Axes& axes = {}, bool keep_axes = false);
+Value min(const Value& x, const Axes& axes = {}, bool keep_axes = false);
+Value max(const Value& x, const Axes& axes = {}, bool keep_axes = false);
+/// The i64 index of the first extreme.
+Value argmin(const Value& x, std::int64_t axis, bool keep_axis = false);
+Value argmax(const Value& x, std::int64_t axis, bool keep_axis = false);
+Value cumulative_sum(const Value& x, std::int64_t axis);
+Value softmax(const Value& x, std::int64_t axis = -1);
+Value log_softmax(const Value& x, std::int64_t axis = -1);
+
+// Layers.
+
+/// NumPy's `matmul`.
+Value matmul(const Value& a, const Value& b);
+/// `softmax(q k' / sqrt(depth) + mask) v`, for [..., length, depth] operands.
+Value attention(const Value& q, const Value& k, const Value& v, const Value& mask = {});
+
+struct LayerNormOptions {
+  std::int64_t axis = -1;  ///< The first of the axes that are normalised together.
+  double epsilon = 1e-5;
+};
+Value layer_norm(const Value& x, const Value& scale = {}, const Value& bias = {},
+                 const LayerNormOptions& options = {});
+/// The inference form. The four lists have one element for each channel, which is axis 1.
+Value batch_norm(const Value& x, const Value& scale, const Value& bias, const Value& mean,
+                 const Value& variance, double epsilon = 1e-5);
+
+/// Each list has one entry for each spatial axis, or none for the default. Padding may instead have
+/// two: the amounts before each axis, then those after.
+struct ConvolutionOptions {
+  std::vector<std::int64_t> strides = {};
+  std::vector<std::int64_t> padding = {};
+  std::vector<std::int64_t> dilations = {};
+  std::int64_t groups = 1;
+};
+/// `x` is [batch, channels, spatial...] with one or two spatial axes, and `filters` is
+/// [output channels, channels / groups, window...].
+Value convolution(const Value& x, const Value& filters, const Value& bias = {},
+                  const ConvolutionOptions& options = {});
+
+/// The lists are as for a convolution, except that strides default to the window's size.
+struct PoolOptions {
+  std::vector<std::int64_t> strides = {};
+  std::vector<std::int64_t> padding = {};
+  std::vector<std::int64_t> dilations = {};
+  bool round_up = false;       ///< A last window that only partly fits counts too.
+  bool count_padding = false;  ///< Whether an average counts the padding.
+};
+Value max_pool(const Value& x, const Shape& window, const PoolOptions& options = {});
+Value average_pool(const Value& x, const Shape& window, const PoolOptions& options = {});
+
+}  // namespace headrace

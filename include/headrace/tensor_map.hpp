@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "headrace/tensor.hpp"
+#include "headrace/value.hpp"
+
+namespace headrace {
+
+/// A value of a graph, given by its handle or by its name. It does not keep the graph alive.
+class ValueKey {
+ public:
+  ValueKey(const Value& value);
+  ValueKey(std::string name) : name_(std::move(name)) {}
+  ValueKey(std::string_view name) : name_(name) {}
+  ValueKey(const char* name) : name_(name) {}
+
+  const std::string& name() const noexcept { return name_; }
+
+  /// Two keys that both have a handle are compared by that, and any others by name.
+  bool matches(const ValueKey& other) const noexcept {
+    if (graph_ == 0 || other.graph_ == 0) return name_ == other.name_;
+    return graph_ == other.graph_ && id_ == other.id_;
+  }
+
+ private:
+  friend class detail::GraphState;
+
+  std::string name_;
+  std::uint64_t graph_ = 0;
+  int id_ = -1;
+};
+
+/// Tensors by value or by name, in the order in which they were added.
+class TensorMap {
+ public:
+  using Entry = std::pair<ValueKey, Tensor>;
+
+  TensorMap() = default;
+  TensorMap(std::initializer_list<Entry> entries) : entries_(entries) {}
+  explicit TensorMap(std::vector<Entry> entries) : entries_(std::move(entries)) {}
+
+  /// Throws `not_found`, listing what there is.
+  const Tensor& at(const ValueKey& key) const&;
+  /// A temporary map gives the handle itself, so that no reference outlives it.
+  Tensor at(const ValueKey& key) && { return std::as_const(*this).at(key); }
+  bool contains(const ValueKey& key) const noexcept;
+  /// Adds a null tensor if there is none for the key.
+  Tensor& operator[](const ValueKey& key);
+
+  std::size_t size() const noexcept { return entries_.size(); }
+  bool empty() const noexcept { return entries_.empty(); }
+  std::vector<Entry>::const_iterator begin() const noexcept { return entries_.begin(); }
+  std::vector<Entry>::const_iterator end() const noexcept { return entries_.end(); }
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+/// What a run takes for its placeholders. The tensors are referenced, kept alive until the run
+/// ends, and read in stream order.
+using Feeds = TensorMap;
+/// What a run gives for its targets.
+using Results = TensorMap;
+
+}  // namespace headrace

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <initializer_list>
+#include <mutex>
+#include <string_view>
+
+#include "graph/graph_state.hpp"
+#include "headrace/ops.hpp"
+
+namespace headrace::detail {
+
+/// One call of a builder function. It holds the graph's lock while the nodes are added.
+class NewNode : private std::unique_lock<std::recursive_mutex>, public ir::Builder {
+ public:
+  /// `anchor` gives the graph, and the type for operands that are numbers.
+  NewNode(std::string_view op, const Value& anchor);
+  /// The anchor is the first operand that is a value.
+  NewNode(std::string_view op, std::initializer_list<const Operand*> operands);
+
+  ir::ValueId operand(const Operand& operand);
+  /// `absent` for a null handle.
+  ir::ValueId optional(const Value& value) { return value ? operand(value) : ir::absent; }
+  ir::ValueId anchor() const { return anchor_; }
+
+  Value result(ir::ValueId id) { return state_.value(id); }
+  Value result(ir::Op op, std::vector<ir::ValueId> operands) {
+    return result(add(std::move(op), std::move(operands)));
+  }
+
+ private:
+  GraphState& state_;
+  const ir::ValueId anchor_;
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,62 @@
+#include "graph/builder.hpp"
+
+#include "base/dispatch.hpp"
+
+namespace headrace::ir {
+
+Index Builder::rank(ValueId id) const {
+  if (!program_[id].type.ranked) {
+    origin_->blame(Error(ErrorCode::unsupported, "the rank of its operand must be known"));
+  }
+  return program_[id].type.rank();
+}
+
+ValueId Builder::add(Op op, std::vector<ValueId> operands) {
+  Node node{std::move(op), std::move(operands), {}, origin_};
+  node.type = program_.infer(node);
+  return program_.append(std::move(node));
+}
+
+ValueId Builder::leaf(Op op, Type type) {
+  return program_.append({std::move(op), {}, std::move(type), origin_});
+}
+
+ValueId Builder::constant(Type type, std::shared_ptr<const Blob> data) {
+  return leaf(Constant{std::move(data)}, std::move(type));
+}
+
+ValueId Builder::integers(std::span<const Index> values) {
+  return constant({DType::i64, {std::ssize(values)}},
+                  Blob::copy_of(values.data(), values.size_bytes()));
+}
+
+ValueId Builder::scalar(DType dtype, double value) {
+  return constant({dtype, {}}, dispatch(dtype, [&]<class T>(std::type_identity<T>) {
+                    const auto element = static_cast<T>(value);
+                    return Blob::copy_of(&element, sizeof element);
+                  }));
+}
+
+ValueId Builder::select(ValueId condition, ValueId if_true, ValueId if_false) {
+  return add(Elementwise{ScalarOp::select}, {condition, if_true, if_false});
+}
+
+ValueId Builder::cast(ValueId x, DType target) {
+  return dtype(x) == target ? x : add(Elementwise{ScalarOp::cast, target}, {x});
+}
+
+ValueId Builder::identity(ValueId x) { return add(Elementwise{ScalarOp::cast, dtype(x)}, {x}); }
+
+ValueId Builder::reshape(ValueId x, std::span<const Index> sizes) {
+  return add(Reshape{}, {x, integers(sizes)});
+}
+
+ValueId Builder::slice(ValueId x, Index axis, Index start, Index end) {
+  return add(Slice{}, {x, integers({start}), integers({end}), integers({axis})});
+}
+
+void Builder::refuse(const std::string& why) const {
+  origin_->blame(Error(ErrorCode::invalid_argument, why));
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,157 @@
+#include "graph/gradient/rules.hpp"
+
+#include "graph/ops/composite.hpp"
+
+namespace headrace::ir {
+namespace {
+
+[[noreturn]] void no_gradient(const Backward& s, const std::string& condition = {}) {
+  s.node.origin->blame(Error(ErrorCode::unsupported, "it has no gradient" + condition));
+}
+
+ValueId reduce_keeping(Backward& s, ReduceOp op, ValueId value, const Indices& axes) {
+  return s.add(Reduce{.op = op, .keep_axes = true, .none_means_all = false},
+               {value, s.integers(axes)});
+}
+
+ValueId spread(Backward& s, ValueId value) { return s.add(Expand{}, {value, s.shape_of(s.x)}); }
+
+ValueId rule(Backward& s, const Elementwise& op) {
+  const ValueId gradient = elementwise_gradient(s, op.op);
+  return gradient == absent || operand_count(op.op) == 1 ? gradient : s.sum_like(gradient, s.x);
+}
+
+ValueId rule(Backward& s, const Expand& /*op*/) { return s.sum_like(s.g, s.x); }
+
+ValueId rule(Backward& s, const SumTo& /*op*/) { return spread(s, s.g); }
+
+ValueId rule(Backward& s, const Transpose& op) {
+  const Indices order = op.permutation(s.rank(s.y));
+  Indices inverse(order.size());
+  for (Index axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  return s.add(Transpose{std::move(inverse)}, {s.g});
+}
+
+ValueId rule(Backward& s, const Concat& op) {
+  const ValueId axis = s.integers({op.axis});
+  ValueId start = absent;
+  ValueId end = s.integers({0});
+  for (std::size_t part = 0; part <= s.index; ++part) {
+    start = end;
+    end = s.plus(start, s.add(Gather{}, {s.shape_of(s.node.operands[part]), axis}));
+  }
+  return s.add(Slice{}, {s.g, start, end, axis});
+}
+
+ValueId rule(Backward& s, const Pad& /*op*/) {
+  const ValueId amounts = s.node.operands[2];
+  if (s.index == 0) return s.add(Pad{}, {s.g, s.number(0), s.apply(ScalarOp::negate, amounts)});
+  const ValueId inside = s.add(Expand{}, {s.number(0), s.shape_of(s.node.operands[0])});
+  return s.sum_like(s.times(s.g, s.add(Pad{}, {inside, s.number(1), amounts})), s.x);
+}
+
+ValueId rule(Backward& s, const Slice& /*op*/) {
+  const Index rank = s.rank(s.x);
+  const auto taken = Slice::resolve({s.program(), s.node.operands});
+  if (!taken) no_gradient(s, " when its bounds are computed");
+  Indices amounts(2 * rank);
+  for (const Slice::Axis& axis : *taken) {
+    if (axis.step != 1 || !is_known(axis.count))
+      no_gradient(s, " with a step, or on an axis of unknown size");
+    amounts[axis.axis] = axis.start;
+    amounts[axis.axis + rank] = s.type(s.x).sizes[axis.axis] - axis.start - axis.count;
+  }
+  return s.add(Pad{}, {s.g, s.number(0), s.integers(amounts)});
+}
+
+ValueId rule(Backward& s, const Reduce& op) {
+  const auto reduced = op.reduced_axes({s.program(), s.node.operands});
+  if (!reduced) no_gradient(s, " when its axes are not known");
+  if (op.op == ReduceOp::product) no_gradient(s);
+  Indices axes;
+  for (Index axis = 0; axis < std::ssize(*reduced); ++axis) {
+    if ((*reduced)[axis]) axes.push_back(axis);
+  }
+  const auto kept = [&](ValueId value) {
+    return op.keep_axes ? value : s.add(Unsqueeze{}, {value, s.integers(axes)});
+  };
+  if (op.op == ReduceOp::sum) return spread(s, kept(s.g));
+  if (op.op == ReduceOp::mean) {
+    const ValueId count =
+        s.add(Reduce{ReduceOp::product}, {s.add(Gather{}, {s.shape_of(s.x), s.integers(axes)})});
+    return spread(s, s.over(kept(s.g), s.cast(count, s.dtype(s.g))));
+  }
+  // Equal extremes share the gradient.
+  const ValueId chosen = s.cast(s.apply(ScalarOp::equal, s.x, kept(s.y)), s.dtype(s.g));
+  return s.times(chosen, s.over(kept(s.g), reduce_keeping(s, ReduceOp::sum, chosen, axes)));
+}
+
+ValueId rule(Backward& s, const Scan& op) {
+  return s.add(Scan{op.exclusive, !op.reverse}, {s.g, s.node.operands[1]});
+}
+
+ValueId rule(Backward& s, const Softmax& op) {
+  const auto total = [&](ValueId value) {
+    return reduce_keeping(s, ReduceOp::sum, value, {op.axis});
+  };
+  if (op.log) return s.minus(s.g, s.times(s.apply(ScalarOp::exp, s.y), total(s.g)));
+  return s.times(s.y, s.minus(s.g, total(s.times(s.g, s.y))));
+}
+
+// In a graph that the user built, its scale and bias are still nodes of their own.
+ValueId rule(Backward& s, const LayerNorm& op) {
+  Indices axes;
+  for (Index axis = normalize_axis(op.axis, s.rank(s.x)); axis < s.rank(s.x); ++axis)
+    axes.push_back(axis);
+  const auto mean = [&](ValueId value) { return reduce_keeping(s, ReduceOp::mean, value, axes); };
+  const ValueId centred = s.minus(s.x, mean(s.x));
+  const ValueId deviation =
+      s.apply(ScalarOp::sqrt, s.plus(mean(s.times(centred, centred)), s.number(op.epsilon)));
+  return s.over(s.minus(s.minus(s.g, mean(s.g)), s.times(s.y, mean(s.times(s.g, s.y)))), deviation);
+}
+
+ValueId rule(Backward& s, const Matmul& /*op*/) {
+  ValueId a = s.node.operands[0];
+  ValueId b = s.node.operands[1];
+  ValueId g = s.g;
+  const auto make_matrix = [&](ValueId& operand, Index axis) {
+    if (s.rank(operand) != 1) return;
+    operand = s.add(Unsqueeze{}, {operand, s.integers({axis})});
+    g = s.add(Unsqueeze{}, {g, s.integers({axis})});
+  };
+  make_matrix(b, -1);
+  make_matrix(a, -2);
+  const ValueId gradient = s.index == 0
+                               ? s.sum_like(s.add(Matmul{}, {g, transpose_matrices(s, b)}), a)
+                               : s.sum_like(s.add(Matmul{}, {transpose_matrices(s, a), g}), b);
+  return s.rank(s.x) == 1 ? s.reshape(gradient, Indices{-1}) : gradient;
+}
+
+}  // namespace
+
+Backward::Backward(Program& program, ValueId id, std::size_t index, ValueId gradient)
+    : Builder(program, std::make_shared<Origin>(Origin{"gradient of " + program[id].origin->op,
+                                                       program[id].origin->name})),
+      node(program[id]),
+      y(id),
+      index(index),
+      x(node.operands[index]),
+      g(gradient) {}
+
+ValueId Backward::sum_like(ValueId value, ValueId like) {
+  if (same_shape(type(value), type(like))) return value;
+  return add(SumTo{},
+             {value, type(like).is_static() ? integers(type(like).sizes) : shape_of(like)});
+}
+
+ValueId operand_gradient(Backward& step) {
+  if (step.node.is_reshape()) return step.add(Reshape{}, {step.g, step.shape_of(step.x)});
+  return std::visit(
+      [&](const auto& op) -> ValueId {
+        if constexpr (requires { rule(step, op); }) return rule(step, op);
+        no_gradient(step);
+      },
+      step.node.op);
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,140 @@
+#include "graph/graph_state.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/fail.hpp"
+
+namespace headrace::detail {
+namespace {
+
+std::uint64_t next_serial() {
+  static std::atomic<std::uint64_t> last = 0;
+  return ++last;
+}
+
+}  // namespace
+
+GraphState::GraphState()
+    : placeholders(std::make_shared<std::vector<Placeholder>>()), serial_(next_serial()) {}
+
+GraphState& GraphState::of(const Graph& graph) {
+  if (!graph.state_) reject("the graph has been moved from");
+  return *graph.state_;
+}
+
+GraphState& GraphState::of(const Value& value) {
+  if (!value) reject("the value is a null handle");
+  return *value.graph_;
+}
+
+Value GraphState::value(ir::ValueId id) {
+  Value value;
+  value.graph_ = shared_from_this();
+  value.id_ = id;
+  return value;
+}
+
+Node GraphState::node(ir::ValueId id) {
+  Node node;
+  node.value_ = value(id);
+  return node;
+}
+
+ir::ValueId GraphState::id(const Value& value) const {
+  // Its name would take the other graph's lock, perhaps under this one's.
+  if (&of(value) != this) reject("a value belongs to another graph");
+  return value.id_;
+}
+
+ValueKey GraphState::key(ir::ValueId id, std::string name) const {
+  ValueKey key(std::move(name));
+  key.graph_ = serial_;
+  key.id_ = id;
+  return key;
+}
+
+ir::Builder GraphState::builder(std::string_view op) {
+  return {program, std::make_shared<ir::Origin>(
+                       ir::Origin{std::string(op), fmt::format("{}_{}", op, program.size())})};
+}
+
+ir::ValueId GraphState::add_placeholder(const ValueInfo& info) {
+  ir::Node node{ir::Input{program.size()},
+                {},
+                ir::Type::unranked(info.dtype),
+                std::make_shared<ir::Origin>(ir::Origin{"placeholder", info.name})};
+  node.type.ranked = info.shape.has_value();
+  for (const Dimension& dimension : info.shape.value_or(SymbolicShape())) {
+    if (dimension.size()) {
+      if (*dimension.size() < 0) {
+        reject("{}: the shape {} has a negative size", node.origin->describe(),
+               to_string(*info.shape));
+      }
+      node.type.sizes.push_back(*dimension.size());
+      continue;
+    }
+    auto symbol =
+        dimension.name().empty() ? symbols_.end() : std::ranges::find(symbols_, dimension.name());
+    if (symbol == symbols_.end()) symbol = symbols_.insert(symbol, dimension.name());
+    node.type.sizes.push_back(ir::unknown - 1 - (symbol - symbols_.begin()));
+  }
+  node.type = program.infer(node);
+  add_name(info.name, program.size());
+  const ir::ValueId id = program.append(std::move(node));
+  auto longer = std::make_shared<std::vector<Placeholder>>(*placeholders);
+  longer->push_back({key(id, info.name), info});
+  placeholders = std::move(longer);
+  return id;
+}
+
+void GraphState::add_name(const std::string& name, ir::ValueId id) {
+  if (name.empty()) reject("a name cannot be empty");
+  if (ids_.try_emplace(name, id).first->second != id) {
+    reject("the graph already has a value named \"{}\"", name);
+  }
+  names_.try_emplace(id, name);
+}
+
+ir::ValueId GraphState::find(const ValueKey& key) const {
+  if (key.graph_ == serial_) return key.id_;
+  if (key.graph_ != 0) reject("the value \"{}\" belongs to another graph", key.name());
+  const auto found = ids_.find(key.name());
+  if (found == ids_.end())
+    fail(ErrorCode::not_found, "the graph has no value named \"{}\"", key.name());
+  return found->second;
+}
+
+std::string GraphState::name(ir::ValueId id) const {
+  const auto found = names_.find(id);
+  return found != names_.end() ? found->second : program[id].origin->name;
+}
+
+ValueInfo GraphState::info(ir::ValueId id, std::string name) const {
+  const ir::Type& type = program[id].type;
+  ValueInfo info{std::move(name), type.dtype, {}};
+  if (!type.ranked) return info;
+  SymbolicShape& shape = info.shape.emplace();
+  for (const ir::Index size : type.sizes) {
+    if (ir::is_known(size)) {
+      shape.emplace_back(size);
+    } else {
+      shape.emplace_back(size == ir::unknown ? "" : symbols_[ir::unknown - 1 - size]);
+    }
+  }
+  return info;
+}
+
+const std::shared_ptr<Variable>& GraphState::variable(ir::ValueId id) const {
+  const auto found = variables.find(id);
+  if (found == variables.end()) reject("{} is not a variable", program[id].origin->describe());
+  return found->second;
+}
+
+std::shared_ptr<Blob> copy_elements(const Tensor& tensor) {
+  const Tensor host = tensor.to_host();
+  const std::span<const std::byte> bytes = host.bytes();
+  return Blob::copy_of(bytes.data(), bytes.size());
+}
+
+}  // namespace headrace::detail

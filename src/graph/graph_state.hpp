@@ -1,0 +1,94 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/builder.hpp"
+#include "headrace/graph.hpp"
+#include "runtime/tensor_state.hpp"
+
+namespace headrace::detail {
+
+struct Placeholder {
+  ValueKey key;
+  ValueInfo info;
+};
+
+/// A variable's value, and the runs that use it. The order of those runs guards `value`.
+struct VariableCell {
+  Buffer value;
+  UseOrder order;
+};
+
+struct Variable {
+  std::string name;
+  DType dtype{};
+  Shape shape;
+  /// Guarded by `use_order_mutex`. A write from the host puts a new cell here, and leaves the old
+  /// one to the runs already submitted.
+  std::shared_ptr<VariableCell> cell;
+};
+
+struct NamedOutput {
+  std::string name;
+  ir::ValueId id = ir::absent;
+
+  bool operator==(const NamedOutput&) const = default;
+};
+
+struct CompileCache;
+
+/// What the handles of one graph share. The index of each `ir::Input` is its own id.
+class GraphState : public std::enable_shared_from_this<GraphState> {
+ public:
+  GraphState();
+
+  // These throw for a null handle, and need no lock.
+  static GraphState& of(const Graph& graph);
+  static GraphState& of(const Value& value);
+  static const Value& value_of(const Node& node) { return node.value_; }
+  Graph graph() { return Graph(shared_from_this()); }
+  Value value(ir::ValueId id);
+  Node node(ir::ValueId id);
+  /// Throws if the value is of another graph.
+  ir::ValueId id(const Value& value) const;
+  ValueKey key(ir::ValueId id, std::string name) const;
+
+  /// Guards everything below. It is recursive, so that its holder may use the public handles.
+  mutable std::recursive_mutex mutex;
+
+  /// For a node that the user adds by calling `op`, and has not named.
+  ir::Builder builder(std::string_view op);
+  ir::ValueId add_placeholder(const ValueInfo& info);
+  /// Throws if another value has the name.
+  void add_name(const std::string& name, ir::ValueId id);
+  /// Throws `not_found`.
+  ir::ValueId find(const ValueKey& key) const;
+  std::string name(ir::ValueId id) const;
+  ValueInfo info(ir::ValueId id, std::string name) const;
+  /// Throws if the value is not a variable.
+  const std::shared_ptr<Variable>& variable(ir::ValueId id) const;
+
+  ir::Program program;
+  /// Replaced and never changed, so that a run can keep it without the lock.
+  std::shared_ptr<const std::vector<Placeholder>> placeholders;
+  std::map<ir::ValueId, std::shared_ptr<Variable>> variables;
+  std::vector<NamedOutput> outputs;
+  std::shared_ptr<CompileCache> compile_cache;
+
+ private:
+  const std::uint64_t serial_;
+  std::unordered_map<std::string, ir::ValueId> ids_;
+  std::unordered_map<ir::ValueId, std::string>
+      names_;                         // The first name of each value that has one.
+  std::vector<std::string> symbols_;  // Symbol -2 is the first.
+};
+
+/// A copy of the tensor's elements on the host. It waits for the tensor.
+std::shared_ptr<Blob> copy_elements(const Tensor& tensor);
+
+}  // namespace headrace::detail

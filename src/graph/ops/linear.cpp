@@ -1,0 +1,151 @@
+#include "graph/ops/linear.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+
+namespace headrace::ir {
+namespace {
+
+// Keeps the products of window attributes from overflowing.
+constexpr Index window_limit = Index{1} << 24;
+
+void check_list(std::string_view what, std::span<const Index> list, std::size_t length,
+                Index lowest) {
+  const auto allowed = [&](Index value) { return value >= lowest && value <= window_limit; };
+  if (!list.empty() && (list.size() != length || !std::ranges::all_of(list, allowed))) {
+    reject("expected {} {} from {} to {}, got {}", length, what, lowest, window_limit,
+           describe_values(list));
+  }
+}
+
+void place(Window::Axis& axis, const Window& window) {
+  const Index reach = (axis.size - 1) * axis.dilation + 1;
+  if (window.padding != Window::Padding::given) {
+    axis.output = (axis.input + axis.stride - 1) / axis.stride;
+    const Index total = std::max<Index>((axis.output - 1) * axis.stride + reach - axis.input, 0);
+    axis.pad_begin = window.padding == Window::Padding::extra_after ? total / 2 : total - total / 2;
+    axis.pad_end = total - axis.pad_begin;
+    return;
+  }
+  const Index padded = axis.input + axis.pad_begin + axis.pad_end;
+  const Index room = padded - reach + (window.round_up ? axis.stride - 1 : 0);
+  if (room < 0) reject("a window of {} does not fit a padded length of {}", reach, padded);
+  axis.output = room / axis.stride + 1;
+  // Rounding up must not add a window that starts beyond the input.
+  if (window.round_up && (axis.output - 1) * axis.stride >= axis.input + axis.pad_begin)
+    --axis.output;
+}
+
+void check_image(const Type& x) {
+  if (x.rank() < 3) {
+    reject("expected [batch,channels,spatial axes...], got {}", describe_sizes(x.sizes));
+  }
+  if (x.rank() > 4) {
+    fail(ErrorCode::unsupported, "{} spatial axes are not supported, only 1 or 2", x.rank() - 2);
+  }
+}
+
+Type slide(const Type& x, Index channels, const Window& window, std::span<const Index> sizes) {
+  Type result{x.dtype, {x.sizes[0], channels}};
+  for (const Window::Axis& axis : window.resolve(std::span(x.sizes).subspan(2), sizes)) {
+    result.sizes.push_back(axis.output);
+  }
+  return result;
+}
+
+}  // namespace
+
+Type Matmul::infer(const Operands& operands) {
+  operands.require_number();
+  const DType dtype = operands.common_dtype(0, operands.size());
+  if (!operands.ranked()) return Type::unranked(dtype);
+  const std::span a(operands[0].sizes);
+  const std::span b(operands[1].sizes);
+  const auto refuse = [&](std::string_view why) {
+    reject("{}: {} x {}", why, describe_sizes(a), describe_sizes(b));
+  };
+  if (a.empty() || b.empty()) refuse("an operand has rank 0");
+  const auto batch = [](std::span<const Index> sizes) {
+    return sizes.first(std::max<std::size_t>(sizes.size(), 2) - 2);
+  };
+  if (differ(a.back(), b[batch(b).size()])) refuse("inner sizes differ");
+  Indices sizes = broadcast(batch(a), batch(b));
+  if (a.size() > 1) sizes.push_back(a[a.size() - 2]);
+  if (b.size() > 1) sizes.push_back(b.back());
+  return {dtype, std::move(sizes)};
+}
+
+Type Attention::infer(const Operands& operands) {
+  Type result = operands[0];
+  result.sizes.back() = operands[2].sizes.back();
+  return result;
+}
+
+std::vector<Window::Axis> Window::resolve(std::span<const Index> input,
+                                          std::span<const Index> sizes) const {
+  const std::size_t count = input.size();
+  if (sizes.size() != count) reject("the window has {} axes, not {}", sizes.size(), count);
+  check_list("strides", strides, count, 1);
+  check_list("dilations", dilations, count, 1);
+  check_list("amounts of padding", pads, 2 * count, 0);
+  const bool sized = std::ranges::all_of(sizes, is_known);
+  if (sized) check_list("window sizes", sizes, count, 1);
+
+  std::vector<Axis> axes(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    Axis& axis = axes[index];
+    axis.size = sizes[index];
+    axis.input = input[index];
+    axis.output = unknown;
+    if (!strides.empty()) axis.stride = strides[index];
+    if (!dilations.empty()) axis.dilation = dilations[index];
+    if (!pads.empty()) {
+      axis.pad_begin = pads[index];
+      axis.pad_end = pads[index + count];
+    }
+    if (sized && is_known(axis.input)) place(axis, *this);
+  }
+  return axes;
+}
+
+Type Convolution::infer(const Operands& operands) const {
+  operands.require_floating();
+  const DType dtype = operands.common_dtype(0, operands.size());
+  const Type& filters = operands[1];
+  if (!filters.ranked) return Type::unranked(dtype);
+  const Type x = operands[0].ranked ? operands[0] : Type::of_rank(dtype, filters.rank());
+  check_image(x);
+
+  const auto fits = [&] {
+    if (groups < 1 || filters.rank() != x.rank()) return false;
+    const Index channels = x.sizes[1];
+    if (is_known(filters.sizes[0]) && filters.sizes[0] % groups != 0) return false;
+    return !is_known(channels) ||
+           (channels % groups == 0 && !differ(channels / groups, filters.sizes[1]));
+  };
+  if (!fits()) {
+    reject("filters {} in {} group(s) do not fit the input {}", describe_sizes(filters.sizes),
+           groups, describe_sizes(x.sizes));
+  }
+  const Index channels = filters.sizes[0];
+  if (operands.has(bias_operand) && differ(operands[bias_operand].element_count(), channels)) {
+    reject("the bias {} does not fit {} output channels",
+           describe_sizes(operands[bias_operand].sizes), channels);
+  }
+  return slide(x, channels, window, std::span(filters.sizes).subspan(2));
+}
+
+Type Pool::infer(const Operands& operands) const {
+  kind == Kind::max ? operands.require_number() : operands.require_floating();
+  const DType dtype = operands[0].dtype;
+  if (is_integer(dtype) && size_of(dtype) == 8) {
+    fail(ErrorCode::unsupported, "pooling {} is not supported", to_string(dtype));
+  }
+  check_list("window sizes", sizes, sizes.size(), 1);
+  const Type x = operands.ranked() ? operands[0] : Type::of_rank(dtype, std::ssize(sizes) + 2);
+  check_image(x);
+  return slide(x, x.sizes[1], window, sizes);
+}
+
+}  // namespace headrace::ir

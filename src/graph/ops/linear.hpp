@@ -1,0 +1,76 @@
+#pragma once
+
+// Products and sliding windows.
+
+#include "base/epilogue.hpp"
+#include "graph/operands.hpp"
+
+namespace headrace::ir {
+
+/// The places of a matmul's or a convolution's optional operands. A bias has one element for each
+/// column or channel, and a residual has the result's shape.
+constexpr std::size_t bias_operand = 2, residual_operand = 3;
+
+/// (a, b, optional bias, optional residual), with NumPy's rules.
+struct Matmul {
+  Epilogue epilogue;
+
+  static Type infer(const Operands& operands);
+  bool operator==(const Matmul&) const = default;
+};
+
+/// (q, k transposed, v, optional mask): `softmax(scale * q k + mask) v`. Only the compiler makes
+/// one, for static shapes of one rank from 2 to 4, where q has the result's batch axes.
+struct Attention {
+  float scale = 1;
+  bool zero_nan_probabilities = false;
+
+  static Type infer(const Operands& operands);
+  bool operator==(const Attention&) const = default;
+};
+
+/// How a window moves over the spatial axes. An empty list takes the default for each of them.
+struct Window {
+  /// The automatic kinds pad so that the output is the input divided by the stride, rounded up,
+  /// and differ in where an odd element goes.
+  enum class Padding { given, extra_after, extra_before };
+
+  /// The window on one axis, with nothing left to work out.
+  struct Axis {
+    Index size = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
+    Index input = 1, output = 1;
+  };
+
+  Indices strides, dilations;
+  Indices pads;  ///< The amounts before each axis, then those after.
+  Padding padding = Padding::given;
+  bool round_up = false;  ///< A last window that only partly fits counts too.
+
+  std::vector<Axis> resolve(std::span<const Index> input, std::span<const Index> sizes) const;
+  bool operator==(const Window&) const = default;
+};
+
+/// (x [batch, channels, spatial...], filters [output channels, channels / groups, sizes...],
+/// optional bias, optional residual)
+struct Convolution {
+  Window window;
+  Index groups = 1;
+  Epilogue epilogue;
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const Convolution&) const = default;
+};
+
+/// (x [batch, channels, spatial...])
+struct Pool {
+  enum class Kind { max, average, average_with_padding };
+
+  Kind kind{};
+  Indices sizes;
+  Window window;
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const Pool&) const = default;
+};
+
+}  // namespace headrace::ir

@@ -1,0 +1,60 @@
+#pragma once
+
+// Operators that combine the elements along axes.
+
+#include "base/scalar_op.hpp"
+#include "graph/operands.hpp"
+
+namespace headrace::ir {
+
+/// (x, optional axes)
+struct Reduce {
+  ReduceOp op{};
+  bool keep_axes = false;
+  bool none_means_all = true;  ///< What an absent or empty list of axes means.
+  bool last_index = false;     ///< Which of equal extremes `arg_min` and `arg_max` give.
+
+  /// One flag for each axis of x, if the axes are known.
+  std::optional<std::vector<bool>> reduced_axes(const Operands& operands) const;
+
+  static constexpr std::size_t shape_operands = 1;
+  Type infer(const Operands& operands) const;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// (x, sizes): sums over the axes along which a tensor of those sizes was broadcast to x's.
+struct SumTo {
+  static constexpr std::size_t shape_operands = 1;
+  static Type infer(const Operands& operands);
+  bool operator==(const SumTo&) const = default;
+};
+
+/// (x)
+struct Softmax {
+  Index axis = -1;
+  bool log = false;
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const Softmax&) const = default;
+};
+
+/// (x, optional scale, optional bias): normalises over the axes from `axis` on. The scale and the
+/// bias have one element for each of those.
+struct LayerNorm {
+  Index axis = -1;
+  double epsilon = 0;
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const LayerNorm&) const = default;
+};
+
+/// (x, axis): running sums.
+struct Scan {
+  bool exclusive = false, reverse = false;
+
+  static constexpr std::size_t shape_operands = 1;
+  static Type infer(const Operands& operands);
+  bool operator==(const Scan&) const = default;
+};
+
+}  // namespace headrace::ir

@@ -1,0 +1,96 @@
+#pragma once
+
+// Operators that rearrange elements without computing on them.
+
+#include <limits>
+
+#include "graph/operands.hpp"
+
+namespace headrace::ir {
+
+/// (x): its sizes from axis `start` up to `end`, as i64. Both are clamped.
+struct ShapeOf {
+  Index start = 0, end = std::numeric_limits<Index>::max();
+
+  std::span<const Index> select(const Indices& sizes) const;
+  Type infer(const Operands& operands) const;
+  bool operator==(const ShapeOf&) const = default;
+};
+
+/// (x, sizes): one size may be -1, to be worked out.
+struct Reshape {
+  bool zero_copies = false;  ///< A size of 0 stands for the operand's size on that axis.
+
+  static constexpr std::size_t shape_operands = 1;
+  Type infer(const Operands& operands) const;
+  bool operator==(const Reshape&) const = default;
+};
+
+/// (x): a matrix, whose columns are the axes from `axis` on.
+struct Flatten {
+  Index axis = 1;
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const Flatten&) const = default;
+};
+
+/// (x, optional axes): without axes, every axis of size 1 goes.
+struct Squeeze {
+  static constexpr std::size_t shape_operands = 1;
+  static Type infer(const Operands& operands);
+  bool operator==(const Squeeze&) const = default;
+};
+
+/// (x, axes of the result)
+struct Unsqueeze {
+  static constexpr std::size_t shape_operands = 1;
+  static Type infer(const Operands& operands);
+  bool operator==(const Unsqueeze&) const = default;
+};
+
+/// (x)
+struct Transpose {
+  Indices axes;  ///< The operand's axis for each of the result's. Empty reverses them.
+
+  Indices permutation(Index rank) const;
+  Type infer(const Operands& operands) const;
+  bool operator==(const Transpose&) const = default;
+};
+
+/// (x, sizes): broadcasts both ways.
+struct Expand {
+  static constexpr std::size_t shape_operands = 1;
+  static Type infer(const Operands& operands);
+  bool operator==(const Expand&) const = default;
+};
+
+/// (x, starts, ends, optional axes, optional steps), with Python's rules.
+struct Slice {
+  struct Axis {
+    Index axis = 0, start = 0, step = 1, count = 0;
+  };
+
+  /// What is taken from each axis that is named, if the operands that say so are constants.
+  static std::optional<std::vector<Axis>> resolve(const Operands& operands);
+
+  static constexpr std::size_t shape_operands = 1;
+  static Type infer(const Operands& operands);
+  bool operator==(const Slice&) const = default;
+};
+
+/// (parts...)
+struct Concat {
+  Index axis = 0;
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const Concat&) const = default;
+};
+
+/// (x, fill value, amounts): the amounts before each axis, then those after. A negative one crops.
+struct Pad {
+  static constexpr std::size_t shape_operands = 2;
+  static Type infer(const Operands& operands);
+  bool operator==(const Pad&) const = default;
+};
+
+}  // namespace headrace::ir

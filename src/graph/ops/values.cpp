@@ -1,0 +1,89 @@
+#include "graph/ops/values.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.hpp"
+
+namespace headrace::ir {
+namespace {
+
+bool between(ScalarOp op, ScalarOp first, ScalarOp last) { return op >= first && op <= last; }
+
+void require_boolean(DType dtype) {
+  if (dtype != DType::boolean) reject("expected bool, got {}", to_string(dtype));
+}
+
+DType result_dtype(const Elementwise& node, const Operands& operands) {
+  using enum ScalarOp;
+  const ScalarOp op = node.op;
+  if (op == cast) return node.target;
+  if (op == select) {
+    require_boolean(operands[0].dtype);
+    return operands.common_dtype(1, 3);
+  }
+  const DType dtype = operands.common_dtype(0, operands.size());
+  if (between(op, equal, less_equal)) return DType::boolean;
+  if (op == logical_not || between(op, logical_and, logical_xor)) {
+    require_boolean(dtype);
+  } else if (between(op, floor, is_inf)) {
+    operands.require_floating();
+  } else {
+    operands.require_number();
+  }
+  return between(op, is_nan, is_inf) ? DType::boolean : dtype;
+}
+
+// In unsigned arithmetic, since the distance between two i64 values need not be one.
+std::uint64_t integer_steps(Index start, Index limit, Index step) {
+  if (step > 0 ? limit <= start : limit >= start) return 0;
+  const auto distance = static_cast<std::uint64_t>(std::max(start, limit)) -
+                        static_cast<std::uint64_t>(std::min(start, limit));
+  const auto bits = static_cast<std::uint64_t>(step);
+  return (distance - 1) / (step > 0 ? bits : -bits) + 1;
+}
+
+}  // namespace
+
+Type Assign::infer(const Operands& operands) {
+  const Type& value = operands[0];
+  const Type& variable = operands[1];
+  const auto fits = [](Index a, Index b) { return !differ(a, b); };
+  if (value.dtype != variable.dtype ||
+      (value.ranked && !std::ranges::equal(value.sizes, variable.sizes, fits))) {
+    reject("the variable is {} {}, but the value is {} {}", to_string(variable.dtype),
+           describe_sizes(variable.sizes), to_string(value.dtype), describe_sizes(value.sizes));
+  }
+  return variable;
+}
+
+Type Elementwise::infer(const Operands& operands) const {
+  const DType dtype = result_dtype(*this, operands);
+  if (!operands.ranked()) return Type::unranked(dtype);
+  Indices sizes = operands[0].sizes;
+  for (int index = 1; index < operand_count(op); ++index) {
+    sizes = broadcast(sizes, operands[index].sizes);
+  }
+  return {dtype, std::move(sizes)};
+}
+
+Type Range::infer(const Operands& operands) {
+  operands.require_number();
+  const DType dtype = operands.common_dtype(0, 3);
+  const auto start = operands.scalar(0);
+  const auto limit = operands.scalar(1);
+  const auto step = operands.scalar(2);
+  if (step == 0.0) reject("the step is 0");
+  if (!start || !limit || !step) return Type::of_rank(dtype, 1);
+
+  double count = std::ceil((*limit - *start) / *step);
+  if (is_integer(dtype)) {
+    count = static_cast<double>(integer_steps(operands.integers(0)->front(),
+                                              operands.integers(1)->front(),
+                                              operands.integers(2)->front()));
+  }
+  if (!(count < 0x1p53)) reject("there is no end from {} to {} by {}", *start, *limit, *step);
+  return {dtype, {static_cast<Index>(std::max(count, 0.0))}};
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,56 @@
+#pragma once
+
+// Where values come from and where they go. Each operator is a struct of attributes with a shape
+// rule, `infer`, which throws on operands that are sure to be wrong. `shape_operands`, where an
+// operator has it, is the first of its operands whose values decide the result's shape.
+
+#include <memory>
+
+#include "base/blob.hpp"
+#include "base/scalar_op.hpp"
+#include "graph/operands.hpp"
+
+namespace headrace::ir {
+
+/// A placeholder or a variable: its value comes with the run.
+struct Input {
+  int index = 0;
+  bool operator==(const Input&) const = default;
+};
+
+/// Dense, row-major and immutable.
+struct Constant {
+  std::shared_ptr<const Blob> data;
+  bool operator==(const Constant&) const = default;
+};
+
+/// A constant in the form that one kernel family reads, so that nothing else can.
+struct Packed {
+  std::shared_ptr<const Blob> data;
+  Index expected_pixels = 0;  ///< What a filter was packed for.
+  bool operator==(const Packed&) const = default;
+};
+
+/// (value, variable): the value, checked to fit the variable.
+struct Assign {
+  static Type infer(const Operands& operands);
+  bool operator==(const Assign&) const = default;
+};
+
+/// One scalar operation over broadcast operands.
+struct Elementwise {
+  ScalarOp op{};
+  DType target{};  ///< For a cast.
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const Elementwise&) const = default;
+};
+
+/// (start, limit, step)
+struct Range {
+  static constexpr std::size_t shape_operands = 0;
+  static Type infer(const Operands& operands);
+  bool operator==(const Range&) const = default;
+};
+
+}  // namespace headrace::ir

@@ -1,0 +1,106 @@
+#include "graph/program.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/dispatch.hpp"
+#include "base/fail.hpp"
+
+namespace headrace::ir {
+
+std::string Origin::describe() const { return fmt::format("{} \"{}\"", op, name); }
+
+void Origin::blame(const Error& error) const {
+  fail(error.code(), "{}: {}", describe(), error.what());
+}
+
+bool Node::is_reshape() const {
+  return is<Reshape>() || is<Flatten>() || is<Squeeze>() || is<Unsqueeze>();
+}
+
+std::span<const ValueId> Node::shape_operands() const {
+  const std::size_t first = std::visit(
+      [&]<class T>(const T&) {
+        if constexpr (requires { T::shape_operands; }) return T::shape_operands;
+        return operands.size();
+      },
+      op);
+  return std::span(operands).subspan(std::min(first, operands.size()));
+}
+
+ValueId Program::append(Node node) {
+  nodes.push_back(std::move(node));
+  return size() - 1;
+}
+
+Type Program::infer(const Node& node) const {
+  const Operands operands(*this, node.operands);
+  try {
+    Type type = std::visit(
+        [&](const auto& op) -> Type {
+          if constexpr (requires { op.infer(operands); }) return op.infer(operands);
+          return node.type;
+        },
+        node.op);
+    type.element_count();  // Refuses a size that later arithmetic would overflow on.
+    return type;
+  } catch (const Error& error) {
+    node.origin->blame(error);
+  }
+}
+
+std::optional<Indices> Program::integers(ValueId id) const {
+  const Node& node = nodes[id];
+  if (!node.is<Constant>() || !is_integer(node.type.dtype)) return {};
+  Indices values(node.type.element_count());
+  dispatch(node.type.dtype, [&]<class T>(std::type_identity<T>) {
+    const auto* data = reinterpret_cast<const T*>(node.as<Constant>()->data->data());
+    if constexpr (std::is_same_v<T, std::uint64_t>) {
+      std::transform(data, data + values.size(), values.begin(),
+                     [](T value) { return std::min<T>(value, std::numeric_limits<Index>::max()); });
+    } else if constexpr (std::is_integral_v<T>) {
+      std::copy_n(data, values.size(), values.begin());
+    }
+  });
+  return values;
+}
+
+std::optional<double> Program::scalar(ValueId id) const {
+  const Node& node = nodes[id];
+  if (!node.is<Constant>() || node.as<Constant>()->data->size() != size_of(node.type.dtype))
+    return {};
+  return dispatch(node.type.dtype, [&]<class T>(std::type_identity<T>) {
+    using Wide = std::conditional_t<std::is_arithmetic_v<T>, double, float>;
+    const T value = *reinterpret_cast<const T*>(node.as<Constant>()->data->data());
+    return static_cast<double>(static_cast<Wide>(value));
+  });
+}
+
+Program Program::extract(std::span<const ValueId> roots) const {
+  Program result;
+  std::vector<ValueId> renamed(nodes.size(), absent);
+  // Depth first, with a stack of our own, since a chain of nodes may be very long.
+  std::vector<std::pair<ValueId, std::size_t>> stack;
+  for (const ValueId root : roots) {
+    if (renamed[root] == absent) stack.emplace_back(root, 0);
+    while (!stack.empty()) {
+      const ValueId id = stack.back().first;
+      const std::size_t next = stack.back().second++;
+      if (next < nodes[id].operands.size()) {
+        const ValueId operand = nodes[id].operands[next];
+        if (operand != absent && renamed[operand] == absent) stack.emplace_back(operand, 0);
+        continue;
+      }
+      Node node = nodes[id];
+      for (ValueId& operand : node.operands) {
+        if (operand != absent) operand = renamed[operand];
+      }
+      renamed[id] = result.append(std::move(node));
+      stack.pop_back();
+    }
+    result.outputs.push_back(renamed[root]);
+  }
+  return result;
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/ops/indexing.hpp"
+#include "graph/ops/linear.hpp"
+#include "graph/ops/reduction.hpp"
+#include "graph/ops/shape.hpp"
+#include "graph/ops/values.hpp"
+#include "headrace/error.hpp"
+
+namespace headrace::ir {
+
+using Op = std::variant<Input, Constant, Packed, Assign, Elementwise, Range, ShapeOf, Reshape,
+                        Flatten, Squeeze, Unsqueeze, Transpose, Expand, Slice, Concat, Pad, Gather,
+                        GatherElements, GatherND, NonZero, Reduce, SumTo, Softmax, LayerNorm, Scan,
+                        Matmul, Attention, Convolution, Pool>;
+
+/// The operator and the name that the user knows a node by. All the nodes that it decomposes or is
+/// rewritten into share it.
+struct Origin {
+  std::string op, name;
+
+  /// `MatMul "encoder/q"`
+  std::string describe() const;
+  /// Throws the error again, with this node in front of its message.
+  [[noreturn]] void blame(const Error& error) const;
+};
+using OriginPointer = std::shared_ptr<const Origin>;
+
+struct Node {
+  Op op;
+  std::vector<ValueId> operands;
+  Type type;
+  OriginPointer origin;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&op);
+  }
+  template <class T>
+  bool is() const {
+    return std::holds_alternative<T>(op);
+  }
+  bool is(ScalarOp scalar) const { return is<Elementwise>() && as<Elementwise>()->op == scalar; }
+  /// Whether it only gives its first operand's elements another shape.
+  bool is_reshape() const;
+
+  ValueId operand(std::size_t index) const {
+    return index < operands.size() ? operands[index] : absent;
+  }
+  /// The operands that must be constants before the node can be planned. Some may be `absent`.
+  std::span<const ValueId> shape_operands() const;
+};
+
+/// Nodes, each after its operands.
+class Program {
+ public:
+  std::deque<Node>
+      nodes;  ///< A deque, so that adding a node leaves references to the others valid.
+  std::vector<ValueId> outputs;
+
+  Node& operator[](ValueId id) { return nodes[id]; }
+  const Node& operator[](ValueId id) const { return nodes[id]; }
+  ValueId size() const { return static_cast<ValueId>(nodes.size()); }
+
+  /// Appends a node whose type is set.
+  ValueId append(Node node);
+  /// Applies the node's shape rule. An error names the node.
+  Type infer(const Node& node) const;
+
+  /// The elements of an integer constant. A u64 above the largest i64 is read as that.
+  std::optional<Indices> integers(ValueId id) const;
+  /// The value of a constant with one element.
+  std::optional<double> scalar(ValueId id) const;
+
+  /// The nodes that `roots` need, in an order that keeps a value's last use close to its start.
+  /// The roots become the outputs. It does not rely on the order of this program's nodes.
+  Program extract(std::span<const ValueId> roots) const;
+};
+
+}  // namespace headrace::ir

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "headrace/dtype.hpp"
+
+namespace headrace::ir {
+
+using Index = std::int64_t;
+using Indices = std::vector<Index>;
+
+/// A size that is not known yet. Values below it are symbols: equal symbols are equal sizes.
+constexpr Index unknown = -1;
+constexpr bool is_known(Index size) { return size >= 0; }
+/// Whether two sizes are sure to be equal.
+constexpr bool same(Index a, Index b) { return a == b && a != unknown; }
+/// Whether two sizes are sure to differ.
+constexpr bool differ(Index a, Index b) { return a != b && is_known(a) && is_known(b); }
+
+/// What is known of a value before it is computed.
+struct Type {
+  DType dtype{};
+  Indices sizes;
+  bool ranked = true;  ///< If false, not even the number of axes is known.
+
+  static Type unranked(DType dtype) { return {dtype, {}, false}; }
+  static Type of_rank(DType dtype, Index rank) { return {dtype, Indices(rank, unknown)}; }
+
+  Index rank() const { return std::ssize(sizes); }
+  bool is_static() const;
+  /// `unknown` unless the type is static.
+  Index element_count() const;
+  /// For a static type.
+  std::size_t bytes() const { return element_count() * size_of(dtype); }
+  bool operator==(const Type&) const = default;
+};
+
+/// Whether two values are sure to have one shape.
+bool same_shape(const Type& a, const Type& b);
+
+/// `unknown` if any size is. Throws if the product is too large.
+Index product(std::span<const Index> sizes);
+
+/// NumPy's broadcast of two shapes. Throws if they are sure not to fit.
+Indices broadcast(std::span<const Index> a, std::span<const Index> b);
+
+/// Counts a negative axis from the end. Throws if it is out of range.
+Index normalize_axis(Index axis, Index rank);
+/// One flag for each axis. Throws if an axis is out of range or given twice.
+std::vector<bool> axis_mask(std::span<const Index> axes, Index rank);
+
+/// "[1,?,3]"
+std::string describe_sizes(std::span<const Index> sizes);
+/// "[1,-1,3]"
+std::string describe_values(std::span<const Index> values);
+
+}  // namespace headrace::ir
