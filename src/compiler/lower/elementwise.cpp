@@ -1,0 +1,116 @@
+// The elementwise fuser: any connected set of elementwise nodes of one shape, whose inner values
+// nothing else reads, is one launch.
+
+#include <algorithm>
+
+#include "compiler/lower/lowering.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+// Bounds the block of values that a launch keeps for each instruction, which should stay in cache.
+constexpr int group_limit = 48;
+
+// The nodes of one launch in order, and the values that they read from memory.
+struct Group {
+  std::vector<ValueId> members, inputs;
+
+  int register_of(ValueId id) const {
+    const auto input = std::ranges::find(inputs, id);
+    if (input != inputs.end()) return static_cast<int>(input - inputs.begin());
+    return static_cast<int>(std::ranges::find(members, id) - members.begin() + std::ssize(inputs));
+  }
+
+  void collect(const Lowering& lowering, ValueId id) {
+    const bool inside = lowering.fused_into(id) == lowering.current();
+    std::vector<ValueId>& list = inside ? members : inputs;
+    if (std::ranges::count(list, id) != 0) return;
+    if (inside) {
+      for (const ValueId operand : lowering.program()[id].operands) collect(lowering, operand);
+    }
+    list.push_back(id);
+  }
+};
+
+// The result takes the layout of an input of its own size, so that images stay channels-last.
+AxisOrder choose_order(const Lowering& lowering, const std::vector<View>& inputs) {
+  const auto full = std::ranges::find_if_not(inputs, &View::repeats_elements);
+  if (full == inputs.end() || lowering.is_output(lowering.current())) {
+    return row_major(lowering.node().type.rank());
+  }
+  return full->order();
+}
+
+}  // namespace
+
+std::vector<ValueId> group_elementwise(const ir::Program& program, bool fuse) {
+  // From the outputs back, a node joins a group if all of its users are in that one.
+  constexpr ValueId several = -2;
+  std::vector<ValueId> group(program.size(), absent);
+  std::vector<int> members(program.size());
+  for (const ValueId output : program.outputs) group[output] = several;
+  for (ValueId id = program.size() - 1; id >= 0; --id) {
+    const ir::Node& node = program[id];
+    const ValueId root = group[id];
+    // A smaller node would be computed again for each element that it is broadcast to.
+    const bool joins = fuse && root >= 0 && node.is<ir::Elementwise>() &&
+                       program[root].is<ir::Elementwise>() &&
+                       program[root].type.sizes == node.type.sizes && ++members[root] < group_limit;
+    group[id] = joins ? root : id;
+    for (const ValueId operand : node.operands) {
+      if (operand == absent) continue;
+      group[operand] =
+          group[operand] == absent || group[operand] == group[id] ? group[id] : several;
+    }
+  }
+  return group;
+}
+
+View lower_node(Lowering& lowering, const ir::Elementwise& /*op*/) {
+  const ir::Type& type = lowering.node().type;
+  Group group;
+  group.collect(lowering, lowering.current());
+
+  kernels::ElementwiseProblem problem{.shape = type.sizes};
+  std::vector<View> operands;
+  for (const ValueId input : group.inputs) {
+    operands.push_back(lowering.view(input).broadcast(type.sizes));
+    problem.inputs.push_back({operands.back().dtype, operands.back().strides});
+  }
+  for (const ValueId member : group.members) {
+    const ir::Node& node = lowering.program()[member];
+    auto& instruction = problem.instructions.emplace_back();
+    instruction = {node.as<ir::Elementwise>()->op, node.type.dtype};
+    std::ranges::transform(node.operands, instruction.operands.begin(),
+                           [&](ValueId operand) { return group.register_of(operand); });
+  }
+  View result = lowering.allocate(type, choose_order(lowering, operands));
+  problem.output_strides = result.strides;
+  operands.push_back(result);
+  lowering.launch(problem, std::move(operands));
+  return result;
+}
+
+View lower_node(Lowering& lowering, const ir::Range& /*op*/) {
+  const ir::Type& type = lowering.node().type;
+  const View steps = lowering.allocate({DType::i64, type.sizes});
+  lowering.launch(kernels::IotaProblem{type.sizes[0]}, {steps});
+
+  // start + steps * step. Half precision cannot count far, so floats are computed wide.
+  const DType dtype = type.dtype;
+  const DType wide = is_floating(dtype) ? DType::f64 : dtype;
+  View result = lowering.allocate(type);
+  lowering.launch(kernels::ElementwiseProblem{type.sizes,
+                                              {{DType::i64, {1}}, {dtype, {0}}, {dtype, {0}}},
+                                              {{ScalarOp::cast, wide, {0}},
+                                               {ScalarOp::cast, wide, {1}},
+                                               {ScalarOp::cast, wide, {2}},
+                                               {ScalarOp::multiply, wide, {3, 5}},
+                                               {ScalarOp::add, wide, {4, 6}},
+                                               {ScalarOp::cast, dtype, {7}}},
+                                              {1}},
+                  {steps, lowering.operand(0), lowering.operand(2), result});
+  return result;
+}
+
+}  // namespace headrace::compiler

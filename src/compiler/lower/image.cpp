@@ -1,0 +1,90 @@
+// Convolution and pooling. The kernels work on two spatial axes, so one axis becomes a width.
+
+#include "compiler/lower/lowering.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+struct Geometry {
+  kernels::Window window;
+  kernels::ImageSizes sizes;
+};
+
+// `image` may have unknown sizes, which leave only the window's size, stride and dilation useful.
+Geometry geometry(const ir::Window& window, const ir::Type& image, std::span<const Index> sizes) {
+  const Indices input = image.ranked ? Indices(image.sizes.begin() + 2, image.sizes.end())
+                                     : Indices(sizes.size(), ir::unknown);
+  Geometry result{.sizes = {.batch = image.ranked ? image.sizes[0] : 1}};
+  std::size_t place = 2 - sizes.size();
+  for (const ir::Window::Axis& axis : window.resolve(input, sizes)) {
+    result.window.size[place] = axis.size;
+    result.window.stride[place] = axis.stride;
+    result.window.dilation[place] = axis.dilation;
+    result.window.pad_begin[place] = axis.pad_begin;
+    result.window.pad_end[place] = axis.pad_end;
+    result.sizes.input[place] = axis.input;
+    result.sizes.output[place] = axis.output;
+    ++place;
+  }
+  return result;
+}
+
+Geometry convolution_geometry(const ir::Program& program, const ir::Node& node) {
+  return geometry(node.as<ir::Convolution>()->window, program[node.operands[0]].type,
+                  std::span(program[node.operands[1]].type.sizes).subspan(2));
+}
+
+kernels::PoolProblem::Kind kernel_kind(ir::Pool::Kind kind) {
+  using Kind = kernels::PoolProblem::Kind;
+  if (kind == ir::Pool::Kind::max) return Kind::max;
+  return kind == ir::Pool::Kind::average ? Kind::average : Kind::average_with_padding;
+}
+
+}  // namespace
+
+kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node& node) {
+  const ir::Node& filters = program[node.operands[1]];
+  const Index groups = node.as<ir::Convolution>()->groups;
+  return {
+      .dtype = filters.type.dtype,
+      .input_channels = filters.type.sizes[1] * groups,
+      .output_channels = filters.type.sizes[0],
+      .groups = groups,
+      .window = convolution_geometry(program, node).window,
+      .expected_pixels = filters.is<ir::Packed>() ? filters.as<ir::Packed>()->expected_pixels : 0};
+}
+
+View lower_node(Lowering& lowering, const ir::Convolution& op) {
+  const ir::Node& node = lowering.node();
+  kernels::ConvolutionProblem problem{filter_problem(lowering.program(), node),
+                                      convolution_geometry(lowering.program(), node).sizes,
+                                      op.epilogue};
+  View filters = lowering.operand(1);
+  const Index terms = filters.element_count() / problem.filter.output_channels;
+  if (!lowering.program()[node.operands[1]].is<ir::Packed>()) {
+    problem.filter.expected_pixels = node.type.element_count() / problem.filter.output_channels;
+    filters = lowering.allocate_bytes(kernels::cpu::packed_bytes(problem.filter));
+    if (terms != 0) lowering.launch(problem.filter, {lowering.dense_operand(1), filters});
+  }
+  const AxisOrder order = channels_last(node.type.rank());
+  View result = lowering.allocate(node.type, order);
+  lowering.launch(
+      problem,
+      {lowering.dense_operand(0, order), filters, lowering.dense_operand(ir::bias_operand),
+       lowering.dense_operand(ir::residual_operand, order), result},
+      2.0 * static_cast<double>(result.element_count()) * static_cast<double>(terms));
+  return result;
+}
+
+View lower_node(Lowering& lowering, const ir::Pool& op) {
+  const ir::Type& type = lowering.node().type;
+  const auto [window, sizes] = geometry(op.window, lowering.operands()[0], op.sizes);
+  const AxisOrder order = channels_last(type.rank());
+  View result = lowering.allocate(type, order);
+  lowering.launch(
+      kernels::PoolProblem{kernel_kind(op.kind), type.dtype, type.sizes[1], window, sizes},
+      {lowering.dense_operand(0, order), result});
+  return result;
+}
+
+}  // namespace headrace::compiler

@@ -1,0 +1,81 @@
+#include "compiler/lower/lowering.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+// `problem` has the strides and the indexed axes.
+View gather(Lowering& lowering, kernels::GatherProblem problem) {
+  const ir::Type& type = lowering.node().type;
+  problem.dtype = type.dtype;
+  problem.index_dtype = lowering.operand(1).dtype;
+  problem.shape = type.sizes;
+  View result = lowering.allocate(type);
+  lowering.launch(problem, {lowering.operand(0), lowering.operand(1), result});
+  return result;
+}
+
+}  // namespace
+
+View lower_node(Lowering& lowering, const ir::Gather& op) {
+  const View& data = lowering.operand(0);
+  const View& indices = lowering.operand(1);
+  const Index axis = ir::normalize_axis(op.axis, data.rank());
+
+  // One index that is known, and in range, selects a slice.
+  const auto fixed = indices.element_count() == 1
+                         ? lowering.program().integers(lowering.node().operands[1])
+                         : std::nullopt;
+  if (const Index size = data.sizes[axis];
+      fixed && fixed->front() >= -size && fixed->front() < size) {
+    return lowering.reshape(data.sliced(axis, (fixed->front() + size) % size, 1),
+                            lowering.node().type.sizes);
+  }
+
+  kernels::GatherProblem problem{.data_strides = data.strides,
+                                 .index_strides = Indices(data.rank() - 1),
+                                 .axes = {{data.sizes[axis], data.strides[axis]}}};
+  const auto place = problem.data_strides.erase(problem.data_strides.begin() + axis);
+  problem.data_strides.insert(place, indices.rank(), 0);
+  problem.index_strides.insert(problem.index_strides.begin() + axis, indices.strides.begin(),
+                               indices.strides.end());
+  return gather(lowering, std::move(problem));
+}
+
+View lower_node(Lowering& lowering, const ir::GatherElements& op) {
+  const View& data = lowering.operand(0);
+  const Index axis = ir::normalize_axis(op.axis, data.rank());
+  kernels::GatherProblem problem{.data_strides = data.strides,
+                                 .index_strides = lowering.operand(1).strides,
+                                 .axes = {{data.sizes[axis], data.strides[axis]}}};
+  problem.data_strides[axis] = 0;
+  return gather(lowering, std::move(problem));
+}
+
+View lower_node(Lowering& lowering, const ir::GatherND& op) {
+  const View& data = lowering.operand(0);
+  const View& indices = lowering.operand(1);
+  const Index first_whole = op.batch_axes + indices.sizes.back();
+  kernels::GatherProblem problem{.component_stride = indices.strides.back()};
+  for (Index axis = 0; axis < indices.rank() - 1; ++axis) {
+    problem.data_strides.push_back(axis < op.batch_axes ? data.strides[axis] : 0);
+    problem.index_strides.push_back(indices.strides[axis]);
+  }
+  for (Index axis = op.batch_axes; axis < data.rank(); ++axis) {
+    if (axis < first_whole) {
+      problem.axes.push_back({data.sizes[axis], data.strides[axis]});
+    } else {
+      problem.data_strides.push_back(data.strides[axis]);
+      problem.index_strides.push_back(0);
+    }
+  }
+  return gather(lowering, std::move(problem));
+}
+
+View lower_node(Lowering& lowering, const ir::NonZero& /*op*/) {
+  const View flags = lowering.dense_operand(0);
+  View result = lowering.allocate(lowering.node().type);
+  lowering.launch(kernels::NonZeroProblem{flags.sizes, result.sizes[1]}, {flags, result});
+  return result;
+}
+
+}  // namespace headrace::compiler

@@ -1,0 +1,163 @@
+#include "compiler/lower/lowering.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "compiler/arena.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+View lower_current(Lowering& lowering) {
+  const ir::Node& node = lowering.node();
+  if (const auto* input = node.as<ir::Input>()) return lowering.input(*input);
+  if (const auto* constant = node.as<ir::Constant>()) return lowering.constant(constant->data);
+  if (const auto* packed = node.as<ir::Packed>()) return lowering.constant(packed->data);
+  if (node.type.element_count() == 0) return lowering.allocate(node.type);
+  if (node.is_reshape()) return lowering.reshape(lowering.operand(0), node.type.sizes);
+  return std::visit(
+      [&](const auto& op) -> View {
+        if constexpr (requires { lower_node(lowering, op); }) return lower_node(lowering, op);
+        fail(ErrorCode::internal, "{} was not resolved before planning", node.origin->describe());
+      },
+      node.op);
+}
+
+}  // namespace
+
+Plan lower(const ir::Program& program, const LowerOptions& options) {
+  return Lowering(program, options).run();
+}
+
+Lowering::Lowering(const ir::Program& program, const LowerOptions& options)
+    : program_(program),
+      options_(options),
+      is_output_(program.size()),
+      fused_into_(group_elementwise(program, options.fuse)),
+      views_(program.size()) {
+  for (const ValueId output : program.outputs) is_output_[output] = true;
+}
+
+Plan Lowering::run() && {
+  for (current_ = 0; current_ < program_.size(); ++current_) {
+    if (fused_into_[current_] == current_) views_[current_] = lower_current(*this);
+  }
+  bind_outputs();
+  resolve_places();
+  return std::move(plan_);
+}
+
+View Lowering::dense_operand(std::size_t index, const AxisOrder& order) {
+  const ValueId id = node().operand(index);
+  if (id == absent) return {};
+  if (views_[id].is_dense(order)) return views_[id];
+  const auto [entry, added] = dense_copies_.try_emplace({id, order});
+  if (added) entry->second = dense(views_[id], order);
+  return entry->second;
+}
+
+View Lowering::dense_operand(std::size_t index) {
+  if (node().operand(index) == absent) return {};
+  return dense_operand(index, row_major(operand(index).rank()));
+}
+
+View Lowering::dense(const View& view, const AxisOrder& order) {
+  if (view.is_dense(order)) return view;
+  View result = allocate({view.dtype, view.sizes}, order);
+  copy(view, result);
+  return result;
+}
+
+View Lowering::reshape(const View& view, std::span<const Index> sizes) {
+  if (auto result = view.reshaped(sizes)) return std::move(*result);
+  return *dense(view, row_major(view.rank())).reshaped(sizes);
+}
+
+View Lowering::add_block(Place place, const ir::Type& type, const AxisOrder& order) {
+  blocks_.push_back({place, type.bytes()});
+  return View::dense(static_cast<int>(blocks_.size()) - 1, type, order);
+}
+
+View Lowering::allocate(const ir::Type& type, const AxisOrder& order) {
+  return add_block({Place::Kind::arena}, type, order);
+}
+
+View Lowering::allocate_bytes(std::size_t bytes) {
+  return allocate({DType::u8, {static_cast<Index>(bytes)}});
+}
+
+View Lowering::input(const ir::Input& input) {
+  return add_block({Place::Kind::input, static_cast<std::size_t>(input.index)}, node().type,
+                   row_major(node().type.rank()));
+}
+
+View Lowering::constant(std::shared_ptr<const Blob> data) {
+  plan_.constants.push_back(std::move(data));
+  return add_block({Place::Kind::constant, plan_.constants.size() - 1}, node().type,
+                   row_major(node().type.rank()));
+}
+
+void Lowering::add_launch(kernels::cpu::KernelPointer kernel, std::vector<View> operands,
+                          double flops) {
+  if (const std::size_t bytes = kernel->workspace_bytes())
+    operands.push_back(allocate_bytes(bytes));
+  Launch launch{std::move(kernel), {}, node().origin, flops};
+  launch.operands.reserve(operands.size());
+  for (const View& view : operands) {
+    launch.operands.push_back(view.block < 0
+                                  ? Place()
+                                  : Place{Place::Kind::arena, static_cast<std::size_t>(view.block),
+                                          view.offset * size_of(view.dtype)});
+  }
+  plan_.launches.push_back(std::move(launch));
+}
+
+void Lowering::copy(const View& from, const View& to) {
+  if (to.element_count() == 0) return;
+  launch(
+      kernels::ElementwiseProblem{
+          to.sizes, {{from.dtype, from.broadcast(to.sizes).strides}}, {}, to.strides},
+      {from, to});
+}
+
+void Lowering::bind_outputs() {
+  for (const ValueId output : program_.outputs) {
+    current_ = output;
+    const View& view = views_[output];
+    const ir::Type& type = node().type;
+    const AxisOrder order = row_major(type.rank());
+    const Place place{Place::Kind::output, plan_.outputs.size()};
+    plan_.outputs.push_back(type);
+    // A value that fills a block of the arena is computed straight into the result instead.
+    Block& block = blocks_[view.block];
+    if (block.place.kind == Place::Kind::arena && block.bytes == type.bytes() && view.offset == 0 &&
+        view.is_dense(order)) {
+      block.place = place;
+    } else {
+      copy(view, add_block(place, type, order));
+    }
+  }
+}
+
+void Lowering::resolve_places() {
+  std::vector<ArenaBlock> arena(blocks_.size());
+  for (std::size_t step = 0; step < plan_.launches.size(); ++step) {
+    for (const Place& place : plan_.launches[step].operands) {
+      if (place.kind == Place::Kind::none || blocks_[place.index].place.kind != Place::Kind::arena)
+        continue;
+      ArenaBlock& block = arena[place.index];
+      if (block.bytes == 0) block = {blocks_[place.index].bytes, step};
+      block.last = step;
+    }
+  }
+  plan_.arena_bytes = lay_out_arena(arena);
+  for (Launch& launch : plan_.launches) {
+    for (Place& place : launch.operands) {
+      if (place.kind == Place::Kind::none) continue;
+      const Place& block = blocks_[place.index].place;
+      place = {block.kind, block.index, place.offset + arena[place.index].offset};
+    }
+  }
+}
+
+}  // namespace headrace::compiler

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "compiler/lower/lower.hpp"
+#include "compiler/lower/view.hpp"
+
+namespace headrace::compiler {
+
+using ir::absent;
+using ir::ValueId;
+
+/// A plan under construction: the view of each value so far, and the memory behind them.
+class Lowering {
+ public:
+  Lowering(const ir::Program& program, const LowerOptions& options);
+
+  Plan run() &&;
+
+  const ir::Program& program() const { return program_; }
+  /// The node being lowered, and its operands.
+  const ir::Node& node() const { return program_[current_]; }
+  ir::Operands operands() const { return {program_, node().operands}; }
+  ValueId current() const { return current_; }
+  bool is_output(ValueId id) const { return is_output_[id]; }
+  /// The node whose launch computes this elementwise node. That is itself unless it is fused.
+  ValueId fused_into(ValueId id) const { return fused_into_[id]; }
+
+  const View& view(ValueId id) const { return views_[id]; }
+  const View& operand(std::size_t index) const { return views_[node().operands[index]]; }
+  /// The operand, copied first if it does not lie densely in that order. Row-major by default.
+  /// An operand that is left out gives a view of no block.
+  View dense_operand(std::size_t index, const AxisOrder& order);
+  View dense_operand(std::size_t index);
+  View dense(const View& view, const AxisOrder& order);
+  View reshape(const View& view, std::span<const Index> sizes);
+
+  /// New memory in the arena.
+  View allocate(const ir::Type& type, const AxisOrder& order);
+  View allocate(const ir::Type& type) { return allocate(type, row_major(type.rank())); }
+  View allocate_bytes(std::size_t bytes);
+  /// A block that the plan does not own.
+  View input(const ir::Input& input);
+  View constant(std::shared_ptr<const Blob> data);
+
+  template <class Problem>
+  void launch(const Problem& problem, std::vector<View> operands, double flops = 0) {
+    add_launch(kernels::cpu::make_kernel(problem, options_.workers), std::move(operands), flops);
+  }
+  /// `from` broadcasts to the sizes of `to`.
+  void copy(const View& from, const View& to);
+
+ private:
+  struct Block {
+    Place place;
+    std::size_t bytes = 0;
+  };
+
+  View add_block(Place place, const ir::Type& type, const AxisOrder& order);
+  void add_launch(kernels::cpu::KernelPointer kernel, std::vector<View> operands, double flops);
+  void bind_outputs();
+  void resolve_places();
+
+  const ir::Program& program_;
+  const LowerOptions options_;
+  ValueId current_ = absent;
+  std::vector<bool> is_output_;
+  std::vector<ValueId> fused_into_;
+  std::vector<View> views_;
+  std::map<std::pair<ValueId, AxisOrder>, View> dense_copies_;
+  std::vector<Block> blocks_;
+  Plan plan_;  // Until `resolve_places`, the index of each place is that of a block.
+};
+
+/// For each node, the node whose launch computes it.
+std::vector<ValueId> group_elementwise(const ir::Program& program, bool fuse);
+
+// Each adds the launches for the current node, whose result is not empty, and gives its view.
+View lower_node(Lowering& lowering, const ir::Elementwise& op);
+View lower_node(Lowering& lowering, const ir::Range& op);
+View lower_node(Lowering& lowering, const ir::Transpose& op);
+View lower_node(Lowering& lowering, const ir::Expand& op);
+View lower_node(Lowering& lowering, const ir::Slice& op);
+View lower_node(Lowering& lowering, const ir::Concat& op);
+View lower_node(Lowering& lowering, const ir::Pad& op);
+View lower_node(Lowering& lowering, const ir::Gather& op);
+View lower_node(Lowering& lowering, const ir::GatherElements& op);
+View lower_node(Lowering& lowering, const ir::GatherND& op);
+View lower_node(Lowering& lowering, const ir::NonZero& op);
+View lower_node(Lowering& lowering, const ir::Reduce& op);
+View lower_node(Lowering& lowering, const ir::Softmax& op);
+View lower_node(Lowering& lowering, const ir::LayerNorm& op);
+View lower_node(Lowering& lowering, const ir::Scan& op);
+View lower_node(Lowering& lowering, const ir::Matmul& op);
+View lower_node(Lowering& lowering, const ir::Attention& op);
+View lower_node(Lowering& lowering, const ir::Convolution& op);
+View lower_node(Lowering& lowering, const ir::Pool& op);
+
+}  // namespace headrace::compiler

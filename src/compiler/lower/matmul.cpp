@@ -1,0 +1,115 @@
+#include <algorithm>
+
+#include "compiler/lower/lowering.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+Indices with_matrix(std::span<const Index> batch, Index rows, Index columns) {
+  Indices sizes(batch.begin(), batch.end());
+  sizes.insert(sizes.end(), {rows, columns});
+  return sizes;
+}
+
+std::span<const Index> batch_of(const View& view) {
+  return std::span(view.sizes).first(view.rank() - 2);
+}
+
+// The view itself if its last axis is contiguous, and a row-major copy otherwise.
+View with_contiguous_rows(Lowering& lowering, View view) {
+  if (view.sizes.back() > 1 && view.strides.back() != 1)
+    view = lowering.dense(view, row_major(view.rank()));
+  view.strides.back() = 1;
+  return view;
+}
+
+// For [batch, head, row, column], broadcasting the leading axes of size 1.
+kernels::AttentionProblem::Strides four_strides(const View& view) {
+  kernels::AttentionProblem::Strides strides{};
+  for (Index back = 1; back <= view.rank(); ++back) {
+    const Index axis = view.rank() - back;
+    if (view.sizes[axis] != 1 || back <= 2) strides[4 - back] = view.strides[axis];
+  }
+  return strides;
+}
+
+}  // namespace
+
+View lower_node(Lowering& lowering, const ir::Matmul& op) {
+  View a = lowering.operand(0);
+  View b = lowering.operand(1);
+  if (a.rank() == 1) a = a.unsqueezed(0);
+  if (b.rank() == 1) b = b.unsqueezed(1);
+  kernels::MatmulProblem problem{
+      .dtype = a.dtype,
+      .k = a.sizes.back(),
+      .n = b.sizes.back(),
+      .packed = lowering.program()[lowering.node().operands[1]].is<ir::Packed>(),
+      .epilogue = op.epilogue};
+  if (b.rank() == 2) {
+    // One matrix serves the whole batch, which is then just more rows.
+    const Index rows = ir::product(std::span(a.sizes).first(a.rank() - 1));
+    a = lowering.reshape(a, Indices{rows, problem.k});
+  }
+  if (problem.packed) a = with_contiguous_rows(lowering, a);
+  problem.m = a.sizes[a.rank() - 2];
+  problem.batch = ir::broadcast(batch_of(a), batch_of(b));
+  const auto strides = [&](const View& view, Index rows, Index columns) {
+    Indices result = view.broadcast(with_matrix(problem.batch, rows, columns)).strides;
+    std::copy(view.strides.end() - 2, view.strides.end(), result.end() - 2);
+    return result;
+  };
+  problem.a_strides = strides(a, problem.m, problem.k);
+  problem.b_strides = strides(b, problem.k, problem.n);
+
+  View result = lowering.allocate(lowering.node().type);
+  lowering.launch(
+      problem,
+      {a, b, lowering.dense_operand(ir::bias_operand), lowering.dense_operand(ir::residual_operand),
+       result},
+      2.0 * static_cast<double>(result.element_count()) * static_cast<double>(problem.k));
+  return result;
+}
+
+View lower_node(Lowering& lowering, const ir::Attention& op) {
+  const ir::Type& type = lowering.node().type;
+  const Index rank = type.rank();
+  AxisOrder swapped = row_major(rank);
+  std::swap(swapped[rank - 1], swapped[rank - 2]);
+  const View q = with_contiguous_rows(lowering, lowering.operand(0));
+  const View k = lowering.operand(1).transposed(swapped);
+  const View v = with_contiguous_rows(lowering, lowering.operand(2));
+
+  // Heads that were cut from rows are put back into rows, where the next product wants them.
+  AxisOrder order = row_major(rank);
+  if (rank > 2 && q.strides[rank - 3] < q.strides[rank - 2])
+    std::swap(order[rank - 3], order[rank - 2]);
+  View result = lowering.allocate(type, order);
+
+  kernels::AttentionProblem problem{.batch = rank > 3 ? type.sizes[0] : 1,
+                                    .heads = rank > 2 ? type.sizes[rank - 3] : 1,
+                                    .queries = q.sizes[rank - 2],
+                                    .keys = k.sizes[rank - 2],
+                                    .depth = q.sizes.back(),
+                                    .value_depth = v.sizes.back(),
+                                    .scale = op.scale,
+                                    .q = four_strides(q),
+                                    .k = four_strides(k),
+                                    .v = four_strides(v),
+                                    .output = four_strides(result),
+                                    .zero_nan_probabilities = op.zero_nan_probabilities};
+  View mask;
+  if (lowering.node().operand(3) != absent) {
+    mask = lowering.operand(3);
+    if (mask.rank() > 0 && mask.strides.back() != 0) mask = with_contiguous_rows(lowering, mask);
+    problem.mask =
+        four_strides(mask.broadcast(with_matrix(batch_of(q), problem.queries, problem.keys)));
+  }
+  const auto scores =
+      static_cast<double>(problem.batch * problem.heads * problem.queries * problem.keys);
+  lowering.launch(problem, {q, k, v, mask, result},
+                  2 * scores * static_cast<double>(problem.depth + problem.value_depth));
+  return result;
+}
+
+}  // namespace headrace::compiler

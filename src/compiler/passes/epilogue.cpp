@@ -1,0 +1,194 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "compiler/passes/match.hpp"
+#include "compiler/passes/rules.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+using Activation = Epilogue::Activation;
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+// A copy of an f32 matmul or convolution that a rule may extend and then add.
+class Producer {
+ public:
+  Producer(Rewriter& rewriter, ValueId id, int expected_uses = 1) : rewriter_(rewriter), id_(id) {
+    const ir::Node& node = rewriter[id];
+    if (!node.is<ir::Matmul>() && !node.is<ir::Convolution>()) return;
+    if (node.type.dtype != DType::f32 || rewriter.uses(id) != expected_uses) return;
+    op_ = node.op;
+    operands = node.operands;
+    operands.resize(ir::residual_operand + 1, absent);
+  }
+
+  explicit operator bool() const { return !operands.empty(); }
+  bool is_matmul() const { return std::holds_alternative<ir::Matmul>(op_); }
+  Epilogue& epilogue() {
+    return is_matmul() ? std::get<ir::Matmul>(op_).epilogue
+                       : std::get<ir::Convolution>(op_).epilogue;
+  }
+  /// Whether what it stores is still a sum of products and a bias.
+  bool is_affine() { return !epilogue().residual && epilogue().activation == Activation::none; }
+
+  ValueId add() {
+    epilogue().bias = operands[ir::bias_operand] != absent;
+    epilogue().residual = operands[ir::residual_operand] != absent;
+    return rewriter_.builder(id_).add(op_, operands);
+  }
+
+  std::vector<ValueId> operands;
+
+ private:
+  Rewriter& rewriter_;
+  ValueId id_;
+  ir::Op op_;
+};
+
+// The number of channels, if `parameter` broadcasts over `x` with one value or one for each
+// channel.
+Index channels_of(const Rewriter& rewriter, ValueId x, const Producer& producer,
+                  ValueId parameter) {
+  const ir::Type& weights = rewriter[producer.operands[1]].type;
+  const ir::Type& given = rewriter[parameter].type;
+  const ir::Type& result = rewriter[x].type;
+  if (!result.ranked || weights.rank() < 2 || !given.is_static() || given.rank() > result.rank()) {
+    return ir::unknown;
+  }
+  const Index channel_axis = producer.is_matmul() ? result.rank() - 1 : 1;
+  for (Index axis = 0; axis < given.rank(); ++axis) {
+    const bool on_channels = axis + result.rank() - given.rank() == channel_axis;
+    const Index size = given.sizes[axis];
+    if (size != 1 && !(on_channels && size == result.sizes[channel_axis])) return ir::unknown;
+  }
+  return result.sizes[channel_axis];
+}
+
+// Whether multiplying or dividing a weight by each of these constants is sure not to overflow.
+bool has_moderate_factors(const ir::Node& node, ScalarOp op) {
+  const auto* constant = node.as<ir::Constant>();
+  if (constant == nullptr) return false;
+  const std::span values(reinterpret_cast<const float*>(constant->data->data()),
+                         constant->data->size() / sizeof(float));
+  return std::ranges::all_of(values, [&](float value) {
+    return std::abs(op == ScalarOp::divide ? 1 / value : value) < 1e12F;
+  });
+}
+
+ValueId absorb_parameter(Rewriter& rewriter, ScalarOp op, ValueId x, ValueId parameter) {
+  Producer producer(rewriter, x);
+  if (!producer || !producer.is_affine()) return absent;
+  const Index channels = channels_of(rewriter, x, producer, parameter);
+  if (!ir::is_known(channels)) return absent;
+  ValueId& weights = producer.operands[1];
+  ValueId& bias = producer.operands[ir::bias_operand];
+  const bool scales = op == ScalarOp::multiply || op == ScalarOp::divide;
+  if (scales && (!rewriter[weights].is<ir::Constant>() || rewriter.uses(weights) != 1 ||
+                 !has_moderate_factors(rewriter[parameter], op))) {
+    return absent;
+  }
+  // Adding to a product of two computed values is left to the attention and residual rules.
+  const ir::Type& weights_type = rewriter[weights].type;
+  if (producer.is_matmul() && weights_type.rank() != 2) return absent;
+
+  ir::Builder builder = rewriter.builder(x);
+  const ValueId list = builder.add(
+      ir::Expand{}, {builder.reshape(parameter, Indices{-1}), builder.integers({channels})});
+  if (bias != absent) {
+    bias = builder.apply(op, builder.reshape(bias, Indices{channels}), list);
+  } else if (!scales) {
+    bias = op == ScalarOp::add ? list : builder.apply(ScalarOp::negate, list);
+  }
+  if (scales) {
+    Indices sizes(producer.is_matmul() ? 1 : weights_type.rank(), 1);
+    sizes[0] = channels;
+    weights = builder.apply(op, weights, builder.reshape(list, sizes));
+  }
+  return producer.add();
+}
+
+ValueId with_activation(Producer producer, Activation activation) {
+  if (!producer || producer.epilogue().activation != Activation::none) return absent;
+  producer.epilogue().activation = activation;
+  return producer.add();
+}
+
+ValueId with_clip(Producer producer, float low, float high) {
+  if (!producer) return absent;
+  Epilogue& epilogue = producer.epilogue();
+  if (epilogue.activation == Activation::clip) {
+    low = std::max(low, epilogue.low);
+    high = std::min(high, epilogue.high);
+  } else if (epilogue.activation != Activation::none) {
+    return absent;
+  }
+  if (low > high) return absent;
+  epilogue.activation = Activation::clip;
+  epilogue.low = low;
+  epilogue.high = high;
+  return producer.add();
+}
+
+}  // namespace
+
+ValueId absorb_channel_affine(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  if (!node.is<ir::Elementwise>()) return absent;
+  const ScalarOp op = node.as<ir::Elementwise>()->op;
+  const auto absorb = [&](ValueId x, ValueId parameter) {
+    return absorb_parameter(rewriter, op, x, parameter);
+  };
+  if (op == ScalarOp::add || op == ScalarOp::multiply) return rewriter.either_order(id, absorb);
+  if (op == ScalarOp::subtract || op == ScalarOp::divide)
+    return absorb(node.operands[0], node.operands[1]);
+  return absent;
+}
+
+ValueId absorb_residual(Rewriter& rewriter, ValueId id) {
+  if (!rewriter[id].is(ScalarOp::add)) return absent;
+  return rewriter.either_order(id, [&](ValueId x, ValueId other) {
+    Producer producer(rewriter, x);
+    if (!producer || !producer.is_affine() || !same_shape(rewriter[x].type, rewriter[other].type)) {
+      return absent;
+    }
+    producer.operands[ir::residual_operand] = other;
+    return producer.add();
+  });
+}
+
+ValueId absorb_activation(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  if (!node.is<ir::Elementwise>()) return absent;
+  const ValueId x = node.operands[0];
+  switch (const ScalarOp op = node.as<ir::Elementwise>()->op) {
+    case ScalarOp::relu:
+      return with_clip({rewriter, x}, 0, infinity);
+    case ScalarOp::gelu:
+      return with_activation({rewriter, x}, Activation::gelu);
+    case ScalarOp::gelu_tanh:
+      return with_activation({rewriter, x}, Activation::gelu_tanh);
+    case ScalarOp::tanh:
+      return with_activation({rewriter, x}, Activation::tanh);
+    case ScalarOp::sigmoid:
+      return with_activation({rewriter, x}, Activation::sigmoid);
+    case ScalarOp::min:
+    case ScalarOp::max: {
+      const WithScalar bounded = match_with_scalar(rewriter, id, op);
+      if (!bounded || std::isnan(bounded.scalar)) return absent;
+      const auto bound = static_cast<float>(bounded.scalar);
+      return op == ScalarOp::max ? with_clip({rewriter, bounded.value}, bound, infinity)
+                                 : with_clip({rewriter, bounded.value}, -infinity, bound);
+    }
+    case ScalarOp::multiply:
+      return rewriter.either_order(id, [&](ValueId value, ValueId gate) {
+        const bool gated = rewriter[gate].is(ScalarOp::sigmoid) &&
+                           rewriter[gate].operands[0] == value && rewriter.uses(gate) == 1;
+        return gated ? with_activation({rewriter, value, 2}, Activation::silu) : absent;
+      });
+    default:
+      return absent;
+  }
+}
+
+}  // namespace headrace::compiler

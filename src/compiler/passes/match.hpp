@@ -1,0 +1,23 @@
+#pragma once
+
+// Small patterns that several rules look for.
+
+#include "compiler/passes/rewriter.hpp"
+
+namespace headrace::compiler {
+
+/// A value and a constant that go into one operation.
+struct WithScalar {
+  ValueId value = absent;
+  double scalar = 0;
+
+  explicit operator bool() const { return value != absent; }
+};
+
+/// If `id` is the commutative `op` of a value and a scalar constant.
+WithScalar match_with_scalar(const Rewriter& rewriter, ValueId id, ScalarOp op);
+
+/// If `id` multiplies or divides a value by a scalar constant: the value and the factor.
+WithScalar match_scaled(const Rewriter& rewriter, ValueId id);
+
+}  // namespace headrace::compiler

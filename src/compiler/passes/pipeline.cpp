@@ -1,0 +1,39 @@
+#include "compiler/passes/pipeline.hpp"
+
+#include "compiler/passes/rules.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+// Folding runs a node's kernels, so whatever a rule adds must be made fit for them first.
+void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
+  rules.insert(rules.begin(), {resolve_shapes, widen});
+  Rewriter::sweep(program, std::move(rules));
+}
+
+}  // namespace
+
+void prepare_program(ir::Program& program, bool optimize) {
+  if (!optimize) return;
+  // Room to widen a half-precision weight, but not to write out a large broadcast.
+  const Rewriter::Rule fold = fold_constants(std::size_t{1} << 20, 2);
+  sweep(program, {simplify, fold, merge_duplicates()});
+  sweep(program, {simplify, fold, recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine,
+                  absorb_channel_affine});
+  sweep(program, {absorb_activation});
+  sweep(program, {fold, merge_projections(program)});
+  sweep(program, {pack_weights()});
+}
+
+void specialize_program(ir::Program& program, bool optimize) {
+  if (!optimize) return sweep(program, {fold_shape_operands(program)});
+  // Each cached plan keeps what is folded here, so only small values are.
+  const Rewriter::Rule fold = fold_constants(std::size_t{16} << 10, 0);
+  sweep(program, {simplify, merge_duplicates(), fold});
+  sweep(program,
+        {recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine, recognize_attention});
+  // Last, since a mask added to attention scores would pass for a residual.
+  sweep(program, {simplify, fold, absorb_channel_affine, absorb_residual, absorb_activation});
+}
+
+}  // namespace headrace::compiler

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "graph/program.hpp"
+
+namespace headrace::compiler {
+
+/// The work that no input shape changes, done once: folding, fusion and the packing of weights.
+void prepare_program(ir::Program& program, bool optimize);
+
+/// The work for one set of shapes, which the program's inputs already have. Afterwards every node
+/// can be lowered, unless its shape depends on data.
+void specialize_program(ir::Program& program, bool optimize);
+
+}  // namespace headrace::compiler

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "graph/builder.hpp"
+
+namespace headrace::compiler {
+
+using ir::absent;
+using ir::Index;
+using ir::Indices;
+using ir::ValueId;
+
+/// Visits each node after its operands and offers it to a list of rules. A rule gives a value to
+/// use in the node's place, or `absent`. The nodes that a rule adds are offered too, and a node
+/// that loses its last user is dropped at once, so that a weight and its rewritten form barely
+/// coexist.
+class Rewriter {
+ public:
+  using Rule = std::function<ValueId(Rewriter&, ValueId)>;
+
+  /// Each node's type is inferred again before the rules see it.
+  static void sweep(ir::Program& program, std::vector<Rule> rules);
+
+  const ir::Program& program() const { return program_; }
+  const ir::Node& operator[](ValueId id) const { return program_[id]; }
+  /// Adds nodes that take the origin of `id`.
+  ir::Builder builder(ValueId id) { return {program_, program_[id].origin}; }
+
+  /// How many operands and outputs refer to the value.
+  int uses(ValueId id) const { return uses_[id]; }
+
+  /// The value of `id` if it is a constant of one element that cannot raise the rank of `other`.
+  std::optional<double> scalar_beside(ValueId id, ValueId other) const;
+
+  /// Gives the first result of `match(a, b)` that is not `absent`, trying the node's two operands
+  /// in both orders.
+  template <class Match>
+  ValueId either_order(ValueId id, const Match& match) const {
+    const ValueId a = program_[id].operands[0];
+    const ValueId b = program_[id].operands[1];
+    const ValueId result = match(a, b);
+    return result != absent ? result : match(b, a);
+  }
+
+ private:
+  Rewriter(ir::Program& program, std::vector<Rule> rules);
+
+  void adopt_new_nodes();
+  ValueId current(ValueId id) const;
+  void visit(ValueId id);
+  void drop(ValueId id);
+
+  ir::Program& program_;
+  std::vector<Rule> rules_;
+  std::vector<int> uses_;
+  std::vector<ValueId> replacement_;
+};
+
+}  // namespace headrace::compiler

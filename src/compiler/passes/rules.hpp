@@ -1,0 +1,56 @@
+#pragma once
+
+// Every rewrite. A rule matches by structure, and checks each condition that makes it valid with
+// what is known so far; one that cannot tell yet gets another chance when the shapes are known.
+
+#include <cstddef>
+
+#include "compiler/passes/rewriter.hpp"
+
+namespace headrace::compiler {
+
+// legalize.cpp: what no kernel does directly. These run even with optimisation off.
+
+/// Turns a shape that is known into a constant, and an operator that waited for shapes into others.
+ValueId resolve_shapes(Rewriter& rewriter, ValueId id);
+/// Computes in a wider type where a kernel family lacks the node's own.
+ValueId widen(Rewriter& rewriter, ValueId id);
+
+// fold.cpp
+
+/// Computes nodes whose operands are all constants, if the result has at most `free_bytes` more
+/// than `growth` times their size.
+Rewriter::Rule fold_constants(std::size_t free_bytes, std::size_t growth);
+/// Computes only the constant nodes that some shape depends on.
+Rewriter::Rule fold_shape_operands(const ir::Program& program);
+
+// simplify.cpp
+
+/// Removes nodes that change nothing, and merges chains of reshapes or of transposes.
+ValueId simplify(Rewriter& rewriter, ValueId id);
+/// Replaces a node by an earlier one that computes the same.
+Rewriter::Rule merge_duplicates();
+
+// recognize_*.cpp: operators that exporters spell out.
+
+ValueId recognize_gelu(Rewriter& rewriter, ValueId id);
+ValueId recognize_layer_norm(Rewriter& rewriter, ValueId id);
+ValueId absorb_layer_norm_affine(Rewriter& rewriter, ValueId id);
+ValueId recognize_attention(Rewriter& rewriter, ValueId id);
+
+// epilogue.cpp: work that a matmul or a convolution does as it stores.
+
+/// Per-channel shifts go into the bias, and constant per-channel factors into constant weights.
+/// This is also how a batch norm is folded.
+ValueId absorb_channel_affine(Rewriter& rewriter, ValueId id);
+ValueId absorb_residual(Rewriter& rewriter, ValueId id);
+ValueId absorb_activation(Rewriter& rewriter, ValueId id);
+
+// weights.cpp
+
+/// Makes one product of those that project one value into attention heads.
+Rewriter::Rule merge_projections(const ir::Program& program);
+/// Puts constant matrices and filters into the kernels' own form.
+Rewriter::Rule pack_weights();
+
+}  // namespace headrace::compiler

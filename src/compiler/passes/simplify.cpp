@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+
+#include "compiler/passes/rules.hpp"
+#include "graph/ops/composite.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+ValueId simplify_elementwise(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  const ValueId x = node.operands[0];
+  if (node.is(ScalarOp::cast)) return rewriter[x].type.dtype == node.type.dtype ? x : absent;
+  if (node.is(ScalarOp::multiply)) {
+    return rewriter.either_order(id, [&](ValueId value, ValueId factor) {
+      return rewriter.scalar_beside(factor, value) == 1.0 ? value : absent;
+    });
+  }
+  if (!node.is(ScalarOp::power) && !node.is(ScalarOp::divide)) return absent;
+  const auto right = rewriter.scalar_beside(node.operands[1], x);
+  if (right == 1.0) return x;
+  // In half precision the products would round twice, and the first could overflow.
+  if (!node.is(ScalarOp::power) || size_of(node.type.dtype) < 4 || (right != 2.0 && right != 3.0)) {
+    return absent;
+  }
+  ir::Builder builder = rewriter.builder(id);
+  const ValueId square = builder.apply(ScalarOp::multiply, x, x);
+  return right == 2.0 ? square : builder.apply(ScalarOp::multiply, square, x);
+}
+
+ValueId simplify_transpose(Rewriter& rewriter, ValueId id) {
+  const ValueId x = rewriter[id].operands[0];
+  const ir::Node& source = rewriter[x];
+  if (!source.type.ranked) return absent;
+  Indices order = rewriter[id].as<ir::Transpose>()->permutation(source.type.rank());
+  if (std::ranges::is_sorted(order)) return x;
+  if (!source.is<ir::Transpose>()) return absent;
+  const Indices first = source.as<ir::Transpose>()->permutation(source.type.rank());
+  for (Index& axis : order) axis = first[axis];
+  return rewriter.builder(id).add(ir::Transpose{std::move(order)}, source.operands);
+}
+
+// Merging the batch axes, transposing the matrices and splitting the batch again is one transpose,
+// which unlike the merge is free on any layout.
+ValueId bypass_batch_merge(Rewriter& rewriter, ValueId id) {
+  const ir::Node& transposed = rewriter[rewriter[id].operands[0]];
+  if (!transposed.is<ir::Transpose>() || transposed.as<ir::Transpose>()->axes != Indices{0, 2, 1}) {
+    return absent;
+  }
+  const ir::Node& merged = rewriter[transposed.operands[0]];
+  if (!merged.is_reshape()) return absent;
+  const ir::Type& original = rewriter[merged.operands[0]].type;
+  if (!original.is_static() || original.rank() < 2 ||
+      !std::ranges::equal(std::span(original.sizes).last(2),
+                          std::span(merged.type.sizes).last(2))) {
+    return absent;
+  }
+  ir::Builder builder = rewriter.builder(id);
+  return builder.reshape(ir::transpose_matrices(builder, merged.operands[0]),
+                         rewriter[id].type.sizes);
+}
+
+ValueId simplify_reshape(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  const ir::Node& source = rewriter[node.operands[0]];
+  // With a size unknown, dropping the node could drop the check that the sizes agree.
+  if (!node.type.is_static() || !source.type.is_static()) return absent;
+  if (node.type == source.type) return node.operands[0];
+  if (!node.is_reshape()) return absent;
+  if (source.is_reshape() && rewriter[source.operands[0]].type.is_static()) {
+    return rewriter.builder(id).reshape(source.operands[0], node.type.sizes);
+  }
+  return bypass_batch_merge(rewriter, id);
+}
+
+// Larger constants are told apart by address, since weights are seldom equal and slow to compare.
+std::string_view comparable_bytes(const ir::Node& node) {
+  constexpr std::size_t limit = 256;
+  const Blob& data = *node.as<ir::Constant>()->data;
+  if (data.size() > limit) return {reinterpret_cast<const char*>(&data), 0};
+  return {reinterpret_cast<const char*>(data.data()), data.size()};
+}
+
+std::size_t hash(const ir::Node& node) {
+  if (node.is<ir::Constant>()) {
+    const std::string_view bytes = comparable_bytes(node);
+    return bytes.empty() ? std::hash<const void*>()(bytes.data())
+                         : std::hash<std::string_view>()(bytes);
+  }
+  std::size_t result = node.op.index();
+  for (const ValueId operand : node.operands) result = result * 1'000'003 + operand;
+  return result;
+}
+
+bool equal(const ir::Node& a, const ir::Node& b) {
+  if (a.type != b.type || a.operands != b.operands) return false;
+  if (a.op == b.op) return true;
+  return a.is<ir::Constant>() && b.is<ir::Constant>() && !comparable_bytes(a).empty() &&
+         comparable_bytes(a) == comparable_bytes(b);
+}
+
+}  // namespace
+
+ValueId simplify(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  if (node.is<ir::Elementwise>()) return simplify_elementwise(rewriter, id);
+  if (node.is<ir::Transpose>()) return simplify_transpose(rewriter, id);
+  if (node.is_reshape() || node.is<ir::Expand>()) return simplify_reshape(rewriter, id);
+  if (node.is<ir::Concat>() && node.operands.size() == 1 && node.type.ranked)
+    return node.operands[0];
+  return absent;
+}
+
+Rewriter::Rule merge_duplicates() {
+  return [seen = std::unordered_multimap<std::size_t, ValueId>()](Rewriter& rewriter,
+                                                                  ValueId id) mutable {
+    const ir::Node& node = rewriter[id];
+    if (node.is<ir::Input>() || node.is<ir::Packed>()) return absent;
+    const std::size_t key = hash(node);
+    for (auto [entry, end] = seen.equal_range(key); entry != end;) {
+      if (rewriter.uses(entry->second) == 0) {
+        entry = seen.erase(entry);
+      } else if (equal(rewriter[entry->second], node)) {
+        return entry->second;
+      } else {
+        ++entry;
+      }
+    }
+    seen.emplace(key, id);
+    return absent;
+  };
+}
+
+}  // namespace headrace::compiler

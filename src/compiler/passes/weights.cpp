@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <map>
+
+#include "compiler/lower/lower.hpp"
+#include "compiler/passes/rules.hpp"
+#include "kernels/cpu/kernel.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+bool is_constant_matrix(const ir::Node& node) {
+  return node.is<ir::Constant>() && node.type.dtype == DType::f32 && node.type.rank() == 2 &&
+         node.type.element_count() > 0;
+}
+
+// Products of one value with constant matrices, grouped by that value. Only those whose results are
+// reshaped count: splitting a row into heads works on a slice, where other users might copy it.
+std::map<ValueId, std::vector<ValueId>> find_projections(const ir::Program& program) {
+  std::vector<int> uses(program.size());
+  std::vector<bool> only_reshaped(program.size(), true);
+  for (const ValueId output : program.outputs) only_reshaped[output] = false;
+  for (const ir::Node& node : program.nodes) {
+    for (const ValueId operand : node.operands) {
+      if (operand == absent) continue;
+      ++uses[operand];
+      if (!node.is<ir::Reshape>() && !node.is<ir::ShapeOf>()) only_reshaped[operand] = false;
+    }
+  }
+  std::map<ValueId, std::vector<ValueId>> groups;
+  for (ValueId id = 0; id < program.size(); ++id) {
+    const ir::Node& node = program[id];
+    if (!node.is<ir::Matmul>() || !only_reshaped[id]) continue;
+    const ValueId bias = node.operand(ir::bias_operand);
+    if (node.as<ir::Matmul>()->epilogue == Epilogue{.bias = bias != absent} &&
+        is_constant_matrix(program[node.operands[1]]) && uses[node.operands[1]] == 1 &&
+        (bias == absent || program[bias].is<ir::Constant>())) {
+      groups[node.operands[0]].push_back(id);
+    }
+  }
+  return groups;
+}
+
+// Gives the merged product, whose columns are those of each member in turn.
+ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
+  ir::Builder builder = rewriter.builder(members.front());
+  std::vector<ValueId> matrices;
+  std::vector<ValueId> biases;
+  for (const ValueId member : members) {
+    const ir::Node& node = rewriter[member];
+    matrices.push_back(node.operands[1]);
+    biases.push_back(node.operand(ir::bias_operand));
+    if (biases.back() == absent) {
+      const ValueId columns = builder.integers({builder.type(matrices.back()).sizes[1]});
+      biases.back() = builder.add(ir::Expand{}, {builder.scalar(DType::f32, 0), columns});
+    }
+  }
+  const ValueId x = rewriter[members.front()].operands[0];
+  const ValueId matrix = builder.add(ir::Concat{1}, std::move(matrices));
+  return builder.add(ir::Matmul{{.bias = true}},
+                     {x, matrix, builder.add(ir::Concat{0}, std::move(biases))});
+}
+
+template <class Problem>
+std::shared_ptr<const Blob> pack(const Problem& problem, const ir::Node& weights) {
+  auto packed = std::make_shared<Blob>(kernels::cpu::packed_bytes(problem));
+  const auto kernel = kernels::cpu::make_kernel(problem, 1);
+  const Blob workspace(kernel->workspace_bytes());
+  void* const operands[] = {weights.as<ir::Constant>()->data->data(), packed->data(),
+                            workspace.data()};
+  for (std::size_t phase = 0; phase < kernel->phase_count(); ++phase) {
+    const std::size_t tiles = kernel->tile_count(phase);
+    for (std::size_t tile = 0; tile < tiles; ++tile) kernel->run_tile(phase, tile, operands);
+  }
+  return packed;
+}
+
+ir::Packed pack_filters(const ir::Program& program, const ir::Node& node) {
+  // A batch of unknown size is taken to be one image, where latency matters most.
+  Indices pixels = node.type.sizes;
+  pixels[0] = std::max<Index>(pixels[0], 1);
+  pixels[1] = 1;
+  kernels::FilterProblem problem = filter_problem(program, node);
+  problem.expected_pixels = std::max<Index>(ir::product(pixels), 0);
+  return {pack(problem, program[node.operands[1]]), problem.expected_pixels};
+}
+
+}  // namespace
+
+Rewriter::Rule merge_projections(const ir::Program& program) {
+  struct Group {
+    std::vector<ValueId> members;
+    ValueId merged = absent;
+    Index next_column = 0;
+  };
+  std::map<ValueId, std::shared_ptr<Group>> group_of;
+  for (const auto& [x, members] : find_projections(program)) {
+    const auto rows = [&](ValueId id) { return program[program[id].operands[1]].type.sizes[0]; };
+    const auto fits = [&, first = members[0]](ValueId id) { return rows(id) == rows(first); };
+    if (members.size() < 2 || !std::ranges::all_of(members, fits)) continue;
+    const auto group = std::make_shared<Group>(Group{members});
+    for (const ValueId member : members) group_of[member] = group;
+  }
+  // Members are visited in the order in which they were listed.
+  return [group_of = std::move(group_of)](Rewriter& rewriter, ValueId id) {
+    const auto found = group_of.find(id);
+    if (found == group_of.end()) return absent;
+    Group& group = *found->second;
+    if (group.merged == absent) group.merged = merge(rewriter, group.members);
+    const Index start = group.next_column;
+    group.next_column += rewriter[rewriter[id].operands[1]].type.sizes[1];
+    return rewriter.builder(id).slice(group.merged, -1, start, group.next_column);
+  };
+}
+
+Rewriter::Rule pack_weights() {
+  // Layers that share a weight, and use it alike, share its packed form.
+  using Use = std::tuple<ValueId, Index, Indices, Indices>;
+  return [packed = std::map<Use, ValueId>()](Rewriter& rewriter, ValueId id) mutable {
+    const ir::Node& node = rewriter[id];
+    const auto* convolution = node.as<ir::Convolution>();
+    if (convolution == nullptr && !node.is<ir::Matmul>()) return absent;
+    const ir::Node& weights = rewriter[node.operands[1]];
+    const bool suits = convolution != nullptr
+                           ? weights.is<ir::Constant>() && weights.type.element_count() > 0
+                           : is_constant_matrix(weights);
+    if (!suits) return absent;
+
+    Use use{node.operands[1], 0, {}, {}};
+    if (convolution != nullptr) {
+      use = {node.operands[1], convolution->groups, convolution->window.strides,
+             convolution->window.dilations};
+    }
+    ir::Builder builder = rewriter.builder(id);
+    const auto [entry, added] = packed.try_emplace(use, absent);
+    if (added) {
+      const Indices& sizes = weights.type.sizes;
+      entry->second = builder.leaf(
+          convolution != nullptr
+              ? pack_filters(rewriter.program(), node)
+              : ir::Packed{pack(kernels::PackMatrixProblem{sizes[0], sizes[1], sizes[1], 1},
+                                weights)},
+          weights.type);
+    }
+    std::vector<ValueId> operands = node.operands;
+    operands[1] = entry->second;
+    return builder.add(node.op, std::move(operands));
+  };
+}
+
+}  // namespace headrace::compiler

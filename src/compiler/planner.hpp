@@ -1,0 +1,53 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "compiler/plan.hpp"
+#include "headrace/shape.hpp"
+
+namespace headrace::compiler {
+
+/// One input of a run. `data` is read only for an input that the planner takes by value.
+struct PlanInput {
+  const Shape* shape = nullptr;
+  const std::byte* data = nullptr;
+};
+
+/// Makes plans for a prepared program, and keeps those that were used last. Any thread may call it.
+class Planner {
+ public:
+  /// `by_value` marks the inputs whose elements decide shapes, and so tell plans apart.
+  Planner(ir::Program program, bool optimize, std::size_t capacity,
+          std::vector<bool> by_value = {});
+
+  std::shared_ptr<const Plan> plan(std::span<const PlanInput> inputs, std::size_t workers);
+
+  std::size_t cached_plans() const;
+
+ private:
+  using Key = std::string;
+  struct Entry {
+    std::shared_ptr<const Plan> plan;
+    std::list<const Key*>::iterator age;
+  };
+
+  bool is_by_value(std::size_t input) const { return input < by_value_.size() && by_value_[input]; }
+  Key key_for(std::span<const PlanInput> inputs, std::size_t workers) const;
+  Plan make_plan(std::span<const PlanInput> inputs, std::size_t workers) const;
+
+  const ir::Program program_;
+  const bool optimize_;
+  const std::size_t capacity_;
+  const std::vector<bool> by_value_;
+  std::vector<DType> input_dtypes_;
+
+  mutable std::mutex mutex_;  // Guards the two below. Planning happens outside it.
+  std::map<Key, Entry> plans_;
+  std::list<const Key*> oldest_first_;
+};
+
+}  // namespace headrace::compiler

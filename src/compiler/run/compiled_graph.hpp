@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "compiler/planner.hpp"
+#include "graph/graph_state.hpp"
+
+namespace headrace::detail {
+
+/// The part of a graph that some targets need, compiled. It refers to no context, and to no weight
+/// that it has packed.
+struct CompiledGraph {
+  /// Either a placeholder, by its place among the graph's, or a variable.
+  struct Input {
+    std::size_t placeholder = 0;
+    std::shared_ptr<Variable> variable;
+  };
+
+  std::shared_ptr<const std::vector<Placeholder>> placeholders;
+  std::vector<Input> inputs;
+  /// The program's outputs are the targets, and then a value for each assigned variable.
+  std::vector<ValueKey> target_keys;
+  std::vector<ValueInfo> targets;
+  std::vector<std::shared_ptr<Variable>> assigned;
+  std::unique_ptr<compiler::Planner> planner;
+};
+
+/// A graph's part that is cut out under the graph's lock, and then compiled without it.
+class Compilation {
+ public:
+  Compilation(const GraphState& graph, const std::vector<NamedOutput>& targets,
+              const std::vector<ir::ValueId>& assignments);
+
+  std::shared_ptr<const CompiledGraph> finish(const CompileOptions& options) &&;
+
+ private:
+  std::shared_ptr<CompiledGraph> compiled_;
+  ir::Program program_;
+};
+
+/// Throws `unsupported` unless graphs can run in this context.
+void require_graph_support(const Context& context);
+
+}  // namespace headrace::detail

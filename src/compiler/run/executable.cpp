@@ -1,0 +1,79 @@
+#include "headrace/executable.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "compiler/run/feeds.hpp"
+#include "compiler/run/submit.hpp"
+#include "runtime/job.hpp"
+
+namespace headrace {
+namespace {
+
+// The shape of an input that has only one.
+Shape fixed_shape(const ValueInfo& info) {
+  const auto fixed = [](const Dimension& dimension) { return dimension.size().has_value(); };
+  if (!info.shape || !std::ranges::all_of(*info.shape, fixed)) {
+    reject("input \"{}\" needs a shape: it is {}", info.name, detail::describe(info));
+  }
+  Shape shape;
+  for (const Dimension& dimension : *info.shape) shape.push_back(*dimension.size());
+  return shape;
+}
+
+}  // namespace
+
+std::vector<ValueInfo> Executable::inputs() const {
+  std::vector<ValueInfo> infos;
+  for (const detail::CompiledGraph::Input& input : compiled_->inputs) {
+    if (!input.variable) infos.push_back((*compiled_->placeholders)[input.placeholder].info);
+  }
+  return infos;
+}
+
+const std::vector<ValueInfo>& Executable::outputs() const { return compiled_->targets; }
+
+PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& shapes) const {
+  const std::vector<detail::Placeholder>& placeholders = *compiled_->placeholders;
+  std::vector<std::optional<Shape>> given(placeholders.size());
+  for (const auto& [key, shape] : shapes) {
+    shape.element_count();  // Refuses a negative size.
+    given[detail::find_placeholder(placeholders, key)] = shape;
+  }
+  detail::ShapeChecker checker;
+  std::vector<compiler::PlanInput> inputs;
+  for (const detail::CompiledGraph::Input& input : compiled_->inputs) {
+    if (input.variable) {
+      inputs.push_back({&input.variable->shape});
+      continue;
+    }
+    const ValueInfo& info = placeholders[input.placeholder].info;
+    std::optional<Shape>& shape = given[input.placeholder];
+    if (!shape) shape = fixed_shape(info);
+    checker.check(info, *shape);
+    inputs.push_back({&*shape});
+  }
+
+  const auto plan = compiled_->planner->plan(inputs, worker_count(context_));
+  PlanSummary summary{.arena_bytes = plan->arena_bytes, .complete = !plan->rest};
+  for (const compiler::Launch& launch : plan->launches) {
+    summary.launches.push_back(
+        {std::string(launch.kernel->name()), launch.origin->describe(), launch.flops});
+  }
+  return summary;
+}
+
+std::size_t Executable::cached_plans() const { return compiled_->planner->cached_plans(); }
+
+Run Executable::run_async(const Stream& stream, const Feeds& feeds,
+                          const RunDescriptor& descriptor) const {
+  return run_async_into(stream, feeds, {}, descriptor);
+}
+
+Run Executable::run_async_into(const Stream& stream, const Feeds& feeds, const Results& results,
+                               const RunDescriptor& descriptor) const {
+  return detail::submit_run(compiled_,
+                            {stream, *compiled_->placeholders, feeds, results, descriptor});
+}
+
+}  // namespace headrace

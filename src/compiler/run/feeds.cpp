@@ -1,0 +1,63 @@
+#include "compiler/run/feeds.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace headrace::detail {
+
+std::size_t find_placeholder(std::span<const Placeholder> placeholders, const ValueKey& key) {
+  const auto found = std::ranges::find_if(
+      placeholders, [&](const Placeholder& each) { return each.key.matches(key); });
+  if (found == placeholders.end()) {
+    reject("\"{}\" is not an input of this graph, whose inputs are: {}", key.name(),
+           quoted_list(placeholders, [](const Placeholder& each) { return each.info.name; }));
+  }
+  return found - placeholders.begin();
+}
+
+std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const Feeds& feeds) {
+  std::vector<Tensor> tensors(placeholders.size());
+  for (const auto& [key, tensor] : feeds) {
+    const std::size_t index = find_placeholder(placeholders, key);
+    const ValueInfo& info = placeholders[index].info;
+    if (tensors[index]) reject("input \"{}\" is fed twice", info.name);
+    if (!tensor) reject("input \"{}\" is fed a null tensor", info.name);
+    if (tensor.dtype() != info.dtype) {
+      reject("input \"{}\" has the wrong type: expected {}, got {}", info.name,
+             to_string(info.dtype), to_string(tensor.dtype()));
+    }
+    tensors[index] = tensor;
+  }
+  return tensors;
+}
+
+void ShapeChecker::check(const ValueInfo& info, const Shape& shape) {
+  if (!info.shape) return;
+  const auto fits = [](const Dimension& expected, std::int64_t size) {
+    return expected.size().value_or(size) == size;
+  };
+  if (!std::ranges::equal(*info.shape, shape, fits)) {
+    reject("input \"{}\" has the wrong shape: expected {}, got {}", info.name,
+           to_string(*info.shape), to_string(shape));
+  }
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::string& name = (*info.shape)[axis].name();
+    if (name.empty()) continue;
+    const Binding& first =
+        named_sizes_.try_emplace(name, Binding{shape[axis], &info}).first->second;
+    if (first.size != shape[axis]) {
+      reject("input \"{}\" has the wrong shape: expected {}, got {}, but {} is {} in input \"{}\"",
+             info.name, to_string(*info.shape), to_string(shape), name, first.size,
+             first.input->name);
+    }
+  }
+}
+
+std::string describe(const ValueInfo& info) {
+  return fmt::format("{} {}", to_string(info.dtype),
+                     info.shape ? to_string(*info.shape) : "of any shape");
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+
+#include "base/timer.hpp"
+#include "headrace/run.hpp"
+#include "runtime/job.hpp"
+
+namespace headrace::detail {
+
+/// A run as its user sees it: the future, the handlers, and the ways to stop it.
+class RunControl : public std::enable_shared_from_this<RunControl> {
+ public:
+  RunControl(std::string label, Results results, const RunDescriptor& descriptor, int priority);
+
+  /// Called once the job is queued. It may stop the run at once, so hold no lock.
+  Run attach(JobTicket ticket);
+
+  /// For the job. `begin` comes before its first tile; both throw the reason for a stop.
+  void begin();
+  void throw_if_stopped();
+  /// Relaxed: a tile that misses the flag is only work wasted, and the phase's end orders the rest.
+  bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
+
+ private:
+  Status cancellation() const;
+  Status lateness() const;
+  void stop(const Status& reason);
+  void complete(const Status& status);
+  void run_handlers();
+
+  const std::string label_;
+  const Results results_;
+  const RunDescriptor::Handler on_scheduled_, on_completed_;
+  const std::optional<std::chrono::steady_clock::time_point> deadline_;
+  const std::stop_token stop_token_;
+  const int priority_;
+  const Promise<Results> promise_;
+  std::atomic<bool> stopping_ = false;
+  std::optional<std::stop_callback<std::function<void()>>> stop_callback_;
+
+  // Only the one task that runs the handlers at a time uses these two.
+  bool scheduled_reported_ = false;
+  Status handler_failure_;
+
+  std::mutex mutex_;  // Guards the members below.
+  std::function<void(const Status&)> abandon_;
+  Timer timer_;
+  Status stop_reason_;
+  std::optional<Status> outcome_;
+  bool started_ = false;
+  bool handlers_posted_ = false;
+};
+
+}  // namespace headrace::detail

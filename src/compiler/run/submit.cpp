@@ -1,0 +1,168 @@
+#include "compiler/run/submit.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "compiler/run/feeds.hpp"
+#include "compiler/run/run_job.hpp"
+
+namespace headrace::detail {
+namespace {
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  if (!a || !b || !TensorState::of(a).placed() || !TensorState::of(b).placed()) return false;
+  const Buffer& x = TensorState::of(a).buffer();
+  const Buffer& y = TensorState::of(b).buffer();
+  const auto start = [](const Buffer& buffer) {
+    return reinterpret_cast<std::uintptr_t>(host_address(buffer));
+  };
+  return std::max(start(x), start(y)) < std::min(start(x) + x.size(), start(y) + y.size());
+}
+
+void require_host_memory(const Tensor& tensor, std::string_view role, const std::string& name) {
+  const TensorState& state = TensorState::of(tensor);
+  if (state.placed() && !state.buffer().host_accessible()) {
+    fail(ErrorCode::unsupported,
+         "{} \"{}\" is on {}, but the graph runs on the CPU; copy it with to_host()", role, name,
+         state.buffer().context().device());
+  }
+}
+
+void bind_inputs(RunBindings& bindings, const RunRequest& request) {
+  const std::vector<Tensor> feeds = match_feeds(request.placeholders, request.feeds);
+  bindings.inputs.reserve(bindings.graph->inputs.size());
+  for (const CompiledGraph::Input& input : bindings.graph->inputs) {
+    Tensor& feed = bindings.inputs.emplace_back().feed;
+    if (input.variable) continue;
+    const ValueInfo& info = request.placeholders[input.placeholder].info;
+    feed = feeds[input.placeholder];
+    if (!feed) reject("input \"{}\" is not fed: expected {}", info.name, describe(info));
+    require_host_memory(feed, "input", info.name);
+  }
+}
+
+void bind_destinations(RunBindings& bindings, const Results& destinations) {
+  const CompiledGraph& graph = *bindings.graph;
+  for (const auto& [key, tensor] : destinations) {
+    const auto found = std::ranges::find_if(
+        graph.target_keys, [&, &key = key](const ValueKey& each) { return each.matches(key); });
+    if (found == graph.target_keys.end()) {
+      reject("\"{}\" is not a target of this run, whose targets are: {}", key.name(),
+             quoted_list(graph.targets, [](const ValueInfo& each) { return each.name; }));
+    }
+    const std::size_t index = found - graph.target_keys.begin();
+    const ValueInfo& target = graph.targets[index];
+    if (bindings.results[index].tensor) reject("result \"{}\" is given twice", target.name);
+    if (!tensor || !TensorState::of(tensor).placed()) {
+      reject("the tensor for result \"{}\" is null, or its shape is not known yet", target.name);
+    }
+    if (tensor.dtype() != target.dtype) {
+      reject("the tensor for result \"{}\" has the wrong type: expected {}, got {}", target.name,
+             to_string(target.dtype), to_string(tensor.dtype()));
+    }
+    require_host_memory(tensor, "the tensor for result", target.name);
+    for (const RunBindings::Result& other : bindings.results) {
+      if (overlap(tensor, other.tensor))
+        reject("the tensor for result \"{}\" overlaps another result's", target.name);
+    }
+    bindings.results[index].tensor = tensor;
+  }
+}
+
+Results bind_results(RunBindings& bindings, const RunRequest& request) {
+  const CompiledGraph& graph = *bindings.graph;
+  bindings.results.resize(graph.targets.size());
+  bind_destinations(bindings, request.destinations);
+  std::vector<Results::Entry> entries;
+  entries.reserve(graph.targets.size());
+  for (std::size_t index = 0; index < graph.targets.size(); ++index) {
+    RunBindings::Result& result = bindings.results[index];
+    const ValueInfo& target = graph.targets[index];
+    const ir::Type* type = bindings.plan ? &bindings.plan->results[index] : nullptr;
+    result.direct = type != nullptr && type->is_static();
+    if (!result.tensor) {
+      result.tensor = result.direct ? Tensor::empty(request.stream, target.dtype, type->sizes)
+                                    : TensorState::unplaced(target.dtype);
+    } else if (result.direct) {
+      check_result_shape(target, result.tensor.shape(), *type);
+      // Kernels must not write what a later one reads as a feed.
+      result.direct = std::ranges::none_of(bindings.inputs, [&](const RunBindings::Input& input) {
+        return overlap(input.feed, result.tensor);
+      });
+    }
+    entries.emplace_back(graph.target_keys[index], result.tensor);
+  }
+  return Results(std::move(entries));
+}
+
+std::string label_of(const CompiledGraph& graph) {
+  if (!graph.targets.empty()) return "the run of \"" + graph.targets.front().name + '"';
+  return graph.assigned.empty() ? "the run"
+                                : "the run that assigns \"" + graph.assigned.front()->name + '"';
+}
+
+// Queues the job behind the runs whose tensors and variables it shares, and enters it in their
+// orders.
+JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunControl> control,
+                JobRequest job) {
+  std::vector<UseOrder*> read;
+  std::vector<UseOrder*> written;
+  // The job may end, and drop its references, before the orders are updated below. They are kept
+  // alive by the caller's feeds, the control's results, and the variables, whose cells this lock
+  // holds still.
+  const std::lock_guard lock(use_order_mutex());
+  for (std::size_t index = 0; index < bindings.inputs.size(); ++index) {
+    RunBindings::Input& input = bindings.inputs[index];
+    if (input.feed) {
+      TensorState& tensor = TensorState::of(input.feed);
+      if (tensor.order.writer()) job.needs.push_back(tensor.order.writer());
+      if (tensor.placed()) job.reads.push_back(tensor.buffer());
+      read.push_back(&tensor.order);
+    } else {
+      input.cell = bindings.graph->inputs[index].variable->cell;
+      if (input.cell->order.writer()) job.after.push_back(input.cell->order.writer());
+      read.push_back(&input.cell->order);
+    }
+  }
+  for (const RunBindings::Result& result : bindings.results) {
+    TensorState& tensor = TensorState::of(result.tensor);
+    if (tensor.placed()) job.writes.push_back(tensor.buffer());
+    written.push_back(&tensor.order);
+  }
+  for (const std::shared_ptr<Variable>& variable : bindings.graph->assigned) {
+    written.push_back(&bindings.assigned.emplace_back(variable->cell)->order);
+  }
+  for (const UseOrder* order : written) order->append_users(job.after);
+
+  job.job = std::make_shared<RunJob>(stream.context(), std::move(bindings), std::move(control));
+  JobTicket ticket = submit_job(stream, std::move(job));
+  for (UseOrder* order : read) order->add_reader(ticket.done);
+  for (UseOrder* order : written) order->set_writer(ticket.done);
+  return ticket;
+}
+
+}  // namespace
+
+Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request) {
+  const Context context = request.stream.context();
+  require_graph_support(context);
+  RunBindings bindings{graph};
+  bind_inputs(bindings, request);
+  const auto has_shape = [](const RunBindings::Input& input) {
+    return !input.feed || TensorState::of(input.feed).placed();
+  };
+  if (std::ranges::all_of(bindings.inputs, has_shape)) bindings.make_plan(worker_count(context));
+
+  const RunDescriptor& descriptor = request.descriptor;
+  JobRequest job{.label = label_of(*graph)};
+  for (const auto& [signal, value] : descriptor.waits) job.waits.push_back({signal, value});
+  for (const auto& [signal, value] : descriptor.signals) job.signals.push_back({signal, value});
+  const auto control = std::make_shared<RunControl>(job.label, bind_results(bindings, request),
+                                                    descriptor, request.stream.priority());
+  Run run = control->attach(queue(request.stream, std::move(bindings), control, std::move(job)));
+  if (descriptor.wait_until_completed) run.wait();
+  return run;
+}
+
+}  // namespace headrace::detail
