@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+
+#include "headrace/tensor.hpp"
+
+namespace headrace {
+
+/// Reads a NumPy `.npy` file of any header version, byte order and memory order into a host tensor.
+Tensor load_npy(const std::filesystem::path& path);
+/// The same, for a file's bytes in memory.
+Tensor load_npy(std::span<const std::byte> bytes);
+
+/// Waits for the tensor and writes it. The file appears whole or not at all. NumPy has no bf16, so
+/// such a tensor is written as f32, which holds it exactly.
+void save_npy(const std::filesystem::path& path, const Tensor& tensor);
+
+}  // namespace headrace

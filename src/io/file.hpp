@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+
+namespace headrace::io {
+
+/// A regular file, open for reading. Errors name it.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::size_t size() const { return size_; }
+  void read(std::size_t offset, std::span<std::byte> into) const;
+
+  /// The whole file, for as long as this object lives.
+  std::string_view map();
+  /// Stops the mapped pages that were touched from counting as this process's memory.
+  void release_pages() const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+  std::size_t size_ = 0;
+  void* mapping_ = nullptr;
+};
+
+/// Writes the parts to a file beside `path`, and renames that when it is whole.
+void write_atomically(const std::filesystem::path& path,
+                      std::initializer_list<std::span<const std::byte>> parts);
+
+/// What a file that starts with these bytes is, such as "a Git LFS pointer"; empty if that is
+/// unclear.
+std::string_view recognize_format(std::string_view start);
+
+}  // namespace headrace::io

@@ -1,0 +1,55 @@
+#include "base/fail.hpp"
+#include "headrace/onnx.hpp"
+#include "io/onnx/importer.hpp"
+
+namespace headrace {
+namespace {
+
+struct Loaded {
+  Graph graph;
+  ModelInfo info;
+};
+
+Loaded load(std::string_view bytes, const io::InputFile* file, const std::string& name) try {
+  const onnx::ModelProto model = onnx::parse_model(bytes);
+  if (file != nullptr) file->release_pages();
+  onnx::TensorReader tensors(bytes, file);
+  onnx::Importer importer(model, tensors);
+  return {importer.take_graph(), importer.info()};
+} catch (const Error& error) {
+  fail(error.code(), "cannot load {}: {}", name, error.what());
+}
+
+Loaded load(const std::filesystem::path& path) {
+  io::InputFile file(path);
+  return load(file.map(), &file, path.string());
+}
+
+Graph supported_graph(Loaded loaded, const std::string& name) {
+  if (loaded.info.unsupported.empty()) return std::move(loaded.graph);
+  std::string message = name + " needs what Headrace does not support:";
+  for (const std::string& gap : loaded.info.unsupported) message += "\n  - " + gap;
+  throw Error(ErrorCode::unsupported, message);
+}
+
+}  // namespace
+
+Graph load_onnx(const std::filesystem::path& path) {
+  return supported_graph(load(path), path.string());
+}
+
+Graph load_onnx(std::span<const std::byte> bytes) {
+  const std::string name = "the model";
+  return supported_graph(
+      load({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, nullptr, name), name);
+}
+
+ModelInfo inspect_onnx(const std::filesystem::path& path) { return load(path).info; }
+
+std::vector<std::string> onnx_operators() {
+  std::vector<std::string> names;
+  for (const auto& [name, op] : onnx::operator_table()) names.emplace_back(name);
+  return names;
+}
+
+}  // namespace headrace

@@ -1,0 +1,282 @@
+#include "io/onnx/proto.hpp"
+
+#include <protozero/pbf_reader.hpp>
+
+#include "base/fail.hpp"
+#include "io/file.hpp"
+
+namespace headrace::onnx {
+namespace {
+
+using protozero::pbf_reader;
+using Wire = protozero::pbf_wire_type;
+
+// A message's fields in turn. protozero only asserts that a field has the wire type that is asked
+// for, so that is checked here.
+class Fields {
+ public:
+  explicit Fields(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
+
+  /// The next field's number, or 0 at the end.
+  std::uint32_t next() { return reader_.next() ? reader_.tag() : 0; }
+  void skip() { reader_.skip(); }
+
+  std::string_view bytes() {
+    const protozero::data_view view = expect(Wire::length_delimited).get_view();
+    return {view.data(), view.size()};
+  }
+  std::int64_t integer() { return expect(Wire::varint).get_int64(); }
+  float real() { return expect(Wire::fixed32).get_float(); }
+
+  // A repeated number may be packed into one field, or take one each.
+  template <class List>
+  void append_integers(List& list) {
+    if (!packed()) return list.push_back(integer());
+    for (const std::int64_t value : reader_.get_packed_int64()) list.push_back(value);
+  }
+  void append_bits32(std::vector<std::uint64_t>& list) {
+    if (!packed()) return list.push_back(expect(Wire::fixed32).get_fixed32());
+    for (const std::uint32_t value : reader_.get_packed_fixed32()) list.push_back(value);
+  }
+  void append_bits64(std::vector<std::uint64_t>& list) {
+    if (!packed()) return list.push_back(expect(Wire::fixed64).get_fixed64());
+    for (const std::uint64_t value : reader_.get_packed_fixed64()) list.push_back(value);
+  }
+  void append_reals(std::vector<float>& list) {
+    if (!packed()) return list.push_back(real());
+    for (const float value : reader_.get_packed_float()) list.push_back(value);
+  }
+
+ private:
+  bool packed() const { return reader_.wire_type() == Wire::length_delimited; }
+  pbf_reader& expect(Wire wire) {
+    if (reader_.wire_type() != wire) throw protozero::unknown_pbf_wire_type_exception();
+    return reader_;
+  }
+
+  pbf_reader reader_;
+};
+
+// The last field of that number, for messages of which little is needed.
+std::optional<std::string_view> field_bytes(std::string_view message, std::uint32_t number) {
+  std::optional<std::string_view> found;
+  for (Fields fields(message); const std::uint32_t each = fields.next();) {
+    each == number ? void(found = fields.bytes()) : fields.skip();
+  }
+  return found;
+}
+
+std::optional<std::int64_t> field_integer(std::string_view message, std::uint32_t number) {
+  std::optional<std::int64_t> found;
+  for (Fields fields(message); const std::uint32_t each = fields.next();) {
+    each == number ? void(found = fields.integer()) : fields.skip();
+  }
+  return found;
+}
+
+void parse_external_entry(std::string_view entry, TensorProto& tensor) {
+  const auto key = field_bytes(entry, 1);
+  const std::string_view value = field_bytes(entry, 2).value_or("");
+  if (key == "location") tensor.location = value;
+  if (key == "offset") tensor.offset = value;
+  if (key == "length") tensor.length = value;
+}
+
+TensorProto parse_tensor(std::string_view bytes) {
+  TensorProto tensor;
+  for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
+    switch (number) {
+      case 1:
+        fields.append_integers(tensor.shape);
+        break;
+      case 2:
+        tensor.data_type = static_cast<int>(fields.integer());
+        break;
+      case 4:
+        fields.append_bits32(tensor.words);
+        break;
+      case 5:
+      case 7:
+      case 11:
+        fields.append_integers(tensor.words);
+        break;
+      case 8:
+        tensor.name = fields.bytes();
+        break;
+      case 9:
+        tensor.raw = fields.bytes();
+        break;
+      case 10:
+        fields.append_bits64(tensor.words);
+        break;
+      case 13:
+        parse_external_entry(fields.bytes(), tensor);
+        break;
+      case 14:
+        tensor.external = fields.integer() == 1;
+        break;
+      default:
+        fields.skip();
+    }
+  }
+  return tensor;
+}
+
+AttributeProto parse_attribute(std::string_view bytes) {
+  AttributeProto attribute;
+  for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
+    switch (number) {
+      case 1:
+        attribute.name = fields.bytes();
+        break;
+      case 2:
+        attribute.f = fields.real();
+        break;
+      case 3:
+        attribute.i = fields.integer();
+        break;
+      case 4:
+        attribute.s = fields.bytes();
+        break;
+      case 5:
+        attribute.tensor = parse_tensor(fields.bytes());
+        break;
+      case 6:
+        attribute.graph = fields.bytes();
+        break;
+      case 7:
+        fields.append_reals(attribute.floats);
+        break;
+      case 8:
+        fields.append_integers(attribute.ints);
+        break;
+      default:
+        fields.skip();
+    }
+  }
+  return attribute;
+}
+
+NodeProto parse_node(std::string_view bytes) {
+  NodeProto node;
+  for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
+    switch (number) {
+      case 1:
+        node.inputs.push_back(fields.bytes());
+        break;
+      case 2:
+        node.outputs.push_back(fields.bytes());
+        break;
+      case 3:
+        node.name = fields.bytes();
+        break;
+      case 4:
+        node.op_type = fields.bytes();
+        break;
+      case 5:
+        node.attributes.push_back(parse_attribute(fields.bytes()));
+        break;
+      case 7:
+        node.domain = fields.bytes();
+        break;
+      default:
+        fields.skip();
+    }
+  }
+  return node;
+}
+
+Dimension parse_dimension(std::string_view bytes) {
+  // Some exporters mark a free size with -1, or with a name that says only that it is free.
+  if (const auto size = field_integer(bytes, 1)) return *size >= 0 ? Dimension(*size) : Dimension();
+  const std::string name(field_bytes(bytes, 2).value_or(""));
+  return name == "?" || name == "None" || name == "-1" ? Dimension() : Dimension(name);
+}
+
+ValueInfoProto parse_value_info(std::string_view bytes) {
+  ValueInfoProto info{.name = field_bytes(bytes, 1).value_or("")};
+  const std::string_view type = field_bytes(bytes, 2).value_or("");
+  info.typed = !type.empty();
+  const std::string_view tensor = field_bytes(type, 1).value_or("");
+  info.element_type = static_cast<int>(field_integer(tensor, 1).value_or(0));
+  if (const auto shape = field_bytes(tensor, 2)) {
+    info.shape.emplace();
+    for (Fields fields(*shape); const std::uint32_t number = fields.next();) {
+      number == 1 ? info.shape->push_back(parse_dimension(fields.bytes())) : fields.skip();
+    }
+  }
+  return info;
+}
+
+[[noreturn]] void refuse_foreign(std::string_view bytes) {
+  const std::string_view format = io::recognize_format(bytes);
+  reject("it is not an ONNX model{}{}", format.empty() ? "" : ", but ", format);
+}
+
+}  // namespace
+
+GraphProto parse_graph(std::string_view bytes) try {
+  GraphProto graph;
+  for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
+    switch (number) {
+      case 1:
+        graph.nodes.push_back(parse_node(fields.bytes()));
+        break;
+      case 5:
+        graph.initializers.push_back(parse_tensor(fields.bytes()));
+        break;
+      case 11:
+        graph.inputs.push_back(parse_value_info(fields.bytes()));
+        break;
+      case 12:
+        graph.outputs.push_back(parse_value_info(fields.bytes()));
+        break;
+      case 15:
+        graph.has_sparse_initializers = true;
+        [[fallthrough]];
+      default:
+        fields.skip();
+    }
+  }
+  return graph;
+} catch (const protozero::exception&) {
+  reject("it is damaged: its graph is not valid ONNX");
+}
+
+ModelProto parse_model(std::string_view bytes) {
+  ModelProto model;
+  std::optional<std::string_view> graph;
+  // Every writer puts the IR version first, which tells a damaged model from another kind of file.
+  const bool starts_as_model = bytes.starts_with('\x08');
+  bool has_opsets = false;
+  try {
+    for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
+      if (number == 2 || number == 3) {
+        model.producer.append(model.producer.empty() ? "" : " ").append(fields.bytes());
+      } else if (number == 7) {
+        graph = fields.bytes();
+      } else if (number == 8) {
+        const std::string_view entry = fields.bytes();
+        has_opsets = true;
+        if (is_default_domain(field_bytes(entry, 1).value_or("")))
+          model.opset = field_integer(entry, 2);
+      } else {
+        fields.skip();
+      }
+    }
+  } catch (const protozero::end_of_buffer_exception&) {
+    if (starts_as_model)
+      reject("it is truncated: a part of it runs past its {} bytes", bytes.size());
+    refuse_foreign(bytes);
+  } catch (const protozero::exception&) {
+    refuse_foreign(bytes);
+  }
+  if (!graph && !starts_as_model) refuse_foreign(bytes);
+  if (!graph || !has_opsets) {
+    reject("it is truncated, or not an ONNX model: it has no {}", graph ? "opset" : "graph");
+  }
+  model.graph = parse_graph(*graph);
+  return model;
+}
+
+}  // namespace headrace::onnx

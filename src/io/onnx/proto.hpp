@@ -1,0 +1,71 @@
+#pragma once
+
+// The parts of ONNX's messages that the importer uses. Views point into the model's bytes.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "headrace/shape.hpp"
+
+namespace headrace::onnx {
+
+struct TensorProto {
+  std::string name;
+  int data_type = 0;
+  Shape shape;
+  std::optional<std::string_view> raw;
+  /// The elements of a tensor with no raw data, as the bits of each widened to 64.
+  std::vector<std::uint64_t> words;
+  bool external = false;
+  std::string location, offset, length;
+};
+
+struct AttributeProto {
+  std::string_view name;
+  float f = 0;
+  std::int64_t i = 0;
+  std::string_view s;
+  std::optional<TensorProto> tensor;
+  std::vector<float> floats;
+  std::vector<std::int64_t> ints;
+  std::string_view graph;  ///< Not parsed yet.
+};
+
+struct NodeProto {
+  std::string_view name, op_type, domain;
+  std::vector<std::string_view> inputs, outputs;
+  std::vector<AttributeProto> attributes;
+};
+
+struct ValueInfoProto {
+  std::string_view name;
+  bool typed = false;
+  int element_type = 0;  ///< 0 for a sequence, a map or an optional.
+  std::optional<SymbolicShape> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::vector<TensorProto> initializers;
+  std::vector<ValueInfoProto> inputs, outputs;
+  bool has_sparse_initializers = false;
+};
+
+struct ModelProto {
+  std::string producer;
+  std::optional<std::int64_t> opset;  ///< Of the default domain.
+  GraphProto graph;
+};
+
+/// Both throw `invalid_argument` for bytes that are truncated, damaged or something else.
+ModelProto parse_model(std::string_view bytes);
+GraphProto parse_graph(std::string_view bytes);
+
+constexpr bool is_default_domain(std::string_view domain) {
+  return domain.empty() || domain == "ai.onnx";
+}
+
+}  // namespace headrace::onnx

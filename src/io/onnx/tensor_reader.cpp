@@ -1,0 +1,141 @@
+#include "io/onnx/tensor_reader.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "base/fail.hpp"
+
+namespace headrace::onnx {
+namespace {
+
+struct ElementType {
+  std::string_view name;
+  std::optional<DType> dtype;
+};
+
+// By their numbers in TensorProto.DataType.
+constexpr ElementType element_types[] = {{"undefined"},
+                                         {"float", DType::f32},
+                                         {"uint8", DType::u8},
+                                         {"int8", DType::i8},
+                                         {"uint16", DType::u16},
+                                         {"int16", DType::i16},
+                                         {"int32", DType::i32},
+                                         {"int64", DType::i64},
+                                         {"string"},
+                                         {"bool", DType::boolean},
+                                         {"float16", DType::f16},
+                                         {"double", DType::f64},
+                                         {"uint32", DType::u32},
+                                         {"uint64", DType::u64},
+                                         {"complex64"},
+                                         {"complex128"},
+                                         {"bfloat16", DType::bf16},
+                                         {"float8e4m3fn"},
+                                         {"float8e4m3fnuz"},
+                                         {"float8e5m2"},
+                                         {"float8e5m2fnuz"},
+                                         {"uint4"},
+                                         {"int4"},
+                                         {"float4e2m1"},
+                                         {"float8e8m0"},
+                                         {"uint2"},
+                                         {"int2"}};
+
+bool is_listed(std::int64_t data_type) {
+  return data_type >= 0 && data_type < std::ssize(element_types);
+}
+
+std::size_t parse_size(const std::string& text, std::size_t fallback) {
+  if (text.empty()) return fallback;
+  std::size_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size())
+    reject("\"{}\" is not an offset or a length", text);
+  return value;
+}
+
+void check_size(const TensorProto& tensor, std::size_t expected, std::size_t given,
+                std::string_view unit) {
+  if (given != expected) {
+    reject("its shape {} takes {} {}, but it has {}", to_string(tensor.shape), expected, unit,
+           given);
+  }
+}
+
+}  // namespace
+
+std::optional<DType> find_dtype(std::int64_t data_type) {
+  return is_listed(data_type) ? element_types[data_type].dtype : std::nullopt;
+}
+
+std::string type_name(std::int64_t data_type) {
+  return is_listed(data_type) ? std::string(element_types[data_type].name)
+                              : fmt::format("number {}", data_type);
+}
+
+ir::Type TensorReader::type(const TensorProto& tensor) {
+  const auto dtype = find_dtype(tensor.data_type);
+  if (!dtype) fail(ErrorCode::unsupported, "the element type {}", type_name(tensor.data_type));
+  tensor.shape
+      .element_count();  // Refuses a negative size, which the IR would take for an unknown one.
+  return {*dtype, tensor.shape};
+}
+
+std::shared_ptr<const Blob> TensorReader::read(const TensorProto& tensor) {
+  const ir::Type stored = type(tensor);
+  std::shared_ptr<Blob> blob;
+  if (tensor.external) {
+    blob = read_external(tensor, stored.bytes());
+  } else if (tensor.raw) {
+    check_size(tensor, stored.bytes(), tensor.raw->size(), "bytes");
+    blob = read_raw(*tensor.raw);
+  } else {
+    check_size(tensor, stored.element_count(), tensor.words.size(), "values");
+    blob = std::make_shared<Blob>(stored.bytes());
+    const std::size_t width = size_of(stored.dtype);
+    for (std::size_t index = 0; index < tensor.words.size(); ++index) {
+      std::memcpy(blob->data() + index * width, &tensor.words[index], width);
+    }
+  }
+  if (stored.dtype == DType::boolean) {
+    for (std::byte& flag : std::span(blob->data(), blob->size()))
+      flag = static_cast<std::byte>(flag != std::byte{0});
+  }
+  return blob;
+}
+
+std::shared_ptr<Blob> TensorReader::read_raw(std::string_view raw) const {
+  // Reading a large tensor through the mapping would make it resident twice.
+  constexpr std::size_t page = 4096;
+  if (file_ == nullptr || raw.size() < page) return Blob::copy_of(raw.data(), raw.size());
+  auto blob = std::make_shared<Blob>(raw.size());
+  file_->read(raw.data() - model_.data(), {blob->data(), blob->size()});
+  return blob;
+}
+
+std::shared_ptr<Blob> TensorReader::read_external(const TensorProto& tensor, std::size_t bytes) {
+  if (file_ == nullptr)
+    reject("it is in the file \"{}\", so the model must be loaded by its path", tensor.location);
+  // Checked by its text and not by where links lead, since a Hugging Face cache is made of links.
+  const std::filesystem::path location(tensor.location);
+  if (location.empty() || location.is_absolute() ||
+      std::find(location.begin(), location.end(), "..") != location.end()) {
+    reject("its external data \"{}\" is not inside the model's folder", tensor.location);
+  }
+  const std::filesystem::path path = file_->path().parent_path() / location;
+  if (!external_ || external_->path() != path) external_.emplace(path);
+
+  const std::size_t offset = parse_size(tensor.offset, 0);
+  check_size(tensor, bytes, parse_size(tensor.length, bytes), "bytes");
+  if (offset > external_->size() || bytes > external_->size() - offset) {
+    reject("{} is truncated: it has {} bytes, but {} are expected at offset {}", path.string(),
+           external_->size(), bytes, offset);
+  }
+  auto blob = std::make_shared<Blob>(bytes);
+  external_->read(offset, {blob->data(), bytes});
+  return blob;
+}
+
+}  // namespace headrace::onnx

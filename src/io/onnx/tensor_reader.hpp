@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/blob.hpp"
+#include "graph/type.hpp"
+#include "io/file.hpp"
+#include "io/onnx/proto.hpp"
+
+namespace headrace::onnx {
+
+/// Nothing for an element type that Headrace lacks.
+std::optional<DType> find_dtype(std::int64_t data_type);
+/// ONNX's name for an element type.
+std::string type_name(std::int64_t data_type);
+
+/// Gets the elements of a model's tensors, wherever it keeps them.
+class TensorReader {
+ public:
+  /// `file` is null for a model in memory.
+  TensorReader(std::string_view model, const io::InputFile* file) : model_(model), file_(file) {}
+
+  /// Throws `unsupported` for an element type that Headrace lacks.
+  static ir::Type type(const TensorProto& tensor);
+  std::shared_ptr<const Blob> read(const TensorProto& tensor);
+
+ private:
+  std::shared_ptr<Blob> read_external(const TensorProto& tensor, std::size_t bytes);
+  std::shared_ptr<Blob> read_raw(std::string_view raw) const;
+
+  std::string_view model_;
+  const io::InputFile* file_;
+  std::optional<io::InputFile> external_;  // The last one used: there may be one for each tensor.
+};
+
+}  // namespace headrace::onnx
