@@ -10,6 +10,8 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(src)
+add_subdirectory(cli)
+include(cmake/install.cmake)
 if(HEADRACE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,55 @@
+# Each target installs what it needs and this machine lacks. The build itself is CMake's.
+PRESET ?= release
+PREFIX ?= /usr/local
+CMAKE_FLAGS ?=
+BUILD := build/$(PRESET)
+HEADRACE := $(BUILD)/bin/headrace
+PYTHON = "$$(scripts/python-env models)/bin/python"
+
+.PHONY: help run test test-models bench install lint clean program configure
+
+help:
+	@echo 'make run                  classify handwritten digits'
+	@echo 'make run MODEL=file.onnx  benchmark that model (ARGS="--shape x=1x3" adds options)'
+	@echo 'make test                 build and run the tests (PRESET=debug, asan or tsan)'
+	@echo 'make test-models          compare public models with ONNX Runtime (downloads about 4 GB)'
+	@echo 'make bench                time those models beside ONNX Runtime'
+	@echo 'make install PREFIX=DIR   install the libraries, headers, CMake package and program'
+	@echo 'make lint                 check formatting, and run the linters'
+
+configure:
+	@scripts/setup build
+	@mkdir -p $(BUILD)
+	@cmake --preset $(PRESET) $(CMAKE_FLAGS) >$(BUILD)/configure.log 2>&1 || { cat $(BUILD)/configure.log; exit 1; }
+
+program: configure
+	@cmake --build $(BUILD) --target headrace_cli >&2
+
+# The path goes through the environment, so that it may hold spaces and quotes.
+export MODEL
+run: program
+	@if [ -n "$$MODEL" ]; then $(HEADRACE) bench "$$MODEL" $(ARGS); else $(HEADRACE) demo $(ARGS); fi
+
+test: configure
+	@scripts/setup test
+	cmake --build $(BUILD)
+	ctest --preset $(PRESET) --parallel $$(getconf _NPROCESSORS_ONLN) --no-tests=error $(ARGS)
+
+test-models: program
+	@scripts/setup python
+	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
+
+bench: program
+	@scripts/setup python
+	@cmake --build $(BUILD) --target fma_peak >&2
+	PYTHONPATH=scripts $(PYTHON) bench/models.py $(BUILD)/bin $(ARGS)
+
+install: program
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+lint: configure
+	@scripts/setup lint python
+	scripts/lint
+
+clean:
+	rm -rf build

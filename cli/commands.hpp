@@ -1,0 +1,42 @@
+#pragma once
+
+// Each command prints its results to stdout, and throws on failure.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace headrace::cli {
+
+struct DeviceArguments {
+  std::string device = "auto";
+  std::size_t threads = 0;
+};
+
+struct ModelArguments : DeviceArguments {
+  std::string model;
+  std::vector<std::string> inputs;  ///< "name=file.npy"
+  bool unoptimized = false;
+};
+
+struct RunArguments : ModelArguments {
+  std::string output_folder;
+};
+
+struct BenchArguments : ModelArguments {
+  std::vector<std::string> shapes;  ///< "name=1x128"
+  std::size_t streams = 1;
+  double seconds = 3;
+  std::uint64_t seed = 0;
+  bool json = false;
+};
+
+void demo(const DeviceArguments& arguments);
+void list_devices(bool json);
+/// Throws after printing if the model cannot be run.
+void inspect(const std::string& model);
+void run(const RunArguments& arguments);
+void bench(const BenchArguments& arguments);
+
+}  // namespace headrace::cli

@@ -1,0 +1,129 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "commands.hpp"
+#include "headrace/log.hpp"
+#include "text.hpp"
+
+namespace headrace::cli {
+namespace {
+
+constexpr int failure = 1, misuse = 2;
+
+void add_device_options(CLI::App& command, DeviceArguments& arguments) {
+  command
+      .add_option("--device", arguments.device,
+                  "A device from `headrace devices`, or auto for the best that runs graphs")
+      ->capture_default_str();
+  command
+      .add_option("--threads", arguments.threads,
+                  "Use at most this many CPU workers (default: all)")
+      ->check(CLI::Range(1, 4096).description(""))
+      ->type_name("N");
+}
+
+void add_model_options(CLI::App& command, ModelArguments& arguments) {
+  command.add_option("model", arguments.model, "An ONNX file")->required()->type_name("FILE");
+  command
+      .add_option(
+          "-i,--input", arguments.inputs,
+          "Feed an input from a .npy file. Repeat it for each input; an only input needs no name")
+      ->type_name("NAME=FILE")
+      ->allow_extra_args(false);
+  command.add_flag("--no-optimize", arguments.unoptimized, "Run each node as it is written");
+  add_device_options(command, arguments);
+}
+
+int dispatch(int count, char** words) {
+  CLI::App app("Headrace runs ONNX models asynchronously, in streams.", "headrace");
+  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
+  app.footer("`headrace COMMAND --help` describes a command. Start with `headrace demo`.");
+  app.require_subcommand(0, 1);
+
+  DeviceArguments demo_arguments;
+  CLI::App& demo_command =
+      *app.add_subcommand("demo", "Classify handwritten digits, with several requests in flight");
+  add_device_options(demo_command, demo_arguments);
+  demo_command.footer("")->callback([&] { demo(demo_arguments); });
+
+  bool devices_json = false;
+  CLI::App& devices_command = *app.add_subcommand("devices", "List the devices of this machine");
+  devices_command.add_flag("--json", devices_json, "Print every property, as JSON");
+  devices_command.footer("")->callback([&] { list_devices(devices_json); });
+
+  std::string inspected;
+  CLI::App& inspect_command = *app.add_subcommand(
+      "inspect", "Show a model's inputs, outputs and operators, and all that is unsupported");
+  inspect_command.add_option("model", inspected, "An ONNX file")->required()->type_name("FILE");
+  inspect_command.footer("The exit status is 1 if the model cannot be run.")->callback([&] {
+    inspect(inspected);
+  });
+
+  RunArguments run_arguments;
+  CLI::App& run_command = *app.add_subcommand("run", "Run a model once, from and to .npy files");
+  add_model_options(run_command, run_arguments);
+  run_command
+      .add_option("-o,--output-dir", run_arguments.output_folder,
+                  "Write each output to DIR/<its name>.npy. Without it they are only shown")
+      ->type_name("DIR");
+  run_command.footer("Example:\n  headrace run model.onnx --input x=x.npy --output-dir out")
+      ->callback([&] { run(run_arguments); });
+
+  BenchArguments bench_arguments;
+  CLI::App& bench_command =
+      *app.add_subcommand("bench", "Measure a model's latency and throughput");
+  add_model_options(bench_command, bench_arguments);
+  bench_command
+      .add_option("--shape", bench_arguments.shapes,
+                  "The shape of a generated input. Named sizes carry over to other inputs, and the "
+                  "rest are 1")
+      ->type_name("NAME=1x128")
+      ->allow_extra_args(false);
+  bench_command
+      .add_option("--streams", bench_arguments.streams,
+                  "Requests in flight, each on its own stream")
+      ->check(CLI::Range(1, 1024).description(""))
+      ->type_name("N")
+      ->capture_default_str();
+  bench_command.add_option("--seconds", bench_arguments.seconds, "How long to measure")
+      ->check(CLI::Range(0.0, 86400.0).description(""))
+      ->capture_default_str();
+  bench_command.add_option("--seed", bench_arguments.seed, "For the generated inputs")
+      ->type_name("N")
+      ->capture_default_str();
+  bench_command.add_flag("--json", bench_arguments.json, "Print the results as JSON");
+  bench_command.footer("Example:\n  headrace bench model.onnx --shape input_ids=1x128 --streams 2")
+      ->callback([&] { bench(bench_arguments); });
+
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : misuse;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  fmt::print(stderr, "{}", app.help());
+  return misuse;
+}
+
+}  // namespace
+}  // namespace headrace::cli
+
+int main(int count, char** words) {
+  namespace cli = headrace::cli;
+  // A limit on file sizes should fail the write, which cleans up, and not kill the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    headrace::set_logger([](headrace::LogLevel, std::string_view message) { cli::note(message); },
+                         headrace::LogLevel::warning);
+    const int status = cli::dispatch(count, words);
+    if (std::fflush(stdout) == 0) return status;
+    cli::note("cannot write to standard output");
+  } catch (const std::exception& error) {
+    std::fflush(stdout);
+    cli::note(error.what());
+  }
+  return cli::failure;
+}

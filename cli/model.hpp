@@ -1,0 +1,27 @@
+#pragma once
+
+#include "commands.hpp"
+#include "headrace/executable.hpp"
+
+namespace headrace::cli {
+
+/// A context in which graphs can run.
+Context open_context(const DeviceArguments& arguments);
+/// "cpu (Some Processor, 2 threads)"
+std::string describe_context(const Context& context, const DeviceArguments& arguments);
+
+struct Model {
+  std::vector<ValueInfo> inputs;  ///< Also those that no output needs.
+  Executable executable;
+};
+
+Model load_model(const ModelArguments& arguments);
+
+/// The tensors of the `--input` options.
+Feeds read_inputs(const Model& model, const std::vector<std::string>& options);
+
+/// Adds seeded tensors for the inputs that `feeds` lacks, with the shapes of the `--shape` options.
+void generate_inputs(const Model& model, const std::vector<std::string>& options,
+                     std::uint64_t seed, Feeds& feeds);
+
+}  // namespace headrace::cli

@@ -1,0 +1,108 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "base/dispatch.hpp"
+#include "base/fail.hpp"
+#include "headrace/npy.hpp"
+#include "model.hpp"
+#include "progress.hpp"
+#include "text.hpp"
+
+namespace headrace::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// One part of a path, so that no output's name leads out of the folder.
+std::string safe_name(std::string name) {
+  constexpr std::size_t longest = 200;
+  std::ranges::replace_if(
+      name, [](unsigned char byte) { return byte == '/' || byte == '\\' || byte < 0x20; }, '_');
+  if (name.starts_with('.')) name[0] = '_';
+  return name.substr(0, longest);
+}
+
+std::vector<std::string> file_names(const Results& results) {
+  // Names that need no change keep their files, whatever the others turn into.
+  std::set<std::string> taken;
+  for (const auto& [key, tensor] : results) {
+    if (safe_name(key.name()) == key.name()) taken.insert(key.name());
+  }
+  std::vector<std::string> names;
+  for (const auto& [key, tensor] : results) {
+    const std::string stem = safe_name(key.name());
+    std::string name = stem;
+    for (int copy = 2; stem != key.name() && !taken.insert(name).second; ++copy)
+      name = fmt::format("{}-{}", stem, copy);
+    names.push_back(name + ".npy");
+  }
+  return names;
+}
+
+// All outputs are written aside first, so that a failure leaves the folder's files as they were.
+std::vector<std::string> save_outputs(const Results& results, const fs::path& folder) {
+  std::vector<std::string> names = file_names(results);
+  const fs::path staging = folder / fmt::format(".headrace-{}", getpid());
+  std::error_code error;
+  fs::create_directories(staging, error);
+  if (error) fail(ErrorCode::io_error, "cannot write to {}: {}", folder.string(), error.message());
+  try {
+    auto name = names.begin();
+    for (const auto& [key, tensor] : results) {
+      if (fs::is_directory(folder / *name))
+        reject("cannot write {}: it is a folder", (folder / *name).string());
+      save_npy(staging / *name++, tensor);
+    }
+    for (std::string& each : names) {
+      fs::rename(staging / each, folder / each);
+      each = (folder / each).string();
+    }
+  } catch (...) {
+    fs::remove_all(staging, error);
+    throw;
+  }
+  fs::remove(staging, error);
+  return names;
+}
+
+std::string first_values(const Tensor& tensor) {
+  constexpr std::size_t shown = 6;
+  return dispatch(tensor.dtype(), [&]<class T>(std::type_identity<T>) {
+    const std::span<const T> values = tensor.span<T>();
+    std::string text;
+    for (const T value : values.first(std::min(shown, values.size()))) {
+      if constexpr (std::is_integral_v<T>) {
+        text += fmt::format("{} ", value);
+      } else {
+        text += fmt::format(
+            "{:.6g} ", static_cast<std::conditional_t<std::is_same_v<T, double>, T, float>>(value));
+      }
+    }
+    return values.size() > shown ? text + "..." : text;
+  });
+}
+
+}  // namespace
+
+void run(const RunArguments& arguments) {
+  const Model model = load_model(arguments);
+  const Feeds feeds = read_inputs(model, arguments.inputs);
+  const Results results = [&] {
+    const Progress progress("Running");
+    return model.executable.run(feeds);
+  }();
+
+  std::vector<std::string> paths;
+  if (!arguments.output_folder.empty()) paths = save_outputs(results, arguments.output_folder);
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [key, tensor] : results) {
+    rows.push_back({key.name(), format_type({{}, tensor.dtype(), tensor.shape()}),
+                    paths.empty() ? first_values(tensor) : paths[rows.size()]});
+  }
+  print_table(rows);
+}
+
+}  // namespace headrace::cli

@@ -1,0 +1,21 @@
+include(CMakePackageConfigHelpers)
+
+# The installed tree finds its own libraries, wherever it is moved.
+if(APPLE)
+  set(origin @loader_path)
+else()
+  set(origin $ORIGIN)
+endif()
+file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(headrace PROPERTIES INSTALL_RPATH ${origin})
+set_target_properties(headrace_cli PROPERTIES INSTALL_RPATH ${origin}/${libraries})
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
+install(TARGETS headrace headrace_runtime EXPORT headrace)
+install(TARGETS headrace_cli)
+install(DIRECTORY include/headrace TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+install(EXPORT headrace NAMESPACE headrace:: FILE headrace-targets.cmake DESTINATION ${package})
+write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/headrace-config.cmake ${PROJECT_BINARY_DIR}/headrace-config-version.cmake
+        DESTINATION ${package})
