@@ -44,8 +44,9 @@ TEST(Gather, TakesRowsElementsAndPointsWithNegativeIndices) {
 TEST(Gather, AnIndexOutOfRangeIsNamedWithTheLength) {
   for (const int index : {7, -8}) {
     try {
-      check_gather({DType::f32, DType::i64, {1}, {0}, {1}, {{7, 1}}}, 7,
-                   {static_cast<double>(index)});
+      const Array data(DType::f32, 7), chosen(DType::i64, Values(1, index)), output(DType::f32, 1);
+      const GatherProblem problem{DType::f32, DType::i64, {1}, {0}, {1}, {{7, 1}}};
+      launch(*cpu::make_kernel(problem, 1), {&data, &chosen, &output});
       ADD_FAILURE() << "no error for " << index;
     } catch (const Error& error) {
       EXPECT_EQ(error.code(), ErrorCode::invalid_argument);

@@ -5,5 +5,10 @@
 #define HWY_DISABLED_TARGETS \
   (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 
-// An array of vectors stays in registers only if every loop over it is unrolled whole.
+// An array of vectors stays in registers only if every loop over it is unrolled whole. A sanitizer
+// adds checks to each copy, and then unrolling only multiplies the compile time.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define HEADRACE_UNROLL
+#else
 #define HEADRACE_UNROLL _Pragma("GCC unroll 32")
+#endif
