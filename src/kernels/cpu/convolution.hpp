@@ -33,7 +33,9 @@ struct ConvolutionOperands {
 /// A place in a batch of images, which steps through them in memory order.
 struct Pixel {
   Pixel(Index number, std::array<Index, 2> size)
-      : image(number / size[1] / size[0]), y(number / size[1] % size[0]), x(number % size[1]) {}
+      : image(quotient(number, size[0] * size[1])),
+        y(quotient(number, size[1]) - image * size[0]),
+        x(number - (image * size[0] + y) * size[1]) {}
 
   void advance(std::array<Index, 2> size) {
     if (++x < size[1]) return;

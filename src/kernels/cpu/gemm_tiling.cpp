@@ -1,5 +1,7 @@
 #include "kernels/cpu/gemm_tiling.hpp"
 
+#include <utility>
+
 namespace headrace::kernels::cpu {
 namespace {
 
@@ -65,37 +67,38 @@ Index GemmTiling::first_k(Index phase) const {
 // A worker usually runs one even share of the tile numbers, and the same one in the next phase.
 std::optional<Index> GemmTiling::following(Index phase, Index number) const {
   if (resident_) return std::nullopt;
-  const Index tiles = tile_count(), worker = number * workers_ / tiles;
-  Index run = number / chunks_ + 1;  // The chunks of a run use the same panels.
+  const Index tiles = tile_count(), worker = quotient(number * workers_, tiles);
+  Index run = quotient(number, chunks_) + 1;  // The chunks of a run use the same panels.
   if (run * chunks_ * workers_ >= (worker + 1) * tiles) {
     if (++phase == phase_count()) return std::nullopt;
     run = divide_up(worker * tiles, workers_) / chunks_;
   }
   const Panels& layout = shape_.layout;
-  const Index panel = even_part(layout.count(), panel_groups_, run % panel_groups_).first;
-  return run / (panel_groups_ * bands_) * layout.size() + layout.offset(panel, first_k(phase));
+  const Index band = quotient(run, panel_groups_);
+  const Index panel = even_part(layout.count(), panel_groups_, run - band * panel_groups_).first;
+  return quotient(band, bands_) * layout.size() + layout.offset(panel, first_k(phase));
 }
 
 GemmTiling::Tile GemmTiling::tile(std::size_t phase, std::size_t number) const {
   auto rest = static_cast<Index>(number);
   const auto take = [&rest](Index count) {
     if (count == 1) return Index{0};
-    const Index digit = rest % count;
-    rest /= count;
-    return digit;
+    const Index whole = std::exchange(rest, quotient(rest, count));
+    return whole - rest * count;
   };
   const Index chunk = take(chunks_), panel_group = take(panel_groups_);
   const Range band = even_part(strips_, bands_, take(bands_));
   const Range strips = even_part(band.count, chunks_, chunk);
-  const Index first_row = shape_.rows * (band.first + strips.first) / strips_;
-  const Index end_row = shape_.rows * (band.first + strips.end()) / strips_;
+  const Index first_row = quotient(shape_.rows * (band.first + strips.first), strips_);
+  const Index end_row = quotient(shape_.rows * (band.first + strips.end()), strips_);
 
   const auto step = static_cast<Index>(phase);
-  const Index depth = shape_.layout.k / shape_.segments;
+  const Index depth = quotient(shape_.layout.k, shape_.segments),
+              segment_part = quotient(step, depth_parts_);
   Tile tile{.matrix = rest,
             .rows = {first_row, end_row - first_row},
-            .segments = even_part(shape_.segments, segment_parts_, step / depth_parts_),
-            .depth = even_part(depth, depth_parts_, step % depth_parts_),
+            .segments = even_part(shape_.segments, segment_parts_, segment_part),
+            .depth = even_part(depth, depth_parts_, step - segment_part * depth_parts_),
             .first_phase = step == 0,
             .last_phase = step + 1 == phase_count(),
             .following = following(step, static_cast<Index>(number))};

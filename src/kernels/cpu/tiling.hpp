@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 
@@ -16,7 +17,16 @@ constexpr Index cache_line_bytes = 64;
 /// What one core moves to or from memory in a tile's time, at a modest 8 GB/s.
 constexpr Index tile_bytes = Index{512} * 1024;
 
-constexpr Index divide_up(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
+/// `value / divisor`. Finding a tile takes dozens of these, and on many x86 cores one of 64 bits is
+/// three times slower than one of 32.
+constexpr Index quotient(Index value, Index divisor) {
+  if ((value | divisor) >> 32 != 0) return value / divisor;
+  return static_cast<std::uint32_t>(value) / static_cast<std::uint32_t>(divisor);
+}
+
+constexpr Index divide_up(Index value, Index divisor) {
+  return quotient(value + divisor - 1, divisor);
+}
 constexpr Index round_up(Index value, Index unit) { return divide_up(value, unit) * unit; }
 
 constexpr Index product(std::span<const Index> extents) {
@@ -33,8 +43,9 @@ struct Range {
 
 /// One of `parts` consecutive ranges that cover `total` and differ in length by at most 1.
 constexpr Range even_part(Index total, Index parts, Index part) {
-  const Index first = total * part / parts;
-  return {first, total * (part + 1) / parts - first};
+  if (parts == 1) return {0, total};
+  const Index first = quotient(total * part, parts);
+  return {first, quotient(total * (part + 1), parts) - first};
 }
 
 /// One of the consecutive ranges of `length` that cover `total`; the last may be shorter.
