@@ -48,6 +48,7 @@ class FutureCore {
 
   /// To be called before the future is handed out.
   void set_observer(std::shared_ptr<FutureObserver> observer) { observer_ = std::move(observer); }
+  const std::shared_ptr<FutureObserver>& observer() const noexcept { return observer_; }
 
   void add_promise() noexcept { ++promises_; }
   void drop_promise() noexcept;

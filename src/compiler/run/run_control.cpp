@@ -13,22 +13,6 @@ bool Run::ready() const {
 Status Run::status() const { return ready() ? Future::status() : Status(); }
 
 namespace detail {
-namespace {
-
-// To the runtime, waiting for a run is waiting for its event: it refuses a wait that could never
-// end, and learns the order that the wait gives.
-class EventObserver final : public FutureObserver {
- public:
-  explicit EventObserver(Future<void> event) : event_(std::move(event)) {}
-
-  void before_wait() override { event_.wait_for(std::chrono::seconds(0)); }
-  void seen_ready() noexcept override { event_.core().ready(); }
-
- private:
-  Future<void> event_;
-};
-
-}  // namespace
 
 RunControl::RunControl(std::string label, Results results, const RunDescriptor& descriptor,
                        int priority)
@@ -47,7 +31,9 @@ Run RunControl::attach(JobTicket ticket) {
   run.event_ = ticket.done;
   run.has_handlers_ = on_scheduled_ || on_completed_;
   const Future<void> done = ticket.done.future();
-  run.core().set_observer(std::make_shared<EventObserver>(done));
+  // To the runtime, waiting for a run is waiting for its event: it refuses a wait that could never
+  // end, and learns the order that the wait gives.
+  run.core().set_observer(done.core().observer());
 
   const auto stop_with = [weak = weak_from_this()](Status (RunControl::*reason)() const) {
     return [weak, reason] {

@@ -9,9 +9,14 @@ namespace {
 
 ValueId import_gemm(NodeImport& node) {
   const auto matrix = [&](std::size_t index, std::string_view transposed) {
+    const ValueId x = node.input(index);
+    if (index == 0 && node.opset() >= 29) {
+      // From then on the first operand may be a vector or a batch.
+      return node.flag(transposed) && node.rank(x) > 1 ? ir::transpose_matrices(node, x) : x;
+    }
     // Naming both axes also checks the rank.
     const Indices order = node.flag(transposed) ? Indices{1, 0} : Indices{0, 1};
-    return node.add(ir::Transpose{order}, {node.input(index)});
+    return node.add(ir::Transpose{order}, {x});
   };
   const auto scaled = [&](ValueId x, std::string_view attribute) {
     const double factor = node.real(attribute, 1);
