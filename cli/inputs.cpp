@@ -48,8 +48,8 @@ Shape parse_shape(const std::string& option, std::string_view text) {
   Shape shape;
   for (const char *at = text.data(), *end = at + text.size(); at != end;) {
     const bool separated = shape.empty() || *at == 'x' || *at == ',';
-    const auto [next, error] =
-        std::from_chars(at + (shape.empty() ? 0 : 1), end, shape.emplace_back());
+    if (!shape.empty()) ++at;
+    const auto [next, error] = std::from_chars(at, end, shape.emplace_back());
     if (!separated || error != std::errc() || shape.back() < 0) {
       reject("--shape {}: \"{}\" is not a shape such as 1x3x224x224", option, text);
     }
