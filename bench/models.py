@@ -47,7 +47,11 @@ def compare(model: Model, feeds: Feeds, arguments: argparse.Namespace, peak: flo
     """Prints one row of the table, and says whether it meets the targets."""
     ours = Side([str(arguments.programs / "headrace"), "bench", "--json"])
     peer = Side([sys.executable, str(Path(__file__).with_name("onnxruntime_peer.py"))])
-    options = [str(model.path()), f"--threads={arguments.threads}", f"--seconds={arguments.seconds}"]
+    options = [
+        str(model.path()),
+        f"--threads={arguments.threads}",
+        f"--seconds={arguments.seconds}",
+    ]
     with tempfile.TemporaryDirectory() as folder:
         for name, array in feeds.items():
             np.save(f"{folder}/{name}.npy", array)
@@ -96,7 +100,9 @@ def main() -> int:
     )
     met = []
     for model in models:
-        cases = [text_feeds(*each) for each in TEXT_SHAPES] if model.takes_text else [image_feeds(1)]
+        cases = (
+            [text_feeds(*each) for each in TEXT_SHAPES] if model.takes_text else [image_feeds(1)]
+        )
         met += [compare(model, feeds, arguments, peak) for feeds in cases]
     print(f"\n{sum(met)} of {len(met)} reach {LEAST_RATIO}x with no more memory")
     return 0 if all(met) else 1

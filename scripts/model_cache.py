@@ -30,7 +30,9 @@ def cache_folder() -> Path:
 def text_feeds(batch: int, length: int, padded: bool = False) -> Feeds:
     """Seeded tokens. With `padded`, each row is shorter than the one before."""
     tokens = np.random.default_rng(length).integers(1000, 30000, (batch, length))
-    kept = [length - (row + 1) * length // (batch + 2) if padded else length for row in range(batch)]
+    kept = [
+        length - (row + 1) * length // (batch + 2) if padded else length for row in range(batch)
+    ]
     mask = (np.arange(length) < np.array(kept)[:, None]).astype(np.int64)
     return dict(zip(TEXT_INPUTS, [tokens * mask, mask, np.zeros_like(mask)], strict=True))
 

@@ -1,0 +1,1 @@
+headrace_test(graph headrace::headrace)

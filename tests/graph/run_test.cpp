@@ -1,0 +1,446 @@
+#include <thread>
+
+#include "graph/graph_fixture.hpp"
+
+namespace headrace::test {
+namespace {
+
+using testing::ElementsAre;
+
+class Runs : public testing::Test {
+ protected:
+  Feeds feed(std::vector<float> values) const { return {{x, floats(std::move(values))}}; }
+  RunDescriptor gated() const { return RunDescriptor().wait_for(gate, 1); }
+  void TearDown() override { gate.signal(1); }
+
+  /// Work that would take minutes, in small tiles.
+  Value endless() {
+    Value product = expand(sum(x), {2048, 2048});
+    for (int layer = 0; layer < 500; ++layer) product = tanh(matmul(product, product));
+    return product;
+  }
+
+  Context context{"cpu"};
+  Stream stream = context.create_stream({.non_blocking = true});
+  Stream other = context.create_stream({.non_blocking = true});
+  Signal gate;
+  Graph graph;
+  Value x = graph.placeholder("x", DType::f32, {"n"});
+  Value doubled = (x * 2).named("doubled");
+  Value index = graph.placeholder("index", DType::i64, {1});
+  Value picked = gather(x, index);
+  Value w = graph.variable("w", floats({1, 2}));
+};
+
+using Variables = Runs;
+using Executables = Runs;
+
+TEST(Example, RunsWithFeedsTargetsOperationsAndADescriptor) {
+  const hr::Context context("cpu");
+  const hr::Stream stream = context.create_stream();
+  const hr::Signal ready;
+  hr::Graph graph;
+  hr::Value x = graph.placeholder("x", hr::DType::f32, {"batch", 2});
+  hr::Value w = graph.variable("w", hr::Tensor::from(std::vector<float>{1, 0, 0, 1}, {2, 2}));
+  hr::Value y = hr::relu(hr::matmul(x, w) + 1.0F);
+  hr::Node decay = graph.assign(w, w * 0.5F);
+
+  hr::RunDescriptor descriptor;
+  descriptor.on_completed = [](const hr::Results&, const hr::Status&) {};
+  descriptor.wait_for(ready, 1);
+  descriptor.signal(ready, 2);
+
+  hr::Feeds feeds{{x, hr::Tensor::from(std::vector<float>{3, 4}, {1, 2})}};
+  hr::Run run = graph.run_async(stream, feeds, {y}, {decay}, descriptor);
+  EXPECT_FALSE(run.ready());
+  ready.signal(1);
+  EXPECT_THAT(run.get().at(y).to_vector<float>(), ElementsAre(4, 5));
+  EXPECT_EQ(ready.value(), 2);
+
+  hr::Results mine{{y, hr::Tensor::empty(stream, hr::DType::f32, {1, 2})}};
+  graph.run_async_into(stream, feeds, mine, {decay}).get();
+  EXPECT_THAT(mine.at(y).to_vector<float>(), ElementsAre(2.5, 3));
+}
+
+TEST_F(Runs, TakeFeedsAndGiveResultsByNameOnTheDefaultStream) {
+  EXPECT_TRUE(holds(graph.run({{"x", floats({1, 2})}}, {doubled}).at("doubled"), {2}, {2, 4}));
+  const Results into{{"doubled", floats({0})}};
+  graph.run_async_into(feed({4}), into).get();
+  EXPECT_TRUE(holds(into.at(doubled), {1}, {8}));
+  EXPECT_TRUE(fails(ErrorCode::not_found, R"(there are: "doubled")", [&] { into.at("tripled"); }));
+}
+
+TEST_F(Runs, BlockWhenAskedToWaitUntilCompleted) {
+  EXPECT_TRUE(
+      graph.run_async(stream, feed({1}), {doubled}, {}, {.wait_until_completed = true}).ready());
+  EXPECT_TRUE(stream.finished());
+}
+
+TEST_F(Runs, RefuseWrongFeedsAtTheCallAndQueueNothing) {
+  const Value pair = graph.placeholder("pair", DType::f32, {"n"});
+  stream.wait(gate, 1);
+  const std::size_t pending = stream.pending();
+  const auto submit = [&](const Feeds& feeds) {
+    return [=, this] { graph.run_async(stream, feeds, {x + pair}); };
+  };
+  const Tensor one = floats({1});
+  EXPECT_TRUE(rejects(R"(input "pair" is not fed: expected f32 [n])", submit({{x, one}})));
+  EXPECT_TRUE(
+      rejects(R"("z" is not an input of this graph, whose inputs are: "x", "index", "pair")",
+              submit({{"z", one}})));
+  EXPECT_TRUE(rejects(R"("w" is not an input)", submit({{w, one}})));
+  EXPECT_TRUE(rejects("wrong type: expected f32, got i64", submit({{x, longs({1})}, {pair, one}})));
+  EXPECT_TRUE(rejects("wrong shape: expected [n], got [1,1]",
+                      submit({{x, floats({1}, {1, 1})}, {pair, one}})));
+  EXPECT_TRUE(rejects(R"(but n is 1 in input "x")", submit({{x, one}, {pair, floats({1, 2})}})));
+  EXPECT_TRUE(rejects("fed twice", submit({{x, one}, {"x", one}})));
+  EXPECT_EQ(stream.pending(), pending);
+}
+
+TEST_F(Runs, ComputeOnlyWhatTheTargetsNeed) {
+  const Feeds with_bad_index{{x, floats({1})}, {index, longs({9})}};
+  EXPECT_TRUE(holds(graph.run(stream, with_bad_index, {doubled}).at(doubled), {1}, {2}));
+}
+
+TEST_F(Runs, ReadFeedsInStreamOrderAndKeepThemAlive) {
+  hr::Run run;
+  {
+    const Tensor tensor = Tensor::empty(stream, DType::f32, {2});
+    stream.wait(gate, 1);
+    stream.fill(tensor.buffer(), 21.0F);
+    run = graph.run_async(stream, {{x, tensor}}, {doubled});
+  }
+  gate.signal(1);
+  EXPECT_TRUE(holds(run.get().at(doubled), {2}, {42, 42}));
+}
+
+TEST_F(Runs, ChainAcrossStreamsAndContextsWithNoHostWait) {
+  hr::Run run = graph.run_async(stream, feed({1}), {doubled}, {}, gated());
+  const Stream elsewhere = Context("cpu").create_stream();
+  for (const Stream& next : {other, elsewhere, stream}) {
+    run = graph.run_async(next, {{x, run.results().at(doubled)}}, {doubled});
+  }
+  EXPECT_EQ(run.results().at(doubled).shape(), Shape{1});
+  EXPECT_FALSE(run.results().at(doubled).ready());
+  gate.signal(1);
+  EXPECT_TRUE(holds(run.results().at(doubled), {1}, {16}));
+}
+
+TEST_F(Runs, ChainThroughAShapeThatDependsOnData) {
+  const Value kept = gather(x, reshape(non_zero(x), {-1}));
+  const Value of_three = x + graph.constant(floats({1, 2, 3}));
+  const Tensor pending =
+      graph.run_async(stream, feed({0, 3, 4}), {kept}, {}, gated()).results().at(kept);
+  const hr::Run fitting = graph.run_async(other, {{x, pending}}, {doubled});
+  const hr::Run unfitting = graph.run_async(other, {{x, pending}}, {of_three});
+  gate.signal(1);
+  EXPECT_TRUE(holds(fitting.results().at(doubled), {2}, {6, 8}));
+  EXPECT_TRUE(rejects("do not broadcast: [2] and [3]", [&] { unfitting.get(); }));
+  EXPECT_TRUE(rejects("do not broadcast", [&] { unfitting.results().at(of_three).shape(); }));
+}
+
+TEST_F(Runs, GiveResultsThatAliasNothing) {
+  const Value constant = graph.constant(floats({5}));
+  const Feeds feeds = feed({1});
+  const std::vector targets{constant, w, x, doubled};
+  const Results first = graph.run(stream, feeds, targets);
+  const Results second = graph.run(stream, feeds, targets);
+  for (const auto& [key, tensor] : second) tensor.span<float>()[0] = -1;
+  for (const Results& results : {first, graph.run(stream, feeds, targets)}) {
+    std::vector<double> values;
+    for (const auto& [key, tensor] : results) values.push_back(numbers(tensor)[0]);
+    EXPECT_THAT(values, ElementsAre(5, 1, 1, 2));
+  }
+}
+
+TEST_F(Runs, IntoATensorWaitForItsEarlierReaders) {
+  const Tensor shared = floats({1});
+  const hr::Run reader = graph.run_async(stream, {{x, shared}}, {doubled}, {}, gated());
+  const hr::Run writer = graph.run_async_into(other, feed({50}), {{doubled, shared}});
+  EXPECT_FALSE(writer.wait_for(std::chrono::milliseconds(20)));
+  gate.signal(1);
+  EXPECT_TRUE(holds(reader.get().at(doubled), {1}, {2}));
+  EXPECT_TRUE(holds(shared, {1}, {100}));
+}
+
+TEST_F(Runs, MayWriteIntoTheirOwnFeed) {
+  const Tensor tensor = floats({1, 2, 3});
+  const Value reversed = slice(x, 0, -1, -4, -1);
+  graph.run_async_into(stream, {{x, tensor}}, {{reversed, tensor}});
+  EXPECT_TRUE(holds(tensor, {3}, {3, 2, 1}));
+}
+
+TEST_F(Runs, RefuseResultTensorsThatDoNotFit) {
+  const auto into = [&](const Results& results) {
+    return [=, this] { graph.run_async_into(stream, feed({1, 0}), results).get(); };
+  };
+  const Tensor two = floats({0, 0});
+  EXPECT_TRUE(rejects("wrong shape: expected [2], got [1]", into({{doubled, floats({0})}})));
+  EXPECT_TRUE(rejects("wrong type: expected f32, got i64", into({{doubled, longs({0, 0})}})));
+  EXPECT_TRUE(rejects("overlaps", into({{doubled, two}, {x + 1, two}})));
+  EXPECT_TRUE(
+      rejects("wrong shape: expected [1,1], got [2]", into({{non_zero(x), longs({0, 0})}})));
+}
+
+TEST_F(Runs, CallTheirHandlersOnceAndInOrderBeforeTheFutureIsReady) {
+  std::vector<std::string> calls;
+  RunDescriptor descriptor;
+  descriptor.on_scheduled = [&](const Results&, const Status& status) {
+    calls.push_back("scheduled " + std::string(to_string(status.code())));
+  };
+  descriptor.on_completed = [&](const Results& results, const Status& status) {
+    // A handler may block on more work, which it could not on a lone compute worker.
+    calls.push_back(
+        status.ok() ? std::to_string(numbers(
+                          graph.run(stream, {{x, results.at(picked)}}, {doubled}).at(doubled))[0])
+                    : "failed");
+  };
+  graph.run_async(stream, {{x, floats({4})}, {index, longs({0})}}, {picked}, {}, descriptor).wait();
+  graph.run_async(stream, {{x, floats({4})}, {index, longs({1})}}, {picked}, {}, descriptor).wait();
+  const hr::Run never =
+      graph.run_async(stream, feed({4}), {doubled}, {}, descriptor.wait_for(gate, 1));
+  never.cancel();
+  never.wait();
+  EXPECT_THAT(calls, ElementsAre("scheduled ok", "8.000000", "scheduled ok", "failed",
+                                 "scheduled cancelled", "failed"));
+}
+
+TEST_F(Runs, PassOnWhatAHandlerThrows) {
+  const RunDescriptor descriptor{
+      .on_completed = [](const Results&, const Status&) { throw std::out_of_range("mine"); }};
+  EXPECT_THROW(graph.run(stream, feed({1}), {doubled}, {}, descriptor), std::out_of_range);
+}
+
+TEST_F(Runs, AreFuturesWithContinuations) {
+  const hr::Run run = graph.run_async(stream, feed({3}), {doubled});
+  EXPECT_EQ(run.then([&](const Results& results) { return numbers(results.at(doubled))[0]; }).get(),
+            6);
+}
+
+TEST_F(Runs, ThatFailLeaveTheStreamUsableAndFailThoseWhoDependOnThem) {
+  const Signal done;
+  const hr::Run failing = graph.run_async(stream, {{x, floats({1})}, {index, longs({5})}}, {picked},
+                                          {}, RunDescriptor().signal(done, 1));
+  const hr::Run reader = graph.run_async(other, {{x, failing.results().at(picked)}}, {doubled});
+  const hr::Run waiter =
+      graph.run_async(other, feed({1}), {doubled}, {}, RunDescriptor().wait_for(done, 1));
+  for (const hr::Run& run : {failing, reader, waiter})
+    EXPECT_TRUE(rejects("gather", [&] { run.get(); }));
+  EXPECT_TRUE(rejects("gather", [&] { failing.results().at(picked).to_vector<float>(); }));
+  EXPECT_EQ(done.value(), 1);
+  for (const Stream& each : {stream, other}) {
+    EXPECT_TRUE(holds(graph.run(each, feed({1}), {doubled}).at(doubled), {1}, {2}));
+    EXPECT_TRUE(each.status().ok());
+  }
+}
+
+TEST_F(Runs, FailOnAFailedStream) {
+  stream.enqueue([] { throw std::out_of_range("earlier"); });
+  EXPECT_THROW(graph.run(stream, feed({1}), {doubled}), std::out_of_range);
+  stream.clear_error();
+  EXPECT_NO_THROW(graph.run(stream, feed({1}), {doubled}));
+}
+
+TEST_F(Runs, RefuseToBeAwaitedFromEarlierWorkOfTheirOwnStream) {
+  stream.enqueue([&] { graph.run(stream, feed({1}), {doubled}); });
+  EXPECT_TRUE(fails(ErrorCode::deadlock, "", [&] { stream.synchronize_for(patience); }));
+}
+
+TEST_F(Runs, CancelledWhileWaitingStopHoldingUpTheirStream) {
+  const Signal done;
+  const hr::Run run = graph.run_async(stream, feed({1}), {doubled}, {}, gated().signal(done, 1));
+  run.cancel();
+  EXPECT_TRUE(
+      fails(ErrorCode::cancelled, R"(the run of "doubled" was cancelled)", [&] { run.get(); }));
+  EXPECT_TRUE(stream.synchronize_for(patience));
+  EXPECT_EQ(done.value(), 1);
+}
+
+TEST_F(Runs, CancelledBehindOtherWorkReportAtOnce) {
+  stream.wait(gate, 1);
+  std::stop_source source;
+  const hr::Run run =
+      graph.run_async(stream, feed({1}), {doubled}, {}, {.stop_token = source.get_token()});
+  source.request_stop();
+  ASSERT_TRUE(run.wait_for(patience));
+  EXPECT_EQ(run.status().code(), ErrorCode::cancelled);
+  EXPECT_TRUE(fails(ErrorCode::cancelled, "", [&] {
+    graph.run(other, feed({1}), {doubled}, {}, {.stop_token = source.get_token()});
+  }));
+}
+
+TEST_F(Runs, CancelledWhileRunningStopEarlyAndFreeTheirMemory) {
+  const Signal started;
+  {
+    const hr::Run run = graph.run_async(
+        stream, feed({1}), {endless()}, {},
+        {.on_scheduled = [&](const Results&, const Status&) { started.signal(1); }});
+    started.wait(1);
+    run.cancel();
+    ASSERT_TRUE(run.wait_for(patience));
+    EXPECT_EQ(run.status().code(), ErrorCode::cancelled);
+    EXPECT_EQ(context.memory_pool().statistics().bytes_in_use, 2048 * 2048 * sizeof(float))
+        << "only the result";
+  }
+  EXPECT_NO_THROW(graph.run(stream, feed({1}), {doubled}));
+}
+
+TEST_F(Runs, TimeOutAtTheirDeadlineWhetherWaitingOrRunning) {
+  const Executable slow = graph.compile(context, {endless()});
+  slow.prepare({{x, {1}}});
+  const auto soon = [] { return std::chrono::steady_clock::now() + std::chrono::milliseconds(30); };
+  RunDescriptor waiting = gated();
+  waiting.deadline = soon();
+  EXPECT_TRUE(fails(ErrorCode::timeout, "missed its deadline",
+                    [&] { graph.run(stream, feed({1}), {doubled}, {}, waiting); }));
+  EXPECT_TRUE(fails(ErrorCode::timeout, "missed its deadline",
+                    [&] { slow.run(stream, feed({1}), {.deadline = soon()}); }));
+}
+
+TEST_F(Runs, OnAnUrgentStreamOvertakeBulkWork) {
+  const Signal started;
+  const hr::Run bulk =
+      graph.run_async(stream, feed({1}), {endless()}, {},
+                      {.on_scheduled = [=](const Results&, const Status&) { started.signal(1); }});
+  started.wait(1);
+  EXPECT_TRUE(graph
+                  .run_async(context.create_stream({.priority = -1, .non_blocking = true}),
+                             feed({1}), {doubled})
+                  .wait_for(patience));
+  EXPECT_FALSE(bulk.ready());
+  bulk.cancel();
+}
+
+TEST_F(Runs, ReportRunningOutOfMemoryAndLeaveTheContextUsable) {
+  const Stream small = Context("cpu", {.memory_limit = 4 << 20}).create_stream();
+  const Value large = sum(softmax(expand(x, {4 << 20})));
+  EXPECT_TRUE(fails(ErrorCode::out_of_memory, "", [&] { graph.run(small, feed({1}), {large}); }));
+  EXPECT_NO_THROW(graph.run(small, feed({1}), {doubled}));
+}
+
+TEST_F(Runs, OutliveTheirGraphStreamAndContext) {
+  hr::Run run;
+  {
+    Graph local;
+    const Value y = local.constant(floats({2})) * local.placeholder("x", DType::f32, {1});
+    run = local.run_async(Context("cpu").create_stream(), {{"x", floats({4})}}, {y.named("y")}, {},
+                          gated());
+  }
+  gate.signal(1);
+  EXPECT_TRUE(holds(run.get().at("y"), {1}, {8}));
+}
+
+TEST_F(Variables, AreReadAsAtTheStartAndAssignedTogetherOnlyIfTargeted) {
+  const Value v = graph.variable("v", floats({10, 20}));
+  const std::vector swap{graph.assign(w, v), graph.assign(v, w)};
+  graph.run(stream, {}, {w + v});
+  EXPECT_TRUE(holds(graph.run(stream, {}, {w}, swap).at(w), {2}, {1, 2}));
+  EXPECT_TRUE(holds(graph.read_variable(w), {2}, {10, 20}));
+  EXPECT_TRUE(holds(graph.read_variable(v), {2}, {1, 2}));
+}
+
+TEST_F(Variables, KeepTheirValueWhenARunFailsOrIsCancelled) {
+  const Node grow = graph.assign(w, w + 1);
+  const hr::Run failing =
+      graph.run_async(stream, {{x, floats({1})}, {index, longs({5})}}, {picked}, {grow});
+  const hr::Run cancelled = graph.run_async(stream, {}, {}, {grow}, gated());
+  const hr::Run later = graph.run_async(other, {}, {w});
+  cancelled.cancel();
+  EXPECT_TRUE(holds(later.get().at(w), {2}, {1, 2}));
+  EXPECT_FALSE(failing.status().ok());
+}
+
+TEST_F(Variables, OrderAssigningRunsAsSubmittedAndLetReadersOverlap) {
+  const hr::Run first_reader = graph.run_async(stream, {}, {w}, {}, gated());
+  EXPECT_TRUE(graph.run_async(other, {}, {w}).wait_for(patience));
+  const hr::Run writer = graph.run_async(other, {}, {}, {graph.assign(w, w * 10)});
+  const hr::Run last_reader =
+      graph.run_async(context.create_stream({.non_blocking = true}), {}, {w});
+  EXPECT_FALSE(writer.wait_for(std::chrono::milliseconds(20)));
+  gate.signal(1);
+  EXPECT_TRUE(holds(first_reader.get().at(w), {2}, {1, 2}));
+  EXPECT_TRUE(holds(last_reader.get().at(w), {2}, {10, 20}));
+}
+
+TEST_F(Variables, LoseNoUpdateFromManyThreadsAndExecutables) {
+  const Node grow = graph.assign(w, w + 1);
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int thread = 0; thread < 4; ++thread) {
+    threads.emplace_back([&] {
+      const Executable step = graph.compile(Context("cpu"), {}, {grow});
+      for (int run = 0; run < 250; ++run) step.run_async({});
+    });
+  }
+  threads.clear();
+  EXPECT_TRUE(holds(graph.read_variable(w), {2}, {1001, 1002}));
+}
+
+TEST_F(Variables, WrittenByTheHostChangeOnlyLaterRuns) {
+  const hr::Run earlier = graph.run_async(stream, {}, {w}, {graph.assign(w, w * 3)}, gated());
+  graph.write_variable(w, floats({7, 8}));
+  gate.signal(1);
+  EXPECT_TRUE(holds(earlier.get().at(w), {2}, {1, 2}));
+  EXPECT_TRUE(holds(graph.read_variable(w), {2}, {7, 8}));
+}
+
+TEST_F(Variables, RefuseValuesThatDoNotFit) {
+  EXPECT_TRUE(rejects("is f32 [2], but the tensor is f32 [1]",
+                      [&] { graph.write_variable(w, floats({1})); }));
+  EXPECT_TRUE(rejects(R"(assign "w": the variable is f32 [2], but the value is i64 [1])",
+                      [&] { graph.assign(w, index); }));
+  EXPECT_TRUE(rejects("but the value is f32 [3]",
+                      [&] { graph.run_async(stream, feed({1, 2, 3}), {}, {graph.assign(w, x)}); }));
+  EXPECT_TRUE(rejects("is not a variable", [&] { graph.assign(x, x); }));
+  EXPECT_TRUE(rejects("two of the operations", [&] {
+    graph.run_async(stream, {}, {}, {graph.assign(w, w), graph.assign(w, -w)});
+  }));
+}
+
+TEST_F(Executables, RunTheNamedOutputs) {
+  EXPECT_TRUE(rejects("no named outputs", [&] { graph.compile(context); }));
+  graph.output("twice", doubled);
+  graph.output("total", sum(x));
+  const Executable executable = graph.compile(context);
+  ASSERT_EQ(executable.inputs().size(), 1);
+  EXPECT_EQ(executable.inputs()[0].name, "x");
+  EXPECT_EQ(executable.outputs()[1].name, "total");
+
+  const Tensor mine = floats({0, 0});
+  const Results results = executable.run_async_into(stream, feed({1, 2}), {{"twice", mine}}).get();
+  EXPECT_EQ(results.at(doubled), mine);
+  EXPECT_TRUE(holds(mine, {2}, {2, 4}));
+  EXPECT_TRUE(holds(results.at("total"), {}, {3}));
+  EXPECT_TRUE(
+      rejects("is not a target", [&] { executable.run_async_into(feed({1}), {{"x", mine}}); }));
+}
+
+TEST_F(Executables, KeepABoundedCacheOfPlans) {
+  const Executable executable = graph.compile(context, {doubled}, {}, {.plan_cache_size = 3});
+  executable.prepare({{"x", {2}}});
+  executable.run(feed({1, 2}));
+  EXPECT_EQ(executable.cached_plans(), 1);
+  for (std::size_t length = 1; length < 10; ++length) {
+    EXPECT_TRUE(holds(executable.run(feed(std::vector<float>(length, 1))).at(doubled), {length},
+                      std::vector<double>(length, 2)));
+  }
+  EXPECT_EQ(executable.cached_plans(), 3);
+  EXPECT_TRUE(rejects(R"(input "x" needs a shape)", [&] { executable.prepare(); }));
+}
+
+TEST_F(Executables, RunSeveralShapesAtOnceEachInItsOwnArena) {
+  const Value y = sum(softmax(expand(x, {64, 1}), 0) * x);
+  const Executable executable = graph.compile(context, {y});
+  std::vector<hr::Run> runs;
+  for (std::size_t length = 1; length <= 64; ++length) {
+    runs.push_back(executable.run_async(context.create_stream({.non_blocking = true}),
+                                        feed(std::vector<float>(length * 50, 2)), gated()));
+  }
+  gate.signal(1);
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    EXPECT_TRUE(holds(runs[run].get().at(y), {}, {100.0 * static_cast<double>(run + 1)}, 1e-5));
+  }
+}
+
+}  // namespace
+}  // namespace headrace::test

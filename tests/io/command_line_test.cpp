@@ -1,0 +1,169 @@
+#include <sys/wait.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "headrace/npy.hpp"
+#include "io/model_writer.hpp"
+#include "support/scratch_folder.hpp"
+#include "support/tensors.hpp"
+
+namespace headrace::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+
+class CommandLine : public testing::Test {
+ protected:
+  CommandLine() {
+    folder.write("add.onnx", adder().bytes());
+    save_npy(folder / "a b.npy", floats({1, 2}, {1, 2}));
+  }
+
+  static ModelWriter adder() {
+    return ModelWriter()
+        .input("a", DType::f32, {"batch", 2})
+        .input("b", DType::f32, {"batch", 2})
+        .node("Add", {"a", "b"}, {"sum"})
+        .output("sum");
+  }
+
+  /// Runs a shell command in the folder, with the program as `$H`, and gives its exit status.
+  int shell(const std::string& command) {
+    const std::string line = "export H='" HEADRACE_PROGRAM "'; cd '" + folder.path().string() +
+                             "' && (" + command + ") >stdout 2>stderr";
+    const int status = std::system(line.c_str());
+    out = folder.read("stdout");
+    err = folder.read("stderr");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+  int headrace(const std::string& arguments) { return shell("\"$H\" " + arguments); }
+
+  std::set<std::string> outputs() const {
+    std::set<std::string> names;
+    std::error_code missing;
+    for (const auto& entry : std::filesystem::directory_iterator(folder / "out", missing))
+      names.insert(entry.path().filename());
+    return names;
+  }
+
+  ScratchFolder folder;
+  std::string out, err;
+  const std::string both = " --input 'a=a b.npy' --input 'b=a b.npy' --output-dir out";
+};
+
+TEST_F(CommandLine, DemoClassifiesHeldOutDigits) {
+  EXPECT_EQ(headrace("demo"), 0) << err;
+  EXPECT_THAT(out, ContainsRegex(R"(accuracy +9[89]\.[0-9]% \([0-9]+ of 540\))"));
+  EXPECT_THAT(out, ContainsRegex("throughput +[0-9]+ digits/s.*latency +median"));
+  EXPECT_THAT(err, IsEmpty()) << "no progress bar, since this is not a terminal";
+}
+
+TEST_F(CommandLine, ListsDevicesAsTextAndAsJson) {
+  EXPECT_EQ(headrace("devices"), 0);
+  EXPECT_THAT(out, HasSubstr("  cpu  "));
+  EXPECT_EQ(headrace("devices --json"), 0);
+  EXPECT_EQ(nlohmann::json::parse(out).at(0).at("id"), "cpu");
+}
+
+TEST_F(CommandLine, HelpsAndRefusesMisuse) {
+  EXPECT_EQ(headrace("bench --help"), 0);
+  EXPECT_THAT(out, HasSubstr("--shape input_ids=1x128"));
+  for (const char* arguments :
+       {"", "fly", "run", "bench add.onnx --streams 0", "demo --threads -1"}) {
+    EXPECT_EQ(headrace(arguments), 2) << arguments;
+    EXPECT_THAT(err, Not(IsEmpty()));
+  }
+}
+
+TEST_F(CommandLine, InspectsAModelAndListsWhatIsUnsupported) {
+  EXPECT_EQ(headrace("inspect add.onnx"), 0);
+  EXPECT_THAT(out, ContainsRegex(R"(a +f32 \[batch,2\].*sum +f32.*Add +1)"));
+  folder.write("odd.onnx", adder().node("Det", {"sum"}, {"\x1b[2J\n\xff"}).bytes());
+  EXPECT_EQ(headrace("inspect odd.onnx"), 1);
+  EXPECT_THAT(out, HasSubstr(R"(the operator Det, at "\x1b[2J\x0a\xff")"));
+}
+
+TEST_F(CommandLine, RunWritesEachOutput) {
+  EXPECT_EQ(headrace("run add.onnx" + both), 0) << err;
+  EXPECT_THAT(outputs(), ElementsAre("sum.npy"));
+  EXPECT_TRUE(holds(load_npy(folder / "out/sum.npy"), {1, 2}, {2, 4}));
+  EXPECT_EQ(headrace("run -i 'a=a b.npy' -i b=out/sum.npy add.onnx --no-optimize"), 0) << err;
+  EXPECT_THAT(out, ContainsRegex(R"(sum +f32 \[1,2\] +3 6)"));
+}
+
+TEST_F(CommandLine, RunKeepsOutputsInsideTheFolderAndApart) {
+  ModelWriter model = adder();
+  for (const char* name : {"../up", "x/y", "x_y"}) model.node("Neg", {"a"}, {name}).output(name);
+  folder.write("names.onnx", model.bytes());
+  EXPECT_EQ(headrace("run names.onnx" + both), 0) << err;
+  EXPECT_THAT(outputs(), ElementsAre("_._up.npy", "sum.npy", "x_y-2.npy", "x_y.npy"));
+}
+
+TEST_F(CommandLine, RunNamesTheCauseOfBadInputAndWritesNothing) {
+  folder.write("cut.onnx", adder().bytes().substr(0, 40));
+  folder.write("cut.npy", folder.read("a b.npy").substr(0, 130));
+  save_npy(folder / "whole.npy", longs({1, 2}, {1, 2}));
+  save_npy(folder / "wide.npy", floats({1, 2, 3}, {1, 3}));
+  const std::string with_a = "add.onnx --output-dir out --input 'a=a b.npy' ";
+  const std::pair<std::string, std::string> cases[] = {
+      {"gone.onnx" + both, "cannot open gone.onnx: No such file"},
+      {"cut.onnx" + both, "cannot load cut.onnx: it is truncated"},
+      {"whole.npy" + both, "it is not an ONNX model, but a NumPy array"},
+      {"add.onnx --device abacus" + both, "abacus"},
+      {with_a, R"(input "b" is not fed)"},
+      {with_a + "--input c=wide.npy",
+       R"("c" is not an input of the model, whose inputs are: "a", "b")"},
+      {with_a + "--input wide.npy", "write NAME=wide.npy"},
+      {with_a + "--input a=wide.npy", "given twice"},
+      {with_a + "--input b=whole.npy", R"(input "b" has the wrong type: expected f32, got i64)"},
+      {with_a + "--input b=wide.npy",
+       R"(input "b" has the wrong shape: expected [batch,2], got [1,3])"},
+      {with_a + "--input b=cut.npy", "cannot read cut.npy: it is truncated"},
+      {with_a + "--input b=add.onnx", "it is not an .npy file"},
+  };
+  for (const auto& [arguments, message] : cases) {
+    EXPECT_EQ(headrace("run " + arguments), 1) << arguments;
+    EXPECT_THAT(err, HasSubstr(message));
+    EXPECT_THAT(out, IsEmpty());
+    EXPECT_THAT(outputs(), IsEmpty());
+  }
+}
+
+TEST_F(CommandLine, RunLeavesNoOutputIfALaterOneCannotBeWritten) {
+  folder.write(
+      "two.onnx",
+      adder().weight("large", Tensor::zeros(DType::f32, {100'000})).output("large").bytes());
+  EXPECT_EQ(shell("ulimit -f 64; \"$H\" run two.onnx" + both), 1);
+  EXPECT_THAT(err, HasSubstr("File too large"));
+  EXPECT_THAT(outputs(), IsEmpty());
+}
+
+TEST_F(CommandLine, BenchGeneratesInputsAndCarriesNamedSizesOver) {
+  EXPECT_EQ(headrace("bench add.onnx --shape a=5x2 --streams 2 --seconds 0.05 --json"), 0) << err;
+  const auto report = nlohmann::json::parse(out);
+  EXPECT_EQ(report.at("inputs").at("b").at("shape"), nlohmann::json::parse("[5,2]"));
+  EXPECT_GE(report.at("runs"), 2);
+  EXPECT_GT(report.at("latency_ms").at("p50"), 0);
+
+  EXPECT_EQ(headrace("bench add.onnx --seconds 0"), 0);
+  EXPECT_THAT(err, HasSubstr(R"(input "a" is [batch,2]; using [1,2])"));
+  EXPECT_EQ(headrace("bench add.onnx --shape a=5by2"), 1);
+  EXPECT_THAT(err, HasSubstr("is not a shape"));
+}
+
+TEST_F(CommandLine, ShowsProgressAtATerminal) {
+  if (shell("script --version") != 0)
+    GTEST_SKIP() << "util-linux's `script` is needed to make a terminal";
+  EXPECT_EQ(
+      shell(R"(TERM=xterm script -qec '"$H" bench add.onnx --seconds 1.5' /dev/null </dev/null)"),
+      0);
+  EXPECT_THAT(out, ContainsRegex(R"(Measuring \[=+ *\] +[0-9]+%)"));
+}
+
+}  // namespace
+}  // namespace headrace::test

@@ -1,0 +1,14 @@
+# Checks of the project as a whole.
+find_package(Python3 COMPONENTS Interpreter REQUIRED)
+add_test(NAME Project.FoldersIncludeOnlyFromThoseAboveThem
+         COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.py ${PROJECT_SOURCE_DIR})
+set_tests_properties(Project.FoldersIncludeOnlyFromThoseAboveThem PROPERTIES TIMEOUT 60 LABELS project)
+
+# A program built without the sanitizers could not load these libraries.
+if(NOT HEADRACE_SANITIZE)
+  add_test(NAME Project.InstalledPackageRunsTheReadmeExample
+           COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
+                   -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/install -DCOMPILER=${CMAKE_CXX_COMPILER}
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/check_install.cmake)
+  set_tests_properties(Project.InstalledPackageRunsTheReadmeExample PROPERTIES TIMEOUT 300 LABELS project)
+endif()

@@ -1,0 +1,24 @@
+# Installs the build, moves it, and builds and runs the README's example against it.
+function(run)
+  execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${SOURCE} OUTPUT_VARIABLE output
+                  ECHO_OUTPUT_VARIABLE COMMAND_ERROR_IS_FATAL ANY)
+  set(output "${output}" PARENT_SCOPE)
+endfunction()
+
+file(REMOVE_RECURSE ${SCRATCH})
+run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${SCRATCH}/first)
+file(RENAME ${SCRATCH}/first ${SCRATCH}/prefix)
+run(${SCRATCH}/prefix/bin/headrace inspect demo/digits.onnx)
+
+file(READ ${SOURCE}/README.md readme)
+if(NOT readme MATCHES "```cpp\n([^`]*)```")
+  message(FATAL_ERROR "The README has no C++ example")
+endif()
+file(WRITE ${SCRATCH}/example.cpp "${CMAKE_MATCH_1}")
+run(${CMAKE_COMMAND} -S ${SOURCE}/tests/project/consumer -B ${SCRATCH}/build -G Ninja
+    -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_PREFIX_PATH=${SCRATCH}/prefix -DEXAMPLE=${SCRATCH}/example.cpp)
+run(${CMAKE_COMMAND} --build ${SCRATCH}/build)
+run(${SCRATCH}/build/example)
+if(NOT output STREQUAL "The first digit is a 1\n")
+  message(FATAL_ERROR "The example printed: ${output}")
+endif()

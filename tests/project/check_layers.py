@@ -1,0 +1,38 @@
+"""Checks what each source may include. The argument is the repository's root."""
+
+import re
+import sys
+from pathlib import Path
+
+LAYERS = ["base", "driver", "runtime", "execution", "graph", "kernels", "compiler", "io"]
+# Folders above a layer that it must still know nothing of.
+UNKNOWN_TO = {
+    "graph": {"driver", "execution"},
+    "kernels": {"driver", "runtime", "execution", "graph"},
+    "io": {"driver", "kernels", "compiler"},
+}
+INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
+
+
+def faults(root):
+    for path in sorted((root / "src").glob("*/**/*.*")):
+        layer = path.relative_to(root / "src").parts[0]
+        allowed = set(LAYERS[: LAYERS.index(layer) + 1]) - UNKNOWN_TO.get(layer, set())
+        for _, name in INCLUDE.findall(path.read_text()):
+            if name.split("/")[0] in set(LAYERS) - allowed:
+                yield f"{path} includes {name}, which {layer}/ must not know"
+
+    public = root / "include"
+    everything = (public / "headrace/headrace.hpp").read_text()
+    for path in sorted(public.rglob("*.hpp")):
+        for quote, name in INCLUDE.findall(path.read_text()):
+            standard = quote == "<" and re.fullmatch(r"[a-z_]+", name)
+            if not standard and not (public / name).is_file():
+                yield f"{path} includes {name}, which is neither public nor standard"
+        name = path.relative_to(public).as_posix()
+        if path.parent.name == "headrace" and path.stem != "headrace" and name not in everything:
+            yield f"headrace.hpp does not include {name}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults(Path(sys.argv[1]))) or 0)
