@@ -17,12 +17,19 @@ help:
 	@echo 'make install PREFIX=DIR   install the libraries, headers, CMake package and program'
 	@echo 'make lint                 check formatting, and run the linters'
 
-configure:
-	@scripts/setup build
+# $(call configure,ON or OFF): with the tests, or without them and so without their packages.
+define configure
+	@scripts/setup build $(if $(filter ON,$(1)),test)
 	@mkdir -p $(BUILD)
-	@cmake --preset $(PRESET) $(CMAKE_FLAGS) >$(BUILD)/configure.log 2>&1 || { cat $(BUILD)/configure.log; exit 1; }
+	@cmake --preset $(PRESET) -DHEADRACE_BUILD_TESTS=$(1) $(CMAKE_FLAGS) >$(BUILD)/configure.log 2>&1 \
+		|| { cat $(BUILD)/configure.log; exit 1; }
+endef
 
-program: configure
+configure:
+	$(call configure,ON)
+
+program:
+	$(call configure,OFF)
 	@cmake --build $(BUILD) --target headrace_cli >&2
 
 # The path goes through the environment, so that it may hold spaces and quotes.
@@ -31,7 +38,6 @@ run: program
 	@if [ -n "$$MODEL" ]; then $(HEADRACE) bench "$$MODEL" $(ARGS); else $(HEADRACE) demo $(ARGS); fi
 
 test: configure
-	@scripts/setup test
 	cmake --build $(BUILD)
 	ctest --preset $(PRESET) --parallel $$(getconf _NPROCESSORS_ONLN) --no-tests=error $(ARGS)
 
@@ -39,9 +45,9 @@ test-models: program
 	@scripts/setup python
 	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
 
-bench: program
+bench: configure
 	@scripts/setup python
-	@cmake --build $(BUILD) --target fma_peak >&2
+	@cmake --build $(BUILD) --target headrace_cli fma_peak >&2
 	PYTHONPATH=scripts $(PYTHON) bench/models.py $(BUILD)/bin $(ARGS)
 
 install: program
