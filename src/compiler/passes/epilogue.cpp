@@ -60,7 +60,7 @@ Index channels_of(const Rewriter& rewriter, ValueId x, const Producer& producer,
   for (Index axis = 0; axis < given.rank(); ++axis) {
     const bool on_channels = axis + result.rank() - given.rank() == channel_axis;
     const Index size = given.sizes[axis];
-    if (size != 1 && !(on_channels && size == result.sizes[channel_axis])) return ir::unknown;
+    if (size != 1 && (!on_channels || size != result.sizes[channel_axis])) return ir::unknown;
   }
   return result.sizes[channel_axis];
 }

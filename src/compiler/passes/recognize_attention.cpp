@@ -16,7 +16,8 @@ bool is_plain_matmul(const ir::Node& node) {
 ValueId unscaled(const Rewriter& rewriter, ValueId id, double& scale) {
   while (const WithScalar scaled = match_scaled(rewriter, id)) {
     const double magnitude = std::abs(scaled.scalar);
-    if (rewriter.uses(id) != 1 || !(magnitude > 1e-4 && magnitude < 1e4)) break;
+    const bool moderate = magnitude > 1e-4 && magnitude < 1e4;
+    if (rewriter.uses(id) != 1 || !moderate) break;
     scale *= scaled.scalar;
     id = scaled.value;
   }

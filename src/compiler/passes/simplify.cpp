@@ -75,19 +75,18 @@ ValueId simplify_reshape(Rewriter& rewriter, ValueId id) {
 }
 
 // Larger constants are told apart by address, since weights are seldom equal and slow to compare.
-std::string_view comparable_bytes(const ir::Node& node) {
+std::optional<std::string_view> small_constant(const ir::Node& node) {
   constexpr std::size_t limit = 256;
-  const Blob& data = *node.as<ir::Constant>()->data;
-  if (data.size() > limit) return {reinterpret_cast<const char*>(&data), 0};
-  return {reinterpret_cast<const char*>(data.data()), data.size()};
+  const auto* constant = node.as<ir::Constant>();
+  if (constant == nullptr || constant->data->size() > limit) return {};
+  return std::string_view(reinterpret_cast<const char*>(constant->data->data()),
+                          constant->data->size());
 }
 
 std::size_t hash(const ir::Node& node) {
-  if (node.is<ir::Constant>()) {
-    const std::string_view bytes = comparable_bytes(node);
-    return bytes.empty() ? std::hash<const void*>()(bytes.data())
-                         : std::hash<std::string_view>()(bytes);
-  }
+  if (const auto bytes = small_constant(node)) return std::hash<std::string_view>()(*bytes);
+  if (const auto* large = node.as<ir::Constant>())
+    return std::hash<const Blob*>()(large->data.get());
   std::size_t result = node.op.index();
   for (const ValueId operand : node.operands) result = result * 1'000'003 + operand;
   return result;
@@ -95,9 +94,7 @@ std::size_t hash(const ir::Node& node) {
 
 bool equal(const ir::Node& a, const ir::Node& b) {
   if (a.type != b.type || a.operands != b.operands) return false;
-  if (a.op == b.op) return true;
-  return a.is<ir::Constant>() && b.is<ir::Constant>() && !comparable_bytes(a).empty() &&
-         comparable_bytes(a) == comparable_bytes(b);
+  return a.op == b.op || (small_constant(a) && small_constant(a) == small_constant(b));
 }
 
 }  // namespace

@@ -17,8 +17,8 @@ class Fields {
  public:
   explicit Fields(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
 
-  /// The next field's number, or 0 at the end.
-  std::uint32_t next() { return reader_.next() ? reader_.tag() : 0; }
+  bool next() { return reader_.next(); }
+  std::uint32_t number() const { return reader_.tag(); }
   void skip() { reader_.skip(); }
 
   std::string_view bytes() {
@@ -60,16 +60,16 @@ class Fields {
 // The last field of that number, for messages of which little is needed.
 std::optional<std::string_view> field_bytes(std::string_view message, std::uint32_t number) {
   std::optional<std::string_view> found;
-  for (Fields fields(message); const std::uint32_t each = fields.next();) {
-    each == number ? void(found = fields.bytes()) : fields.skip();
+  for (Fields fields(message); fields.next();) {
+    fields.number() == number ? void(found = fields.bytes()) : fields.skip();
   }
   return found;
 }
 
 std::optional<std::int64_t> field_integer(std::string_view message, std::uint32_t number) {
   std::optional<std::int64_t> found;
-  for (Fields fields(message); const std::uint32_t each = fields.next();) {
-    each == number ? void(found = fields.integer()) : fields.skip();
+  for (Fields fields(message); fields.next();) {
+    fields.number() == number ? void(found = fields.integer()) : fields.skip();
   }
   return found;
 }
@@ -84,8 +84,8 @@ void parse_external_entry(std::string_view entry, TensorProto& tensor) {
 
 TensorProto parse_tensor(std::string_view bytes) {
   TensorProto tensor;
-  for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
-    switch (number) {
+  for (Fields fields(bytes); fields.next();) {
+    switch (fields.number()) {
       case 1:
         fields.append_integers(tensor.shape);
         break;
@@ -124,8 +124,8 @@ TensorProto parse_tensor(std::string_view bytes) {
 
 AttributeProto parse_attribute(std::string_view bytes) {
   AttributeProto attribute;
-  for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
-    switch (number) {
+  for (Fields fields(bytes); fields.next();) {
+    switch (fields.number()) {
       case 1:
         attribute.name = fields.bytes();
         break;
@@ -159,8 +159,8 @@ AttributeProto parse_attribute(std::string_view bytes) {
 
 NodeProto parse_node(std::string_view bytes) {
   NodeProto node;
-  for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
-    switch (number) {
+  for (Fields fields(bytes); fields.next();) {
+    switch (fields.number()) {
       case 1:
         node.inputs.push_back(fields.bytes());
         break;
@@ -201,8 +201,8 @@ ValueInfoProto parse_value_info(std::string_view bytes) {
   info.element_type = static_cast<int>(field_integer(tensor, 1).value_or(0));
   if (const auto shape = field_bytes(tensor, 2)) {
     info.shape.emplace();
-    for (Fields fields(*shape); const std::uint32_t number = fields.next();) {
-      number == 1 ? info.shape->push_back(parse_dimension(fields.bytes())) : fields.skip();
+    for (Fields fields(*shape); fields.next();) {
+      fields.number() == 1 ? info.shape->push_back(parse_dimension(fields.bytes())) : fields.skip();
     }
   }
   return info;
@@ -217,8 +217,8 @@ ValueInfoProto parse_value_info(std::string_view bytes) {
 
 GraphProto parse_graph(std::string_view bytes) try {
   GraphProto graph;
-  for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
-    switch (number) {
+  for (Fields fields(bytes); fields.next();) {
+    switch (fields.number()) {
       case 1:
         graph.nodes.push_back(parse_node(fields.bytes()));
         break;
@@ -250,7 +250,8 @@ ModelProto parse_model(std::string_view bytes) {
   const bool starts_as_model = bytes.starts_with('\x08');
   bool has_opsets = false;
   try {
-    for (Fields fields(bytes); const std::uint32_t number = fields.next();) {
+    for (Fields fields(bytes); fields.next();) {
+      const std::uint32_t number = fields.number();
       if (number == 2 || number == 3) {
         model.producer.append(model.producer.empty() ? "" : " ").append(fields.bytes());
       } else if (number == 7) {
