@@ -23,6 +23,7 @@ endif()
 headrace_layer(base)
 headrace_layer(driver headrace_cuda_headers ${CMAKE_DL_LIBS})
 headrace_layer(runtime)
-headrace_library(headrace_runtime runtime base driver runtime)
+headrace_layer(execution)
+headrace_library(headrace_runtime runtime base driver runtime execution)
 # Its threads are never joined, so its code must stay mapped.
 target_link_options(headrace_runtime PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)

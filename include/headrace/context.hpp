@@ -27,7 +27,7 @@ struct ContextOptions {
   std::size_t threads = 0;       ///< CPU: the most workers busy for this context at once; 0: all.
   std::vector<int> cores = {};   ///< CPU: makes a separate device, with a worker on each core.
   DefaultStream default_stream = DefaultStream::legacy;
-  std::size_t release_threshold = 0;                ///< Bytes that an idle pool keeps.
+  std::size_t release_threshold = 0;                ///< Free bytes that an idle pool may keep.
   Timeout release_after = std::chrono::seconds(2);  ///< The quiet time that makes a pool idle.
   Timeout watchdog = {};     ///< Logs `describe_stalls()` when a stream is stuck for this long.
   bool check_races = false;  ///< Also switched on by `HEADRACE_CHECK=races`.

@@ -33,7 +33,7 @@ class MemoryPool {
   /// in use allow. Returns the bytes given back.
   std::size_t trim(std::size_t keep = 0) const;
 
-  /// How much stays reserved when an idle pool trims itself.
+  /// The most free memory that stays reserved when an idle pool trims itself.
   std::size_t release_threshold() const;
   void set_release_threshold(std::size_t bytes) const;
 

@@ -14,6 +14,8 @@ std::atomic<std::uint32_t> detail::generation = 1;
 
 namespace {
 
+constinit thread_local bool is_library_thread = false;
+
 [[maybe_unused]] const int fork_handler =
     pthread_atfork(nullptr, nullptr, [] { ++detail::generation; });
 
@@ -38,6 +40,8 @@ class BlockedSignals {
 
 }  // namespace
 
+bool on_library_thread() noexcept { return is_library_thread; }
+
 void start_thread(const std::string& name, std::function<void()> body) {
   const BlockedSignals blocked;
   std::thread([name, body = std::move(body)] {
@@ -45,6 +49,7 @@ void start_thread(const std::string& name, std::function<void()> body) {
     pthread_setname_np(pthread_self(), name.substr(0, 15).c_str());
 #endif
     pin_this_thread(allowed_cores());
+    is_library_thread = true;
     body();
   }).detach();
 }

@@ -39,6 +39,9 @@ T& process_instance() {
   return holder->value;
 }
 
+/// Whether the calling thread came from `start_thread`.
+bool on_library_thread() noexcept;
+
 /// Starts a thread that nobody joins, and that receives none of the process's signals. It may run
 /// on every core that the process may, whatever its creator is pinned to.
 void start_thread(const std::string& name, std::function<void()> body);

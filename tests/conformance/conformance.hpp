@@ -19,6 +19,8 @@ struct DeviceUnderTest {
   std::string label;
   std::string id;
   std::size_t threads = 0;
+
+  friend void PrintTo(const DeviceUnderTest& device, std::ostream* out) { *out << device.label; }
 };
 
 class Conformance : public ::testing::TestWithParam<DeviceUnderTest> {

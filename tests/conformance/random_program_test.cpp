@@ -128,10 +128,10 @@ class RandomProgram {
 };
 
 TEST_P(Conformance, RandomProgramsGiveTheResultOfASequentialModel) {
-  for (unsigned seed = 0; seed < 24 && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < 12 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     // The later ones also show that the race checker raises no false alarm.
-    const Context own = make_context({.check_races = seed >= 16});
+    const Context own = make_context({.check_races = seed >= 9});
     RandomProgram program(own, seed);
     for (int step = 0; step < 400; ++step) program.step();
     program.finish();

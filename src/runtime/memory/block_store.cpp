@@ -32,6 +32,14 @@ void BlockStore::add_segment(std::shared_ptr<driver::Memory> segment) {
   free_.insert(block.release());
 }
 
+std::size_t BlockStore::free_segment_bytes() const {
+  std::size_t total = 0;
+  for (const Segment& segment : segments_) {
+    if (is_free(segment.first) && segment.first->after == nullptr) total += segment.memory->size;
+  }
+  return total;
+}
+
 BlockStore::Segments BlockStore::remove_free_segments(std::size_t bytes) {
   std::sort(segments_.begin(), segments_.end(),
             [](const Segment& a, const Segment& b) { return a.memory->size > b.memory->size; });

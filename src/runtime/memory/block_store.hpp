@@ -24,6 +24,7 @@ class BlockStore {
   ~BlockStore();
 
   void add_segment(std::shared_ptr<driver::Memory> segment);
+  std::size_t free_segment_bytes() const;
   /// Removes wholly free segments, the largest first, until they come to `bytes` or none is left.
   Segments remove_free_segments(std::size_t bytes);
 

@@ -157,7 +157,11 @@ void Pool::watch_for_idleness(Lock& lock) {
 
 void Pool::release_if_idle() {
   Lock lock(lock_);
-  if (!used_since_watch_) trim(lock, options_.release_threshold);
+  if (!used_since_watch_) {
+    store_.collect();
+    const std::size_t idle = store_.free_segment_bytes();
+    trim(lock, totals_.bytes_reserved - idle + std::min(idle, options_.release_threshold));
+  }
   watching_ = false;
   if (used_since_watch_ || store_.pending_bytes() > 0) watch_for_idleness(lock);
 }
@@ -197,6 +201,7 @@ std::size_t Pool::release_threshold() {
 void Pool::set_release_threshold(std::size_t bytes) {
   Lock lock(lock_);
   options_.release_threshold = bytes;
+  used_since_watch_ = true;  // In case a release is under way with the old threshold.
   watch_for_idleness(lock);
 }
 

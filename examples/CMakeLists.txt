@@ -1,0 +1,9 @@
+# Each example checks its own result, and is run as a test.
+foreach(example double_buffering producer_consumer dependent_jobs)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE headrace_options headrace::runtime)
+  target_compile_options(${example} PRIVATE -O0)
+  add_test(NAME example.${example} COMMAND ${example})
+  set_tests_properties(example.${example} PROPERTIES TIMEOUT 60 LABELS examples
+                       ENVIRONMENT HEADRACE_CHECK=races)
+endforeach()

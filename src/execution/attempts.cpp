@@ -1,0 +1,178 @@
+// Running a task: one attempt after another, until it has an outcome.
+
+#include <algorithm>
+#include <utility>
+
+#include "base/host_pool.hpp"
+#include "execution/scheduler.hpp"
+#include "runtime/handles.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace::detail {
+
+using Admission = ErrorHandler::Admission;
+
+struct Scheduler::Attempt {
+  /// Skips what the stream has not begun, so that even a parked stream drains.
+  struct AbortStream {
+    const OperationInfo& info;
+
+    void operator()() const {
+      // Aborting may end the attempt on another thread, which waits for this call to return.
+      Handles::state(info.stream)
+          ->abort({ErrorCode::cancelled, fmt::format("operation \"{}\" was stopped", info.id)});
+    }
+  };
+
+  TaskPtr task;
+  int number = 0;
+  bool on_fallback = false;
+  Clock::time_point started_at;
+  std::stop_token stop_token;
+
+  Admission admission = Admission::refused;
+  const StreamPool* pool = nullptr;
+  std::optional<OperationInfo> info;  // Absent if there was no stream to run on.
+  std::optional<std::stop_callback<AbortStream>> on_stop;
+  FutureCore* awaited = nullptr;
+  bool awaited_is_ready = false;
+  Status status;
+};
+
+bool Scheduler::can_start() const {
+  return !paused_ && count(Phase::queued) > 0 && count(Phase::running) < concurrency_;
+}
+
+void Scheduler::serve() {
+  for (bool first = true; const std::shared_ptr<Attempt> attempt = take_next(first);
+       first = false) {
+    run(attempt);
+  }
+}
+
+std::shared_ptr<Scheduler::Attempt> Scheduler::take_next(bool first) {
+  auto attempt = std::make_shared<Attempt>();
+  attempt->started_at = now();
+  Transaction transaction(*this);
+  if (first) server_called_ = false;
+  while (can_start()) {
+    std::pop_heap(queue_.begin(), queue_.end());
+    TaskPtr task = std::move(queue_.back().task);
+    queue_.pop_back();
+    if (task->phase != Phase::queued) continue;
+    if (task->caller_stop.stop_requested()) {
+      stop(transaction, task, ErrorCode::cancelled);
+      continue;
+    }
+    if (!task->started()) {
+      queue_times_.add(attempt->started_at - task->submitted_at);
+      task->stop = std::stop_source();
+    }
+    set_phase(*task, Phase::running);
+    attempt->number = ++task->attempts;
+    attempt->on_fallback = task->on_fallback;
+    attempt->stop_token = task->stop.get_token();
+    attempt->task = std::move(task);
+    return attempt;
+  }
+  return nullptr;
+}
+
+void Scheduler::run(const std::shared_ptr<Attempt>& attempt) {
+  const Task& task = *attempt->task;
+  try {
+    if (!attempt->on_fallback) attempt->admission = errors.admit();
+    if (attempt->admission == Admission::refused) {
+      if (!fallback_streams_) {
+        fail(ErrorCode::unavailable,
+             "operation \"{}\" did not run: the circuit breaker of {} is open after device errors",
+             task.id, context.device());
+      }
+      attempt->on_fallback = true;
+    }
+    attempt->pool = attempt->on_fallback ? &*fallback_streams_ : &streams;
+    OperationInfo& info = attempt->info.emplace(OperationInfo{
+        task.id, attempt->number, attempt->pool->acquire(task.priority), attempt->stop_token});
+    attempt->on_stop.emplace(info.stop_token, Attempt::AbortStream{info});
+    attempt->awaited = task.body->run(info);
+  } catch (...) {
+    attempt->status = Status(std::current_exception());
+  }
+  after_drain(attempt, true);
+}
+
+// Each wait ends with a call back to here, on a host thread.
+void Scheduler::after_drain(const std::shared_ptr<Attempt>& attempt, bool serving) {
+  const auto again = [&] {
+    return [self = shared_from_this(), attempt] { self->after_drain(attempt, false); };
+  };
+  if (attempt->info) {
+    const ProgressPoint end = Handles::state(attempt->info->stream)->end();
+    if (!end.poll()) {
+      return end.when_passed(
+          [priority = attempt->task->priority, call = again()] { post_to_host(priority, call); });
+    }
+  }
+  if (attempt->awaited != nullptr && !std::exchange(attempt->awaited_is_ready, true)) {
+    // What completes the future may queue more work, so the stream is drained once more after it.
+    if (attempt->awaited->ready()) return after_drain(attempt, serving);
+    {
+      Transaction transaction(*this);
+      set_phase(*attempt->task, Phase::awaiting);
+    }
+    return attempt->awaited->continue_with(again());
+  }
+  conclude(*attempt, serving);
+}
+
+void Scheduler::conclude(Attempt& attempt, bool serving) {
+  const TaskPtr& task = attempt.task;
+  Status& status = attempt.status;
+  try {
+    if (attempt.awaited != nullptr) task->body->collect();
+  } catch (...) {
+    status = Status(std::current_exception());
+  }
+  if (attempt.info) {
+    attempt.on_stop.reset();
+    if (status.ok()) status = attempt.info->stream.status();
+    attempt.pool->release(attempt.info->stream);
+  }
+  errors.record(status, attempt.admission);
+  const ErrorClass kind = status.ok() ? ErrorClass::permanent : errors.classify(status);
+  const bool fall_back = kind == ErrorClass::device && fallback_streams_ && !attempt.on_fallback;
+  const bool retry = (kind == ErrorClass::transient || kind == ErrorClass::memory) &&
+                     task->retries_used < task->retries;
+  if (retry && kind == ErrorClass::memory) {
+    (attempt.on_fallback ? *options.recovery.fallback : context).memory_pool().trim();
+  }
+  if (fall_back || retry) {
+    log(LogLevel::warning,
+        fmt::format("attempt {} of operation \"{}\" failed, and it will {}: {}", attempt.number,
+                    task->id, retry ? "be retried" : "run on the fallback context",
+                    status.message()));
+  }
+  const Clock::duration run_time = now() - attempt.started_at;
+
+  Transaction transaction(*this);
+  transaction.caller_serves_next = serving;
+  run_times_.add(run_time);
+  if (attempt.on_fallback) ++totals_.fallbacks;
+  if (task->settled) return end(transaction, *task);
+  set_phase(*task, Phase::waiting);
+  if (fall_back) {
+    task->on_fallback = true;
+    enqueue(task);
+  } else if (retry) {
+    ++totals_.retries;
+    const Clock::time_point due = Clock::now() + errors.retry_delay(++task->retries_used);
+    task->retry = call_at(due, [self = shared_from_this(), task] {
+      Transaction later(*self);
+      if (!task->settled) self->enqueue(task);
+    });
+  } else {
+    settle(transaction, task, status);
+  }
+}
+
+}  // namespace headrace::detail

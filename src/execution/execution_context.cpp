@@ -1,0 +1,85 @@
+#include "headrace/execution_context.hpp"
+
+#include "execution/scheduler.hpp"
+
+namespace headrace {
+namespace {
+
+/// Owned by the handles alone, whereas work in progress owns the scheduler too.
+struct Owner {
+  Owner(Context context, ExecutionOptions options)
+      : scheduler(std::make_shared<detail::Scheduler>(std::move(context), std::move(options))) {}
+  Owner(const Owner&) = delete;
+  Owner& operator=(const Owner&) = delete;
+
+  ~Owner() {
+    // A forked child has none of the threads that were running the operations.
+    if (generation != process_generation()) return;
+    const Future<void> closed = scheduler->shutdown();
+    // One of Headrace's threads may be running the very operation that the shutdown waits for.
+    if (!on_library_thread()) closed.wait();
+  }
+
+  const std::shared_ptr<detail::Scheduler> scheduler;
+  const std::uint32_t generation = process_generation();
+};
+
+}  // namespace
+
+ExecutionContext::ExecutionContext(Context context, ExecutionOptions options) {
+  const auto owner = std::make_shared<Owner>(std::move(context), std::move(options));
+  scheduler_ = {owner, owner->scheduler.get()};
+}
+
+void ExecutionContext::submit(std::string id, std::unique_ptr<detail::OperationBody> body,
+                              const OperationOptions& options) const {
+  scheduler_->submit(std::move(id), std::move(body), options);
+}
+
+void ExecutionContext::add_dependency(const std::string& dependent,
+                                      const std::string& dependency) const {
+  scheduler_->add_dependency(dependent, dependency);
+}
+
+Future<void> ExecutionContext::pause(std::stop_token stop_token) const {
+  return scheduler_->pause(stop_token);
+}
+
+void ExecutionContext::resume() const { scheduler_->resume(); }
+bool ExecutionContext::is_paused() const { return scheduler_->is_paused(); }
+
+void ExecutionContext::track_resource(std::string id, void* handle, std::string type,
+                                      std::size_t bytes, std::function<void(void*)> deleter) const {
+  scheduler_->track_resource({std::move(id), handle, std::move(type), bytes, std::move(deleter)});
+}
+
+void* ExecutionContext::use_resource(const std::string& id) const {
+  return scheduler_->use_resource(id);
+}
+
+Future<void> ExecutionContext::untrack_resource(const std::string& id, bool release) const {
+  return scheduler_->untrack_resource(id, release);
+}
+
+Future<HealthReport> ExecutionContext::check_health(std::stop_token stop_token) const {
+  return scheduler_->check_health(stop_token);
+}
+
+std::string ExecutionContext::describe_stalls() const { return scheduler_->describe_stalls(); }
+ExecutionStatistics ExecutionContext::statistics() const { return scheduler_->statistics(); }
+Context ExecutionContext::context() const { return scheduler_->context; }
+StreamPool ExecutionContext::stream_pool() const { return scheduler_->streams; }
+EventManager ExecutionContext::event_manager() const { return scheduler_->events; }
+ErrorHandler ExecutionContext::error_handler() const { return scheduler_->errors; }
+
+bool ExecutionContext::is_apple_silicon() const {
+#if defined(__APPLE__) && defined(__aarch64__)
+  return true;
+#else
+  return scheduler_->context.properties().name.starts_with("Apple M");
+#endif
+}
+
+Future<void> ExecutionContext::shutdown() const { return scheduler_->shutdown(); }
+
+}  // namespace headrace

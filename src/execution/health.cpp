@@ -1,0 +1,164 @@
+// The health check, and the operations' part of a stall report.
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/host_pool.hpp"
+#include "execution/scheduler.hpp"
+
+namespace headrace::detail {
+namespace {
+
+constexpr std::size_t max_listed = 20;
+constexpr double memory_pressure = 0.9;
+constexpr std::size_t probe_words = 64;
+
+double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+/// Up to the device, across it and back. The pattern differs each time, so stale memory fails.
+Future<void> round_trip(const Context& context) {
+  std::vector<std::uint32_t> pattern(probe_words);
+  std::iota(pattern.begin(), pattern.end(),
+            static_cast<std::uint32_t>(Clock::now().time_since_epoch().count()));
+  const std::size_t bytes = probe_words * sizeof(std::uint32_t);
+  const Stream stream = context.create_stream({.priority = context.priority_range().most_urgent,
+                                               .non_blocking = true,
+                                               .name = "health check"});
+  const Buffer buffer = stream.allocate(2 * bytes);
+  stream.upload(buffer, pattern);
+  stream.copy(buffer.slice(bytes, bytes), buffer.slice(0, bytes));
+  // A copy this small never reaches the CPU's workers, so a kernel shows that they respond.
+  if (context.properties().kind == DeviceKind::cpu) {
+    stream.launch(Kernel("health check", {.cpu = [](const KernelBlock&) {}}), {});
+  }
+  return stream.download<std::uint32_t>(buffer.slice(bytes, bytes))
+      .then([pattern](const std::vector<std::uint32_t>& back) {
+        if (back != pattern) fail(ErrorCode::internal, "it gave back other data than it was sent");
+      });
+}
+
+std::string describe_state(const Task& task) {
+  if (task.phase == Task::Phase::running) return "is running";
+  if (task.phase == Task::Phase::awaiting) return "awaits the future that it returned";
+  if (task.phase == Task::Phase::queued) return "is queued for a free slot";
+  if (task.started()) return "waits for its next attempt";
+  std::string text;
+  std::size_t tasks = 0;
+  for (const TaskPtr& need : task.needs) {
+    if (need->settled || ++tasks > max_listed) continue;
+    text += fmt::format("{}\"{}\"{}", text.empty() ? "" : ", ", need->id,
+                        need->phase == Task::Phase::expected ? " (not submitted yet)" : "");
+  }
+  if (tasks < task.unmet) text += text.empty() ? "a future" : ", a future";
+  return "waits for " + text;
+}
+
+void add_issue(HealthReport& report, const char* component, std::string issue,
+               bool harmful = true) {
+  ComponentHealth& health = report.components[component];
+  if (harmful) health.healthy = report.healthy = false;
+  if (health.issues.size() == max_listed) return;
+  health.issues.push_back(issue);
+  report.issues.push_back(std::move(issue));
+}
+
+void inspect_memory(HealthReport& report, const Context& context) {
+  const PoolStatistics pool = context.memory_pool().statistics();
+  const std::size_t needed = pool.bytes_in_use + pool.bytes_pending;
+  const std::optional<std::size_t> most =
+      pool.limit ? pool.limit : context.properties().total_memory;
+  if (most && needed > memory_pressure * *most) {
+    add_issue(report, "memory",
+              fmt::format("memory pressure: {} of {} bytes are in use", needed, *most));
+  }
+}
+
+}  // namespace
+
+std::string Scheduler::describe_stalls() {
+  std::string text;
+  {
+    const std::lock_guard guard(lock_);
+    std::size_t listed = 0;
+    for (const TaskPtr& task : active_) {
+      if (task->phase != Phase::waiting && task->phase != Phase::awaiting) continue;
+      if (++listed > max_listed) {
+        text += fmt::format("and {} more operations\n",
+                            count(Phase::waiting) + count(Phase::awaiting) - max_listed);
+        break;
+      }
+      text += fmt::format("operation \"{}\" {}\n", task->id, describe_state(*task));
+    }
+  }
+  return text + context.describe_stalls();
+}
+
+HealthReport Scheduler::inspect(const Status& trip, Clock::duration trip_time) {
+  HealthReport report;
+  for (const char* name : {"device", "streams", "operations", "breaker", "memory", "resources"}) {
+    report.components[name];
+  }
+  report.round_trip = trip_time;
+  if (!trip.ok()) {
+    add_issue(report, trip.code() == ErrorCode::out_of_memory ? "memory" : "device",
+              fmt::format("a round trip on {} failed: {}", context.device(), trip.message()));
+  }
+  report.stalls = describe_stalls();
+  if (const std::size_t cycle = report.stalls.find("\ndeadlock: "); cycle != std::string::npos) {
+    add_issue(report, "streams",
+              report.stalls.substr(cycle + 1, report.stalls.find('\n', cycle + 1) - cycle - 1));
+  }
+  if (const BreakerState breaker = errors.breaker_state(); breaker != BreakerState::closed) {
+    add_issue(report, "breaker",
+              fmt::format("the circuit breaker is {} after device errors",
+                          breaker == BreakerState::open ? "open" : "half open"));
+  }
+  inspect_memory(report, context);
+
+  const Clock::time_point time = now();
+  const std::lock_guard guard(lock_);
+  std::size_t stuck = 0;
+  for (const TaskPtr& task : active_) {
+    const Clock::duration age = time - task->submitted_at;
+    if (age < options.stuck_after.duration() || stuck == max_listed) break;
+    if (paused_ && task->phase != Phase::running && task->phase != Phase::awaiting) continue;
+    ++stuck;
+    add_issue(report, "operations",
+              fmt::format("operation \"{}\" is stuck: after {:.1f} s it {}", task->id, seconds(age),
+                          describe_state(*task)));
+  }
+  for (const auto& [id, resource] : resources_.all()) {
+    const Clock::duration idle = time - resource.last_used;
+    if (idle < options.unused_after.duration()) continue;
+    add_issue(report, "resources",
+              fmt::format("resource \"{}\" ({}, {} bytes) has been unused for {:.0f} s", id,
+                          resource.type, resource.bytes, seconds(idle)),
+              false);
+  }
+  return report;
+}
+
+Future<HealthReport> Scheduler::check_health(const std::stop_token& stop_token) {
+  const Promise<void> trip;
+  const Clock::time_point start = Clock::now();
+  const auto limit = std::make_shared<Timer>();
+  if (options.health_timeout.limited()) {
+    *limit = call_at(options.health_timeout.deadline(), [trip, wait = options.health_timeout] {
+      const std::string message = fmt::format("no answer within {} s", seconds(wait.duration()));
+      trip.set_exception(Status(ErrorCode::timeout, message).exception());
+    });
+  }
+  Future<HealthReport> report =
+      trip.future().then([self = shared_from_this(), start, limit](const Future<void>& ended) {
+        limit->cancel();
+        return self->inspect(ended.status(), Clock::now() - start);
+      });
+  cancel_on_stop(report, stop_token);
+  // Even submitting may hang on a sick driver, so it is not done on the caller's thread.
+  post_to_host(continuation_priority,
+               [trip, probed = context] { fulfil(trip, [&] { return round_trip(probed); }); });
+  return report;
+}
+
+}  // namespace headrace::detail

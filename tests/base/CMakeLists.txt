@@ -1,0 +1,1 @@
+headrace_test(base headrace::runtime)

@@ -1,0 +1,1 @@
+headrace_test(execution headrace::runtime)

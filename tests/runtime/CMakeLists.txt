@@ -1,0 +1,1 @@
+headrace_test(runtime headrace::runtime)

@@ -1,0 +1,149 @@
+// The CPU's workers, and the jobs that the layers above put into streams.
+
+#include <sched.h>
+
+#include <atomic>
+
+#include "base/cpu_set.hpp"
+#include "base/worker_pool.hpp"
+#include "runtime/job.hpp"
+#include "support/gate.hpp"
+#include "support/outcome.hpp"
+
+namespace headrace::testing {
+namespace {
+
+/// Phases of changing sizes. Each checks that every tile of the one before ran exactly once.
+struct CountingJob : StreamJob {
+  explicit CountingJob(std::size_t phases) : phases(phases) {}
+
+  std::size_t next_phase() override {
+    for (const int count : counts) EXPECT_EQ(count, 1);
+    counts.assign(phase == phases ? 0 : 1 + phase * phase % 13, 0);
+    ++phase;
+    return counts.size();
+  }
+  void run_tile(std::size_t tile) override {
+    if (phase == failing_phase) throw Error(ErrorCode::io_error, "tile");
+    ++counts.at(tile);
+  }
+  void finish(const Status& status) noexcept override { EXPECT_TRUE(finished.set_value(status)); }
+
+  std::size_t phases;
+  std::size_t phase = 0;
+  std::size_t failing_phase = 0;
+  std::vector<int> counts;
+  Promise<Status> finished;
+};
+
+TEST(Workers, RunEveryTileOnceWhileJobsCompete) {
+  WorkerPool pool(5);
+  const auto shared = std::make_shared<WorkerShare>(3);
+  std::vector<std::shared_ptr<CountingJob>> jobs;
+  for (int index = 0; index < 12; ++index) {
+    const auto job = jobs.emplace_back(std::make_shared<CountingJob>(2000));
+    pool.submit(*job, -index % 3, index % 2 == 0 ? shared : std::make_shared<WorkerShare>(5),
+                [job](const Status& status) { job->finish(status); });
+  }
+  for (const auto& job : jobs) {
+    EXPECT_TRUE(job->finished.future().get().ok());
+    EXPECT_EQ(job->phase, 2001);
+  }
+}
+
+TEST(Workers, UrgentWorkOvertakesAtTheNextTile) {
+  const Context context("cpu", {.threads = 1});
+  const Gate gate;
+  const Journal journal;
+  const Kernel bulk("bulk", {.cpu = [&](const KernelBlock& block) {
+                      if (block.index.x == 0) gate.pass();
+                      journal.note(0);
+                    }});
+  context.create_stream().launch(bulk, {.grid = {3}});
+  gate.await_arrivals();
+  context.create_stream({.priority = -1})
+      .launch(Kernel("urgent", {.cpu = [&](auto&) { journal.note(1); }}), {});
+  gate.open();
+  context.synchronize();
+  EXPECT_EQ(journal.entries(), (std::vector{0, 1, 0, 0}));
+}
+
+TEST(Workers, EndlessUrgentWorkDoesNotStarveBulkWorkAndStopsWhenCancelled) {
+  const Context context("cpu", {.threads = 1});
+  const Stream urgent = context.create_stream({.priority = -5});
+  const Stream bulk = context.create_stream();
+  const Kernel nothing("nothing", {.cpu = [](auto&) {}});
+  urgent.launch(nothing, {.grid = {1U << 30, 1U << 30}});
+  bulk.launch(nothing, {.grid = {100}});
+  EXPECT_TRUE(bulk.synchronize_for(patience));
+  context.shutdown(ShutdownMode::cancel).get();
+  EXPECT_FAILS(urgent.synchronize(), cancelled);
+}
+
+TEST(Workers, ThreadsCapsAContextAndCoresPinsIt) {
+  std::atomic<int> inside = 0;
+  const Kernel alone("alone", {.cpu = [&](auto&) {
+                       EXPECT_EQ(++inside, 1);
+                       yield_thread();
+                       --inside;
+                     }});
+  const Context capped("cpu", {.threads = 1});
+  for (int index = 0; index < 3; ++index) capped.create_stream().launch(alone, {.grid = {50}});
+  capped.synchronize();
+
+  const int core = allowed_cores().back();
+  const Context pinned("cpu", {.cores = {core}});
+  pinned.default_stream().launch(
+      Kernel("where", {.cpu = [&](auto&) { EXPECT_EQ(sched_getcpu(), core); }}), {.grid = {50}});
+  pinned.synchronize();
+  EXPECT_EQ(worker_count(pinned), 1);
+  EXPECT_FAILS(Context("cpu", {.cores = {-1}}), invalid_argument, "core -1");
+  EXPECT_FAILS(Context("tpu"), not_found, "tpu");
+}
+
+TEST(Workers, RefuseToBlockAndRunNoContinuations) {
+  const Stream stream = Context("cpu").create_stream();
+  const Promise<void> promise;
+  const auto where = promise.future().then([] { return on_compute_worker(); });
+  stream.launch(Kernel("waits", {.cpu =
+                                     [promise](auto&) {
+                                       promise.set_value();
+                                       Signal().wait(1);
+                                     }}),
+                {});
+  EXPECT_FAILS(stream.synchronize(), deadlock, "kernel");
+  EXPECT_FALSE(where.get());
+}
+
+TEST(Jobs, AFailureReachesThoseWhoNeedTheJobButNotItsStream) {
+  const Stream stream = Context("cpu").create_stream();
+  const Signal signal;
+  const auto failing = std::make_shared<CountingJob>(5);
+  failing->failing_phase = 3;
+  const Event done = submit_job(stream, {.job = failing, .signals = {{signal, 1}}}).done;
+  const auto needing = std::make_shared<CountingJob>(1);
+  const auto after = std::make_shared<CountingJob>(1);
+  submit_job(stream, {.job = needing, .needs = {done}});
+  submit_job(stream, {.job = after, .after = {done}});
+  stream.synchronize();
+  EXPECT_FAILS(signal.wait(1), io_error);
+  EXPECT_EQ(failing->phase, 3);
+  EXPECT_EQ(needing->phase, 0);
+  EXPECT_EQ(needing->finished.future().get().code(), ErrorCode::io_error);
+  EXPECT_TRUE(after->finished.future().get().ok());
+}
+
+TEST(Jobs, AnAbandonedJobStopsWaitingAndDropsItsBuffers) {
+  const Context context("cpu");
+  const Stream stream = context.create_stream();
+  const JobTicket ticket = submit_job(stream, {.job = std::make_shared<CountingJob>(1),
+                                               .waits = {{Signal(), 1}},
+                                               .writes = {allocate_idle(context, 64)}});
+  EXPECT_EQ(context.memory_pool().statistics().bytes_in_use, 64);
+  ticket.abandon({ErrorCode::timeout, "late"});
+  EXPECT_FAILS(ticket.done.synchronize(), timeout, "late");
+  EXPECT_EQ(context.memory_pool().statistics().bytes_in_use, 0);
+}
+
+}  // namespace
+}  // namespace headrace::testing
