@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <limits>
 #include <string_view>
 
 #include "kernels/reference.hpp"
@@ -20,6 +21,7 @@ struct Layer {
   Epilogue epilogue{true, true, Epilogue::Activation::clip, -2, 3};
   DType dtype = DType::f32;
   Index expected_pixels = 0;
+  Values special = {};  // Each replaces one element of the input.
 };
 
 void check_layer(const Layer& c, std::string_view algorithm) {
@@ -30,7 +32,7 @@ void check_layer(const Layer& c, std::string_view algorithm) {
       {c.dtype, c.inputs, c.outputs, c.groups, c.window, c.expected_pixels},
       image_sizes(c.batch, c.height, c.width, c.window),
       c.epilogue};
-  const Values input = random_values(c.batch * c.height * c.width * c.inputs);
+  Values input = random_values(c.batch * c.height * c.width * c.inputs);
   const Values filters =
       random_values(c.outputs * c.inputs / c.groups * c.window.size[0] * c.window.size[1]);
   Expected expected = reference_convolution(problem, input, filters);
@@ -38,6 +40,8 @@ void check_layer(const Layer& c, std::string_view algorithm) {
     // The transforms mix neighbouring outputs, so each shares the rounding of the largest.
     std::ranges::fill(expected.tolerances, 2 * std::ranges::max(expected.tolerances));
   }
+  for (const double value : c.special) input[random_index(0, std::ssize(input) - 1)] = value;
+  if (!c.special.empty()) expected.values = reference_convolution(problem, input, filters).values;
   const Values bias = random_values(c.outputs),
                residual = random_values(std::ssize(expected.values));
   apply_epilogue(c.epilogue, bias, residual, expected);
@@ -113,6 +117,18 @@ TEST(Convolution, WinogradIsRightForRaggedPatchesAndAnyPadding) {
     layer.epilogue = {round % 3 != 0, round % 5 != 0, static_cast<Epilogue::Activation>(round % 7),
                       0, 1};
     layer.expected_pixels = round % 2 == 0 ? 100 : 10'000;
+    check_layer(layer, "winograd convolution");
+  }
+}
+
+TEST(Convolution, WinogradKeepsNaNAndInfinityToTheWindowsThatReadThem) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  for (int round = 0; round < 12; ++round) {
+    const Index channels = round < 10 ? 20 : 130;
+    Layer layer{1, 11, 10, channels, channels + 3, square_window(3, 1, 1)};
+    if (round % 3 == 0) layer.epilogue = {};
+    layer.expected_pixels = round % 2 == 0 ? 100 : 10'000;
+    layer.special = {std::numeric_limits<double>::quiet_NaN(), infinity, -infinity};
     check_layer(layer, "winograd convolution");
   }
 }

@@ -62,7 +62,8 @@ View lower_node(Lowering& lowering, const ir::Convolution& op) {
   View filters = lowering.operand(1);
   const Index terms = filters.element_count() / problem.filter.output_channels;
   if (!lowering.program()[node.operands[1]].is<ir::Packed>()) {
-    problem.filter.expected_pixels = node.type.element_count() / problem.filter.output_channels;
+    // Packed for this launch alone, so in the form that costs least to make.
+    problem.filter.expected_pixels = 1;
     filters = lowering.allocate_bytes(kernels::cpu::packed_bytes(problem.filter));
     if (terms != 0) lowering.launch(problem.filter, {lowering.dense_operand(1), filters});
   }

@@ -2,10 +2,12 @@
 // position of the transform is a matrix product over the channels, and the sums are transformed
 // back. The filters are packed as one [input channel, output channel] matrix for each position.
 
+#include <cmath>
 #include <vector>
 
 #include "kernels/cpu/convolution.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
+#include "kernels/cpu/winograd_repair.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -102,38 +104,56 @@ class WinogradKernel : public Kernel {
     return {inputs, Planes(inputs.at(form_.positions, 0), patches, form_.layout.n)};
   }
 
-  // In both of these, `planes` holds the patches from number `base` on.
-  void transform_inputs(const float* image, Range patches, const Planes& planes, Index base) const {
+  std::array<const float*, most_positions> pixels_of(const float* image, const Pixel& patch) const {
     const auto [height, width] = problem_.sizes.input;
     const Index channels = form_.layout.k, side = form_.size + 2;
-    std::array<const float*, most_positions> pixels{};
+    const Index top = patch.y * form_.size - problem_.filter.window.pad_begin[0];
+    const Index left = patch.x * form_.size - problem_.filter.window.pad_begin[1];
+    std::array<const float*, most_positions> pixels;
+    const float** pixel = pixels.data();
+    for (Index y = top; y < top + side; ++y) {
+      const Index line = (patch.image * height + y) * width;
+      const Index usable = within(y, height) ? width : 0;
+      for (Index x = left; x < left + side; ++x) {
+        *pixel++ = within(x, usable) ? image + (line + x) * channels : zeros_.data();
+      }
+    }
+    return pixels;
+  }
+
+  // The four corner positions read all of a patch's pixels between them, and any output channel
+  // sums over all the input's.
+  bool has_finite_inputs(const float* sums, Index position_stride) const {
+    const Index last = form_.size + 1, last_row = last * (last + 1);
+    return std::isfinite(sums[0] + sums[last * position_stride] + sums[last_row * position_stride] +
+                         sums[(last_row + last) * position_stride]);
+  }
+
+  // In both of these, `planes` holds the patches from number `base` on.
+  void transform_inputs(const float* image, Range patches, const Planes& planes, Index base) const {
     Pixel patch(patches.first, grid_);
     for (Index i = patches.first; i < patches.end(); ++i, patch.advance(grid_)) {
-      const Index top = patch.y * form_.size - problem_.filter.window.pad_begin[0];
-      const Index left = patch.x * form_.size - problem_.filter.window.pad_begin[1];
-      const float** pixel = pixels.data();
-      for (Index y = top; y < top + side; ++y) {
-        const Index line = (patch.image * height + y) * width;
-        const Index usable = within(y, height) ? width : 0;
-        for (Index x = left; x < left + side; ++x) {
-          *pixel++ = within(x, usable) ? image + (line + x) * channels : zeros_.data();
-        }
-      }
-      form_.routines.input(pixels.data(), channels, planes.at(0, i - base), planes.position_stride);
+      form_.routines.input(pixels_of(image, patch).data(), form_.layout.k, planes.at(0, i - base),
+                           planes.position_stride);
     }
   }
 
   void transform_outputs(const Planes& planes, Index base, Range patches,
-                         const Destination& image) const {
+                         const ConvolutionOperands& operands) const {
     const auto [height, width] = problem_.sizes.output;
     Pixel patch(patches.first, grid_);
     for (Index i = patches.first; i < patches.end(); ++i, patch.advance(grid_)) {
       const Range rows = fixed_part(height, form_.size, patch.y);
       const Range columns = fixed_part(width, form_.size, patch.x);
       const Destination corner =
-          image.at((patch.image * height + rows.first) * width + columns.first, 0);
+          operands.destination.at((patch.image * height + rows.first) * width + columns.first, 0);
       form_.routines.output(planes.at(0, i - base), planes.position_stride, form_.layout.n,
                             rows.count, columns.count, width, corner);
+      if (!has_finite_inputs(planes.at(0, i - base), planes.position_stride)) {
+        const auto pixels = pixels_of(operands.input, patch);
+        repair_patch({form_.size, pixels, rows.count, columns.count, width, corner},
+                     operands.filters, form_.layout, form_.routines);
+      }
       for (Index row = 0; row < rows.count; ++row) {
         form_.gemm.activate_late(corner.at(row * width, 0), columns.count, form_.layout.n);
       }
@@ -190,7 +210,7 @@ class FusedWinograd final : public WinogradKernel {
            .band_strips = strips.count,
            .following = position + 1 < form_.positions ? filters + form_.layout.size() : nullptr});
     }
-    transform_outputs(sums, first, patches, operands.destination);
+    transform_outputs(sums, first, patches, operands);
   }
 
  private:
@@ -231,7 +251,7 @@ class PhasedWinograd final : public WinogradKernel {
     if (step == 0) {
       transform_inputs(operands.input, share(input_tiles_), inputs, round.first);
     } else if (step == steps_ - 1) {
-      transform_outputs(sums, round.first, share(output_tiles_), operands.destination);
+      transform_outputs(sums, round.first, share(output_tiles_), operands);
     } else {
       GemmTiling::Tile tile = tilings_[round.count - fewest_].tile(step - 1, number);
       run_tile_product(form_.gemm, tile, point_at(inputs, tile.matrix, tile.rows, tile.depth.first),

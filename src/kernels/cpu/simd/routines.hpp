@@ -150,6 +150,9 @@ const ImageRoutines& image_routines();
 struct WinogradRoutines {
   /// From [tap, channel]. Here `channels` is a whole number of vectors.
   void (*filter)(const float* taps, Index channels, float* to, Index position_stride) = nullptr;
+  /// The inverse of `filter`, but for rounding.
+  void (*restore_filter)(const float* from, Index position_stride, Index channels,
+                         float* taps) = nullptr;
   /// From a pointer to each input pixel of a patch.
   void (*input)(const float* const* pixels, Index channels, float* to,
                 Index position_stride) = nullptr;

@@ -31,6 +31,11 @@ struct Transform<2> {
     to[2 * step] = hn::NegMulAdd(g[1], splat(0.5F), even);
     to[3 * step] = g[2];
   }
+  static HWY_INLINE void restore_filter(const Vector* u, Vector* to, int step) {
+    to[0] = u[0];
+    to[step] = u[1] - u[2];
+    to[2 * step] = u[3];
+  }
   static HWY_INLINE void input(const Vector* d, Vector* to, int step) {
     to[0] = d[0] - d[2];
     to[step] = d[2] + d[1];
@@ -49,9 +54,9 @@ template <>
 struct Transform<4> {
   static constexpr float b = std::numbers::sqrt2_v<float>, a = b / 2;
   static constexpr float aa = 0.5F, bb = 2;
+  static constexpr float scale_a = 1 / (2 * aa * (aa - bb)), scale_b = 1 / (2 * bb * (bb - aa));
 
   static HWY_INLINE void filter(const Vector* g, Vector* to, int step) {
-    constexpr float scale_a = 1 / (2 * aa * (aa - bb)), scale_b = 1 / (2 * bb * (bb - aa));
     const Vector even_a = hn::MulAdd(g[2], splat(aa), g[0]) * splat(scale_a);
     const Vector even_b = hn::MulAdd(g[2], splat(bb), g[0]) * splat(scale_b);
     to[0] = g[0];
@@ -60,6 +65,11 @@ struct Transform<4> {
     to[3 * step] = hn::MulAdd(g[1], splat(b * scale_b), even_b);
     to[4 * step] = hn::NegMulAdd(g[1], splat(b * scale_b), even_b);
     to[5 * step] = g[2];
+  }
+  static HWY_INLINE void restore_filter(const Vector* u, Vector* to, int step) {
+    to[0] = u[0];
+    to[step] = (u[1] - u[2]) * splat(1 / (2 * a * scale_a));
+    to[2 * step] = u[5];
   }
   static HWY_INLINE void input(const Vector* d, Vector* to, int step) {
     const Vector even_a = hn::NegMulAdd(d[2], splat(bb), d[4]);
@@ -115,6 +125,18 @@ HWY_FLATTEN void filter(const float* taps, Index channels, float* to, Index posi
 }
 
 template <int Size>
+void restore_filter(const float* from, Index position_stride, Index channels, float* taps) {
+  for (Index channel = 0; channel < channels; channel += lanes) {
+    transform_square<Size + 2, 3, Transform<Size>::restore_filter>(
+        [&](Index row, Index column) HWY_ATTR {
+          return load(from + (row * (Size + 2) + column) * position_stride + channel);
+        },
+        [&](Index row, Index column, Vector value)
+            HWY_ATTR { store(value, taps + (row * 3 + column) * channels + channel); });
+  }
+}
+
+template <int Size>
 HWY_FLATTEN void input(const float* const* pixels, Index channels, float* to,
                        Index position_stride) {
   constexpr int side = Size + 2;
@@ -153,8 +175,8 @@ HWY_FLATTEN void output(const float* from, Index position_stride, Index channels
 }
 
 const WinogradSizes* table() {
-  static constexpr WinogradSizes routines{
-      {{filter<2>, input<2>, output<2>}, {filter<4>, input<4>, output<4>}}};
+  static constexpr WinogradSizes routines{{{filter<2>, restore_filter<2>, input<2>, output<2>},
+                                           {filter<4>, restore_filter<4>, input<4>, output<4>}}};
   return &routines;
 }
 
