@@ -68,6 +68,7 @@ int dispatch(int count, char** words) {
   run_command
       .add_option("-o,--output-dir", run_arguments.output_folder,
                   "Write each output to DIR/<its name>.npy. Without it they are only shown")
+      ->check([](const std::string& folder) { return folder.empty() ? "the name is empty" : ""; })
       ->type_name("DIR");
   run_command.footer("Example:\n  headrace run model.onnx --input x=x.npy --output-dir out")
       ->callback([&] { run(run_arguments); });

@@ -50,9 +50,14 @@ class Graph {
   /// As above, but if this was the graph's last handle, each weight is freed as soon as it is
   /// packed. That about halves the peak memory of `load_onnx(path).compile(context)`.
   Executable compile(const Context& context, const CompileOptions& options = {}) &&;
+  /// Compiles for the given targets. It is a template only so that GCC, which sees a possible
+  /// vector in any braced list, prefers the forms above for `{.optimize = false}`.
+  template <class = void>
   Executable compile(const Context& context, const std::vector<Value>& targets,
                      const std::vector<Node>& operations = {},
-                     const CompileOptions& options = {}) const;
+                     const CompileOptions& options = {}) const& {
+    return compile_targets(context, targets, operations, options);
+  }
 
   /// Queues a run of what the targets and the operations need; only the feeds for that are
   /// required. The first run for a set of targets compiles them. Wrong feeds throw here and queue
@@ -95,6 +100,10 @@ class Graph {
  private:
   friend class detail::GraphState;
   explicit Graph(std::shared_ptr<detail::GraphState> state) : state_(std::move(state)) {}
+
+  Executable compile_targets(const Context& context, const std::vector<Value>& targets,
+                             const std::vector<Node>& operations,
+                             const CompileOptions& options) const;
 
   std::shared_ptr<detail::GraphState> state_;
 };

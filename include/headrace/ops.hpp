@@ -138,7 +138,7 @@ Value expand(const Value& x, const Value& sizes);
 inline Value expand(const Value& x, std::initializer_list<Shape::Size> sizes) {
   return expand(x, Shape(sizes));
 }
-/// Python's `start:end:step` on one axis.
+/// `start:end:step` on one axis. The bounds may count from the end, and are clamped to the axis.
 Value slice(const Value& x, std::int64_t axis, std::int64_t start,
             std::int64_t end = std::numeric_limits<std::int64_t>::max(), std::int64_t step = 1);
 Value concat(const std::vector<Value>& parts, std::int64_t axis);

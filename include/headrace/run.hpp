@@ -23,7 +23,8 @@ class RunControl;
 /// How one run is ordered, watched and stopped.
 struct RunDescriptor {
   /// Handlers run on a host thread, once each and in this order, whatever the outcome. The run's
-  /// future is ready after they return, so they must not wait for it; what they throw fails it.
+  /// future is ready after they return, so they must not wait for it. What they throw fails only
+  /// the future: the run's results and assignments stand.
   using Handler = std::function<void(const Results&, const Status&)>;
 
   /// Called when the run starts on its device, or with the reason why it never will.
@@ -65,6 +66,7 @@ class Run : public Future<Results> {
 
   /// As for any future. For a run with no handlers they also hold once its stream has passed it.
   bool ready() const;
+  bool wait_for(Timeout limit) const { return Future::wait_for(limit) || ready(); }
   Status status() const;
 
  private:

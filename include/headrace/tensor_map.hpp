@@ -52,6 +52,7 @@ class TensorMap {
   bool contains(const ValueKey& key) const noexcept;
   /// Adds a null tensor if there is none for the key.
   Tensor& operator[](const ValueKey& key);
+  const Tensor& operator[](const ValueKey& key) const { return at(key); }
 
   std::size_t size() const noexcept { return entries_.size(); }
   bool empty() const noexcept { return entries_.empty(); }

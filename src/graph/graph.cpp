@@ -74,6 +74,8 @@ void Graph::output(const std::string& name, const Value& value) {
     reject("the graph already has an output named \"{}\"", name);
   }
   state.add_name(name, state.id(value));
+  // Results go by the name of the output, but an input stays what its feeds call it.
+  if (!state.program[state.id(value)].is<ir::Input>()) state.prefer_name(name, state.id(value));
   state.outputs.push_back({name, state.id(value)});
 }
 

@@ -66,6 +66,7 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   ir::ValueId add_placeholder(const ValueInfo& info);
   /// Throws if another value has the name.
   void add_name(const std::string& name, ir::ValueId id);
+  void prefer_name(const std::string& name, ir::ValueId id) { names_[id] = name; }
   /// Throws `not_found`.
   ir::ValueId find(const ValueKey& key) const;
   std::string name(ir::ValueId id) const;
@@ -83,9 +84,8 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
  private:
   const std::uint64_t serial_;
   std::unordered_map<std::string, ir::ValueId> ids_;
-  std::unordered_map<ir::ValueId, std::string>
-      names_;                         // The first name of each value that has one.
-  std::vector<std::string> symbols_;  // Symbol -2 is the first.
+  std::unordered_map<ir::ValueId, std::string> names_;  // What each value with a name goes by.
+  std::vector<std::string> symbols_;                    // Symbol -2 is the first.
 };
 
 /// A copy of the tensor's elements on the host. It waits for the tensor.

@@ -17,6 +17,12 @@ bool same_shape(const Type& a, const Type& b) {
 
 Index product(std::span<const Index> sizes) {
   if (!std::ranges::all_of(sizes, is_known)) return unknown;
+  // Planning asks this of every node, so the checks, which need a copy, are kept for large counts.
+  Index count = 1;
+  const auto small = [&](Index size) {
+    return size != 0 && size < (1 << 28) && (count *= size) < (1 << 28);
+  };
+  if (std::ranges::all_of(sizes, small)) return count;
   return Shape(Indices(sizes.begin(), sizes.end())).element_count();
 }
 

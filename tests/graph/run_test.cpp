@@ -415,6 +415,17 @@ TEST_F(Executables, RunTheNamedOutputs) {
       rejects("is not a target", [&] { executable.run_async_into(feed({1}), {{"x", mine}}); }));
 }
 
+TEST_F(Executables, TakeBracedOptionsOrBracedTargets) {
+  graph.output("twice", doubled);
+  for (const Executable& executable :
+       {graph.compile(context, {}), graph.compile(context, {.optimize = false}),
+        Graph(graph).compile(context, {.plan_cache_size = 4}), graph.compile(context, {doubled}),
+        Graph(graph).compile(context, {doubled})}) {
+    const hr::Run run = executable.run_async(feed({1}));
+    EXPECT_TRUE(holds(run.get()["twice"], {1}, {2}));
+  }
+}
+
 TEST_F(Executables, KeepABoundedCacheOfPlans) {
   const Executable executable = graph.compile(context, {doubled}, {}, {.plan_cache_size = 3});
   executable.prepare({{"x", {2}}});

@@ -73,8 +73,8 @@ TEST_F(CommandLine, ListsDevicesAsTextAndAsJson) {
 TEST_F(CommandLine, HelpsAndRefusesMisuse) {
   EXPECT_EQ(headrace("bench --help"), 0);
   EXPECT_THAT(out, HasSubstr("--shape input_ids=1x128"));
-  for (const char* arguments :
-       {"", "fly", "run", "bench add.onnx --streams 0", "demo --threads -1"}) {
+  for (const char* arguments : {"", "fly", "run", "run add.onnx -o ''",
+                                "bench add.onnx --streams 0", "demo --threads -1"}) {
     EXPECT_EQ(headrace(arguments), 2) << arguments;
     EXPECT_THAT(err, Not(IsEmpty()));
   }

@@ -225,6 +225,21 @@ TEST(OnnxOpsets, AttributesBecameInputs) {
   }
 }
 
+TEST(OnnxOperators, SplitRefusesPartsThatDoNotAddUp) {
+  const Tensor x = floats({1, 2, 3, 4, 5});
+  EXPECT_TRUE(
+      rejects("add up to 4", [&] { one_node(20, "Split", {x, longs({2, 2})}, {}, {"a", "b"}); }));
+  EXPECT_TRUE(rejects("add up to 6", [&] { one_node(13, "Split", {x}, {}, {"a", "b"}); }));
+}
+
+TEST(OnnxOperators, KeepTheRankWhenAxesAreComputed) {
+  ModelWriter model;
+  model.weight("x", floats({1, 3}, {1, 1, 2})).weight("three", longs({3}));
+  model.node("Identity", {"three"}, {"axes"}).node("Unsqueeze", {"x", "axes"}, {"image"});
+  model.node("GlobalAveragePool", {"image"}, {"y"}).output("y");
+  EXPECT_TRUE(holds(run(model.load()).at("y"), {1, 1, 1, 1}, {2}));
+}
+
 TEST(OnnxOperators, RearrangeAsSpecified) {
   const Tensor x = floats({1, 2, 3, 4, 5, 6}, {2, 3});
   EXPECT_EQ(one_node(20, "Reshape", {x, longs({0, -1, 1})}).at("y").shape(), Shape({2, 3, 1}));

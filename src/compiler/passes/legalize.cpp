@@ -39,7 +39,11 @@ ValueId resolve_shapes(Rewriter& rewriter, ValueId id) {
     if (std::ranges::all_of(sizes, ir::is_known)) return rewriter.builder(id).integers(sizes);
   }
   if (node.is<ir::Assign>() && type.is_static()) return x;
-  if (node.is<ir::SumTo>() && type.is_static() && rewriter[node.operands[1]].is<ir::Constant>()) {
+  const auto settled = [&] {
+    return type.is_static() && rewriter[node.operands[1]].is<ir::Constant>();
+  };
+  if (node.is<ir::CheckParts>() && settled()) return x;
+  if (node.is<ir::SumTo>() && settled()) {
     ir::Builder builder = rewriter.builder(id);
     return sum_to(builder, x, node.type.sizes);
   }

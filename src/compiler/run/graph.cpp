@@ -97,9 +97,9 @@ Executable Graph::compile(const Context& context, const CompileOptions& options)
   return {context, std::move(compilation).finish(options)};
 }
 
-Executable Graph::compile(const Context& context, const std::vector<Value>& targets,
-                          const std::vector<Node>& operations,
-                          const CompileOptions& options) const {
+Executable Graph::compile_targets(const Context& context, const std::vector<Value>& targets,
+                                  const std::vector<Node>& operations,
+                                  const CompileOptions& options) const {
   detail::require_graph_support(context);
   const GraphState& state = GraphState::of(*this);
   std::unique_lock lock(state.mutex);

@@ -23,6 +23,8 @@ ValueId rule(Backward& s, const Elementwise& op) {
 
 ValueId rule(Backward& s, const Expand& /*op*/) { return s.sum_like(s.g, s.x); }
 
+ValueId rule(Backward& s, const CheckParts& /*op*/) { return s.g; }
+
 ValueId rule(Backward& s, const SumTo& /*op*/) { return spread(s, s.g); }
 
 ValueId rule(Backward& s, const Transpose& op) {

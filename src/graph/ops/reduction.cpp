@@ -26,8 +26,13 @@ Type Reduce::infer(const Operands& operands) const {
   if (op != ReduceOp::min && op != ReduceOp::max) operands.require_number();
   const DType dtype = finds_index ? DType::i64 : x.dtype;
   const auto reduced = reduced_axes(operands);
-  if (!reduced)
-    return keep_axes && x.ranked ? Type::of_rank(dtype, x.rank()) : Type::unranked(dtype);
+  if (!x.ranked) return Type::unranked(dtype);
+  if (!reduced) {
+    // An empty list may mean all the axes.
+    if (keep_axes) return Type::of_rank(dtype, x.rank());
+    if (operands[1].element_count() == 0) return Type::unranked(dtype);
+    return with_axes_changed({dtype, x.sizes}, operands[1], -1);
+  }
 
   Indices sizes;
   for (Index axis = 0; axis < x.rank(); ++axis) {

@@ -36,6 +36,14 @@ Slice::Axis slice_axis(Index axis, Index size, Index start, Index end, Index ste
 
 }  // namespace
 
+Type with_axes_changed(const Type& x, const Type& axes, Index sign) {
+  const Index count = list_length(axes);
+  if (!x.ranked || !is_known(count)) return Type::unranked(x.dtype);
+  if (x.rank() + sign * count < 0)
+    reject("{} axes are too many for {}", count, describe_sizes(x.sizes));
+  return Type::of_rank(x.dtype, x.rank() + sign * count);
+}
+
 std::span<const Index> ShapeOf::select(const Indices& sizes) const {
   const Index rank = std::ssize(sizes);
   const auto clamp = [&](Index axis) {
@@ -102,7 +110,7 @@ Type Squeeze::infer(const Operands& operands) {
     return x;
   }
   const auto axes = operands.integers(1);
-  if (!axes || !x.ranked) return Type::unranked(x.dtype);
+  if (!axes || !x.ranked) return with_axes_changed(x, operands[1], -1);
   const std::vector<bool> dropped = axis_mask(*axes, x.rank());
   Indices sizes;
   for (Index axis = 0; axis < x.rank(); ++axis) {
@@ -118,7 +126,7 @@ Type Squeeze::infer(const Operands& operands) {
 Type Unsqueeze::infer(const Operands& operands) {
   const Type& x = operands[0];
   const auto axes = operands.integers(1);
-  if (!axes || !x.ranked) return Type::unranked(x.dtype);
+  if (!axes || !x.ranked) return with_axes_changed(x, operands[1], 1);
   Indices sizes;
   auto next = x.sizes.begin();
   for (const bool added : axis_mask(*axes, x.rank() + list_length(operands[1]))) {
@@ -194,6 +202,17 @@ Type Slice::infer(const Operands& operands) {
     for (const Index axis : *axes) x.sizes[normalize_axis(axis, x.rank())] = unknown;
   } else {
     std::ranges::fill(x.sizes, unknown);
+  }
+  return x;
+}
+
+Type CheckParts::infer(const Operands& operands) const {
+  const Type& x = operands[0];
+  const auto total = operands.integers(1);
+  if (x.ranked && total &&
+      differ(x.sizes[normalize_axis(axis, x.rank())], std::max<Index>(total->front(), 0))) {
+    reject("the parts add up to {}, which does not fit axis {} of {}", total->front(), axis,
+           describe_sizes(x.sizes));
   }
   return x;
 }

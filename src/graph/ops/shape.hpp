@@ -8,6 +8,10 @@
 
 namespace headrace::ir {
 
+/// What is known of `x` with axes added (`sign` 1) or removed (-1), if only the type of their list
+/// is.
+Type with_axes_changed(const Type& x, const Type& axes, Index sign);
+
 /// (x): its sizes from axis `start` up to `end`, as i64. Both are clamped.
 struct ShapeOf {
   Index start = 0, end = std::numeric_limits<Index>::max();
@@ -64,7 +68,7 @@ struct Expand {
   bool operator==(const Expand&) const = default;
 };
 
-/// (x, starts, ends, optional axes, optional steps), with Python's rules.
+/// (x, starts, ends, optional axes, optional steps), with ONNX's rules.
 struct Slice {
   struct Axis {
     Index axis = 0, start = 0, step = 1, count = 0;
@@ -76,6 +80,15 @@ struct Slice {
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
   bool operator==(const Slice&) const = default;
+};
+
+/// (x, total): x, checked to be as long on `axis` as the parts that are cut from it.
+struct CheckParts {
+  Index axis = 0;
+
+  static constexpr std::size_t shape_operands = 1;
+  Type infer(const Operands& operands) const;
+  bool operator==(const CheckParts&) const = default;
 };
 
 /// (parts...)

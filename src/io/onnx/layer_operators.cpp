@@ -47,7 +47,8 @@ ir::Window read_window(NodeImport& node) {
 }
 
 std::string unsupported_window(Attributes& node) {
-  const std::size_t axes = node.list("kernel_shape").size();
+  const std::size_t axes = std::max({node.list("kernel_shape").size(), node.list("strides").size(),
+                                     node.list("pads").size() / 2});
   if (axes > 2) return fmt::format("{} spatial axes", axes);
   return node.has_output(1) ? "the output Indices" : "";
 }

@@ -48,7 +48,7 @@ ValueId entry(NodeImport& node, ValueId list, Index index) {
 }
 
 ValueId import_split(NodeImport& node) {
-  const ValueId x = node.input();
+  ValueId x = node.input();
   const Index count = node.integer("num_outputs", static_cast<Index>(node.output_count()));
   const ValueId lengths = node.list_input("split", 13, 1);
   if (count < 1 || std::cmp_not_equal(count, node.output_count()) ||
@@ -56,12 +56,19 @@ ValueId import_split(NodeImport& node) {
     node.refuse(
         fmt::format("the number of parts is not that of its {} outputs", node.output_count()));
   }
-  const ValueId axis = node.integers({node.integer("axis", 0)});
-  // Without lengths the parts are equal, and the last takes what is left.
+  const Index split_axis = node.integer("axis", 0);
+  const ValueId axis = node.integers({split_axis});
+  // Without lengths the parts are equal, except that from opset 18 the last may be shorter.
   const ValueId size = node.add(ir::Gather{}, {node.shape_of(x), axis});
   const ValueId rounded_up = node.apply(ScalarOp::add, size, node.integers({count - 1}));
   const ValueId equal_length = node.apply(ScalarOp::divide, rounded_up, node.integers({count}));
 
+  if (lengths != absent) {
+    x = node.add(ir::CheckParts{split_axis}, {x, node.add(ir::Reduce{ReduceOp::sum}, {lengths})});
+  } else if (node.opset() < 18) {
+    x = node.add(ir::CheckParts{split_axis},
+                 {x, node.apply(ScalarOp::multiply, equal_length, node.integers({count}))});
+  }
   std::vector<ValueId> parts;
   ValueId start = node.integers({0});
   for (Index part = 0; part < count; ++part) {
