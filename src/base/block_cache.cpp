@@ -17,7 +17,9 @@ constexpr std::size_t class_count = 8;
 #endif
 constexpr std::size_t class_step = cache_line;
 constexpr std::size_t batch_size = 64;
-constexpr std::size_t max_spare_batches = 64;
+constexpr std::size_t prefetch_distance = 2;
+// For each size: enough for what a submitter queues while the consumer waits for a core.
+constexpr std::size_t max_spare_bytes = 4 << 20;
 
 /// Pointers rather than a list, so that taking a block does not wait for another core's cache.
 struct Batch {
@@ -70,9 +72,9 @@ void trade_for_full(Batch*& batch, Depot& depot) {
   --depot.full_count;
 }
 
-void trade_for_empty(Batch*& batch, Depot& depot) {
+void trade_for_empty(Batch*& batch, Depot& depot, std::size_t block_size) {
   std::unique_lock lock(depot.lock);
-  if (depot.full_count == max_spare_batches) {
+  if (depot.full_count * batch_size * block_size >= max_spare_bytes) {
     lock.unlock();
     free_blocks(*batch);
     return;
@@ -91,7 +93,9 @@ void* CachedAllocation::operator new(std::size_t size) {
   Batch*& batch = cache.batches[size_class];
   if (batch != nullptr || open_batch(size_class) != nullptr) {
     if (batch->count == 0) trade_for_full(batch, depots[size_class]);
-    if (batch->count > 1) __builtin_prefetch(batch->blocks[batch->count - 2], 1);
+    if (batch->count > prefetch_distance) {
+      prefetch_block(batch->blocks[batch->count - 1 - prefetch_distance]);
+    }
     if (batch->count > 0) return batch->blocks[--batch->count];
   }
   return ::operator new((size_class + 1) * class_step);
@@ -101,7 +105,8 @@ void CachedAllocation::operator delete(void* block, std::size_t size) noexcept {
   const std::size_t size_class = (size - 1) / class_step;
   if (size_class < depots.size()) {
     Batch*& batch = cache.batches[size_class];
-    if (batch != nullptr && batch->count == batch_size) trade_for_empty(batch, depots[size_class]);
+    if (batch != nullptr && batch->count == batch_size)
+      trade_for_empty(batch, depots[size_class], size);
     if (batch != nullptr || open_batch(size_class) != nullptr) {
       batch->blocks[batch->count++] = block;
       return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <initializer_list>
 
 namespace headrace {
 
@@ -11,5 +12,17 @@ struct CachedAllocation {
   static void* operator new(std::size_t size);
   static void operator delete(void* block, std::size_t size) noexcept;
 };
+
+/// Starts to fetch a small object for writing, from the cache of the core that last had it.
+inline void prefetch_block(const void* block) noexcept {
+  for (const std::size_t offset : {0, 64, 95}) {
+    const char* const line = static_cast<const char*>(block) + offset;
+#ifdef __x86_64__
+    asm("prefetchw (%0)" : : "r"(line));  // The builtin would fetch it for reading only.
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
+}
 
 }  // namespace headrace

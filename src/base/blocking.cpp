@@ -4,6 +4,11 @@
 
 namespace headrace {
 
+AdaptiveSpin& spin_of_waiting_thread() noexcept {
+  constinit thread_local AdaptiveSpin spin;
+  return spin;
+}
+
 void refuse_to_block_a_worker() {
   if (on_compute_worker()) {
     fail(ErrorCode::deadlock,

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/adaptive_spin.hpp"
 #include "base/cpu_set.hpp"
 #include "base/log.hpp"
 #include "base/timer.hpp"
@@ -110,8 +111,9 @@ void HostPool::check_for_stall() {
 }
 
 void HostPool::serve() {
+  AdaptiveSpin spin;
   for (;;) {
-    const bool found = spin_until(search_time, [this] { return has_waiting(); });
+    const bool found = spin.until(search_time, [this] { return has_waiting(); });
     std::unique_lock lock(lock_);
     if (tasks_.empty()) {
       if (found && searching_ == 1) continue;

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/adaptive_spin.hpp"
 #include "base/host_pool.hpp"
 #include "base/worker_pool.hpp"
 #include "runtime/context_state.hpp"
@@ -108,9 +109,7 @@ void StreamState::move(bool on_host) noexcept {
     if (next_ == batch_.size() && !refill(on_host)) return;
     if (!on_host && steps == max_borrowed_steps) return move_on_host();
     if (next_ + prefetch_distance < batch_.size()) {
-      const auto* const ahead = reinterpret_cast<char*>(batch_[next_ + prefetch_distance].get());
-      __builtin_prefetch(ahead, 1);
-      __builtin_prefetch(ahead + cache_line, 1);
+      prefetch_block(batch_[next_ + prefetch_distance].get());
     }
     // Queueing again between two pieces of host work lets more urgent streams go first.
     const bool may_run_host_work = on_host && (steps == 0 || !host_tasks_waiting());
@@ -202,10 +201,11 @@ void StreamState::pop_issued() noexcept {
 bool StreamState::refill(bool on_host) noexcept {
   // A GPU's work should be issued by its submitter, so its streams are let go at once.
   if (on_host && !queue_ && taken_ > 0 && !host_tasks_waiting()) {
-    if (batch_.size() > 1 && batch_.size() < gathered_batch) {
+    constinit thread_local AdaptiveSpin spin;
+    if (spin.pays() && batch_.size() > 1 && batch_.size() < gathered_batch) {
       spin_until(gather_time, [] { return false; });
     }
-    spin_until(linger_time, [this] { return submitted_ != taken_ || compute_is_busy(); });
+    spin.until(linger_time, [this] { return submitted_ != taken_ || compute_is_busy(); });
   }
   Hold released;  // Dropped after the locks.
   const std::lock_guard guard(lock_);
