@@ -39,7 +39,7 @@ struct ErrorHandler::State {
 };
 
 ErrorHandler::ErrorHandler(RecoveryOptions options) {
-  if (!(options.jitter >= 0 && options.jitter <= 1)) {
+  if (std::isnan(options.jitter) || options.jitter < 0 || options.jitter > 1) {
     reject("RecoveryOptions::jitter must be from 0 to 1, got {}", options.jitter);
   }
   if (options.breaker_threshold < 1) {

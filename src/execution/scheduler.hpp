@@ -25,9 +25,9 @@ namespace headrace::detail {
 /// dependents appear as one step. The application's functions run and die outside it.
 class Scheduler : public std::enable_shared_from_this<Scheduler> {
  public:
-  Scheduler(Context context, ExecutionOptions options);
+  Scheduler(Context device_context, ExecutionOptions settings);
 
-  void submit(std::string id, std::unique_ptr<OperationBody> body, const OperationOptions& options);
+  void submit(std::string id, std::unique_ptr<OperationBody> body, const OperationOptions& request);
   void add_dependency(const std::string& dependent, const std::string& dependency);
 
   Future<void> pause(const std::stop_token& stop_token);

@@ -42,13 +42,13 @@ Buffer Allocation::from_memory(std::shared_ptr<ContextState> context,
 
 // A count of 1 is the caller's own, which nobody else can change: that saves a locked instruction.
 void Allocation::drop_handle() noexcept {
-  if (handles_ != 1 && --handles_ != 0) return;
+  if (handles_ != 1 && handles_.fetch_sub(1) != 1) return;
   if (block_ != nullptr) pool_->release(block_, std::move(uses_));
   drop_reference();
 }
 
 void Allocation::drop_reference() noexcept {
-  if (references_ == 1 || --references_ == 0) delete this;
+  if (references_ == 1 || references_.fetch_sub(1) == 1) delete this;
 }
 
 void Allocation::note_use(const std::shared_ptr<Progress>& stream, std::uint64_t sequence) {

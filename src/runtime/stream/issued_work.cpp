@@ -118,10 +118,11 @@ std::uint64_t IssuedWork::finished_marks() {
     const auto next = std::partition_point(
         marks_.begin(), marks_.end(), [&](const Mark& mark) { return mark.sequence <= finished; });
     if (next == marks_.end()) return finished;
-    const Mark mark = *next;
+    const std::shared_ptr<driver::Marker> marker = next->marker;
+    const std::uint64_t sequence = next->sequence;
     lock.unlock();
-    if (!mark.marker->finished()) return finished;
-    finished = mark.sequence;
+    if (!marker->finished()) return finished;
+    finished = sequence;
   }
 }
 
