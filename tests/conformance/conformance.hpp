@@ -38,7 +38,7 @@ class Conformance : public ::testing::TestWithParam<DeviceUnderTest> {
   /// Holds the stream until the signal is raised to 1.
   static Signal hold(const Stream& stream);
   /// Whether the stream stays unfinished while another stream does a round of work on the device.
-  bool is_held(const Stream& stream) const;
+  bool is_held(const Stream& held) const;
 
   void TearDown() override;
 
