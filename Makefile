@@ -6,7 +6,7 @@ BUILD := build/$(PRESET)
 HEADRACE := $(BUILD)/bin/headrace
 PYTHON = "$$(scripts/python-env models)/bin/python"
 
-.PHONY: help run test test-models bench install lint clean program configure
+.PHONY: help run test test-models bench bench-streams install lint clean program configure
 
 help:
 	@echo 'make run                  classify handwritten digits'
@@ -14,6 +14,7 @@ help:
 	@echo 'make test                 build and run the tests (PRESET=debug, asan or tsan)'
 	@echo 'make test-models          compare public models with ONNX Runtime (downloads about 4 GB)'
 	@echo 'make bench                time those models beside ONNX Runtime'
+	@echo 'make bench-streams        time streams and the pool beside other libraries'
 	@echo 'make install PREFIX=DIR   install the libraries, headers, CMake package and program'
 	@echo 'make lint                 check formatting, and run the linters'
 
@@ -49,6 +50,12 @@ bench: configure
 	@scripts/setup python
 	@cmake --build $(BUILD) --target headrace_cli fma_peak >&2
 	PYTHONPATH=scripts $(PYTHON) bench/models.py $(BUILD)/bin $(ARGS)
+
+bench-streams:
+	@scripts/setup peers
+	$(call configure,ON)
+	@cmake --build $(BUILD) --target streams_bench >&2
+	$(BUILD)/bin/streams_bench
 
 install: program
 	cmake --install $(BUILD) --prefix "$(PREFIX)"

@@ -91,6 +91,9 @@ class Tensor {
   void wait() const;
   /// As `wait`, but false if the time runs out first.
   bool wait_for(Timeout limit) const;
+  /// Forgets the failure of a run that has ended, so that the host can use the memory again. A
+  /// stream or a run that writes the tensor does the same.
+  void clear_error() const;
 
   /// Waits, then gives the elements of a tensor that the host can address. They live as long as the
   /// tensor does. Do not change them while a run that reads them is pending.

@@ -81,6 +81,9 @@ class JobOperation final : public Operation {
   }
 
   void tiles_ended(StreamState& stream) noexcept override {
+    for (const Use& use : uses) {
+      if (use.writes() && !status.ok()) use.allocation().spoil(use.offset, use.size, status);
+    }
     stream.release_uses(*this);
     reads_.clear();
     writes_.clear();

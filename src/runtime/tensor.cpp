@@ -4,12 +4,15 @@
 
 #include "base/blob.hpp"
 #include "base/fail.hpp"
+#include "runtime/handles.hpp"
 #include "runtime/job.hpp"
+#include "runtime/memory/allocation.hpp"
 #include "runtime/tensor_state.hpp"
 
 namespace headrace {
 namespace {
 
+using detail::Handles;
 using detail::TensorState;
 
 std::size_t bytes_for(DType dtype, const Shape& shape) {
@@ -90,7 +93,20 @@ void Tensor::wait() const { wait_for({}); }
 
 bool Tensor::wait_for(Timeout limit) const {
   const Event event = written();
-  return !event || event.synchronize_for(limit);
+  if (event && !event.finished() && !event.future().wait_for(limit)) return false;
+  // Memory keeps a run's failure only until it is written again. A run that fails before it knows a
+  // result's shape gives it none.
+  if (!state_->placed()) event.status().throw_if_failed();
+  const Buffer& memory = state_->buffer();
+  Handles::allocation(memory)->spoilage(Handles::offset(memory), memory.size()).throw_if_failed();
+  return true;
+}
+
+void Tensor::clear_error() const {
+  const TensorState& state = TensorState::of(*this);
+  if (!state.placed()) return;
+  const Buffer& memory = state.buffer();
+  Handles::allocation(memory)->unspoil(Handles::offset(memory), memory.size());
 }
 
 std::span<std::byte> Tensor::bytes_of(DType expected) const {

@@ -234,6 +234,31 @@ TEST_F(Runs, ThatFailLeaveTheStreamUsableAndFailThoseWhoDependOnThem) {
   }
 }
 
+TEST_F(Runs, ThatFailAlsoFailStreamWorkThatReadsTheirResults) {
+  const hr::Run failing =
+      graph.run_async(stream, {{x, floats({1})}, {index, longs({5})}}, {picked});
+  const Future<std::vector<float>> read =
+      stream.download<float>(failing.results().at(picked).buffer());
+  EXPECT_TRUE(rejects("gather", [&] { read.get(); }));
+}
+
+TEST_F(Runs, LeaveTheirFailureInATensorOnlyUntilItIsWrittenOrCleared) {
+  const Tensor tensor = floats({3});
+  const auto fail_into_tensor = [&] {
+    graph.run_async_into(stream, {{x, floats({1})}, {index, longs({5})}}, {{picked, tensor}})
+        .wait();
+    EXPECT_TRUE(rejects("gather", [&] { tensor.wait(); }));
+    EXPECT_TRUE(rejects("gather", [&] { graph.run(other, {{x, tensor}}, {doubled}); }));
+  };
+  fail_into_tensor();
+  stream.fill(tensor.buffer(), 4.0F);
+  EXPECT_TRUE(holds(graph.run(stream, {{x, tensor}}, {doubled}).at(doubled), {1}, {8}));
+  fail_into_tensor();
+  tensor.clear_error();
+  tensor.span<float>()[0] = 5;
+  EXPECT_TRUE(holds(graph.run(stream, {{x, tensor}}, {doubled}).at(doubled), {1}, {10}));
+}
+
 TEST_F(Runs, FailOnAFailedStream) {
   stream.enqueue([] { throw std::out_of_range("earlier"); });
   EXPECT_THROW(graph.run(stream, feed({1}), {doubled}), std::out_of_range);

@@ -116,7 +116,10 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
     RunBindings::Input& input = bindings.inputs[index];
     if (input.feed) {
       TensorState& tensor = TensorState::of(input.feed);
-      if (tensor.order.writer()) job.needs.push_back(tensor.order.writer());
+      // Once its writer has ended, a tensor's memory knows whether it still holds that run's
+      // failure.
+      const Event& writer = tensor.order.writer();
+      if (writer && (!writer.finished() || !tensor.placed())) job.needs.push_back(writer);
       if (tensor.placed()) job.reads.push_back(tensor.buffer());
       read.push_back(&tensor.order);
     } else {

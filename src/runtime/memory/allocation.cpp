@@ -65,6 +65,35 @@ void Allocation::note_use(const std::shared_ptr<Progress>& stream, std::uint64_t
 }
 
 // The lock also orders a write before the first look of a wait that the writer did not see.
+bool Allocation::Spoiled::overlaps(std::size_t other_offset, std::size_t other_size) const {
+  // An empty result fails its readers too.
+  return offset == other_offset ||
+         (offset < other_offset + other_size && other_offset < offset + size);
+}
+
+void Allocation::spoil(std::size_t offset, std::size_t size, const Status& cause) {
+  unspoil(offset, size);
+  const std::lock_guard guard(lock_);
+  spoiled_.push_back({offset, size, cause});
+  has_spoiled_bytes_ = true;
+}
+
+void Allocation::unspoil(std::size_t offset, std::size_t size) {
+  std::vector<Spoiled> before;  // Dropped after the lock.
+  const std::lock_guard guard(lock_);
+  before = spoiled_;
+  std::erase_if(spoiled_, [&](const Spoiled& range) { return range.overlaps(offset, size); });
+  has_spoiled_bytes_ = !spoiled_.empty();
+}
+
+Status Allocation::spoilage(std::size_t offset, std::size_t size) {
+  const std::lock_guard guard(lock_);
+  for (const Spoiled& range : spoiled_) {
+    if (range.overlaps(offset, size)) return range.cause;
+  }
+  return {};
+}
+
 ValueWatch* Allocation::value_watch(bool create) {
   const std::lock_guard guard(lock_);
   if (create && !value_watch_) value_watch_ = std::make_unique<ValueWatch>();

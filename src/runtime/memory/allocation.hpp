@@ -55,9 +55,24 @@ class Allocation : public CachedAllocation {
   /// The waits on this memory's values. Without `create`, null if there never were any.
   ValueWatch* value_watch(bool create);
 
+  /// Marks bytes that a failed job was to write. The job's stream goes on, so it is the bytes that
+  /// pass the failure to whoever reads them, until something else writes there.
+  void spoil(std::size_t offset, std::size_t size, const Status& cause);
+  void unspoil(std::size_t offset, std::size_t size);
+  /// Ok unless some of the bytes are spoiled.
+  Status spoilage(std::size_t offset, std::size_t size);
+  bool has_spoiled_bytes() const { return has_spoiled_bytes_; }
+
   std::shared_ptr<AccessLog> accesses;  ///< The race checker's, under its lock.
 
  private:
+  struct Spoiled {
+    std::size_t offset = 0, size = 0;
+    Status cause;
+
+    bool overlaps(std::size_t other_offset, std::size_t other_size) const;
+  };
+
   Allocation();
   ~Allocation();
 
@@ -71,10 +86,12 @@ class Allocation : public CachedAllocation {
   std::shared_ptr<driver::Memory> unpooled_;
   ProgressPoint inherited_use_;
   bool polled_ = false;
+  std::atomic<bool> has_spoiled_bytes_ = false;
 
   SpinLock lock_;                    // Guards the members below.
   std::vector<ProgressPoint> uses_;  // The latest in each stream.
   std::unique_ptr<ValueWatch> value_watch_;
+  std::vector<Spoiled> spoiled_;
 };
 
 /// An operation's hold on some bytes of an allocation.

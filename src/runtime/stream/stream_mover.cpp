@@ -30,6 +30,19 @@ constinit thread_local StreamState* host_work_stream = nullptr;
 // the stack flat along a chain of streams.
 constinit thread_local std::vector<StreamState*>* deferred_streams = nullptr;
 
+// Reading what a failed job was to write fails with its cause, and writing there makes it good
+// again.
+void check_spoiled_bytes(const Operation& operation) {
+  for (const Use& use : operation.uses) {
+    if (use.access == Access::out || !use.allocation().has_spoiled_bytes()) continue;
+    use.allocation().spoilage(use.offset, use.size).throw_if_failed();
+  }
+  for (const Use& use : operation.uses) {
+    if (use.writes() && use.allocation().has_spoiled_bytes())
+      use.allocation().unspoil(use.offset, use.size);
+  }
+}
+
 }  // namespace
 
 /// Stops a job at its next tile when the stream is aborted.
@@ -165,6 +178,7 @@ bool StreamState::pass_gates(Operation& operation) {
     }
     if (failed_) operation.status = error();
     if (operation.status.ok() && !operation.await(*this)) return false;
+    if (operation.status.ok()) check_spoiled_bytes(operation);
   } catch (...) {
     fail_operation(operation, Status(std::current_exception()));
   }
