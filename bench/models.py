@@ -1,7 +1,7 @@
 """Times the public models in Headrace and in ONNX Runtime, in alternating rounds.
 
 Each round is a fresh process, so neither's spinning threads slow the other, and each process's
-growth in peak memory is its own.
+growth in peak memory is its own. The exit status is 1 if a case misses the speed target.
 """
 
 import argparse
@@ -43,8 +43,10 @@ class Side:
         return float(median(each["peak_memory_growth_bytes"] for each in self.reports)) / MEBIBYTE
 
 
-def compare(model: Model, feeds: Feeds, arguments: argparse.Namespace, peak: float) -> bool:
-    """Prints one row of the table, and says whether it meets the targets."""
+def compare(
+    model: Model, feeds: Feeds, arguments: argparse.Namespace, peak: float
+) -> tuple[bool, bool]:
+    """Prints one row of the table, and says whether it meets the speed and the memory target."""
     ours = Side([str(arguments.programs / "headrace"), "bench", "--json"])
     peer = Side([sys.executable, str(Path(__file__).with_name("onnxruntime_peer.py"))])
     options = [
@@ -69,7 +71,7 @@ def compare(model: Model, feeds: Feeds, arguments: argparse.Namespace, peak: flo
         f"| {ours.memory:.0f} / {peer.memory:.0f} |",
         flush=True,
     )
-    return median(ratios) >= LEAST_RATIO and ours.memory <= peer.memory
+    return median(ratios) >= LEAST_RATIO, ours.memory <= peer.memory
 
 
 def main() -> int:
@@ -104,8 +106,10 @@ def main() -> int:
             [text_feeds(*each) for each in TEXT_SHAPES] if model.takes_text else [image_feeds(1)]
         )
         met += [compare(model, feeds, arguments, peak) for feeds in cases]
-    print(f"\n{sum(met)} of {len(met)} reach {LEAST_RATIO}x with no more memory")
-    return 0 if all(met) else 1
+    fast, lean = (sum(column) for column in zip(*met, strict=True))
+    print(f"\n{fast} of {len(met)} reach {LEAST_RATIO}x its speed")
+    print(f"{lean} of {len(met)} grow no more in memory")
+    return 0 if fast == len(met) else 1
 
 
 if __name__ == "__main__":

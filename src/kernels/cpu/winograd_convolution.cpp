@@ -312,10 +312,10 @@ Index winograd_size(const FilterProblem& filter) {
   const auto [fewest, most] = std::minmax(filter.input_channels, filter.output_channels);
   if (fewest < 16) return 0;
   // Filters grow by 16/9 for size 2 and by 4 for size 4. That pays only if enough pixels use them,
-  // and the rule keeps the large filters of a network's last, smallest images at the smaller size.
+  // and the rule keeps the large filters of a network's last, smallest images as they are.
   const Index pixels = filter.expected_pixels > 0 ? filter.expected_pixels : 512;
   if (pixels >= std::max<Index>(256, 4 * most)) return 4;
-  return pixels >= 36 ? 2 : 0;
+  return pixels >= std::max<Index>(36, fewest / 8) ? 2 : 0;
 }
 
 const ConvolutionAlgorithm winograd_convolution{filter_bytes, make_packer, make_convolution};
