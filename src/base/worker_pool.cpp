@@ -49,6 +49,9 @@ class WorkerPool::Scheduler {
     entry->last_attended = Clock::now();
     {
       const std::lock_guard guard(lock_);
+      // A forked child has none of the workers that its parent had counted.
+      if (std::exchange(entry->share->generation, process_generation()) != process_generation())
+        entry->share->busy = 0;
       entry->position = queue_.emplace(priority, entry);
       job_count_ = queue_.size();
       ++jobs_in_all_pools;

@@ -15,7 +15,9 @@ namespace headrace {
 /// Caps how many workers attend a set of jobs at once.
 struct WorkerShare {
   std::size_t limit = 1;
-  std::size_t busy = 0;  ///< The pool's own, under its lock.
+  // The pool's own, under its lock.
+  std::size_t busy = 0;
+  std::uint32_t generation = 0;  ///< Of the process whose workers `busy` counts.
 };
 
 /// The compute workers of one CPU device. They start on first use, and again in a forked child.
