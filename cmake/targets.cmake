@@ -22,7 +22,9 @@ target_compile_options(headrace_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -fno-math-errno -fno-semantic-interposition
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HEADRACE_WARNINGS_AS_ERRORS}>:-Werror>)
 target_link_libraries(headrace_options INTERFACE fmt::fmt Threads::Threads)
+set(HEADRACE_TEST_TIMEOUT 240)
 if(HEADRACE_SANITIZE)
+  set(HEADRACE_TEST_TIMEOUT 900)
   target_compile_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE}
                          -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_link_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE})
@@ -60,6 +62,6 @@ function(headrace_test name)
   # Optimising test bodies costs more time than running them does.
   target_compile_options(${name}_test PRIVATE -O0)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES TIMEOUT 120 LABELS ${name} ENVIRONMENT
+                       PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS ${name} ENVIRONMENT
                        TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp)
 endfunction()

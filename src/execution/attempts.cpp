@@ -158,6 +158,7 @@ void Scheduler::conclude(Attempt& attempt, bool serving) {
   transaction.caller_serves_next = serving;
   run_times_.add(run_time);
   if (attempt.on_fallback) ++totals_.fallbacks;
+  if (task->stop_reason) stop(transaction, task, *task->stop_reason);
   if (task->settled) return end(transaction, *task);
   set_phase(*task, Phase::waiting);
   if (fall_back) {

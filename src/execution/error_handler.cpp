@@ -51,7 +51,12 @@ ErrorHandler::ErrorHandler(RecoveryOptions options) {
 
 ErrorClass ErrorHandler::classify(const Status& failure) const {
   if (state_->options.classify) {
-    if (const std::optional<ErrorClass> chosen = state_->options.classify(failure)) return *chosen;
+    try {
+      if (const std::optional<ErrorClass> chosen = state_->options.classify(failure))
+        return *chosen;
+    } catch (...) {
+      return ErrorClass::permanent;  // The operation must still get its outcome.
+    }
   }
   switch (failure.code()) {
     case ErrorCode::timeout:

@@ -5,6 +5,18 @@
 namespace headrace {
 namespace {
 
+// A thread's own objects are destroyed before the static ones, so this tells that the process is
+// exiting to a static ExecutionContext that the same thread made or used.
+constinit thread_local bool thread_is_ending = false;
+constexpr auto patience_at_exit = std::chrono::seconds(1);
+
+void watch_for_thread_end() {
+  struct Watch {
+    ~Watch() { thread_is_ending = true; }
+  };
+  thread_local const Watch watch;
+}
+
 /// Owned by the handles alone, whereas work in progress owns the scheduler too.
 struct Owner {
   Owner(Context context, ExecutionOptions options)
@@ -17,7 +29,8 @@ struct Owner {
     if (generation != process_generation()) return;
     const Future<void> closed = scheduler->shutdown();
     // One of Headrace's threads may be running the very operation that the shutdown waits for.
-    if (!on_library_thread()) closed.wait();
+    if (on_library_thread() || detail::Scheduler::disposing_here()) return;
+    closed.wait_for(thread_is_ending ? Timeout(patience_at_exit) : Timeout());
   }
 
   const std::shared_ptr<detail::Scheduler> scheduler;
@@ -27,12 +40,14 @@ struct Owner {
 }  // namespace
 
 ExecutionContext::ExecutionContext(Context context, ExecutionOptions options) {
+  watch_for_thread_end();
   const auto owner = std::make_shared<Owner>(std::move(context), std::move(options));
   scheduler_ = {owner, owner->scheduler.get()};
 }
 
 void ExecutionContext::submit(std::string id, std::unique_ptr<detail::OperationBody> body,
                               const OperationOptions& options) const {
+  watch_for_thread_end();
   scheduler_->submit(std::move(id), std::move(body), options);
 }
 

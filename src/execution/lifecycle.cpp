@@ -14,11 +14,15 @@ void Scheduler::advance_lifecycle(Transaction& transaction) {
   while (!releases_.empty() &&
          (active_.empty() || active_.front()->serial > releases_.front().after_serial)) {
     ++releases_running_;
-    transaction.afterwards([self = shared_from_this(), due = std::move(releases_.front())] {
+    std::function<void()> call = [self = shared_from_this(), due = std::move(releases_.front())] {
       self->release(due);
       Transaction later(*self);
       --self->releases_running_;
-    });
+    };
+    // A slow deleter must not hold up the thread that is to run the next operation.
+    if (transaction.caller_serves_next)
+      call = [call] { post_to_host(continuation_priority, call); };
+    transaction.afterwards(std::move(call));
     releases_.pop_front();
   }
   if (closing_ && active_.empty() && releases_running_ == 0 && !std::exchange(finishing_, true)) {

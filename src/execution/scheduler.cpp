@@ -15,6 +15,8 @@ namespace {
 // Operations mostly wait, for a device or for input, so even a small machine runs several.
 constexpr std::size_t least_default_concurrency = 8;
 
+constinit thread_local bool disposing = false;
+
 std::shared_ptr<const std::string> describe_cause(const std::string& subject,
                                                   const Status& failure) {
   return std::make_shared<const std::string>(
@@ -45,9 +47,13 @@ Scheduler::Transaction::~Transaction() {
   if (call_server) {
     post_to_host(priority, [scheduler = scheduler_.shared_from_this()] { scheduler->serve(); });
   }
+  const bool was_disposing = std::exchange(disposing, true);
   remains_.clear();
   for (const std::function<void()>& call : calls_) call();
+  disposing = was_disposing;
 }
+
+bool Scheduler::disposing_here() noexcept { return disposing; }
 
 void Scheduler::Transaction::dispose_of(Task& task) {
   remains_.emplace_back(std::move(task.body), std::move(task.caller_stop_watch));
@@ -171,6 +177,18 @@ std::function<void()> Scheduler::stopper(const TaskPtr& task, ErrorCode reason) 
     const auto self = weak_self.lock();
     const TaskPtr alive = weak_task.lock();
     if (!self || !alive) return;
+    std::stop_source source(std::nostopstate);
+    {
+      Transaction transaction(*self);
+      if (alive->settled || alive->stop_reason) return;
+      if (alive->phase != Phase::running && alive->phase != Phase::awaiting) {
+        return self->stop(transaction, alive, reason);
+      }
+      alive->stop_reason = reason;
+      source = alive->stop;
+    }
+    // This comes first, so that none of its stream's work starts once the future has reported.
+    source.request_stop();
     Transaction transaction(*self);
     self->stop(transaction, alive, reason);
   };
@@ -195,7 +213,13 @@ void Scheduler::set_phase(Task& task, Phase phase) {
 
 void Scheduler::enqueue(const TaskPtr& task) {
   set_phase(*task, Phase::queued);
-  if (count(Phase::queued) == 1) queue_.clear();
+  // Cancelled tasks stay in the heap, and go once they outnumber the others.
+  if (queue_.size() >= 2 * count(Phase::queued)) {
+    std::erase_if(queue_, [&](const Queued& entry) {
+      return entry.task->phase != Phase::queued || entry.task == task;
+    });
+    std::make_heap(queue_.begin(), queue_.end());
+  }
   queue_.push_back({task->priority, task->serial, task});
   std::push_heap(queue_.begin(), queue_.end());
 }

@@ -43,6 +43,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   std::string describe_stalls();
   ExecutionStatistics statistics();
 
+  /// Whether this thread is destroying what ended operations owned, which a shutdown waits for.
+  static bool disposing_here() noexcept;
+
   const Context context;
   const ExecutionOptions options;
   const StreamPool streams;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -50,6 +51,7 @@ struct Task {
   std::unique_ptr<OperationBody> body;
   std::stop_token caller_stop;
   std::unique_ptr<StopCallback> caller_stop_watch;
+  std::optional<ErrorCode> stop_reason;     ///< Set while a running attempt is being told to stop.
   std::stop_source stop{std::nostopstate};  ///< Made at the first attempt.
   Timer deadline;
   Timer retry;
