@@ -12,6 +12,13 @@
 
 namespace headrace {
 
+/// The arithmetic that f32 matrix products and convolutions may use. Sums and results stay f32.
+enum class Precision {
+  full,
+  tf32,  ///< Factors are rounded to 10 bits of fraction, on devices that gain from it.
+  f16,   ///< As `tf32`, and factors must also lie in the range of f16.
+};
+
 enum class DeviceKind { cpu, cuda, opencl };
 
 /// "cpu", "cuda" or "opencl".

@@ -105,6 +105,10 @@ struct KernelSource {
   std::string cuda = {};
   /// More options for NVRTC, such as "-DWIDTH=4".
   std::vector<std::string> cuda_options = {};
+  /// OpenCL C 1.2 that defines a `__kernel` function with the kernel's name.
+  std::string opencl = {};
+  /// More options for the OpenCL compiler.
+  std::vector<std::string> opencl_options = {};
 };
 
 /// The application's own kernel, for `Stream::launch`. It is compiled once for each device, in the

@@ -15,6 +15,7 @@
 #include <string>
 
 #include "driver/memory.hpp"
+#include "driver/product.hpp"
 #include "headrace/device.hpp"
 #include "headrace/kernel.hpp"
 
@@ -47,8 +48,14 @@ class Function {
   virtual ~Function() = default;
 };
 
+/// Work that was captured once, with its addresses, and can be queued again in one call.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+};
+
 /// A device's own in-order queue. It is given only work whose inputs are already queued, so nothing
-/// in it ever waits for the host. No method waits for the device.
+/// in it ever waits for the host. Only `synchronize` waits for the device.
 class Queue {
  public:
   virtual ~Queue() = default;
@@ -65,6 +72,9 @@ class Queue {
   virtual void write_word(const Region& word, std::uint64_t value) = 0;
   virtual void launch(const Function& function, const LaunchShape& shape,
                       std::span<const detail::BoundArgument> arguments) = 0;
+  /// These two take what this device's `prepare_product` and `capture` have given.
+  virtual void multiply(const Product& /*product*/, const ProductOperands& /*operands*/) {}
+  virtual void replay(const Replay& /*replay*/) {}
   /// Calls `function` here, with the device ready for calls on the native handle.
   virtual void run_native(const std::string& name,
                           const std::function<void(NativeHandle)>& function) = 0;
@@ -73,6 +83,7 @@ class Queue {
   /// False, with nothing queued, for a marker that this device cannot see.
   virtual bool try_wait(const Marker& marker) = 0;
   virtual bool finished() = 0;
+  virtual void synchronize() = 0;
 };
 
 struct QueueOptions {
@@ -111,6 +122,20 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual bool has_code(const KernelSource& source) const = 0;
   /// Compiles, which may take seconds. Throws `build_failed` with the compiler's log.
   virtual std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) = 0;
+
+  /// What a launch of a `Product` may use; 0 if the vendor has no library for them.
+  virtual std::size_t product_workspace() const { return 0; }
+  /// Throws `unavailable` without the library, and gives null if that has no kernel for the shape.
+  virtual std::unique_ptr<Product> prepare_product(const ProductShape& /*shape*/) {
+    return nullptr;
+  }
+
+  virtual bool can_capture() const { return false; }
+  /// Captures the launches, products and fills that `work` gives to the queue, without running
+  /// them.
+  virtual std::unique_ptr<Replay> capture(const std::function<void(Queue&)>& /*work*/) {
+    return nullptr;
+  }
 
   /// Whether a fault has ruined the device for the rest of the process.
   virtual bool lost() const { return false; }

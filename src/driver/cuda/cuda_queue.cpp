@@ -151,6 +151,11 @@ class CudaQueue final : public Queue {
     return is_done(*device_, api_.cuStreamQuery(stream_));
   }
 
+  void synchronize() override {
+    const Scope scope(*device_);
+    check(api_.cuStreamSynchronize(stream_), "wait for a stream");
+  }
+
  private:
   void check(CUresult result, std::string_view action) const { device_->check(result, action); }
 

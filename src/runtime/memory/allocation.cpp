@@ -64,7 +64,6 @@ void Allocation::note_use(const std::shared_ptr<Progress>& stream, std::uint64_t
   uses_.push_back({stream, sequence});
 }
 
-// The lock also orders a write before the first look of a wait that the writer did not see.
 bool Allocation::Spoiled::overlaps(std::size_t other_offset, std::size_t other_size) const {
   // An empty result fails its readers too.
   return offset == other_offset ||
@@ -94,6 +93,19 @@ Status Allocation::spoilage(std::size_t offset, std::size_t size) {
   return {};
 }
 
+void Allocation::doubt_until(ProgressPoint point) {
+  auto doubt = std::make_unique<ProgressPoint>(std::move(point));
+  const std::lock_guard guard(lock_);
+  doubt_.swap(doubt);
+  was_ever_in_doubt_ = true;
+}
+
+ProgressPoint Allocation::doubt() {
+  const std::lock_guard guard(lock_);
+  return doubt_ ? *doubt_ : ProgressPoint();
+}
+
+// The lock also orders a write before the first look of a wait that the writer did not see.
 ValueWatch* Allocation::value_watch(bool create) {
   const std::lock_guard guard(lock_);
   if (create && !value_watch_) value_watch_ = std::make_unique<ValueWatch>();

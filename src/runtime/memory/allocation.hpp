@@ -62,6 +62,12 @@ class Allocation : public CachedAllocation {
   /// Ok unless some of the bytes are spoiled.
   Status spoilage(std::size_t offset, std::size_t size);
   bool has_spoiled_bytes() const { return has_spoiled_bytes_; }
+  /// Marks the memory as written by a job in a device's queue that may still fail. Whether it is
+  /// spoiled is known only once that point has passed.
+  void doubt_until(ProgressPoint point);
+  /// The last such point, which may have passed.
+  ProgressPoint doubt();
+  bool was_ever_in_doubt() const { return was_ever_in_doubt_; }
 
   std::shared_ptr<AccessLog> accesses;  ///< The race checker's, under its lock.
 
@@ -87,11 +93,13 @@ class Allocation : public CachedAllocation {
   ProgressPoint inherited_use_;
   bool polled_ = false;
   std::atomic<bool> has_spoiled_bytes_ = false;
+  std::atomic<bool> was_ever_in_doubt_ = false;
 
   SpinLock lock_;                    // Guards the members below.
   std::vector<ProgressPoint> uses_;  // The latest in each stream.
   std::unique_ptr<ValueWatch> value_watch_;
   std::vector<Spoiled> spoiled_;
+  std::unique_ptr<ProgressPoint> doubt_;
 };
 
 /// An operation's hold on some bytes of an allocation.

@@ -54,6 +54,7 @@ class Operation : public CachedAllocation {
     bool contained = false;      ///< Its own failure does not fail the stream.
     bool prompt = false;         ///< Somebody waits for `retire`.
     bool keeps_handles = false;  ///< It holds its buffers, so the pool need not hear of its uses.
+    bool marks_writes = false;   ///< At its end, it spoils or mends what it was to write.
   };
 
   /// What few operations have.

@@ -43,6 +43,18 @@ void check_spoiled_bytes(const Operation& operation) {
   }
 }
 
+bool await_doubts(StreamState& stream, const Operation& operation) {
+  for (const Use& use : operation.uses) {
+    if (!use.allocation().was_ever_in_doubt()) continue;
+    const ProgressPoint point = use.allocation().doubt();
+    // Within one stream, the marks of two writers are made in the right order.
+    const bool overwrites = use.access == Access::out && operation.traits.marks_writes &&
+                            point.progress == stream.progress();
+    if (!overwrites && !stream.await_completed(point)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 /// Stops a job at its next tile when the stream is aborted.
@@ -177,8 +189,10 @@ bool StreamState::pass_gates(Operation& operation) {
       }
     }
     if (failed_) operation.status = error();
-    if (operation.status.ok() && !operation.await(*this)) return false;
-    if (operation.status.ok()) check_spoiled_bytes(operation);
+    if (operation.status.ok()) {
+      if (!await_doubts(*this, operation) || !operation.await(*this)) return false;
+      check_spoiled_bytes(operation);
+    }
   } catch (...) {
     fail_operation(operation, Status(std::current_exception()));
   }
