@@ -22,9 +22,7 @@ target_compile_options(headrace_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -fno-math-errno -fno-semantic-interposition
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HEADRACE_WARNINGS_AS_ERRORS}>:-Werror>)
 target_link_libraries(headrace_options INTERFACE fmt::fmt Threads::Threads)
-set(HEADRACE_TEST_TIMEOUT 240)
 if(HEADRACE_SANITIZE)
-  set(HEADRACE_TEST_TIMEOUT 900)
   target_compile_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE}
                          -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_link_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE})
@@ -51,17 +49,4 @@ function(headrace_library target exported_name)
                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${exported_name}
                         VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-endfunction()
-
-# headrace_test(NAME [libraries]): the GoogleTest program NAME_test, from the calling folder's sources.
-function(headrace_test name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_executable(${name}_test ${sources})
-  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${name}_test PRIVATE headrace_options GTest::gmock GTest::gtest_main ${ARGN})
-  # Optimising test bodies costs more time than running them does.
-  target_compile_options(${name}_test PRIVATE -O0)
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS ${name} ENVIRONMENT
-                       TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp)
 endfunction()

@@ -5,5 +5,5 @@ foreach(example double_buffering producer_consumer dependent_jobs)
   target_compile_options(${example} PRIVATE -O0)
   add_test(NAME example.${example} COMMAND ${example})
   set_tests_properties(example.${example} PROPERTIES TIMEOUT 60 LABELS examples
-                       ENVIRONMENT HEADRACE_CHECK=races)
+                       ENVIRONMENT "HEADRACE_CHECK=races;${HEADRACE_TEST_ENVIRONMENT}")
 endforeach()

@@ -21,6 +21,10 @@ int main() {
                                          .cuda = R"(
         extern "C" __global__ void brighten(float* pixels, float gain) {
           pixels[blockIdx.x * blockDim.x + threadIdx.x] *= gain;
+        })",
+                                         .opencl = R"(
+        __kernel void brighten(__global float* pixels, float gain) {
+          pixels[get_global_id(0)] *= gain;
         })"});
 
   const hr::Context context("auto");

@@ -1,5 +1,6 @@
 # headrace::runtime: devices, streams and memory, usable without the graph library.
 option(HEADRACE_CUDA "Build the CUDA driver, if its headers are found" ON)
+option(HEADRACE_OPENCL "Build the OpenCL driver, if its headers are found" ON)
 
 # Only headers are needed: the libraries are loaded at run time, where they exist.
 add_library(headrace_cuda_headers INTERFACE)
@@ -20,8 +21,21 @@ else()
   message(STATUS "Headrace: building without the CUDA driver, which needs the headers of CUDA 12")
 endif()
 
+add_library(headrace_opencl_headers INTERFACE)
+find_path(HEADRACE_OPENCL_INCLUDE_DIR CL/cl.h HINTS ${HEADRACE_CUDA_INCLUDE_DIR})
+if(HEADRACE_OPENCL AND (APPLE OR HEADRACE_OPENCL_INCLUDE_DIR))
+  set(HEADRACE_WITH_OPENCL ON CACHE INTERNAL "")
+  if(NOT APPLE)
+    target_include_directories(headrace_opencl_headers SYSTEM INTERFACE ${HEADRACE_OPENCL_INCLUDE_DIR})
+  endif()
+  target_compile_definitions(headrace_opencl_headers INTERFACE HEADRACE_WITH_OPENCL)
+else()
+  set(HEADRACE_WITH_OPENCL OFF CACHE INTERNAL "")
+  message(STATUS "Headrace: building without the OpenCL driver, which needs CL/cl.h")
+endif()
+
 headrace_layer(base)
-headrace_layer(driver headrace_cuda_headers ${CMAKE_DL_LIBS})
+headrace_layer(driver headrace_cuda_headers headrace_opencl_headers ${CMAKE_DL_LIBS})
 headrace_layer(runtime)
 headrace_layer(execution)
 headrace_library(headrace_runtime runtime base driver runtime execution)

@@ -1,5 +1,3 @@
-include(GoogleTest)
-
 # Each folder with a CMakeLists.txt is one suite.
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})

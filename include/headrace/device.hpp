@@ -24,7 +24,7 @@ enum class DeviceKind { cpu, cuda, opencl };
 /// "cpu", "cuda" or "opencl".
 std::string_view to_string(DeviceKind kind);
 
-/// A driver's own handle (`CUcontext`, `CUstream`, `CUevent`, a device address) as a pointer.
+/// A driver's own handle (`CUcontext`, `CUstream`, `cl_mem`, a device address) as a pointer.
 using NativeHandle = void*;
 
 /// Stream priorities. Lower is more urgent, so `most_urgent <= least_urgent`.

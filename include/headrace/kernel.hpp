@@ -105,7 +105,8 @@ struct KernelSource {
   std::string cuda = {};
   /// More options for NVRTC, such as "-DWIDTH=4".
   std::vector<std::string> cuda_options = {};
-  /// OpenCL C 1.2 that defines a `__kernel` function with the kernel's name.
+  /// OpenCL C 1.2 that defines a `__kernel` function with the kernel's name. If its last parameter
+  /// is a `__local` pointer, that takes no argument and gets the dynamic shared memory.
   std::string opencl = {};
   /// More options for the OpenCL compiler.
   std::vector<std::string> opencl_options = {};

@@ -105,11 +105,14 @@ class Device : public std::enable_shared_from_this<Device> {
 
   /// Of every allocation, and so of the pool's blocks.
   virtual std::size_t alignment() const = 0;
+  /// Where in the device's own memory a region must start, to be a kernel's argument.
+  virtual std::size_t argument_alignment() const { return 1; }
   /// Null if the device has no room.
   virtual std::shared_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) = 0;
   /// Describes foreign memory, leaving `release` empty.
   virtual std::shared_ptr<Memory> wrap(NativeHandle handle, std::size_t bytes) = 0;
-  /// Whether this device's kernels and fills can use the memory.
+  /// Whether this device's kernels and fills can use the memory in place. A launch also takes the
+  /// device's own pinned memory where they cannot, and copies the region there and back.
   virtual bool can_address(const Memory& memory) const = 0;
   /// Blocking transfers of the device's memory, outside all queues.
   virtual void read(const Region& from, void* to) = 0;

@@ -26,8 +26,9 @@ struct Memory : std::enable_shared_from_this<Memory> {
   }
 
   std::shared_ptr<Device> device;
-  NativeHandle handle = nullptr;  ///< Only its driver knows whether this is an address.
-  std::byte* host = nullptr;      ///< Null if the host cannot address it.
+  NativeHandle handle = nullptr;
+  bool opaque = false;  ///< Whether `handle` is something other than an address, like a `cl_mem`.
+  std::byte* host = nullptr;  ///< Null if the host cannot address it.
   std::size_t size = 0;
   std::function<void()> release;
 };

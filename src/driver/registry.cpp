@@ -8,6 +8,7 @@
 #include "base/log.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "driver/cuda/cuda_driver.hpp"
+#include "driver/opencl/opencl_driver.hpp"
 
 namespace headrace {
 namespace driver {
@@ -19,23 +20,21 @@ struct GpuDriver {
 };
 
 // In the order that "auto" tries them.
-constexpr std::array gpu_drivers = {GpuDriver{DeviceKind::cuda, cuda_driver}};
+constexpr std::array gpu_drivers = {GpuDriver{DeviceKind::cuda, cuda_driver},
+                                    GpuDriver{DeviceKind::opencl, opencl_driver}};
 
 Driver& available_driver(DeviceKind kind, std::string_view wanted) {
-  for (const GpuDriver& entry : gpu_drivers) {
-    if (entry.kind != kind) continue;
-    const DriverStatus status = entry.get().status();
-    if (status.available) return entry.get();
-    fail(ErrorCode::not_found, "device \"{}\" is not available: {}", wanted, status.detail);
-  }
-  fail(ErrorCode::not_found, "device \"{}\" is not available: Headrace has no {} driver", wanted,
-       to_string(kind));
+  Driver& driver = std::ranges::find(gpu_drivers, kind, &GpuDriver::kind)->get();
+  const DriverStatus status = driver.status();
+  if (status.available) return driver;
+  fail(ErrorCode::not_found, "device \"{}\" is not available: {}", wanted, status.detail);
 }
 
 std::shared_ptr<Device> open_best_device() {
   for (const GpuDriver& entry : gpu_drivers) {
     const std::size_t count = entry.get().device_count();
     for (std::size_t index = 0; index < count; ++index) {
+      if (!entry.get().is_gpu(index)) continue;
       try {
         return entry.get().open(index);
       } catch (const Error& error) {
@@ -73,7 +72,9 @@ std::shared_ptr<Device> open_device(std::string_view id) {
 }
 
 std::shared_ptr<Device> adopt_device(DeviceKind kind, NativeHandle context) {
-  if (kind == DeviceKind::cpu) reject("Context::adopt: the CPU has no native context");
+  if (kind != DeviceKind::cuda && kind != DeviceKind::opencl) {
+    reject("Context::adopt: the CPU has no native context");
+  }
   if (context == nullptr) reject("Context::adopt: the native context is null");
   return available_driver(kind, to_string(kind)).adopt(context);
 }

@@ -1,1 +1,2 @@
 headrace_test(conformance headrace::runtime)
+headrace_rerun(conformance opencl FILTER */opencl_0)

@@ -90,6 +90,11 @@ const Kernel& multiply_add_kernel() {
                                                 unsigned count) {
           const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
           if (i < count) words[i] = words[i] * factor + addend;
+        })",
+                       .opencl = R"(
+        __kernel void multiply_add(__global uint* words, uint factor, uint addend, uint count) {
+          const size_t i = get_global_id(0);
+          if (i < count) words[i] = words[i] * factor + addend;
         })"});
   return kernel;
 }

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "headrace/context.hpp"
@@ -51,6 +52,12 @@ class Conformance : public ::testing::TestWithParam<DeviceUnderTest> {
 const Kernel& multiply_add_kernel();
 void multiply_add(const Stream& stream, const Buffer& words, std::uint32_t factor,
                   std::uint32_t addend);
+
+/// Where a buffer starts, on any kind of device.
+using Place = std::pair<NativeHandle, std::size_t>;
+inline Place place_of(const Buffer& buffer) {
+  return {buffer.native_handle(), buffer.native_offset()};
+}
 
 using Words = std::vector<std::uint32_t>;
 using Entries = std::vector<int>;

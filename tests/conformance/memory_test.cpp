@@ -67,18 +67,24 @@ TEST_P(Conformance, AKernelRunsEachBlockOfTheGridOnce) {
              const Dim3& at = block.index;
              block.buffer<std::uint32_t>(0)[(at.z * block.grid.y + at.y) * block.grid.x + at.x] +=
                  at.x + 10 * at.y + 100 * at.z +
-                 static_cast<std::uint32_t>(block.scalar<double>(1));
+                 static_cast<std::uint32_t>(block.scalar<std::uint64_t>(1));
            },
        .cuda = R"(
-        extern "C" __global__ void number_blocks(unsigned* out, double base) {
+        extern "C" __global__ void number_blocks(unsigned* out, unsigned long long base) {
           out[(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x] +=
               blockIdx.x + STEP * blockIdx.y + 100 * blockIdx.z + (unsigned)base;
         })",
-       .cuda_options = {"-DSTEP=10"}});
+       .cuda_options = {"-DSTEP=10"},
+       .opencl = R"(
+        __kernel void number_blocks(__global uint* out, ulong base) {
+          const uint x = get_group_id(0), y = get_group_id(1), z = get_group_id(2);
+          out[(z * get_num_groups(1) + y) * get_num_groups(0) + x] += x + STEP * y + 100 * z + base;
+        })",
+       .opencl_options = {"-DSTEP=10"}});
   const Buffer numbers = make_words(Words(12, 0));
   const ContextCounters before = context.counters();
-  stream.launch(kernel, {.grid = {3, 2, 2}}, {in_out(numbers), 1000.0});
-  stream.launch(kernel, {.grid = {3, 0, 2}}, {in_out(numbers), 1000.0});
+  stream.launch(kernel, {.grid = {3, 2, 2}}, {in_out(numbers), 1000ULL});
+  stream.launch(kernel, {.grid = {3, 0, 2}}, {in_out(numbers), 1000ULL});
   EXPECT_EQ(stream.download<std::uint32_t>(numbers).get(),
             (Words{1000, 1001, 1002, 1010, 1011, 1012, 1100, 1101, 1102, 1110, 1111, 1112}));
   EXPECT_EQ(context.counters().launches - before.launches, 1);
@@ -100,14 +106,14 @@ TEST_P(Conformance, ABadLaunchIsAnErrorThatNamesTheKernel) {
 
 TEST_P(Conformance, AStreamReusesItsOwnBlockAtOnce) {
   const Signal release = hold(stream);
-  NativeHandle address = nullptr;
+  Place address;
   {
     const Buffer first = stream.allocate(mebibyte);
-    address = first.native_handle();
+    address = place_of(first);
     stream.fill(first, 1);
   }
   const Buffer second = stream.allocate(mebibyte);
-  EXPECT_EQ(second.native_handle(), address);
+  EXPECT_EQ(place_of(second), address);
 
   // Another stream that uses it must not be overwritten by the old fill.
   const Stream other = make_stream();
@@ -122,7 +128,7 @@ TEST_P(Conformance, QueuedWorkKeepsABlockFromOtherStreamsThroughASlice) {
   const Stream other = make_stream();
   const Signal release = hold(stream);
   Buffer whole = other.allocate(4 * mebibyte);
-  const NativeHandle address = whole.native_handle();
+  const Place address = place_of(whole);
   other.fill(whole, 1);
   other.synchronize();
   const auto contents = stream.download<std::uint32_t>(whole.slice(0, 8));
@@ -131,13 +137,13 @@ TEST_P(Conformance, QueuedWorkKeepsABlockFromOtherStreamsThroughASlice) {
   EXPECT_EQ(context.memory_pool().trim(), 0);
 
   const Buffer fresh = other.allocate(4 * mebibyte);
-  EXPECT_NE(fresh.native_handle(), address);
+  EXPECT_NE(place_of(fresh), address);
   other.fill(fresh, 2);
   other.synchronize();
   release.signal(1);
   EXPECT_EQ(contents.get(), (Words{1, 1}));
   stream.synchronize();
-  EXPECT_EQ(other.allocate(4 * mebibyte).native_handle(), address);
+  EXPECT_EQ(place_of(other.allocate(4 * mebibyte)), address);
 }
 
 TEST_P(Conformance, ABlockThatSeveralStreamsUsedWaitsForAllOfThem) {
@@ -145,7 +151,7 @@ TEST_P(Conformance, ABlockThatSeveralStreamsUsedWaitsForAllOfThem) {
   const Signal release = hold(stream);
   const Signal release_other = hold(other);
   Buffer shared = stream.allocate(4 * mebibyte);
-  const NativeHandle address = shared.native_handle();
+  const Place address = place_of(shared);
   stream.fill(shared.slice(0, 4), 1);
   other.fill(shared.slice(4, 4), 1);
   shared = {};
@@ -155,18 +161,18 @@ TEST_P(Conformance, ABlockThatSeveralStreamsUsedWaitsForAllOfThem) {
   const Buffer second = stream.allocate(4 * mebibyte);
   release_other.signal(1);
   other.synchronize();
-  EXPECT_NE(first.native_handle(), address);
-  EXPECT_NE(second.native_handle(), address);
-  EXPECT_EQ(stream.allocate(4 * mebibyte).native_handle(), address);
+  EXPECT_NE(place_of(first), address);
+  EXPECT_NE(place_of(second), address);
+  EXPECT_EQ(place_of(stream.allocate(4 * mebibyte)), address);
 }
 
 TEST_P(Conformance, ThePoolSplitsAndMergesBlocks) {
-  const NativeHandle address = stream.allocate(8 * mebibyte).native_handle();
+  const Place address = place_of(stream.allocate(8 * mebibyte));
   std::vector<Buffer> parts(8);
   for (Buffer& part : parts) part = stream.allocate(mebibyte);
   EXPECT_EQ(context.memory_pool().statistics().bytes_in_use, 8 * mebibyte);
   for (const int index : {1, 6, 0, 3, 7, 2, 5, 4}) parts[index] = {};
-  EXPECT_EQ(stream.allocate(8 * mebibyte).native_handle(), address);
+  EXPECT_EQ(place_of(stream.allocate(8 * mebibyte)), address);
 
   const PoolStatistics statistics = context.memory_pool().statistics();
   EXPECT_EQ(statistics.bytes_in_use, 0);
@@ -193,12 +199,12 @@ TEST_P(Conformance, AtItsLimitThePoolReclaimsFromOtherStreams) {
 
 TEST_P(Conformance, AtItsLimitAStreamJoinsItsOwnBlockWithFreeNeighbours) {
   const Stream own = make_context({.memory_limit = 8 * mebibyte}).create_stream();
-  const NativeHandle address = own.allocate(8 * mebibyte).native_handle();
+  const Place address = place_of(own.allocate(8 * mebibyte));
   const Signal release = hold(own);
   Buffer front = own.allocate(mebibyte);
   own.fill(own.allocate(mebibyte), 1);
   front = {};
-  EXPECT_EQ(own.allocate(8 * mebibyte).native_handle(), address);
+  EXPECT_EQ(place_of(own.allocate(8 * mebibyte)), address);
   release.signal(1);
   own.synchronize();
 }
@@ -235,7 +241,8 @@ TEST_P(Conformance, AnIdlePoolGivesMemoryBackDownToItsThreshold) {
 TEST_P(Conformance, ForeignMemoryIsDeletedOnceAfterItsLastQueuedUse) {
   const Buffer backing = make_words({0, 0});
   const Signal release = hold(stream);
-  stream.fill(context.wrap_memory(backing.native_handle(), 8, journal.noting(2)).slice(4, 4), 7);
+  const auto [handle, offset] = place_of(backing);
+  stream.fill(context.wrap_memory(handle, offset + 8, journal.noting(2)).slice(offset + 4, 4), 7);
   journal.note(1);
   release.signal(1);
   stream.synchronize();

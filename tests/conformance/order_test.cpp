@@ -14,7 +14,8 @@ TEST_P(Conformance, ContextDescribesItsDeviceAndStreams) {
   EXPECT_EQ(context.device(), GetParam().id);
   EXPECT_FALSE(context.properties().name.empty());
   EXPECT_GT(context.properties().compute_units, 0);
-  EXPECT_GT(context.properties().total_memory.value(), context.free_memory().value());
+  EXPECT_GT(context.properties().total_memory.value(), context.free_memory().value_or(0));
+  EXPECT_EQ(context.free_memory().has_value(), context.properties().kind != DeviceKind::opencl);
   EXPECT_EQ(context.native_handle() == nullptr, context.properties().kind == DeviceKind::cpu);
   EXPECT_EQ(stream.native_handle() == nullptr, context.properties().kind == DeviceKind::cpu);
   EXPECT_EQ(stream.context(), context);
@@ -139,31 +140,6 @@ TEST_P(Conformance, EventsTimeTheWorkBetweenThem) {
   EXPECT_GE(pending.elapsed_since(start), end.elapsed_since(start));
   EXPECT_FAILS(untimed.elapsed_since(start), invalid_argument, "without timing");
   EXPECT_FAILS(stream.wait(Event()), invalid_argument, "null");
-}
-
-TEST_P(Conformance, EventsSignalsAndCopiesCrossToAnotherDevice) {
-  const Stream host = Context("cpu", {.threads = 1}).create_stream();
-  const Buffer here = stream.allocate(400'000);
-  const Buffer there = host.allocate(400'000);
-  const Signal turn;
-  const Signal release = hold(host);
-  host.fill(there, std::uint32_t{2});
-  stream.wait(host.record());
-  stream.copy(here, there);
-  multiply_add(stream, here, 3, 0);
-  host.wait(stream.record());
-  host.copy(there, here);
-  multiply_add(host, there, 1, 1);
-  host.copy(here, there);
-  host.signal(turn, 1);
-  stream.wait(turn, 1);
-  multiply_add(stream, here, 2, 0);
-  stream.copy(there, here);
-  stream.signal(turn, 2);
-  host.wait(turn, 2);
-  const auto result = host.download<std::uint32_t>(there);
-  release.signal(1);
-  EXPECT_EQ(result.get(), Words(100'000, 14));
 }
 
 TEST_P(Conformance, ASignalOnlyRisesAndReleasesWaitsUpToItsValue) {

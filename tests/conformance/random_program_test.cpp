@@ -84,10 +84,15 @@ class RandomProgram {
     below(2) == 0 ? lane.stream.fill(slot.buffer, number)
                   : lane.stream.upload(slot.buffer, slot.model);
 
-    const auto* const begin = static_cast<std::byte*>(slot.buffer.native_handle());
+    const auto start_of = [](const Buffer& buffer) {
+      return reinterpret_cast<std::uintptr_t>(buffer.native_handle()) + buffer.native_offset();
+    };
+    const bool has_addresses = lane.stream.context().properties().kind != DeviceKind::opencl;
+    const std::uintptr_t begin = start_of(slot.buffer);
     for (const Slot& other : slots_) {
       if (&other == &slot || !other.buffer) continue;
-      const auto* const other_begin = static_cast<std::byte*>(other.buffer.native_handle());
+      if (!has_addresses && other.buffer.native_handle() != slot.buffer.native_handle()) continue;
+      const std::uintptr_t other_begin = start_of(other.buffer);
       ASSERT_TRUE(begin + slot.buffer.size() <= other_begin ||
                   other_begin + other.buffer.size() <= begin)
           << "live blocks overlap";

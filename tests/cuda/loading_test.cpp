@@ -38,11 +38,16 @@ class Nvrtc : public ::testing::Test {
 };
 
 TEST_F(Nvrtc, GivesMachineCodeForAGpuThatItKnows) {
-  EXPECT_TRUE(compile({"one", source, {"-DONE=1"}, 90, 13}).starts_with("\177ELF"));
+  EXPECT_TRUE(compile({"one", source, {"-DONE=1"}, 90, 13}).image.starts_with("\177ELF"));
 }
 
 TEST_F(Nvrtc, GivesPtxForANewerGpu) {
-  EXPECT_TRUE(mentions(compile({"one", source, {"-DONE=1"}, 990, 13}), {".entry one"}));
+  EXPECT_TRUE(mentions(compile({"one", source, {"-DONE=1"}, 990, 13}).image, {".entry one"}));
+}
+
+TEST_F(Nvrtc, ReportsSpillsOnRequest) {
+  EXPECT_TRUE(mentions(compile({"one", source, {"-DONE=1", "--ptxas-options=-v"}, 80, 13}).log,
+                       {"sm_80", " 0 bytes spill stores"}));
 }
 
 TEST_F(Nvrtc, RefusesAGpuThatIsTooOld) {

@@ -10,5 +10,6 @@ if(NOT HEADRACE_SANITIZE)
            COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
                    -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/install -DCOMPILER=${CMAKE_CXX_COMPILER}
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/check_install.cmake)
-  set_tests_properties(Project.InstalledPackageRunsTheReadmeExample PROPERTIES TIMEOUT 300 LABELS project)
+  set_tests_properties(Project.InstalledPackageRunsTheReadmeExample PROPERTIES TIMEOUT 300 LABELS project
+                       ENVIRONMENT "${HEADRACE_TEST_ENVIRONMENT}")
 endif()

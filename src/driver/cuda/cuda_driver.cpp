@@ -1,18 +1,15 @@
 #include "driver/cuda/cuda_driver.hpp"
 
+#ifdef HEADRACE_WITH_CUDA
+
 #include <mutex>
 
 #include "base/fail.hpp"
-
-#ifdef HEADRACE_WITH_CUDA
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/nvrtc.hpp"
-#endif
 
 namespace headrace::driver {
 namespace {
-
-#ifdef HEADRACE_WITH_CUDA
 
 using cuda::CudaDevice;
 
@@ -107,26 +104,6 @@ class CudaDriver final : public Driver {
   std::vector<std::shared_ptr<CudaDevice>> primaries_{static_cast<std::size_t>(api_.device_count)};
 };
 
-#else
-
-class CudaDriver final : public Driver {
- public:
-  DriverStatus status() override {
-    return {DeviceKind::cuda, false,
-            "this build has no CUDA driver; build Headrace where the headers of CUDA 12 or later "
-            "are installed"};
-  }
-  std::size_t device_count() override { return 0; }
-  DeviceProperties describe(std::size_t /*index*/) override { refuse(); }
-  std::shared_ptr<Device> open(std::size_t /*index*/) override { refuse(); }
-  std::shared_ptr<Device> adopt(NativeHandle /*context*/) override { refuse(); }
-
- private:
-  [[noreturn]] void refuse() { fail(ErrorCode::unavailable, "{}", status().detail); }
-};
-
-#endif
-
 }  // namespace
 
 Driver& cuda_driver() {
@@ -135,3 +112,15 @@ Driver& cuda_driver() {
 }
 
 }  // namespace headrace::driver
+
+#else
+
+headrace::driver::Driver& headrace::driver::cuda_driver() {
+  static auto* const driver =
+      new UnbuiltDriver(DeviceKind::cuda,
+                        "this build has no CUDA driver; build Headrace where the headers of CUDA "
+                        "12 or later are installed");
+  return *driver;
+}
+
+#endif

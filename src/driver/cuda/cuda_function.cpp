@@ -10,7 +10,9 @@
 
 #include "base/fail.hpp"
 #include "base/host_pool.hpp"
+#include "base/log.hpp"
 #include "driver/cuda/nvrtc.hpp"
+#include "driver/kernel_cache.hpp"
 
 namespace headrace::driver::cuda {
 namespace {
@@ -24,10 +26,26 @@ std::unique_ptr<Function> CudaDevice::build(const std::string& name, const Kerne
   check_usable();
   const int architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const int driver_major = api.version / 1000;
+  const auto self = std::static_pointer_cast<CudaDevice>(shared_from_this());
+  const KernelCache cache = KernelCache::from_environment();
+  const std::string key =
+      KernelCache::key(fmt::format("{}, CUDA {}, sm_{}", describe_compiler(driver_major),
+                                   api.version_text(), architecture),
+                       name, source.cuda, source.cuda_options);
+  if (const std::optional<std::string> image = cache.load(key)) {
+    try {
+      return std::make_unique<CudaFunction>(self, name, *image);
+    } catch (const Error& error) {
+      if (lost()) throw;
+      log_message(LogLevel::info, "a cached kernel is compiled again: {}", error.what());
+    }
+  }
   const std::string image =
-      compile({name, source.cuda, source.cuda_options, architecture, api.version / 1000});
-  return std::make_unique<CudaFunction>(std::static_pointer_cast<CudaDevice>(shared_from_this()),
-                                        name, image);
+      compile({name, source.cuda, source.cuda_options, architecture, driver_major}).image;
+  auto function = std::make_unique<CudaFunction>(self, name, image);
+  cache.store(key, image);
+  return function;
 }
 
 CudaFunction::CudaFunction(std::shared_ptr<CudaDevice> device, std::string name,

@@ -94,12 +94,11 @@ std::string describe_compiler(int driver_major) {
   }
   return fmt::format(
       "no libnvrtc.so.{0}, which kernels need; install the CUDA {0} toolkit, and set CUDA_HOME if "
-      "it "
-      "is not in /usr/local/cuda",
+      "it is not in /usr/local/cuda",
       std::clamp(driver_major, oldest_major, newest_major));
 }
 
-std::string compile(const CompileRequest& request) {
+Compiled compile(const CompileRequest& request) {
   const Nvrtc* const nvrtc = find_compiler(request.driver_major);
   if (nvrtc == nullptr) {
     fail(ErrorCode::unavailable, "kernel \"{}\" cannot be compiled: {}", request.name,
@@ -136,13 +135,15 @@ std::string compile(const CompileRequest& request) {
   if (result == NVRTC_SUCCESS) {
     result = nvrtc->nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   }
+  std::string log = fetch(nvrtc->nvrtcGetProgramLogSize, nvrtc->nvrtcGetProgramLog);
+  if (log.ends_with('\0')) log.pop_back();
   if (result != NVRTC_SUCCESS) {
     fail(ErrorCode::build_failed, "kernel \"{}\" did not compile for sm_{} ({}):\n{}", request.name,
-         request.architecture, nvrtc->nvrtcGetErrorString(result),
-         fetch(nvrtc->nvrtcGetProgramLogSize, nvrtc->nvrtcGetProgramLog).c_str());
+         request.architecture, nvrtc->nvrtcGetErrorString(result), log);
   }
-  return machine_code ? fetch(nvrtc->nvrtcGetCUBINSize, nvrtc->nvrtcGetCUBIN)
-                      : fetch(nvrtc->nvrtcGetPTXSize, nvrtc->nvrtcGetPTX);
+  return {machine_code ? fetch(nvrtc->nvrtcGetCUBINSize, nvrtc->nvrtcGetCUBIN)
+                       : fetch(nvrtc->nvrtcGetPTXSize, nvrtc->nvrtcGetPTX),
+          std::move(log)};
 }
 
 }  // namespace headrace::driver::cuda

@@ -15,9 +15,13 @@ struct CompileRequest {
   int driver_major = 0;  ///< Of the driver's CUDA version: a newer NVRTC's output would not load.
 };
 
-/// Machine code, or PTX for a GPU newer than NVRTC knows. Throws `build_failed` with the log, or
-/// `unavailable` without NVRTC.
-std::string compile(const CompileRequest& request);
+struct Compiled {
+  std::string image;  ///< Machine code, or PTX for a GPU newer than NVRTC knows.
+  std::string log;    ///< With the option "--ptxas-options=-v", it has registers and spills.
+};
+
+/// Throws `build_failed` with the log, or `unavailable` without NVRTC.
+Compiled compile(const CompileRequest& request);
 
 /// "NVRTC 13.0", or why there is none and what to install.
 std::string describe_compiler(int driver_major);

@@ -123,6 +123,7 @@ Use::Use(const Buffer& buffer, Access access, std::string_view operation)
 
 std::size_t Use::misalignment(std::size_t alignment) const {
   const driver::Region bytes = region();
+  if (bytes.memory->opaque) return bytes.offset % alignment;
   return (reinterpret_cast<std::uintptr_t>(bytes.memory->handle) + bytes.offset) % alignment;
 }
 

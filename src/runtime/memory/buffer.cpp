@@ -37,7 +37,14 @@ Context Buffer::context() const {
 NativeHandle Buffer::native_handle() const {
   if (allocation_ == nullptr) return nullptr;
   const driver::Region region = allocation_->region(offset_, size_);
+  if (region.memory->opaque) return region.memory->handle;
   return static_cast<std::byte*>(region.memory->handle) + region.offset;
+}
+
+std::size_t Buffer::native_offset() const {
+  if (allocation_ == nullptr) return 0;
+  const driver::Region region = allocation_->region(offset_, size_);
+  return region.memory->opaque ? region.offset : 0;
 }
 
 bool Buffer::host_accessible() const noexcept {

@@ -88,6 +88,7 @@ class Launch final : public Operation {
       const Use& use = uses.emplace_back(Handles::buffer(argument), bound.access, kernel_->name);
       use.require_addressable(device, kernel_->name);
       bound.region = use.region();
+      if (bound.region.memory->opaque && use.size > 0) check_alignment(use, index, device);
     }
   }
 
@@ -119,6 +120,16 @@ class Launch final : public Operation {
   }
 
  private:
+  void check_alignment(const Use& use, std::size_t index, const driver::Device& device) const {
+    const std::size_t past = use.misalignment(device.argument_alignment());
+    if (past == 0) return;
+    reject(
+        "kernel \"{}\": on {} a buffer must start on a multiple of {} bytes, but argument {} "
+        "starts "
+        "{} past one; pass the buffer that it is a slice of, and the offset as a scalar",
+        kernel_->name, device.properties().id, device.argument_alignment(), index, past);
+  }
+
   void run_block(std::uint64_t position) const {
     const Dim3& grid = shape_.grid;
     const std::uint64_t row = position / grid.x;

@@ -96,6 +96,7 @@ class Fill final : public Operation {
   Stage start(StreamState& stream) override {
     if (region_.size == 0) return Stage::issued;
     if (stream.queue() != nullptr) {
+      if (!stream.device().can_address(*region_.memory)) return Stage::for_host;
       stream.queue()->fill(region_, pattern_, width_);
     } else if (region_.size > driver::inline_transfer_limit) {
       return stream.run_tiles(*this, driver::make_fill_job(host_bytes(region_), pattern_, width_));
@@ -103,6 +104,9 @@ class Fill final : public Operation {
       driver::fill_bytes(host_bytes(region_), pattern_, width_);
     }
     return Stage::issued;
+  }
+  void run_on_host(StreamState& /*stream*/) override {
+    driver::fill_bytes(host_bytes(region_), pattern_, width_);
   }
   std::string describe() const override { return fmt::format("fill of {} bytes", region_.size); }
 

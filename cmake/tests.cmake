@@ -1,0 +1,91 @@
+# How tests are built, and on which devices they run.
+include(GoogleTest)
+
+set(HEADRACE_TEST_TIMEOUT 240)
+if(HEADRACE_SANITIZE)
+  set(HEADRACE_TEST_TIMEOUT 900)
+endif()
+
+# No test writes to the user's home. OpenCL is hidden unless a test asks for it below, because
+# starting it in each of several hundred processes would take longer than the tests do.
+set(HEADRACE_TEST_CACHE ${PROJECT_BINARY_DIR}/test-cache)
+file(MAKE_DIRECTORY ${HEADRACE_TEST_CACHE}/no-opencl)
+set(headrace_common_environment
+    HEADRACE_KERNEL_CACHE=off POCL_CACHE_DIR=${HEADRACE_TEST_CACHE}/pocl
+    CUDA_CACHE_PATH=${HEADRACE_TEST_CACHE}/cuda
+    TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp)
+set(HEADRACE_TEST_ENVIRONMENT ${headrace_common_environment}
+    OCL_ICD_VENDORS=${HEADRACE_TEST_CACHE}/no-opencl)
+
+# The setups of headrace_rerun. Each is an environment, and is left undefined if it cannot be had.
+if(HEADRACE_WITH_OPENCL)
+  # The machine's OpenCL, with two PoCL devices that have the work-group limit of Apple Silicon.
+  set(headrace_setup_opencl ${headrace_common_environment} "POCL_DEVICES=pthread pthread"
+      POCL_MAX_WORK_GROUP_SIZE=256)
+  find_library(HEADRACE_OCLGRIND oclgrind-rt-icd PATH_SUFFIXES oclgrind)
+  if(HEADRACE_OCLGRIND AND NOT HEADRACE_SANITIZE)
+    set(headrace_setup_oclgrind ${headrace_common_environment} OCL_ICD_VENDORS=${HEADRACE_OCLGRIND}
+        OCLGRIND_DATA_RACES=1 OCLGRIND_MAX_WGSIZE=256 OCLGRIND_LOCAL_MEM_SIZE=32768
+        OCLGRIND_GLOBAL_MEM_SIZE=1073741824)
+  endif()
+endif()
+# Oclgrind only prints what it finds.
+set(headrace_findings_oclgrind "Invalid (read|write)|data race|divergence detected|Unaligned|OCLGRIND FATAL")
+
+# headrace_test_program(NAME [libraries]): the GoogleTest program NAME_test, from the calling
+# folder's sources.
+function(headrace_test_program name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name}_test ${sources})
+  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_test PRIVATE headrace_options GTest::gmock GTest::gtest_main ${ARGN})
+  # Optimising test bodies costs more time than running them does.
+  target_compile_options(${name}_test PRIVATE -O0)
+endfunction()
+
+# headrace_test(NAME [libraries]): that program, with a ctest entry for each of its tests.
+function(headrace_test name)
+  headrace_test_program(${name} ${ARGN})
+  # An emulator is the one way to set the environment for listing the tests, too.
+  set_target_properties(${name}_test PROPERTIES CROSSCOMPILING_EMULATOR
+                        "${CMAKE_COMMAND};-E;env;${HEADRACE_TEST_ENVIRONMENT}")
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS ${name})
+endfunction()
+
+# headrace_rerun(NAME SETUP [FILTER pattern] [SHARDS count] [AS entry] [ENVIRONMENT A=b...])
+# Runs NAME_test under a setup, as `count` ctest entries that are labelled with both names. An entry
+# is skipped, and says why, if the setup cannot be had or the filter finds no test on this machine.
+function(headrace_rerun name setup)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "FILTER;SHARDS;AS" ENVIRONMENT)
+  set(entry ${name}.on_${setup})
+  if(arg_AS)
+    set(entry ${name}.${arg_AS})
+  endif()
+  if(NOT DEFINED headrace_setup_${setup})
+    add_test(NAME ${entry} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no ${setup}")
+    set_tests_properties(${entry} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS "${name};${setup}")
+    return()
+  endif()
+  if(NOT arg_FILTER)
+    set(arg_FILTER *)
+  endif()
+  if(NOT arg_SHARDS)
+    set(arg_SHARDS 1)
+  endif()
+  math(EXPR last "${arg_SHARDS} - 1")
+  foreach(index RANGE ${last})
+    set(test ${entry})
+    set(environment ${headrace_setup_${setup}} ${arg_ENVIRONMENT})
+    if(last GREATER 0)
+      string(APPEND test .${index})
+      list(APPEND environment GTEST_TOTAL_SHARDS=${arg_SHARDS} GTEST_SHARD_INDEX=${index})
+    endif()
+    add_test(NAME ${test} COMMAND $<TARGET_FILE:${name}_test> --gtest_filter=${arg_FILTER})
+    set_tests_properties(${test} PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS "${name};${setup}"
+                         ENVIRONMENT "${environment}" SKIP_REGULAR_EXPRESSION "Running 0 tests")
+    if(DEFINED headrace_findings_${setup})
+      set_tests_properties(${test} PROPERTIES FAIL_REGULAR_EXPRESSION ${headrace_findings_${setup}})
+    endif()
+  endforeach()
+endfunction()

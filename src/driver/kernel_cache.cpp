@@ -1,0 +1,149 @@
+// An entry is a checksum of the rest, the whole key, and the code. The file's name is only a hash.
+
+#include "driver/kernel_cache.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <system_error>
+
+#include "base/log.hpp"
+
+namespace headrace::driver {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view extension = ".kernel";
+constexpr std::size_t digest_size = 16;
+
+/// FNV-1a, in hexadecimal.
+std::string digest(std::string_view bytes) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
+  return fmt::format("{:016x}", hash);
+}
+
+fs::path variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+// Readers see the old entry or the new one. There is no fsync, since the checksum catches an entry
+// that a power cut has left short.
+std::error_code write_atomically(const fs::path& path, std::string_view bytes) {
+  std::string aside = path.string() + ".XXXXXX";
+  const int file = mkstemp(aside.data());
+  if (file < 0) return last_error();
+  std::error_code error;
+  while (!bytes.empty() && !error) {
+    const ssize_t written = ::write(file, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno != EINTR) {
+      error = last_error();
+    }
+  }
+  if (close(file) != 0 && !error) error = last_error();
+  if (!error) fs::rename(aside, path, error);
+  if (error) unlink(aside.c_str());
+  return error;
+}
+
+}  // namespace
+
+KernelCache KernelCache::from_environment() {
+  if (const fs::path chosen = variable("HEADRACE_KERNEL_CACHE"); !chosen.empty()) {
+    return KernelCache(chosen == "off" ? fs::path() : chosen);
+  }
+  for (const auto& [name, below] :
+       {std::pair("HEADRACE_CACHE_DIR", "kernels"), std::pair("XDG_CACHE_HOME", "headrace/kernels"),
+        std::pair("HOME", ".cache/headrace/kernels")}) {
+    if (const fs::path root = variable(name); !root.empty()) return KernelCache(root / below);
+  }
+  return KernelCache({});
+}
+
+std::string KernelCache::key(std::string_view compiler, std::string_view name,
+                             std::string_view source, const std::vector<std::string>& options) {
+  std::vector<std::string_view> parts = {compiler, name, source};
+  parts.insert(parts.end(), options.begin(), options.end());
+  std::string key = fmt::format("{} parts\n", parts.size());
+  for (const std::string_view part : parts) key += fmt::format("{}\n{}\n", part.size(), part);
+  // The word alone, since a directive and an option can each be spelled in several ways.
+  return key.find("include") == std::string::npos ? key : std::string();
+}
+
+fs::path KernelCache::path_of(const std::string& key) const {
+  return folder_ / (digest(key) += extension);
+}
+
+std::optional<std::string> KernelCache::load(const std::string& key) const {
+  if (!keeps(key)) return std::nullopt;
+  const fs::path path = path_of(key);
+  std::error_code error;
+  const std::uintmax_t size = fs::file_size(path, error);
+  std::ifstream file(path, std::ios::binary);
+  if (error || !file) return std::nullopt;
+  std::string entry(std::min(size, limit_), '\0');
+  file.read(entry.data(), static_cast<std::streamsize>(entry.size()));
+  const std::string_view body = std::string_view(entry).substr(std::min(digest_size, entry.size()));
+  if (!body.starts_with(key) || !entry.starts_with(digest(body))) {
+    log_message(LogLevel::info, "the cached kernel {} is damaged, and is compiled again",
+                path.string());
+    return std::nullopt;
+  }
+  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
+  return std::string(body.substr(key.size()));
+}
+
+void KernelCache::store(const std::string& key, std::string_view code) const {
+  if (!keeps(key)) return;
+  std::error_code error;
+  // It holds code that this user's programs will run.
+  if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
+  const std::string body = key + std::string(code);
+  if (!error) error = write_atomically(path_of(key), digest(body) + body);
+  if (!error) return evict();
+  static std::atomic<bool> warned = false;
+  log_message(warned.exchange(true) ? LogLevel::debug : LogLevel::warning,
+              "cannot keep compiled kernels in {}: {}; set HEADRACE_KERNEL_CACHE to another "
+              "folder, or to \"off\"",
+              folder_.string(), error.message());
+}
+
+// The folder may hold other files. What a killed writer left aside is counted, and goes in its
+// turn.
+void KernelCache::evict() const {
+  struct Entry {
+    fs::file_time_type used;
+    std::uintmax_t size;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  std::uintmax_t total = 0;
+  std::error_code error;
+  for (fs::directory_iterator file(folder_, error), end; !error && file != end;
+       file.increment(error)) {
+    if (file->path().filename().string().find(extension) != digest_size) continue;
+    std::error_code gone;
+    const std::uintmax_t size = file->file_size(gone);
+    if (gone) continue;
+    entries.push_back({file->last_write_time(gone), size, file->path()});
+    total += size;
+  }
+  std::ranges::sort(entries, {}, &Entry::used);
+  for (const Entry& entry : entries) {
+    if (total <= limit_) break;
+    fs::remove(entry.path, error);
+    total -= entry.size;
+  }
+}
+
+}  // namespace headrace::driver

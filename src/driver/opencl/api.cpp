@@ -1,0 +1,166 @@
+#ifdef HEADRACE_WITH_OPENCL
+
+#include "driver/opencl/api.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <mutex>
+
+namespace headrace::driver::opencl {
+namespace {
+
+#ifdef __APPLE__
+constexpr const char* system_library = "/System/Library/Frameworks/OpenCL.framework/OpenCL";
+#else
+constexpr const char* system_library = "libOpenCL.so.1";
+#endif
+
+constexpr const char* driver_advice =
+    "the GPU's OpenCL driver, such as intel-opencl-icd, mesa-opencl-icd or rocm-opencl-icd";
+
+std::recursive_mutex serial_mutex;  // Held for each call that goes through `Serial`.
+
+/// Stands in for one function of an implementation that is not thread-safe.
+template <auto member, class Function>
+struct Serial;
+
+template <auto member, class Result, class... Arguments>
+struct Serial<member, Result (*)(Arguments...)> {
+  static inline Result (*function)(Arguments...) = nullptr;
+
+  static Result call(Arguments... arguments) {
+    const std::lock_guard guard(serial_mutex);
+    return function(arguments...);
+  }
+};
+
+template <auto member>
+void serialize(Api& api) {
+  using Wrapper = Serial<member, std::remove_reference_t<decltype(api.*member)>>;
+  Wrapper::function = api.*member;
+  api.*member = Wrapper::call;
+}
+
+/// Empty for a device that can be used.
+std::string objection_to(const Api& api, cl_device_id device) {
+  const auto is = [&](cl_device_info flag) {
+    return info<cl_bool>(api.clGetDeviceInfo, device, flag) != CL_FALSE;
+  };
+  const std::string version = info_text(api.clGetDeviceInfo, device, CL_DEVICE_VERSION);
+  if (version.starts_with("OpenCL 1.0") || version.starts_with("OpenCL 1.1")) {
+    return "is older than OpenCL 1.2";
+  }
+  if (!is(CL_DEVICE_AVAILABLE)) return "is not available";
+  if (!is(CL_DEVICE_COMPILER_AVAILABLE)) return "has no compiler";
+  return is(CL_DEVICE_ENDIAN_LITTLE) ? "" : "is big-endian";
+}
+
+std::string find_devices(Api& api) {
+  cl_uint count = 0;
+  if (api.clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) {
+    return fmt::format("the OpenCL loader finds no platform; install {}", driver_advice);
+  }
+  std::vector<cl_platform_id> platforms(count);
+  api.clGetPlatformIDs(count, platforms.data(), nullptr);
+  std::string objections;
+  bool thread_safe = true;
+  for (cl_platform_id platform : platforms) {
+    const std::string name = info_text(api.clGetPlatformInfo, platform, CL_PLATFORM_NAME);
+    // The standard asks for it, but this debugger takes no locks.
+    if (name == "Oclgrind") thread_safe = false;
+    if (api.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS ||
+        count == 0) {
+      objections += fmt::format("{} has no device; ", name);
+      continue;
+    }
+    std::vector<cl_device_id> devices(count);
+    api.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data(), nullptr);
+    for (cl_device_id device : devices) {
+      const std::string objection = objection_to(api, device);
+      if (objection.empty()) {
+        api.devices.push_back(device);
+      } else {
+        objections += fmt::format("{} {}; ", info_text(api.clGetDeviceInfo, device, CL_DEVICE_NAME),
+                                  objection);
+      }
+    }
+  }
+  if (api.devices.empty()) return fmt::format("{}install {}", objections, driver_advice);
+  std::stable_partition(api.devices.begin(), api.devices.end(),
+                        [&](cl_device_id device) { return is_accelerator(api, device); });
+  if (!thread_safe) {
+#define HEADRACE_SERIALIZE(name) serialize<&Api::name>(api);
+    HEADRACE_OPENCL_FUNCTIONS(HEADRACE_SERIALIZE)
+#undef HEADRACE_SERIALIZE
+  }
+  return {};
+}
+
+std::string load(Api& api, const char* library) {
+  void* const handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    return fmt::format("{}; for other GPUs than NVIDIA's, install ocl-icd-libopencl1 and {}",
+                       dlerror(), driver_advice);
+  }
+#define HEADRACE_LOAD(name)                                                          \
+  api.name = reinterpret_cast<decltype(api.name)>(dlsym(handle, #name));             \
+  if (api.name == nullptr) {                                                         \
+    return "the OpenCL loader lacks " #name "; install one for OpenCL 1.2 or later"; \
+  }
+  HEADRACE_OPENCL_FUNCTIONS(HEADRACE_LOAD)
+#undef HEADRACE_LOAD
+  return find_devices(api);
+}
+
+}  // namespace
+
+Api load_api(const char* library) {
+  Api api;
+  api.problem = load(api, library);
+  return api;
+}
+
+const Api& api() {
+  static const Api* const instance = new Api(load_api(system_library));
+  return *instance;
+}
+
+bool is_accelerator(const Api& api, cl_device_id device) {
+  const auto type = info<cl_device_type>(api.clGetDeviceInfo, device, CL_DEVICE_TYPE);
+  return (type & CL_DEVICE_TYPE_CPU) == 0;
+}
+
+std::string describe(cl_int result) {
+#define HEADRACE_NAME(code) \
+  if (result == (code)) return #code;
+  HEADRACE_NAME(CL_DEVICE_NOT_AVAILABLE)
+  HEADRACE_NAME(CL_MEM_OBJECT_ALLOCATION_FAILURE)
+  HEADRACE_NAME(CL_OUT_OF_RESOURCES)
+  HEADRACE_NAME(CL_OUT_OF_HOST_MEMORY)
+  HEADRACE_NAME(CL_PROFILING_INFO_NOT_AVAILABLE)
+  HEADRACE_NAME(CL_MEM_COPY_OVERLAP)
+  HEADRACE_NAME(CL_BUILD_PROGRAM_FAILURE)
+  HEADRACE_NAME(CL_MISALIGNED_SUB_BUFFER_OFFSET)
+  HEADRACE_NAME(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)
+  HEADRACE_NAME(CL_INVALID_VALUE)
+  HEADRACE_NAME(CL_INVALID_CONTEXT)
+  HEADRACE_NAME(CL_INVALID_COMMAND_QUEUE)
+  HEADRACE_NAME(CL_INVALID_MEM_OBJECT)
+  HEADRACE_NAME(CL_INVALID_BUILD_OPTIONS)
+  HEADRACE_NAME(CL_INVALID_ARG_VALUE)
+  HEADRACE_NAME(CL_INVALID_ARG_SIZE)
+  HEADRACE_NAME(CL_INVALID_KERNEL_ARGS)
+  HEADRACE_NAME(CL_INVALID_WORK_GROUP_SIZE)
+  HEADRACE_NAME(CL_INVALID_WORK_ITEM_SIZE)
+  HEADRACE_NAME(CL_INVALID_OPERATION)
+  HEADRACE_NAME(CL_INVALID_BUFFER_SIZE)
+  HEADRACE_NAME(CL_INVALID_GLOBAL_WORK_SIZE)
+#undef HEADRACE_NAME
+  return fmt::format("OpenCL error {}", result);
+}
+
+}  // namespace headrace::driver::opencl
+
+#endif

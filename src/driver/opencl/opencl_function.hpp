@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "driver/opencl/opencl_device.hpp"
+
+namespace headrace::driver::opencl {
+
+/// What a kernel takes in one place. They are letters so that a list of them can be cached as text.
+enum Parameter : char {
+  buffer_parameter = 'b',
+  scalar_parameter = 's',
+  local_parameter = 'l',  ///< Only in the last place, where it gets the dynamic shared memory.
+};
+
+class OpenclFunction final : public Function {
+ public:
+  /// `parameters` has a `Parameter` for each of the kernel's.
+  OpenclFunction(std::shared_ptr<OpenclDevice> device, std::string name, Owned<cl_kernel> kernel,
+                 std::string parameters);
+
+  void launch(cl_command_queue queue, const LaunchShape& shape,
+              std::span<const detail::BoundArgument> arguments) const;
+
+ private:
+  void check_call(const LaunchShape& shape, std::span<const detail::BoundArgument> arguments) const;
+  void set_argument(std::size_t index, std::size_t size, const void* value) const;
+
+  const std::shared_ptr<OpenclDevice> device_;
+  const std::string name_;
+  const std::string parameters_;
+  const bool takes_shared_memory_;
+  std::size_t max_threads_ = 0;
+  std::size_t max_shared_bytes_ = 0;
+
+  mutable std::mutex mutex_;  // Guards the kernel's arguments, from the first to the launch.
+  const Owned<cl_kernel> kernel_;
+};
+
+}  // namespace headrace::driver::opencl
