@@ -8,7 +8,7 @@ find_path(HEADRACE_CUDA_INCLUDE_DIR cudaTypedefs.h
           HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 set(cuda_version "")
 if(HEADRACE_CUDA AND EXISTS ${HEADRACE_CUDA_INCLUDE_DIR}/nvrtc.h
-   AND EXISTS ${HEADRACE_CUDA_INCLUDE_DIR}/nvtx3)
+   AND EXISTS ${HEADRACE_CUDA_INCLUDE_DIR}/cublasLt.h AND EXISTS ${HEADRACE_CUDA_INCLUDE_DIR}/nvtx3)
   file(STRINGS ${HEADRACE_CUDA_INCLUDE_DIR}/cuda.h cuda_version REGEX "^#define CUDA_VERSION ")
   string(REGEX MATCH "[0-9]+" cuda_version "${cuda_version}")
 endif()

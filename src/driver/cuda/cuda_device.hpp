@@ -50,6 +50,10 @@ class CudaDevice final : public Device {
   std::unique_ptr<Queue> create_queue(const QueueOptions& options) override;
   bool has_code(const KernelSource& source) const override { return !source.cuda.empty(); }
   std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) override;
+  std::size_t product_workspace() const override;
+  std::unique_ptr<Product> prepare_product(const ProductShape& shape) override;
+  bool can_capture() const override { return true; }
+  std::unique_ptr<Replay> capture(const std::function<void(Queue&)>& work) override;
   bool lost() const override { return lost_; }
   void check_usable() const override;
 

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "driver/cuda/capture.hpp"
+#include "driver/cuda/cublas.hpp"
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/cuda_function.hpp"
 
@@ -119,6 +121,11 @@ class CudaQueue final : public Queue {
               std::span<const detail::BoundArgument> arguments) override {
     static_cast<const CudaFunction&>(function).launch(stream_, shape, arguments);
   }
+
+  void multiply(const Product& product, const ProductOperands& operands) override {
+    cuda::multiply(stream_, product, operands);
+  }
+  void replay(const Replay& replay) override { cuda::replay(stream_, replay); }
 
   void run_native(const std::string& name,
                   const std::function<void(NativeHandle)>& function) override {

@@ -1,0 +1,221 @@
+// Matrix products by cuBLASLt, which is loaded at run time.
+//
+// Its matrices are column-major. A row-major `a x b` is the column-major `b x a`, so the factors
+// are passed the other way round, and the bias, one value for each of our columns, fits its rows.
+
+#ifdef HEADRACE_WITH_CUDA
+
+#include "driver/cuda/cublas.hpp"
+
+#include <cublasLt.h>
+#include <dlfcn.h>
+
+#include <map>
+#include <mutex>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "driver/cuda/toolkit.hpp"
+
+#define HEADRACE_CUBLAS_FUNCTIONS(X)      \
+  X(cublasLtCreate)                       \
+  X(cublasLtMatmulDescCreate)             \
+  X(cublasLtMatmulDescDestroy)            \
+  X(cublasLtMatmulDescSetAttribute)       \
+  X(cublasLtMatrixLayoutCreate)           \
+  X(cublasLtMatrixLayoutDestroy)          \
+  X(cublasLtMatrixLayoutSetAttribute)     \
+  X(cublasLtMatmulPreferenceCreate)       \
+  X(cublasLtMatmulPreferenceDestroy)      \
+  X(cublasLtMatmulPreferenceSetAttribute) \
+  X(cublasLtMatmulAlgoGetHeuristic)       \
+  X(cublasLtMatmul)
+
+namespace headrace::driver::cuda {
+namespace {
+
+constexpr std::uint32_t operand_alignment = 16;
+
+struct Cublas {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declarator.
+#define HEADRACE_DECLARE(name) decltype(&::name) name = nullptr;
+  HEADRACE_CUBLAS_FUNCTIONS(HEADRACE_DECLARE)
+#undef HEADRACE_DECLARE
+};
+
+std::optional<Cublas> load(int driver_major) {
+  void* const handle = open_toolkit_library("libcublasLt", driver_major).handle;
+  if (handle == nullptr) return std::nullopt;
+  Cublas cublas;
+#define HEADRACE_LOAD(name)                                                \
+  cublas.name = reinterpret_cast<decltype(&::name)>(dlsym(handle, #name)); \
+  if (cublas.name == nullptr) return std::nullopt;
+  HEADRACE_CUBLAS_FUNCTIONS(HEADRACE_LOAD)
+#undef HEADRACE_LOAD
+  return cublas;
+}
+
+const Cublas& cublas() {
+  static const std::optional<Cublas> loaded = load(api().version / 1000);
+  if (!loaded) {
+    fail(ErrorCode::unavailable,
+         "libcublasLt was not found; install cuBLAS for CUDA {}, or set CUDA_HOME",
+         api().version / 1000);
+  }
+  return *loaded;
+}
+
+void check(cublasStatus_t status, std::string_view action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::out_of_memory : ErrorCode::internal,
+       "cuBLASLt could not {}: status {}", action, static_cast<int>(status));
+}
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+// The attribute's width is that of `value`.
+template <class Setter, class Handle, class Attribute, class Value>
+void set(Setter setter, const Handle& handle, Attribute attribute, Value value) {
+  check(setter(handle.get(), attribute, static_cast<const void*>(&value), sizeof value),
+        "describe a product");
+}
+
+cublasComputeType_t compute_type(Precision precision) {
+  if (precision == Precision::tf32) return CUBLAS_COMPUTE_32F_FAST_TF32;
+  return precision == Precision::f16 ? CUBLAS_COMPUTE_32F_FAST_16F : CUBLAS_COMPUTE_32F;
+}
+
+// `rows` and `columns` are ours.
+Owned<cublasLtMatrixLayout_t> make_layout(const ProductShape::Matrix& matrix, std::int64_t rows,
+                                          std::int64_t columns, std::int64_t batch) {
+  if (!matrix.transposed) std::swap(rows, columns);
+  cublasLtMatrixLayout_t made = nullptr;
+  check(cublas().cublasLtMatrixLayoutCreate(&made, CUDA_R_32F, rows, columns, matrix.leading),
+        "describe a matrix");
+  Owned<cublasLtMatrixLayout_t> layout(made, cublas().cublasLtMatrixLayoutDestroy);
+  if (batch > 1) {
+    const auto setter = cublas().cublasLtMatrixLayoutSetAttribute;
+    set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batch));
+    set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
+  }
+  return layout;
+}
+
+// That of every row, in every matrix of the batch.
+std::uint32_t alignment_of(const ProductShape::Matrix& matrix) {
+  const std::int64_t elements = std::gcd(matrix.leading, matrix.batch_stride);
+  return std::gcd<std::int64_t>(elements * sizeof(float), operand_alignment);
+}
+
+void* pointer_to(const Region& region) { return reinterpret_cast<void*>(address_of(region)); }
+
+// One for each GPU, whose context must be current. Destroying one would wait for the device.
+cublasLtHandle_t handle_for(int ordinal) {
+  struct Handles {
+    std::mutex mutex;  // Guards `by_ordinal`.
+    std::map<int, cublasLtHandle_t> by_ordinal;
+  };
+  auto& handles = process_instance<Handles>();
+  const std::lock_guard lock(handles.mutex);
+  cublasLtHandle_t& handle = handles.by_ordinal[ordinal];
+  if (handle == nullptr) check(cublas().cublasLtCreate(&handle), "start");
+  return handle;
+}
+
+class CublasProduct final : public Product {
+ public:
+  CublasProduct(std::shared_ptr<CudaDevice> device, cublasLtHandle_t handle,
+                const ProductShape& shape)
+      : device_(std::move(device)),
+        handle_(handle),
+        shape_(shape),
+        result_matrix_{false, shape.n, shape.m * shape.n},
+        a_(make_layout(shape.a, shape.m, shape.k, shape.batch)),
+        b_(make_layout(shape.b, shape.k, shape.n, shape.batch)),
+        result_(make_layout(result_matrix_, shape.m, shape.n, shape.batch)) {
+    cublasLtMatmulDesc_t made = nullptr;
+    check(cublas().cublasLtMatmulDescCreate(&made, compute_type(shape.precision), CUDA_R_32F),
+          "describe a product");
+    operation_.reset(made);
+    const auto transposition = [](const ProductShape::Matrix& matrix) -> std::int32_t {
+      return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    };
+    describe(CUBLASLT_MATMUL_DESC_TRANSA, transposition(shape.b));
+    describe(CUBLASLT_MATMUL_DESC_TRANSB, transposition(shape.a));
+    if (!shape.bias) return;
+    describe(CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
+    // The choice of kernel goes by this address's alignment. It is replaced before any launch.
+    describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, std::uintptr_t{operand_alignment});
+  }
+
+  /// False if the library has no kernel for it.
+  bool choose_kernel() {
+    cublasLtMatmulPreference_t made = nullptr;
+    check(cublas().cublasLtMatmulPreferenceCreate(&made), "choose a kernel");
+    const Owned<cublasLtMatmulPreference_t> wishes(made, cublas().cublasLtMatmulPreferenceDestroy);
+    const auto setter = cublas().cublasLtMatmulPreferenceSetAttribute;
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+        std::uint64_t{device_->product_workspace()});
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(shape_.b));
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(shape_.a));
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(result_matrix_));
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(result_matrix_));
+    int count = 0;
+    const cublasStatus_t status = cublas().cublasLtMatmulAlgoGetHeuristic(
+        handle_, operation_.get(), b_.get(), a_.get(), result_.get(), result_.get(), wishes.get(),
+        1, &choice_, &count);
+    return status == CUBLAS_STATUS_SUCCESS && count == 1 && choice_.state == CUBLAS_STATUS_SUCCESS;
+  }
+
+  void launch(CUstream stream, const ProductOperands& operands) const {
+    const float one = 1;
+    const float addend_weight = shape_.addend ? 1 : 0;
+    const CudaDevice::Scope scope(*device_);
+    const std::lock_guard lock(mutex_);
+    if (shape_.bias) describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, address_of(operands.bias));
+    const cublasStatus_t status = cublas().cublasLtMatmul(
+        handle_, operation_.get(), &one, pointer_to(operands.b), b_.get(), pointer_to(operands.a),
+        a_.get(), &addend_weight, pointer_to(shape_.addend ? operands.addend : operands.result),
+        result_.get(), pointer_to(operands.result), result_.get(), &choice_.algo,
+        pointer_to(operands.workspace), device_->product_workspace(), stream);
+    check(status, "queue a product");
+  }
+
+ private:
+  template <class Value>
+  void describe(cublasLtMatmulDescAttributes_t attribute, Value value) const {
+    set(cublas().cublasLtMatmulDescSetAttribute, operation_, attribute, value);
+  }
+
+  const std::shared_ptr<CudaDevice> device_;
+  cublasLtContext* const handle_;
+  const ProductShape shape_;
+  const ProductShape::Matrix result_matrix_;
+  const Owned<cublasLtMatrixLayout_t> a_, b_, result_;
+  cublasLtMatmulHeuristicResult_t choice_{};
+  mutable std::mutex mutex_;  // Guards `operation_`, which holds the address of the bias.
+  Owned<cublasLtMatmulDesc_t> operation_{nullptr, cublas().cublasLtMatmulDescDestroy};
+};
+
+}  // namespace
+
+// NVIDIA's advice for Hopper and later, and for the GPUs before.
+std::size_t CudaDevice::product_workspace() const {
+  return std::stoi(properties_.compute_capability.value_or("0")) >= 9 ? 32 << 20 : 4 << 20;
+}
+
+std::unique_ptr<Product> CudaDevice::prepare_product(const ProductShape& shape) {
+  const Scope scope(*this);
+  auto product = std::make_unique<CublasProduct>(
+      std::static_pointer_cast<CudaDevice>(shared_from_this()), handle_for(ordinal_), shape);
+  return product->choose_kernel() ? std::move(product) : nullptr;
+}
+
+void multiply(CUstream stream, const Product& product, const ProductOperands& operands) {
+  static_cast<const CublasProduct&>(product).launch(stream, operands);
+}
+
+}  // namespace headrace::driver::cuda
+
+#endif
