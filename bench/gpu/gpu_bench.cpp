@@ -46,7 +46,7 @@ class Bench {
     const int architecture =
         static_cast<int>(std::lround(10 * std::stod(*context_.properties().compute_capability)));
     const std::string image =
-        hr::driver::cuda::compile({"add", source, {}, architecture, api().version / 1000});
+        hr::driver::cuda::compile({"add", source, {}, architecture, api().version / 1000}).image;
     CUmodule module = nullptr;
     check(api().cuModuleLoadData(&module, image.data()));
     check(api().cuModuleGetFunction(&function_, module, "add"));

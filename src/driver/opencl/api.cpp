@@ -65,11 +65,9 @@ std::string find_devices(Api& api) {
   std::vector<cl_platform_id> platforms(count);
   api.clGetPlatformIDs(count, platforms.data(), nullptr);
   std::string objections;
-  bool thread_safe = true;
   for (cl_platform_id platform : platforms) {
     const std::string name = info_text(api.clGetPlatformInfo, platform, CL_PLATFORM_NAME);
-    // The standard asks for it, but this debugger takes no locks.
-    if (name == "Oclgrind") thread_safe = false;
+    if (name == "Oclgrind") api.debugger = true;
     if (api.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS ||
         count == 0) {
       objections += fmt::format("{} has no device; ", name);
@@ -90,7 +88,8 @@ std::string find_devices(Api& api) {
   if (api.devices.empty()) return fmt::format("{}install {}", objections, driver_advice);
   std::stable_partition(api.devices.begin(), api.devices.end(),
                         [&](cl_device_id device) { return is_accelerator(api, device); });
-  if (!thread_safe) {
+  guard_exit();
+  if (api.debugger) {
 #define HEADRACE_SERIALIZE(name) serialize<&Api::name>(api);
     HEADRACE_OPENCL_FUNCTIONS(HEADRACE_SERIALIZE)
 #undef HEADRACE_SERIALIZE

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "base/process.hpp"
+#include "driver/exit.hpp"
 
 #define HEADRACE_OPENCL_FUNCTIONS(X) \
   X(clGetPlatformIDs)                \
@@ -74,6 +75,8 @@ struct Api {
   /// Empty if there is a usable device. Otherwise why not, and nothing above may be called.
   std::string problem;
   std::vector<cl_device_id> devices;  ///< GPUs first.
+  /// Whether Oclgrind is among the platforms. Against the standard, it is not thread-safe.
+  bool debugger = false;
   std::uint32_t generation = process_generation();
 
   /// A fork leaves the implementation's threads behind.
@@ -127,7 +130,7 @@ struct Release {
  private:
   template <class Function, class Handle>
   static void call(Function release, Handle handle) {
-    if (!api().inherited()) release(handle);
+    if (!api().inherited() && !process_is_exiting()) release(handle);
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "driver/exit.hpp"
 #include "driver/kernel_cache.hpp"
 #include "driver/opencl/opencl_function.hpp"
 
@@ -124,6 +125,8 @@ class Builder {
 
 std::unique_ptr<Function> OpenclDevice::build(const std::string& name, const KernelSource& source) {
   enter();
+  const ExitDelay delay;
+  refuse_if_exiting();
   const Builder builder(*this, name, source);
   if (std::unique_ptr<Function> cached = builder.from_cache()) return cached;
   return builder.from_source();

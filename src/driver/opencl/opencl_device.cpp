@@ -146,6 +146,7 @@ std::shared_ptr<Memory> OpenclDevice::allocate_pinned(std::size_t bytes) {
   memory->host = static_cast<std::byte*>(std::align(alignment(), bytes, memory->handle, room));
   memory->size = bytes;
   memory->release = [this, buffer, mapping] {
+    if (process_is_exiting()) return;
     try {
       const SpareQueue own(*this);
       api.clEnqueueUnmapMemObject(own.get(), buffer.get(), mapping, 0, nullptr, nullptr);

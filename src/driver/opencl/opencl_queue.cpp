@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "driver/exit.hpp"
 #include "driver/opencl/opencl_device.hpp"
 #include "driver/opencl/opencl_function.hpp"
 #include "driver/opencl/opencl_memory.hpp"
@@ -63,7 +64,12 @@ class OpenclQueue final : public Queue {
                                           : device_->make_queue()),
         queue_(owned_.get()),
         scratch_(device_->make_buffer(sizeof(cl_uint))),
-        non_blocking_(options.non_blocking) {}
+        non_blocking_(options.non_blocking) {
+    // A processor's driver finishes compiling a kernel when it comes to run it.
+    if (!is_accelerator(api_, device_->id()) && !api_.debugger) {
+      exit_delay_.emplace([this] { return idle(); });
+    }
+  }
 
   NativeHandle native_handle() const override { return queue_; }
   int priority() const override { return 0; }
@@ -104,14 +110,15 @@ class OpenclQueue final : public Queue {
 
   void launch(const Function& function, const LaunchShape& shape,
               std::span<const detail::BoundArgument> arguments) override {
-    const CountOnExit count{commands_};
+    const Call call(*this);
+    if (exit_delay_) refuse_if_exiting();
     static_cast<const OpenclFunction&>(function).launch(queue_, shape, arguments);
   }
 
   void run_native(const std::string& /*name*/,
                   const std::function<void(NativeHandle)>& function) override {
     device_->enter();
-    const CountOnExit count{commands_};
+    const Call call(*this);
     function(queue_);
   }
 
@@ -170,10 +177,22 @@ class OpenclQueue final : public Queue {
     std::uint64_t covered = 0;
   };
   /// For calls that may queue something and then throw.
-  struct CountOnExit {
-    std::atomic<std::uint64_t>& commands;
-    ~CountOnExit() { ++commands; }
+  struct Call {
+    explicit Call(OpenclQueue& queue) : queue(queue) { queue.in_call_ = true; }
+    ~Call() {
+      ++queue.commands_;
+      queue.in_call_ = false;
+    }
+    OpenclQueue& queue;
   };
+
+  bool idle() noexcept {
+    try {
+      return !in_call_ && finished();
+    } catch (...) {
+      return true;
+    }
+  }
 
   void queued(cl_int result, std::string_view action) {
     device_->check(result, action);
@@ -201,8 +220,10 @@ class OpenclQueue final : public Queue {
   const Owned<cl_mem> scratch_;  // What timed markers fill.
   const bool non_blocking_;
   std::atomic<std::uint64_t> commands_ = 0;  // Counted once they are in the queue.
-  SpinLock lock_;                            // Guards `tail_`.
+  std::atomic<bool> in_call_ = false;
+  SpinLock lock_;  // Guards `tail_`.
   Tail tail_;
+  std::optional<ExitDelay> exit_delay_;  // Last, since it uses the others.
 };
 
 }  // namespace
