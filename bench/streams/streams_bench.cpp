@@ -148,7 +148,8 @@ void phases(const hr::Stream& stream) {
 
 }  // namespace
 
-int main() {
+// An argument picks one comparison: ordered, trips, allocations, graph or phases.
+int main(int argc, char** argv) {
   const hr::Context context = hr::default_context();
   std::printf("%s, %d workers\n", context.properties().name.c_str(),
               context.properties().compute_units);
@@ -159,9 +160,10 @@ int main() {
   std::printf("oneTBB is left out: it was not installed when this was configured\n");
 #endif
   const hr::Stream stream = context.create_stream();
-  ordered_tasks(stream);
-  round_trips(stream);
-  allocations(stream);
-  dependency_graph(context);
-  phases(stream);
+  const auto wanted = [&](std::string_view name) { return argc < 2 || name == argv[1]; };
+  if (wanted("ordered")) ordered_tasks(stream);
+  if (wanted("trips")) round_trips(stream);
+  if (wanted("allocations")) allocations(stream);
+  if (wanted("graph")) dependency_graph(context);
+  if (wanted("phases")) phases(stream);
 }

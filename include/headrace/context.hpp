@@ -29,7 +29,7 @@ struct ContextOptions {
   DefaultStream default_stream = DefaultStream::legacy;
   std::size_t release_threshold = 0;                ///< Free bytes that an idle pool may keep.
   Timeout release_after = std::chrono::seconds(2);  ///< The quiet time that makes a pool idle.
-  Timeout watchdog = {};     ///< Logs `describe_stalls()` when a stream is stuck for this long.
+  Timeout watchdog = {};     ///< Logs `describe_stalls()` when work is stuck for this long.
   bool check_races = false;  ///< Also switched on by `HEADRACE_CHECK=races`.
 };
 
@@ -93,8 +93,8 @@ class Context {
   /// As `synchronize`, but false if the time runs out first.
   bool synchronize_for(Timeout limit) const;
 
-  /// Each blocked stream, what it waits for, who could provide that, and any cycle. Empty if no
-  /// stream is blocked.
+  /// Each blocked stream and ExecutionContext operation, what it waits for, who could provide that,
+  /// and any cycle. Empty if nothing is blocked.
   std::string describe_stalls() const;
   /// What the race checker has found on this context's streams. Each is also logged as an error.
   std::vector<std::string> races() const;

@@ -13,6 +13,24 @@ struct CachedAllocation {
   static void operator delete(void* block, std::size_t size) noexcept;
 };
 
+/// The same for containers and `allocate_shared`.
+template <class T>
+struct CachedAllocator {
+  using value_type = T;
+
+  CachedAllocator() = default;
+  template <class Other>
+  CachedAllocator(const CachedAllocator<Other>& /*other*/) noexcept {}
+
+  T* allocate(std::size_t count) {
+    return static_cast<T*>(CachedAllocation::operator new(count * sizeof(T)));
+  }
+  void deallocate(T* block, std::size_t count) noexcept {
+    CachedAllocation::operator delete(block, count * sizeof(T));
+  }
+  bool operator==(const CachedAllocator&) const = default;
+};
+
 /// Starts to fetch a small object for writing, from the cache of the core that last had it.
 inline void prefetch_block(const void* block) noexcept {
   for (const std::size_t offset : {0, 64, 95}) {

@@ -1,16 +1,31 @@
 #include "headrace/detail/future_state.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/blocking.hpp"
 #include "base/fail.hpp"
+#include "base/future_tracer.hpp"
 #include "base/host_pool.hpp"
 
-namespace headrace::detail {
+namespace headrace {
+namespace {
+
+std::atomic<const FutureTracer*> active_tracer = nullptr;
+
+}  // namespace
+
+void trace_futures(const FutureTracer& tracer) noexcept { active_tracer = &tracer; }
+
+namespace detail {
 
 bool FutureCore::ready() const noexcept {
   if (!ready_) return false;
-  if (observer_) observer_->seen_ready();
+  if (observer_) {
+    observer_->seen_ready();
+  } else if (history_) {
+    active_tracer.load()->learn(history_);
+  }
   return true;
 }
 
@@ -29,13 +44,17 @@ bool FutureCore::wait(Timeout limit) {
 
 void FutureCore::publish(Status status) noexcept {
   status_ = std::move(status);
+  if (const FutureTracer* const tracer = active_tracer) history_ = tracer->capture();
   std::unique_lock lock(mutex_);
   ready_ = true;
   const auto subscribers = std::exchange(subscribers_, {});
   const auto hook = std::exchange(cancel_hook_, nullptr);
+  source_.reset();
   lock.unlock();
   became_ready_.notify_all();
-  for (const auto& subscriber : subscribers) subscriber();
+  for (const Subscriber& subscriber : subscribers) {
+    if (subscriber.function) subscriber.function();
+  }
 }
 
 bool FutureCore::fail(std::exception_ptr exception) noexcept {
@@ -45,21 +64,39 @@ bool FutureCore::fail(std::exception_ptr exception) noexcept {
   return true;
 }
 
-void FutureCore::subscribe(std::function<void()> function) {
+std::uint64_t FutureCore::subscribe(std::function<void()> function) {
   {
     const std::lock_guard guard(mutex_);
     if (!ready_) {
-      subscribers_.push_back(std::move(function));
-      return;
+      subscribers_.push_back({++last_ticket_, std::move(function)});
+      return last_ticket_;
     }
   }
   function();
+  return 0;
 }
 
-void FutureCore::continue_with(std::function<void()> function) {
-  subscribe([function = std::move(function)]() mutable {
+std::uint64_t FutureCore::continue_with(std::function<void()> function) {
+  return subscribe([function = std::move(function)]() mutable {
     post_to_host(continuation_priority, std::move(function));
   });
+}
+
+void FutureCore::unsubscribe(std::uint64_t ticket) noexcept {
+  std::function<void()> function;  // Freed outside the lock.
+  const std::lock_guard guard(mutex_);
+  const auto entry = std::ranges::lower_bound(subscribers_, ticket, {}, &Subscriber::ticket);
+  if (entry == subscribers_.end() || entry->ticket != ticket) return;
+  function.swap(entry->function);
+  // Erasing each at once would make withdrawing many take quadratic time.
+  if (2 * ++withdrawn_ < subscribers_.size()) return;
+  std::erase_if(subscribers_, [](const Subscriber& each) { return !each.function; });
+  withdrawn_ = 0;
+}
+
+std::shared_ptr<FutureSource> FutureCore::source() {
+  const std::lock_guard guard(mutex_);
+  return source_.lock();
 }
 
 void FutureCore::on_cancel(std::function<void()> hook) {
@@ -69,6 +106,7 @@ void FutureCore::on_cancel(std::function<void()> hook) {
 
 void FutureCore::cancel() {
   if (claimed_) return;
+  if (const std::shared_ptr<FutureSource> work = source(); work && work->cancel(*this)) return;
   std::function<void()> hook;
   {
     const std::lock_guard guard(mutex_);
@@ -90,4 +128,5 @@ void FutureCore::drop_promise() noexcept {
 
 void throw_empty_future() { reject("this Future is empty: it was moved from, or never given one"); }
 
-}  // namespace headrace::detail
+}  // namespace detail
+}  // namespace headrace

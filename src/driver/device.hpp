@@ -109,6 +109,9 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual std::size_t argument_alignment() const { return 1; }
   /// Null if the device has no room.
   virtual std::shared_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) = 0;
+  /// If not 0, `discard` gives whole pages of an allocation back to the system, for good.
+  virtual std::size_t page_size() const { return 0; }
+  virtual void discard(const Region& /*pages*/) {}
   /// Describes foreign memory, leaving `release` empty.
   virtual std::shared_ptr<Memory> wrap(NativeHandle handle, std::size_t bytes) = 0;
   /// Whether this device's kernels and fills can use the memory in place. A launch also takes the

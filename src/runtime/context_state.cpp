@@ -113,10 +113,11 @@ std::shared_ptr<StreamState> ContextState::create_stream(const driver::QueueOpti
 }
 
 std::shared_ptr<StreamState> ContextState::legacy_stream() {
-  if (legacy_ == nullptr) {
+  if (const StreamState* const current = legacy_; current == nullptr || current->orphaned()) {
     const auto stream = StreamState::create(*this, {.legacy = true, .name = "legacy"}, 0);
     const std::lock_guard guard(lock_);
-    if (!legacy_owner_) {
+    // An orphan is kept alive by its work, for those who still have its address.
+    if (legacy_owner_.get() == current) {
       add_weak(streams_, stream);
       legacy_owner_ = stream;
       legacy_ = stream.get();
@@ -133,7 +134,9 @@ std::shared_ptr<StreamState> ContextState::per_thread_stream() {
   thread_local std::vector<Entry> entries;
   static std::atomic<int> last_number = 0;
 
-  std::erase_if(entries, [](const Entry& entry) { return entry.context.expired(); });
+  std::erase_if(entries, [](const Entry& entry) {
+    return entry.context.expired() || entry.stream->orphaned();
+  });
   for (const Entry& entry : entries) {
     if (entry.context.lock().get() == this) return entry.stream;
   }
@@ -143,8 +146,21 @@ std::shared_ptr<StreamState> ContextState::per_thread_stream() {
 }
 
 std::vector<std::shared_ptr<StreamState>> ContextState::streams() {
+  std::unique_lock lock(lock_);
+  std::vector<std::shared_ptr<StreamState>> alive = lock_all(streams_);
+  lock.unlock();
+  std::erase_if(alive, [](const auto& stream) { return stream->orphaned(); });
+  return alive;
+}
+
+void ContextState::add_stall_source(const std::shared_ptr<StallSource>& source) {
   const std::lock_guard guard(lock_);
-  return lock_all(streams_);
+  add_weak(stall_sources_, source);
+}
+
+std::vector<std::shared_ptr<StallSource>> ContextState::stall_sources() {
+  const std::lock_guard guard(lock_);
+  return lock_all(stall_sources_);
 }
 
 void ContextState::add_legacy_dependencies(StreamState& stream, Operation& operation) {
@@ -152,6 +168,7 @@ void ContextState::add_legacy_dependencies(StreamState& stream, Operation& opera
     // The race checker needs the edge even if this run's timing has made it moot.
     const std::uint64_t end = other.submitted();
     if (end == 0 || (other.progress()->completed.reached(end) && !races::tracking())) return;
+    if (other.orphaned()) return;
     operation.make_extras().after.push_back({{other.progress(), end}, reason});
   };
   if (!stream.is_legacy()) return come_after(*legacy_, "earlier work in the legacy stream");

@@ -18,6 +18,7 @@ namespace headrace::detail {
 
 class Operation;
 class Pool;
+class StallSource;
 
 /// What the handles of a Context share. Stream handles, buffers and queued work own it too; the
 /// streams themselves do not, so its default streams form no cycle with it.
@@ -45,8 +46,12 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
                                              std::size_t max_pending);
   std::shared_ptr<StreamState> legacy_stream();
   std::shared_ptr<StreamState> per_thread_stream();
-  /// In order of creation.
+  /// In order of creation, and without those that a fork has orphaned.
   std::vector<std::shared_ptr<StreamState>> streams();
+
+  /// Has the source appear in stall reports for as long as it lives.
+  void add_stall_source(const std::shared_ptr<StallSource>& source);
+  std::vector<std::shared_ptr<StallSource>> stall_sources();
 
   /// Orders an operation of a blocking stream against the legacy stream, or the reverse.
   void add_legacy_order(StreamState& stream, Operation& operation) {
@@ -82,7 +87,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::shared_ptr<Pool> pool_;
   std::shared_ptr<Pool> pinned_pool_;
   std::atomic<bool> closed_ = false;
-  std::atomic<StreamState*> legacy_ = nullptr;  // Set once, from `legacy_owner_`.
+  std::atomic<StreamState*> legacy_ = nullptr;  // From `legacy_owner_`.
 
   alignas(cache_line) std::atomic<std::uint64_t> launches_ = 0;
   std::atomic<std::uint64_t> bytes_moved_ = 0;
@@ -90,6 +95,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
   SpinLock lock_;  // Guards the members below.
   std::vector<std::weak_ptr<StreamState>> streams_;
+  std::vector<std::weak_ptr<StallSource>> stall_sources_;
   std::shared_ptr<StreamState> legacy_owner_;
   std::vector<std::string> races_;
 };

@@ -20,7 +20,10 @@ class PointObserver final : public FutureObserver {
     point_.refuse_self_wait();
     point_.poll();
   }
-  void seen_ready() noexcept override { races::caller_saw(point_); }
+  void seen_ready() noexcept override {
+    point_.catch_up();
+    races::caller_saw(point_);
+  }
 
  private:
   const ProgressPoint point_;

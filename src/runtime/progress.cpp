@@ -1,6 +1,7 @@
 #include "runtime/progress.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/blocking.hpp"
 #include "base/fail.hpp"
@@ -13,7 +14,10 @@ namespace {
 // A waiter asks the device itself for this long, which saves two thread switches on short work.
 constexpr Clock::duration device_poll_time = std::chrono::microseconds(200);
 
+constinit thread_local int announcements_here = 0;
+
 std::shared_ptr<StreamState> stream_with_queue(const ProgressPoint& point) {
+  point.refuse_orphan();
   if (point.passed() || !point.progress->has_queue) return nullptr;
   std::shared_ptr<StreamState> stream = point.progress->stream.lock();
   if (stream) stream->device().check_usable();
@@ -38,6 +42,29 @@ void ProgressPoint::refuse_self_wait() const {
          "host work of stream \"{}\" waits for that same stream, which cannot go on until the work "
          "returns",
          progress->name);
+  }
+}
+
+void ProgressPoint::refuse_orphan() const {
+  if (!orphaned()) return;
+  fail(ErrorCode::unavailable,
+       "stream \"{}\" had work pending at a fork, which runs in the parent only; use a new stream",
+       progress->name);
+}
+
+Announcement::Announcement(Progress& progress, std::uint64_t sequence) noexcept {
+  ++announcements_here;
+  progress.announced = sequence;
+}
+
+Announcement::~Announcement() { --announcements_here; }
+
+void ProgressPoint::catch_up() const noexcept {
+  if (passed() || progress->announced < sequence) return;
+  // The announcing thread may be this one, or one that a fork has left behind.
+  if (announcements_here > 0 || progress->generation != process_generation()) return;
+  while (!spin_until(std::chrono::microseconds(50), [this] { return passed(); })) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
 }
 

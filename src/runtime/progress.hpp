@@ -22,8 +22,13 @@ struct Progress {
   bool has_queue = false;                       ///< Whether the device has queues of its own.
   std::atomic<std::uint64_t> error_clears = 0;  ///< How often an error has been cleared.
   std::shared_ptr<ClockLog> clocks;             ///< The race checker's, under its lock.
+  std::atomic<std::uint32_t> generation = 0;    ///< Of the process that last submitted to it.
+  /// Without a queue: the latest operation that can wait for the host or for another stream.
+  std::atomic<std::uint64_t> last_hold = 0;
 
   alignas(cache_line) Timeline completed;
+  /// The latest operation that has begun to tell its waiters. `completed` follows within moments.
+  std::atomic<std::uint64_t> announced = 0;
   Timeline issued;  ///< Given to the device's queue. Unused without one.
 };
 
@@ -33,16 +38,40 @@ struct ProgressPoint {
   std::uint64_t sequence = 0;
 
   bool passed() const noexcept { return !progress || progress->completed.reached(sequence); }
+  /// Whether it is behind CPU work that was pending at a fork, and so never passes in this child.
+  /// The calls that wait for such a point throw `unavailable`.
+  bool orphaned() const noexcept {
+    return progress && progress->generation != process_generation() && !progress->has_queue &&
+           !passed();
+  }
+  /// Whether it may be behind work that the device cannot get through by itself.
+  bool held() const noexcept {
+    if (progress->has_queue) return !progress->issued.reached(sequence);
+    return !progress->completed.reached(progress->last_hold);
+  }
   /// As `passed`, after asking the device.
   bool poll() const;
   /// Blocks; false if the time runs out first.
   bool wait(Timeout limit) const;
   /// Throws `deadlock` if the calling thread is what keeps the stream from getting there.
   void refuse_self_wait() const;
+  /// Throws `unavailable` if it is orphaned.
+  void refuse_orphan() const;
+  /// If the operation has told its waiters, lets the stream pass it, so that they find it finished.
+  void catch_up() const noexcept;
   /// Calls `function` when the point has passed, which may be here. It must be brief and not throw.
   void when_passed(const std::function<void()>& function) const;
   /// Asks that the passing be noticed promptly, which on a GPU takes a marker and polling.
   void hurry() const;
+};
+
+/// Marks the time from when an operation starts to tell its waiters until the stream has passed it.
+class Announcement {
+ public:
+  Announcement(Progress& progress, std::uint64_t sequence) noexcept;
+  Announcement(const Announcement&) = delete;
+  Announcement& operator=(const Announcement&) = delete;
+  ~Announcement();
 };
 
 }  // namespace headrace::detail

@@ -1,5 +1,7 @@
 // Stall reports, the watchdog and the race checker.
 
+#include <cstdlib>
+
 #include "conformance/conformance.hpp"
 #include "headrace/log.hpp"
 
@@ -144,6 +146,92 @@ TEST_P(Conformance, TheRaceCheckerAllowsSharedReadsAndDisjointWritesButNotAnEarl
   const std::vector<std::string> races = scene.races();
   ASSERT_EQ(races.size(), 1);
   EXPECT_TRUE(mentions(races[0], {"inspect", "fill"}));
+}
+
+TEST_P(Conformance, TheRaceCheckerOrdersAWaitAfterTheFirstWriteThatMeetsIt) {
+  for (const int awaited : {1, 2}) {
+    const RaceScene scene(make_context({.check_races = true}));
+    const Buffer flag = scene.writer.allocate(4);
+    const Gate written;
+    flag.store_value(0);
+    scene.writer.write_value(flag, 1);
+    scene.writer.fill(scene.data, 1);
+    scene.writer.write_value(flag, 2);
+    scene.writer.enqueue([written] { written.open(); });
+    written.pass();
+    scene.reader.wait_value(flag, awaited);
+    scene.reader.copy(scene.result, scene.data);
+    EXPECT_EQ(scene.races().size(), awaited == 1 ? 1 : 0) << "waiting for " << awaited;
+  }
+}
+
+TEST_P(Conformance, TheRaceCheckerFollowsAFlagThatIsResetAndUsedAgain) {
+  const RaceScene scene(make_context({.check_races = true}));
+  const Buffer flag = scene.writer.allocate(4);
+  flag.store_value(0);
+  for (int round = 0; round < 6; ++round) {
+    scene.reader.wait_value(flag, 1, WaitCondition::equal);
+    scene.reader.copy(scene.result, scene.data);
+    scene.writer.fill(scene.data, round);
+    scene.writer.write_value(flag, 1);
+    if (round % 3 == 0) scene.reader.write_value(flag, 0);
+    if (round % 3 == 1) scene.reader.fill(flag, 0);
+    scene.reader.synchronize();
+    if (round % 3 == 2) flag.store_value(0);
+  }
+  EXPECT_EQ(scene.races(), std::vector<std::string>());
+}
+
+TEST_P(Conformance, TheRaceCheckerKeepsWhatOneThreadHasSeenFromAnother) {
+  enum class Handover { none, promise, signal, join };
+  for (const Handover way : {Handover::none, Handover::promise, Handover::signal, Handover::join}) {
+    const RaceScene scene(make_context({.check_races = true}));
+    scene.reader.fill(scene.result, 0);
+    const Promise<void> promise;
+    const Signal signal;
+    const Gate gate;
+    std::thread producer([&] {
+      scene.writer.fill(scene.data, 1);
+      scene.writer.synchronize();
+      promise.set_value();
+      signal.signal(1);
+      gate.pass();
+    });
+    gate.await_arrivals();
+    if (way == Handover::promise) promise.future().get();
+    if (way == Handover::signal) signal.wait(1);
+    if (way == Handover::join) {
+      gate.open();
+      producer.join();
+    }
+    scene.reader.copy(scene.result, scene.data);
+    gate.open();
+    if (producer.joinable()) producer.join();
+    EXPECT_EQ(scene.races().size(), way == Handover::none ? 1 : 0) << static_cast<int>(way);
+  }
+}
+
+TEST_P(Conformance, TheRaceCheckerLetsANewThreadStartFromWhatWasSeenBefore) {
+  const RaceScene scene(make_context({.check_races = true}));
+  scene.writer.fill(scene.data, 1);
+  scene.writer.synchronize();
+  std::thread([&] { scene.reader.copy(scene.result, scene.data); }).join();
+  EXPECT_EQ(scene.races(), std::vector<std::string>());
+}
+
+TEST_P(Conformance, TheEnvironmentSwitchesTheRaceCheckerOn) {
+  const auto races_with = [](const char* setting) {
+    setenv("HEADRACE_CHECK", setting, 1);
+    const std::shared_ptr<void> restore(nullptr, [](void*) { unsetenv("HEADRACE_CHECK"); });
+    const RaceScene scene(make_context());
+    scene.writer.fill(scene.data, 1);
+    scene.writer.enqueue([] {}, {.reads = {scene.result}});
+    scene.reader.enqueue([] {}, {.writes = {scene.result}});
+    return scene.races().size();
+  };
+  EXPECT_EQ(races_with("races"), 1);
+  EXPECT_EQ(races_with(""), 0);
+  EXPECT_FAILS(races_with("rices"), invalid_argument, "HEADRACE_CHECK", "rices");
 }
 
 }  // namespace

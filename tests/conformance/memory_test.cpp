@@ -104,24 +104,61 @@ TEST_P(Conformance, ABadLaunchIsAnErrorThatNamesTheKernel) {
   EXPECT_EQ(words_of(word), Words{1});
 }
 
-TEST_P(Conformance, AStreamReusesItsOwnBlockAtOnce) {
+TEST_P(Conformance, ANewBufferDoesNotDependOnHeldWork) {
   const Signal release = hold(stream);
-  Place address;
-  {
-    const Buffer first = stream.allocate(mebibyte);
-    address = place_of(first);
-    stream.fill(first, 1);
-  }
+  stream.fill(stream.allocate(mebibyte), 1);
   const Buffer second = stream.allocate(mebibyte);
-  EXPECT_EQ(place_of(second), address);
+  const Stream other = make_stream();
+  other.fill(second, 2);
+  other.signal(release, 1);
+  ASSERT_TRUE(context.synchronize_for(patience)) << context.describe_stalls();
+  EXPECT_TRUE(words_of(second) == Words(mebibyte / 4, 2));
+}
+
+TEST_P(Conformance, AHeldStreamReusesItsOwnBlockRatherThanFail) {
+  const Context limited = make_context({.memory_limit = mebibyte});
+  const Stream own = limited.create_stream();
+  const Signal release = hold(own);
+  own.fill(own.allocate(mebibyte), 1);
+  const Buffer second = own.allocate(mebibyte);
 
   // Another stream that uses it must not be overwritten by the old fill.
-  const Stream other = make_stream();
+  const Stream other = limited.create_stream();
   other.fill(second, 2);
   EXPECT_TRUE(is_held(other));
   release.signal(1);
-  context.synchronize();
-  EXPECT_TRUE(words_of(second) == Words(mebibyte / 4, 2));
+  limited.synchronize();
+  EXPECT_TRUE(other.download<std::uint32_t>(second).get() == Words(mebibyte / 4, 2));
+}
+
+TEST_P(Conformance, AHeldStreamsBacklogTakesBoundedMemory) {
+  const Signal release = hold(stream);
+  for (int round = 0; round < 1000; ++round) stream.fill(stream.allocate(mebibyte).slice(0, 4), 1);
+  EXPECT_LE(context.memory_pool().statistics().bytes_reserved, 80 * mebibyte);
+  release.signal(1);
+}
+
+TEST_P(Conformance, ASmallBufferDoesNotKeepALargeOneFromFittingUnderTheLimit) {
+  const Context limited = make_context({.memory_limit = 64 * mebibyte});
+  const Stream own = limited.create_stream();
+  own.allocate(48 * mebibyte);
+  const Buffer small = own.allocate(4096);
+  EXPECT_EQ(own.allocate(60 * mebibyte).size(), 60 * mebibyte);
+  EXPECT_LE(limited.memory_pool().statistics().peak_bytes_reserved, 64 * mebibyte);
+}
+
+TEST_P(Conformance, AStreamHasFinishedOnceItsLastDownloadOrSignalShows) {
+  const Buffer word = make_words({1});
+  const Signal done;
+  for (int round = 1; round <= 2000; ++round) {
+    stream.enqueue([] {});
+    stream.download<int>(word).get();
+    ASSERT_TRUE(stream.finished()) << "round " << round;
+    stream.enqueue([] {});
+    stream.signal(done, round);
+    done.wait(round);
+    ASSERT_EQ(stream.pending(), 0) << "round " << round;
+  }
 }
 
 TEST_P(Conformance, QueuedWorkKeepsABlockFromOtherStreamsThroughASlice) {
@@ -198,13 +235,14 @@ TEST_P(Conformance, AtItsLimitThePoolReclaimsFromOtherStreams) {
 }
 
 TEST_P(Conformance, AtItsLimitAStreamJoinsItsOwnBlockWithFreeNeighbours) {
-  const Stream own = make_context({.memory_limit = 8 * mebibyte}).create_stream();
-  const Place address = place_of(own.allocate(8 * mebibyte));
+  const Stream own = make_context({.memory_limit = 64 * mebibyte}).create_stream();
+  const Buffer ballast = own.allocate(62 * mebibyte);
+  const Place address = place_of(own.allocate(2 * mebibyte));
   const Signal release = hold(own);
-  Buffer front = own.allocate(mebibyte);
-  own.fill(own.allocate(mebibyte), 1);
+  Buffer front = own.allocate(mebibyte / 4);
+  own.fill(own.allocate(mebibyte / 4), 1);
   front = {};
-  EXPECT_EQ(place_of(own.allocate(8 * mebibyte)), address);
+  EXPECT_EQ(place_of(own.allocate(2 * mebibyte)), address);
   release.signal(1);
   own.synchronize();
 }

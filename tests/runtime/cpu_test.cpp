@@ -145,5 +145,45 @@ TEST(Jobs, AnAbandonedJobStopsWaitingAndDropsItsBuffers) {
   EXPECT_EQ(context.memory_pool().statistics().bytes_in_use, 0);
 }
 
+TEST(HostWork, StartsInOrderOfPriorityAmongStreamsThatAreReadyTogether) {
+  // Bulk work keeps every host thread, and hands each one on only when the test says so.
+  constexpr int bulk_streams = 2000;
+  const Context context("cpu");
+  const Gate gate;
+  const Journal journal;
+  for (int index = 0; index < bulk_streams; ++index) {
+    context.create_stream().enqueue([=] {
+      journal.note(0);
+      gate.pass();
+    });
+  }
+  context.create_stream({.priority = -1}).enqueue([=] {
+    journal.note(1);
+    gate.open();
+  });
+  context.synchronize();
+  const std::vector<int> starts = journal.entries();
+  EXPECT_EQ(starts.back(), 0) << "the urgent work, submitted last, also started last";
+}
+
+TEST(Pool, GivesBackTheFreePagesBetweenLiveBuffersBeforeItFails) {
+  constexpr std::size_t piece = 64 << 10;
+  const Context context("cpu", {.memory_limit = 256 * piece});
+  const Stream stream = context.create_stream();
+  std::vector<Buffer> pieces(256);
+  for (Buffer& buffer : pieces) stream.fill(buffer = stream.allocate(piece), 7);
+  stream.synchronize();
+  for (std::size_t index = 0; index < pieces.size(); index += 2) pieces[index] = {};
+  stream.fill(stream.allocate(128 * piece), 8);
+  for (std::size_t index = 1; index < pieces.size(); index += 2) {
+    ASSERT_TRUE(stream.download<int>(pieces[index]).get() == std::vector(piece / 4, 7));
+  }
+  EXPECT_EQ(context.memory_pool().statistics().peak_bytes_reserved, 256 * piece);
+  pieces.clear();
+  stream.synchronize();
+  EXPECT_EQ(context.memory_pool().trim(), 256 * piece);
+  EXPECT_EQ(context.memory_pool().statistics().bytes_reserved, 0);
+}
+
 }  // namespace
 }  // namespace headrace::testing

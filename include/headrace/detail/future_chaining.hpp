@@ -84,6 +84,7 @@ template <class Executor, class Function>
 auto Future<T>::then(Executor executor, Function function) const {
   using Result = decltype(detail::call_continuation(function, *this));
   const Promise<typename detail::Awaited<Result>::type> promise;
+  promise.future().core().set_source(core().source());
   std::function<void()> task =
       detail::copyable([promise, ready = *this, function = std::move(function)]() mutable {
         if (promise.future().core().claimed()) return;

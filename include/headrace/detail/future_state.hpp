@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -24,6 +25,16 @@ class FutureObserver {
   virtual void seen_ready() noexcept = 0;
 };
 
+class FutureCore;
+
+/// The work that a future waits for, directly or through continuations.
+class FutureSource {
+ public:
+  virtual ~FutureSource() = default;
+  /// If this is the work's own future: stops the work, which then completes it. Else false.
+  virtual bool cancel(const FutureCore& future) = 0;
+};
+
 /// What a promise and its futures share, apart from the value.
 class FutureCore {
  public:
@@ -38,10 +49,12 @@ class FutureCore {
   bool fail(std::exception_ptr exception) noexcept;
 
   /// Calls `function` on the completing thread, or here if the future is ready. It must not block
-  /// or throw.
-  void subscribe(std::function<void()> function);
+  /// or throw. Gives a ticket for `unsubscribe`.
+  std::uint64_t subscribe(std::function<void()> function);
   /// As `subscribe`, but on a host thread.
-  void continue_with(std::function<void()> function);
+  std::uint64_t continue_with(std::function<void()> function);
+  /// Frees the function, unless it is too late to keep it from running.
+  void unsubscribe(std::uint64_t ticket) noexcept;
 
   void on_cancel(std::function<void()> hook);
   void cancel();
@@ -50,19 +63,32 @@ class FutureCore {
   void set_observer(std::shared_ptr<FutureObserver> observer) { observer_ = std::move(observer); }
   const std::shared_ptr<FutureObserver>& observer() const noexcept { return observer_; }
 
+  /// To be called before the future is handed out. It is forgotten on completion.
+  void set_source(std::weak_ptr<FutureSource> source) { source_ = std::move(source); }
+  std::shared_ptr<FutureSource> source();
+
   void add_promise() noexcept { ++promises_; }
   void drop_promise() noexcept;
 
  private:
+  struct Subscriber {
+    std::uint64_t ticket;
+    std::function<void()> function;  // Empty once withdrawn.
+  };
+
   std::atomic<bool> claimed_ = false;
   std::atomic<bool> ready_ = false;
   std::atomic<int> promises_ = 0;
-  Status status_;  // Written once, before `ready_`.
+  Status status_;                        // Written once, before `ready_`.
+  std::shared_ptr<const void> history_;  // Likewise: what the race checker knew of the completer.
   std::shared_ptr<FutureObserver> observer_;
 
   std::mutex mutex_;  // Guards the members below, and the change of `ready_`.
   std::condition_variable became_ready_;
-  std::vector<std::function<void()>> subscribers_;
+  std::vector<Subscriber> subscribers_;  // In order of their tickets.
+  std::uint64_t last_ticket_ = 0;
+  std::size_t withdrawn_ = 0;
+  std::weak_ptr<FutureSource> source_;
   std::function<void()> cancel_hook_;
 };
 

@@ -1,6 +1,7 @@
 #include "driver/cpu/cpu_device.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -47,6 +48,9 @@ class CpuDevice final : public Device {
     memory->release = [mapping, mapped] { munmap(mapping, mapped); };
     return memory;
   }
+
+  std::size_t page_size() const override { return static_cast<std::size_t>(getpagesize()); }
+  void discard(const Region& pages) override { madvise(pages.host(), pages.size, MADV_DONTNEED); }
 
   std::shared_ptr<Memory> wrap(NativeHandle handle, std::size_t bytes) override {
     auto memory = std::make_shared<Memory>();

@@ -1,23 +1,23 @@
+// The race checker's accesses: which of them conflict, and which write a wait comes after.
+
 #include "runtime/diagnosis/races.hpp"
 
 #include <algorithm>
 #include <deque>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/log.hpp"
 #include "runtime/context_state.hpp"
+#include "runtime/diagnosis/clocks.hpp"
+#include "runtime/memory/value_watch.hpp"
 #include "runtime/stream/stream_state.hpp"
 
 namespace headrace::detail {
-
-/// A stream's clock, from each operation at which it changed.
-struct ClockLog {
-  std::deque<std::pair<std::uint64_t, races::History>> changes;
-  bool truncated = false;
-};
 
 /// The accesses to one allocation that a later one could still race with, oldest first.
 struct AccessLog {
@@ -30,83 +30,25 @@ struct AccessLog {
     races::History history;  ///< which has this instead.
     std::string operation;
   };
+  struct WordWrite {
+    std::optional<std::uint64_t> value;  ///< Absent unless exactly this word was written as one.
+    ProgressPoint point;                 ///< Null for a store by the host,
+    races::History history;              ///< which has these two instead.
+    std::uint64_t host_store = 0;
+  };
+
   std::deque<Entry> entries;
+  /// By offset and size, the writes to each word that has been written as one, oldest first.
+  std::map<std::pair<std::size_t, std::size_t>, std::deque<WordWrite>> words;
 };
 
 namespace races {
-
-std::atomic<bool> is_tracking = false;
-
 namespace {
 
 // Forgetting the oldest can hide a race, but never invents one.
-constexpr std::size_t max_clock_changes = 4096;
 constexpr std::size_t max_accesses = 1024;
 
-struct Checker {
-  SpinLock lock;  // Guards `host`, and every ClockLog and AccessLog.
-  History host = std::make_shared<VectorClock>();
-};
-
-Checker& checker() {
-  static auto* const instance = new Checker;
-  return *instance;
-}
-
-std::uint64_t known_of(const History& history, std::uint64_t stream_id) {
-  if (!history) return 0;
-  const auto entry = history->find(stream_id);
-  return entry != history->end() ? entry->second : 0;
-}
-
-/// `base` itself if `other` adds nothing.
-History join(const History& base, const History& other) {
-  if (!base || !other) return base ? base : other;
-  std::shared_ptr<VectorClock> joined;
-  for (const auto& [stream_id, sequence] : *other) {
-    if (sequence <= known_of(base, stream_id)) continue;
-    if (!joined) joined = std::make_shared<VectorClock>(*base);
-    (*joined)[stream_id] = sequence;
-  }
-  return joined ? joined : base;
-}
-
-/// What the stream knew of other streams at this operation.
-History clock_of(const Progress& stream, std::uint64_t sequence) {
-  if (!stream.clocks) return nullptr;
-  const auto& changes = stream.clocks->changes;
-  const auto later = std::partition_point(
-      changes.begin(), changes.end(), [&](const auto& change) { return change.first <= sequence; });
-  if (later != changes.begin()) return std::prev(later)->second;
-  return stream.clocks->truncated ? later->second : nullptr;
-}
-
-History locked_history_at(const ProgressPoint& point) {
-  if (!point.progress) return nullptr;
-  const auto own = std::make_shared<VectorClock>(VectorClock{{point.progress->id, point.sequence}});
-  return join(clock_of(*point.progress, point.sequence), own);
-}
-
-void locked_learn(Progress& stream, std::uint64_t sequence, const History& history) {
-  const History before = clock_of(stream, sequence);
-  const History after = join(before, history);
-  if (after == before) return;
-  if (!stream.clocks) stream.clocks = std::make_shared<ClockLog>();
-  auto& changes = stream.clocks->changes;
-  if (!changes.empty() && changes.back().first == sequence) changes.pop_back();
-  changes.emplace_back(sequence, after);
-  if (changes.size() > max_clock_changes) {
-    changes.pop_front();
-    stream.clocks->truncated = true;
-  }
-}
-
-/// The operation whose host work the calling thread is running; null if there is none.
-ProgressPoint running_point() {
-  const StreamState* const stream = StreamState::running_here();
-  if (stream == nullptr) return {};
-  return {stream->progress(), stream->progress()->completed.value() + 1};
-}
+std::atomic<std::uint64_t> host_stores = 0;
 
 bool comes_before(const AccessLog::Entry& entry, const Progress& stream, const History& clock) {
   const Progress* const other = entry.point.progress.get();
@@ -127,6 +69,58 @@ std::string describe_race(const AccessLog::Entry& first, const AccessLog::Entry&
       second.point.sequence, second.point.progress->name, verb(second));
 }
 
+/// After `add_access`.
+void add_word_write(const Use& use, const AccessLog::WordWrite& write) {
+  auto& words = use.allocation().accesses->words;
+  const std::pair written(use.offset, use.size);
+  if (use.atomic) words[written];
+  const std::size_t earliest = use.offset - std::min(use.offset, sizeof(std::uint64_t) - 1);
+  for (auto word = words.lower_bound({earliest, 0});
+       word != words.end() && word->first.first < use.offset + use.size; ++word) {
+    if (!use.overlaps(word->first.first, word->first.second)) continue;
+    std::deque<AccessLog::WordWrite>& writes = word->second;
+    if (writes.size() == max_accesses) writes.pop_front();
+    writes.push_back(write);
+    if (word->first != written) writes.back().value.reset();
+  }
+}
+
+/// What a wait comes after whichever write ends it; absent if no known value could.
+std::optional<History> history_of_enders(const std::deque<AccessLog::WordWrite>& writes,
+                                         const ProgressPoint& wait, const ValueCondition& condition,
+                                         std::uint64_t host_stores_before) {
+  const History clock = clock_of(*wait.progress, wait.sequence);
+  const auto before_wait = [&](const AccessLog::WordWrite& write) {
+    const Progress* const stream = write.point.progress.get();
+    if (stream == nullptr) return write.host_store <= host_stores_before;
+    return stream == wait.progress.get() || known_of(clock, stream->id) >= write.point.sequence;
+  };
+  // The wait cannot see what was overwritten before it began.
+  auto write = std::find_if(writes.rbegin(), writes.rend(), before_wait).base();
+  if (write != writes.begin()) --write;
+  std::optional<History> common;
+  std::set<const Progress*> writers;  // Only the first that each could end it with matters.
+  for (; write != writes.end(); ++write) {
+    if (!write->value || !condition.holds_for(*write->value)) continue;
+    if (!writers.insert(write->point.progress.get()).second) continue;
+    const History own = write->point.progress ? locked_history_at(write->point) : write->history;
+    common = common ? meet(*common, own) : own;
+  }
+  return common;
+}
+
+History locked_history_of(const Use& word) {
+  const AccessLog* const log = word.allocation().accesses.get();
+  if (log == nullptr) return nullptr;
+  // Any write that is still on record may be the one that was seen.
+  History history;
+  for (const AccessLog::Entry& entry : log->entries) {
+    if (!entry.writes || !word.overlaps(entry.offset, entry.size)) continue;
+    history = join(history, entry.point.progress ? locked_history_at(entry.point) : entry.history);
+  }
+  return history;
+}
+
 /// Adds the access, and drops earlier ones whose races it would show too.
 template <class Ordered>
 void add_access(Allocation& allocation, AccessLog::Entry added, Ordered ordered) {
@@ -144,49 +138,31 @@ void add_access(Allocation& allocation, AccessLog::Entry added, Ordered ordered)
 
 }  // namespace
 
-void start_tracking() { is_tracking = true; }
-
-History history_at(const ProgressPoint& point) {
-  const std::lock_guard guard(checker().lock);
-  return locked_history_at(point);
-}
-
-History history_of_caller() {
-  const ProgressPoint running = running_point();
-  const std::lock_guard guard(checker().lock);
-  return join(checker().host, locked_history_at(running));
-}
-
 History history_of(const Use& word) {
-  const std::lock_guard guard(checker().lock);
+  const std::lock_guard guard(lock());
+  return locked_history_of(word);
+}
+
+std::uint64_t host_store_count() noexcept { return host_stores; }
+
+void learn_from_word(const ProgressPoint& wait, const Use& word, const ValueCondition& condition,
+                     std::uint64_t host_stores_before) {
+  const std::lock_guard guard(lock());
   const AccessLog* const log = word.allocation().accesses.get();
-  if (log == nullptr) return nullptr;
-  // Any write that is still on record may be the one that was seen.
-  History history;
-  for (const AccessLog::Entry& entry : log->entries) {
-    if (!entry.writes || !word.overlaps(entry.offset, entry.size)) continue;
-    history = join(history, entry.point.progress ? locked_history_at(entry.point) : entry.history);
+  if (log == nullptr) return;
+  std::optional<History> history;
+  if (const auto writes = log->words.find({word.offset, word.size}); writes != log->words.end()) {
+    history = history_of_enders(writes->second, wait, condition, host_stores_before);
   }
-  return history;
+  locked_learn(*wait.progress, wait.sequence, history ? *history : locked_history_of(word));
 }
 
-void learn(Progress& stream, std::uint64_t sequence, const History& history) {
-  const std::lock_guard guard(checker().lock);
-  locked_learn(stream, sequence, history);
-}
-
-void caller_learns(const History& history) {
-  const ProgressPoint running = running_point();
-  const std::lock_guard guard(checker().lock);
-  checker().host = join(checker().host, history);
-  if (running.progress) locked_learn(*running.progress, running.sequence, history);
-}
-
-void note_host_store(const Use& word) {
+void note_host_store(const Use& word, std::uint64_t value) {
   const History history = history_of_caller();
-  const std::lock_guard guard(checker().lock);
+  const std::lock_guard guard(lock());
   add_access(word.allocation(), {word.offset, word.size, true, true, {}, history, {}},
              [](const AccessLog::Entry& old) { return !old.point.progress; });
+  add_word_write(word, {value, {}, history, ++host_stores});
 }
 
 void check(StreamState& stream, const Operation& operation) {
@@ -194,7 +170,7 @@ void check(StreamState& stream, const Operation& operation) {
   const Progress& progress = *stream.progress();
   const std::string description = operation.describe();
   std::vector<std::string> reports;
-  std::unique_lock lock(checker().lock);
+  std::unique_lock guard(lock());
   const History clock = clock_of(progress, operation.sequence);
   const auto ordered = [&](const AccessLog::Entry& old) {
     return comes_before(old, progress, clock);
@@ -214,8 +190,11 @@ void check(StreamState& stream, const Operation& operation) {
       if (rival != log->entries.rend()) reports.push_back(describe_race(*rival, access));
     }
     add_access(use.allocation(), std::move(access), ordered);
+    if (use.writes()) {
+      add_word_write(use, {operation.written_word(), {stream.progress(), operation.sequence}});
+    }
   }
-  lock.unlock();
+  guard.unlock();
   if (!stream.context().options().check_races) return;
   for (const std::string& report : reports) {
     stream.context().add_race(report);

@@ -3,8 +3,8 @@
 // The race checker. It follows the order that the program asked for, with vector clocks, and
 // compares declared accesses against that order; how this run was timed plays no part.
 //
-// All host threads count as one, since the application's own locks cannot be seen from here. Once
-// any context checks, order is tracked through the streams of all contexts.
+// Once any context checks, order is tracked through the streams of all contexts. clocks.cpp keeps
+// the order, and races.cpp the accesses.
 
 #include <atomic>
 #include <cstdint>
@@ -17,6 +17,7 @@ namespace headrace::detail {
 
 class Operation;
 class Use;
+struct ValueCondition;
 
 namespace races {
 
@@ -26,12 +27,12 @@ using History = std::shared_ptr<const VectorClock>;
 
 extern std::atomic<bool> is_tracking;
 
-/// Unless this is true, only the functions defined in this header may be called.
+/// Unless this is true, only `host_store_count` and the inline functions may be called.
 inline bool tracking() noexcept { return is_tracking; }
 void start_tracking();
 
 History history_at(const ProgressPoint& point);
-/// Of the host, and of the stream whose host work the calling thread is running.
+/// Of the calling thread, or of the stream whose host work it is running.
 History history_of_caller();
 /// Of the last write to a word.
 History history_of(const Use& word);
@@ -39,6 +40,10 @@ History history_of(const Use& word);
 /// From this operation on, the stream comes after `history`.
 void learn(Progress& stream, std::uint64_t sequence, const History& history);
 void caller_learns(const History& history);
+/// A `wait_value` has ended. It was submitted when `host_store_count` was as given.
+void learn_from_word(const ProgressPoint& wait, const Use& word, const ValueCondition& condition,
+                     std::uint64_t host_stores_before);
+std::uint64_t host_store_count() noexcept;
 
 inline void stream_saw(Progress& stream, std::uint64_t sequence, const ProgressPoint& point) {
   if (tracking()) learn(stream, sequence, history_at(point));
@@ -49,7 +54,7 @@ inline void caller_saw(const ProgressPoint& point) {
 
 /// Records the accesses of an operation that is about to start, and reports those that race.
 void check(StreamState& stream, const Operation& operation);
-void note_host_store(const Use& word);
+void note_host_store(const Use& word, std::uint64_t value);
 
 }  // namespace races
 }  // namespace headrace::detail

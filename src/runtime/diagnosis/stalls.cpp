@@ -140,6 +140,12 @@ class WaitGraph {
     return text + describe_cycles();
   }
 
+  StallSource::BlockedStreams blocked_streams() const {
+    StallSource::BlockedStreams names;
+    for (const Stall& stall : stalls_) names.emplace(stall.stream->id, stall.stream->name);
+    return names;
+  }
+
  private:
   void find_providers(Wait& wait) {
     if (wait.object == nullptr) return;
@@ -217,7 +223,10 @@ std::string describe_stalls(ContextState& context) {
   for (const auto& each : ContextState::all()) {
     for (const auto& stream : each->streams()) graph.add(*stream, each.get() == &context);
   }
-  return graph.report();
+  const StallSource::BlockedStreams blocked = graph.blocked_streams();
+  std::string text;
+  for (const auto& source : context.stall_sources()) text += source->describe_blocked(blocked);
+  return text + graph.report();
 }
 
 }  // namespace headrace::detail

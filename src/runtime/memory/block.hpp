@@ -16,6 +16,7 @@ struct Block : CachedAllocation {
     in_use,
     pending,         ///< Dropped, but one stream has yet to pass it. That stream may reuse it.
     pending_shared,  ///< Dropped with several streams yet to pass it.
+    discarded,       ///< Its pages have gone back to the system, and only the addresses remain.
   };
 
   const driver::Memory* segment = nullptr;

@@ -1,9 +1,15 @@
 #include "runtime/memory/block_store.hpp"
 
 #include <algorithm>
+#include <optional>
 
 namespace headrace::detail {
 namespace {
+
+// A block that held work uses would make its next owner, in any stream, wait for that work. But a
+// stream whose backlog holds this much reuses such blocks too, so that its memory stays bounded.
+constexpr std::size_t max_held_backlog = std::size_t{64} << 20;
+constexpr int max_held_blocks_skipped = 8;
 
 bool is_free(const Block* block) { return block != nullptr && block->state == Block::State::free; }
 
@@ -12,8 +18,18 @@ bool is_pending_on(const Block* block, const Progress* stream) {
          block->uses.front().progress.get() == stream;
 }
 
-void drop_passed(std::vector<ProgressPoint>& uses) {
-  std::erase_if(uses, [](const ProgressPoint& use) { return use.passed(); });
+bool is_over(const ProgressPoint& use) { return use.passed() || use.orphaned(); }
+void drop_passed(std::vector<ProgressPoint>& uses) { std::erase_if(uses, is_over); }
+
+/// The free bytes of the segment that starts with this block; absent if some of it is in use.
+std::optional<std::size_t> bytes_if_unused(const Block* block) {
+  std::size_t bytes = 0;
+  for (; block != nullptr; block = block->after) {
+    if (block->state == Block::State::discarded) continue;
+    if (!is_free(block)) return std::nullopt;
+    bytes += block->size;
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -34,47 +50,77 @@ void BlockStore::add_segment(std::shared_ptr<driver::Memory> segment) {
 
 std::size_t BlockStore::free_segment_bytes() const {
   std::size_t total = 0;
-  for (const Segment& segment : segments_) {
-    if (is_free(segment.first) && segment.first->after == nullptr) total += segment.memory->size;
-  }
+  for (const Segment& segment : segments_) total += bytes_if_unused(segment.first).value_or(0);
   return total;
 }
 
-BlockStore::Segments BlockStore::remove_free_segments(std::size_t bytes) {
+std::vector<BlockStore::Surplus> BlockStore::remove_free_segments(std::size_t bytes) {
   std::sort(segments_.begin(), segments_.end(),
             [](const Segment& a, const Segment& b) { return a.memory->size > b.memory->size; });
-  Segments removed;
+  std::vector<Surplus> removed;
   std::size_t total = 0;
   for (Segment& segment : segments_) {
     if (total >= bytes) break;
-    if (!is_free(segment.first) || segment.first->after != nullptr) continue;
-    total += segment.memory->size;
-    removed.push_back(std::move(segment.memory));
-    free_.remove(segment.first);
-    delete segment.first;
+    const std::optional<std::size_t> unused = bytes_if_unused(segment.first);
+    if (!unused) continue;
+    total += *unused;
+    removed.push_back({std::move(segment.memory), 0, *unused});
+    for (Block* block = segment.first; block != nullptr;) {
+      if (is_free(block)) free_.remove(block);
+      delete std::exchange(block, block->after);
+    }
   }
   std::erase_if(segments_, [](const Segment& segment) { return !segment.memory; });
   return removed;
 }
 
-Block* BlockStore::take_free(std::size_t size) {
+std::vector<BlockStore::Surplus> BlockStore::discard_free_pages(std::size_t page_size) {
+  std::vector<Surplus> discarded;
+  for (const Segment& segment : segments_) {
+    for (Block* block = segment.first; block != nullptr; block = block->after) {
+      const std::size_t start = (block->offset + page_size - 1) / page_size * page_size;
+      const std::size_t end = (block->offset + block->size) / page_size * page_size;
+      if (!is_free(block) || start >= end) continue;
+      discarded.push_back({segment.memory, start, end - start});
+      free_.remove(block);
+      if (start > block->offset) {
+        Block* const pages = block->split(start - block->offset);
+        free_.insert(std::exchange(block, pages));
+      }
+      if (block->size > end - start) free_.insert(block->split(end - start));
+      block->state = Block::State::discarded;
+    }
+  }
+  return discarded;
+}
+
+Block* BlockStore::take_free(std::size_t size, Reuse reuse) {
   Block* const block = free_.find(size);
-  if (block == nullptr) return nullptr;
+  const std::size_t share = block != nullptr ? share_of(*block, size, reuse) : 0;
+  if (share == 0) return nullptr;
   free_.remove(block);
-  if (block->size > size) free_.insert(block->split(size));
+  if (block->size > share) free_.insert(block->split(share));
   block->state = Block::State::in_use;
   return block;
 }
 
-Block* BlockStore::take_pending(std::size_t size, const Progress& stream) {
-  const auto lane = lanes_.find(&stream);
-  if (lane == lanes_.end()) return nullptr;
-  const auto fit = lane->second.by_size.lower_bound({size, nullptr});
-  if (fit == lane->second.by_size.end()) return nullptr;
+Block* BlockStore::take_pending(std::size_t size, const Progress& stream, Reuse reuse) {
+  const auto found = lanes_.find(&stream);
+  if (found == lanes_.end()) return nullptr;
+  const Lane& lane = found->second;
+  auto fit = lane.by_size.lower_bound({size, nullptr});
+  if (reuse == Reuse::careful && lane.bytes < size + max_held_backlog) {
+    for (int skipped = 0; fit != lane.by_size.end() && fit->second->uses.front().held(); ++fit) {
+      if (++skipped == max_held_blocks_skipped) return nullptr;
+    }
+  }
+  if (fit == lane.by_size.end()) return nullptr;
   Block* const block = fit->second;
+  const std::size_t share = share_of(*block, size, reuse);
+  if (share == 0) return nullptr;
   unfile_pending(block);
-  if (block->size > size) {
-    Block* const rest = block->split(size);
+  if (block->size > share) {
+    Block* const rest = block->split(share);
     rest->state = Block::State::pending;
     rest->uses = block->uses;
     file_pending(rest);
@@ -84,7 +130,7 @@ Block* BlockStore::take_pending(std::size_t size, const Progress& stream) {
 }
 
 void BlockStore::give_back(Block* block, std::vector<ProgressPoint> uses) {
-  drop_passed(uses);
+  if (!uses.empty()) drop_passed(uses);
   if (uses.empty()) return make_free(block);
   block->uses = std::move(uses);
   make_pending(block);
@@ -131,7 +177,10 @@ void BlockStore::file_pending(Block* block) {
   const ProgressPoint& use = block->uses.front();
   Lane& lane = lanes_[use.progress.get()];
   lane.by_sequence.emplace(use.sequence, block);
-  if (block->state == Block::State::pending) lane.by_size.emplace(block->size, block);
+  if (block->state == Block::State::pending) {
+    lane.by_size.emplace(block->size, block);
+    lane.bytes += block->size;
+  }
   pending_bytes_ += block->size;
 }
 
@@ -139,7 +188,7 @@ void BlockStore::unfile_pending(Block* block) {
   const ProgressPoint& use = block->uses.front();
   const auto lane = lanes_.find(use.progress.get());
   lane->second.by_sequence.erase({use.sequence, block});
-  lane->second.by_size.erase({block->size, block});
+  if (lane->second.by_size.erase({block->size, block}) > 0) lane->second.bytes -= block->size;
   if (lane->second.by_sequence.empty()) lanes_.erase(lane);
   pending_bytes_ -= block->size;
 }
@@ -149,7 +198,7 @@ void BlockStore::collect(const Progress& stream) {
   const Progress* const key = &stream;
   for (auto lane = lanes_.find(key); lane != lanes_.end(); lane = lanes_.find(key)) {
     Block* const block = lane->second.by_sequence.begin()->second;
-    if (!block->uses.front().passed()) return;
+    if (!is_over(block->uses.front())) return;
     unfile_pending(block);
     drop_passed(block->uses);
     block->uses.empty() ? make_free(block) : file_pending(block);
@@ -184,6 +233,11 @@ void BlockStore::widen_pending(const Progress& stream) {
       block = resume;
     }
   }
+}
+
+bool BlockStore::has_held_blocks(const Progress& stream) const {
+  const auto lane = lanes_.find(&stream);
+  return lane != lanes_.end() && lane->second.by_sequence.rbegin()->second->uses.front().held();
 }
 
 std::vector<ProgressPoint> BlockStore::awaited_points() const {

@@ -16,9 +16,19 @@ namespace headrace::detail {
 /// the device.
 class BlockStore {
  public:
-  using Segments = std::vector<std::shared_ptr<driver::Memory>>;
+  /// Bytes that the store has given up, for the caller to give back to the device.
+  struct Surplus {
+    std::shared_ptr<driver::Memory> segment;
+    std::size_t offset = 0;
+    std::size_t size = 0;
+  };
+  enum class Reuse {
+    careful,  ///< It keeps large blocks whole, and leaves those that held work uses.
+    any,
+  };
 
-  BlockStore() = default;
+  /// Blocks of more than `largest_split` bytes are kept whole, so that no small buffer pins one.
+  explicit BlockStore(std::size_t largest_split) : largest_split_(largest_split) {}
   BlockStore(const BlockStore&) = delete;
   BlockStore& operator=(const BlockStore&) = delete;
   ~BlockStore();
@@ -26,12 +36,15 @@ class BlockStore {
   void add_segment(std::shared_ptr<driver::Memory> segment);
   std::size_t free_segment_bytes() const;
   /// Removes wholly free segments, the largest first, until they come to `bytes` or none is left.
-  Segments remove_free_segments(std::size_t bytes);
+  /// Each size leaves out what was discarded before.
+  std::vector<Surplus> remove_free_segments(std::size_t bytes);
+  /// Gives up the whole pages of every free block.
+  std::vector<Surplus> discard_free_pages(std::size_t page_size);
 
   /// A block that no queued work uses, or null.
-  Block* take_free(std::size_t size);
+  Block* take_free(std::size_t size, Reuse reuse);
   /// A block that only queued work of this stream uses, or null. Its `uses` says which work.
-  Block* take_pending(std::size_t size, const Progress& stream);
+  Block* take_pending(std::size_t size, const Progress& stream, Reuse reuse);
   void give_back(Block* block, std::vector<ProgressPoint> uses);
 
   /// Frees the pending blocks that their streams have passed.
@@ -40,6 +53,7 @@ class BlockStore {
   /// Joins the stream's pending blocks with their free neighbours, as a last resort.
   void widen_pending(const Progress& stream);
 
+  bool has_held_blocks(const Progress& stream) const;
   /// For each stream that blocks wait for, the earliest such point.
   std::vector<ProgressPoint> awaited_points() const;
   std::size_t pending_bytes() const { return pending_bytes_; }
@@ -50,17 +64,24 @@ class BlockStore {
   struct Lane {
     std::set<std::pair<std::uint64_t, Block*>> by_sequence;
     std::set<std::pair<std::size_t, Block*>> by_size;  // Without the shared ones.
+    std::size_t bytes = 0;                             // Of those in `by_size`.
   };
   struct Segment {
     std::shared_ptr<driver::Memory> memory;
     Block* first;  // Merging keeps the earlier block, so this never changes.
   };
 
+  /// How much of the block a request takes; 0 if it is not to have it.
+  std::size_t share_of(const Block& block, std::size_t size, Reuse reuse) const {
+    if (block.size <= largest_split_ || reuse == Reuse::any) return size;
+    return block.size - size <= block.size / 32 ? block.size : 0;
+  }
   void make_free(Block* block) noexcept;
   void make_pending(Block* block);
   void file_pending(Block* block);
   void unfile_pending(Block* block);
 
+  const std::size_t largest_split_;
   FreeIndex free_;
   std::map<const Progress*, Lane> lanes_;  // None is empty.
   std::vector<Segment> segments_;

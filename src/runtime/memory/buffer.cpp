@@ -68,9 +68,9 @@ void Buffer::store(std::uint64_t value, std::size_t width) const {
   Use word(*this, Access::out, "store_value");
   word.narrow_to_word(width, "store_value");
   if (width == 4) value = static_cast<std::uint32_t>(value);
-  if (detail::races::tracking()) detail::races::note_host_store(word);
+  if (detail::races::tracking()) detail::races::note_host_store(word, value);
   driver::store_word(word.region(), value);
-  if (auto* const watch = allocation_->value_watch(false)) watch->written(word, value);
+  if (auto* const watch = allocation_->value_watch(false)) watch->written(word, value, nullptr);
 }
 
 std::uint64_t Buffer::load(std::size_t width) const {

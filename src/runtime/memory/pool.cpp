@@ -23,10 +23,21 @@ std::size_t round_up(std::size_t size, std::size_t power_of_two) {
   return (size + power_of_two - 1) & ~(power_of_two - 1);
 }
 
+// One live block keeps its whole segment reserved, so under a limit a segment that several buffers
+// share is at most this large.
+std::size_t largest_shared_segment(const driver::Device& device, std::size_t limit) {
+  return limit == 0 ? max_request : round_up(limit / 32, device.alignment());
+}
+
 }  // namespace
 
 Pool::Pool(std::shared_ptr<driver::Device> device, const Options& options)
-    : device_(std::move(device)), alignment_(device_->alignment()), options_(options) {
+    : device_(std::move(device)),
+      alignment_(device_->alignment()),
+      options_(options),
+      // A device that takes single pages back loses nothing to a split.
+      store_(device_->page_size() != 0 ? max_request
+                                       : largest_shared_segment(*device_, options.limit)) {
   if (options.limit != 0) totals_.limit = options.limit;
 }
 
@@ -48,16 +59,16 @@ Block* Pool::allocate(std::size_t bytes, const Progress* stream) {
 
 // The stream's own pending blocks come first, which leaves the free ones for everybody.
 Block* Pool::take(std::size_t size, const Progress* stream, bool prefer_free) {
-  if (store_.pending_bytes() == 0) return store_.take_free(size);
+  if (store_.pending_bytes() == 0) return store_.take_free(size, Reuse::careful);
   Block* block = nullptr;
   if (stream != nullptr) {
     store_.collect(*stream);
-    if (!prefer_free) block = store_.take_pending(size, *stream);
+    if (!prefer_free) block = store_.take_pending(size, *stream, Reuse::careful);
   }
-  if (block == nullptr) block = store_.take_free(size);
+  if (block == nullptr) block = store_.take_free(size, Reuse::careful);
   if (block == nullptr) {
     store_.collect();
-    block = store_.take_free(size);
+    block = store_.take_free(size, Reuse::careful);
   }
   return block;
 }
@@ -68,7 +79,8 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
   const bool could_fit = options_.limit == 0 || size <= options_.limit;
   while (could_fit) {
     store_.collect();
-    if (stream != nullptr) store_.widen_pending(*stream);
+    // Free blocks that are joined to held ones would be held with them.
+    if (stream != nullptr && !store_.has_held_blocks(*stream)) store_.widen_pending(*stream);
     if (Block* block = take(size, stream, false)) {
       ++totals_.hits;
       return block;
@@ -77,6 +89,7 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
     if (Block* block = grow(lock, size, size)) return block;
     if (!wait_for_running_work(lock) && !released) break;
   }
+  if (Block* block = could_fit ? take_last_resort(lock, size, stream) : nullptr) return block;
   const PoolStatistics totals = totals_;
   const std::size_t pending = store_.pending_bytes();
   const std::size_t largest = store_.largest_free();
@@ -89,12 +102,35 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
        pending, totals.bytes_reserved, largest);
 }
 
-// Segments grow with the pool, so that blocks have neighbours to merge with. Under a limit they
-// stay small, since one live block keeps its whole segment reserved.
+Block* Pool::take_last_resort(Lock& lock, std::size_t size, const Progress* stream) {
+  const std::size_t needed = totals_.bytes_in_use + store_.pending_bytes() + size;
+  if (needed <= options_.limit && device_->page_size() != 0) {
+    discard_free_pages(lock);
+    if (Block* block = grow(lock, size, size)) return block;
+  }
+  Block* block = store_.take_free(size, Reuse::any);
+  if (block == nullptr && stream != nullptr) {
+    store_.widen_pending(*stream);
+    block = store_.take_pending(size, *stream, Reuse::any);
+  }
+  if (block != nullptr) ++totals_.hits;
+  return block;
+}
+
+void Pool::discard_free_pages(Lock& lock) {
+  std::vector<BlockStore::Surplus> pages = store_.discard_free_pages(device_->page_size());
+  for (const BlockStore::Surplus& each : pages) totals_.bytes_reserved -= each.size;
+  lock.unlock();
+  for (const auto& [segment, offset, size] : pages) device_->discard({segment.get(), offset, size});
+  pages.clear();
+  lock.lock();
+}
+
+// Segments grow with the pool, so that blocks have neighbours to merge with.
 std::size_t Pool::preferred_segment_size(std::size_t size) const {
-  std::size_t shared = std::clamp(totals_.bytes_reserved / 8, min_segment, max_shared_segment);
-  if (options_.limit != 0) shared = std::min(shared, options_.limit / 32);
-  return std::max(size, round_up(shared, alignment_));
+  const std::size_t grown = std::clamp(totals_.bytes_reserved / 8, min_segment, max_shared_segment);
+  return std::max(size, std::min(round_up(grown, alignment_),
+                                 largest_shared_segment(*device_, options_.limit)));
 }
 
 Block* Pool::grow(Lock& lock, std::size_t size, std::size_t segment_size) {
@@ -116,7 +152,7 @@ Block* Pool::grow(Lock& lock, std::size_t size, std::size_t segment_size) {
   }
   totals_.peak_bytes_reserved = std::max(totals_.peak_bytes_reserved, totals_.bytes_reserved);
   store_.add_segment(std::move(segment));
-  return store_.take_free(size);
+  return store_.take_free(size, Reuse::any);
 }
 
 // Work that the device is already getting through will give its blocks back by itself. Held work
@@ -140,12 +176,12 @@ void Pool::release(Block* block, std::vector<ProgressPoint> uses) noexcept {
   totals_.bytes_in_use -= block->size;
   used_since_watch_ = true;
   store_.give_back(block, std::move(uses));
-  if (!watching_) watch_for_idleness(lock);
+  if (watching_in_ != process_generation()) watch_for_idleness(lock);
 }
 
 void Pool::watch_for_idleness(Lock& lock) {
-  if (watching_ || !options_.release_after.limited()) return;
-  watching_ = true;
+  if (watching_in_ == process_generation() || !options_.release_after.limited()) return;
+  watching_in_ = process_generation();
   used_since_watch_ = false;
   lock.unlock();
   const Clock::duration shortest = std::chrono::milliseconds(1);
@@ -162,16 +198,16 @@ void Pool::release_if_idle() {
     const std::size_t idle = store_.free_segment_bytes();
     trim(lock, totals_.bytes_reserved - idle + std::min(idle, options_.release_threshold));
   }
-  watching_ = false;
+  watching_in_ = 0;
   if (used_since_watch_ || store_.pending_bytes() > 0) watch_for_idleness(lock);
 }
 
 std::size_t Pool::trim(Lock& lock, std::size_t keep) {
   store_.collect();
   if (totals_.bytes_reserved <= keep) return 0;
-  BlockStore::Segments segments = store_.remove_free_segments(totals_.bytes_reserved - keep);
+  auto segments = store_.remove_free_segments(totals_.bytes_reserved - keep);
   std::size_t released = 0;
-  for (const auto& segment : segments) released += segment->size;
+  for (const auto& segment : segments) released += segment.size;
   totals_.bytes_reserved -= released;
   lock.unlock();
   segments.clear();

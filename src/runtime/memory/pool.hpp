@@ -38,9 +38,12 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
  private:
   using Lock = std::unique_lock<SpinLock>;
+  using Reuse = BlockStore::Reuse;
 
   Block* take(std::size_t size, const Progress* stream, bool prefer_free);
   Block* allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size, const Progress* stream);
+  Block* take_last_resort(Lock& lock, std::size_t size, const Progress* stream);
+  void discard_free_pages(Lock& lock);
   Block* grow(Lock& lock, std::size_t size, std::size_t segment_size);
   std::size_t preferred_segment_size(std::size_t size) const;
   std::size_t trim(Lock& lock, std::size_t keep);
@@ -55,7 +58,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Options options_;
   BlockStore store_;
   PoolStatistics totals_;
-  bool watching_ = false;
+  std::uint32_t watching_in_ = 0;  // The generation of the process whose timer is set, or 0.
   bool used_since_watch_ = false;
 };
 

@@ -18,36 +18,34 @@ std::atomic<std::uint64_t> skipped_write_count = 0;
 
 }  // namespace
 
-ValueWait::ValueWait(const Use& word, std::uint64_t value, WaitCondition condition,
-                     std::weak_ptr<StreamState> stream)
-    : offset_(word.offset),
-      word_(word.region()),
-      on_host_(word_.host() != nullptr),
-      value_(value),
-      condition_(condition),
-      stream_(std::move(stream)) {}
-
-bool ValueWait::holds_for(std::uint64_t memory) const {
+bool ValueCondition::holds_for(std::uint64_t memory) const {
   // Shifted to the top, both widths have their sign in the same bit.
-  const std::size_t unused_bits = 64 - 8 * word_.size;
-  switch (condition_) {
+  const std::size_t unused_bits = 64 - 8 * width;
+  switch (kind) {
     case WaitCondition::greater_equal:
-      return static_cast<std::int64_t>((memory - value_) << unused_bits) >= 0;
+      return static_cast<std::int64_t>((memory - value) << unused_bits) >= 0;
     case WaitCondition::equal:
-      return memory == value_;
+      return memory == value;
     case WaitCondition::bit_and:
-      return (memory & value_) != 0;
+      return (memory & value) != 0;
     case WaitCondition::bit_nor:
       break;
   }
-  return (~(memory | value_) << unused_bits) != 0;
+  return (~(memory | value) << unused_bits) != 0;
 }
+
+ValueWait::ValueWait(const Use& word, ValueCondition condition, std::weak_ptr<StreamState> stream)
+    : offset_(word.offset),
+      word_(word.region()),
+      on_host_(word_.host() != nullptr),
+      condition_(condition),
+      stream_(std::move(stream)) {}
 
 void ValueWait::read_and_check(const Status& otherwise) noexcept {
   try {
     std::unique_lock lock(reading_);
     if (withdrawn_ || resolved()) return;
-    const bool holds = holds_for(driver::load_word(word_));
+    const bool holds = condition_.holds_for(driver::load_word(word_));
     lock.unlock();
     if (holds || !otherwise.ok()) resolve(holds ? Status() : otherwise);
   } catch (...) {
@@ -90,6 +88,7 @@ void ValueWatch::add(const std::shared_ptr<ValueWait>& wait, std::uint64_t stamp
   {
     const std::lock_guard guard(lock_);
     by_offset_.emplace(std::pair(wait->offset_, wait.get()), wait);
+    wait->writer_ = find_issued(wait->offset_, wait->condition_);
     for (const SkippedWrite& write : skipped_) {
       const bool overlaps = write.offset < wait->offset_ + wait->word_.size &&
                             wait->offset_ < write.offset + write.size;
@@ -116,21 +115,76 @@ std::vector<std::shared_ptr<ValueWait>> ValueWatch::waits_on(const Use& use) con
   return waits;
 }
 
-void ValueWatch::written(const Use& use, std::optional<std::uint64_t> word) {
+// The caller drops them outside the lock, since their markers go back to the driver.
+ValueWatch::IssuedWords ValueWatch::remove_issued(const Use& use) {
+  IssuedWords removed;
+  auto entry = issued_.lower_bound(use.offset - std::min(use.offset, sizeof(std::uint64_t) - 1));
+  while (entry != issued_.end() && entry->first < use.offset + use.size) {
+    const auto candidate = entry++;
+    if (use.overlaps(candidate->first, candidate->second.size)) {
+      removed.insert(issued_.extract(candidate));
+    }
+  }
+  return removed;
+}
+
+std::shared_ptr<driver::Marker> ValueWatch::find_issued(std::size_t offset,
+                                                        const ValueCondition& condition) const {
+  const auto entry = issued_.find(offset);
+  if (entry == issued_.end()) return nullptr;
+  const IssuedWord& word = entry->second;
+  return word.size == condition.width && condition.holds_for(word.value) ? word.marker : nullptr;
+}
+
+void ValueWatch::issued(const Use& use, std::optional<std::uint64_t> word,
+                        const std::shared_ptr<driver::Marker>& marker) {
+  std::unique_lock lock(lock_);
+  const IssuedWords overwritten = remove_issued(use);
+  std::vector<std::shared_ptr<ValueWait>> met;
+  if (word && marker) {
+    issued_.emplace(use.offset, IssuedWord{use.size, *word, marker});
+    for (const std::shared_ptr<ValueWait>& wait : waits_on(use)) {
+      if (wait->writer_) continue;
+      wait->writer_ = find_issued(wait->offset_, wait->condition_);
+      if (wait->writer_) met.push_back(wait);
+    }
+  }
+  lock.unlock();
+  for (const std::shared_ptr<ValueWait>& wait : met) {
+    if (const auto stream = wait->stream_.lock()) stream->wake();
+  }
+}
+
+std::shared_ptr<driver::Marker> ValueWatch::issued_writer(std::size_t offset,
+                                                          const ValueCondition& condition,
+                                                          const ValueWait* parked) {
+  const std::lock_guard guard(lock_);
+  return parked != nullptr ? parked->writer_ : find_issued(offset, condition);
+}
+
+void ValueWatch::written(const Use& use, std::optional<std::uint64_t> word,
+                         const driver::Marker* marker) {
   std::unique_lock lock(lock_);
   std::erase_if(skipped_, [&](const SkippedWrite& write) {
     return use.offset <= write.offset && write.offset + write.size <= use.offset + use.size;
   });
-  const auto waits = waits_on(use);
-  lock.unlock();
-  for (const std::shared_ptr<ValueWait>& wait : waits) {
-    // A known word needs no reading, and counts even if the device has overwritten it since.
-    if (!word || wait->offset_ != use.offset || wait->word_.size != use.size) {
-      wait->check();
-    } else if (wait->holds_for(*word)) {
-      wait->resolve({});
-    }
+  const auto latest = issued_.find(use.offset);
+  const bool issued_over = latest != issued_.end() && latest->second.marker.get() != marker;
+  const IssuedWords finished =
+      marker != nullptr && issued_over ? IssuedWords() : remove_issued(use);
+  std::vector<std::shared_ptr<ValueWait>> met;
+  std::vector<std::shared_ptr<ValueWait>> unsure;
+  for (std::shared_ptr<ValueWait>& wait : waits_on(use)) {
+    const bool known = word && wait->offset_ == use.offset && wait->word_.size == use.size;
+    if (known && !wait->condition_.holds_for(*word)) continue;
+    // A known word needs no reading, and counts even if the device has overwritten it since, unless
+    // that write was issued before the wait began.
+    const bool counts = known && (marker == nullptr || wait->writer_.get() == marker);
+    (counts ? met : unsure).push_back(std::move(wait));
   }
+  lock.unlock();
+  for (const std::shared_ptr<ValueWait>& wait : met) wait->resolve({});
+  for (const std::shared_ptr<ValueWait>& wait : unsure) wait->check();
 }
 
 void ValueWatch::write_skipped(const Use& use, const Status& status,
@@ -138,6 +192,7 @@ void ValueWatch::write_skipped(const Use& use, const Status& status,
   if (use.size == 0) return;
   const std::uint64_t error_clears = stream ? stream->error_clears.load() : 0;
   std::unique_lock lock(lock_);
+  const IssuedWords doubted = remove_issued(use);
   std::erase_if(skipped_, [&](const SkippedWrite& write) {
     return write.offset == use.offset && write.size == use.size;
   });

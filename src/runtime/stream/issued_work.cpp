@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "runtime/memory/value_watch.hpp"
 #include "runtime/stream/device_watcher.hpp"
 #include "runtime/stream/stream_state.hpp"
 
@@ -15,10 +16,16 @@ namespace {
 constexpr std::uint64_t max_in_queue = 448;
 constexpr std::uint64_t marker_interval = 112;
 
-bool writes_watched_memory(const Operation& operation) {
-  return std::any_of(operation.uses.begin(), operation.uses.end(), [](const Use& use) {
-    return use.writes() && use.allocation().value_watch(false) != nullptr;
-  });
+/// Tells the waits on what the operation writes. True if there may be any.
+bool announce_writes(const Operation& operation, const std::shared_ptr<driver::Marker>& marker) {
+  bool awaited = false;
+  for (const Use& use : operation.uses) {
+    ValueWatch* const watch = use.writes() ? use.allocation().value_watch(false) : nullptr;
+    if (watch == nullptr) continue;
+    if (operation.status.ok()) watch->issued(use, operation.written_word(), marker);
+    awaited = awaited || watch->awaited();
+  }
+  return awaited;
 }
 
 }  // namespace
@@ -55,8 +62,8 @@ void IssuedWork::add(std::unique_ptr<Operation> operation) noexcept {
     stream_.retire(std::move(operation));
     return progress_.issued.notify();
   }
-  bool prompt = operation->traits.prompt || writes_watched_memory(*operation);
   std::shared_ptr<driver::Marker> marker = operation->marker();
+  bool prompt = announce_writes(*operation, marker) || operation->traits.prompt;
 
   std::unique_lock lock(lock_);
   operations_.push_back(std::move(operation));

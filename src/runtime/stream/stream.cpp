@@ -31,12 +31,14 @@ Buffer Stream::allocate(std::size_t bytes) const {
 
 bool Stream::finished() const {
   const detail::ProgressPoint end = state_->end();
+  end.catch_up();
   if (!end.poll()) return false;
   detail::races::caller_saw(end);
   return true;
 }
 
 std::size_t Stream::pending() const {
+  detail::ProgressPoint{state_->progress(), state_->progress()->announced}.catch_up();
   // In this order the difference cannot be negative.
   const std::uint64_t completed = state_->progress()->completed.value();
   return state_->final_end().sequence - completed;

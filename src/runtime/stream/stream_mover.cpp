@@ -106,9 +106,9 @@ void StreamState::wake() noexcept {
   {
     const std::lock_guard guard(lock_);
     if (mover_ == Mover::active) woken_ = true;
-    if (mover_ != Mover::parked) return;
+    // Work that was pending at a fork is the parent's, and must not run in the child as well.
+    if (mover_ != Mover::parked || progress_->generation != process_generation()) return;
     mover_ = Mover::active;
-    mover_generation_ = process_generation();
   }
   move_here();
 }

@@ -70,19 +70,39 @@ void StreamState::add_implicit_order(Operation& operation) {
   if (!non_blocking_) context_.add_legacy_order(*this, operation);
   for (const Use& use : operation.uses) {
     const ProgressPoint& previous = use.allocation().inherited_use();
-    if (previous.progress != progress_ && !previous.passed()) {
+    if (previous.progress != progress_ && !previous.passed() && !previous.orphaned()) {
       operation.make_extras().after.push_back({previous, "the last use of its buffer's memory"});
     }
   }
   if (races::tracking()) operation.make_extras().submitter = races::history_of_caller();
 }
 
+bool StreamState::can_be_held(const Operation& operation) const {
+  if (operation.traits.holds) return true;
+  const auto elsewhere = [this](const Dependency& entry) {
+    return entry.point.progress != progress_ && !entry.point.passed();
+  };
+  if (operation.extras && std::ranges::any_of(operation.extras->after, elsewhere)) return true;
+  Links links;
+  operation.list_links(links);
+  return std::ranges::any_of(links.points, elsewhere);
+}
+
+// Under the lock. In a forked child, the thread that was about to let go of the stream is gone.
+void StreamState::adopt_into_process() {
+  end().refuse_orphan();
+  mover_ = Mover::none;
+  progress_->generation = process_generation();
+}
+
 std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
   if (queue_) device_->check_usable();
   add_implicit_order(*operation);
+  const bool holds = !queue_ && can_be_held(*operation);
 
   std::unique_lock lock(lock_);
   context_.check_open();
+  if (progress_->generation != process_generation()) adopt_into_process();
   // Relaxed: only written under the lock.
   const std::uint64_t sequence = submitted_.load(std::memory_order_relaxed) + 1;
   if (max_pending_ != 0 && sequence - progress_->completed.value() > max_pending_) {
@@ -96,15 +116,11 @@ std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
     for (const Use& use : queued.uses) use.allocation().note_use(progress_, sequence);
   }
   // Release is enough: a reader needs only to find the operation counted, not to be found itself.
+  if (holds) progress_->last_hold.store(sequence, std::memory_order_release);
   submitted_.store(sequence, std::memory_order_release);
 
-  // In a forked child, a mover of the parent's is gone.
-  if (mover_ == Mover::parked ||
-      (mover_ == Mover::active && mover_generation_ == process_generation())) {
-    return sequence;
-  }
+  if (mover_ != Mover::none) return sequence;
   mover_ = Mover::active;
-  mover_generation_ = process_generation();
   if (!hold_.stream) hold_ = {context_.shared_from_this(), shared_from_this(), Clock::now()};
   lock.unlock();
   move_here();
@@ -176,7 +192,7 @@ void StreamState::release_uses(Operation& operation) noexcept {
     ValueWatch* const watch = use.writes() ? use.allocation().value_watch(!ok) : nullptr;
     if (watch == nullptr) continue;
     if (ok) {
-      watch->written(use, operation.written_word());
+      watch->written(use, operation.written_word(), operation.marker().get());
     } else {
       watch->write_skipped(use, operation.status, failed_ ? progress_ : nullptr);
     }
@@ -185,10 +201,14 @@ void StreamState::release_uses(Operation& operation) noexcept {
 
 void StreamState::retire(std::unique_ptr<Operation> operation) noexcept {
   if (!operation->uses.empty()) release_uses(*operation);
-  operation->retire(*this);
   const std::uint64_t sequence = operation->sequence;
+  std::optional<Announcement> announcement;
+  if (operation->traits.prompt) announcement.emplace(*progress_, sequence);
+  operation->retire(*this);
   operation.reset();
-  progress_->completed.advance(sequence);
+  progress_->completed.publish(sequence);
+  announcement.reset();
+  progress_->completed.notify();
 }
 
 void StreamState::inspect(const std::function<bool(const Operation&)>& visit) {
@@ -206,14 +226,7 @@ bool StreamState::will_reach_unaided(std::uint64_t sequence) {
   bool unaided = true;
   inspect([&](const Operation& operation) {
     if (operation.sequence > sequence) return false;
-    Links links;
-    operation.list_links(links);
-    const auto unpassed = [](const Dependency& entry) { return !entry.point.passed(); };
-    const bool waits_for_streams =
-        std::any_of(links.points.begin(), links.points.end(), unpassed) ||
-        (operation.extras &&
-         std::any_of(operation.extras->after.begin(), operation.extras->after.end(), unpassed));
-    unaided = !operation.traits.holds && !waits_for_streams;
+    unaided = !can_be_held(operation);
     return unaided;
   });
   return unaided;

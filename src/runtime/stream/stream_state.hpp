@@ -54,6 +54,10 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   std::uint64_t submitted() const { return submitted_; }
   /// The point after all that has been submitted.
   ProgressPoint end() const { return {progress_, submitted_}; }
+  /// Whether it had work pending at a fork, and so is of no use in this child.
+  bool orphaned() const {
+    return progress_->generation != process_generation() && end().orphaned();
+  }
   /// As `end`, and after any submission that has already passed the context's shutdown check.
   ProgressPoint final_end();
 
@@ -108,6 +112,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   class AbortableJob;
 
   void add_implicit_order(Operation& operation);
+  bool can_be_held(const Operation& operation) const;
+  void adopt_into_process();
   Hold take_hold_if_idle();
 
   void move_here() noexcept;
@@ -138,7 +144,6 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   alignas(cache_line) mutable SpinLock lock_;
   Mover mover_ = Mover::none;
   bool woken_ = false;
-  std::uint32_t mover_generation_ = 0;
   std::vector<std::unique_ptr<Operation>> incoming_;
   std::atomic<std::uint64_t> submitted_ = 0;  // Also read without the lock.
   Hold hold_;

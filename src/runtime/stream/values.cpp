@@ -1,7 +1,9 @@
 // write_value and wait_value.
 //
-// A wait is always held on the host. A GPU's own wait is invisible to its scheduler, which may put
-// the waiter in front of the writer, and nothing can cancel it.
+// A GPU's own wait for a value is never used: it is invisible to the scheduler, which may put the
+// waiter in front of the writer, and nothing can cancel it. A wait is held on the host until its
+// word has been written, or until a `write_value` that meets it is in a queue whose markers the
+// waiter's device can wait for.
 
 #include <utility>
 
@@ -40,18 +42,22 @@ class WriteValue final : public Operation {
     if (!stream.device().can_address(*word_.memory)) return Stage::for_host;
     if (stream.queue() != nullptr) {
       stream.queue()->write_word(word_, value_);
+      marker_ = stream.queue()->record(false);
+      uses.front().allocation().value_watch(true);
     } else {
       driver::store_word(word_, value_);
     }
     return Stage::issued;
   }
   void run_on_host(StreamState& /*stream*/) override { driver::store_word(word_, value_); }
+  std::shared_ptr<driver::Marker> marker() const override { return marker_; }
   std::optional<std::uint64_t> written_word() const override { return value_; }
   std::string describe() const override { return fmt::format("write_value({})", value_); }
 
  private:
   const driver::Region word_;
   const std::uint64_t value_;
+  std::shared_ptr<driver::Marker> marker_;
 };
 
 class WaitValue final : public Operation {
@@ -59,24 +65,17 @@ class WaitValue final : public Operation {
   WaitValue(Use word, std::uint64_t value, WaitCondition condition)
       : Operation({.holds = true}),
         watch_(*word.allocation().value_watch(true)),
-        value_(value),
-        condition_(condition),
+        condition_{condition, value, word.size},
         condition_name_(to_string(condition)) {
+    watch_.expect_wait();
     uses.push_back(std::move(word));
   }
 
   bool await(StreamState& stream) override {
-    const Use& word = uses.front();
-    if (!wait_) {
-      // The stream's own earlier work may still change the word.
-      if (!stream.await_drained(*this)) return false;
-      wait_ = std::make_shared<ValueWait>(word, value_, condition_, stream.weak_from_this());
-      watch_.add(wait_, stamp_);
-      if (word.allocation().polled() && !wait_->resolved()) wait_->poll(first_poll_delay);
+    if (!await_on_device(stream) && !await_on_host(stream)) return false;
+    if (races::tracking()) {
+      races::learn_from_word({stream.progress(), sequence}, uses.front(), condition_, host_stores_);
     }
-    if (!wait_->resolved()) return false;
-    wait_->status().throw_if_failed();
-    if (races::tracking()) races::learn(*stream.progress(), sequence, races::history_of(word));
     return true;
   }
   void stop_waiting() noexcept override {
@@ -86,16 +85,36 @@ class WaitValue final : public Operation {
   }
 
   std::string describe() const override {
-    return fmt::format("wait_value({}, {})", condition_name_, value_);
+    return fmt::format("wait_value({}, {})", condition_name_, condition_.value);
   }
   void list_links(Links& links) const override { links.awaited_word = &uses.front(); }
 
  private:
+  bool await_on_device(StreamState& stream) const {
+    if (stream.queue() == nullptr) return false;
+    const auto marker = watch_.issued_writer(uses.front().offset, condition_, wait_.get());
+    return marker && stream.queue()->try_wait(*marker);
+  }
+
+  bool await_on_host(StreamState& stream) {
+    if (!wait_) {
+      // The stream's own earlier work may still change the word.
+      if (!stream.await_drained(*this)) return false;
+      const Use& word = uses.front();
+      wait_ = std::make_shared<ValueWait>(word, condition_, stream.weak_from_this());
+      watch_.add(wait_, stamp_);
+      if (word.allocation().polled() && !wait_->resolved()) wait_->poll(first_poll_delay);
+    }
+    if (!wait_->resolved()) return false;
+    wait_->status().throw_if_failed();
+    return true;
+  }
+
   ValueWatch& watch_;
-  const std::uint64_t value_;
-  const WaitCondition condition_;
+  const ValueCondition condition_;
   const char* const condition_name_;
   const std::uint64_t stamp_ = ValueWatch::current_stamp();
+  const std::uint64_t host_stores_ = races::host_store_count();
   std::shared_ptr<ValueWait> wait_;
 };
 
@@ -103,7 +122,7 @@ class WaitValue final : public Operation {
 }  // namespace detail
 
 // The options only relax or ask for what holds here anyway: every write follows a barrier, and a
-// wait is released by the host after the writer has finished.
+// wait ends only after the writer has finished.
 
 void Stream::write_word(const Buffer& buffer, std::uint64_t value, std::size_t width,
                         WriteValueOptions /*options*/) const {

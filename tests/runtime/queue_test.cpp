@@ -1,0 +1,95 @@
+// What goes to a device's queue while that device has not moved.
+
+#include "support/gate.hpp"
+#include "support/manual_device.hpp"
+#include "support/outcome.hpp"
+
+namespace headrace::testing {
+namespace {
+
+constexpr std::size_t mebibyte = 1 << 20;
+
+class Queues : public ::testing::Test {
+ protected:
+  Queues() { flag.store_value(0); }
+  void TearDown() override {
+    device->run();
+    EXPECT_TRUE(context.shutdown(ShutdownMode::cancel).wait_for(patience));
+  }
+
+  /// Whether the work that follows in the stream has reached the device's queue.
+  static Future<void> issue_probe(const Stream& stream) {
+    const Promise<void> issued;
+    stream.enqueue_native([issued](NativeHandle) { issued.set_value(); });
+    return issued.future();
+  }
+
+  const std::shared_ptr<ManualDevice> device = std::make_shared<ManualDevice>();
+  const Context context = device->make_context();
+  const Stream writer = context.create_stream();
+  const Stream waiter = context.create_stream();
+  const Buffer flag = writer.allocate(4);
+};
+
+TEST_F(Queues, AWaitForAValueThatIsAlreadyIssuedGoesToTheDevice) {
+  const Buffer data = writer.allocate(4);
+  waiter.fill(waiter.allocate(4), 0);
+  writer.fill(data, 7);
+  writer.write_value(flag, 2);
+  waiter.wait_value(flag, 1);
+  const auto seen = waiter.download<int>(data);
+  EXPECT_TRUE(issue_probe(waiter).ready());
+  EXPECT_EQ(device->marker_waits, 1);
+  device->run();
+  EXPECT_EQ(seen.get(), std::vector{7});
+}
+
+TEST_F(Queues, AParkedWaitGoesToTheDeviceOnceAWriteThatMeetsItIsIssued) {
+  waiter.wait_value(flag, 2);
+  const Future<void> issued = issue_probe(waiter);
+  writer.write_value(flag, 1);
+  EXPECT_FALSE(issued.ready());
+  writer.write_value(flag, 2);
+  EXPECT_TRUE(issued.ready());
+  EXPECT_EQ(device->marker_waits, 1);
+}
+
+TEST_F(Queues, AnIssuedValueThatWasOverwrittenBeforeTheWaitDoesNotEndIt) {
+  writer.write_value(flag, 1);
+  writer.fill(flag, 0);
+  waiter.wait(writer.record());
+  waiter.wait_value(flag, 1);
+  const Future<void> issued = issue_probe(waiter);
+  device->run();
+  writer.synchronize();
+  EXPECT_FALSE(issued.ready());
+  flag.store_value(1);
+  EXPECT_TRUE(issued.wait_for(patience));
+}
+
+TEST_F(Queues, AStreamReusesABlockBehindIssuedWorkAtOnce) {
+  Buffer arena = writer.allocate(4 * mebibyte);
+  const NativeHandle address = arena.native_handle();
+  writer.fill(arena, 1);
+  const Signal later;
+  writer.wait(later, 1);
+  arena = {};
+  arena = writer.allocate(4 * mebibyte);
+  EXPECT_EQ(arena.native_handle(), address);
+
+  // Another stream follows the old fill on the device, and not the wait behind it.
+  waiter.fill(arena, 2);
+  EXPECT_TRUE(issue_probe(waiter).ready());
+  EXPECT_EQ(device->marker_waits, 1);
+}
+
+TEST_F(Queues, UnderALimitSmallBuffersDoNotPinALargeSegment) {
+  const Stream stream = device->make_context({.memory_limit = 64 * mebibyte}).create_stream();
+  stream.allocate(48 * mebibyte);
+  const Buffer small = stream.allocate(4096);
+  const Buffer medium = stream.allocate(8 * mebibyte);
+  EXPECT_EQ(stream.allocate(52 * mebibyte).size(), 52 * mebibyte);
+}
+
+}  // namespace
+}  // namespace headrace::testing
