@@ -30,7 +30,7 @@ struct RecoveryOptions {
   std::chrono::nanoseconds breaker_cooldown = std::chrono::seconds(10);  ///< Then one trial runs.
   /// Where an operation runs again after a device error, or at once while the breaker is open.
   std::optional<Context> fallback = {};
-  /// Overrides the class of the failures for which it gives one. It must not throw.
+  /// Overrides the class of the failures for which it gives one. If it throws, they are permanent.
   std::function<std::optional<ErrorClass>(const Status&)> classify = {};
   /// Replaces the steady clock for the breaker, the statistics and the health check's ages.
   std::function<std::chrono::steady_clock::time_point()> clock = {};

@@ -121,7 +121,7 @@ class ExecutionContext {
 
   /// Makes a verified round trip on the device and inspects each component, also while paused.
   Future<HealthReport> check_health(std::stop_token stop_token = {}) const;
-  /// The operations that wait for others, then the context's blocked streams.
+  /// The context's report: the operations that are blocked, then the streams.
   std::string describe_stalls() const;
   ExecutionStatistics statistics() const;
 
@@ -132,7 +132,8 @@ class ExecutionContext {
   bool is_apple_silicon() const;
 
   /// Refuses new operations, resumes, and cancels those whose dependency was never submitted. The
-  /// future is ready when the rest have ended and the resources left have been released.
+  /// future is ready when the rest have ended and the resources left have been released. It does
+  /// not wait for a future that a stopped operation returned; only those resources do.
   Future<void> shutdown() const;
 
  private:

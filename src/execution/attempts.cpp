@@ -35,7 +35,6 @@ struct Scheduler::Attempt {
   std::optional<OperationInfo> info;  // Absent if there was no stream to run on.
   std::optional<std::stop_callback<AbortStream>> on_stop;
   FutureCore* awaited = nullptr;
-  bool awaited_is_ready = false;
   Status status;
 };
 
@@ -51,7 +50,7 @@ void Scheduler::serve() {
 }
 
 std::shared_ptr<Scheduler::Attempt> Scheduler::take_next(bool first) {
-  auto attempt = std::make_shared<Attempt>();
+  auto attempt = std::allocate_shared<Attempt>(CachedAllocator<Attempt>());
   attempt->started_at = now();
   Transaction transaction(*this);
   if (first) server_called_ = false;
@@ -79,7 +78,7 @@ std::shared_ptr<Scheduler::Attempt> Scheduler::take_next(bool first) {
 }
 
 void Scheduler::run(const std::shared_ptr<Attempt>& attempt) {
-  const Task& task = *attempt->task;
+  Task& task = *attempt->task;
   try {
     if (!attempt->on_fallback) attempt->admission = errors.admit();
     if (attempt->admission == Admission::refused) {
@@ -93,36 +92,64 @@ void Scheduler::run(const std::shared_ptr<Attempt>& attempt) {
     attempt->pool = attempt->on_fallback ? &*fallback_streams_ : &streams;
     OperationInfo& info = attempt->info.emplace(OperationInfo{
         task.id, attempt->number, attempt->pool->acquire(task.priority), attempt->stop_token});
+    task.stream_id = Handles::state(info.stream)->progress()->id;
     attempt->on_stop.emplace(info.stop_token, Attempt::AbortStream{info});
     attempt->awaited = task.body->run(info);
   } catch (...) {
     attempt->status = Status(std::current_exception());
   }
+  if (attempt->awaited != nullptr && !attempt->awaited->ready()) begin_awaiting(*attempt);
   after_drain(attempt, true);
+}
+
+// The slot goes back before the stream has drained, since the future may be one of that stream's.
+void Scheduler::begin_awaiting(const Attempt& attempt) {
+  const TaskPtr& task = attempt.task;
+  const TaskPtr source = source_of(*attempt.awaited);
+  Transaction transaction(*this);
+  transaction.caller_serves_next = true;
+  set_phase(*task, Phase::awaiting);
+  if (!source || task->settled) return;
+  try {
+    DependencyGraph::await(task, source);
+  } catch (...) {
+    transaction.afterwards([stop = task->stop]() mutable { stop.request_stop(); });
+    settle(transaction, task, Status(std::current_exception()));
+  }
+}
+
+void Scheduler::set_drained(Task& task, bool drained) {
+  const Transaction transaction(*this);
+  if (task.abandoned()) --abandoned_;
+  task.drained = drained;
+  if (task.abandoned()) ++abandoned_;
 }
 
 // Each wait ends with a call back to here, on a host thread.
 void Scheduler::after_drain(const std::shared_ptr<Attempt>& attempt, bool serving) {
-  const auto again = [&] {
-    return [self = shared_from_this(), attempt] { self->after_drain(attempt, false); };
-  };
+  // What completes the future may queue work first, so the future is looked at before the stream.
+  const bool awaits = attempt->awaited != nullptr && !attempt->awaited->ready();
   if (attempt->info) {
-    const ProgressPoint end = Handles::state(attempt->info->stream)->end();
-    if (!end.poll()) {
-      return end.when_passed(
-          [priority = attempt->task->priority, call = again()] { post_to_host(priority, call); });
+    const StreamState& stream = *Handles::state(attempt->info->stream);
+    // Host work may queue more while it runs, which moves the end.
+    for (std::uint64_t drained = stream.progress()->completed.value();
+         drained != stream.submitted();) {
+      const ProgressPoint end = stream.end();
+      if (end.poll()) {
+        drained = end.sequence;
+        continue;
+      }
+      return end.when_passed([self = shared_from_this(), attempt] {
+        post_to_host(attempt->task->priority, [=] { self->after_drain(attempt, false); });
+      });
     }
   }
-  if (attempt->awaited != nullptr && !std::exchange(attempt->awaited_is_ready, true)) {
-    // What completes the future may queue more work, so the stream is drained once more after it.
-    if (attempt->awaited->ready()) return after_drain(attempt, serving);
-    {
-      Transaction transaction(*this);
-      set_phase(*attempt->task, Phase::awaiting);
-    }
-    return attempt->awaited->continue_with(again());
-  }
-  conclude(*attempt, serving);
+  if (!awaits) return conclude(*attempt, serving);
+  set_drained(*attempt->task, true);
+  attempt->awaited->continue_with([self = shared_from_this(), attempt] {
+    self->set_drained(*attempt->task, false);
+    self->after_drain(attempt, false);
+  });
 }
 
 void Scheduler::conclude(Attempt& attempt, bool serving) {
@@ -157,6 +184,7 @@ void Scheduler::conclude(Attempt& attempt, bool serving) {
   Transaction transaction(*this);
   transaction.caller_serves_next = serving;
   run_times_.add(run_time);
+  DependencyGraph::stop_awaiting(task);
   if (attempt.on_fallback) ++totals_.fallbacks;
   if (task->stop_reason) stop(transaction, task, *task->stop_reason);
   if (task->settled) return end(transaction, *task);

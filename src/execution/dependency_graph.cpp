@@ -1,6 +1,7 @@
 #include "execution/dependency_graph.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -13,16 +14,20 @@ bool is_expected(const TaskPtr& task) { return task->phase == Task::Phase::expec
 /// A breadth-first search along one direction of the edges, taken a task at a time.
 class Search {
  public:
-  Search(const Task& start, std::vector<TaskPtr> Task::* edges)
+  using Edges = std::array<Tasks Task::*, 2>;
+
+  Search(const Task& start, Edges edges)
       : edges_(edges), queue_{&start}, came_from_{{&start, nullptr}} {}
 
   bool exhausted() const { return next_ == queue_.size(); }
   bool reached(const Task& task) const { return came_from_.contains(&task); }
   void step() {
     const Task* const task = queue_[next_++];
-    for (const TaskPtr& other : task->*edges_) {
-      if (!other->settled && came_from_.emplace(other.get(), task).second)
-        queue_.push_back(other.get());
+    for (const auto kind : edges_) {
+      for (const TaskPtr& other : task->*kind) {
+        if (!other->settled && came_from_.emplace(other.get(), task).second)
+          queue_.push_back(other.get());
+      }
     }
   }
   /// From `task` back to the start.
@@ -33,7 +38,7 @@ class Search {
   }
 
  private:
-  std::vector<TaskPtr> Task::* const edges_;
+  const Edges edges_;
   std::vector<const Task*> queue_;
   std::size_t next_ = 0;
   std::unordered_map<const Task*, const Task*> came_from_;
@@ -42,9 +47,11 @@ class Search {
 // Searching from both ends costs only as much as the smaller side, so a long chain is built in
 // linear time in either order.
 void refuse_cycle(const Task& dependent, const Task& dependency) {
-  if (dependent.dependents.empty() || dependency.needs.empty()) return;
-  Search down(dependency, &Task::needs);
-  Search up(dependent, &Task::dependents);
+  const bool could_close = !(dependent.dependents.empty() && dependent.awaited_by.empty()) &&
+                           !(dependency.needs.empty() && dependency.awaits.empty());
+  if (dependency.settled || (!could_close && &dependent != &dependency)) return;
+  Search down(dependency, {&Task::needs, &Task::awaits});
+  Search up(dependent, {&Task::dependents, &Task::awaited_by});
   while (!down.reached(dependent) && !up.reached(dependency)) {
     if (down.exhausted() || up.exhausted()) return;
     down.step();
@@ -64,7 +71,7 @@ void refuse_cycle(const Task& dependent, const Task& dependency) {
 }
 
 bool are_linked(const TaskPtr& dependent, const TaskPtr& dependency) {
-  const auto has = [](const std::vector<TaskPtr>& list, const TaskPtr& task) {
+  const auto has = [](const Tasks& list, const TaskPtr& task) {
     return std::find(list.begin(), list.end(), task) != list.end();
   };
   const bool use_needs =
@@ -72,46 +79,42 @@ bool are_linked(const TaskPtr& dependent, const TaskPtr& dependency) {
   return use_needs ? has(dependent->needs, dependency) : has(dependency->dependents, dependent);
 }
 
-}  // namespace
-
-TaskPtr DependencyGraph::latest(const std::string& id) const {
-  const auto name = names_.find(id);
-  return name != names_.end() ? name->second.latest : nullptr;
+bool has_consumed(const Task& task, const TaskPtr& dependency) {
+  return std::ranges::any_of(task.consumed, [&](const std::weak_ptr<Task>& each) {
+    return !each.owner_before(dependency) && !dependency.owner_before(each);
+  });
 }
+
+void add_waiter(Tasks& waiters, const TaskPtr& waiter) {
+  if (waiters.size() == waiters.capacity()) {
+    // Or a long-lived task would collect every dependent that was ever cancelled.
+    std::erase_if(waiters, [](const TaskPtr& task) { return task->settled; });
+    waiters.reserve(std::max<std::size_t>(4, 2 * waiters.size()));
+  }
+  waiters.push_back(waiter);
+}
+
+void link(const TaskPtr& dependent, const TaskPtr& dependency) {
+  dependent->needs.push_back(dependency);
+  if (!dependency->settled) add_waiter(dependency->dependents, dependent);
+}
+
+}  // namespace
 
 TaskPtr DependencyGraph::expected(const std::string& id) const {
   const auto entry = expected_.find(id);
   return entry != expected_.end() ? entry->second : nullptr;
 }
 
-bool DependencyGraph::has_consumed(const std::string& id, const TaskPtr& dependency) const {
-  const auto name = names_.find(id);
-  if (name == names_.end()) return false;
-  const auto& consumed = name->second.consumed;
-  return std::any_of(consumed.begin(), consumed.end(),
-                     [&](const std::weak_ptr<Task>& task) { return task.lock() == dependency; });
-}
-
-void DependencyGraph::link(const TaskPtr& dependent, const TaskPtr& dependency) {
-  dependent->needs.push_back(dependency);
-  if (dependency->settled) return;
-  std::vector<TaskPtr>& dependents = dependency->dependents;
-  if (dependents.size() == dependents.capacity()) {
-    // Or a long-lived task would collect every dependent that was ever cancelled.
-    std::erase_if(dependents, [](const TaskPtr& task) { return task->settled; });
-    dependents.reserve(std::max<std::size_t>(4, 2 * dependents.size()));
-  }
-  dependents.push_back(dependent);
-}
-
-TaskPtr DependencyGraph::submit(std::string id, const std::vector<const std::string*>& depends_on) {
-  if (const TaskPtr previous = latest(id); previous && !previous->settled) {
+TaskPtr DependencyGraph::submit(std::string id, std::span<const std::string* const> depends_on,
+                                const Tasks& awaits) {
+  if (const TaskPtr& previous = latest_.find(id); previous && !previous->settled) {
     reject("operation \"{}\" is still live; an id can be reused once it has finished", id);
   }
-  std::vector<TaskPtr> added;
+  Tasks added;
   added.reserve(depends_on.size());
   for (const std::string* const name : depends_on) {
-    if (added.emplace_back(latest(*name))) continue;
+    if (added.emplace_back(latest_.find(*name))) continue;
     fail(ErrorCode::not_found,
          R"(operation "{}" depends on "{}", which is neither live nor among the last {} finished; )"
          "use add_dependency for one that is yet to come",
@@ -119,41 +122,64 @@ TaskPtr DependencyGraph::submit(std::string id, const std::vector<const std::str
   }
   TaskPtr task = expected(id);
   if (task) {
-    // An edge made in advance follows its dependency to a submission that has come since.
-    const auto newer_than = [this](const TaskPtr& need) {
-      const TaskPtr now = need->settled ? latest(need->id) : nullptr;
-      return now != need ? now : nullptr;
-    };
-    for (const TaskPtr& need : task->needs) {
-      if (TaskPtr newer = newer_than(need)) added.push_back(std::move(newer));
-    }
-    for (const TaskPtr& dependency : added) refuse_cycle(*task, *dependency);
-
-    for (const TaskPtr& need : task->needs) pending_edges_ -= is_expected(need) ? 0 : 1;
-    for (const TaskPtr& dependent : task->dependents) {
-      pending_edges_ -= dependent->settled || is_expected(dependent) ? 0 : 1;
-    }
-    std::erase_if(task->needs, [&](const TaskPtr& need) { return newer_than(need) != nullptr; });
-    expected_.erase(id);
+    take_over_expected(task, added, awaits);
   } else {
-    task = std::make_shared<Task>(std::move(id));
+    task = Task::create(std::move(id));
   }
-  task->needs.reserve(task->needs.size() + added.size());
-  for (const TaskPtr& dependency : added) link(task, dependency);
-
-  Name& name = names_[task->id];
-  name.latest = task;
-  std::erase_if(name.consumed, [this](const std::weak_ptr<Task>& weak) {
-    const TaskPtr consumed = weak.lock();
-    return !consumed || latest(consumed->id) != consumed;
-  });
-  for (const TaskPtr& need : task->needs) {
-    // One that is depended on again and again must not be listed each time.
-    if (name.consumed.size() >= task->needs.size() && has_consumed(task->id, need)) continue;
-    if (name.consumed.empty()) name.consumed.reserve(task->needs.size());
-    name.consumed.push_back(need);
+  for (const TaskPtr& dependency : added) {
+    if (!dependency->settled) add_waiter(dependency->dependents, task);
   }
+  added.insert(added.begin(), task->needs.begin(), task->needs.end());
+  task->needs = std::move(added);
+  for (const TaskPtr& source : awaits) await(task, source);
+  if (const TaskPtr previous = latest_.put(task)) task->consumed = std::move(previous->consumed);
+  note_consumed(*task);
   return task;
+}
+
+void DependencyGraph::take_over_expected(const TaskPtr& task, Tasks& added, const Tasks& awaits) {
+  // An edge made in advance follows its dependency to a submission that has come since.
+  const auto newer_than = [this](const TaskPtr& need) {
+    const TaskPtr now = need->settled ? latest_.find(need->id) : nullptr;
+    return now != need ? now : nullptr;
+  };
+  for (const TaskPtr& need : task->needs) {
+    if (TaskPtr newer = newer_than(need)) added.push_back(std::move(newer));
+  }
+  for (const TaskPtr& dependency : added) refuse_cycle(*task, *dependency);
+  for (const TaskPtr& source : awaits) refuse_cycle(*task, *source);
+
+  for (const TaskPtr& need : task->needs) pending_edges_ -= is_expected(need) ? 0 : 1;
+  for (const TaskPtr& dependent : task->dependents) {
+    pending_edges_ -= dependent->settled || is_expected(dependent) ? 0 : 1;
+  }
+  std::erase_if(task->needs, [&](const TaskPtr& need) { return newer_than(need) != nullptr; });
+  expected_.erase(task->id);
+}
+
+void DependencyGraph::note_consumed(Task& task) const {
+  std::erase_if(task.consumed, [this](const std::weak_ptr<Task>& weak) {
+    const TaskPtr consumed = weak.lock();
+    return !consumed || (!is_expected(consumed) && latest_.find(consumed->id) != consumed);
+  });
+  if (task.consumed.empty()) task.consumed.reserve(task.needs.size());
+  for (const TaskPtr& need : task.needs) {
+    // One that is depended on again and again must not be listed each time.
+    if (task.consumed.size() >= task.needs.size() && has_consumed(task, need)) continue;
+    task.consumed.push_back(need);
+  }
+}
+
+void DependencyGraph::await(const TaskPtr& task, const TaskPtr& source) {
+  if (source->settled) return;
+  refuse_cycle(*task, *source);
+  task->awaits.push_back(source);
+  add_waiter(source->awaited_by, task);
+}
+
+void DependencyGraph::stop_awaiting(const TaskPtr& task) {
+  for (const TaskPtr& source : std::exchange(task->awaits, {}))
+    std::erase(source->awaited_by, task);
 }
 
 TaskPtr DependencyGraph::add_edge(const std::string& dependent_id,
@@ -162,14 +188,17 @@ TaskPtr DependencyGraph::add_edge(const std::string& dependent_id,
     fail(ErrorCode::deadlock, "\"{0}\" cannot depend on itself: that is the cycle {0} -> {0}",
          dependent_id);
   }
-  TaskPtr dependent = latest(dependent_id);
+  const TaskPtr last_dependent = latest_.find(dependent_id);
+  TaskPtr dependent = last_dependent;
   if (!dependent || dependent->settled || dependent->started()) dependent = expected(dependent_id);
-  TaskPtr dependency = latest(dependency_id);
+  TaskPtr dependency = latest_.find(dependency_id);
   const TaskPtr next = expected(dependency_id);
   for (const TaskPtr& candidate : {dependency, next}) {
     if (dependent && candidate && are_linked(dependent, candidate)) return nullptr;
   }
-  if (!dependency || has_consumed(dependent_id, dependency)) dependency = next;
+  if (!dependency || (last_dependent && has_consumed(*last_dependent, dependency))) {
+    dependency = next;
+  }
   if (dependent && dependency) refuse_cycle(*dependent, *dependency);
 
   if (!dependent || !dependency || is_expected(dependent) || is_expected(dependency)) {
@@ -180,27 +209,36 @@ TaskPtr DependencyGraph::add_edge(const std::string& dependent_id,
     }
     ++pending_edges_;
   }
-  if (!dependent) dependent = expected_[dependent_id] = std::make_shared<Task>(dependent_id);
-  if (!dependency) dependency = expected_[dependency_id] = std::make_shared<Task>(dependency_id);
+  if (!dependent) dependent = expected_[dependent_id] = Task::create(dependent_id);
+  if (!dependency) dependency = expected_[dependency_id] = Task::create(dependency_id);
   link(dependent, dependency);
   ++dependency->edges_in;
-  if (!is_expected(dependent)) names_.at(dependent_id).consumed.push_back(dependency);
+  if (!is_expected(dependent)) dependent->consumed.push_back(dependency);
   return dependent;
 }
 
-std::vector<TaskPtr> DependencyGraph::settle(const TaskPtr& task) {
-  for (const TaskPtr& need : std::exchange(task->needs, {})) {
+Tasks DependencyGraph::settle(const TaskPtr& task) {
+  // A task that ends before its dependency comes has still used that submission up, so it keeps the
+  // place for it while it is in the history.
+  std::erase_if(task->needs,
+                [](const TaskPtr& need) { return !is_expected(need) || need->settled; });
+  if (task->needs.empty()) task->needs = Tasks();
+  pending_edges_ -= task->needs.size();
+  task->awaits = Tasks();
+  task->awaited_by = Tasks();
+  history_.push_back(task);
+  if (history_.size() > max_history_) forget_oldest();
+  return std::exchange(task->dependents, {});
+}
+
+void DependencyGraph::forget_oldest() {
+  Task& oldest = *history_.front();
+  for (const TaskPtr& need : std::exchange(oldest.needs, {})) {
     if (!is_expected(need) || need->settled) continue;
-    --pending_edges_;
     if (--need->edges_in == 0 && need->needs.empty()) expected_.erase(need->id);
   }
-  history_.push_back(task);
-  if (history_.size() > max_history_) {
-    const auto name = names_.find(history_.front()->id);
-    if (name != names_.end() && name->second.latest == history_.front()) names_.erase(name);
-    history_.pop_front();
-  }
-  return std::exchange(task->dependents, {});
+  latest_.erase(oldest);
+  history_.pop_front();
 }
 
 std::vector<std::pair<TaskPtr, std::string>> DependencyGraph::abandon_expected() {

@@ -1,6 +1,8 @@
 #include "headrace/execution_context.hpp"
 
 #include "execution/scheduler.hpp"
+#include "runtime/context_state.hpp"
+#include "runtime/handles.hpp"
 
 namespace headrace {
 namespace {
@@ -20,7 +22,9 @@ void watch_for_thread_end() {
 /// Owned by the handles alone, whereas work in progress owns the scheduler too.
 struct Owner {
   Owner(Context context, ExecutionOptions options)
-      : scheduler(std::make_shared<detail::Scheduler>(std::move(context), std::move(options))) {}
+      : scheduler(std::make_shared<detail::Scheduler>(std::move(context), std::move(options))) {
+    detail::Handles::state(scheduler->context)->add_stall_source(scheduler);
+  }
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
 
@@ -80,7 +84,9 @@ Future<HealthReport> ExecutionContext::check_health(std::stop_token stop_token) 
   return scheduler_->check_health(stop_token);
 }
 
-std::string ExecutionContext::describe_stalls() const { return scheduler_->describe_stalls(); }
+std::string ExecutionContext::describe_stalls() const {
+  return scheduler_->context.describe_stalls();
+}
 ExecutionStatistics ExecutionContext::statistics() const { return scheduler_->statistics(); }
 Context ExecutionContext::context() const { return scheduler_->context; }
 StreamPool ExecutionContext::stream_pool() const { return scheduler_->streams; }

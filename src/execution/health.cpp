@@ -40,7 +40,12 @@ Future<void> round_trip(const Context& context) {
 
 std::string describe_state(const Task& task) {
   if (task.phase == Task::Phase::running) return "is running";
-  if (task.phase == Task::Phase::awaiting) return "awaits the future that it returned";
+  if (task.abandoned()) return "was stopped, but the future that it returned is not ready";
+  if (task.phase == Task::Phase::awaiting) {
+    const bool known = !task.awaits.empty() && !task.awaits.back()->settled;
+    return "awaits the future that it returned" +
+           (known ? fmt::format(", which is that of \"{}\"", task.awaits.back()->id) : "");
+  }
   if (task.phase == Task::Phase::queued) return "is queued for a free slot";
   if (task.started()) return "waits for its next attempt";
   std::string text;
@@ -49,6 +54,10 @@ std::string describe_state(const Task& task) {
     if (need->settled || ++tasks > max_listed) continue;
     text += fmt::format("{}\"{}\"{}", text.empty() ? "" : ", ", need->id,
                         need->phase == Task::Phase::expected ? " (not submitted yet)" : "");
+  }
+  for (const TaskPtr& source : task.awaits) {
+    if (source->settled || ++tasks > max_listed) continue;
+    text += fmt::format("{}the future of \"{}\"", text.empty() ? "" : ", ", source->id);
   }
   if (tasks < task.unmet) text += text.empty() ? "a future" : ", a future";
   return "waits for " + text;
@@ -76,22 +85,27 @@ void inspect_memory(HealthReport& report, const Context& context) {
 
 }  // namespace
 
-std::string Scheduler::describe_stalls() {
+std::string Scheduler::describe_blocked(const BlockedStreams& blocked) {
+  const std::lock_guard guard(lock_);
   std::string text;
-  {
-    const std::lock_guard guard(lock_);
-    std::size_t listed = 0;
-    for (const TaskPtr& task : active_) {
-      if (task->phase != Phase::waiting && task->phase != Phase::awaiting) continue;
-      if (++listed > max_listed) {
-        text += fmt::format("and {} more operations\n",
-                            count(Phase::waiting) + count(Phase::awaiting) - max_listed);
-        break;
-      }
-      text += fmt::format("operation \"{}\" {}\n", task->id, describe_state(*task));
-    }
+  std::size_t listed = 0;
+  for (const TaskPtr& task : active_) {
+    const auto stream = task->in_attempt() ? blocked.find(task->stream_id) : blocked.end();
+    const bool waits = task->phase == Phase::waiting || task->phase == Phase::awaiting;
+    if ((!waits && stream == blocked.end()) || ++listed > max_listed) continue;
+    text += fmt::format("operation \"{}\" {}\n", task->id,
+                        stream != blocked.end()
+                            ? fmt::format("waits for its stream \"{}\"", stream->second)
+                            : describe_state(*task));
   }
-  return text + context.describe_stalls();
+  if (listed > max_listed) text += fmt::format("and {} more operations\n", listed - max_listed);
+  return text;
+}
+
+std::optional<std::uint64_t> Scheduler::progress_while_waiting() {
+  const std::lock_guard guard(lock_);
+  if (paused_ || count(Phase::waiting) + count(Phase::awaiting) == 0) return std::nullopt;
+  return count(Phase::ended) + totals_.retries;
 }
 
 HealthReport Scheduler::inspect(const Status& trip, Clock::duration trip_time) {
@@ -104,7 +118,7 @@ HealthReport Scheduler::inspect(const Status& trip, Clock::duration trip_time) {
     add_issue(report, trip.code() == ErrorCode::out_of_memory ? "memory" : "device",
               fmt::format("a round trip on {} failed: {}", context.device(), trip.message()));
   }
-  report.stalls = describe_stalls();
+  report.stalls = context.describe_stalls();
   if (const std::size_t cycle = report.stalls.find("\ndeadlock: "); cycle != std::string::npos) {
     add_issue(report, "streams",
               report.stalls.substr(cycle + 1, report.stalls.find('\n', cycle + 1) - cycle - 1));
@@ -122,7 +136,7 @@ HealthReport Scheduler::inspect(const Status& trip, Clock::duration trip_time) {
   for (const TaskPtr& task : active_) {
     const Clock::duration age = time - task->submitted_at;
     if (age < options.stuck_after.duration() || stuck == max_listed) break;
-    if (paused_ && task->phase != Phase::running && task->phase != Phase::awaiting) continue;
+    if (paused_ && !task->in_attempt()) continue;
     ++stuck;
     add_issue(report, "operations",
               fmt::format("operation \"{}\" is stuck: after {:.1f} s it {}", task->id, seconds(age),

@@ -25,7 +25,9 @@ void Scheduler::advance_lifecycle(Transaction& transaction) {
     transaction.afterwards(std::move(call));
     releases_.pop_front();
   }
-  if (closing_ && active_.empty() && releases_running_ == 0 && !std::exchange(finishing_, true)) {
+  // Nothing can hurry the future of an abandoned task, so a shutdown does not wait for it.
+  if (closing_ && active_.size() == abandoned_ && releases_running_ == 0 &&
+      !std::exchange(finishing_, true)) {
     transaction.afterwards([self = shared_from_this()] {
       post_to_host(continuation_priority, [self] { self->finish_shutdown(); });
     });
@@ -122,12 +124,25 @@ Future<void> Scheduler::shutdown() {
 void Scheduler::finish_shutdown() {
   std::unique_lock lock(lock_);
   auto leaked = resources_.remove_all();
+  const std::optional<std::string> abandoned =
+      active_.empty() ? std::nullopt : std::optional(active_.front()->id);
   lock.unlock();
+  if (abandoned) {
+    log(LogLevel::warning,
+        fmt::format("operation \"{}\" was stopped, but the future that it returned is not ready at "
+                    "shutdown; its function and the tracked resources are kept until it is",
+                    *abandoned));
+  }
   for (auto& [id, resource] : leaked) {
     log(LogLevel::warning,
         fmt::format("resource \"{}\" ({}, {} bytes) leaked: it was still tracked at shutdown", id,
                     resource.type, resource.bytes));
-    release({.resource = std::move(resource)});
+    if (!abandoned) {
+      release({.resource = std::move(resource)});
+      continue;
+    }
+    const Transaction transaction(*this);
+    releases_.push_back({totals_.submitted, std::move(resource)});
   }
   closed_.set_value();
 }

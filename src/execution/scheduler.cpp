@@ -57,6 +57,16 @@ bool Scheduler::disposing_here() noexcept { return disposing; }
 
 void Scheduler::Transaction::dispose_of(Task& task) {
   remains_.emplace_back(std::move(task.body), std::move(task.caller_stop_watch));
+  if (task.subscriptions.empty()) return;
+  afterwards([subscriptions = std::exchange(task.subscriptions, {})] {
+    for (const auto& [future, ticket] : subscriptions) future->unsubscribe(ticket);
+  });
+}
+
+bool Task::cancel(const FutureCore& cancelled) {
+  if (&cancelled != future) return false;
+  if (const auto alive = scheduler.lock()) alive->request_stop(*this, ErrorCode::cancelled);
+  return true;
 }
 
 Scheduler::Scheduler(Context device_context, ExecutionOptions settings)
@@ -90,30 +100,49 @@ void Scheduler::check_open(const std::string& what) const {
          what);
 }
 
+// A forked child has none of the threads that were running operations or were on their way to.
+void Scheduler::adopt_into_process(const std::string& id) {
+  if (!active_.empty()) {
+    fail(ErrorCode::unavailable,
+         "operation \"{}\" is refused: the ExecutionContext was busy at a fork; use a new one", id);
+  }
+  server_called_ = false;
+  generation_ = process_generation();
+}
+
 void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
                        const OperationOptions& request) {
   if (id.empty()) reject("execute: an operation needs an id");
   if (request.retries < 0) reject("operation \"{}\": retries cannot be {}", id, request.retries);
-  std::vector<const std::string*> names;
+  std::vector<const std::string*, CachedAllocator<const std::string*>> names;
+  Tasks awaits;
   names.reserve(request.depends_on.size());
   for (const Dependency& dependency : request.depends_on) {
-    if (!dependency.future_) names.push_back(&dependency.id_);
+    if (!dependency.future_) {
+      names.push_back(&dependency.id_);
+    } else if (TaskPtr source = source_of(*dependency.future_)) {
+      awaits.push_back(std::move(source));
+    }
   }
   const Clock::time_point submitted_at = now();
   TaskPtr task;
   {
     Transaction transaction(*this);
     check_open(id);
+    if (generation_ != process_generation()) adopt_into_process(id);
     if (paused_)
       fail(ErrorCode::paused, "operation \"{}\" is refused: the ExecutionContext is paused", id);
-    task = graph_.submit(std::move(id), names);
+    task = graph_.submit(std::move(id), names, awaits);
     task->serial = ++totals_.submitted;
     task->priority = request.priority;
     task->retries = request.retries;
     task->submitted_at = submitted_at;
     task->caller_stop = request.stop_token;
     task->body = std::move(body);
-    task->body->future().on_cancel(stopper(task, ErrorCode::cancelled));
+    task->scheduler = weak_from_this();
+    FutureCore& future = task->body->future();
+    task->future = &future;
+    future.set_source(task);
     task->place = active_.insert(active_.end(), task);
     task->unmet = request.depends_on.size() - names.size();
     set_phase(*task, Phase::waiting);
@@ -130,10 +159,10 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
     if (request.timeout.limited()) {
       task->deadline = call_at(request.timeout.deadline(), stopper(task, ErrorCode::timeout));
     }
+    for (const Dependency& dependency : request.depends_on) {
+      if (dependency.future_) await_future(task, dependency.future_);
+    }
     if (task->unmet == 0) enqueue(task);
-  }
-  for (const Dependency& dependency : request.depends_on) {
-    if (dependency.future_) await_future(task, dependency.future_);
   }
   if (request.stop_token.stop_possible()) watch_for_stop(task, request.stop_token);
 }
@@ -157,8 +186,13 @@ void Scheduler::watch_for_stop(const TaskPtr& task, const std::stop_token& stop_
   if (!task->settled) task->caller_stop_watch = std::move(watch);
 }
 
+TaskPtr Scheduler::source_of(FutureCore& future) const {
+  TaskPtr task = std::dynamic_pointer_cast<Task>(future.source());
+  return task && task->scheduler.lock().get() == this ? task : nullptr;
+}
+
 void Scheduler::await_future(const TaskPtr& task, const std::shared_ptr<FutureCore>& future) {
-  future->continue_with([self = shared_from_this(), task, future] {
+  const std::uint64_t ticket = future->continue_with([self = shared_from_this(), task, future] {
     const Status status = future->status();
     const auto cause = status.ok() ? nullptr : describe_cause("that future", status);
     Transaction transaction(*self);
@@ -170,28 +204,32 @@ void Scheduler::await_future(const TaskPtr& task, const std::shared_ptr<FutureCo
       self->enqueue(task);
     }
   });
+  task->subscriptions.push_back({future, ticket});
 }
 
 std::function<void()> Scheduler::stopper(const TaskPtr& task, ErrorCode reason) {
   return [weak_self = weak_from_this(), weak_task = std::weak_ptr(task), reason] {
     const auto self = weak_self.lock();
     const TaskPtr alive = weak_task.lock();
-    if (!self || !alive) return;
-    std::stop_source source(std::nostopstate);
-    {
-      Transaction transaction(*self);
-      if (alive->settled || alive->stop_reason) return;
-      if (alive->phase != Phase::running && alive->phase != Phase::awaiting) {
-        return self->stop(transaction, alive, reason);
-      }
-      alive->stop_reason = reason;
-      source = alive->stop;
-    }
-    // This comes first, so that none of its stream's work starts once the future has reported.
-    source.request_stop();
-    Transaction transaction(*self);
-    self->stop(transaction, alive, reason);
+    if (self && alive) self->request_stop(*alive, reason);
   };
+}
+
+void Scheduler::request_stop(Task& task, ErrorCode reason) {
+  TaskPtr stopped;
+  std::stop_source source(std::nostopstate);
+  {
+    Transaction transaction(*this);
+    if (task.settled || task.stop_reason) return;
+    stopped = *task.place;
+    if (!task.in_attempt()) return stop(transaction, stopped, reason);
+    task.stop_reason = reason;
+    source = task.stop;
+  }
+  // This comes first, so that none of its stream's work starts once the future has reported.
+  source.request_stop();
+  Transaction transaction(*this);
+  stop(transaction, stopped, reason);
 }
 
 void Scheduler::stop(Transaction& transaction, const TaskPtr& task, ErrorCode reason) {
@@ -256,6 +294,7 @@ void Scheduler::settle(Transaction& transaction, const TaskPtr& task, const Stat
 void Scheduler::settle_one(Transaction& transaction, const TaskPtr& task, const Status& outcome,
                            ErrorCode code) {
   task->settled = true;
+  if (task->abandoned()) ++abandoned_;
   task->deadline.cancel();
   task->retry.cancel();
   if (outcome.ok()) {
@@ -267,7 +306,8 @@ void Scheduler::settle_one(Transaction& transaction, const TaskPtr& task, const 
                                     : totals_.failed);
     task->body->fail(outcome.exception());
   }
-  if (task->phase != Phase::running && task->phase != Phase::awaiting) end(transaction, *task);
+  task->future = nullptr;
+  if (!task->in_attempt()) end(transaction, *task);
 }
 
 void Scheduler::end(Transaction& transaction, Task& task) {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,6 +14,7 @@
 #include "execution/histogram.hpp"
 #include "execution/resource_table.hpp"
 #include "headrace/execution_context.hpp"
+#include "runtime/diagnosis/stalls.hpp"
 
 namespace headrace::detail {
 
@@ -23,12 +23,15 @@ namespace headrace::detail {
 ///
 /// Promises are completed under the lock, so that an outcome, its statistics and the start of its
 /// dependents appear as one step. The application's functions run and die outside it.
-class Scheduler : public std::enable_shared_from_this<Scheduler> {
+class Scheduler final : public StallSource, public std::enable_shared_from_this<Scheduler> {
  public:
   Scheduler(Context device_context, ExecutionOptions settings);
 
   void submit(std::string id, std::unique_ptr<OperationBody> body, const OperationOptions& request);
   void add_dependency(const std::string& dependent, const std::string& dependency);
+
+  /// Cancels the task or times it out, unless it has settled. The caller keeps it alive.
+  void request_stop(Task& task, ErrorCode reason);
 
   Future<void> pause(const std::stop_token& stop_token);
   void resume();
@@ -40,7 +43,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   Future<void> untrack_resource(const std::string& id, bool release);
 
   Future<HealthReport> check_health(const std::stop_token& stop_token);
-  std::string describe_stalls();
+  std::string describe_blocked(const BlockedStreams& blocked) override;
+  std::optional<std::uint64_t> progress_while_waiting() override;
   ExecutionStatistics statistics();
 
   /// Whether this thread is destroying what ended operations owned, which a shutdown waits for.
@@ -71,9 +75,11 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     bool caller_serves_next = false;  ///< Then no other thread need be called for the next task.
 
    private:
+    using Remains = std::pair<std::unique_ptr<OperationBody>, std::unique_ptr<StopCallback>>;
+
     Scheduler& scheduler_;
     std::vector<std::function<void()>> calls_;
-    std::vector<std::pair<std::unique_ptr<OperationBody>, std::unique_ptr<StopCallback>>> remains_;
+    std::vector<Remains, CachedAllocator<Remains>> remains_;
   };
 
   struct Queued {
@@ -94,10 +100,13 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   Clock::time_point now() const;
   void log(LogLevel level, const std::string& message) const noexcept;
   void check_open(const std::string& what) const;
+  void adopt_into_process(const std::string& id);
   std::size_t count(Phase phase) const { return counts_[static_cast<std::size_t>(phase)]; }
 
   // Those that take a transaction or a bare task need the lock.
   void watch_for_stop(const TaskPtr& task, const std::stop_token& stop_token);
+  /// The task of this scheduler that the future waits for, or null.
+  TaskPtr source_of(FutureCore& future) const;
   void await_future(const TaskPtr& task, const std::shared_ptr<FutureCore>& future);
   std::function<void()> stopper(const TaskPtr& task, ErrorCode reason);
   void stop(Transaction& transaction, const TaskPtr& task, ErrorCode reason);
@@ -114,6 +123,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void serve();
   std::shared_ptr<Attempt> take_next(bool first);
   void run(const std::shared_ptr<Attempt>& attempt);
+  void begin_awaiting(const Attempt& attempt);
+  void set_drained(Task& task, bool drained);
   void after_drain(const std::shared_ptr<Attempt>& attempt, bool serving);
   void conclude(Attempt& attempt, bool serving);
 
@@ -129,7 +140,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   SpinLock lock_;  // Guards the members below, and the tasks.
   DependencyGraph graph_;
-  std::list<TaskPtr> active_;  // Submitted and not ended, oldest first.
+  TaskList active_;            // Submitted and not ended, oldest first.
+  std::size_t abandoned_ = 0;  // How many of those are `abandoned`.
+  std::uint32_t generation_ = process_generation();
   std::vector<Queued> queue_;  // A heap. An entry whose task is no longer queued is skipped.
   std::array<std::size_t, static_cast<std::size_t>(Phase::ended) + 1> counts_ = {};
   bool server_called_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -9,36 +10,65 @@
 #include <string>
 #include <vector>
 
+#include "base/block_cache.hpp"
 #include "base/spin.hpp"
 #include "base/timer.hpp"
 #include "headrace/detail/operation_body.hpp"
 
 namespace headrace::detail {
 
+class Scheduler;
 struct Task;
 using TaskPtr = std::shared_ptr<Task>;
+using Tasks = std::vector<TaskPtr, CachedAllocator<TaskPtr>>;
+using TaskList = std::list<TaskPtr, CachedAllocator<TaskPtr>>;
 using StopCallback = std::stop_callback<std::function<void()>>;
 
 /// One submission of an operation, or the place kept for one that an edge has named in advance.
 /// The scheduler's lock guards all of it, except that a running attempt owns the body's function.
-struct Task {
+struct Task final : FutureSource {
   /// Where it is in its life. That it has an outcome is separate: running work can be cancelled.
   enum class Phase : unsigned char { expected, waiting, queued, running, awaiting, ended };
 
+  /// A call that a future in `depends_on` owes the task.
+  struct Subscription {
+    std::shared_ptr<FutureCore> future;
+    std::uint64_t ticket = 0;
+  };
+
   explicit Task(std::string id) : id(std::move(id)) {}
+  static TaskPtr create(std::string id) {
+    return std::allocate_shared<Task>(CachedAllocator<Task>(), std::move(id));
+  }
+
+  bool cancel(const FutureCore& cancelled) override;
 
   bool started() const { return attempts > 0; }
+  bool in_attempt() const { return phase == Phase::running || phase == Phase::awaiting; }
+  /// It has its outcome, and only the future that its function returned keeps it from ending.
+  bool abandoned() const { return settled && drained; }
 
   const std::string id;
+  // These are read without the lock. The first is set once, before the future is handed out.
+  std::weak_ptr<Scheduler> scheduler;
+  std::atomic<const FutureCore*> future = nullptr;  ///< Only to compare. Null once settled.
+  std::atomic<std::uint64_t> stream_id = 0;         ///< Of its latest attempt.
+
   Phase phase = Phase::expected;
   bool settled = false;
+  bool drained = false;  ///< It is awaiting, and its stream has drained.
   /// Once settled: null for success, and else the first failure along the dependencies, in words.
   std::shared_ptr<const std::string> root_cause;
 
-  std::vector<TaskPtr> needs;       ///< Both are emptied when it settles.
-  std::vector<TaskPtr> dependents;  ///< It may still list some that have settled.
-  std::size_t edges_in = 0;         ///< While expected: its dependents that have not settled.
-  std::size_t unmet = 0;            ///< Tasks and futures that it still waits for.
+  Tasks needs;       ///< Once settled, only those that had not been submitted by then.
+  Tasks dependents;  ///< It may still list some that have settled.
+  /// The same for waits through futures, which only cycles and reports look at.
+  Tasks awaits;
+  Tasks awaited_by;
+  /// What submissions under this id have depended on. Only the latest of them has the list.
+  std::vector<std::weak_ptr<Task>, CachedAllocator<std::weak_ptr<Task>>> consumed;
+  std::size_t edges_in = 0;  ///< While expected: its dependents that are live or in the history.
+  std::size_t unmet = 0;     ///< Tasks and futures that it still waits for.
 
   std::uint64_t serial = 0;
   int priority = 0;
@@ -47,8 +77,9 @@ struct Task {
   int retries = 0;
   bool on_fallback = false;
   Clock::time_point submitted_at;
-  std::list<TaskPtr>::iterator place;  ///< Among the tasks that have not ended.
+  TaskList::iterator place;  ///< Among the tasks that have not ended.
   std::unique_ptr<OperationBody> body;
+  std::vector<Subscription> subscriptions;
   std::stop_token caller_stop;
   std::unique_ptr<StopCallback> caller_stop_watch;
   std::optional<ErrorCode> stop_reason;     ///< Set while a running attempt is being told to stop.

@@ -129,6 +129,41 @@ TEST_F(Operations, AnEdgeNeverTakesTheSameSubmissionTwice) {
   note("infer", 12).get();
 }
 
+TEST_F(Operations, ACancelledDependentStillUsesUpTheSubmissionThatItWaitedFor) {
+  execution.add_dependency("infer", "load");
+  note("infer", 9).cancel();
+  note("load", 1).get();
+  execution.add_dependency("infer", "load");
+  const auto second = note("infer", 3, {.priority = -1});
+  EXPECT_EQ(execution.statistics().waiting, 1);
+  note("load", 2);
+  second.get();
+
+  // A frame that is dropped whole leaves the next one its own submission.
+  execution.add_dependency("infer", "load");
+  note("infer", 9).cancel();
+  execution.add_dependency("infer", "load");
+  const auto fourth = note("infer", 5, {.priority = -1});
+  note("load", 4);
+  fourth.get();
+  EXPECT_EQ(journal.entries(), (Entries{1, 2, 3, 4, 5}));
+}
+
+TEST_F(Operations, ASlowDeleterHoldsUpNoOperation) {
+  const Gate deleting;
+  block("user");
+  execution.track_resource("weights", nullptr, "model", 8, deleting);
+  const Future<void> released = execution.untrack_resource("weights");
+  const auto next = note("next", 1);
+  gate.open();
+  deleting.await_arrivals();
+  EXPECT_TRUE(next.wait_for(patience));
+  EXPECT_TRUE(execution.pause().wait_for(patience));
+  EXPECT_FALSE(released.ready());
+  deleting.open();
+  released.get();
+}
+
 TEST_F(Operations, AnEdgeHoldsBackOneThatIsAlreadyQueued) {
   block("first");
   const auto queued = note("queued", 2);

@@ -4,6 +4,7 @@
 
 #include "headrace/execution_context.hpp"
 #include "support/gate.hpp"
+#include "support/manual_device.hpp"
 #include "support/outcome.hpp"
 
 namespace headrace::testing {
@@ -186,6 +187,17 @@ TEST_F(Recovery, TheEventManagerListsAndTimesEvents) {
   EXPECT_GT(elapsed.get().count(), 0);
   EXPECT_EQ(events.statistics().total_time, elapsed.get());
   EXPECT_EQ(events.statistics().pending, 0);
+}
+
+TEST_F(Recovery, AppleSiliconIsToldByTheDevicesName) {
+  const auto is_apple = [](const char* name) {
+    return ExecutionContext(std::make_shared<ManualDevice>(name)->make_context())
+        .is_apple_silicon();
+  };
+  EXPECT_TRUE(is_apple("Apple M2 Pro"));
+#if !defined(__APPLE__)
+  EXPECT_FALSE(is_apple("NVIDIA H100"));
+#endif
 }
 
 }  // namespace

@@ -1,8 +1,6 @@
-// What must hold at scale, and across exit and fork.
+// What must hold at scale.
 
 #include <malloc.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <ctime>
 #include <filesystem>
@@ -20,6 +18,8 @@ constexpr bool sanitized = true;
 constexpr bool sanitized = false;
 #endif
 constexpr int million = sanitized ? 20'000 : 1'000'000;
+
+constexpr auto nothing = [](OperationInfo&) {};
 
 std::ptrdiff_t thread_count() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
@@ -84,74 +84,80 @@ TEST(Scale, AChainOfAMillionOperationsFails) {
   EXPECT_EQ(execution.statistics().failed, million);
 }
 
+/// By how many bytes the heap grows over the rounds that follow the first tenth.
+template <class Round>
+std::ptrdiff_t growth_over(int rounds, Round round) {
+  const auto heap = [] {
+    return static_cast<std::ptrdiff_t>(mallinfo2().uordblks + mallinfo2().hblkhd);
+  };
+  std::ptrdiff_t warm = 0;
+  for (int index = 0; index < rounds; ++index) {
+    if (index == rounds / 10) warm = heap();
+    round(index);
+  }
+  return heap() - warm;
+}
+
+// A million of them are named operations, so a leak of even 3 bytes in each would show.
 TEST(Scale, MemoryIsFlatOverTenMillionOperations) {
   if (sanitized) GTEST_SKIP() << "a sanitizer replaces the allocator that is measured";
   const Context context("cpu");
   const Stream stream = context.create_stream();
   const ExecutionContext execution(context, {.history = 100});
   const Signal signal;
-  std::size_t warm = 0;
-  for (int round = 0, serial = 0; round < 10'000; ++round) {
-    for (int index = 0; index < 196; ++index) {
+  int serial = 0;
+  const auto round = [&](int) {
+    for (int index = 0; index < 180; ++index) {
       stream.fill(stream.allocate(256), index);
       stream.wait(stream.record());
       stream.signal(signal, ++serial);
       stream.enqueue([] {});
     }
-    Future<void> last;
-    for (int index = 0; index < 20; ++index) {
-      execution.add_dependency(std::to_string(serial + 1), std::to_string(serial));
-      if (index == 0) execution.execute(std::to_string(serial), [](OperationInfo&) {});
-      last = execution.execute(std::to_string(++serial), [](OperationInfo&) {});
+    Future<void> last = execution.execute(std::to_string(serial), nothing);
+    for (int index = 1; index < 100; ++index) {
+      const std::string id = std::to_string(++serial);
+      if (index % 10 == 0) {
+        last = execution.execute(id, nothing, {.depends_on = {last}});
+      } else {
+        execution.add_dependency(id, std::to_string(serial - 1));
+        last = execution.execute(id, nothing);
+      }
     }
     last.get();
     stream.synchronize();
-    if (round == 500) warm = mallinfo2().uordblks;
-  }
-  EXPECT_LT(mallinfo2().uordblks, warm + (4 << 20));
+  };
+  EXPECT_LT(growth_over(10'000, round), 2 << 20);
+  EXPECT_EQ(execution.statistics().succeeded, 1'000'000);
 }
 
-TEST(ProcessDeathTest, ExitDoesNotWaitForParkedStreamsOrBlockedHostWork) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto leave_work = [] {
-    static const Stream parked = default_context().create_stream();
-    static const Stream blocked = default_context().create_stream();
-    const Buffer flag = parked.allocate(4);
-    parked.fill(flag, 0);
-    parked.wait_value(flag, 1);
-    const Gate gate;
-    blocked.enqueue([gate] {
-      gate.open();
-      Signal().wait(1);
-    });
-    gate.pass();
-    std::exit(0);
-  };
-  EXPECT_EXIT(leave_work(), ::testing::ExitedWithCode(0), "");
+TEST(Scale, CancelledOperationsLeaveNothingWithTheFutureThatTheyDependedOn) {
+  if (sanitized) GTEST_SKIP() << "a sanitizer replaces the allocator that is measured";
+  const ExecutionContext execution(Context("cpu"), {.history = 100});
+  const Promise<void> never;
+  EXPECT_LT(
+      growth_over(20'000,
+                  [&](int) {
+                    execution.execute("job", nothing, {.depends_on = {never.future()}}).cancel();
+                  }),
+      256 << 10);
 }
 
-TEST(Process, TheCpuWorksInAForkedChild) {
-  if (sanitized) GTEST_SKIP() << "sanitizers do not support threads after a fork";
-  const Stream stream = Context("cpu").create_stream();
-  const auto work = [](const Stream& on) {
-    const Buffer buffer = on.allocate(1 << 20);
-    on.fill(buffer, 7);
-    const bool right =
-        on.download<int>(buffer).then([](const auto& all) { return all.back(); }).get() == 7;
-    on.enqueue([] {});
-    return on.synchronize_for(patience) && right;
-  };
-  for (int round = 0; round < 10; ++round) {
-    ASSERT_TRUE(work(stream));
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(30);
-      _exit(work(stream) && work(Context("cpu").default_stream()) ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    ASSERT_EQ(status, 0);
-  }
+TEST(Scale, CancelledOperationsDoNotGrowTheQueueOrTheirDependency) {
+  if (sanitized) GTEST_SKIP() << "a sanitizer replaces the allocator that is measured";
+  const Gate gate;
+  const ExecutionContext execution(Context("cpu"), {.concurrency = 1, .history = 100});
+  execution.execute("running", [gate](OperationInfo&) { gate.pass(); });
+  gate.await_arrivals();
+  execution.execute("queued", nothing);
+  EXPECT_LT(growth_over(10'000,
+                        [&](int round) {
+                          execution.execute("a", nothing).cancel();
+                          execution.execute("b", nothing, {.depends_on = {"running"}}).cancel();
+                          execution.add_dependency("c", std::to_string(round));
+                          execution.execute("c", nothing).cancel();
+                        }),
+            256 << 10);
+  gate.open();
 }
 
 }  // namespace

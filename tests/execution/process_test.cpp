@@ -1,0 +1,138 @@
+// Exit and fork.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "headrace/execution_context.hpp"
+#include "support/gate.hpp"
+#include "support/outcome.hpp"
+
+namespace headrace::testing {
+namespace {
+
+TEST(ProcessDeathTest, ExitDoesNotWaitForParkedStreamsOrBlockedHostWork) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto leave_work = [] {
+    static const Stream parked = default_context().create_stream();
+    static const Stream blocked = default_context().create_stream();
+    const Buffer flag = parked.allocate(4);
+    parked.fill(flag, 0);
+    parked.wait_value(flag, 1);
+    const Gate gate;
+    blocked.enqueue([gate] {
+      gate.open();
+      Signal().wait(1);
+    });
+    gate.pass();
+    std::exit(0);
+  };
+  EXPECT_EXIT(leave_work(), ::testing::ExitedWithCode(0), "");
+}
+
+class Fork : public ::testing::Test {
+ protected:
+  void SetUp() override {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    GTEST_SKIP() << "sanitizers do not support threads after a fork";
+#endif
+  }
+  void TearDown() override {
+    gate.open();
+    context.synchronize();
+  }
+
+  /// Whether the function ends in a forked child, with its expectations met.
+  template <class Function>
+  static bool passes_in_child(Function function) {
+    std::fflush(stdout);
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(20);
+      EXPECT_NO_THROW(function());
+      std::fflush(stdout);
+      _exit(HasFailure() ? 1 : 0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status == 0;
+  }
+
+  /// Uses the workers and the host threads, and ends with a download.
+  static void expect_working(const Stream& stream) {
+    const Buffer buffer = stream.allocate(1 << 20);
+    stream.fill(buffer, 7);
+    stream.enqueue([] {});
+    EXPECT_EQ(stream.download<int>(buffer).then([](const auto& all) { return all.back(); }).get(),
+              7);
+  }
+
+  /// Keeps the context's one worker in a kernel of this stream.
+  void occupy(const Stream& stream, const Buffer& buffer) const {
+    stream.launch(Kernel("occupy", {.cpu = [held = gate](auto&) { held.pass(); }}), {},
+                  {in_out(buffer)});
+    gate.await_arrivals();
+  }
+
+  const Gate gate;
+  const Context context{"cpu", {.memory_limit = 4 << 20, .threads = 1}};
+};
+
+TEST_F(Fork, TheCpuWorksInTheChild) {
+  const Stream stream = context.create_stream();
+  for (int round = 0; round < 10; ++round) {
+    expect_working(stream);
+    ASSERT_TRUE(passes_in_child([&] {
+      expect_working(stream);
+      expect_working(Context("cpu").default_stream());
+    }));
+  }
+}
+
+TEST_F(Fork, TheChildDoesNotCountTheParentsBusyWorkers) {
+  const Stream busy = context.create_stream({.non_blocking = true});
+  occupy(busy, busy.allocate(4));
+  EXPECT_TRUE(passes_in_child([&] { expect_working(context.create_stream()); }));
+}
+
+TEST_F(Fork, NothingInTheChildWaitsForTheParentsWork) {
+  const Stream busy = context.create_stream({.name = "busy"});
+  occupy(busy, busy.allocate(4 << 20));
+  const Event pending = busy.record();
+  EXPECT_TRUE(passes_in_child([&] {
+    expect_working(context.legacy_stream());
+    context.synchronize();
+    EXPECT_FAILS(busy.enqueue([] {}), unavailable, "busy", "fork");
+    EXPECT_FAILS(busy.synchronize(), unavailable, "fork");
+    const Stream waiter = context.create_stream();
+    waiter.wait(pending);
+    EXPECT_FAILS(waiter.synchronize(), unavailable, "fork");
+    context.shutdown().get();
+  }));
+}
+
+TEST_F(Fork, TheChildGetsNewDefaultStreamsInPlaceOfBusyOnes) {
+  occupy(context.legacy_stream(), context.legacy_stream().allocate(4));
+  context.per_thread_stream().enqueue([] {});
+  EXPECT_TRUE(passes_in_child([&] {
+    expect_working(context.create_stream());
+    expect_working(context.per_thread_stream());
+    expect_working(context.legacy_stream());
+  }));
+}
+
+TEST_F(Fork, AnExecutionContextWorksInTheChildOnlyIfItWasIdle) {
+  const ExecutionContext idle(context);
+  const ExecutionContext busy(context, {.concurrency = 1});
+  const auto one = [](OperationInfo&) { return 1; };
+  idle.execute("a", one).get();
+  busy.execute("a", [held = gate](OperationInfo&) { held.pass(); });
+  gate.await_arrivals();
+  EXPECT_TRUE(passes_in_child([&] {
+    EXPECT_EQ(idle.execute("b", one).get(), 1);
+    EXPECT_FAILS(busy.execute("b", one), unavailable, "fork");
+  }));
+  gate.open();
+}
+
+}  // namespace
+}  // namespace headrace::testing
