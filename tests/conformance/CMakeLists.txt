@@ -1,2 +1,5 @@
 headrace_test(conformance headrace::runtime)
 headrace_rerun(conformance opencl FILTER */opencl_0)
+headrace_rerun(conformance stand_in FILTER */cuda_0)
+headrace_rerun(conformance harsh_stand_in FILTER */cuda_0)
+headrace_rerun(conformance every_driver FILTER *EveryDevice*:ConformanceCoverage.*)

@@ -12,6 +12,7 @@
 #include "driver/cuda/api.hpp"
 #include "headrace/context.hpp"
 #include "support/gate.hpp"
+#include "support/new_process.hpp"
 #include "support/outcome.hpp"
 
 namespace headrace::testing {
@@ -158,7 +159,9 @@ TEST_F(Cuda, ForeignStreamsAndMemoryJoinInStreamOrder) {
 TEST_F(Cuda, AContextOtherThanThePrimaryOneCanBeAdopted) {
   const auto create = reinterpret_cast<PFN_cuCtxCreate_v3020>(api().find("cuCtxCreate", 3020));
   CUcontext foreign = nullptr;
-  ASSERT_EQ(create(&foreign, 0, 0), CUDA_SUCCESS);
+  CUdevice device = 0;
+  api().cuDeviceGet(&device, 0);
+  ASSERT_EQ(create(&foreign, 0, device), CUDA_SUCCESS);
   api().cuCtxPopCurrent(&foreign);
   const Context adopted = Context::adopt(DeviceKind::cuda, foreign);
   EXPECT_EQ(adopted.native_handle(), foreign);
@@ -210,11 +213,6 @@ TEST_F(Cuda, AKernelMayUseAllOfTheSharedMemory) {
 }
 
 using CudaDeathTest = Cuda;
-
-/// Runs the function in a new process, which exits through the usual handlers.
-#define EXPECT_IN_NEW_PROCESS(function)           \
-  GTEST_FLAG_SET(death_test_style, "threadsafe"); \
-  EXPECT_EXIT((function(), std::exit(HasFailure() ? 1 : 0)), ::testing::ExitedWithCode(0), "")
 
 TEST_F(CudaDeathTest, AFaultFailsEverythingPendingOnTheDeviceAndNothingElse) {
   const auto fault = [&] {

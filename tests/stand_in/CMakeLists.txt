@@ -1,0 +1,33 @@
+if(NOT DEFINED headrace_setup_stand_in)
+  return()
+endif()
+
+# They stand in for a vendor's binaries, so they are built without the sanitizers, which could not
+# follow the fibers anyway.
+add_custom_target(stand_in)
+function(stand_in_library folder file)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  set(target stand_in_${folder})
+  add_library(${target} SHARED ${sources})
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${file} SUFFIX ""
+                        LIBRARY_OUTPUT_DIRECTORY ${HEADRACE_STAND_IN_FOLDER})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_options(${target} PRIVATE -O1 -Wall -Wextra -Wno-missing-field-initializers
+                         -fno-semantic-interposition $<$<BOOL:${HEADRACE_WARNINGS_AS_ERRORS}>:-Werror>)
+  target_link_libraries(${target} PRIVATE headrace_cuda_headers Threads::Threads ${CMAKE_DL_LIBS} ${ARGN})
+  target_link_options(${target} PRIVATE LINKER:-z,defs LINKER:-z,nodelete)
+  if(file MATCHES "(.*)\\.13$")
+    file(MAKE_DIRECTORY ${HEADRACE_STAND_IN_FOLDER})
+    file(CREATE_LINK ${file} ${HEADRACE_STAND_IN_FOLDER}/${CMAKE_MATCH_1}.12 SYMBOLIC)
+  endif()
+  add_dependencies(stand_in ${target})
+endfunction()
+
+stand_in_library(driver libcuda.so.1)
+stand_in_library(nvrtc libnvrtc.so.13 stand_in_driver)
+stand_in_library(cublas libcublasLt.so.13 stand_in_driver)
+target_compile_definitions(stand_in_nvrtc PRIVATE STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
+  STAND_IN_SOURCE="${CMAKE_CURRENT_SOURCE_DIR}" STAND_IN_CACHE="${HEADRACE_TEST_CACHE}/stand-in")
+# The loops that tests spend their time in.
+set_source_files_properties(driver/grid.cpp driver/memory.cpp cublas/product.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3)

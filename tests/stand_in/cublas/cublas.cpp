@@ -1,0 +1,272 @@
+// cuBLASLt's calls. A kernel that it chooses relies on all that it was promised, and is held to it.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "stand_in/cublas/product.hpp"
+#include "stand_in/driver/memory.hpp"
+
+namespace stand_in {
+namespace {
+
+constexpr std::uint32_t assumed_alignment = 256;
+constexpr std::size_t spoiled_workspace = 64 << 10;
+
+struct Library {
+  int device = 0;
+};
+
+/// Also what a choice of kernel holds.
+struct Promises {
+  std::uint64_t workspace = 0;
+  std::array<std::uint32_t, 4> alignments = {assumed_alignment, assumed_alignment,
+                                             assumed_alignment, assumed_alignment};
+  std::uint32_t bias_alignment = 0;
+};
+static_assert(sizeof(Promises) <= sizeof(cublasLtMatmulAlgo_t));
+
+auto& libraries() { return forever<Handles<cublasLtHandle_t, Library>>("cuBLASLt handle"); }
+auto& operations() { return forever<Handles<cublasLtMatmulDesc_t, Operation>>("product"); }
+auto& layouts() { return forever<Handles<cublasLtMatrixLayout_t, Layout>>("layout"); }
+auto& preferences() { return forever<Handles<cublasLtMatmulPreference_t, Promises>>("preference"); }
+
+template <class Body>
+cublasStatus_t serve(const char* name, const Body& body) {
+  try {
+    const Call call(name);
+    body();
+    return CUBLAS_STATUS_SUCCESS;
+  } catch (CUresult refusal) {
+    return refusal == CUDA_ERROR_INVALID_VALUE ? CUBLAS_STATUS_INVALID_VALUE
+                                               : CUBLAS_STATUS_EXECUTION_FAILED;
+  }
+}
+
+/// True if `which` is `attribute`. The width must be exactly the attribute's.
+template <class Attribute, class Value>
+bool take(Attribute which, Attribute attribute, Value& value, const void* bytes, std::size_t size) {
+  if (which != attribute) return false;
+  require(size == sizeof(Value));
+  std::memcpy(&value, bytes, size);
+  return true;
+}
+
+void require_modelled(bool modelled) {
+  if (!modelled) violation("%s is given something that is not modelled", Call::name());
+}
+
+Product describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                 const std::array<cublasLtMatrixLayout_t, 4>& matrices) {
+  if (libraries().at(handle)->device != current_context().device) {
+    violation("%s is given the handle of another device", Call::name());
+  }
+  const auto layout = [&](int index) { return *layouts().at(matrices[index]); };
+  const Product product = {*operations().at(operation), layout(0), layout(1), layout(2), layout(3)};
+  require(product.fits_together());
+  return product;
+}
+
+Span operand(const void* pointer, const Layout& layout, std::uint32_t alignment) {
+  const auto address = reinterpret_cast<CUdeviceptr>(pointer);
+  if (address % alignment != 0) {
+    violation("cublasLtMatmul: %p is not aligned to the %u bytes that were promised", pointer,
+              alignment);
+  }
+  return addressable(address, layout.bytes());
+}
+
+void claim_workspace(const Span& workspace, Stream& stream) {
+  Point& last = workspace.allocation->workspace_uses[workspace.offset];
+  if (!stream.is_after(last)) violation("two streams may use one cuBLASLt workspace at once");
+  last = stream.end();
+  ++last.count;
+}
+
+void multiply(const Product& product, const std::array<Span, 5>& spans) {
+  std::array<float*, 5> data = {};
+  const auto bind = [&] {
+    for (std::size_t index = 0; index < spans.size(); ++index) {
+      if (spans[index].allocation) data[index] = reinterpret_cast<float*>(spans[index].use());
+    }
+  };
+  bind();
+  {
+    const Unlocked unlocked;
+    product.compute(data[0], data[1], data[2], data[4], data[3]);
+    if (switches().cublas_wrong != 0 && product.d.bytes() > 0) {
+      data[3][product.d.bytes() / sizeof(float) - 1] += 1;
+    }
+  }
+  bind();  // Nothing may have been freed meanwhile.
+}
+
+cublasStatus_t create(cublasLtHandle_t* handle) {
+  return serve("cublasLtCreate", [&] {
+    forbid_in_capture();
+    may_drain();
+    *handle = libraries().add(std::make_shared<Library>(Library{current_context().device}));
+  });
+}
+
+}  // namespace
+
+// Hiding the whole library would only have the real one found in the toolkit's folder.
+extern "C" decltype(&create) resolve_create() {
+  return switches().no_cublas == 0 ? create : nullptr;
+}
+
+}  // namespace stand_in
+
+using namespace stand_in;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::ifunc("resolve_create")]] cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle);
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+  return serve(__func__, [&] {
+    may_drain();
+    libraries().remove(handle);
+  });
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* handle, cublasComputeType_t compute,
+                                        cudaDataType_t scale) {
+  return serve(__func__, [&] {
+    require_modelled(scale == CUDA_R_32F &&
+                     (compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_FAST_TF32 ||
+                      compute == CUBLAS_COMPUTE_32F_FAST_16F));
+    *handle = operations().add(std::make_shared<Operation>(Operation{compute}));
+  });
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) {
+  return serve(__func__, [&] { operations().remove(handle); });
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
+                                              cublasLtMatmulDescAttributes_t which,
+                                              const void* value, std::size_t size) {
+  return serve(__func__, [&] {
+    Operation& it = *operations().at(handle);
+    require_modelled(take(which, CUBLASLT_MATMUL_DESC_TRANSA, it.transpose_a, value, size) ||
+                     take(which, CUBLASLT_MATMUL_DESC_TRANSB, it.transpose_b, value, size) ||
+                     take(which, CUBLASLT_MATMUL_DESC_EPILOGUE, it.epilogue, value, size) ||
+                     take(which, CUBLASLT_MATMUL_DESC_BIAS_POINTER, it.bias, value, size));
+    require_modelled(it.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+                     it.epilogue == CUBLASLT_EPILOGUE_BIAS);
+  });
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* handle, cudaDataType type,
+                                          std::uint64_t rows, std::uint64_t columns,
+                                          std::int64_t leading) {
+  return serve(__func__, [&] {
+    require_modelled(type == CUDA_R_32F);
+    *handle = layouts().add(std::make_shared<Layout>(
+        Layout{static_cast<std::int64_t>(rows), static_cast<std::int64_t>(columns), leading}));
+  });
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) {
+  return serve(__func__, [&] { layouts().remove(handle); });
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle,
+                                                cublasLtMatrixLayoutAttribute_t which,
+                                                const void* value, std::size_t size) {
+  return serve(__func__, [&] {
+    Layout& it = *layouts().at(handle);
+    require_modelled(
+        take(which, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, it.batch, value, size) ||
+        take(which, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, it.batch_stride, value, size));
+    require_modelled(it.batch > 0 && it.batch_stride >= 0);
+  });
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* handle) {
+  return serve(__func__, [&] { *handle = preferences().add(std::make_shared<Promises>()); });
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) {
+  return serve(__func__, [&] { preferences().remove(handle); });
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
+                                                    cublasLtMatmulPreferenceAttributes_t which,
+                                                    const void* value, std::size_t size) {
+  return serve(__func__, [&] {
+    auto& [workspace, alignments, unused] = *preferences().at(handle);
+    require_modelled(
+        take(which, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace, value, size) ||
+        take(which, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignments[0], value, size) ||
+        take(which, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignments[1], value, size) ||
+        take(which, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments[2], value, size) ||
+        take(which, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignments[3], value, size));
+    require(std::ranges::count(alignments, 0) == 0);
+  });
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
+                                              cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int wanted,
+                                              cublasLtMatmulHeuristicResult_t* results,
+                                              int* count) {
+  return serve(__func__, [&] {
+    const Product product = describe(handle, operation, {a, b, c, d});
+    require(wanted > 0);
+    *count = switches().cublas_declines == 0 ? 1 : 0;
+    Promises promises = *preferences().at(preference);
+    const std::uintptr_t bias = product.operation.bias | assumed_alignment;
+    promises.bias_alignment = bias & -bias;
+    *results = {.workspaceSize = promises.workspace, .state = CUBLAS_STATUS_SUCCESS};
+    std::memcpy(results->algo.data, &promises, sizeof(promises));
+  });
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                              const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
+                              const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
+                              const void* c, cublasLtMatrixLayout_t c_layout, void* d,
+                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* choice,
+                              void* workspace, std::size_t workspace_size, cudaStream_t queue) {
+  return serve(__func__, [&] {
+    Stream& stream = stream_of(queue);
+    Product product = describe(handle, operation, {a_layout, b_layout, c_layout, d_layout});
+    product.alpha = *static_cast<const float*>(alpha);
+    product.beta = *static_cast<const float*>(beta);
+    require_modelled(choice != nullptr);
+    Promises promised;
+    std::memcpy(static_cast<void*>(&promised), choice->data, sizeof(promised));
+    require(promised.bias_alignment != 0 && workspace_size >= promised.workspace);
+
+    std::array<Span, 5> spans = {operand(a, product.a, promised.alignments[0]),
+                                 operand(b, product.b, promised.alignments[1]),
+                                 operand(c, product.c, promised.alignments[2]),
+                                 operand(d, product.d, promised.alignments[3])};
+    if (product.operation.epilogue == CUBLASLT_EPILOGUE_BIAS) {
+      // Real kernels have faulted on less than 16, whatever they were told.
+      spans[4] =
+          operand(reinterpret_cast<const void*>(product.operation.bias),
+                  {product.d.rows, 1, product.d.rows}, std::max(promised.bias_alignment, 16U));
+    }
+    Work work = {[=] { multiply(product, spans); }};
+    if (promised.workspace > 0) {
+      const auto words = static_cast<std::int64_t>(workspace_size / sizeof(float));
+      const Span scratch = operand(workspace, {words, 1, words}, assumed_alignment);
+      work.on_submit = [scratch](Stream& target) { claim_workspace(scratch, target); };
+      work.run = [=] {
+        // Only its two ends, since it is large.
+        const std::size_t size = std::min(workspace_size, spoiled_workspace);
+        fill_with_garbage(scratch.use(), size);
+        fill_with_garbage(scratch.use() + workspace_size - size, size);
+        multiply(product, spans);
+      };
+    }
+    ++counters().products;
+    submit(stream, std::move(work));
+  });
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,28 @@
+#pragma once
+
+// What a test can set and read, and how the stand-in complains.
+
+#include <atomic>
+#include <cstdint>
+
+namespace stand_in {
+
+/// README.md says what each does.
+struct Switches {
+  std::atomic<int> harsh = 0, version = 13000, stub = 0, devices = 2, no_attributes = 0, fault = 0,
+                   no_cublas = 0, cublas_wrong = 0, cublas_declines = 0, capture_fails = 0,
+                   patience = 30;
+};
+Switches& switches();
+
+struct Counters {
+  std::atomic<std::uint64_t> launches = 0, graph_launches = 0, captures = 0, products = 0,
+                             compilations = 0, peer_copies = 0, frees = 0;
+};
+Counters& counters();
+
+/// Ends the process over a broken rule. One that no document or real driver has confirmed is marked
+/// "(unconfirmed)".
+[[noreturn, gnu::format(printf, 1, 2)]] void violation(const char* format, ...);
+
+}  // namespace stand_in

@@ -1,0 +1,43 @@
+#pragma once
+
+// What passes between the driver and a kernel that was compiled for the host. Every kernel is
+// compiled with this file, so it includes nothing.
+
+namespace stand_in {
+
+struct Extent {
+  unsigned x, y, z;
+};
+
+/// The running thread's view of the device. A module runs one thread at a time.
+struct Machine {
+  Extent thread, block, block_size, grid;
+  void (*barrier)(int line);
+  /// Gives the value that lane `source` of this warp has passed.
+  unsigned long long (*shuffle)(unsigned mask, unsigned long long value, unsigned source);
+  void (*trap)();
+  void (*misbehave)(const char* what, unsigned line);
+};
+
+struct Parameter {
+  unsigned size;
+  bool is_pointer;
+};
+
+/// What a module's `stand_in_describe` gives.
+struct Code {
+  const char* name;
+  void (*run)(void* const* arguments);
+  const Parameter* parameters;
+  unsigned parameter_count;
+  unsigned max_threads;
+  Machine* machine;
+  char *static_shared, *static_shared_end, *dynamic_shared;
+};
+
+constexpr unsigned most_shared_memory = 227 << 10;
+
+/// An image is this text, then the architecture, NVRTC's major version and the library's path.
+constexpr char image_start[] = "stand-in ";
+
+}  // namespace stand_in

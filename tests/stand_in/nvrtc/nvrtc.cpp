@@ -1,0 +1,240 @@
+// NVRTC, as the host's compiler. What it compiles is kept in the build folder.
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <nvrtc.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "stand_in/driver/controls.hpp"
+#include "stand_in/module.hpp"
+
+struct _nvrtcProgram {
+  std::string source, file;
+  std::string log = {}, image = {};
+  bool machine_code = false;
+};
+
+namespace stand_in {
+namespace {
+
+constexpr std::array architectures = {75, 80, 86, 89, 90};
+constexpr const char* device_code = STAND_IN_SOURCE "/nvrtc/device_code.hpp";
+
+/// It is whichever version it was opened as.
+int major_version() {
+  Dl_info library;
+  dladdr(reinterpret_cast<void*>(major_version), &library);
+  return std::string_view(library.dli_fname).ends_with(".12") ? 12 : 13;
+}
+
+std::string read(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+bool has_word(const std::string& text, const std::string& word) {
+  const auto is_letter = [&](std::size_t at) {
+    return at < text.size() && (std::isalnum(text[at]) != 0 || text[at] == '_');
+  };
+  for (std::size_t at = 0; (at = text.find(word, at)) != std::string::npos; ++at) {
+    if (!is_letter(at - 1) && !is_letter(at + word.size())) return true;
+  }
+  return false;
+}
+
+/// The kernel is the function that the program's file is named after.
+std::string host_source(const _nvrtcProgram& program) {
+  std::string text = program.source;
+  const std::string dynamic = "extern __shared__";
+  for (std::size_t at = 0; (at = text.find(dynamic)) != std::string::npos;) {
+    text.replace(at, dynamic.size(), "extern");
+    text.insert(text.find(';', at), R"( asm("stand_in_dynamic_shared"))");
+  }
+  std::string bounds = "(1024)";
+  if (const std::size_t at = text.find("__launch_bounds__("); at != std::string::npos) {
+    const std::size_t open = text.find('(', at);
+    bounds = text.substr(open, text.find(')', open) + 1 - open);
+  }
+  const std::string name = program.file.substr(0, program.file.rfind('.'));
+  if (has_word(text, name)) {
+    text +=
+        "\nextern \"C\" __global__ stand_in::Code stand_in_describe() {\n"
+        "  return stand_in::Describe<" +
+        name + ">::code(\"" + name + "\", " + bounds.substr(1) + ";\n}";
+  }
+  return "#line 1 \"" + program.file + "\"\n" + text + '\n';
+}
+
+bool run(const std::vector<std::string>& command, const std::string& log) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  pid_t child = 0;
+  const int error = posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) violation("cannot run %s: %s", words[0], std::strerror(error));
+  int status = -1;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return status == 0;
+}
+
+/// From "file:1:" to NVRTC's "file(1):".
+std::string as_nvrtc_log(std::string log, const std::string& file) {
+  for (std::size_t at = 0; (at = log.find(file + ':', at)) != std::string::npos;) {
+    at += file.size();
+    const std::size_t end = log.find_first_not_of("0123456789", at + 1);
+    if (end == at + 1 || end == std::string::npos) continue;
+    log.insert(end, ")");
+    log[at] = '(';
+  }
+  return log;
+}
+
+/// The library's path, or nothing if it does not compile.
+std::string compile(_nvrtcProgram& program, const std::vector<std::string>& macros) {
+  std::vector<std::string> command = {STAND_IN_COMPILER,
+                                      "-std=c++17",
+                                      "-O1",
+                                      "-w",
+                                      "-shared",
+                                      "-fPIC",
+                                      "-pipe",
+                                      "-nostdinc",
+                                      "-nostdlib",
+                                      "-fvisibility=hidden",
+                                      "-fno-gnu-unique",
+                                      "-fno-exceptions",
+                                      "-fno-threadsafe-statics",
+                                      "-fno-strict-aliasing",
+                                      "-fno-math-errno",
+                                      "-fsanitize=alignment,bounds",
+                                      "-fno-sanitize-recover=all",
+                                      "-Wl,-z,defs",
+                                      "-include",
+                                      device_code};
+  if (__builtin_cpu_supports("fma")) command.emplace_back("-mfma");
+  command.insert(command.end(), macros.begin(), macros.end());
+  const std::string source = host_source(program);
+  std::string everything = source + read(device_code) + read(STAND_IN_SOURCE "/module.hpp");
+  for (const std::string& word : command) everything += word + '\n';
+  const std::string stem =
+      STAND_IN_CACHE "/" + std::to_string(std::hash<std::string>()(everything));
+  std::string library = stem + ".so";
+  if (access(library.c_str(), R_OK) == 0) return library;
+
+  std::filesystem::create_directories(STAND_IN_CACHE);
+  const std::string own = stem + '.' + std::to_string(gettid());
+  std::ofstream(own + ".cpp") << source;
+  command.insert(command.end(), {own + ".cpp", "-o", own, "-lm", "-lc", "-lgcc"});
+  const bool compiled = run(command, own + ".log");
+  program.log = as_nvrtc_log(read(own + ".log"), program.file);
+  if (compiled) std::filesystem::rename(own, library);
+  for (const char* const ending : {".cpp", ".log"}) std::filesystem::remove(own + ending);
+  return compiled ? library : "";
+}
+
+nvrtcResult give_size(const std::string& text, std::size_t* size) {
+  *size = text.empty() ? 0 : text.size() + 1;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult give(const std::string& text, char* out) {
+  if (!text.empty()) std::memcpy(out, text.c_str(), text.size() + 1);
+  return NVRTC_SUCCESS;
+}
+
+}  // namespace
+}  // namespace stand_in
+
+using namespace stand_in;
+
+nvrtcResult nvrtcVersion(int* major, int* minor) {
+  *major = major_version();
+  *minor = 0;
+  return NVRTC_SUCCESS;
+}
+
+const char* nvrtcGetErrorString(nvrtcResult result) {
+  return result == NVRTC_ERROR_COMPILATION ? "NVRTC_ERROR_COMPILATION"
+                                           : "NVRTC_ERROR_INVALID_OPTION";
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int* numArchs) {
+  *numArchs = architectures.size();
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int* supportedArchs) {
+  std::ranges::copy(architectures, supportedArchs);
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* name,
+                               int numHeaders, const char* const* /*headers*/,
+                               const char* const* /*includeNames*/) {
+  if (numHeaders != 0) violation("headers for NVRTC are not modelled");
+  *prog = new _nvrtcProgram{src, name};
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram* prog) {
+  delete *prog;
+  *prog = nullptr;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* const* options) {
+  int architecture = 0;
+  std::vector<std::string> macros;
+  for (const std::string& option : std::vector<std::string>(options, options + numOptions)) {
+    if (option.starts_with("-arch=")) {
+      prog->machine_code = option.starts_with("-arch=sm_");
+      architecture = std::stoi(option.substr(option.find('_') + 1));
+    } else if (option.starts_with("-D") || option.starts_with("-U")) {
+      macros.push_back(option);
+    } else if (option.starts_with("--modify-stack-limit") && major_version() == 12) {
+      return NVRTC_ERROR_INVALID_OPTION;
+    }
+  }
+  if (std::ranges::count(architectures, architecture) == 0) return NVRTC_ERROR_INVALID_OPTION;
+  ++counters().compilations;
+  const std::string library = compile(*prog, macros);
+  if (library.empty()) return NVRTC_ERROR_COMPILATION;
+  prog->image = image_start + std::to_string(prog->machine_code ? architecture : 0) + ' ' +
+                std::to_string(major_version()) + ' ' + library;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram prog, std::size_t* logSizeRet) {
+  return give_size(prog->log, logSizeRet);
+}
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram prog, char* log) { return give(prog->log, log); }
+
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, std::size_t* cubinSizeRet) {
+  return give_size(prog->machine_code ? prog->image : "", cubinSizeRet);
+}
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char* cubin) {
+  return give(prog->machine_code ? prog->image : "", cubin);
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram prog, std::size_t* ptxSizeRet) {
+  return give_size(prog->image, ptxSizeRet);
+}
+nvrtcResult nvrtcGetPTX(nvrtcProgram prog, char* ptx) { return give(prog->image, ptx); }
