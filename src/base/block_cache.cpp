@@ -94,7 +94,11 @@ void* CachedAllocation::operator new(std::size_t size) {
   if (batch != nullptr || open_batch(size_class) != nullptr) {
     if (batch->count == 0) trade_for_full(batch, depots[size_class]);
     if (batch->count > prefetch_distance) {
-      prefetch_block(batch->blocks[batch->count - 1 - prefetch_distance]);
+      const void* const soon = batch->blocks[batch->count - 1 - prefetch_distance];
+      prefetch_block(soon);
+      for (std::size_t offset = 2 * cache_line; offset < size; offset += cache_line) {
+        prefetch_line(static_cast<const char*>(soon) + offset);
+      }
     }
     if (batch->count > 0) return batch->blocks[--batch->count];
   }

@@ -31,15 +31,19 @@ struct CachedAllocator {
   bool operator==(const CachedAllocator&) const = default;
 };
 
-/// Starts to fetch a small object for writing, from the cache of the core that last had it.
+/// Starts to fetch a cache line for writing, from the cache of the core that last had it.
+inline void prefetch_line(const void* line) noexcept {
+#ifdef __x86_64__
+  asm("prefetchw (%0)" : : "r"(line));  // The builtin would fetch it for reading only.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+/// The same for a small object.
 inline void prefetch_block(const void* block) noexcept {
   for (const std::size_t offset : {0, 64, 95}) {
-    const char* const line = static_cast<const char*>(block) + offset;
-#ifdef __x86_64__
-    asm("prefetchw (%0)" : : "r"(line));  // The builtin would fetch it for reading only.
-#else
-    __builtin_prefetch(line, 1);
-#endif
+    prefetch_line(static_cast<const char*>(block) + offset);
   }
 }
 

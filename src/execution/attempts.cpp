@@ -58,8 +58,10 @@ std::shared_ptr<Scheduler::Attempt> Scheduler::take_next(bool first) {
     std::pop_heap(queue_.begin(), queue_.end());
     TaskPtr task = std::move(queue_.back().task);
     queue_.pop_back();
+    if (!queue_.empty()) prefetch_whole(queue_.front().task.get());
     if (task->phase != Phase::queued) continue;
-    if (task->caller_stop.stop_requested()) {
+    graph_.prefetch_for_settling(*task);
+    if (task->extras && task->extras->caller_stop.stop_requested()) {
       stop(transaction, task, ErrorCode::cancelled);
       continue;
     }
@@ -195,7 +197,7 @@ void Scheduler::conclude(Attempt& attempt, bool serving) {
   } else if (retry) {
     ++totals_.retries;
     const Clock::time_point due = Clock::now() + errors.retry_delay(++task->retries_used);
-    task->retry = call_at(due, [self = shared_from_this(), task] {
+    task->make_extras().retry = call_at(due, [self = shared_from_this(), task] {
       Transaction later(*self);
       if (!task->settled) self->enqueue(task);
     });

@@ -14,17 +14,19 @@ bool is_expected(const TaskPtr& task) { return task->phase == Task::Phase::expec
 /// A breadth-first search along one direction of the edges, taken a task at a time.
 class Search {
  public:
-  using Edges = std::array<Tasks Task::*, 2>;
+  using Edges = std::array<std::span<const TaskPtr>, 2>;
+  static Edges down(const Task& task) { return {task.needs, task.awaits()}; }
+  static Edges up(const Task& task) { return {task.dependents, task.awaited_by()}; }
 
-  Search(const Task& start, Edges edges)
+  Search(const Task& start, Edges (*edges)(const Task&))
       : edges_(edges), queue_{&start}, came_from_{{&start, nullptr}} {}
 
   bool exhausted() const { return next_ == queue_.size(); }
   bool reached(const Task& task) const { return came_from_.contains(&task); }
   void step() {
     const Task* const task = queue_[next_++];
-    for (const auto kind : edges_) {
-      for (const TaskPtr& other : task->*kind) {
+    for (const auto others : edges_(*task)) {
+      for (const TaskPtr& other : others) {
         if (!other->settled && came_from_.emplace(other.get(), task).second)
           queue_.push_back(other.get());
       }
@@ -38,7 +40,7 @@ class Search {
   }
 
  private:
-  const Edges edges_;
+  Edges (*const edges_)(const Task&);
   std::vector<const Task*> queue_;
   std::size_t next_ = 0;
   std::unordered_map<const Task*, const Task*> came_from_;
@@ -47,11 +49,11 @@ class Search {
 // Searching from both ends costs only as much as the smaller side, so a long chain is built in
 // linear time in either order.
 void refuse_cycle(const Task& dependent, const Task& dependency) {
-  const bool could_close = !(dependent.dependents.empty() && dependent.awaited_by.empty()) &&
-                           !(dependency.needs.empty() && dependency.awaits.empty());
+  const bool could_close = !(dependent.dependents.empty() && dependent.awaited_by().empty()) &&
+                           !(dependency.needs.empty() && dependency.awaits().empty());
   if (dependency.settled || (!could_close && &dependent != &dependency)) return;
-  Search down(dependency, {&Task::needs, &Task::awaits});
-  Search up(dependent, {&Task::dependents, &Task::awaited_by});
+  Search down(dependency, Search::down);
+  Search up(dependent, Search::up);
   while (!down.reached(dependent) && !up.reached(dependency)) {
     if (down.exhausted() || up.exhausted()) return;
     down.step();
@@ -173,13 +175,15 @@ void DependencyGraph::note_consumed(Task& task) const {
 void DependencyGraph::await(const TaskPtr& task, const TaskPtr& source) {
   if (source->settled) return;
   refuse_cycle(*task, *source);
-  task->awaits.push_back(source);
-  add_waiter(source->awaited_by, task);
+  task->make_extras().awaits.push_back(source);
+  add_waiter(source->make_extras().awaited_by, task);
 }
 
 void DependencyGraph::stop_awaiting(const TaskPtr& task) {
-  for (const TaskPtr& source : std::exchange(task->awaits, {}))
-    std::erase(source->awaited_by, task);
+  if (!task->extras) return;
+  for (const TaskPtr& source : std::exchange(task->extras->awaits, {})) {
+    if (!source->settled) std::erase(source->extras->awaited_by, task);
+  }
 }
 
 TaskPtr DependencyGraph::add_edge(const std::string& dependent_id,
@@ -217,6 +221,18 @@ TaskPtr DependencyGraph::add_edge(const std::string& dependent_id,
   return dependent;
 }
 
+void DependencyGraph::prefetch_for_settling(const Task& task) const noexcept {
+  const auto first = [](const Tasks& tasks) {
+    return std::span(tasks).first(std::min<std::size_t>(tasks.size(), 4));
+  };
+  prefetch_line(task.body.get());
+  prefetch_whole(task.future.load());
+  prefetch_line(&*task.place);
+  if (history_.size() >= max_history_ && !history_.empty()) prefetch_whole(history_.front().get());
+  for (const TaskPtr& need : first(task.needs)) prefetch_line(need.get());
+  for (const TaskPtr& next : first(task.dependents)) prefetch_whole(next.get());
+}
+
 Tasks DependencyGraph::settle(const TaskPtr& task) {
   // A task that ends before its dependency comes has still used that submission up, so it keeps the
   // place for it while it is in the history.
@@ -224,8 +240,10 @@ Tasks DependencyGraph::settle(const TaskPtr& task) {
                 [](const TaskPtr& need) { return !is_expected(need) || need->settled; });
   if (task->needs.empty()) task->needs = Tasks();
   pending_edges_ -= task->needs.size();
-  task->awaits = Tasks();
-  task->awaited_by = Tasks();
+  if (task->extras) {
+    task->extras->awaits.clear();
+    task->extras->awaited_by.clear();
+  }
   history_.push_back(task);
   if (history_.size() > max_history_) forget_oldest();
   return std::exchange(task->dependents, {});

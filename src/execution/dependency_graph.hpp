@@ -33,6 +33,7 @@ class DependencyGraph {
   /// already.
   TaskPtr add_edge(const std::string& dependent, const std::string& dependency);
 
+  void prefetch_for_settling(const Task& task) const noexcept;
   /// Moves a task that has just settled into the history, and gives its dependents.
   Tasks settle(const TaskPtr& task);
 

@@ -42,9 +42,9 @@ std::string describe_state(const Task& task) {
   if (task.phase == Task::Phase::running) return "is running";
   if (task.abandoned()) return "was stopped, but the future that it returned is not ready";
   if (task.phase == Task::Phase::awaiting) {
-    const bool known = !task.awaits.empty() && !task.awaits.back()->settled;
+    const bool known = !task.awaits().empty() && !task.awaits().back()->settled;
     return "awaits the future that it returned" +
-           (known ? fmt::format(", which is that of \"{}\"", task.awaits.back()->id) : "");
+           (known ? fmt::format(", which is that of \"{}\"", task.awaits().back()->id) : "");
   }
   if (task.phase == Task::Phase::queued) return "is queued for a free slot";
   if (task.started()) return "waits for its next attempt";
@@ -55,7 +55,7 @@ std::string describe_state(const Task& task) {
     text += fmt::format("{}\"{}\"{}", text.empty() ? "" : ", ", need->id,
                         need->phase == Task::Phase::expected ? " (not submitted yet)" : "");
   }
-  for (const TaskPtr& source : task.awaits) {
+  for (const TaskPtr& source : task.awaits()) {
     if (source->settled || ++tasks > max_listed) continue;
     text += fmt::format("{}the future of \"{}\"", text.empty() ? "" : ", ", source->id);
   }

@@ -48,6 +48,10 @@ Scheduler::Transaction::~Transaction() {
     post_to_host(priority, [scheduler = scheduler_.shared_from_this()] { scheduler->serve(); });
   }
   const bool was_disposing = std::exchange(disposing, true);
+  for (const auto& [body, extras] : remains_) {
+    if (!extras) continue;
+    for (const auto& [future, ticket] : extras->subscriptions) future->unsubscribe(ticket);
+  }
   remains_.clear();
   for (const std::function<void()>& call : calls_) call();
   disposing = was_disposing;
@@ -56,11 +60,7 @@ Scheduler::Transaction::~Transaction() {
 bool Scheduler::disposing_here() noexcept { return disposing; }
 
 void Scheduler::Transaction::dispose_of(Task& task) {
-  remains_.emplace_back(std::move(task.body), std::move(task.caller_stop_watch));
-  if (task.subscriptions.empty()) return;
-  afterwards([subscriptions = std::exchange(task.subscriptions, {})] {
-    for (const auto& [future, ticket] : subscriptions) future->unsubscribe(ticket);
-  });
+  remains_.emplace_back(std::move(task.body), std::move(task.extras));
 }
 
 bool Task::cancel(const FutureCore& cancelled) {
@@ -137,7 +137,7 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
     task->priority = request.priority;
     task->retries = request.retries;
     task->submitted_at = submitted_at;
-    task->caller_stop = request.stop_token;
+    if (request.stop_token.stop_possible()) task->make_extras().caller_stop = request.stop_token;
     task->body = std::move(body);
     task->scheduler = weak_from_this();
     FutureCore& future = task->body->future();
@@ -157,7 +157,8 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
       return stop(transaction, task, ErrorCode::timeout);
     }
     if (request.timeout.limited()) {
-      task->deadline = call_at(request.timeout.deadline(), stopper(task, ErrorCode::timeout));
+      task->make_extras().deadline =
+          call_at(request.timeout.deadline(), stopper(task, ErrorCode::timeout));
     }
     for (const Dependency& dependency : request.depends_on) {
       if (dependency.future_) await_future(task, dependency.future_);
@@ -183,7 +184,7 @@ void Scheduler::add_dependency(const std::string& dependent, const std::string& 
 void Scheduler::watch_for_stop(const TaskPtr& task, const std::stop_token& stop_token) {
   auto watch = std::make_unique<StopCallback>(stop_token, stopper(task, ErrorCode::cancelled));
   const std::lock_guard guard(lock_);
-  if (!task->settled) task->caller_stop_watch = std::move(watch);
+  if (!task->settled) task->extras->caller_stop_watch = std::move(watch);
 }
 
 TaskPtr Scheduler::source_of(FutureCore& future) const {
@@ -204,7 +205,7 @@ void Scheduler::await_future(const TaskPtr& task, const std::shared_ptr<FutureCo
       self->enqueue(task);
     }
   });
-  task->subscriptions.push_back({future, ticket});
+  task->make_extras().subscriptions.push_back({future, ticket});
 }
 
 std::function<void()> Scheduler::stopper(const TaskPtr& task, ErrorCode reason) {
@@ -295,8 +296,10 @@ void Scheduler::settle_one(Transaction& transaction, const TaskPtr& task, const 
                            ErrorCode code) {
   task->settled = true;
   if (task->abandoned()) ++abandoned_;
-  task->deadline.cancel();
-  task->retry.cancel();
+  if (task->extras) {
+    task->extras->deadline.cancel();
+    task->extras->retry.cancel();
+  }
   if (outcome.ok()) {
     ++totals_.succeeded;
     task->body->succeed();
@@ -314,7 +317,6 @@ void Scheduler::end(Transaction& transaction, Task& task) {
   set_phase(task, Phase::ended);
   transaction.dispose_of(task);
   task.stop = std::stop_source(std::nostopstate);
-  task.caller_stop = {};
   active_.erase(task.place);
 }
 

@@ -75,7 +75,7 @@ class Scheduler final : public StallSource, public std::enable_shared_from_this<
     bool caller_serves_next = false;  ///< Then no other thread need be called for the next task.
 
    private:
-    using Remains = std::pair<std::unique_ptr<OperationBody>, std::unique_ptr<StopCallback>>;
+    using Remains = std::pair<std::unique_ptr<OperationBody>, std::unique_ptr<Task::Extras>>;
 
     Scheduler& scheduler_;
     std::vector<std::function<void()>> calls_;

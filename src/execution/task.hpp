@@ -6,6 +6,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -36,12 +37,32 @@ struct Task final : FutureSource {
     std::uint64_t ticket = 0;
   };
 
+  /// What few tasks have.
+  struct Extras {
+    Tasks awaits;      ///< As `needs` and `dependents`, for waits through futures. Only cycles and
+    Tasks awaited_by;  ///< reports look at these.
+    std::vector<Subscription> subscriptions;
+    std::stop_token caller_stop;
+    std::unique_ptr<StopCallback> caller_stop_watch;
+    Timer deadline;
+    Timer retry;
+  };
+
   explicit Task(std::string id) : id(std::move(id)) {}
   static TaskPtr create(std::string id) {
     return std::allocate_shared<Task>(CachedAllocator<Task>(), std::move(id));
   }
 
   bool cancel(const FutureCore& cancelled) override;
+
+  Extras& make_extras() {
+    if (!extras) extras = std::make_unique<Extras>();
+    return *extras;
+  }
+  std::span<const TaskPtr> awaits() const { return extras ? extras->awaits : std::span<TaskPtr>(); }
+  std::span<const TaskPtr> awaited_by() const {
+    return extras ? extras->awaited_by : std::span<TaskPtr>();
+  }
 
   bool started() const { return attempts > 0; }
   bool in_attempt() const { return phase == Phase::running || phase == Phase::awaiting; }
@@ -62,9 +83,6 @@ struct Task final : FutureSource {
 
   Tasks needs;       ///< Once settled, only those that had not been submitted by then.
   Tasks dependents;  ///< It may still list some that have settled.
-  /// The same for waits through futures, which only cycles and reports look at.
-  Tasks awaits;
-  Tasks awaited_by;
   /// What submissions under this id have depended on. Only the latest of them has the list.
   std::vector<std::weak_ptr<Task>, CachedAllocator<std::weak_ptr<Task>>> consumed;
   std::size_t edges_in = 0;  ///< While expected: its dependents that are live or in the history.
@@ -79,13 +97,19 @@ struct Task final : FutureSource {
   Clock::time_point submitted_at;
   TaskList::iterator place;  ///< Among the tasks that have not ended.
   std::unique_ptr<OperationBody> body;
-  std::vector<Subscription> subscriptions;
-  std::stop_token caller_stop;
-  std::unique_ptr<StopCallback> caller_stop_watch;
   std::optional<ErrorCode> stop_reason;     ///< Set while a running attempt is being told to stop.
   std::stop_source stop{std::nostopstate};  ///< Made at the first attempt.
-  Timer deadline;
-  Timer retry;
+  std::unique_ptr<Extras> extras;           ///< Gone once it has ended.
 };
+
+/// Starts to fetch an object for writing. Most of an empty operation's time goes to waiting for
+/// what another core wrote last, and this lets those waits overlap.
+template <class T>
+void prefetch_whole(const T* object) noexcept {
+  const char* const bytes = reinterpret_cast<const char*>(object);
+  for (std::size_t offset = 0; offset < sizeof(T); offset += cache_line) {
+    prefetch_line(bytes + offset);
+  }
+}
 
 }  // namespace headrace::detail

@@ -38,6 +38,30 @@ BlockStore::~BlockStore() {
   for (const Segment& segment : segments_) {
     for (Block* block = segment.first; block != nullptr;) delete std::exchange(block, block->after);
   }
+  while (spare_ != nullptr) delete std::exchange(spare_, spare_->after);
+}
+
+inline Block* BlockStore::split(Block& block, std::size_t keep) {
+  Block* const rest = spare_ != nullptr ? std::exchange(spare_, spare_->after) : new Block;
+  rest->segment = block.segment;
+  rest->offset = block.offset + keep;
+  rest->size = block.size - keep;
+  rest->state = Block::State::free;
+  rest->before = &block;
+  rest->after = block.after;
+  if (block.after != nullptr) block.after->before = rest;
+  block.after = rest;
+  block.size = keep;
+  return rest;
+}
+
+inline void BlockStore::absorb_next(Block& block) noexcept {
+  Block* const next = block.after;
+  block.size += next->size;
+  block.after = next->after;
+  if (block.after != nullptr) block.after->before = &block;
+  next->uses.clear();
+  next->after = std::exchange(spare_, next);
 }
 
 void BlockStore::add_segment(std::shared_ptr<driver::Memory> segment) {
@@ -71,6 +95,7 @@ std::vector<BlockStore::Surplus> BlockStore::remove_free_segments(std::size_t by
     }
   }
   std::erase_if(segments_, [](const Segment& segment) { return !segment.memory; });
+  while (spare_ != nullptr) delete std::exchange(spare_, spare_->after);
   return removed;
 }
 
@@ -84,10 +109,10 @@ std::vector<BlockStore::Surplus> BlockStore::discard_free_pages(std::size_t page
       discarded.push_back({segment.memory, start, end - start});
       free_.remove(block);
       if (start > block->offset) {
-        Block* const pages = block->split(start - block->offset);
+        Block* const pages = split(*block, start - block->offset);
         free_.insert(std::exchange(block, pages));
       }
-      if (block->size > end - start) free_.insert(block->split(end - start));
+      if (block->size > end - start) free_.insert(split(*block, end - start));
       block->state = Block::State::discarded;
     }
   }
@@ -99,7 +124,7 @@ Block* BlockStore::take_free(std::size_t size, Reuse reuse) {
   const std::size_t share = block != nullptr ? share_of(*block, size, reuse) : 0;
   if (share == 0) return nullptr;
   free_.remove(block);
-  if (block->size > share) free_.insert(block->split(share));
+  if (block->size > share) free_.insert(split(*block, share));
   block->state = Block::State::in_use;
   return block;
 }
@@ -120,7 +145,7 @@ Block* BlockStore::take_pending(std::size_t size, const Progress& stream, Reuse 
   if (share == 0) return nullptr;
   unfile_pending(block);
   if (block->size > share) {
-    Block* const rest = block->split(share);
+    Block* const rest = split(*block, share);
     rest->state = Block::State::pending;
     rest->uses = block->uses;
     file_pending(rest);
@@ -129,7 +154,7 @@ Block* BlockStore::take_pending(std::size_t size, const Progress& stream, Reuse 
   return block;
 }
 
-void BlockStore::give_back(Block* block, std::vector<ProgressPoint> uses) {
+void BlockStore::give_back(Block* block, std::vector<ProgressPoint>&& uses) {
   if (!uses.empty()) drop_passed(uses);
   if (uses.empty()) return make_free(block);
   block->uses = std::move(uses);
@@ -140,12 +165,12 @@ void BlockStore::make_free(Block* block) noexcept {
   block->state = Block::State::free;
   if (is_free(block->after)) {
     free_.remove(block->after);
-    block->absorb_next();
+    absorb_next(*block);
   }
   if (is_free(block->before)) {
     block = block->before;
     free_.remove(block);
-    block->absorb_next();
+    absorb_next(*block);
   }
   free_.insert(block);
 }
@@ -154,10 +179,10 @@ void BlockStore::make_pending(Block* block) {
   block->state = block->uses.size() == 1 ? Block::State::pending : Block::State::pending_shared;
   if (block->state == Block::State::pending) {
     const Progress* const stream = block->uses.front().progress.get();
-    const auto join_next = [](Block* first) {
+    const auto join_next = [this](Block* first) {
       std::uint64_t& sequence = first->uses.front().sequence;
       sequence = std::max(sequence, first->after->uses.front().sequence);
-      first->absorb_next();
+      absorb_next(*first);
     };
     // A neighbour that the stream has passed is about to be free, so it is left alone.
     if (is_pending_on(block->after, stream) && !block->after->uses.front().passed()) {
@@ -226,7 +251,7 @@ void BlockStore::widen_pending(const Progress& stream) {
       free_.remove(pending_first ? next : block);
       unfile_pending(pending);
       if (!pending_first) block->uses = std::move(next->uses);
-      block->absorb_next();
+      absorb_next(*block);
       // It may now merge into the block before it, so the walk starts again from a safe place.
       Block* const resume = block->before != nullptr ? block->before : block;
       make_pending(block);

@@ -45,7 +45,7 @@ class BlockStore {
   Block* take_free(std::size_t size, Reuse reuse);
   /// A block that only queued work of this stream uses, or null. Its `uses` says which work.
   Block* take_pending(std::size_t size, const Progress& stream, Reuse reuse);
-  void give_back(Block* block, std::vector<ProgressPoint> uses);
+  void give_back(Block* block, std::vector<ProgressPoint>&& uses);
 
   /// Frees the pending blocks that their streams have passed.
   void collect();
@@ -76,6 +76,9 @@ class BlockStore {
     if (block.size <= largest_split_ || reuse == Reuse::any) return size;
     return block.size - size <= block.size / 32 ? block.size : 0;
   }
+  /// Cuts the block down to `keep` bytes, and gives the rest as a new one.
+  Block* split(Block& block, std::size_t keep);
+  void absorb_next(Block& block) noexcept;
   void make_free(Block* block) noexcept;
   void make_pending(Block* block);
   void file_pending(Block* block);
@@ -85,6 +88,7 @@ class BlockStore {
   FreeIndex free_;
   std::map<const Progress*, Lane> lanes_;  // None is empty.
   std::vector<Segment> segments_;
+  Block* spare_ = nullptr;  // Those that merging has left over, linked by `after`.
   std::size_t pending_bytes_ = 0;
 };
 

@@ -171,7 +171,7 @@ bool Pool::wait_for_running_work(Lock& lock) {
   return progressed;
 }
 
-void Pool::release(Block* block, std::vector<ProgressPoint> uses) noexcept {
+void Pool::release(Block* block, std::vector<ProgressPoint>&& uses) noexcept {
   Lock lock(lock_);
   totals_.bytes_in_use -= block->size;
   used_since_watch_ = true;

@@ -29,7 +29,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// With a stream, the block may be one that its queued work still uses, as `uses` then says.
   /// Without, no work is pending on it.
   Block* allocate(std::size_t bytes, const Progress* stream);
-  void release(Block* block, std::vector<ProgressPoint> uses) noexcept;
+  void release(Block* block, std::vector<ProgressPoint>&& uses) noexcept;
 
   PoolStatistics statistics();
   std::size_t trim(std::size_t keep);
