@@ -63,6 +63,21 @@ TEST(Futures, ContinuationsPassValuesAndFailuresAlong) {
   EXPECT_EQ(handled.get(), "x");
 }
 
+TEST(Futures, AWithdrawnSubscriberIsFreedAndTheOthersRunInOrder) {
+  const Promise<void> promise;
+  const Future<void> future = promise.future();
+  const Journal journal;
+  const auto token = std::make_shared<int>();
+  std::vector<std::uint64_t> tickets;
+  for (int entry = 0; entry < 6; ++entry) {
+    tickets.push_back(future.core().subscribe([=, kept = token] { journal.note(entry); }));
+  }
+  for (const int entry : {4, 0, 2, 2, 3}) future.core().unsubscribe(tickets[entry]);
+  EXPECT_EQ(token.use_count(), 3);
+  promise.set_value();
+  EXPECT_EQ(journal.entries(), (std::vector{1, 5}));
+}
+
 TEST(Futures, AnExecutorRunsTheContinuationOnTheApplicationsThread) {
   const Promise<void> promise;
   const Promise<std::function<void()>> loop;

@@ -131,6 +131,20 @@ TEST_P(Conformance, AHeldStreamReusesItsOwnBlockRatherThanFail) {
   EXPECT_TRUE(other.download<std::uint32_t>(second).get() == Words(mebibyte / 4, 2));
 }
 
+TEST_P(Conformance, AReusedBlockCarriesNoErrorFromItsLastUse) {
+  const Context limited = make_context({.memory_limit = mebibyte});
+  const Stream failing = limited.create_stream();
+  const Stream other = limited.create_stream();
+  const Signal release = hold(failing);
+  break_stream(failing);
+  failing.fill(failing.allocate(mebibyte), 1);
+  const Buffer reused = failing.allocate(mebibyte);
+  other.fill(reused, 2);
+  release.signal(1);
+  EXPECT_EQ(other.download<std::uint32_t>(reused.slice(0, 4)).get(), Words{2});
+  EXPECT_FAILS(failing.synchronize(), io_error);
+}
+
 TEST_P(Conformance, AHeldStreamsBacklogTakesBoundedMemory) {
   const Signal release = hold(stream);
   for (int round = 0; round < 1000; ++round) stream.fill(stream.allocate(mebibyte).slice(0, 4), 1);

@@ -33,17 +33,19 @@ TEST_F(OperationFutures, OneOfItsOwnStreamHoldsNoSlotAndDelaysNoPause) {
 TEST_F(OperationFutures, AShutdownDoesNotWaitForOneWhoseOperationTimedOut) {
   const Promise<void> late;
   execution.track_resource("weights", nullptr, "model", 8, journal.noting(2));
-  const auto result =
-      execution.execute("slow",
-                        [&, id = std::string(100, 'x')](OperationInfo& info) -> Future<void> {
-                          const Future<void> awaited = late.future();
-                          gate.open();
-                          co_await awaited;
-                          journal.note(info.stop_token.stop_requested() && id.back() == 'x');
-                        },
-                        {.timeout = std::chrono::milliseconds(250)});
-  gate.pass();
-  EXPECT_FAILS(result.get(), timeout);
+  const auto slow = [&, id = std::string(100, 'x')](OperationInfo& info) -> Future<void> {
+    const Future<void> awaited = late.future();
+    co_await awaited;
+    journal.note(info.stop_token.stop_requested() && id.back() == 'x');
+  };
+  Status status;
+  do {
+    const Future<void> result =
+        execution.execute("slow", slow, {.timeout = std::chrono::milliseconds(5)});
+    result.wait();
+    status = result.status();
+  } while (mentions(status.message(), {"before it started"}));
+  EXPECT_TRUE(is_failure(status, ErrorCode::timeout));
   EXPECT_TRUE(execution.shutdown().wait_for(patience));
 
   // What the operation may still use lives until it really ends.

@@ -1,6 +1,8 @@
 // Completion, dependencies, ids, pause, cancellation and shutdown.
 
+#include <algorithm>
 #include <atomic>
+#include <deque>
 #include <optional>
 #include <random>
 
@@ -310,6 +312,27 @@ TEST(OperationGraphs, WithRandomFailuresAndCancellationsEachFutureCompletesOnce)
     const ExecutionStatistics totals = execution.statistics();
     EXPECT_EQ(totals.succeeded, succeeded);
     EXPECT_EQ(totals.succeeded + totals.failed + totals.cancelled, size);
+  }
+}
+
+TEST(OperationGraphs, AnIdCanBeDependedOnExactlyWhileItIsInTheHistory) {
+  constexpr std::size_t history = 60;
+  const ExecutionContext execution(Context("cpu"), {.history = history});
+  std::mt19937 random(1);
+  std::deque<std::string> finished;
+  for (int step = 0; step < 3000; ++step) {
+    const std::string id = std::to_string(random() % 150);
+    const std::string need = std::to_string(random() % 150);
+    const auto run = [&](const OperationOptions& options) {
+      execution.execute(id, [](OperationInfo&) {}, options).get();
+    };
+    const bool remembered = std::ranges::find(finished, need) != finished.end();
+    ASSERT_EQ(outcome_of([&] { run({.depends_on = {need}}); }).code(),
+              remembered ? ErrorCode::ok : ErrorCode::not_found)
+        << "step " << step;
+    if (!remembered) run({});
+    finished.push_back(id);
+    if (finished.size() > history) finished.pop_front();
   }
 }
 

@@ -200,5 +200,17 @@ TEST_F(Recovery, AppleSiliconIsToldByTheDevicesName) {
 #endif
 }
 
+TEST_F(Recovery, TheHealthCheckReportsALostDevice) {
+  const auto device = std::make_shared<ManualDevice>();
+  const ExecutionContext execution(device->make_context());
+  device->run();
+  EXPECT_TRUE(execution.check_health().get().healthy);
+  device->lose();
+  const HealthReport report = execution.check_health().get();
+  EXPECT_FALSE(report.healthy);
+  EXPECT_TRUE(mentions(report.components.at("device").issues.at(0), {"faulted"}));
+  EXPECT_EQ(execution.statistics().submitted, 0);
+}
+
 }  // namespace
 }  // namespace headrace::testing

@@ -45,6 +45,15 @@ TEST(Scale, TenThousandParkedStreamsUseNoThreadAndNoCpu) {
   EXPECT_TRUE(context.synchronize_for(patience));
 }
 
+TEST(Scale, AContextThatHasWorkedUsesNoCpuWhileIdle) {
+  const ExecutionContext execution(Context("cpu", {.watchdog = std::chrono::seconds(1)}));
+  const auto work = [](OperationInfo& info) { info.stream.fill(info.stream.allocate(1 << 20), 1); };
+  execution.execute("work", work, {.timeout = patience}).get();
+  const std::clock_t before = std::clock();
+  EXPECT_FALSE(Signal().wait_for(1, std::chrono::milliseconds(500)));
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 2 / 100) << "over 1% of a core";
+}
+
 TEST(Scale, AMillionWaitsBetweenStreamsKeepTheStackFlat) {
   const Context context("cpu");
   const Signal start;

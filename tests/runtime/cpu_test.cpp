@@ -1,11 +1,15 @@
 // The CPU's workers, and the jobs that the layers above put into streams.
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cstring>
+#include <random>
 
 #include "base/cpu_set.hpp"
 #include "base/worker_pool.hpp"
+#include "headrace/log.hpp"
 #include "runtime/job.hpp"
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
@@ -183,6 +187,45 @@ TEST(Pool, GivesBackTheFreePagesBetweenLiveBuffersBeforeItFails) {
   stream.synchronize();
   EXPECT_EQ(context.memory_pool().trim(), 256 * piece);
   EXPECT_EQ(context.memory_pool().statistics().bytes_reserved, 0);
+}
+
+TEST(Pool, NearItsLimitServesEveryRequestThatFitsAndKeepsLiveBytes) {
+  constexpr std::size_t limit = 16 << 20;
+  const std::size_t page = getpagesize();
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    std::mt19937 random(seed);
+    const Context context("cpu", {.memory_limit = limit});
+    const Stream stream = context.create_stream();
+    std::vector<Buffer> live(24);
+    std::size_t in_use = 0;
+    for (int step = 0; step < 400; ++step) {
+      const std::size_t slot = random() % live.size();
+      if (live[slot]) {
+        const std::vector<char> mark(live[slot].size(), static_cast<char>(slot + 1));
+        ASSERT_EQ(std::memcmp(live[slot].host_span<char>().data(), mark.data(), mark.size()), 0);
+      }
+      in_use -= std::exchange(live[slot], {}).size();
+      // Each live buffer may keep part of a page at either end.
+      const std::size_t room = limit - in_use - 2 * page * live.size();
+      const std::size_t size = (room >> random() % 10) / 64 * 64;
+      live[slot] = stream.allocate(size);
+      in_use += size;
+      std::memset(live[slot].host_span<char>().data(), static_cast<int>(slot + 1), size);
+    }
+    EXPECT_LE(context.memory_pool().statistics().peak_bytes_reserved, limit);
+    live.clear();
+    context.memory_pool().trim();
+    EXPECT_EQ(context.memory_pool().statistics().bytes_reserved, 0);
+  }
+}
+
+TEST(Devices, AutoLogsItsChoice) {
+  std::string log;
+  set_logger([&](LogLevel, std::string_view message) { log += message; }, LogLevel::info);
+  const Context context("auto");
+  set_logger({});
+  EXPECT_TRUE(mentions(log, {"\"auto\" chose " + context.device()}));
 }
 
 }  // namespace

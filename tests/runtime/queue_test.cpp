@@ -91,5 +91,21 @@ TEST_F(Queues, UnderALimitSmallBuffersDoNotPinALargeSegment) {
   EXPECT_EQ(stream.allocate(52 * mebibyte).size(), 52 * mebibyte);
 }
 
+TEST_F(Queues, ALostDeviceFailsEverythingPendingOnItAndNothingElse) {
+  const Stream elsewhere = device->make_context().create_stream();
+  const Stream host = Context("cpu").create_stream();
+  elsewhere.wait(Signal(), 1);
+  waiter.wait_value(flag, 1);
+  host.wait(waiter.record());
+  device->lose();
+  writer.fill(writer.allocate(4), 1);
+  for (const Stream& stream : {writer, waiter, elsewhere, host}) {
+    EXPECT_FAILS(stream.synchronize_for(patience), device_lost, "faulted");
+  }
+  host.clear_error();
+  host.enqueue([] {});
+  host.synchronize();
+}
+
 }  // namespace
 }  // namespace headrace::testing

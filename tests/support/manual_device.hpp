@@ -2,6 +2,7 @@
 
 // A device with queues, which does its work only when a test tells it to.
 
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <mutex>
@@ -16,7 +17,7 @@ namespace headrace::testing {
 class ManualDevice final : public driver::Device {
  public:
   explicit ManualDevice(std::string name = {})
-      : properties_{.id = "manual", .name = std::move(name)} {}
+      : properties_{.id = "manual", .kind = DeviceKind::opencl, .name = std::move(name)} {}
 
   Context make_context(const ContextOptions& options = {}) {
     return detail::Handles::context(detail::ContextState::create(shared_from_this(), options));
@@ -29,6 +30,9 @@ class ManualDevice final : public driver::Device {
     for (; !work_.empty(); work_.pop_front()) work_.front()();
   }
 
+  void lose() { lost_ = true; }
+
+  bool lost() const override { return lost_; }
   const DeviceProperties& properties() const override { return properties_; }
   std::optional<std::size_t> free_memory() const override { return {}; }
   NativeHandle native_handle() const override { return nullptr; }
@@ -106,11 +110,13 @@ class ManualDevice final : public driver::Device {
   };
 
   void add(std::function<void()> work) {
+    if (lost_) throw Error(ErrorCode::device_lost, "the device has faulted");
     const std::lock_guard guard(mutex_);
     running_ ? work() : work_.push_back(std::move(work));
   }
 
   const DeviceProperties properties_;
+  std::atomic<bool> lost_ = false;
   std::mutex mutex_;  // Guards the members below.
   std::deque<std::function<void()>> work_;
   bool running_ = false;
