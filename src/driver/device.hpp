@@ -64,6 +64,11 @@ class Queue {
   virtual int priority() const = 0;
   virtual bool non_blocking() const = 0;
 
+  /// How many entries it is given at most before the runtime holds work back, so that it never
+  /// blocks a submitter; and how many it has been given, if a call can make more than one.
+  virtual std::uint64_t depth() const { return 448; }
+  virtual std::uint64_t entries() const { return 0; }
+
   /// False, with nothing queued, if it cannot copy between these two without blocking.
   virtual bool try_copy(const Region& to, const Region& from) = 0;
   /// Repeats the low `width` bytes of `pattern`.
@@ -117,6 +122,8 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Whether this device's kernels and fills can use the memory in place. A launch also takes the
   /// device's own pinned memory where they cannot, and copies the region there and back.
   virtual bool can_address(const Memory& memory) const = 0;
+  /// Whether its queues have `write_word` for this many bytes.
+  virtual bool can_write_word(std::size_t /*width*/) const { return true; }
   /// Blocking transfers of the device's memory, outside all queues.
   virtual void read(const Region& from, void* to) = 0;
   virtual void write(const Region& to, const void* from) = 0;

@@ -98,6 +98,10 @@ TEST_P(Conformance, ABadLaunchIsAnErrorThatNamesTheKernel) {
   EXPECT_FAILS(stream.launch(multiply_add_kernel(), {.block = {0}}), invalid_argument,
                "multiply_add");
   EXPECT_FAILS(multiply_add(stream, Buffer(), 1, 1), invalid_argument, "multiply_add", "null");
+  const DeviceProperties& device = context.properties();
+  if (device.kind == DeviceKind::cuda && std::stod(*device.driver_version) < 12.35) {
+    GTEST_SKIP() << "a driver before CUDA 12.4 cannot tell the sizes of a kernel's parameters";
+  }
   multiply_add_kernel().build(context).get();
   stream.launch(multiply_add_kernel(), {}, {in_out(word), 2.0, 0U, 1U});
   EXPECT_FAILS(stream.synchronize(), invalid_argument, "multiply_add", "argument 1");

@@ -1,76 +1,18 @@
-// What only CUDA has: native handles, foreign objects, faults. These need a GPU.
+// What only CUDA has: native handles, foreign objects, faults. These need a GPU, or the stand-in.
 
 #ifdef HEADRACE_WITH_CUDA
 
-#include <gtest/gtest.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
-#include <optional>
 
-#include "driver/cuda/api.hpp"
-#include "headrace/context.hpp"
+#include "cuda/fixture.hpp"
 #include "support/gate.hpp"
 #include "support/new_process.hpp"
-#include "support/outcome.hpp"
 
 namespace headrace::testing {
 namespace {
-
-using driver::cuda::api;
-using Words = std::vector<std::uint32_t>;
-
-/// Makes a context current, as another library in the process would.
-struct Current {
-  explicit Current(NativeHandle context) {
-    api().cuCtxPushCurrent(static_cast<CUcontext>(context));
-  }
-  ~Current() {
-    CUcontext popped = nullptr;
-    api().cuCtxPopCurrent(&popped);
-  }
-};
-
-Kernel cuda_kernel(const std::string& name, const std::string& rest) {
-  return Kernel(name, {.cuda = "extern \"C\" __global__ void " + name + rest});
-}
-
-/// Keeps a stream's work running on the device itself, until it is opened.
-class DeviceGate {
- public:
-  explicit DeviceGate(const Stream& stream)
-      : flag_(stream.context().memory_pool().allocate_pinned(4)) {
-    static const Kernel spin =
-        cuda_kernel("spin", "(volatile int* flag) { while (*flag == 0) {} }");
-    spin.build(stream.context()).get();
-    flag_.store_value(0);
-    stream.launch(spin, {}, {in(flag_)});
-  }
-  ~DeviceGate() { open(); }
-  void open() const { flag_.store_value(1); }
-
- private:
-  Buffer flag_;
-};
-
-class Cuda : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (!api().problem.empty()) GTEST_SKIP() << api().problem;
-    context.emplace("cuda:0");
-    stream.emplace(context->create_stream({.non_blocking = true}));
-    // Loading a module may wait for the whole device, so it must not meet a closed DeviceGate.
-    increment().build(*context).get();
-  }
-  static const Kernel& increment() {
-    static const Kernel kernel = cuda_kernel("increment", "(unsigned* word) { ++*word; }");
-    return kernel;
-  }
-
-  std::optional<Context> context;
-  std::optional<Stream> stream;
-};
 
 TEST_F(Cuda, PropertiesComeFromTheDevice) {
   const DeviceProperties listed = devices().at(1);
@@ -128,6 +70,35 @@ TEST_F(Cuda, SubmittingDoesNotBlockOnAFullDeviceQueue) {
   EXPECT_GT(stream->pending(), 7500);
   gate.open();
   EXPECT_EQ(stream->download<std::uint32_t>(word).get(), Words{5000});
+}
+
+TEST_F(Cuda, SubmittingDoesNotBlockWhenOneOperationQueuesManyEntries) {
+  const Buffer words = stream->allocate(16);
+  const DeviceGate gate(*stream);
+  // Each is two fills for the driver, and then a marker.
+  for (std::uint64_t round = 1; round <= 2000; ++round) {
+    stream->fill(words, round);
+    stream->signal(Signal(), 1);
+  }
+  gate.open();
+  EXPECT_EQ(stream->download<std::uint64_t>(words).get().back(), 2000);
+}
+
+TEST_F(Cuda, GivingBackMemoryAndKernelsDoesNotWaitForARunningKernel) {
+  std::optional<Context> earlier("cuda:0");
+  std::optional<Kernel> kernel = cuda_kernel("nothing", "() {}");
+  kernel->build(*earlier).get();
+  earlier->create_stream().allocate(64 << 20);
+  earlier->memory_pool().allocate_pinned(4);
+  const Buffer word = stream->allocate(4);
+  const DeviceGate gate(*stream);
+  EXPECT_GE(earlier->memory_pool().trim(), 64 << 20);
+  earlier.reset();
+  kernel.reset();
+  stream->fill(word, 0);
+  for (int round = 0; round < 100; ++round) stream->launch(increment(), {}, {in_out(word)});
+  gate.open();
+  EXPECT_EQ(stream->download<std::uint32_t>(word).get(), Words{100});
 }
 
 TEST_F(Cuda, ForeignStreamsAndMemoryJoinInStreamOrder) {

@@ -18,6 +18,8 @@
   X(cuDeviceGet, 2000)                  \
   X(cuDeviceGetName, 2000)              \
   X(cuDeviceGetAttribute, 2000)         \
+  X(cuDeviceCanAccessPeer, 4000)        \
+  X(cuCtxEnablePeerAccess, 4000)        \
   X(cuDeviceTotalMem, 3020)             \
   X(cuDevicePrimaryCtxRetain, 7000)     \
   X(cuDevicePrimaryCtxRelease, 11000)   \

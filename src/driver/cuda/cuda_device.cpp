@@ -112,10 +112,11 @@ CudaDevice::Scope::~Scope() {
   if (pushed_ != nullptr) pushed_->cuCtxPopCurrent(&popped);
 }
 
-CudaDevice::CudaDevice(int ordinal, CUcontext context)
+CudaDevice::CudaDevice(int ordinal, CUcontext context, bool adopted)
     : api(cuda::api()),
       ordinal_(ordinal),
       context_(context),
+      adopted_(adopted),
       properties_(query_properties(ordinal)) {
   const Scope scope(*this);
   PriorityRange& range = properties_.priority_range;
@@ -156,6 +157,25 @@ void CudaDevice::quietly(const std::function<void()>& calls) const noexcept {
   api.cuCtxPopCurrent(&popped);
 }
 
+void CudaDevice::release_when_idle(std::size_t bytes, std::function<void()> call) const noexcept {
+  if (generation_ != process_generation()) return;
+  auto release = [this, self = shared_from_this(), call = std::move(call)] { quietly(call); };
+  // An adopted context may be destroyed as soon as the last of our objects in it has gone. A
+  // lost one runs nothing, but never says that it is idle.
+  adopted_ || lost_ ? release() : releases_->add(bytes, std::move(release));
+}
+
+// If this fails, copies still work, through the host.
+void CudaDevice::reach(const CudaDevice& peer) const {
+  CUdevice ours = 0;
+  CUdevice theirs = 0;
+  int possible = 0;
+  api.cuDeviceGet(&ours, ordinal_);
+  api.cuDeviceGet(&theirs, peer.ordinal_);
+  api.cuDeviceCanAccessPeer(&possible, ours, theirs);
+  if (possible != 0) quietly([&] { api.cuCtxEnablePeerAccess(peer.context_, 0); });
+}
+
 int CudaDevice::attribute(CUdevice_attribute attribute) const {
   return query(ordinal_, attribute).value_or(0);
 }
@@ -174,10 +194,16 @@ std::shared_ptr<Memory> CudaDevice::allocate(std::size_t bytes, MemoryKind kind)
   const bool pinned = kind == MemoryKind::pinned;
   CUdeviceptr address = 0;
   // With unified addressing, mapped host memory has the same address on every device.
-  const CUresult result =
-      pinned ? api.cuMemHostAlloc(&memory->handle, bytes,
-                                  CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)
-             : api.cuMemAlloc(&address, bytes);
+  const auto attempt = [&] {
+    return pinned ? api.cuMemHostAlloc(&memory->handle, bytes,
+                                       CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)
+                  : api.cuMemAlloc(&address, bytes);
+  };
+  CUresult result = attempt();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    releases_->flush();
+    result = attempt();
+  }
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(result, "allocate memory");
   if (pinned) {
@@ -187,8 +213,10 @@ std::shared_ptr<Memory> CudaDevice::allocate(std::size_t bytes, MemoryKind kind)
   }
   memory->device = shared_from_this();
   memory->size = bytes;
-  memory->release = [this, address, host = memory->host] {
-    quietly([&] { host != nullptr ? api.cuMemFreeHost(host) : api.cuMemFree(address); });
+  memory->release = [this, bytes, address, host = memory->host] {
+    release_when_idle(bytes, [this, address, host] {
+      host != nullptr ? api.cuMemFreeHost(host) : api.cuMemFree(address);
+    });
   };
   return memory;
 }
@@ -253,20 +281,32 @@ void CudaDevice::write(const Region& to, const void* from) {
   copy_and_wait(address_of(to), reinterpret_cast<CUdeviceptr>(from), to.size);
 }
 
-CUevent CudaDevice::take_event(bool timed) {
+CUevent CudaDevice::create_event(bool timed) const {
   CUevent event = nullptr;
-  {
-    const std::lock_guard guard(lock_);
-    std::vector<CUevent>& spares = spare_events_[timed];
-    if (!spares.empty()) {
-      event = spares.back();
-      spares.pop_back();
-      return event;
-    }
-  }
   check(api.cuEventCreate(&event, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
         "create an event");
   return event;
+}
+
+CUevent CudaDevice::take_event(bool timed) {
+  std::unique_lock lock(lock_);
+  std::vector<CUevent>& spares = spare_events_[timed];
+  if (spares.empty()) {
+    lock.unlock();
+    return create_event(timed);
+  }
+  CUevent event = spares.back();
+  spares.pop_back();
+  return event;
+}
+
+void CudaDevice::stock_events(std::size_t count) {
+  for (const bool timed : {false, true}) {
+    std::unique_lock lock(lock_);
+    std::size_t stock = spare_events_[timed].size();
+    lock.unlock();
+    for (; stock < count; ++stock) return_event(create_event(timed), timed);
+  }
 }
 
 // A wait that is already queued keeps the recording that it was given, so reuse is safe at once.

@@ -8,6 +8,7 @@
 
 #include "base/spin.hpp"
 #include "driver/cuda/api.hpp"
+#include "driver/cuda/releases.hpp"
 #include "driver/device.hpp"
 
 namespace headrace::driver::cuda {
@@ -35,7 +36,7 @@ class CudaDevice final : public Device {
     const Api* pushed_ = nullptr;
   };
 
-  CudaDevice(int ordinal, CUcontext context);
+  CudaDevice(int ordinal, CUcontext context, bool adopted);
   ~CudaDevice() override;
 
   const DeviceProperties& properties() const override { return properties_; }
@@ -45,6 +46,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) override;
   std::shared_ptr<Memory> wrap(NativeHandle handle, std::size_t bytes) override;
   bool can_address(const Memory& memory) const override;
+  bool can_write_word(std::size_t width) const override { return width == 4 || wide_words_; }
   void read(const Region& from, void* to) override;
   void write(const Region& to, const void* from) override;
   std::unique_ptr<Queue> create_queue(const QueueOptions& options) override;
@@ -63,22 +65,33 @@ class CudaDevice final : public Device {
   }
   /// For destructors: failure is ignored, since the driver may be shutting down or be a parent's.
   void quietly(const std::function<void()>& calls) const noexcept;
+  /// As `quietly`, for a call that may wait for the whole device: it is made once that is idle.
+  void release_when_idle(std::size_t bytes, std::function<void()> call) const noexcept;
+  Releases& releases() const { return *releases_; }
+  /// Lets copies with `peer` go straight over the bus, where the two can reach each other.
+  void reach(const CudaDevice& peer) const;
   int attribute(CUdevice_attribute attribute) const;
 
   /// Events are recycled, which costs less than creating them. The context must be current.
   CUevent take_event(bool timed);
+  /// Makes events ahead of need, since the driver may wait for the device to make room for more.
+  void stock_events(std::size_t count);
   void return_event(CUevent event, bool timed) noexcept;
 
   const Api& api;
 
  private:
   [[noreturn]] void throw_for(CUresult result, std::string_view action) const;
+  CUevent create_event(bool timed) const;
   void copy_and_wait(CUdeviceptr to, CUdeviceptr from, std::size_t bytes);
 
   const int ordinal_;
   CUctx_st* const context_;
+  const bool adopted_;
   const std::uint32_t generation_ = process_generation();
   DeviceProperties properties_;
+  const bool wide_words_ = attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0;
+  const std::shared_ptr<Releases> releases_ = std::make_shared<Releases>();
   mutable std::atomic<bool> lost_ = false;
 
   SpinLock lock_;                                     // Guards the spares.

@@ -64,7 +64,13 @@ class CudaDriver final : public Driver {
     if (result != CUDA_SUCCESS) {
       fail(ErrorCode::unavailable, "cuda:{} could not be opened: {}", index, api_.describe(result));
     }
-    device = std::make_shared<CudaDevice>(ordinal, context);
+    auto opened = std::make_shared<CudaDevice>(ordinal, context, false);
+    for (const std::shared_ptr<CudaDevice>& peer : primaries_) {
+      if (!peer) continue;
+      opened->reach(*peer);
+      peer->reach(*opened);
+    }
+    device = std::move(opened);
     return device;
   }
 
@@ -88,7 +94,7 @@ class CudaDriver final : public Driver {
       std::shared_ptr<Device> primary = open(ordinal);
       if (primary->native_handle() == context) return primary;
     }
-    return std::make_shared<CudaDevice>(ordinal, context);
+    return std::make_shared<CudaDevice>(ordinal, context, true);
   }
 
  private:

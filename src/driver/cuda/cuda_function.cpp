@@ -19,6 +19,8 @@ namespace {
 
 // Their 32 bytes at most make 4096, which every GPU and driver accepts.
 constexpr std::size_t max_arguments = 128;
+// What a module is taken to hold, which the driver does not say.
+constexpr std::size_t module_bytes = 256 << 10;
 
 }  // namespace
 
@@ -89,10 +91,11 @@ void CudaFunction::inspect() {
   }
 }
 
-// Unloading may wait for all work on the device, which no caller here can afford.
+// Unloading may wait for other libraries' work too, which no caller here can afford.
 CudaFunction::~CudaFunction() {
   post_to_host(continuation_priority, [device = device_, module = module_] {
-    device->quietly([&] { device->api.cuModuleUnload(module); });
+    device->release_when_idle(module_bytes,
+                              [&api = device->api, module] { api.cuModuleUnload(module); });
   });
 }
 

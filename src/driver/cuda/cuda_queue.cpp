@@ -16,6 +16,17 @@ namespace {
 
 using Scope = CudaDevice::Scope;
 
+// A stream is said to take about 1000 entries before it blocks the caller, but nothing promises it.
+constexpr std::uint64_t queue_depth = 224;
+
+/// A span of the calling thread's time, for profilers.
+struct Range {
+  explicit Range(const char* text) { nvtxRangePushA(text); }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range() { nvtxRangePop(); }
+};
+
 bool is_done(const CudaDevice& device, CUresult query) {
   if (query == CUDA_ERROR_NOT_READY) return false;
   device.check(query, "report its progress");
@@ -24,15 +35,23 @@ bool is_done(const CudaDevice& device, CUresult query) {
 
 class CudaMarker final : public Marker {
  public:
-  CudaMarker(std::shared_ptr<CudaDevice> device, bool timed)
-      : device_(std::move(device)), event_(device_->take_event(timed)), timed_(timed) {}
+  CudaMarker(std::shared_ptr<CudaDevice> device, bool timed,
+             const std::shared_ptr<KernelCount>& kernels)
+      : device_(std::move(device)),
+        event_(device_->take_event(timed)),
+        timed_(timed),
+        kernels_(kernels),
+        kernels_before_(kernels->queued) {}
   ~CudaMarker() override { device_->return_event(event_, timed_); }
 
+  const CudaDevice& device() const { return *device_; }
   CUevent event() const { return event_; }
 
   bool finished() const override {
     const Scope scope(*device_);
-    return is_done(*device_, device_->api.cuEventQuery(event_));
+    if (!is_done(*device_, device_->api.cuEventQuery(event_))) return false;
+    if (const auto kernels = kernels_.lock()) kernels->saw_end_of(kernels_before_);
+    return true;
   }
 
   std::chrono::nanoseconds elapsed_since(const Marker& start) const override {
@@ -48,6 +67,8 @@ class CudaMarker final : public Marker {
   const std::shared_ptr<CudaDevice> device_;
   CUevent_st* const event_;
   const bool timed_;
+  const std::weak_ptr<KernelCount> kernels_;
+  const std::uint64_t kernels_before_;
 };
 
 class CudaQueue final : public Queue {
@@ -55,6 +76,7 @@ class CudaQueue final : public Queue {
   CudaQueue(std::shared_ptr<CudaDevice> device, const QueueOptions& options)
       : device_(std::move(device)), api_(device_->api) {
     const Scope scope(*device_);
+    device_->stock_events(queue_depth);
     if (options.legacy) {
       stream_ = CU_STREAM_LEGACY;
     } else if (options.adopted != nullptr) {
@@ -75,6 +97,9 @@ class CudaQueue final : public Queue {
   int priority() const override { return priority_; }
   bool non_blocking() const override { return (flags_ & CU_STREAM_NON_BLOCKING) != 0; }
 
+  std::uint64_t depth() const override { return queue_depth; }
+  std::uint64_t entries() const override { return entries_ + kernels_->queued; }
+
   // A copy with pageable memory at either end, or host memory at both, would block the caller.
   bool try_copy(const Region& to, const Region& from) override {
     const auto is_cuda = [](const Region& region) {
@@ -85,6 +110,7 @@ class CudaQueue final : public Queue {
     }
     const Scope scope(*device_);
     check(api_.cuMemcpyAsync(address_of(to), address_of(from), from.size, stream_), "queue a copy");
+    ++entries_;
     return true;
   }
 
@@ -104,10 +130,12 @@ class CudaQueue final : public Queue {
       // There is no 64-bit fill: each half is one column of a table with rows of 8 bytes.
       result = api_.cuMemsetD2D32Async(start, 8, low, 1, region.size / 8, stream_);
       if (result == CUDA_SUCCESS) {
+        ++entries_;
         result = api_.cuMemsetD2D32Async(start + 4, 8, high, 1, region.size / 8, stream_);
       }
     }
     check(result, "queue a fill");
+    ++entries_;
   }
 
   void write_word(const Region& word, std::uint64_t value) override {
@@ -115,24 +143,29 @@ class CudaQueue final : public Queue {
     check(word.size == 4 ? api_.cuStreamWriteValue32(stream_, address_of(word), value, 0)
                          : api_.cuStreamWriteValue64(stream_, address_of(word), value, 0),
           "queue write_value");
+    ++entries_;
   }
 
   void launch(const Function& function, const LaunchShape& shape,
               std::span<const detail::BoundArgument> arguments) override {
+    const Releases::Launching launching = begin_kernels();
     static_cast<const CudaFunction&>(function).launch(stream_, shape, arguments);
   }
 
   void multiply(const Product& product, const ProductOperands& operands) override {
+    const Releases::Launching launching = begin_kernels();
+    const Range range("cuBLASLt product");
     cuda::multiply(stream_, product, operands);
   }
-  void replay(const Replay& replay) override { cuda::replay(stream_, replay); }
+  void replay(const Replay& replay) override {
+    const Releases::Launching launching = begin_kernels();
+    const Range range("CUDA graph");
+    cuda::replay(stream_, replay);
+  }
 
   void run_native(const std::string& name,
                   const std::function<void(NativeHandle)>& function) override {
-    struct Range {
-      explicit Range(const char* text) { nvtxRangePushA(text); }
-      ~Range() { nvtxRangePop(); }
-    };
+    const Releases::Launching launching = begin_kernels();
     const Scope scope(*device_);
     const Range range(name.empty() ? "native work" : name.c_str());
     function(stream_);
@@ -140,31 +173,43 @@ class CudaQueue final : public Queue {
 
   std::shared_ptr<Marker> record(bool timed) override {
     const Scope scope(*device_);
-    auto marker = std::make_shared<CudaMarker>(device_, timed);
+    auto marker = std::make_shared<CudaMarker>(device_, timed, kernels_);
     check(api_.cuEventRecord(marker->event(), stream_), "record an event");
+    ++entries_;
     return marker;
   }
 
+  // CUDA can wait for another context's event, but would not pass on that context's fault.
   bool try_wait(const Marker& marker) override {
     const auto* const ours = dynamic_cast<const CudaMarker*>(&marker);
-    if (ours == nullptr) return false;
+    if (ours == nullptr || &ours->device() != device_.get()) return false;
     const Scope scope(*device_);
     check(api_.cuStreamWaitEvent(stream_, ours->event(), 0), "queue a wait");
+    ++entries_;
     return true;
   }
 
   bool finished() override {
     const Scope scope(*device_);
-    return is_done(*device_, api_.cuStreamQuery(stream_));
+    const std::uint64_t kernels = kernels_->queued;
+    if (!is_done(*device_, api_.cuStreamQuery(stream_))) return false;
+    kernels_->saw_end_of(kernels);
+    return true;
   }
 
   void synchronize() override {
     const Scope scope(*device_);
+    const std::uint64_t kernels = kernels_->queued;
     check(api_.cuStreamSynchronize(stream_), "wait for a stream");
+    kernels_->saw_end_of(kernels);
   }
 
  private:
   void check(CUresult result, std::string_view action) const { device_->check(result, action); }
+  Releases::Launching begin_kernels() {
+    device_->check_usable();  // In a forked child, a release of the parent's would never end.
+    return {device_->releases(), *kernels_};
+  }
 
   void adopt(CUstream stream) {
     if (stream == CU_STREAM_PER_THREAD) {
@@ -184,6 +229,8 @@ class CudaQueue final : public Queue {
 
   const std::shared_ptr<CudaDevice> device_;
   const Api& api_;
+  const std::shared_ptr<KernelCount> kernels_ = device_->releases().track();
+  std::atomic<std::uint64_t> entries_ = 0;  // Other than kernels.
   CUstream stream_ = nullptr;
   int priority_ = 0;
   unsigned flags_ = CU_STREAM_DEFAULT;

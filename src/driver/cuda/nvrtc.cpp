@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "base/fail.hpp"
+#include "driver/exit.hpp"
 
 #define HEADRACE_NVRTC_FUNCTIONS(X) \
   X(nvrtcVersion)                   \
@@ -53,6 +54,7 @@ std::unique_ptr<Nvrtc> load_from(const std::string& folder, int major) {
   if (nvrtc->name == nullptr) return nullptr;
   HEADRACE_NVRTC_FUNCTIONS(HEADRACE_LOAD)
 #undef HEADRACE_LOAD
+  guard_exit();
   int count = 0;
   nvrtc->nvrtcVersion(&nvrtc->major, &nvrtc->minor);
   nvrtc->nvrtcGetNumSupportedArchs(&count);
@@ -104,6 +106,8 @@ Compiled compile(const CompileRequest& request) {
     fail(ErrorCode::unavailable, "kernel \"{}\" cannot be compiled: {}", request.name,
          describe_compiler(request.driver_major));
   }
+  const ExitDelay delay;
+  refuse_if_exiting();
   int target = 0;
   for (const int known : nvrtc->architectures) {
     if (known <= request.architecture) target = std::max(target, known);

@@ -75,6 +75,10 @@ class OpenclQueue final : public Queue {
   int priority() const override { return 0; }
   bool non_blocking() const override { return non_blocking_; }
 
+  // The standard sets no limit, so this only bounds the memory that queued commands take.
+  std::uint64_t depth() const override { return 4096; }
+  std::uint64_t entries() const override { return commands_; }
+
   // Host memory that is not this device's own pinned memory may block the caller.
   bool try_copy(const Region& to, const Region& from) override {
     if (to.memory->device != device_ || from.memory->device != device_ ||

@@ -12,8 +12,7 @@
 namespace headrace::detail {
 namespace {
 
-// A CUDA stream takes about 1000 entries before it blocks the caller, and markers count too.
-constexpr std::uint64_t max_in_queue = 448;
+// In entries of the device's queue.
 constexpr std::uint64_t marker_interval = 112;
 
 /// Tells the waits on what the operation writes. True if there may be any.
@@ -31,13 +30,20 @@ bool announce_writes(const Operation& operation, const std::shared_ptr<driver::M
 }  // namespace
 
 IssuedWork::IssuedWork(StreamState& stream)
-    : stream_(stream), queue_(*stream.queue()), progress_(*stream.progress()) {}
+    : stream_(stream),
+      queue_(*stream.queue()),
+      progress_(*stream.progress()),
+      max_stretches_(queue_.depth() / marker_interval) {}
 
-bool IssuedWork::await_room(const Operation& operation) {
-  if (operation.sequence <= max_in_queue) return true;
-  const std::uint64_t oldest = operation.sequence - max_in_queue;
-  return progress_.completed.reached(oldest) || poll(oldest) ||
-         stream_.await_completed({stream_.progress(), oldest});
+bool IssuedWork::await_room() {
+  if (stretch_ends_.size() < max_stretches_) return true;
+  const std::uint64_t oldest = stretch_ends_.front();
+  if (!progress_.completed.reached(oldest) && !poll(oldest) &&
+      !stream_.await_completed({stream_.progress(), oldest})) {
+    return false;
+  }
+  stretch_ends_.pop_front();
+  return true;
 }
 
 // Under the lock. True if somebody is already waiting for this operation.
@@ -74,7 +80,11 @@ void IssuedWork::add(std::unique_ptr<Operation> operation) noexcept {
 
   if (newly_watched) watch_device_work(stream_.shared_from_this());
   if (prompt) hurry(sequence);
-  if (sequence % marker_interval == 0) {
+  const std::uint64_t entries = queue_.entries();
+  stretch_ += std::max<std::uint64_t>(entries - std::exchange(entries_, entries), 1);
+  if (stretch_ >= marker_interval) {
+    stretch_ = 0;
+    stretch_ends_.push_back(sequence);
     look(false);
     marker_after(sequence);
   }

@@ -22,7 +22,7 @@ class IssuedWork {
 
   /// For the mover: false, with a wake arranged, while the device's queue is too full. A driver
   /// would block the submitter instead.
-  bool await_room(const Operation& operation);
+  bool await_room();
   void add(std::unique_ptr<Operation> operation) noexcept;
 
   /// A marker at or after this issued operation. Null if that has finished or the device has
@@ -55,6 +55,12 @@ class IssuedWork {
   std::atomic<bool> looking_ = false;      // Taken by the one thread that may retire.
   std::vector<std::unique_ptr<Operation>> retiring_;  // That thread's own.
   std::uint64_t issued_when_watched_ = 0;             // The watcher's own.
+
+  // The mover's own. The queue is counted in stretches of entries, each of which ends in a marker.
+  const std::size_t max_stretches_;
+  std::deque<std::uint64_t> stretch_ends_;  // Their last operations, which may have finished.
+  std::uint64_t stretch_ = 0;               // Entries since the last of them.
+  std::uint64_t entries_ = 0;               // The queue's count at the last operation.
 
   SpinLock lock_;  // Guards the members below.
   std::deque<std::unique_ptr<Operation>> operations_;

@@ -176,7 +176,7 @@ StreamState::Step StreamState::step(Operation& operation, bool may_run_host_work
 }
 
 bool StreamState::pass_gates(Operation& operation) {
-  if (issued_work_ && !issued_work_->await_room(operation)) return false;
+  if (issued_work_ && !issued_work_->await_room()) return false;
   try {
     if (Operation::Extras* const extras = operation.extras.get()) {
       for (; extras->passed < extras->after.size() && !aborted_; ++extras->passed) {

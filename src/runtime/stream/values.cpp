@@ -39,7 +39,10 @@ class WriteValue final : public Operation {
   }
 
   Stage start(StreamState& stream) override {
-    if (!stream.device().can_address(*word_.memory)) return Stage::for_host;
+    const driver::Device& device = stream.device();
+    if (!device.can_address(*word_.memory) || !device.can_write_word(word_.size)) {
+      return Stage::for_host;
+    }
     if (stream.queue() != nullptr) {
       stream.queue()->write_word(word_, value_);
       marker_ = stream.queue()->record(false);

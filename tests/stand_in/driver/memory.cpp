@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::size_t page = 4096;
 constexpr std::size_t alignment = 256;
+constexpr std::size_t context_memory = 1 << 20;  // What the driver keeps for itself.
 constexpr CUdeviceptr first_device_address = CUdeviceptr{1} << 62;
 
 struct Memory {
@@ -28,7 +29,8 @@ std::size_t& used_by(bool pinned, const Context& context) {
 std::shared_ptr<Allocation> allocate(std::size_t bytes, bool pinned) {
   Context& context = current_context();
   require(bytes > 0);
-  require(bytes <= device_memory - used_by(pinned, context), CUDA_ERROR_OUT_OF_MEMORY);
+  require(bytes <= device_memory - context_memory - used_by(pinned, context),
+          CUDA_ERROR_OUT_OF_MEMORY);
   used_by(pinned, context) += bytes;
   auto allocation = std::make_shared<Allocation>(context, bytes, pinned);
   memory().allocations.emplace(allocation->address, allocation);
@@ -89,7 +91,7 @@ CUresult set(CUdeviceptr address, std::uint32_t value, std::size_t width, std::s
 
 CUDA_FUNCTION(cuMemGetInfo, 3020)(std::size_t* free, std::size_t* total) {
   *total = device_memory;
-  *free = device_memory - std::max(used_by(false, current_context()), page);
+  *free = device_memory - context_memory - used_by(false, current_context());
   return CUDA_SUCCESS;
 }
 
