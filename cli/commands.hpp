@@ -34,6 +34,8 @@ struct BenchArguments : ModelArguments {
 
 void demo(const DeviceArguments& arguments);
 void list_devices(bool json);
+/// Throws after printing if a device fails its self-test.
+void doctor();
 /// Throws after printing if the model cannot be run.
 void inspect(const std::string& model);
 void run(const RunArguments& arguments);

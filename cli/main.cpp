@@ -54,6 +54,10 @@ int dispatch(int count, char** words) {
   devices_command.add_flag("--json", devices_json, "Print every property, as JSON");
   devices_command.footer("")->callback([&] { list_devices(devices_json); });
 
+  app.add_subcommand("doctor", "Show each driver or what it lacks, and test each device")
+      ->footer("The exit status is 1 if a device fails its test.")
+      ->callback(doctor);
+
   std::string inspected;
   CLI::App& inspect_command = *app.add_subcommand(
       "inspect", "Show a model's inputs, outputs and operators, and all that is unsupported");

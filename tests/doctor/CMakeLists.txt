@@ -1,0 +1,8 @@
+headrace_test(doctor headrace_cuda_headers headrace_opencl_headers)
+target_compile_definitions(doctor_test PRIVATE HEADRACE_PROGRAM="$<TARGET_FILE:headrace_cli>")
+add_dependencies(doctor_test headrace_cli)
+if(DEFINED headrace_setup_stand_in)
+  target_compile_definitions(doctor_test PRIVATE HEADRACE_STAND_IN_FOLDER="${HEADRACE_STAND_IN_FOLDER}")
+  add_dependencies(doctor_test stand_in)
+endif()
+headrace_rerun(doctor opencl FILTER Doctor.TestsEachOpenclDevice)
