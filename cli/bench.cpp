@@ -46,9 +46,7 @@ std::vector<double> measure(const Executable& executable, const std::vector<Stre
 }
 
 std::optional<double> count_flops(const Executable& executable, const Feeds& feeds) {
-  std::vector<std::pair<ValueKey, Shape>> shapes;
-  for (const auto& [key, tensor] : feeds) shapes.emplace_back(key, tensor.shape());
-  const PlanSummary plan = executable.prepare(shapes);
+  const PlanSummary plan = plan_for(executable, feeds);
   if (!plan.complete) return {};
   double flops = 0;
   for (const PlanSummary::Launch& launch : plan.launches) flops += launch.flops;

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "headrace/device.hpp"
+
 namespace headrace::cli {
 
 struct DeviceArguments {
@@ -18,10 +20,17 @@ struct ModelArguments : DeviceArguments {
   std::string model;
   std::vector<std::string> inputs;  ///< "name=file.npy"
   bool unoptimized = false;
+  Precision precision = Precision::full;
 };
 
 struct RunArguments : ModelArguments {
   std::string output_folder;
+};
+
+struct InspectArguments : ModelArguments {
+  std::vector<std::string> shapes;
+  bool on_device = false;  ///< Whether to compile and plan it too.
+  bool plan = false;       ///< Whether to list every launch.
 };
 
 struct BenchArguments : ModelArguments {
@@ -37,7 +46,7 @@ void list_devices(bool json);
 /// Throws after printing if a device fails its self-test.
 void doctor();
 /// Throws after printing if the model cannot be run.
-void inspect(const std::string& model);
+void inspect(const InspectArguments& arguments);
 void run(const RunArguments& arguments);
 void bench(const BenchArguments& arguments);
 

@@ -48,7 +48,7 @@ Outcome classify(const Executable& classifier, std::span<const std::uint8_t> pix
       in_flight.push_back(
           {classifier.run_async(streams[next % stream_count], {{"pixels", digit}}), submitted});
     }
-    const std::span<const float> scores = in_flight.front().run.get().at("scores").span<float>();
+    const std::vector<float> scores = in_flight.front().run.get().at("scores").to_vector<float>();
     outcome.guesses.push_back(std::ranges::max_element(scores) - scores.begin());
     outcome.latencies.push_back(seconds_since(in_flight.front().submitted));
     in_flight.pop_front();

@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "commands.hpp"
 #include "headrace/onnx.hpp"
+#include "model.hpp"
 #include "progress.hpp"
 #include "text.hpp"
 
@@ -15,9 +16,37 @@ void print_values(std::string_view title, const std::vector<ValueInfo>& values) 
   print_table(rows);
 }
 
+void print_plan(const InspectArguments& arguments) {
+  const Model model = load_model(arguments);
+  Feeds feeds = read_inputs(model, arguments.inputs);
+  generate_inputs(model, arguments.shapes, 0, feeds);
+  const PlanSummary plan = [&] {
+    const Progress progress("Planning");
+    return plan_for(model.executable, feeds);
+  }();
+  const Context& context = model.executable.context();
+  fmt::print("\nOn {}: {} launches, {} for intermediate values\n",
+             printable(describe_context(context, arguments)), plan.launches.size(),
+             format_bytes(plan.arena_bytes));
+  std::vector<std::vector<std::string>> rows;
+  std::size_t fallbacks = 0;
+  for (const PlanSummary::Launch& launch : plan.launches) {
+    fallbacks += launch.falls_back ? 1 : 0;
+    if (!arguments.plan && !launch.falls_back) continue;
+    rows.push_back({launch.kernel + (launch.falls_back ? ", on the CPU" : ""), launch.node});
+  }
+  print_table(rows);
+  if (context.properties().kind != DeviceKind::cpu) {
+    fmt::print("{} of them fall back to the CPU.\n",
+               fallbacks == 0 ? "None" : std::to_string(fallbacks));
+  }
+  if (!plan.complete) fmt::print("A shape depends on data, so the rest is planned during a run.\n");
+}
+
 }  // namespace
 
-void inspect(const std::string& model) {
+void inspect(const InspectArguments& arguments) {
+  const std::string& model = arguments.model;
   const ModelInfo info = [&] {
     const Progress progress("Loading");
     return inspect_onnx(model);
@@ -35,7 +64,11 @@ void inspect(const std::string& model) {
   fmt::print("\nOperators\n");
   print_table(rows);
 
-  if (info.unsupported.empty()) return fmt::print("\nHeadrace supports all of this model.\n");
+  if (info.unsupported.empty()) {
+    fmt::print("\nHeadrace supports all of this model.\n");
+    if (arguments.on_device) print_plan(arguments);
+    return;
+  }
   fmt::print("\nUnsupported\n");
   for (const std::string& gap : info.unsupported) fmt::print("  {}\n", printable(gap));
   fail(ErrorCode::unsupported, "{} cannot be run", model);

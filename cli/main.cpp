@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
+#include <map>
 
 #include "commands.hpp"
 #include "headrace/log.hpp"
@@ -16,7 +17,7 @@ constexpr int failure = 1, misuse = 2;
 void add_device_options(CLI::App& command, DeviceArguments& arguments) {
   command
       .add_option("--device", arguments.device,
-                  "A device from `headrace devices`, or auto for the best that runs graphs")
+                  "A device from `headrace devices`, or auto for a GPU if there is one")
       ->capture_default_str();
   command
       .add_option("--threads", arguments.threads,
@@ -34,7 +35,28 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
   command.add_flag("--no-optimize", arguments.unoptimized, "Run each node as it is written");
+  const std::map<std::string, Precision> precisions{
+      {"full", Precision::full}, {"tf32", Precision::tf32}, {"f16", Precision::f16}};
+  command
+      .add_option_function<std::string>(
+          "--precision",
+          [&arguments, precisions](const std::string& name) {
+            arguments.precision = precisions.at(name);
+          },
+          "What a CUDA device may round the factors of products to")
+      ->check(CLI::IsMember(precisions))
+      ->type_name("")
+      ->default_str("full");
   add_device_options(command, arguments);
+}
+
+void add_shape_option(CLI::App& command, std::vector<std::string>& shapes) {
+  command
+      .add_option("--shape", shapes,
+                  "The shape of an input that is not fed. Named sizes carry over to other inputs, "
+                  "and the rest are 1")
+      ->type_name("NAME=1x128")
+      ->allow_extra_args(false);
 }
 
 int dispatch(int count, char** words) {
@@ -58,13 +80,20 @@ int dispatch(int count, char** words) {
       ->footer("The exit status is 1 if a device fails its test.")
       ->callback(doctor);
 
-  std::string inspected;
+  InspectArguments inspected;
   CLI::App& inspect_command = *app.add_subcommand(
       "inspect", "Show a model's inputs, outputs and operators, and all that is unsupported");
-  inspect_command.add_option("model", inspected, "An ONNX file")->required()->type_name("FILE");
-  inspect_command.footer("The exit status is 1 if the model cannot be run.")->callback([&] {
-    inspect(inspected);
-  });
+  add_model_options(inspect_command, inspected);
+  add_shape_option(inspect_command, inspected.shapes);
+  inspect_command.add_flag("--plan", inspected.plan, "Also list the kernels that a run launches");
+  inspect_command
+      .footer(
+          "With --device it also says what a GPU leaves to the CPU.\nThe exit status is 1 if the "
+          "model cannot be run.")
+      ->callback([&] {
+        inspected.on_device = inspected.plan || inspect_command.count("--device") != 0;
+        inspect(inspected);
+      });
 
   RunArguments run_arguments;
   CLI::App& run_command = *app.add_subcommand("run", "Run a model once, from and to .npy files");
@@ -81,12 +110,7 @@ int dispatch(int count, char** words) {
   CLI::App& bench_command =
       *app.add_subcommand("bench", "Measure a model's latency and throughput");
   add_model_options(bench_command, bench_arguments);
-  bench_command
-      .add_option("--shape", bench_arguments.shapes,
-                  "The shape of a generated input. Named sizes carry over to other inputs, and the "
-                  "rest are 1")
-      ->type_name("NAME=1x128")
-      ->allow_extra_args(false);
+  add_shape_option(bench_command, bench_arguments.shapes);
   bench_command
       .add_option("--streams", bench_arguments.streams,
                   "Requests in flight, each on its own stream")

@@ -8,12 +8,13 @@
 namespace headrace::cli {
 
 Context open_context(const DeviceArguments& arguments) {
-  // Graphs run only on the CPU, so that is the best device for them.
-  return Context(arguments.device == "auto" ? "cpu" : arguments.device,
-                 {.threads = arguments.threads});
+  return Context(arguments.device, {.threads = arguments.threads});
 }
 
 std::string describe_context(const Context& context, const DeviceArguments& arguments) {
+  if (context.properties().kind != DeviceKind::cpu) {
+    return fmt::format("{} ({})", context.device(), context.properties().name);
+  }
   auto threads = static_cast<std::size_t>(context.properties().compute_units);
   if (arguments.threads != 0) threads = std::min(threads, arguments.threads);
   return fmt::format("{} ({}, {} thread{})", context.device(), context.properties().name, threads,
@@ -25,8 +26,14 @@ Model load_model(const ModelArguments& arguments) {
   const Progress progress("Loading");
   Graph graph = load_onnx(arguments.model);
   std::vector<ValueInfo> inputs = graph.inputs();
-  return {std::move(inputs),
-          std::move(graph).compile(context, {.optimize = !arguments.unoptimized})};
+  return {std::move(inputs), std::move(graph).compile(context, {.optimize = !arguments.unoptimized,
+                                                                .precision = arguments.precision})};
+}
+
+PlanSummary plan_for(const Executable& executable, const Feeds& feeds) {
+  std::vector<std::pair<ValueKey, Shape>> shapes;
+  for (const auto& [key, tensor] : feeds) shapes.emplace_back(key, tensor.shape());
+  return executable.prepare(shapes);
 }
 
 }  // namespace headrace::cli

@@ -5,7 +5,6 @@
 
 namespace headrace::cli {
 
-/// A context in which graphs can run.
 Context open_context(const DeviceArguments& arguments);
 /// "cpu (Some Processor, 2 threads)"
 std::string describe_context(const Context& context, const DeviceArguments& arguments);
@@ -16,6 +15,8 @@ struct Model {
 };
 
 Model load_model(const ModelArguments& arguments);
+
+PlanSummary plan_for(const Executable& executable, const Feeds& feeds);
 
 /// The tensors of the `--input` options.
 Feeds read_inputs(const Model& model, const std::vector<std::string>& options);

@@ -71,7 +71,8 @@ std::vector<std::string> save_outputs(const Results& results, const fs::path& fo
 std::string first_values(const Tensor& tensor) {
   constexpr std::size_t shown = 6;
   return dispatch(tensor.dtype(), [&]<class T>(std::type_identity<T>) {
-    const std::span<const T> values = tensor.span<T>();
+    const Tensor host = tensor.to_host();
+    const std::span<const T> values = host.span<T>();
     std::string text;
     for (const T value : values.first(std::min(shown, values.size()))) {
       if constexpr (std::is_integral_v<T>) {

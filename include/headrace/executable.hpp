@@ -20,6 +20,10 @@ struct CompileOptions {
   bool optimize = true;
   /// How many sets of input shapes keep their plans. The one unused for longest goes first.
   std::size_t plan_cache_size = 256;
+  /// Only CUDA devices have less than full precision to offer, and only through cuBLASLt.
+  Precision precision = Precision::full;
+  /// On CUDA, whether a plan that is run again and again is captured and replayed as a CUDA graph.
+  bool replay = true;
 };
 
 /// What a run with given input shapes does.
@@ -28,6 +32,7 @@ struct PlanSummary {
     std::string kernel;  ///< The algorithm, for people to read. The wording may change.
     std::string node;    ///< The operator and the name of the node that it stands for.
     double flops = 0;    ///< Of a product or a convolution, counted as if it were done directly.
+    bool falls_back = false;  ///< Whether the CPU runs it for a GPU that has no kernel for it.
   };
 
   std::vector<Launch> launches;
@@ -37,8 +42,8 @@ struct PlanSummary {
 };
 
 /// A graph compiled for fixed targets. It shares its variables with the graph, and is not affected
-/// by nodes added later. Runs may overlap, on any streams of any context of the same kind of
-/// device.
+/// by nodes added later. Runs may overlap. One compiled for the CPU runs in any CPU context, and
+/// one compiled for a GPU on any GPU.
 class Executable {
  public:
   const Context& context() const noexcept { return context_; }
@@ -46,8 +51,9 @@ class Executable {
   std::vector<ValueInfo> inputs() const;
   const std::vector<ValueInfo>& outputs() const;
 
-  /// Plans for these shapes of the inputs now, so that the first such run need not. Inputs whose
-  /// shapes are fixed may be left out.
+  /// Plans for these shapes of the inputs now, so that the first such run need not. On a GPU it
+  /// also builds the kernels and uploads the weights. Inputs whose shapes are fixed may be left
+  /// out.
   PlanSummary prepare(const std::vector<std::pair<ValueKey, Shape>>& shapes = {}) const;
   std::size_t cached_plans() const;
 

@@ -156,6 +156,15 @@ Value gather(const Value& data, const Value& indices, std::int64_t axis = 0);
 Value gather_elements(const Value& data, const Value& indices, std::int64_t axis = 0);
 /// The last axis of `indices` holds coordinates, which follow the `batch_axes` that both share.
 Value gather_nd(const Value& data, const Value& indices, std::int64_t batch_axes = 0);
+/// What a scatter does with an update and the element at its place. Several updates of one place
+/// are combined in their order; with `replace`, which of them stays is unspecified.
+enum class ScatterMode { replace, add, multiply, min, max };
+/// A copy of `data`, with `updates` put in the places that `gather_elements` would read.
+Value scatter_elements(const Value& data, const Value& indices, const Value& updates,
+                       std::int64_t axis = 0, ScatterMode mode = ScatterMode::replace);
+/// The same, for the places of `gather_nd`.
+Value scatter_nd(const Value& data, const Value& indices, const Value& updates,
+                 ScatterMode mode = ScatterMode::replace);
 /// The coordinates of the elements that are not 0, as i64 [rank, count].
 Value non_zero(const Value& x);
 

@@ -10,8 +10,6 @@
 namespace headrace::compiler {
 namespace {
 
-std::size_t aligned(std::size_t bytes) { return (bytes + 63) & ~std::size_t{63}; }
-
 // Best fit over an arena that grows at its end.
 class Gaps {
  public:
@@ -68,7 +66,10 @@ class Gaps {
 
 }  // namespace
 
-std::size_t lay_out_arena(std::span<ArenaBlock> blocks) {
+std::size_t lay_out_arena(std::span<ArenaBlock> blocks, std::size_t alignment) {
+  const auto aligned = [=](std::size_t bytes) {
+    return (bytes + alignment - 1) & ~(alignment - 1);
+  };
   std::vector<ArenaBlock*> starting;
   for (ArenaBlock& block : blocks) {
     if (block.bytes != 0) starting.push_back(&block);

@@ -12,8 +12,8 @@ struct ArenaBlock {
   std::size_t offset = 0;
 };
 
-/// Gives each block an offset, a multiple of 64, so that blocks in use together do not overlap.
-/// Returns the size of the whole.
-std::size_t lay_out_arena(std::span<ArenaBlock> blocks);
+/// Gives each block an offset, a multiple of `alignment`, so that blocks in use together do not
+/// overlap. Returns the size of the whole.
+std::size_t lay_out_arena(std::span<ArenaBlock> blocks, std::size_t alignment);
 
 }  // namespace headrace::compiler

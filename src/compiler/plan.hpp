@@ -6,9 +6,11 @@
 
 #include "graph/program.hpp"
 #include "kernels/cpu/kernel.hpp"
+#include "kernels/gpu/kernel.hpp"
 
 namespace headrace::compiler {
 
+class DevicePlan;
 class Planner;
 
 /// Where an operand of a launch lies.
@@ -18,11 +20,15 @@ struct Place {
   Kind kind = Kind::none;
   std::size_t index = 0;   ///< Which constant, input or output.
   std::size_t offset = 0;  ///< In bytes.
+  /// The block around it, beyond which the launch touches nothing.
+  std::size_t block_offset = 0, block_bytes = 0;
 };
 
+/// It has one kernel. In a GPU's plan that is the CPU's only if the GPU has none for the problem.
 struct Launch {
   kernels::cpu::KernelPointer kernel;
-  std::vector<Place> operands;
+  kernels::gpu::KernelPointer gpu_kernel;
+  std::vector<Place> operands;  ///< The problem's, and then the kernel's workspace if it has one.
   ir::OriginPointer origin;
   double flops = 0;
 };
@@ -32,7 +38,9 @@ struct Plan {
   std::vector<Launch> launches;
   std::vector<std::shared_ptr<const Blob>> constants;
   std::size_t arena_bytes = 0;
+  std::vector<std::size_t> input_bytes;
   std::vector<ir::Type> outputs;
+  std::shared_ptr<DevicePlan> on_device;  ///< Null for the CPU.
 
   /// Where a shape depends on data, the plan stops. Its outputs are then values that the rest of
   /// the program needs, which is planned once they are there.

@@ -1,7 +1,9 @@
 #include "compiler/planner.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "compiler/device/device_plan.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/pipeline.hpp"
 
@@ -29,7 +31,7 @@ std::vector<bool> find_plannable(const ir::Program& program) {
 
 // Lowers what can be, and leaves the other nodes to a planner of their own.
 Plan split(const ir::Program& program, const std::vector<bool>& plannable,
-           const LowerOptions& options) {
+           const LowerOptions& options, CompileOptions rest_options) {
   ir::Program rest = program;
   std::vector<bool> decides_shape(program.size());
   for (ValueId id = 0; id < program.size(); ++id) {
@@ -60,30 +62,30 @@ Plan split(const ir::Program& program, const std::vector<bool>& plannable,
     }
   }
   Plan plan = lower(program.extract(handed_over), options);
-  plan.rest =
-      std::make_shared<Planner>(std::move(rest), options.fuse, rest_capacity, std::move(by_value));
+  rest_options.plan_cache_size = rest_capacity;
+  plan.rest = std::make_shared<Planner>(std::move(rest), rest_options, std::move(by_value));
   plan.rest_inputs = std::move(sources);
   return plan;
 }
 
 }  // namespace
 
-Planner::Planner(ir::Program program, bool optimize, std::size_t capacity,
-                 std::vector<bool> by_value)
+Planner::Planner(ir::Program program, const CompileOptions& options, std::vector<bool> by_value)
     : program_(std::move(program)),
-      optimize_(optimize),
-      capacity_(capacity),
+      options_(options),
       by_value_(std::move(by_value)),
       input_dtypes_(by_value_.size()) {
   for (const ir::Node& node : program_.nodes) {
     const auto* input = node.as<ir::Input>();
-    if (input != nullptr && is_by_value(input->index))
-      input_dtypes_[input->index] = node.type.dtype;
+    if (input == nullptr) continue;
+    shapes_vary_ = shapes_vary_ || !node.type.is_static();
+    if (is_by_value(input->index)) input_dtypes_[input->index] = node.type.dtype;
   }
 }
 
-std::shared_ptr<const Plan> Planner::plan(std::span<const PlanInput> inputs, std::size_t workers) {
-  Key key = key_for(inputs, workers);
+std::shared_ptr<const Plan> Planner::plan(std::span<const PlanInput> inputs,
+                                          const PlanTarget& target) {
+  Key key = key_for(inputs, target);
   {
     const std::lock_guard lock(mutex_);
     if (const auto found = plans_.find(key); found != plans_.end()) {
@@ -91,11 +93,11 @@ std::shared_ptr<const Plan> Planner::plan(std::span<const PlanInput> inputs, std
       return found->second.plan;
     }
   }
-  auto plan = std::make_shared<const Plan>(make_plan(inputs, workers));
+  std::shared_ptr<const Plan> plan = make_plan(inputs, target);
   const std::lock_guard lock(mutex_);
   const auto [entry, added] = plans_.try_emplace(std::move(key), Entry{plan, {}});
   if (added) entry->second.age = oldest_first_.insert(oldest_first_.end(), &entry->first);
-  if (plans_.size() > capacity_) {
+  if (plans_.size() > options_.plan_cache_size) {
     plans_.erase(plans_.find(*oldest_first_.front()));
     oldest_first_.pop_front();
   }
@@ -107,12 +109,14 @@ std::size_t Planner::cached_plans() const {
   return plans_.size();
 }
 
-Planner::Key Planner::key_for(std::span<const PlanInput> inputs, std::size_t workers) const {
+Planner::Key Planner::key_for(std::span<const PlanInput> inputs, const PlanTarget& target) const {
   Key key;
   const auto append = [&](const void* bytes, std::size_t size) {
     if (size != 0) key.append(static_cast<const char*>(bytes), size);
   };
-  append(&workers, sizeof workers);
+  // A plan keeps its device, so no other can come to have the same address.
+  const std::array where = {target.workers, reinterpret_cast<std::size_t>(target.gpu.get())};
+  append(where.data(), sizeof where);
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const Shape& shape = *inputs[index].shape;
     const std::size_t rank = shape.size();
@@ -125,23 +129,34 @@ Planner::Key Planner::key_for(std::span<const PlanInput> inputs, std::size_t wor
   return key;
 }
 
-Plan Planner::make_plan(std::span<const PlanInput> inputs, std::size_t workers) const {
+std::shared_ptr<const Plan> Planner::make_plan(std::span<const PlanInput> inputs,
+                                               const PlanTarget& target) const {
   ir::Program program = program_;
+  std::vector<std::size_t> input_bytes(inputs.size());
   for (ir::Node& node : program.nodes) {
     if (!node.is<ir::Input>()) continue;
     const int index = node.as<ir::Input>()->index;
     node.type = {node.type.dtype, *inputs[index].shape};
+    input_bytes[index] = node.type.bytes();
     if (is_by_value(index))
       node.op = ir::Constant{Blob::copy_of(inputs[index].data, node.type.bytes())};
   }
-  specialize_program(program, optimize_);
+  specialize_program(program, options_.optimize);
 
-  const LowerOptions options{.workers = workers, .fuse = optimize_};
+  LowerOptions options{.workers = target.workers, .fuse = options_.optimize};
+  if (target.gpu) options.gpu = kernels::gpu::target_of(target.gpu->device(), options_.precision);
   const std::vector<bool> plannable = find_plannable(program);
   const bool whole =
       std::ranges::all_of(program.outputs, [&](ValueId id) { return plannable[id]; });
-  Plan plan = whole ? lower(program, options) : split(program, plannable, options);
-  for (const ValueId output : program.outputs) plan.results.push_back(program[output].type);
+  auto plan = std::make_shared<Plan>(whole ? lower(program, options)
+                                           : split(program, plannable, options, options_));
+  for (const ValueId output : program.outputs) plan->results.push_back(program[output].type);
+  plan->input_bytes = std::move(input_bytes);
+  if (target.gpu) {
+    plan->on_device = std::make_shared<DevicePlan>(
+        *plan, target.gpu,
+        DevicePlan::Options{.replay = options_.replay, .shapes_vary = shapes_vary_});
+  }
   return plan;
 }
 

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "compiler/plan.hpp"
+#include "headrace/executable.hpp"
 #include "headrace/shape.hpp"
 
 namespace headrace::compiler {
@@ -17,15 +18,23 @@ struct PlanInput {
   const std::byte* data = nullptr;
 };
 
+class DeviceResources;
+
+/// Where a plan is to run.
+struct PlanTarget {
+  std::size_t workers = 1;  ///< Of the CPU.
+  std::shared_ptr<DeviceResources> gpu;
+};
+
 /// Makes plans for a prepared program, and keeps those that were used last. Any thread may call it.
 class Planner {
  public:
   /// `by_value` marks the inputs whose elements decide shapes, and so tell plans apart.
-  Planner(ir::Program program, bool optimize, std::size_t capacity,
-          std::vector<bool> by_value = {});
+  Planner(ir::Program program, const CompileOptions& options, std::vector<bool> by_value = {});
 
-  std::shared_ptr<const Plan> plan(std::span<const PlanInput> inputs, std::size_t workers);
+  std::shared_ptr<const Plan> plan(std::span<const PlanInput> inputs, const PlanTarget& target);
 
+  bool is_by_value(std::size_t input) const { return input < by_value_.size() && by_value_[input]; }
   std::size_t cached_plans() const;
 
  private:
@@ -35,15 +44,15 @@ class Planner {
     std::list<const Key*>::iterator age;
   };
 
-  bool is_by_value(std::size_t input) const { return input < by_value_.size() && by_value_[input]; }
-  Key key_for(std::span<const PlanInput> inputs, std::size_t workers) const;
-  Plan make_plan(std::span<const PlanInput> inputs, std::size_t workers) const;
+  Key key_for(std::span<const PlanInput> inputs, const PlanTarget& target) const;
+  std::shared_ptr<const Plan> make_plan(std::span<const PlanInput> inputs,
+                                        const PlanTarget& target) const;
 
   const ir::Program program_;
-  const bool optimize_;
-  const std::size_t capacity_;
+  const CompileOptions options_;
   const std::vector<bool> by_value_;
   std::vector<DType> input_dtypes_;
+  bool shapes_vary_ = false;
 
   mutable std::mutex mutex_;  // Guards the two below. Planning happens outside it.
   std::map<Key, Entry> plans_;

@@ -16,7 +16,7 @@ using detail::GraphState;
 std::shared_ptr<detail::VariableCell> make_cell(const Tensor& tensor) {
   const std::shared_ptr<Blob> copy = detail::copy_elements(tensor);
   auto cell = std::make_shared<detail::VariableCell>();
-  cell->value = wrap_host_memory(copy->data(), copy->size(), copy);
+  cell->copies = {wrap_host_memory(copy->data(), copy->size(), copy)};
   return cell;
 }
 

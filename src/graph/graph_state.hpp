@@ -18,10 +18,11 @@ struct Placeholder {
   ValueInfo info;
 };
 
-/// A variable's value, and the runs that use it. The order of those runs guards `value`.
+/// A variable's value, and the runs that use it.
 struct VariableCell {
-  Buffer value;
   UseOrder order;
+  std::mutex mutex;            ///< Guards `copies`, to which runs that overlap may each add one.
+  std::vector<Buffer> copies;  ///< Of the value, on the devices that have read it. Never empty.
 };
 
 struct Variable {

@@ -19,8 +19,8 @@ namespace headrace::ir {
 
 using Op = std::variant<Input, Constant, Packed, Assign, Elementwise, Range, ShapeOf, Reshape,
                         Flatten, Squeeze, Unsqueeze, Transpose, Expand, Slice, CheckParts, Concat,
-                        Pad, Gather, GatherElements, GatherND, NonZero, Reduce, SumTo, Softmax,
-                        LayerNorm, Scan, Matmul, Attention, Convolution, Pool>;
+                        Pad, Gather, GatherElements, GatherND, Scatter, NonZero, Reduce, SumTo,
+                        Softmax, LayerNorm, Scan, Matmul, Attention, Convolution, Pool>;
 
 /// The operator and the name that the user knows a node by. All the nodes that it decomposes or is
 /// rewritten into share it.

@@ -157,6 +157,14 @@ struct GatherProblem {
   Index component_stride = 0;
 };
 
+/// The reverse of a gather: for each point, the update replaces the element that `places` would
+/// read, or is combined with it, in row-major order. f16 and bf16 can only be replaced. Operands:
+/// dense updates, indices, and the output, which already holds the data.
+struct ScatterProblem {
+  GatherProblem places;
+  std::optional<ScalarOp> combine = {};
+};
+
 /// Running sums along the middle axis of a dense [outer, length, inner], in f32, f64, or a 32- or
 /// 64-bit integer type. Operands: input, output.
 struct ScanProblem {

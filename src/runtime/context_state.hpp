@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -72,6 +73,11 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   }
   ContextCounters counters() const;
 
+  void keep(std::shared_ptr<void> cache) {
+    const std::lock_guard guard(lock_);
+    cache_.swap(cache);
+  }
+
   void add_race(const std::string& report);
   std::vector<std::string> races();
 
@@ -98,6 +104,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::vector<std::weak_ptr<StallSource>> stall_sources_;
   std::shared_ptr<StreamState> legacy_owner_;
   std::vector<std::string> races_;
+  std::shared_ptr<void> cache_;  // What the layers above have built for the device.
 };
 
 }  // namespace headrace::detail

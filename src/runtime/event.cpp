@@ -52,23 +52,7 @@ class WaitEvent final : public Operation {
  public:
   explicit WaitEvent(std::shared_ptr<EventState> event) : Operation({}), event_(std::move(event)) {}
 
-  bool await(StreamState& stream) override {
-    const ProgressPoint& point = event_->point;
-    bool on_device = false;
-    if (stream.queue() != nullptr && point.progress->has_queue && !point.passed()) {
-      if (!stream.await_timeline({point.progress, &point.progress->issued}, point.sequence)) {
-        return false;
-      }
-      // An event with a marker carries no error, short of the loss of its device.
-      on_device = event_->marker && stream.queue()->try_wait(*event_->marker);
-    }
-    if (!on_device) {
-      if (!stream.await_completed(point)) return false;
-      event_->status.throw_if_failed();
-    }
-    races::stream_saw(*stream.progress(), sequence, point);
-    return true;
-  }
+  bool await(StreamState& stream) override { return await_event(stream, sequence, *event_); }
   std::string describe() const override { return "wait for an event"; }
   void list_links(Links& links) const override {
     links.points.push_back({event_->point, "an event"});
@@ -83,6 +67,23 @@ class WaitEvent final : public Operation {
 const std::shared_ptr<EventState>& event_state(const Event& event, const char* operation) {
   if (!event) reject("{}: the event is null; events come from Stream::record", operation);
   return Handles::state(event);
+}
+
+bool await_event(StreamState& stream, std::uint64_t sequence, const EventState& event) {
+  const ProgressPoint& point = event.point;
+  bool on_device = false;
+  if (stream.queue() != nullptr && point.progress->has_queue && !point.passed()) {
+    if (!stream.await_timeline({point.progress, &point.progress->issued}, point.sequence)) {
+      return false;
+    }
+    // An event with a marker carries no error, short of the loss of its device.
+    on_device = event.marker &&
+                (point.progress == stream.progress() || stream.queue()->try_wait(*event.marker));
+  }
+  if (!on_device && !stream.await_completed(point)) return false;
+  races::stream_saw(*stream.progress(), sequence, point);
+  if (!on_device) event.status.throw_if_failed();
+  return true;
 }
 
 void observe_point(FutureCore& future, ProgressPoint point) {

@@ -3,7 +3,6 @@
 #include <mutex>
 #include <utility>
 
-#include "base/fail.hpp"
 #include "base/worker_pool.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "runtime/context_state.hpp"
@@ -30,14 +29,26 @@ std::vector<SignalValue> signal_values(const std::vector<SignalPoint>& points) {
   return values;
 }
 
+// A GPU's stream borrows the workers of the CPU.
+void compute(StreamState& stream, TileJob& tiles) {
+  const bool own = stream.queue() == nullptr;
+  WorkerPool& workers = *(own ? stream.device() : *driver::cpu_device()).workers();
+  const auto share = own ? stream.context().worker_share()
+                         : std::make_shared<WorkerShare>(WorkerShare{.limit = workers.size()});
+  const Promise<Status> done;
+  workers.submit(tiles, stream.priority(), share,
+                 [done](Status status) { done.set_value(std::move(status)); });
+  done.future().get().throw_if_failed();
+}
+
 class JobOperation final : public Operation {
  public:
-  JobOperation(JobRequest request, std::shared_ptr<JobControl> control,
-               const driver::Device& device)
+  JobOperation(JobRequest request, std::shared_ptr<JobControl> control)
       : Operation({.holds = !request.waits.empty(),
                    .unskippable = true,
                    .contained = true,
-                   .keeps_handles = true}),
+                   .keeps_handles = true,
+                   .marks_writes = true}),
         label_(std::move(request.label)),
         job_(std::move(request.job)),
         control_(std::move(control)),
@@ -51,9 +62,10 @@ class JobOperation final : public Operation {
     for (const Event& event : request.needs) {
       if (event) needs_.push_back(Handles::state(event));
     }
-    uses.reserve(reads_.size() + writes_.size());
-    declare(reads_, Access::in, device);
-    declare(writes_, Access::out, device);
+    uses.reserve(reads_.size() + writes_.size() + 1);
+    for (const Buffer& buffer : reads_) uses.emplace_back(buffer, Access::in, label_);
+    for (const Buffer& buffer : writes_) uses.emplace_back(buffer, Access::out, label_);
+    if (request.scratch) uses.emplace_back(request.scratch, Access::in_out, label_);
   }
 
   bool await(StreamState& stream) override {
@@ -62,10 +74,7 @@ class JobOperation final : public Operation {
       control_->abandoned.throw_if_failed();
     }
     for (; needs_met_ < needs_.size(); ++needs_met_) {
-      const EventState& event = *needs_[needs_met_];
-      if (!stream.await_completed(event.point)) return false;
-      races::stream_saw(*stream.progress(), sequence, event.point);
-      event.status.throw_if_failed();
+      if (!await_event(stream, sequence, *needs_[needs_met_])) return false;
     }
     for (; waits_met_ < waits_.size(); ++waits_met_) {
       const SignalValue& wait = waits_[waits_met_];
@@ -74,30 +83,67 @@ class JobOperation final : public Operation {
     return true;
   }
 
-  // A skipped job goes to a worker too, so that `finish` never runs inside a submission.
   Stage start(StreamState& stream) override {
-    if (status.ok()) stream.context().count_launch();
-    return stream.run_tiles(*this, job_);
+    driver::Queue* const queue = stream.queue();
+    try {
+      if (status.ok()) {
+        stream.context().count_launch();
+        const StreamJob::Start how = job_->start(queue);
+        if (how == StreamJob::Start::on_host) return Stage::for_host;
+        in_doubt_ = how == StreamJob::Start::issued_in_doubt;
+        if (how == StreamJob::Start::issued) control_->marker = queue->record(false);
+      }
+    } catch (...) {
+      status = Status(std::current_exception());
+    }
+    // A skipped job goes to a worker too, so that `finish` does not run inside a submission.
+    if (queue == nullptr) return stream.run_tiles(*this, {job_, job_->tiles()});
+    if (!control_->marker) {
+      for (const Use& use : uses) {
+        if (is_result(use)) use.allocation().doubt_until({stream.progress(), sequence});
+      }
+    }
+    return Stage::issued;
   }
 
-  void tiles_ended(StreamState& stream) noexcept override {
+  void run_on_host(StreamState& stream) override {
+    if (!status.ok()) return;
+    driver::Queue* const queue = stream.queue();
+    // Earlier work of the stream has finished, but the queue may still wait for other streams.
+    if (queue != nullptr) queue->synchronize();
+    try {
+      job_->run_on_host(queue, [&stream](TileJob& tiles) { compute(stream, tiles); });
+    } catch (...) {
+      // What it has queued must not outlive its memory.
+      if (queue != nullptr) queue->synchronize();
+      throw;
+    }
+  }
+
+  void work_ended(StreamState& stream) noexcept override {
+    if (!job_) return;
+    try {
+      if (in_doubt_ && status.ok()) job_->check_outcome();
+    } catch (...) {
+      status = Status(std::current_exception());
+    }
     for (const Use& use : uses) {
-      if (use.writes() && !status.ok()) use.allocation().spoil(use.offset, use.size, status);
+      if (is_result(use)) mark(use);
     }
     stream.release_uses(*this);
     reads_.clear();
     writes_.clear();
     // The job may now tell the host, in ways that the race checker cannot see.
-    races::caller_saw({stream.progress(), sequence});
+    if (stream.queue() == nullptr) races::caller_saw({stream.progress(), sequence});
     std::exchange(job_, nullptr)->finish(status);
   }
 
   void retire(StreamState& stream) noexcept override {
-    if (job_) tiles_ended(stream);  // The workers could not be started.
     control_->status = status;
     for (const SignalValue& signal : signals_) signal.signal->raise(signal.value, stream, *this);
   }
 
+  std::shared_ptr<driver::Marker> marker() const override { return control_->marker; }
   std::string describe() const override { return label_; }
   void list_links(Links& links) const override {
     for (const auto& event : needs_) links.points.push_back({event->point, "an input"});
@@ -106,9 +152,15 @@ class JobOperation final : public Operation {
   }
 
  private:
-  void declare(const std::vector<Buffer>& buffers, Access access, const driver::Device& device) {
-    for (const Buffer& buffer : buffers) {
-      if (buffer) uses.emplace_back(buffer, access, label_).require_addressable(device, label_);
+  // Scratch is the one use that is both read and written.
+  static bool is_result(const Use& use) { return use.access == Access::out; }
+
+  // In a queue, the job may have started before an earlier one spoiled the same bytes.
+  void mark(const Use& use) const {
+    if (!status.ok()) {
+      use.allocation().spoil(use.offset, use.size, status);
+    } else if (use.allocation().has_spoiled_bytes()) {
+      use.allocation().unspoil(use.offset, use.size);
     }
   }
 
@@ -122,6 +174,7 @@ class JobOperation final : public Operation {
   std::vector<Buffer> writes_;
   std::size_t needs_met_ = 0;
   std::size_t waits_met_ = 0;
+  bool in_doubt_ = false;
 };
 
 }  // namespace
@@ -131,15 +184,13 @@ using detail::Handles;
 
 JobTicket submit_job(const Stream& stream, JobRequest request) {
   detail::StreamState& state = *Handles::state(stream);
-  if (state.queue() != nullptr) {
-    fail(ErrorCode::unsupported, "{} needs a CPU stream, but stream \"{}\" is on {}", request.label,
-         state.name(), state.device().properties().id);
-  }
+
   const auto control = std::make_shared<detail::JobControl>();
   control->device = &state.device();
-  auto operation =
-      std::make_unique<detail::JobOperation>(std::move(request), control, state.device());
+  const Buffer scratch = request.scratch;
+  auto operation = std::make_unique<detail::JobOperation>(std::move(request), control);
   control->point = {state.progress(), state.submit(std::move(operation))};
+  if (scratch) Handles::allocation(scratch)->note_use(state.progress(), control->point.sequence);
 
   const auto abandon = [control](const Status& status) {
     {
@@ -156,6 +207,11 @@ Buffer allocate_idle(const Context& context, std::size_t bytes) {
   return detail::Allocation::from_pool(state, state->pool(), bytes, nullptr);
 }
 
+Buffer allocate_idle_pinned(const Context& context, std::size_t bytes) {
+  const auto& state = Handles::state(context);
+  return detail::Allocation::from_pool(state, state->pinned_pool(), bytes, nullptr);
+}
+
 Buffer wrap_host_memory(void* address, std::size_t bytes, std::shared_ptr<void> owner) {
   const std::shared_ptr<driver::Memory> memory = driver::cpu_device()->wrap(address, bytes);
   memory->release = [owner = std::move(owner)] {};
@@ -163,8 +219,20 @@ Buffer wrap_host_memory(void* address, std::size_t bytes, std::shared_ptr<void> 
 }
 
 std::byte* host_address(const Buffer& buffer) {
-  if (!buffer) return nullptr;
-  return Handles::allocation(buffer)->region(Handles::offset(buffer), buffer.size()).host();
+  return buffer ? region_of(buffer).host() : nullptr;
+}
+
+driver::Region region_of(const Buffer& buffer) {
+  if (!buffer) return {};
+  return Handles::allocation(buffer)->region(Handles::offset(buffer), buffer.size());
+}
+
+const std::shared_ptr<driver::Device>& device_of(const Context& context) {
+  return Handles::state(context)->device();
+}
+
+void keep_with(const Context& context, std::shared_ptr<void> cache) {
+  Handles::state(context)->keep(std::move(cache));
 }
 
 std::size_t worker_count(const Context& context) {

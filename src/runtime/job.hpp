@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/tile_job.hpp"
+#include "driver/device.hpp"
 #include "headrace/buffer.hpp"
 #include "headrace/context.hpp"
 #include "headrace/error.hpp"
@@ -19,13 +20,32 @@
 
 namespace headrace {
 
-/// Tiles that run on the compute workers of a CPU stream, at that stream's priority.
-class StreamJob : public TileJob {
+/// A computation that takes one place in a stream. The runtime calls one method at a time, and what
+/// they throw fails the job. `queue` is null on the CPU.
+class StreamJob {
  public:
-  /// Called exactly once, after the last tile, or instead of the first if the job is skipped. The
-  /// runtime holds no lock and has already dropped the request's buffers. The job's signals
-  /// advance, its event completes and the stream goes on only after this returns. It must not
-  /// block.
+  enum class Start {
+    on_workers,       ///< The CPU's workers are to run `tiles`, at the stream's priority.
+    on_host,          ///< It must block, so `run_on_host` is to be called.
+    issued,           ///< All of it is in the queue, and only the loss of the device can fail it.
+    issued_in_doubt,  ///< All of it is in the queue, and `check_outcome` will say how it went.
+  };
+  /// Runs tiles on the compute workers, and waits for them.
+  using Compute = std::function<void(TileJob&)>;
+
+  virtual ~StreamJob() = default;
+
+  /// It must not block, and may be called inside `submit_job`.
+  virtual Start start(driver::Queue* queue) = 0;
+  virtual TileJob* tiles() { return nullptr; }
+  /// On a host thread, once all that the job comes after has finished. It leaves the queue empty.
+  virtual void run_on_host(driver::Queue* queue, const Compute& compute) = 0;
+  virtual void check_outcome() {}
+
+  /// Called exactly once, when the job has ended or been skipped; on a GPU, by any thread that asks
+  /// for the device's progress. The runtime holds no lock and has already dropped the request's
+  /// buffers. The job's signals advance and its event completes only after this returns. It must
+  /// not block.
   virtual void finish(const Status& status) noexcept = 0;
 };
 
@@ -45,6 +65,8 @@ struct JobRequest {
   std::vector<SignalPoint> signals;  ///< They advance whatever the outcome.
   std::vector<Buffer> reads;         ///< Kept alive until the job ends, like `writes`.
   std::vector<Buffer> writes;
+  /// From `Stream::allocate`. It goes back to the pool at once, for the stream's later work.
+  Buffer scratch;
 };
 
 struct JobTicket {
@@ -55,12 +77,14 @@ struct JobTicket {
   std::function<void(const Status&)> abandon;
 };
 
-/// Queues the job, or throws and queues nothing. None of the job's methods runs inside this call.
+/// Queues the job, or throws and queues nothing.
 JobTicket submit_job(const Stream& stream, JobRequest request);
 
-/// Pool memory, aligned to 64 bytes, on which no work is pending: any thread may use it at once.
-/// It is safe to call from a job, and throws `out_of_memory` like any allocation.
+/// Pool memory, aligned to at least 64 bytes, on which no work is pending: any thread may use it at
+/// once. It is safe to call from a job, and throws `out_of_memory` like any allocation.
 Buffer allocate_idle(const Context& context, std::size_t bytes);
+/// The same, of host memory that the context's device copies without blocking.
+Buffer allocate_idle_pinned(const Context& context, std::size_t bytes);
 
 /// Host memory as a buffer that belongs to no pool. Any CPU context may use it, and any stream may
 /// copy it. `owner` is dropped after the last handle and the last queued use.
@@ -68,6 +92,13 @@ Buffer wrap_host_memory(void* address, std::size_t bytes, std::shared_ptr<void> 
 
 /// Where a buffer of a CPU context lies; null for a buffer that the host cannot address.
 std::byte* host_address(const Buffer& buffer);
+
+/// With no memory for a null buffer.
+driver::Region region_of(const Buffer& buffer);
+
+const std::shared_ptr<driver::Device>& device_of(const Context& context);
+/// Keeps `cache` for as long as the context lives, in place of any earlier one.
+void keep_with(const Context& context, std::shared_ptr<void> cache);
 
 /// How many tiles of one job can run at once in this context.
 std::size_t worker_count(const Context& context);

@@ -65,7 +65,7 @@ Tensor Tensor::wrap(const Buffer& buffer, DType dtype, Shape shape) {
     reject("a tensor of {} {} needs {} bytes, but the buffer has {}", to_string(dtype),
            to_string(shape), bytes, buffer.size());
   }
-  if (reinterpret_cast<std::uintptr_t>(host_address(buffer)) % size_of(dtype) != 0) {
+  if (detail::Use(buffer, Access::in, "wrap").misalignment(size_of(dtype)) != 0) {
     reject("a tensor of {} needs a buffer aligned to {} bytes", to_string(dtype), size_of(dtype));
   }
   Tensor tensor = TensorState::unplaced(dtype);
@@ -121,10 +121,10 @@ Tensor Tensor::to_host() const {
   wait();
   const Buffer& source = state_->buffer();
   if (source.host_accessible()) return *this;
-  Tensor host = zeros(dtype(), shape());
-  const Stream stream = source.context().create_stream({.non_blocking = true, .name = "to_host"});
-  stream.copy(host.buffer(), source);
-  stream.synchronize();
+  auto blob = std::make_shared<Blob>(source.size());
+  const std::span bytes(blob->data(), blob->size());
+  Tensor host = adopt(dtype(), shape(), bytes, std::move(blob));
+  driver::copy_blocking(region_of(host.buffer()), region_of(source));
   return host;
 }
 

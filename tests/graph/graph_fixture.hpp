@@ -5,11 +5,12 @@
 #include "headrace/graph.hpp"
 #include "headrace/ops.hpp"
 #include "support/tensors.hpp"
+#include "support/test_device.hpp"
 
 namespace headrace::test {
 
 /// A graph whose inputs are made together with their feeds.
-class GraphTest : public testing::Test {
+class GraphTest : public ::testing::Test {
  protected:
   /// A placeholder of the tensor's own shape, unless another is given.
   Value input(const Tensor& tensor, const std::optional<SymbolicShape>& shape = {}) {
@@ -22,11 +23,12 @@ class GraphTest : public testing::Test {
     return graph.constant(noise(shape, low, high));
   }
 
-  /// Runs the targets with optimisation on and off, expects the same of both, and gives the first
-  /// result.
+  /// Runs the targets on the device under test, and unoptimised on the CPU. It expects the same of
+  /// both, and gives the first result.
   Tensor evaluate(const std::vector<Value>& targets, double tolerance = 2e-5) {
     const Results fast = graph.compile(context, targets).run(feeds);
-    const Results plain = graph.compile(context, targets, {}, {.optimize = false}).run(feeds);
+    const Results plain =
+        graph.compile(Context("cpu"), targets, {}, {.optimize = false}).run(feeds);
     for (const Value& target : targets)
       EXPECT_TRUE(agrees(fast.at(target), plain.at(target), tolerance)) << target.name();
     return fast.at(targets.front());
@@ -54,7 +56,7 @@ class GraphTest : public testing::Test {
     });
   }
 
-  Context context{"cpu"};
+  Context context{test_device()};
   Graph graph;
   Feeds feeds;
 };

@@ -144,6 +144,26 @@ TEST_F(Operators, Rearrange) {
   EXPECT_TRUE(holds(evaluate(shape_of(x)), {2}, {2, 3}));
 }
 
+TEST_F(Operators, Scatter) {
+  const Value x = counting({2, 3});
+  const Value twice = input(longs({-1, 2}, {1, 2}));
+  const Value pair = input(floats({10, 20}, {1, 2}));
+  EXPECT_TRUE(holds(evaluate(scatter_elements(x, twice, pair, 1, ScatterMode::add)), {2, 3},
+                    {0, 1, 32, 3, 4, 5}));
+  EXPECT_TRUE(holds(evaluate(scatter_nd(transpose(x), input(longs({1}, {1, 1})), pair)), {3, 2},
+                    {0, 3, 10, 20, 2, 5}));
+  const Value halves = scatter_elements(cast(x, DType::f16), twice, cast(pair, DType::f16), 1,
+                                        ScatterMode::multiply);
+  EXPECT_TRUE(holds(evaluate(halves), {2, 3}, {0, 1, 400, 3, 4, 5}));
+  EXPECT_TRUE(rejects("call for updates of shape [1,2], but they have [2,3]",
+                      [&] { scatter_elements(x, twice, x); }));
+  EXPECT_TRUE(rejects("the updates are i64, but the data is f32",
+                      [&] { scatter_elements(x, twice, twice); }));
+  const Value outside = scatter_elements(x, twice, pair, 0).named("store");
+  EXPECT_TRUE(
+      rejects(R"(scatter_elements "store": index 2 is out of range)", [&] { evaluate(outside); }));
+}
+
 TEST_F(Operators, Gather) {
   const Value x = counting({2, 3});
   EXPECT_TRUE(holds(evaluate(gather(x, input(longs({-1, 0})), 1)), {2, 2}, {2, 0, 5, 3}));

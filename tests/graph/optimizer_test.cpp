@@ -164,7 +164,9 @@ TEST_F(Optimizer, ReusesTheArenaAlongAChain) {
   Value y = input(noise({64, 64}));
   for (int layer = 0; layer < 50; ++layer) y = softmax(y, layer % 2);
   evaluate(y);
-  EXPECT_EQ(plan({y}).arena_bytes, sizeof(float) * 2 * 64 * 64);
+  // A GPU's also has room for the record of a failure.
+  EXPECT_EQ(plan({y}, {.replay = false}).arena_bytes,
+            sizeof(float) * 2 * 64 * 64 + (on_cpu() ? 0 : 256));
 }
 
 TEST_F(Optimizer, CopesWithAVeryLongChain) {

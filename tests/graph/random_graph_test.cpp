@@ -135,7 +135,9 @@ Tensor run_alone(const Step& step, const Tensor& a, const Tensor& b) {
 }
 
 TEST_F(GraphTest, RandomGraphsMatchTheirNodesRunOneAtATime) {
-  for (unsigned seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+  // A GPU compiles a few new kernels for each graph.
+  const unsigned graphs = on_cpu() ? 1500 : 12;
+  for (unsigned seed = 0; seed < graphs && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Generator generator(seed);
     graph = Graph();

@@ -20,7 +20,7 @@ class Runs : public testing::Test {
     return product;
   }
 
-  Context context{"cpu"};
+  Context context{test_device()};
   Stream stream = context.create_stream({.non_blocking = true});
   Stream other = context.create_stream({.non_blocking = true});
   Signal gate;
@@ -36,7 +36,7 @@ using Variables = Runs;
 using Executables = Runs;
 
 TEST(Example, RunsWithFeedsTargetsOperationsAndADescriptor) {
-  const hr::Context context("cpu");
+  const hr::Context context(test_device());
   const hr::Stream stream = context.create_stream();
   const hr::Signal ready;
   hr::Graph graph;
@@ -145,7 +145,8 @@ TEST_F(Runs, GiveResultsThatAliasNothing) {
   const std::vector targets{constant, w, x, doubled};
   const Results first = graph.run(stream, feeds, targets);
   const Results second = graph.run(stream, feeds, targets);
-  for (const auto& [key, tensor] : second) tensor.span<float>()[0] = -1;
+  for (const auto& [key, tensor] : second) stream.fill(tensor.buffer(), -1.0F);
+  stream.synchronize();
   for (const Results& results : {first, graph.run(stream, feeds, targets)}) {
     std::vector<double> values;
     for (const auto& [key, tensor] : results) values.push_back(numbers(tensor)[0]);
@@ -251,7 +252,7 @@ TEST_F(Runs, LeaveTheirFailureInATensorOnlyUntilItIsWrittenOrCleared) {
     EXPECT_TRUE(rejects("gather", [&] { graph.run(other, {{x, tensor}}, {doubled}); }));
   };
   fail_into_tensor();
-  stream.fill(tensor.buffer(), 4.0F);
+  stream.upload(tensor.buffer(), std::vector{4.0F});
   EXPECT_TRUE(holds(graph.run(stream, {{x, tensor}}, {doubled}).at(doubled), {1}, {8}));
   fail_into_tensor();
   tensor.clear_error();
@@ -295,6 +296,7 @@ TEST_F(Runs, CancelledBehindOtherWorkReportAtOnce) {
 }
 
 TEST_F(Runs, CancelledWhileRunningStopEarlyAndFreeTheirMemory) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU cannot stop or overtake the work in its queues";
   const Signal started;
   {
     const hr::Run run = graph.run_async(
@@ -311,6 +313,7 @@ TEST_F(Runs, CancelledWhileRunningStopEarlyAndFreeTheirMemory) {
 }
 
 TEST_F(Runs, TimeOutAtTheirDeadlineWhetherWaitingOrRunning) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU cannot stop or overtake the work in its queues";
   const Executable slow = graph.compile(context, {endless()});
   slow.prepare({{x, {1}}});
   const auto soon = [] { return std::chrono::steady_clock::now() + std::chrono::milliseconds(30); };
@@ -323,6 +326,7 @@ TEST_F(Runs, TimeOutAtTheirDeadlineWhetherWaitingOrRunning) {
 }
 
 TEST_F(Runs, OnAnUrgentStreamOvertakeBulkWork) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU cannot stop or overtake the work in its queues";
   const Signal started;
   const hr::Run bulk =
       graph.run_async(stream, feed({1}), {endless()}, {},
@@ -337,7 +341,7 @@ TEST_F(Runs, OnAnUrgentStreamOvertakeBulkWork) {
 }
 
 TEST_F(Runs, ReportRunningOutOfMemoryAndLeaveTheContextUsable) {
-  const Stream small = Context("cpu", {.memory_limit = 4 << 20}).create_stream();
+  const Stream small = Context(test_device(), {.memory_limit = 4 << 20}).create_stream();
   const Value large = sum(softmax(expand(x, {4 << 20})));
   EXPECT_TRUE(fails(ErrorCode::out_of_memory, "", [&] { graph.run(small, feed({1}), {large}); }));
   EXPECT_NO_THROW(graph.run(small, feed({1}), {doubled}));
@@ -348,8 +352,8 @@ TEST_F(Runs, OutliveTheirGraphStreamAndContext) {
   {
     Graph local;
     const Value y = local.constant(floats({2})) * local.placeholder("x", DType::f32, {1});
-    run = local.run_async(Context("cpu").create_stream(), {{"x", floats({4})}}, {y.named("y")}, {},
-                          gated());
+    run = local.run_async(Context(test_device()).create_stream(), {{"x", floats({4})}},
+                          {y.named("y")}, {}, gated());
   }
   gate.signal(1);
   EXPECT_TRUE(holds(run.get().at("y"), {1}, {8}));
@@ -392,8 +396,9 @@ TEST_F(Variables, LoseNoUpdateFromManyThreadsAndExecutables) {
   std::vector<std::jthread> threads;
   threads.reserve(4);
   for (int thread = 0; thread < 4; ++thread) {
-    threads.emplace_back([&] {
-      const Executable step = graph.compile(Context("cpu"), {}, {grow});
+    threads.emplace_back([&, thread] {
+      const Executable step =
+          graph.compile(Context(thread == 0 ? "cpu" : test_device()), {}, {grow});
       for (int run = 0; run < 250; ++run) step.run_async({});
     });
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/launch.hpp"
 #include "kernels/reference.hpp"
 
 namespace headrace::kernels::test {
@@ -40,7 +41,7 @@ void check_attention(const AttentionProblem& problem, const Values& mask = {}) {
   const Array masks(DType::f32, mask);
   for_each_target([&](const char* target) {
     const Array output(DType::f32, Values(places.size(), 99));
-    launch(*cpu::make_kernel(problem, random_index(1, 8)),
+    launch(problem, random_index(1, 8),
            {&queries, &keys, &values, problem.mask ? &masks : nullptr, &output});
     const Values stored = output.values();
     Values dense;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "kernels/launch.hpp"
 #include "kernels/reference.hpp"
 
 namespace headrace::kernels::test {
@@ -13,7 +14,7 @@ template <class Problem>
 void check_axis(const Problem& problem, const Values& input, const Expected& expected,
                 DType output_dtype) {
   const Array from(problem.dtype, input), to(output_dtype, std::ssize(expected.values));
-  launch(*cpu::make_kernel(problem, 4), {&from, &to});
+  launch(problem, 4, {&from, &to});
   EXPECT_EQ(mismatch(to.values(), expected), "")
       << to_string(problem.dtype) << " " << problem.outer << " x " << problem.length << " x "
       << problem.inner;
@@ -118,7 +119,7 @@ TEST_ON_EACH_TARGET(LayerNorm, IsAccurateEvenWhenTheMeanDwarfsTheSpread) {
         const Values bias = random_values(variant % 4 < 2 ? length : 0);
         const Array from(dtype, input), scales(dtype, scale), biases(dtype, bias),
             to(dtype, 9 * length);
-        launch(*cpu::make_kernel(problem, 3),
+        launch(problem, 3,
                {&from, scale.empty() ? nullptr : &scales, bias.empty() ? nullptr : &biases, &to});
         EXPECT_EQ(mismatch(to.values(), reference_layer_norm(problem, input, scale, bias)), "")
             << "length " << length << ", mean " << mean;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/launch.hpp"
 #include "kernels/reference.hpp"
 
 namespace headrace::kernels::test {
@@ -46,8 +47,8 @@ void check_copy(DType dtype, const Extents& shape, const Extents& from, const Ex
   const Array source(dtype, input), target(dtype, expected);
   for (std::size_t i = 0; i < sources.size(); ++i)
     expected[targets[i]] = input[sources[i] - lowest];
-  launch(*cpu::make_kernel(ElementwiseProblem{shape, {{dtype, from}}, {}, to}, 3),
-         {&source, &target}, -lowest * static_cast<Index>(size_of(dtype)));
+  launch(ElementwiseProblem{shape, {{dtype, from}}, {}, to}, 3, {&source, &target},
+         -lowest * static_cast<Index>(size_of(dtype)));
   EXPECT_EQ(mismatch(target.values(), {expected}), "")
       << to_string(dtype) << testing::PrintToString(std::vector{shape, from, to});
 }
@@ -97,7 +98,7 @@ void check_program(const Extents& shape, const std::vector<Extents>& strides) {
   }
   const Array a(DType::f32, inputs[0]), b(DType::f32, inputs[1]), c(DType::i16, inputs[2]);
   const Array output(DType::f32, inputs[3]);
-  launch(*cpu::make_kernel(problem, 3), {&a, &b, &c, &output});
+  launch(problem, 3, {&a, &b, &c, &output});
   EXPECT_EQ(mismatch(output.values(), {expected}), "")
       << testing::PrintToString(shape) << testing::PrintToString(strides);
 }

@@ -1,18 +1,13 @@
 #include "kernels/harness.hpp"
 
-#include "kernels/cpu/simd/targets.hpp"
-
 #include <fmt/core.h>
-#include <hwy/targets.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <random>
-#include <stdexcept>
 
 #include "base/dispatch.hpp"
 
@@ -65,38 +60,6 @@ bool Array::guards_intact() const {
   const auto untouched = [](std::byte value) { return value == filler; };
   return std::all_of(data_ - guard_bytes, data_, untouched) &&
          std::all_of(data_ + bytes_, mapping_ + usable_bytes_, untouched);
-}
-
-void launch(const cpu::Kernel& kernel, std::initializer_list<const Array*> operands,
-            Index first_offset) {
-  const Array workspace(DType::u8, static_cast<Index>(kernel.workspace_bytes()), 64);
-  std::vector<const Array*> arrays(operands);
-  if (kernel.workspace_bytes() > 0) arrays.push_back(&workspace);
-  std::vector<void*> pointers(arrays.size());
-  std::ranges::transform(arrays, pointers.begin(),
-                         [](const Array* array) { return array ? array->data() : nullptr; });
-  pointers[0] = static_cast<std::byte*>(pointers[0]) + first_offset;
-
-  for (std::size_t phase = 0; phase < kernel.phase_count(); ++phase) {
-    std::vector<std::size_t> tiles(kernel.tile_count(phase));
-    if (tiles.empty()) throw std::logic_error("a phase has no tiles");
-    std::iota(tiles.begin(), tiles.end(), 0);
-    std::ranges::shuffle(tiles, generator());
-    for (const std::size_t tile : tiles) kernel.run_tile(phase, tile, pointers.data());
-  }
-  for (const Array* array : arrays) {
-    if (array && !array->guards_intact()) throw std::logic_error("a kernel wrote out of bounds");
-  }
-}
-
-void for_each_target(const std::function<void(const char*)>& body) {
-  struct Restore {
-    ~Restore() { hwy::SetSupportedTargetsForTest(0); }
-  } restore;
-  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
-    body(hwy::TargetName(target));
-  }
 }
 
 Values random_values(Index count, double low, double high) {

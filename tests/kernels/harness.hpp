@@ -1,14 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
-#include <initializer_list>
 #include <limits>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "kernels/cpu/kernel.hpp"
+#include "kernels/problems.hpp"
 
 namespace headrace::kernels::test {
 
@@ -41,14 +39,6 @@ class Array {
   std::byte *mapping_, *data_;
 };
 
-/// Runs each phase's tiles in a shuffled order. Throws if an operand's guard bytes changed.
-/// `first_offset` moves the first operand's pointer, in bytes, as negative strides need.
-void launch(const cpu::Kernel& kernel, std::initializer_list<const Array*> operands,
-            Index first_offset = 0);
-
-/// Calls `body` with each instruction set of this machine chosen in turn, and passes its name.
-void for_each_target(const std::function<void(const char* name)>& body);
-
 /// Uniform in [low, high], and exact in f32. Each call gives new values, the same in every run.
 Values random_values(Index count, double low = -1, double high = 1);
 Values random_integers(Index count, int low, int high);
@@ -73,14 +63,3 @@ std::string mismatch(const Values& actual, const Expected& expected);
 double roundoff(DType dtype);
 
 }  // namespace headrace::kernels::test
-
-/// Repeats a test's body on each instruction set, and names that in failures.
-#define TEST_ON_EACH_TARGET(suite, name)                                \
-  void suite##name();                                                   \
-  TEST(suite, name) {                                                   \
-    ::headrace::kernels::test::for_each_target([](const char* target) { \
-      SCOPED_TRACE(target);                                             \
-      suite##name();                                                    \
-    });                                                                 \
-  }                                                                     \
-  void suite##name()

@@ -4,6 +4,7 @@
 #include <limits>
 #include <string_view>
 
+#include "kernels/launch.hpp"
 #include "kernels/reference.hpp"
 
 namespace headrace::kernels::test {
@@ -24,6 +25,7 @@ struct Layer {
   Values special = {};  // Each replaces one element of the input.
 };
 
+// `algorithm` is what the CPU is to choose.
 void check_layer(const Layer& c, std::string_view algorithm) {
   SCOPED_TRACE(testing::Message() << c.height << " x " << c.width << ", " << c.inputs << " to "
                                   << c.outputs << ", window " << c.window.size[1] << " stride "
@@ -36,7 +38,7 @@ void check_layer(const Layer& c, std::string_view algorithm) {
   const Values filters =
       random_values(c.outputs * c.inputs / c.groups * c.window.size[0] * c.window.size[1]);
   Expected expected = reference_convolution(problem, input, filters);
-  if (algorithm == "winograd convolution") {
+  if (on_cpu() && algorithm == "winograd convolution") {
     // The transforms mix neighbouring outputs, so each shares the rounding of the largest.
     std::ranges::fill(expected.tolerances, 2 * std::ranges::max(expected.tolerances));
   }
@@ -52,13 +54,15 @@ void check_layer(const Layer& c, std::string_view algorithm) {
     const std::size_t workers = random_index(1, 5);
     FilterProblem unpadded = problem.filter;
     unpadded.window.pad_begin = unpadded.window.pad_end = {};
-    const Array packed(DType::u8, static_cast<Index>(cpu::packed_bytes(unpadded)), 64);
-    launch(*cpu::make_kernel(unpadded, workers), {&weights, &packed});
+    const std::size_t bytes =
+        on_cpu() ? cpu::packed_bytes(unpadded) : filters.size() * size_of(c.dtype);
+    const Array packed(DType::u8, static_cast<Index>(bytes), 64);
+    launch(unpadded, workers, {&weights, &packed});
     const Array output(c.dtype, std::ssize(residual));
-    const cpu::KernelPointer kernel = cpu::make_kernel(problem, workers);
-    EXPECT_EQ(kernel->name(), algorithm) << target;
-    launch(*kernel, {&image, &packed, c.epilogue.bias ? &offsets : nullptr,
-                     c.epilogue.residual ? &addend : nullptr, &output});
+    const std::string_view name = launch(problem, workers,
+                                         {&image, &packed, c.epilogue.bias ? &offsets : nullptr,
+                                          c.epilogue.residual ? &addend : nullptr, &output});
+    EXPECT_TRUE(!on_cpu() || name == algorithm) << target << " chose " << name;
     EXPECT_EQ(mismatch(output.values(), expected), "") << target << ", workers " << workers;
   });
 }
@@ -172,7 +176,7 @@ void check_pool(const PoolProblem& problem) {
   input[input.size() / 3] = -infinity;
   const Expected expected = reference_pool(problem, input);
   const Array image(problem.dtype, input), output(problem.dtype, std::ssize(expected.values));
-  launch(*cpu::make_kernel(problem, 3), {&image, &output});
+  launch(problem, 3, {&image, &output});
   EXPECT_EQ(mismatch(output.values(), expected), "") << "kind " << static_cast<int>(problem.kind);
 }
 

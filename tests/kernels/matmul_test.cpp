@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "kernels/launch.hpp"
 #include "kernels/reference.hpp"
 
 namespace headrace::kernels::test {
@@ -36,7 +37,7 @@ void check_product(const Product& c) {
                         .n = c.n,
                         .a_strides = matrix_strides(c.a, c.m, c.k),
                         .b_strides = matrix_strides(c.b, c.k, c.n),
-                        .packed = c.packed,
+                        .packed = c.packed && on_cpu(),
                         .epilogue = c.epilogue};
   if (c.packed) problem.b_strides[0] = 0;
   const auto draw = [&](Index count) {
@@ -58,10 +59,10 @@ void check_product(const Product& c) {
     const std::size_t workers = random_index(1, 5);
     const PackMatrixProblem pack{c.k, c.n, problem.b_strides[1], problem.b_strides[2]};
     const Array packed(DType::u8, static_cast<Index>(cpu::packed_bytes(pack)), 64);
-    if (c.packed) launch(*cpu::make_kernel(pack, workers), {&right, &packed});
+    if (problem.packed) launch(*cpu::make_kernel(pack, workers), {&right, &packed}, 0);
     const Array output(c.dtype, std::ssize(residual));
-    launch(*cpu::make_kernel(problem, workers),
-           {&left, c.packed ? &packed : &right, c.epilogue.bias ? &offsets : nullptr,
+    launch(problem, workers,
+           {&left, problem.packed ? &packed : &right, c.epilogue.bias ? &offsets : nullptr,
             c.epilogue.residual ? &addend : nullptr, &output});
     EXPECT_EQ(mismatch(output.values(), expected), "") << target << ", workers " << workers;
   });
@@ -113,6 +114,23 @@ TEST(Matmul, TilesCoverTallWideAndLargeProducts) {
     check_product({.m = 3001, .k = 17, .n = 99, .packed = packed, .epilogue = full_epilogue});
     check_product({.m = 16, .k = 130, .n = 1501, .packed = packed, .epilogue = full_epilogue});
     check_product({.m = 211, .k = 701, .n = 231, .packed = packed, .epilogue = full_epilogue});
+  }
+}
+
+TEST(Matmul, EachTileOfAGpuIsRightAtItsRaggedEdges) {
+  for (const Order order : {Order::by_rows, Order::by_columns}) {
+    check_product({131, 11, 67, false, order, order, 1, full_epilogue});
+    check_product({35, 19, 66, false, order, order, 2, full_epilogue});
+  }
+}
+
+TEST(Matmul, ALibraryMayTakeEitherFactorTransposedAndAnyEpilogue) {
+  int variant = 0;
+  for (const Order a : {Order::by_rows, Order::by_columns}) {
+    for (const Order b : {Order::by_rows, Order::by_columns}) {
+      check_product({20, 128, 132, false, a, b, 1, {.bias = true, .residual = ++variant % 2 == 0}});
+      check_product({7, 131, 129, false, a, b, 3, variant % 2 == 0 ? full_epilogue : Epilogue{}});
+    }
   }
 }
 

@@ -64,10 +64,11 @@ Index input_pixel(const ImageSizes& sizes, Index pixel, Index y, Index x) {
 }
 
 Values log_softmax(Values scores) {
-  double max = -infinity, sum = 0;
+  double max = -infinity;
+  long double sum = 0;
   for (const double score : scores) max = std::max(max, score);
   for (const double score : scores) sum += std::exp(score - max);
-  for (double& score : scores) score = score - max - std::log(sum);
+  for (double& score : scores) score = score - max - static_cast<double>(std::log(sum));
   return scores;
 }
 

@@ -4,35 +4,78 @@
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 
 #include "headrace/error.hpp"
+#include "kernels/launch.hpp"
 #include "kernels/reference.hpp"
 
 namespace headrace::kernels::test {
 namespace {
 
-cpu::KernelPointer make_operation(ScalarOp op, DType dtype, DType result, Index count) {
+ElementwiseProblem make_operation(ScalarOp op, DType dtype, DType result, Index count) {
   ElementwiseProblem problem{{count}, {}, {{op, result, {0, 1}}}, {1}};
   problem.inputs.assign(operand_count(op), {dtype, {1}});
-  return cpu::make_kernel(problem, 2);
+  return problem;
 }
 
-Values evaluate(ScalarOp op, DType dtype, DType result, const Values& a, const Values& b = {}) {
-  const Array left(dtype, a), right(dtype, b), output(result, std::ssize(a));
-  const cpu::KernelPointer kernel = make_operation(op, dtype, result, std::ssize(a));
-  if (b.empty()) {
-    launch(*kernel, {&left, &output});
-  } else {
-    launch(*kernel, {&left, &right, &output});
-  }
+Values evaluate(ScalarOp op, DType dtype, DType result, const Values& a) {
+  const Array input(dtype, a), output(result, std::ssize(a));
+  launch(make_operation(op, dtype, result, std::ssize(a)), 2, {&input, &output});
   return output.values();
 }
 
-void check_exact(ScalarOp op, DType dtype, const Values& a, const Values& b,
-                 const Values& expected) {
-  const bool test = op >= ScalarOp::equal && op <= ScalarOp::less_equal;
-  EXPECT_EQ(mismatch(evaluate(op, dtype, test ? DType::boolean : dtype, a, b), {expected}), "")
-      << "operation " << static_cast<int>(op) << " on " << to_string(dtype);
+struct Case {
+  ScalarOp op{};
+  Values a, b;
+  Expected expected;
+  std::optional<DType> cast_to = {};
+};
+
+// One program does every case's operation, and the bits of a case's number then select its result.
+// A GPU thus compiles one kernel for them all.
+ElementwiseProblem combine(const std::vector<Case>& cases, DType dtype, DType output, int bits,
+                           Index count) {
+  ElementwiseProblem problem{{count}, {{dtype, {1}}, {dtype, {1}}}, {}, {1}};
+  problem.inputs.resize(2 + bits, {DType::boolean, {1}});
+  const auto add = [&](ScalarOp op, DType result, std::array<int, 3> operands) {
+    problem.instructions.push_back({op, result, operands});
+    return static_cast<int>(problem.inputs.size() + problem.instructions.size()) - 1;
+  };
+  std::vector<int> results;
+  for (const Case& each : cases) {
+    const bool test = each.op == ScalarOp::is_nan || each.op == ScalarOp::is_inf ||
+                      (each.op >= ScalarOp::equal && each.op <= ScalarOp::less_equal);
+    const DType type = each.cast_to.value_or(test ? DType::boolean : dtype);
+    const int result = add(each.op, type, {0, 1});
+    results.push_back(type == output ? result : add(ScalarOp::cast, output, {result}));
+  }
+  for (int bit = 0; bit < bits; ++bit) {
+    const std::size_t step = std::size_t{1} << bit;
+    for (std::size_t first = 0; first + step < results.size(); first += 2 * step) {
+      results[first] =
+          add(ScalarOp::select, output, {2 + bit, results[first + step], results[first]});
+    }
+  }
+  return problem;
+}
+
+void check_cases(DType dtype, const std::vector<Case>& cases, std::optional<DType> output = {}) {
+  constexpr int bits = 5;
+  ASSERT_LE(cases.size(), 1U << bits);
+  for (std::size_t number = 0; number < cases.size(); ++number) {
+    const Case& each = cases[number];
+    const auto flags = [&](int bit) {
+      return Array(DType::boolean, Values(each.a.size(), number >> bit & 1));
+    };
+    const Array a(dtype, each.a), b(dtype, each.b.empty() ? each.a : each.b);
+    const Array f0 = flags(0), f1 = flags(1), f2 = flags(2), f3 = flags(3), f4 = flags(4);
+    const Array result(output.value_or(dtype), std::ssize(each.a));
+    launch(combine(cases, dtype, output.value_or(dtype), bits, std::ssize(each.a)), 2,
+           {&a, &b, &f0, &f1, &f2, &f3, &f4, &result});
+    EXPECT_EQ(mismatch(result.values(), each.expected), "")
+        << "case " << number << " on " << to_string(dtype);
+  }
 }
 
 // Every exponent of f32, the range where the functions bend, and the special values.
@@ -74,9 +117,18 @@ constexpr Accuracy accuracies[] = {{ScalarOp::negate},
                                    {ScalarOp::gelu, 3, 5e-8},
                                    {ScalarOp::gelu_tanh, 3, 5e-8}};
 
+// A GPU's functions are its vendor's. These are the loosest bounds that OpenCL allows them.
+Accuracy on_this_device(const Accuracy& accuracy) {
+  if (on_cpu() || accuracy.ulps == 0) return accuracy;
+  const bool gelu = accuracy.op == ScalarOp::gelu || accuracy.op == ScalarOp::gelu_tanh;
+  return {accuracy.op, gelu || accuracy.op == ScalarOp::erf ? 16.0 : 6.0,
+          gelu ? 4e-7 : accuracy.absolute};
+}
+
 TEST(ScalarOps, FloatFunctionsKeepTheirErrorBoundsOverTheWholeRange) {
   const Values arguments = function_arguments();
-  for (const auto& [op, ulps, absolute] : accuracies) {
+  for (const Accuracy& accuracy : accuracies) {
+    const auto [op, ulps, absolute] = on_this_device(accuracy);
     Expected expected;
     for (const double x : arguments) {
       const double exact = reference_function(op, x);
@@ -97,6 +149,7 @@ TEST(ScalarOps, FloatFunctionsKeepTheirErrorBoundsOverTheWholeRange) {
 TEST(ScalarOps, DoubleFunctionsKeepTheirPrecision) {
   Values arguments = random_values(200, -7, 7);
   arguments.insert(arguments.end(), {0, infinity, -infinity, not_a_number});
+  std::vector<Case> cases;
   for (int number = static_cast<int>(ScalarOp::negate);
        number <= static_cast<int>(ScalarOp::is_inf); ++number) {
     const auto op = static_cast<ScalarOp>(number);
@@ -105,38 +158,38 @@ TEST(ScalarOps, DoubleFunctionsKeepTheirPrecision) {
       expected.values.push_back(reference_function(op, x));
       expected.tolerances.push_back(1e-14 * (1 + std::abs(expected.values.back())));
     }
-    const DType result = op >= ScalarOp::is_nan ? DType::boolean : DType::f64;
-    EXPECT_EQ(mismatch(evaluate(op, DType::f64, result, arguments), expected), "") << number;
+    cases.push_back({op, arguments, {}, expected});
   }
+  check_cases(DType::f64, cases);
 }
 
 TEST_ON_EACH_TARGET(ScalarOps, ArithmeticAndComparisonAgreeInEveryNumberType) {
   const Values a{6, 3, 0, 5}, b{2, 3, 4, 1};
   for (int number = static_cast<int>(DType::i8); number <= static_cast<int>(DType::f64); ++number) {
     const auto dtype = static_cast<DType>(number);
-    check_exact(ScalarOp::add, dtype, a, b, {8, 6, 4, 6});
-    check_exact(ScalarOp::subtract, dtype, a, {2, 3, 0, 1}, {4, 0, 0, 4});
-    check_exact(ScalarOp::multiply, dtype, a, b, {12, 9, 0, 5});
-    check_exact(ScalarOp::divide, dtype, a, b, {3, 1, 0, 5});
-    check_exact(ScalarOp::power, dtype, a, b, {36, 27, 0, 5});
-    check_exact(ScalarOp::modulo, dtype, a, {4, 2, 3, 5}, {2, 1, 0, 0});
-    check_exact(ScalarOp::min, dtype, a, b, {2, 3, 0, 1});
-    check_exact(ScalarOp::max, dtype, a, b, {6, 3, 4, 5});
-    check_exact(ScalarOp::equal, dtype, a, b, {0, 1, 0, 0});
-    check_exact(ScalarOp::less, dtype, a, b, {0, 0, 1, 0});
-    check_exact(ScalarOp::less_equal, dtype, a, b, {0, 1, 1, 0});
-    check_exact(ScalarOp::sign, dtype, a, {}, {1, 1, 0, 1});
+    check_cases(dtype, {{ScalarOp::add, a, b, {{8, 6, 4, 6}}},
+                        {ScalarOp::subtract, a, {2, 3, 0, 1}, {{4, 0, 0, 4}}},
+                        {ScalarOp::multiply, a, b, {{12, 9, 0, 5}}},
+                        {ScalarOp::divide, a, b, {{3, 1, 0, 5}}},
+                        {ScalarOp::power, a, b, {{36, 27, 0, 5}}},
+                        {ScalarOp::modulo, a, {4, 2, 3, 5}, {{2, 1, 0, 0}}},
+                        {ScalarOp::min, a, b, {{2, 3, 0, 1}}},
+                        {ScalarOp::max, a, b, {{6, 3, 4, 5}}},
+                        {ScalarOp::equal, a, b, {{0, 1, 0, 0}}},
+                        {ScalarOp::less, a, b, {{0, 0, 1, 0}}},
+                        {ScalarOp::less_equal, a, b, {{0, 1, 1, 0}}},
+                        {ScalarOp::sign, a, {}, {{1, 1, 0, 1}}}});
   }
 }
 
 TEST_ON_EACH_TARGET(ScalarOps, NanPassesThroughMinAndMaxAndComparesFalse) {
   const Values a{not_a_number, 1, not_a_number}, b{1, not_a_number, not_a_number};
   for (const DType dtype : {DType::f16, DType::f32, DType::f64}) {
-    check_exact(ScalarOp::min, dtype, a, b, Values(3, not_a_number));
-    check_exact(ScalarOp::max, dtype, a, b, Values(3, not_a_number));
-    for (const ScalarOp op : {ScalarOp::equal, ScalarOp::less, ScalarOp::less_equal}) {
-      check_exact(op, dtype, a, b, {0, 0, 0});
-    }
+    check_cases(dtype, {{ScalarOp::min, a, b, {Values(3, not_a_number)}},
+                        {ScalarOp::max, a, b, {Values(3, not_a_number)}},
+                        {ScalarOp::equal, a, b, {{0, 0, 0}}},
+                        {ScalarOp::less, a, b, {{0, 0, 0}}},
+                        {ScalarOp::less_equal, a, b, {{0, 0, 0}}}});
   }
 }
 
@@ -149,7 +202,7 @@ TEST_ON_EACH_TARGET(ScalarOps, AConstantExponentAppliesToEveryElement) {
         output(DType::f32, 37);
     const ElementwiseProblem problem{
         {37}, {{DType::f32, {1}}, {DType::f32, {0}}}, {{ScalarOp::power, DType::f32, {0, 1}}}, {1}};
-    launch(*cpu::make_kernel(problem, 1), {&left, &right, &output});
+    launch(problem, 1, {&left, &right, &output});
     EXPECT_EQ(mismatch(output.values(), {expected}), "");
   }
 }
@@ -158,40 +211,46 @@ TEST(ScalarOps, IntegersWrapAndNeverTrap) {
   for (const DType dtype : {DType::i8, DType::i16, DType::i32, DType::i64}) {
     const double lowest = -std::ldexp(1.0, static_cast<int>(size_of(dtype)) * 8 - 1);
     const Values a{-7, 7, 7, lowest}, b{2, -2, 0, -1};
-    check_exact(ScalarOp::divide, dtype, a, b, {-3, -3, 0, lowest});
-    check_exact(ScalarOp::modulo, dtype, a, b, {1, -1, 0, 0});
-    check_exact(ScalarOp::remainder, dtype, a, b, {-1, 1, 0, 0});
-    check_exact(ScalarOp::multiply, dtype, a, b, {-14, -14, 0, lowest});
-    check_exact(ScalarOp::abs, dtype, a, {}, {7, 7, 7, lowest});
-    check_exact(ScalarOp::negate, dtype, a, {}, {7, -7, -7, lowest});
-    check_exact(ScalarOp::relu, dtype, a, {}, {0, 7, 7, 0});
-    check_exact(ScalarOp::power, dtype, {2, 1, -1, -1, -3, 2}, {-1, -5, -3, -2, 3, 64},
-                {0, 1, -1, 1, -27, 0});
+    check_cases(dtype, {{ScalarOp::divide, a, b, {{-3, -3, 0, lowest}}},
+                        {ScalarOp::modulo, a, b, {{1, -1, 0, 0}}},
+                        {ScalarOp::remainder, a, b, {{-1, 1, 0, 0}}},
+                        {ScalarOp::multiply, a, b, {{-14, -14, 0, lowest}}},
+                        {ScalarOp::abs, a, {}, {{7, 7, 7, lowest}}},
+                        {ScalarOp::negate, a, {}, {{7, -7, -7, lowest}}},
+                        {ScalarOp::relu, a, {}, {{0, 7, 7, 0}}},
+                        {ScalarOp::power,
+                         {2, 1, -1, -1, -3, 2},
+                         {-1, -5, -3, -2, 3, 64},
+                         {{0, 1, -1, 1, -27, 0}}}});
   }
-  check_exact(ScalarOp::multiply, DType::u16, {65535}, {65535}, {1});
+  check_cases(DType::u16, {{ScalarOp::multiply, {65535}, {65535}, {Values{1}}}});
 }
 
 TEST(ScalarOps, LargeIntegersStayExact) {
   const Array a(DType::i64, Values{0x1p62}), b(DType::i64, Values{1}), sum(DType::i64, 1);
-  launch(*make_operation(ScalarOp::add, DType::i64, DType::i64, 1), {&a, &b, &sum});
+  launch(make_operation(ScalarOp::add, DType::i64, DType::i64, 1), 1, {&a, &b, &sum});
   EXPECT_EQ(sum.as<std::int64_t>()[0], (std::int64_t{1} << 62) + 1);
 }
 
 TEST(ScalarOps, LogicFollowsItsTruthTables) {
   const Values a{0, 0, 1, 1}, b{0, 1, 0, 1};
-  check_exact(ScalarOp::logical_not, DType::boolean, a, {}, {1, 1, 0, 0});
-  check_exact(ScalarOp::logical_and, DType::boolean, a, b, {0, 0, 0, 1});
-  check_exact(ScalarOp::logical_or, DType::boolean, a, b, {0, 1, 1, 1});
-  check_exact(ScalarOp::logical_xor, DType::boolean, a, b, {0, 1, 1, 0});
+  check_cases(DType::boolean, {{ScalarOp::logical_not, a, {}, {{1, 1, 0, 0}}},
+                               {ScalarOp::logical_and, a, b, {{0, 0, 0, 1}}},
+                               {ScalarOp::logical_or, a, b, {{0, 1, 1, 1}}},
+                               {ScalarOp::logical_xor, a, b, {{0, 1, 1, 0}}}});
 }
 
 TEST(ScalarOps, CastsKeepSmallValuesBetweenAllTypes) {
   for (int from = 0; from <= static_cast<int>(DType::f64); ++from) {
+    std::vector<Case> cases;
     for (int to = 0; to <= static_cast<int>(DType::f64); ++to) {
-      EXPECT_EQ(
-          evaluate(ScalarOp::cast, static_cast<DType>(from), static_cast<DType>(to), {0, 1, 100}),
-          (Values{0, 1, from == 0 || to == 0 ? 1.0 : 100.0}));
+      cases.push_back({ScalarOp::cast,
+                       {0, 1, 100},
+                       {},
+                       {{0, 1, from == 0 || to == 0 ? 1.0 : 100.0}},
+                       static_cast<DType>(to)});
     }
+    check_cases(static_cast<DType>(from), cases, DType::f32);
   }
 }
 
@@ -204,12 +263,31 @@ TEST(ScalarOps, CastsToIntegersTruncateAndSaturate) {
 }
 
 TEST(ScalarOps, HalvesRoundAfterEachOperation) {
-  check_exact(ScalarOp::add, DType::f16, {2048, 2048, 65504}, {1, 3, 32}, {2048, 2052, infinity});
-  check_exact(ScalarOp::add, DType::bf16, {256, 256}, {1, 3}, {256, 260});
+  check_cases(DType::f16,
+              {{ScalarOp::add, {2048, 2048, 65504}, {1, 3, 32}, {{2048, 2052, infinity}}}});
+  check_cases(DType::bf16, {{ScalarOp::add, {256, 256}, {1, 3}, {{256, 260}}}});
+}
+
+TEST(ScalarOps, EveryHalfSurvivesTheWayToFloatAndBack) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const Array all(dtype, 1 << 16);
+    std::iota(all.as<std::uint16_t>().begin(), all.as<std::uint16_t>().end(), 0);
+    const Values values = all.values();
+    EXPECT_EQ(mismatch(evaluate(ScalarOp::cast, dtype, DType::f32, values), {values}), "");
+    EXPECT_EQ(mismatch(evaluate(ScalarOp::cast, DType::f32, dtype, values), {values}), "");
+  }
+}
+
+TEST(ScalarOps, WideNumbersRoundToHalvesOnlyOnce) {
+  EXPECT_EQ(evaluate(ScalarOp::cast, DType::f64, DType::f16,
+                     {2049 + 0x1p-30, 2051 - 0x1p-30, 0x1.00000001p-25}),
+            (Values{2050, 2050, 0x1p-24}));
+  EXPECT_EQ(evaluate(ScalarOp::cast, DType::i64, DType::bf16, {0x101p32 + 1, -0x101p32, 3}),
+            (Values{0x102p32, -0x100p32, 3}));
 }
 
 TEST(ScalarOps, AnOperationOnTheWrongTypeIsRejected) {
-  EXPECT_THROW(make_operation(ScalarOp::exp, DType::i32, DType::i32, 1), Error);
+  EXPECT_THROW(evaluate(ScalarOp::exp, DType::i32, DType::i32, {1}), Error);
 }
 
 }  // namespace

@@ -10,6 +10,8 @@ namespace {
 
 // Bounds the block of values that a launch keeps for each instruction, which should stay in cache.
 constexpr int group_limit = 48;
+// On a GPU each input takes several of a kernel's few arguments.
+constexpr int gpu_input_limit = 16;
 
 // The nodes of one launch in order, and the values that they read from memory.
 struct Group {
@@ -43,20 +45,25 @@ AxisOrder choose_order(const Lowering& lowering, const std::vector<View>& inputs
 
 }  // namespace
 
-std::vector<ValueId> group_elementwise(const ir::Program& program, bool fuse) {
+std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOptions& options) {
   // From the outputs back, a node joins a group if all of its users are in that one.
   constexpr ValueId several = -2;
   std::vector<ValueId> group(program.size(), absent);
   std::vector<int> members(program.size());
+  std::vector<int> inputs(program.size());  // At most: a value that is read twice counts twice.
   for (const ValueId output : program.outputs) group[output] = several;
   for (ValueId id = program.size() - 1; id >= 0; --id) {
     const ir::Node& node = program[id];
     const ValueId root = group[id];
     // A smaller node would be computed again for each element that it is broadcast to.
-    const bool joins = fuse && root >= 0 && node.is<ir::Elementwise>() &&
+    const auto operands = static_cast<int>(node.operands.size());
+    const bool joins = options.fuse && root >= 0 && node.is<ir::Elementwise>() &&
                        program[root].is<ir::Elementwise>() &&
-                       program[root].type.sizes == node.type.sizes && ++members[root] < group_limit;
+                       program[root].type.sizes == node.type.sizes &&
+                       (!options.gpu || inputs[root] + operands - 1 <= gpu_input_limit) &&
+                       ++members[root] < group_limit;
     group[id] = joins ? root : id;
+    inputs[group[id]] += joins ? operands - 1 : operands;
     for (const ValueId operand : node.operands) {
       if (operand == absent) continue;
       group[operand] =

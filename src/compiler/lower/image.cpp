@@ -64,6 +64,7 @@ View lower_node(Lowering& lowering, const ir::Convolution& op) {
   if (!lowering.program()[node.operands[1]].is<ir::Packed>()) {
     // Packed for this launch alone, so in the form that costs least to make.
     problem.filter.expected_pixels = 1;
+    // A GPU's form is the size of the filters themselves, and the CPU's is never smaller.
     filters = lowering.allocate_bytes(kernels::cpu::packed_bytes(problem.filter));
     if (terms != 0) lowering.launch(problem.filter, {lowering.dense_operand(1), filters});
   }

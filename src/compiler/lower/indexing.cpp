@@ -3,6 +3,33 @@
 namespace headrace::compiler {
 namespace {
 
+kernels::GatherProblem element_places(const View& data, const View& indices, Index axis) {
+  axis = ir::normalize_axis(axis, data.rank());
+  kernels::GatherProblem problem{.data_strides = data.strides,
+                                 .index_strides = indices.strides,
+                                 .axes = {{data.sizes[axis], data.strides[axis]}}};
+  problem.data_strides[axis] = 0;
+  return problem;
+}
+
+kernels::GatherProblem coordinate_places(const View& data, const View& indices, Index batch_axes) {
+  const Index first_whole = batch_axes + indices.sizes.back();
+  kernels::GatherProblem problem{.component_stride = indices.strides.back()};
+  for (Index axis = 0; axis < indices.rank() - 1; ++axis) {
+    problem.data_strides.push_back(axis < batch_axes ? data.strides[axis] : 0);
+    problem.index_strides.push_back(indices.strides[axis]);
+  }
+  for (Index axis = batch_axes; axis < data.rank(); ++axis) {
+    if (axis < first_whole) {
+      problem.axes.push_back({data.sizes[axis], data.strides[axis]});
+    } else {
+      problem.data_strides.push_back(data.strides[axis]);
+      problem.index_strides.push_back(0);
+    }
+  }
+  return problem;
+}
+
 // `problem` has the strides and the indexed axes.
 View gather(Lowering& lowering, kernels::GatherProblem problem) {
   const ir::Type& type = lowering.node().type;
@@ -42,33 +69,27 @@ View lower_node(Lowering& lowering, const ir::Gather& op) {
 }
 
 View lower_node(Lowering& lowering, const ir::GatherElements& op) {
-  const View& data = lowering.operand(0);
-  const Index axis = ir::normalize_axis(op.axis, data.rank());
-  kernels::GatherProblem problem{.data_strides = data.strides,
-                                 .index_strides = lowering.operand(1).strides,
-                                 .axes = {{data.sizes[axis], data.strides[axis]}}};
-  problem.data_strides[axis] = 0;
-  return gather(lowering, std::move(problem));
+  return gather(lowering, element_places(lowering.operand(0), lowering.operand(1), op.axis));
 }
 
 View lower_node(Lowering& lowering, const ir::GatherND& op) {
-  const View& data = lowering.operand(0);
+  return gather(lowering,
+                coordinate_places(lowering.operand(0), lowering.operand(1), op.batch_axes));
+}
+
+View lower_node(Lowering& lowering, const ir::Scatter& op) {
+  View result = lowering.allocate(lowering.node().type);
+  lowering.copy(lowering.operand(0), result);
+  if (lowering.operand(2).element_count() == 0) return result;
   const View& indices = lowering.operand(1);
-  const Index first_whole = op.batch_axes + indices.sizes.back();
-  kernels::GatherProblem problem{.component_stride = indices.strides.back()};
-  for (Index axis = 0; axis < indices.rank() - 1; ++axis) {
-    problem.data_strides.push_back(axis < op.batch_axes ? data.strides[axis] : 0);
-    problem.index_strides.push_back(indices.strides[axis]);
-  }
-  for (Index axis = op.batch_axes; axis < data.rank(); ++axis) {
-    if (axis < first_whole) {
-      problem.axes.push_back({data.sizes[axis], data.strides[axis]});
-    } else {
-      problem.data_strides.push_back(data.strides[axis]);
-      problem.index_strides.push_back(0);
-    }
-  }
-  return gather(lowering, std::move(problem));
+  kernels::ScatterProblem problem{
+      op.axis ? element_places(result, indices, *op.axis) : coordinate_places(result, indices, 0),
+      op.combine};
+  problem.places.dtype = result.dtype;
+  problem.places.index_dtype = indices.dtype;
+  problem.places.shape = lowering.operand(2).sizes;
+  lowering.launch(problem, {lowering.dense_operand(2), indices, result});
+  return result;
 }
 
 View lower_node(Lowering& lowering, const ir::NonZero& /*op*/) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "compiler/plan.hpp"
 #include "kernels/problems.hpp"
 
@@ -8,6 +10,7 @@ namespace headrace::compiler {
 struct LowerOptions {
   std::size_t workers = 1;
   bool fuse = true;  ///< Whether elementwise nodes may share a launch.
+  std::optional<kernels::gpu::Target> gpu = {};
 };
 
 /// Turns a program into launches. Its types must be static, and its shape operands constants.

@@ -8,6 +8,9 @@
 namespace headrace::compiler {
 namespace {
 
+// A cache line, and what cuBLASLt wants of its workspace.
+constexpr std::size_t cpu_alignment = 64, gpu_alignment = 256;
+
 View lower_current(Lowering& lowering) {
   const ir::Node& node = lowering.node();
   if (const auto* input = node.as<ir::Input>()) return lowering.input(*input);
@@ -33,7 +36,7 @@ Lowering::Lowering(const ir::Program& program, const LowerOptions& options)
     : program_(program),
       options_(options),
       is_output_(program.size()),
-      fused_into_(group_elementwise(program, options.fuse)),
+      fused_into_(group_elementwise(program, options)),
       views_(program.size()) {
   for (const ValueId output : program.outputs) is_output_[output] = true;
 }
@@ -97,11 +100,11 @@ View Lowering::constant(std::shared_ptr<const Blob> data) {
                    row_major(node().type.rank()));
 }
 
-void Lowering::add_launch(kernels::cpu::KernelPointer kernel, std::vector<View> operands,
-                          double flops) {
-  if (const std::size_t bytes = kernel->workspace_bytes())
-    operands.push_back(allocate_bytes(bytes));
-  Launch launch{std::move(kernel), {}, node().origin, flops};
+void Lowering::add_launch(Launch launch, std::vector<View> operands) {
+  const std::size_t workspace =
+      launch.kernel ? launch.kernel->workspace_bytes() : launch.gpu_kernel->workspace_bytes;
+  if (workspace != 0) operands.push_back(allocate_bytes(workspace));
+  launch.origin = node().origin;
   launch.operands.reserve(operands.size());
   for (const View& view : operands) {
     launch.operands.push_back(view.block < 0
@@ -150,12 +153,13 @@ void Lowering::resolve_places() {
       block.last = step;
     }
   }
-  plan_.arena_bytes = lay_out_arena(arena);
+  plan_.arena_bytes = lay_out_arena(arena, options_.gpu ? gpu_alignment : cpu_alignment);
   for (Launch& launch : plan_.launches) {
     for (Place& place : launch.operands) {
       if (place.kind == Place::Kind::none) continue;
-      const Place& block = blocks_[place.index].place;
-      place = {block.kind, block.index, place.offset + arena[place.index].offset};
+      const Block& block = blocks_[place.index];
+      const std::size_t start = arena[place.index].offset;
+      place = {block.place.kind, block.place.index, start + place.offset, start, block.bytes};
     }
   }
 }

@@ -46,7 +46,10 @@ class Lowering {
 
   template <class Problem>
   void launch(const Problem& problem, std::vector<View> operands, double flops = 0) {
-    add_launch(kernels::cpu::make_kernel(problem, options_.workers), std::move(operands), flops);
+    Launch launch{.flops = flops};
+    if (options_.gpu) launch.gpu_kernel = kernels::gpu::make_kernel(problem, *options_.gpu);
+    if (!launch.gpu_kernel) launch.kernel = kernels::cpu::make_kernel(problem, options_.workers);
+    add_launch(std::move(launch), std::move(operands));
   }
   /// `from` broadcasts to the sizes of `to`.
   void copy(const View& from, const View& to);
@@ -58,7 +61,7 @@ class Lowering {
   };
 
   View add_block(Place place, const ir::Type& type, const AxisOrder& order);
-  void add_launch(kernels::cpu::KernelPointer kernel, std::vector<View> operands, double flops);
+  void add_launch(Launch launch, std::vector<View> operands);
   void bind_outputs();
   void resolve_places();
 
@@ -74,7 +77,7 @@ class Lowering {
 };
 
 /// For each node, the node whose launch computes it.
-std::vector<ValueId> group_elementwise(const ir::Program& program, bool fuse);
+std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOptions& options);
 
 // Each adds the launches for the current node, whose result is not empty, and gives its view.
 View lower_node(Lowering& lowering, const ir::Elementwise& op);
@@ -87,6 +90,7 @@ View lower_node(Lowering& lowering, const ir::Pad& op);
 View lower_node(Lowering& lowering, const ir::Gather& op);
 View lower_node(Lowering& lowering, const ir::GatherElements& op);
 View lower_node(Lowering& lowering, const ir::GatherND& op);
+View lower_node(Lowering& lowering, const ir::Scatter& op);
 View lower_node(Lowering& lowering, const ir::NonZero& op);
 View lower_node(Lowering& lowering, const ir::Reduce& op);
 View lower_node(Lowering& lowering, const ir::Softmax& op);

@@ -92,6 +92,12 @@ ValueId absorb_parameter(Rewriter& rewriter, ScalarOp op, ValueId x, ValueId par
   const ir::Type& weights_type = rewriter[weights].type;
   if (producer.is_matmul() && weights_type.rank() != 2) return absent;
 
+  // In a single row a residual looks like a second bias, but adding the two would take a launch.
+  if (op == ScalarOp::add && bias != absent && !rewriter[parameter].is<ir::Constant>() &&
+      rewriter[parameter].type.sizes == rewriter[x].type.sizes) {
+    return absent;
+  }
+
   ir::Builder builder = rewriter.builder(x);
   const ValueId list = builder.add(
       ir::Expand{}, {builder.reshape(parameter, Indices{-1}), builder.integers({channels})});

@@ -21,7 +21,8 @@ DType kernel_dtype(const ir::Node& node, DType dtype) {
   const bool floating_only = node.is<ir::Pool>() || node.is<ir::Softmax>() ||
                              node.is<ir::LayerNorm>() || node.is<ir::Convolution>();
   const bool words_only = node.is<ir::Matmul>() || node.is<ir::Scan>();
-  if (!floating_only && !words_only && !node.is<ir::Reduce>()) return dtype;
+  const bool combines = node.is<ir::Scatter>() && node.as<ir::Scatter>()->combine;
+  if (!floating_only && !words_only && !combines && !node.is<ir::Reduce>()) return dtype;
   if (is_floating(dtype)) return std::max(dtype, DType::f32);
   if (floating_only) return size_of(dtype) < 4 ? DType::f32 : DType::f64;
   return words_only && size_of(dtype) < 4 ? DType::i32 : dtype;
@@ -60,7 +61,9 @@ ValueId widen(Rewriter& rewriter, ValueId id) {
     std::vector<ValueId> operands = node.operands;
     const std::size_t data_operands = operands.size() - node.shape_operands().size();
     for (std::size_t index = 0; index < data_operands; ++index) {
-      if (operands[index] != absent) operands[index] = builder.cast(operands[index], wide);
+      const bool indices = node.is<ir::Scatter>() && index == 1;
+      if (operands[index] != absent && !indices)
+        operands[index] = builder.cast(operands[index], wide);
     }
     return builder.cast(builder.add(node.op, std::move(operands)), node.type.dtype);
   }

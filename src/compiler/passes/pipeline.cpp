@@ -13,7 +13,7 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 
 }  // namespace
 
-void prepare_program(ir::Program& program, bool optimize) {
+void prepare_program(ir::Program& program, bool optimize, bool for_gpu) {
   if (!optimize) return;
   // Room to widen a half-precision weight, but not to write out a large broadcast.
   const Rewriter::Rule fold = fold_constants(std::size_t{1} << 20, 2);
@@ -22,7 +22,7 @@ void prepare_program(ir::Program& program, bool optimize) {
                   absorb_channel_affine});
   sweep(program, {absorb_activation});
   sweep(program, {fold, merge_projections(program)});
-  sweep(program, {pack_weights()});
+  sweep(program, {pack_weights(for_gpu)});
 }
 
 void specialize_program(ir::Program& program, bool optimize) {

@@ -51,6 +51,6 @@ ValueId absorb_activation(Rewriter& rewriter, ValueId id);
 /// Makes one product of those that project one value into attention heads.
 Rewriter::Rule merge_projections(const ir::Program& program);
 /// Puts constant matrices and filters into the kernels' own form.
-Rewriter::Rule pack_weights();
+Rewriter::Rule pack_weights(bool for_gpu);
 
 }  // namespace headrace::compiler

@@ -61,8 +61,9 @@ ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
 }
 
 template <class Problem>
-std::shared_ptr<const Blob> pack(const Problem& problem, const ir::Node& weights) {
-  auto packed = std::make_shared<Blob>(kernels::cpu::packed_bytes(problem));
+std::shared_ptr<const Blob> pack(const Problem& problem, const ir::Node& weights,
+                                 std::size_t bytes) {
+  auto packed = std::make_shared<Blob>(bytes);
   const auto kernel = kernels::cpu::make_kernel(problem, 1);
   const Blob workspace(kernel->workspace_bytes());
   void* const operands[] = {weights.as<ir::Constant>()->data->data(), packed->data(),
@@ -74,14 +75,23 @@ std::shared_ptr<const Blob> pack(const Problem& problem, const ir::Node& weights
   return packed;
 }
 
-ir::Packed pack_filters(const ir::Program& program, const ir::Node& node) {
+ir::Packed pack_matrix(const ir::Node& weights) {
+  const Indices& sizes = weights.type.sizes;
+  const kernels::PackMatrixProblem problem{sizes[0], sizes[1], sizes[1], 1};
+  return {pack(problem, weights, kernels::cpu::packed_bytes(problem))};
+}
+
+ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool for_gpu) {
+  const ir::Node& weights = program[node.operands[1]];
+  kernels::FilterProblem problem = filter_problem(program, node);
+  if (for_gpu) return {pack(kernels::gpu::filter_packing(problem), weights, weights.type.bytes())};
+
   // A batch of unknown size is taken to be one image, where latency matters most.
   Indices pixels = node.type.sizes;
   pixels[0] = std::max<Index>(pixels[0], 1);
   pixels[1] = 1;
-  kernels::FilterProblem problem = filter_problem(program, node);
   problem.expected_pixels = std::max<Index>(ir::product(pixels), 0);
-  return {pack(problem, program[node.operands[1]]), problem.expected_pixels};
+  return {pack(problem, weights, kernels::cpu::packed_bytes(problem)), problem.expected_pixels};
 }
 
 }  // namespace
@@ -112,10 +122,10 @@ Rewriter::Rule merge_projections(const ir::Program& program) {
   };
 }
 
-Rewriter::Rule pack_weights() {
+Rewriter::Rule pack_weights(bool for_gpu) {
   // Layers that share a weight, and use it alike, share its packed form.
   using Use = std::tuple<ValueId, Index, Indices, Indices>;
-  return [packed = std::map<Use, ValueId>()](Rewriter& rewriter, ValueId id) mutable {
+  return [for_gpu, packed = std::map<Use, ValueId>()](Rewriter& rewriter, ValueId id) mutable {
     const ir::Node& node = rewriter[id];
     const auto* convolution = node.as<ir::Convolution>();
     if (convolution == nullptr && !node.is<ir::Matmul>()) return absent;
@@ -123,7 +133,9 @@ Rewriter::Rule pack_weights() {
     const bool suits = convolution != nullptr
                            ? weights.is<ir::Constant>() && weights.type.element_count() > 0
                            : is_constant_matrix(weights);
-    if (!suits) return absent;
+    // A GPU takes matrices as they lie, and may have to leave f64 filters to the CPU.
+    if (!suits || (for_gpu && (convolution == nullptr || weights.type.dtype == DType::f64)))
+      return absent;
 
     Use use{node.operands[1], 0, {}, {}};
     if (convolution != nullptr) {
@@ -133,13 +145,10 @@ Rewriter::Rule pack_weights() {
     ir::Builder builder = rewriter.builder(id);
     const auto [entry, added] = packed.try_emplace(use, absent);
     if (added) {
-      const Indices& sizes = weights.type.sizes;
-      entry->second = builder.leaf(
-          convolution != nullptr
-              ? pack_filters(rewriter.program(), node)
-              : ir::Packed{pack(kernels::PackMatrixProblem{sizes[0], sizes[1], sizes[1], 1},
-                                weights)},
-          weights.type);
+      entry->second =
+          builder.leaf(convolution != nullptr ? pack_filters(rewriter.program(), node, for_gpu)
+                                              : pack_matrix(weights),
+                       weights.type);
     }
     std::vector<ValueId> operands = node.operands;
     operands[1] = entry->second;

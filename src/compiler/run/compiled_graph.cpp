@@ -3,7 +3,11 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/worker_pool.hpp"
+#include "compiler/device/device_resources.hpp"
 #include "compiler/passes/pipeline.hpp"
+#include "driver/cpu/cpu_device.hpp"
+#include "runtime/job.hpp"
 
 namespace headrace::detail {
 
@@ -44,17 +48,21 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
   }
 }
 
-std::shared_ptr<const CompiledGraph> Compilation::finish(const CompileOptions& options) && {
-  compiler::prepare_program(program_, options.optimize);
-  compiled_->planner = std::make_unique<compiler::Planner>(std::move(program_), options.optimize,
-                                                           options.plan_cache_size);
+std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
+                                                         const CompileOptions& options) && {
+  compiled_->for_gpu = is_gpu(context);
+  compiler::prepare_program(program_, options.optimize, compiled_->for_gpu);
+  compiled_->planner = std::make_unique<compiler::Planner>(std::move(program_), options);
   return std::move(compiled_);
 }
 
-void require_graph_support(const Context& context) {
-  if (context.properties().kind != DeviceKind::cpu) {
-    fail(ErrorCode::unsupported, "graphs run only on the CPU, not on {}", context.device());
+compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context) {
+  if (graph.for_gpu != is_gpu(context)) {
+    reject("the executable was compiled for {}, but the stream is on {}; compile it for that",
+           graph.for_gpu ? "a GPU" : "the CPU", context.device());
   }
+  if (!graph.for_gpu) return {.workers = worker_count(context)};
+  return {driver::cpu_device()->workers()->size(), compiler::DeviceResources::of(context)};
 }
 
 }  // namespace headrace::detail

@@ -23,6 +23,7 @@ struct CompiledGraph {
   std::vector<ValueKey> target_keys;
   std::vector<ValueInfo> targets;
   std::vector<std::shared_ptr<Variable>> assigned;
+  bool for_gpu = false;  ///< Which form its weights are packed in.
   std::unique_ptr<compiler::Planner> planner;
 };
 
@@ -32,14 +33,17 @@ class Compilation {
   Compilation(const GraphState& graph, const std::vector<NamedOutput>& targets,
               const std::vector<ir::ValueId>& assignments);
 
-  std::shared_ptr<const CompiledGraph> finish(const CompileOptions& options) &&;
+  std::shared_ptr<const CompiledGraph> finish(const Context& context,
+                                              const CompileOptions& options) &&;
 
  private:
   std::shared_ptr<CompiledGraph> compiled_;
   ir::Program program_;
 };
 
-/// Throws `unsupported` unless graphs can run in this context.
-void require_graph_support(const Context& context);
+inline bool is_gpu(const Context& context) { return context.properties().kind != DeviceKind::cpu; }
+
+/// Throws if the graph was compiled for the other sort of device.
+compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context);
 
 }  // namespace headrace::detail

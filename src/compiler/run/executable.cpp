@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "compiler/device/device_plan.hpp"
 #include "compiler/run/feeds.hpp"
 #include "compiler/run/submit.hpp"
-#include "runtime/job.hpp"
 
 namespace headrace {
 namespace {
@@ -54,7 +54,8 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
     inputs.push_back({&*shape});
   }
 
-  const auto plan = compiled_->planner->plan(inputs, worker_count(context_));
+  const auto plan = compiled_->planner->plan(inputs, detail::plan_target(*compiled_, context_));
+  if (plan->on_device) return plan->on_device->summarize();
   PlanSummary summary{.arena_bytes = plan->arena_bytes, .complete = !plan->rest};
   for (const compiler::Launch& launch : plan->launches) {
     summary.launches.push_back(

@@ -61,18 +61,19 @@ Compilation cut_out_named_outputs(const GraphState& state) {
 // `lock` holds the graph's mutex, and is released.
 Run run_cached(GraphState& state, std::unique_lock<std::recursive_mutex> lock,
                CompileCache::Entry wanted, detail::RunRequest request) {
-  detail::require_graph_support(request.stream.context());
+  const Context context = request.stream.context();
   if (!state.compile_cache) state.compile_cache = std::make_shared<CompileCache>();
   std::list<CompileCache::Entry>& entries = state.compile_cache->entries;
   const auto found = std::ranges::find_if(entries, [&](const CompileCache::Entry& entry) {
-    return entry.targets == wanted.targets && entry.assignments == wanted.assignments;
+    return entry.targets == wanted.targets && entry.assignments == wanted.assignments &&
+           entry.compiled->for_gpu == detail::is_gpu(context);
   });
   if (found != entries.end()) {
     entries.splice(entries.begin(), entries, found);
   } else {
     Compilation compilation(state, wanted.targets, wanted.assignments);
     lock.unlock();
-    wanted.compiled = std::move(compilation).finish({});
+    wanted.compiled = std::move(compilation).finish(context, {});
     lock.lock();
     entries.push_front(std::move(wanted));
     if (entries.size() > CompileCache::capacity) entries.pop_back();
@@ -91,21 +92,19 @@ Executable Graph::compile(const Context& context, const CompileOptions& options)
 }
 
 Executable Graph::compile(const Context& context, const CompileOptions& options) && {
-  detail::require_graph_support(context);
   Compilation compilation = cut_out_named_outputs(GraphState::of(*this));
   state_.reset();
-  return {context, std::move(compilation).finish(options)};
+  return {context, std::move(compilation).finish(context, options)};
 }
 
 Executable Graph::compile_targets(const Context& context, const std::vector<Value>& targets,
                                   const std::vector<Node>& operations,
                                   const CompileOptions& options) const {
-  detail::require_graph_support(context);
   const GraphState& state = GraphState::of(*this);
   std::unique_lock lock(state.mutex);
   Compilation compilation(state, name_targets(state, targets), assignment_ids(state, operations));
   lock.unlock();
-  return {context, std::move(compilation).finish(options)};
+  return {context, std::move(compilation).finish(context, options)};
 }
 
 Run Graph::run_async(const Stream& stream, const Feeds& feeds, const std::vector<Value>& targets,

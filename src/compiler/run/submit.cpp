@@ -4,29 +4,29 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "compiler/device/device_plan.hpp"
+#include "compiler/run/cpu_run.hpp"
+#include "compiler/run/device_run.hpp"
 #include "compiler/run/feeds.hpp"
-#include "compiler/run/run_job.hpp"
 
 namespace headrace::detail {
 namespace {
 
 bool overlap(const Tensor& a, const Tensor& b) {
   if (!a || !b || !TensorState::of(a).placed() || !TensorState::of(b).placed()) return false;
-  const Buffer& x = TensorState::of(a).buffer();
-  const Buffer& y = TensorState::of(b).buffer();
-  const auto start = [](const Buffer& buffer) {
-    return reinterpret_cast<std::uintptr_t>(host_address(buffer));
+  const driver::Region x = region_of(TensorState::of(a).buffer());
+  const driver::Region y = region_of(TensorState::of(b).buffer());
+  // Two wrappings of one address are different memories, but an OpenCL handle is no address.
+  const auto is_opaque = [](const driver::Region& region) {
+    return region.host() == nullptr &&
+           region.memory->device->properties().kind == DeviceKind::opencl;
   };
-  return std::max(start(x), start(y)) < std::min(start(x) + x.size(), start(y) + y.size());
-}
-
-void require_host_memory(const Tensor& tensor, std::string_view role, const std::string& name) {
-  const TensorState& state = TensorState::of(tensor);
-  if (state.placed() && !state.buffer().host_accessible()) {
-    fail(ErrorCode::unsupported,
-         "{} \"{}\" is on {}, but the graph runs on the CPU; copy it with to_host()", role, name,
-         state.buffer().context().device());
-  }
+  if ((is_opaque(x) || is_opaque(y)) && x.memory->handle != y.memory->handle) return false;
+  const auto start = [](const driver::Region& region) {
+    const void* const base = region.host() != nullptr ? region.memory->host : region.memory->handle;
+    return reinterpret_cast<std::uintptr_t>(base) + region.offset;
+  };
+  return std::max(start(x), start(y)) < std::min(start(x) + x.size, start(y) + y.size);
 }
 
 void bind_inputs(RunBindings& bindings, const RunRequest& request) {
@@ -38,7 +38,6 @@ void bind_inputs(RunBindings& bindings, const RunRequest& request) {
     const ValueInfo& info = request.placeholders[input.placeholder].info;
     feed = feeds[input.placeholder];
     if (!feed) reject("input \"{}\" is not fed: expected {}", info.name, describe(info));
-    require_host_memory(feed, "input", info.name);
   }
 }
 
@@ -61,7 +60,6 @@ void bind_destinations(RunBindings& bindings, const Results& destinations) {
       reject("the tensor for result \"{}\" has the wrong type: expected {}, got {}", target.name,
              to_string(target.dtype), to_string(tensor.dtype()));
     }
-    require_host_memory(tensor, "the tensor for result", target.name);
     for (const RunBindings::Result& other : bindings.results) {
       if (overlap(tensor, other.tensor))
         reject("the tensor for result \"{}\" overlaps another result's", target.name);
@@ -87,9 +85,10 @@ Results bind_results(RunBindings& bindings, const RunRequest& request) {
     } else if (result.direct) {
       check_result_shape(target, result.tensor.shape(), *type);
       // Kernels must not write what a later one reads as a feed.
-      result.direct = std::ranges::none_of(bindings.inputs, [&](const RunBindings::Input& input) {
-        return overlap(input.feed, result.tensor);
-      });
+      result.direct = is_resident(result.tensor.buffer(), bindings.context) &&
+                      std::ranges::none_of(bindings.inputs, [&](const RunBindings::Input& input) {
+                        return overlap(input.feed, result.tensor);
+                      });
     }
     entries.emplace_back(graph.target_keys[index], result.tensor);
   }
@@ -138,7 +137,9 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
   }
   for (const UseOrder* order : written) order->append_users(job.after);
 
-  job.job = std::make_shared<RunJob>(stream.context(), std::move(bindings), std::move(control));
+  job.job = bindings.graph->for_gpu
+                ? make_device_run(std::move(bindings), std::move(control), region_of(job.scratch))
+                : make_cpu_run(std::move(bindings), std::move(control));
   JobTicket ticket = submit_job(stream, std::move(job));
   for (UseOrder* order : read) order->add_reader(ticket.done);
   for (UseOrder* order : written) order->set_writer(ticket.done);
@@ -149,16 +150,20 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
 
 Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request) {
   const Context context = request.stream.context();
-  require_graph_support(context);
-  RunBindings bindings{graph};
+  RunBindings bindings{graph, context, plan_target(*graph, context)};
   bind_inputs(bindings, request);
   const auto has_shape = [](const RunBindings::Input& input) {
     return !input.feed || TensorState::of(input.feed).placed();
   };
-  if (std::ranges::all_of(bindings.inputs, has_shape)) bindings.make_plan(worker_count(context));
+  if (std::ranges::all_of(bindings.inputs, has_shape)) bindings.make_plan();
 
   const RunDescriptor& descriptor = request.descriptor;
   JobRequest job{.label = label_of(*graph)};
+  // In stream order, so that runs in one stream's queue share an arena. Before the results, so that
+  // it tends to lie where it did last time, and a capture made there serves again.
+  if (bindings.plan && bindings.plan->on_device) {
+    job.scratch = request.stream.allocate(bindings.plan->on_device->arena_bytes());
+  }
   for (const auto& [signal, value] : descriptor.waits) job.waits.push_back({signal, value});
   for (const auto& [signal, value] : descriptor.signals) job.signals.push_back({signal, value});
   const auto control = std::make_shared<RunControl>(job.label, bind_results(bindings, request),

@@ -17,6 +17,17 @@ Value with_value(std::string_view name, ir::Op op, const Value& x, const Value& 
   return node.result(std::move(op), {node.anchor(), node.operand(second)});
 }
 
+Value scatter(std::string_view name, std::optional<ir::Index> axis, ScatterMode mode,
+              const Value& data, const Value& indices, const Value& updates) {
+  ir::Scatter op{axis};
+  if (mode == ScatterMode::add) op.combine = ScalarOp::add;
+  if (mode == ScatterMode::multiply) op.combine = ScalarOp::multiply;
+  if (mode == ScatterMode::min) op.combine = ScalarOp::min;
+  if (mode == ScatterMode::max) op.combine = ScalarOp::max;
+  NewNode node(name, data);
+  return node.result(op, {node.anchor(), node.operand(indices), node.operand(updates)});
+}
+
 Value alone(std::string_view name, ir::Op op, const Value& x) {
   NewNode node(name, x);
   return node.result(std::move(op), {node.anchor()});
@@ -92,6 +103,15 @@ Value gather_elements(const Value& data, const Value& indices, std::int64_t axis
 
 Value gather_nd(const Value& data, const Value& indices, std::int64_t batch_axes) {
   return with_value("gather_nd", ir::GatherND{batch_axes}, data, indices);
+}
+
+Value scatter_elements(const Value& data, const Value& indices, const Value& updates,
+                       std::int64_t axis, ScatterMode mode) {
+  return scatter("scatter_elements", axis, mode, data, indices, updates);
+}
+
+Value scatter_nd(const Value& data, const Value& indices, const Value& updates, ScatterMode mode) {
+  return scatter("scatter_nd", std::nullopt, mode, data, indices, updates);
 }
 
 Value non_zero(const Value& x) {

@@ -1,5 +1,7 @@
 #include "graph/ops/indexing.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 
 namespace headrace::ir {
@@ -57,6 +59,25 @@ Type GatherND::infer(const Operands& operands) const {
   sizes.pop_back();
   sizes.insert(sizes.end(), data.sizes.begin() + batch_axes + coordinates, data.sizes.end());
   return {data.dtype, std::move(sizes)};
+}
+
+Type Scatter::infer(const Operands& operands) const {
+  const Type& data = operands[0];
+  const Type& updates = operands[2];
+  if (updates.dtype != data.dtype) {
+    reject("the updates are {}, but the data is {}", to_string(updates.dtype),
+           to_string(data.dtype));
+  }
+  if (data.dtype == DType::boolean && (combine == ScalarOp::add || combine == ScalarOp::multiply)) {
+    reject("bool updates cannot be added or multiplied; use max or min");
+  }
+  const Type places = axis ? GatherElements{*axis}.infer(operands) : GatherND{}.infer(operands);
+  const auto agree = [](Index a, Index b) { return !differ(a, b); };
+  if (places.ranked && !std::ranges::equal(places.sizes, updates.sizes, agree)) {
+    reject("the indices call for updates of shape {}, but they have {}",
+           describe_sizes(places.sizes), describe_sizes(updates.sizes));
+  }
+  return data;
 }
 
 Type NonZero::infer(const Operands& operands) {

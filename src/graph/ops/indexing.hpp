@@ -2,6 +2,9 @@
 
 // Operators that look elements up, or find them.
 
+#include <optional>
+
+#include "base/scalar_op.hpp"
 #include "graph/operands.hpp"
 
 namespace headrace::ir {
@@ -28,6 +31,15 @@ struct GatherND {
 
   Type infer(const Operands& operands) const;
   bool operator==(const GatherND&) const = default;
+};
+
+/// (data, indices, updates): the data, with the updates in the places that a gather would read.
+struct Scatter {
+  std::optional<Index> axis;  ///< That of a `GatherElements`. Without one, it is a `GatherND`.
+  std::optional<ScalarOp> combine = {};
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const Scatter&) const = default;
 };
 
 /// (bool x, the number of its true elements): their coordinates, as i64 [rank, count].

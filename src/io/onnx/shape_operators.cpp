@@ -175,6 +175,28 @@ void add_rearrangements(OperatorTable& table) {
                   }};
 }
 
+const std::map<std::string_view, std::optional<ScalarOp>>& scatter_reductions() {
+  static const std::map<std::string_view, std::optional<ScalarOp>> reductions{
+      {"none", std::nullopt},
+      {"add", ScalarOp::add},
+      {"mul", ScalarOp::multiply},
+      {"min", ScalarOp::min},
+      {"max", ScalarOp::max}};
+  return reductions;
+}
+
+Operator scatter(bool along_axis) {
+  return {[along_axis](NodeImport& node) {
+            ir::Scatter op{.combine = scatter_reductions().at(node.text("reduction", "none"))};
+            if (along_axis) op.axis = node.integer("axis", 0);
+            return node.add(op, {node.input(0), node.input(1), node.input(2)});
+          },
+          [](Attributes& node) {
+            const std::string_view name = node.text("reduction", "none");
+            return scatter_reductions().contains(name) ? "" : fmt::format("the reduction {}", name);
+          }};
+}
+
 void add_lookups(OperatorTable& table) {
   table["Gather"] = {[](NodeImport& node) {
     return node.add(ir::Gather{node.integer("axis", 0)}, {node.input(0), node.input(1)});
@@ -185,6 +207,8 @@ void add_lookups(OperatorTable& table) {
   table["GatherND"] = {[](NodeImport& node) {
     return node.add(ir::GatherND{node.integer("batch_dims", 0)}, {node.input(0), node.input(1)});
   }};
+  table["Scatter"] = table["ScatterElements"] = scatter(true);
+  table["ScatterND"] = scatter(false);
   table["NonZero"] = {[](NodeImport& node) { return ir::non_zero(node, node.input()); }};
 }
 

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "kernels/cpu/copy.hpp"
-#include "kernels/cpu/loop_nest.hpp"
+#include "kernels/cpu/cursor.hpp"
 #include "kernels/cpu/program.hpp"
 #include "kernels/cpu/tiling.hpp"
 

@@ -43,6 +43,7 @@ KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers
 KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const AttentionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const GatherProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const ScatterProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ScanProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const IotaProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const NonZeroProblem& problem, std::size_t workers);

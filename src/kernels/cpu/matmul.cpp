@@ -1,6 +1,6 @@
 #include "base/fail.hpp"
+#include "kernels/cpu/cursor.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
-#include "kernels/cpu/loop_nest.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {

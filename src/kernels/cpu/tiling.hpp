@@ -8,6 +8,7 @@
 #include <functional>
 #include <span>
 
+#include "kernels/arithmetic.hpp"
 #include "kernels/cpu/kernel.hpp"
 
 namespace headrace::kernels::cpu {
@@ -16,24 +17,6 @@ constexpr Index cache_line_bytes = 64;
 
 /// What one core moves to or from memory in a tile's time, at a modest 8 GB/s.
 constexpr Index tile_bytes = Index{512} * 1024;
-
-/// `value / divisor`. Finding a tile takes dozens of these, and on many x86 cores one of 64 bits is
-/// three times slower than one of 32.
-constexpr Index quotient(Index value, Index divisor) {
-  if ((value | divisor) >> 32 != 0) return value / divisor;
-  return static_cast<std::uint32_t>(value) / static_cast<std::uint32_t>(divisor);
-}
-
-constexpr Index divide_up(Index value, Index divisor) {
-  return quotient(value + divisor - 1, divisor);
-}
-constexpr Index round_up(Index value, Index unit) { return divide_up(value, unit) * unit; }
-
-constexpr Index product(std::span<const Index> extents) {
-  Index result = 1;
-  for (const Index extent : extents) result *= extent;
-  return result;
-}
 
 struct Range {
   Index first = 0, count = 0;

@@ -78,8 +78,9 @@ class Operation : public CachedAllocation {
   /// Does the work or hands it on, and says which. It never blocks.
   virtual Stage start(StreamState& /*stream*/) { return Stage::issued; }
   virtual void run_on_host(StreamState& /*stream*/) {}
-  /// On a worker, after the last tile and before the stream goes on.
-  virtual void tiles_ended(StreamState& /*stream*/) noexcept {}
+  /// On a worker, after the last tile and before the stream goes on. One that marks its writes is
+  /// also told just before `retire`, while it still has its uses.
+  virtual void work_ended(StreamState& /*stream*/) noexcept {}
   /// The work has finished or been skipped, as `status` says, and its uses are gone. The stream's
   /// progress passes it after this returns.
   virtual void retire(StreamState& /*stream*/) noexcept {}

@@ -77,7 +77,7 @@ class StreamState::AbortableJob final : public TileJob {
   void end(Status status) noexcept {
     job_.reset();
     if (!status.ok()) stream_->fail_operation(operation_, std::move(status));
-    operation_.tiles_ended(*stream_);
+    operation_.work_ended(*stream_);
     operation_.stage = Stage::issued;
     stream_->wake();
   }

@@ -200,6 +200,7 @@ void StreamState::release_uses(Operation& operation) noexcept {
 }
 
 void StreamState::retire(std::unique_ptr<Operation> operation) noexcept {
+  if (operation->traits.marks_writes) operation->work_ended(*this);
   if (!operation->uses.empty()) release_uses(*operation);
   const std::uint64_t sequence = operation->sequence;
   std::optional<Announcement> announcement;

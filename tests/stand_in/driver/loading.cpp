@@ -42,6 +42,8 @@ CUresult get_address(const char* name, void** address, int version, cuuint64_t f
                      CUdriverProcAddressQueryResult* /*status*/) {
   if (switches().stub != 0) return CUDA_ERROR_STUB_LIBRARY;
   if (version > switches().version) return CUDA_ERROR_INVALID_VALUE;
+  // The CUDA runtime, which importing PyTorch starts, asks this first. It must find no driver.
+  if (*name == 0) return CUDA_ERROR_STUB_LIBRARY;
   if (flags != CU_GET_PROC_ADDRESS_LEGACY_STREAM) violation("%s: stream 0 is left ambiguous", name);
   *address = nullptr;
   const auto versions = forever<Table>().find(name);

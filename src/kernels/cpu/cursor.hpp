@@ -1,25 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
-#include "kernels/problems.hpp"
+#include "kernels/loop_nest.hpp"
 
 namespace headrace::kernels::cpu {
-
-/// A shape that several strided operands walk together.
-struct LoopNest {
-  Extents shape;
-  std::vector<Extents> strides;  ///< For each operand.
-
-  /// Drops axes of length 1, and joins neighbours that every operand walks as one.
-  void merge_axes();
-  /// Orders the axes by one operand's strides, largest first.
-  void sort_axes(std::size_t operand);
-  /// Adds leading axes of length 1 until there are `rank`.
-  void pad_to(std::size_t rank);
-  void swap_axes(std::size_t a, std::size_t b);
-};
 
 /// Walks the first `rank` axes of a nest in row-major order, and keeps each operand's offset.
 class Cursor {

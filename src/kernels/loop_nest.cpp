@@ -1,11 +1,11 @@
-#include "kernels/cpu/loop_nest.hpp"
+#include "kernels/loop_nest.hpp"
 
 #include <algorithm>
 #include <utility>
 
-#include "kernels/cpu/tiling.hpp"
+#include "kernels/arithmetic.hpp"
 
-namespace headrace::kernels::cpu {
+namespace headrace::kernels {
 
 void LoopNest::merge_axes() {
   std::size_t kept = 0;
@@ -47,14 +47,17 @@ void LoopNest::swap_axes(std::size_t a, std::size_t b) {
   for (Extents& steps : strides) std::swap(steps[a], steps[b]);
 }
 
-Cursor::Cursor(const LoopNest& nest, std::size_t rank, Index position)
-    : nest_(nest),
-      rank_(rank),
-      state_(scratch<Index>(Scratch::cursor, static_cast<Index>(rank + nest.strides.size()))) {
-  std::fill_n(state_, rank + nest.strides.size(), 0);
-  for (std::size_t axis = rank; position > 0 && axis-- > 0; position /= nest.shape[axis]) {
-    move(axis, position % nest.shape[axis]);
+ScatterNests::ScatterNests(const GatherProblem& places)
+    : apart{{}, std::vector<Extents>(3)}, together(apart) {
+  for (std::size_t axis = 0; axis < places.shape.size(); ++axis) {
+    LoopNest& nest = places.data_strides[axis] != 0 ? apart : together;
+    nest.shape.push_back(places.shape[axis]);
+    nest.strides[0].push_back(places.data_strides[axis]);
+    nest.strides[1].push_back(places.index_strides[axis]);
+    nest.strides[2].push_back(product(std::span(places.shape).subspan(axis + 1)));
   }
+  apart.merge_axes();
+  together.merge_axes();
 }
 
-}  // namespace headrace::kernels::cpu
+}  // namespace headrace::kernels

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "compiler/device/captures.hpp"
+#include "compiler/device/device_resources.hpp"
+#include "compiler/plan.hpp"
+#include "headrace/executable.hpp"
+#include "kernels/gpu/loaded_kernel.hpp"
+#include "runtime/job.hpp"
+
+namespace headrace::compiler {
+
+/// The memory of one run of a plan on a GPU.
+struct DeviceMemory {
+  driver::Region arena;
+  std::vector<driver::Region> inputs = {}, outputs = {};
+};
+
+/// What a plan has on its GPU, and how it gets into a queue. The plan owns it. Any thread may call
+/// it.
+///
+/// Its arena is the plan's, followed by the record of a failure and, if it may be replayed, by a
+/// slot for each input and output.
+class DevicePlan {
+ public:
+  using Choice = Captures::Choice;
+  struct Options {
+    bool replay = true;
+    bool shapes_vary = false;  ///< If so, `load` also builds what other shapes would need.
+  };
+
+  DevicePlan(const Plan& plan, std::shared_ptr<DeviceResources> resources, const Options& options);
+
+  std::size_t arena_bytes() const { return arena_bytes_; }
+  /// Whether a kernel may record a failure, which a run must then read.
+  bool can_fail() const { return can_fail_; }
+  driver::Region failure_in(const driver::Region& arena) const;
+  [[noreturn]] void throw_failure(const kernels::gpu::Failure& failure) const;
+
+  /// Builds the kernels and uploads the constants, unless that is done. It blocks.
+  void load();
+  /// Loads it too.
+  PlanSummary summarize();
+  /// After a first run, which may have made a library load its own code.
+  void note_warm() { warm_ = true; }
+  /// Whether a whole run can be put into a queue without blocking.
+  bool is_prompt() const { return warm_ && !falls_back_ && !plan_.rest; }
+
+  // These two only once it is loaded. `compute` may be null if it is prompt.
+  std::size_t launch_count() const { return launch_count_; }
+  void issue(driver::Queue& queue, const DeviceMemory& memory,
+             const StreamJob::Compute* compute) const;
+
+  Choice choose(const driver::Region& arena) {
+    return replays_ ? captures_.choose(arena) : Choice();
+  }
+  /// If it fails, it logs why and gives null, and the plan is not captured again.
+  std::shared_ptr<const driver::Replay> capture(const driver::Region& arena);
+  /// The memory that a capture in this arena uses.
+  DeviceMemory slots_in(const driver::Region& arena) const;
+
+ private:
+  bool is_worth_replaying() const;
+  std::size_t reserve(std::size_t bytes);
+  void report_fallbacks() const;
+  driver::Region region_at(const Place& place, const DeviceMemory& memory) const;
+  void run_on_cpu(const Launch& launch, const DeviceMemory& memory,
+                  const StreamJob::Compute& compute) const;
+
+  const Plan& plan_;
+  const std::shared_ptr<DeviceResources> resources_;
+  const bool shapes_vary_;
+  bool can_fail_ = false;
+  bool falls_back_ = false;
+  std::size_t arena_bytes_ = 0;
+  std::size_t failure_offset_ = 0;
+  std::vector<std::size_t> slot_offsets_;  // Of the inputs, and then of the outputs.
+  std::atomic<bool> replays_ = false;
+  std::atomic<bool> warm_ = false;
+  Captures captures_;
+
+  std::mutex load_mutex_;  // Guards the members below, which never change once `loaded_` is set.
+  bool loaded_ = false;
+  std::vector<std::optional<kernels::gpu::LoadedKernel>> kernels_;  // For each launch.
+  std::vector<DeviceResources::Constant> constants_;
+  std::size_t launch_count_ = 0;
+};
+
+}  // namespace headrace::compiler

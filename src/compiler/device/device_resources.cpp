@@ -1,0 +1,101 @@
+#include "compiler/device/device_resources.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/host_pool.hpp"
+#include "base/process.hpp"
+#include "runtime/job.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+constexpr std::size_t constant_alignment = 256;
+// Constants are gathered into few allocations, each well under what any device allows in one.
+constexpr std::size_t usual_allocation_bytes = std::size_t{128} << 20;
+
+struct Registry {
+  std::mutex mutex;  // Guards `by_device`.
+  std::map<const driver::Device*, std::weak_ptr<DeviceResources>> by_device;
+};
+
+std::size_t padded(std::size_t bytes) {
+  return (bytes + constant_alignment - 1) / constant_alignment * constant_alignment;
+}
+
+}  // namespace
+
+std::shared_ptr<DeviceResources> DeviceResources::of(const Context& context) {
+  const std::shared_ptr<driver::Device>& device = device_of(context);
+  auto& registry = process_instance<Registry>();
+  std::unique_lock lock(registry.mutex);
+  std::shared_ptr<DeviceResources> resources = registry.by_device[device.get()].lock();
+  if (!resources) {
+    std::erase_if(registry.by_device, [](const auto& entry) { return entry.second.expired(); });
+    resources = std::make_shared<DeviceResources>(device);
+    registry.by_device[device.get()] = resources;
+  }
+  lock.unlock();
+  keep_with(context, resources);
+  return resources;
+}
+
+std::shared_ptr<driver::Memory> DeviceResources::allocate(std::size_t bytes) const {
+  std::shared_ptr<driver::Memory> memory = device().allocate(bytes, driver::MemoryKind::device);
+  if (!memory) {
+    fail(ErrorCode::out_of_memory, "{} has no room for {} more bytes of weights",
+         device().properties().id, bytes);
+  }
+  // Freeing may wait for the device. The thread that retires every stream's work must not.
+  driver::Memory* const pointer = memory.get();
+  return {pointer, [owner = std::move(memory)](driver::Memory* /*memory*/) mutable {
+            if (on_library_thread())
+              post_to_host(continuation_priority, [last = std::move(owner)] {});
+            owner.reset();
+          }};
+}
+
+std::vector<DeviceResources::Constant> DeviceResources::upload(
+    std::span<const std::shared_ptr<const Blob>> blobs) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(uploaded_, [](const auto& entry) {
+    return entry.first.expired() || entry.second.memory.expired();
+  });
+  std::vector<Constant> constants(blobs.size());
+  const auto find = [&](std::size_t index) {
+    const std::shared_ptr<const Blob>& blob = blobs[index];
+    if (!blob || blob->size() == 0) return true;
+    const auto found = uploaded_.find(blob);
+    auto memory = found != uploaded_.end() ? found->second.memory.lock() : nullptr;
+    if (!memory) return false;
+    constants[index] = {memory, {memory.get(), found->second.offset, blob->size()}};
+    return true;
+  };
+  std::vector<std::size_t> missing;
+  std::size_t bytes_left = 0;
+  for (std::size_t index = 0; index < blobs.size(); ++index) {
+    if (find(index)) continue;
+    missing.push_back(index);
+    bytes_left += padded(blobs[index]->size());
+  }
+
+  std::shared_ptr<driver::Memory> memory;
+  std::size_t used = 0;
+  for (const std::size_t index : missing) {
+    const Blob& blob = *blobs[index];
+    const std::size_t bytes = padded(blob.size());
+    if (!find(index)) {  // The list may name one twice.
+      if (!memory || used + bytes > memory->size) {
+        memory = allocate(std::max(bytes, std::min(bytes_left, usual_allocation_bytes)));
+        used = 0;
+      }
+      device().write({memory.get(), used, blob.size()}, blob.data());
+      uploaded_[blobs[index]] = {memory, std::exchange(used, used + bytes)};
+      find(index);
+    }
+    bytes_left -= bytes;
+  }
+  return constants;
+}
+
+}  // namespace headrace::compiler

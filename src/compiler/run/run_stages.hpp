@@ -1,0 +1,87 @@
+#pragma once
+
+// What a run does on every device: finding its plans, and the memory that they read and write.
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "compiler/run/compiled_graph.hpp"
+#include "runtime/job.hpp"
+
+namespace headrace::detail {
+
+/// Everything that one run reads and writes.
+struct RunBindings {
+  /// A feed, or a variable's cell.
+  struct Input {
+    Tensor feed;
+    std::shared_ptr<VariableCell> cell;
+  };
+  struct Result {
+    Tensor tensor;
+    /// Whether kernels write straight into the tensor. Otherwise the run places it at the end, or,
+    /// if it is the caller's, copies into it.
+    bool direct = false;
+  };
+
+  std::shared_ptr<const CompiledGraph> graph;
+  Context context;
+  compiler::PlanTarget target;
+  std::vector<Input> inputs = {};
+  std::vector<Result> results = {};
+  std::vector<std::shared_ptr<VariableCell>> assigned = {};
+  /// Null while the shape of a feed is still being computed.
+  std::shared_ptr<const compiler::Plan> plan = {};
+
+  /// Checks the feeds, which must all be placed, and sets `plan`.
+  void make_plan();
+};
+
+/// Throws unless a tensor of the caller's has the shape of the result that it is to hold.
+void check_result_shape(const ValueInfo& target, const Shape& given, const ir::Type& computed);
+
+/// Whether the context's kernels can use the buffer where it lies.
+bool is_resident(const Buffer& buffer, const Context& context);
+
+/// Takes a run through its plan, and through the plans after it where a shape depends on data.
+/// It may be used only once the work that the run comes after has finished or is in the same queue.
+class RunStages {
+ public:
+  using Copy = std::function<void(const driver::Region& to, const driver::Region& from)>;
+
+  explicit RunStages(RunBindings bindings) : bindings_(std::move(bindings)) {}
+
+  const RunBindings& bindings() const { return bindings_; }
+  const Context& context() const { return bindings_.context; }
+
+  /// Where the run's input lies now. For a variable, that is on this device if it has a copy.
+  Buffer input(std::size_t index) const;
+  /// Whether all the tensors of the caller's that the run is to fill are resident.
+  bool destinations_resident() const;
+  /// Gives this device a copy of each variable that the run reads. It blocks.
+  void fetch_variables() const;
+
+  /// These two plan a stage if need be, and allocate its outputs.
+  void enter_first();
+  void enter_rest();
+  const compiler::Plan& plan() const { return *plan_; }
+  /// The caller may put copies in their places.
+  std::vector<Buffer>& inputs() { return inputs_; }
+  const std::vector<Buffer>& outputs() const { return outputs_; }
+
+  /// After the last stage: gives each result its tensor, or copies it into the caller's.
+  void deliver(const Copy& copy) const;
+  /// Gives the assigned variables their new values.
+  void commit() const;
+
+ private:
+  void allocate_outputs();
+
+  RunBindings bindings_;
+  std::shared_ptr<const compiler::Plan> plan_;
+  std::vector<Shape> input_shapes_;
+  std::vector<Buffer> inputs_, outputs_;
+};
+
+}  // namespace headrace::detail

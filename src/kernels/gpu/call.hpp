@@ -1,0 +1,77 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/arithmetic.hpp"
+#include "kernels/gpu/dialect.hpp"
+#include "kernels/loop_nest.hpp"
+
+namespace headrace::kernels::gpu {
+
+/// Builds a step. Each parameter is added together with its argument, so the two cannot disagree.
+///
+/// The code may use the macros of dialect.cpp, and `idx`: a signed type that holds every size,
+/// position and offset of the problem.
+class Call {
+ public:
+  /// `reach` bounds those.
+  Call(const Target& target, std::string name, Index reach);
+
+  /// Adds code ahead of the kernel.
+  Call& declare(std::string_view code);
+  template <class Value>
+  Call& define(std::string_view macro, const Value& value) {
+    return declare(fmt::format("#define {} {}\n", macro, value));
+  }
+
+  Call& input(std::string_view name, std::string_view type, Operand operand);
+  /// The kernel may read it too.
+  Call& output(std::string_view name, std::string_view type, Operand operand);
+  /// Also adds the `int` has_NAME. An absent operand must not be read.
+  Call& optional_input(std::string_view name, std::string_view type, Operand operand);
+  /// Adds the macro `FAIL(index, length)`, which writes the run's `Failure`.
+  Call& failure();
+
+  Call& index(std::string_view name, Index value);
+  Call& integer(std::string_view name, int value);
+  /// As an f32 or an f64.
+  Call& number(std::string_view name, double value, DType dtype = DType::f32);
+
+  /// Adds the nest's first `rank` axes as parameters, and a macro `LOCATE(position)` that declares
+  /// `at_0`, `at_1`...: each operand's offset at that row-major position in those axes. A second
+  /// nest needs a `prefix` for all those names.
+  Call& locate(const LoopNest& nest, std::size_t rank, std::string_view prefix = {});
+
+  /// Whether every device takes this many arguments.
+  bool fits() const;
+  Step finish(std::string_view body, Index groups) const;
+  /// For a body that starts with `EACH(position)`, which gives one of `count` to each thread.
+  Step finish_each(std::string_view body, Index count);
+
+ private:
+  void add(std::string_view type, std::string_view name, Argument argument);
+  void buffer(std::string_view name, std::string_view type, Operand operand, Argument::Kind kind);
+
+  const Dialect dialect_;
+  const std::string name_;
+  const bool wide_;
+  std::string declarations_, parameters_, bindings_;
+  std::vector<Argument> arguments_;
+};
+
+/// The largest count or offset in a walk of the nest.
+Index reach_of(const LoopNest& nest);
+
+inline bool supports(const Target& target, DType dtype) {
+  return dtype != DType::f64 || target.doubles;
+}
+
+inline KernelPointer single_step(std::string_view name, Step step) {
+  return std::make_unique<Kernel>(Kernel{.name = name, .steps = {std::move(step)}});
+}
+
+}  // namespace headrace::kernels::gpu

@@ -1,0 +1,155 @@
+// Fused elementwise programs and strided copies.
+//
+// The innermost axis is cut into runs of up to 16 bytes. Whether a run is moved in one access is
+// decided as the kernel runs, so that one kernel serves every shape, stride and alignment.
+
+#include <algorithm>
+
+#include "kernels/gpu/scalar_code.hpp"
+
+namespace headrace::kernels::gpu {
+namespace {
+
+constexpr std::size_t usual_outer_rank = 3;
+// A thread loads all its runs before it computes: one run is too little in flight to fill the bus.
+constexpr Index runs_per_thread = 2;
+
+constexpr std::string_view run_access = R"(
+#define RUN_OF(T) struct ALIGNED(LANES * sizeof(T)) { T lane[LANES]; }
+#define IS_WHOLE(Run, from, step) \
+  (step == 1 && left >= LANES && ((size_t)(from) & (sizeof(Run) - 1)) == 0)
+#define LOAD(Run, run, from, step)                                                   \
+  if (IS_WHOLE(Run, from, step)) {                                                   \
+    run = *(GLOBAL const Run*)(from);                                                \
+  } else if (step == 0) {                                                            \
+    run.lane[0] = *(from);                                                           \
+    UNROLL for (int i = 1; i < LANES; ++i) run.lane[i] = run.lane[0];                \
+  } else {                                                                           \
+    UNROLL for (int i = 0; i < LANES; ++i) run.lane[i] = (from)[i < left ? i * step : 0]; \
+  }
+#define STORE(Run, run, to, step)                                                    \
+  if (IS_WHOLE(Run, to, step)) {                                                     \
+    *(GLOBAL Run*)(to) = run;                                                        \
+  } else {                                                                           \
+    UNROLL for (int i = 0; i < LANES; ++i) if (i < left) (to)[i * step] = run.lane[i]; \
+  }
+)";
+
+// {0} declares the inputs' runs, {1} loads them, {2} computes a lane, and {3} is the output's
+// number.
+constexpr std::string_view body = R"(
+{0}  idx lefts[RUNS], places[RUNS];
+  UNROLL for (int turn = 0; turn < RUNS; ++turn) {{
+    const idx run = (GROUP * RUNS + turn) * GROUP_SIZE + THREAD;
+    lefts[turn] = 0;
+    if (run >= runs) continue;
+    const idx row = run < row_runs ? 0 : (idx)((uidx)run / (uidx)row_runs);
+    const idx column = (run - row * row_runs) * LANES, left = columns - column;
+    LOCATE(row);
+{1}    lefts[turn] = left;
+    places[turn] = at_{3} + column * step_{3};
+  }}
+  UNROLL for (int turn = 0; turn < RUNS; ++turn) {{
+    const idx left = lefts[turn];
+    if (left == 0) continue;
+    Run{3} result;
+    UNROLL for (int lane = 0; lane < LANES; ++lane) {{
+{2}    }}
+    STORE(Run{3}, result, y + places[turn], step_{3})
+  }}
+)";
+
+// The type of each register.
+std::vector<DType> register_types(const ElementwiseProblem& problem) {
+  std::vector<DType> types;
+  for (const ElementwiseProblem::Input& input : problem.inputs) types.push_back(input.dtype);
+  for (const auto& instruction : problem.instructions) types.push_back(instruction.dtype);
+  return types;
+}
+
+std::string lane_code(const ElementwiseProblem& problem, const std::vector<DType>& types) {
+  if (problem.instructions.empty()) {
+    return fmt::format("      result.lane[lane] = in_{}[turn].lane[lane];\n", types.size() - 1);
+  }
+  std::string code;
+  std::size_t next = 0;
+  const auto assign = [&](const std::string& value) {
+    code += fmt::format("      const {} r{} = {};\n", register_type(types[next]), next, value);
+    ++next;
+  };
+  for (const ElementwiseProblem::Input& input : problem.inputs) {
+    assign(load_expression(input.dtype, fmt::format("in_{}[turn].lane[lane]", next)));
+  }
+  for (const auto& [op, dtype, operands] : problem.instructions) {
+    std::array<std::string, 3> names;
+    for (int i = 0; i < operand_count(op); ++i) names[i] = fmt::format("r{}", operands[i]);
+    assign(scalar_expression(op, types[operands[operand_count(op) - 1]], dtype, names));
+  }
+  return code + fmt::format("      result.lane[lane] = {};\n",
+                            store_expression(types.back(), fmt::format("r{}", next - 1)));
+}
+
+// Walks the output in the order of its memory.
+LoopNest make_nest(const ElementwiseProblem& problem) {
+  LoopNest nest{problem.shape};
+  for (const ElementwiseProblem::Input& input : problem.inputs)
+    nest.strides.push_back(input.strides);
+  nest.strides.push_back(problem.output_strides);
+  nest.sort_axes(problem.inputs.size());
+  nest.merge_axes();
+  nest.pad_to(usual_outer_rank + 1);
+  return nest;
+}
+
+}  // namespace
+
+KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& target) {
+  const std::vector<DType> types = register_types(problem);
+  const bool copies = problem.instructions.empty();
+  if (!copies && !std::ranges::all_of(types, [&](DType type) { return supports(target, type); })) {
+    return nullptr;
+  }
+  const std::size_t output = problem.inputs.size();
+  const LoopNest nest = make_nest(problem);
+  Call call(target, copies ? "strided_copy" : "elementwise", reach_of(nest));
+
+  std::size_t widest = 2;  // More than 8 lanes would only make the code longer.
+  std::string types_code;
+  std::string arrays;
+  std::string loads;
+  for (std::size_t operand = 0; operand <= output; ++operand) {
+    const DType dtype = operand == output ? types.back() : types[operand];
+    const std::string_view type = copies ? bits_type(size_of(dtype)) : stored_type(dtype);
+    widest = std::max(widest, size_of(dtype));
+    types_code += fmt::format("typedef RUN_OF({}) Run{};\n", type, operand);
+    call.index(fmt::format("step_{}", operand), nest.strides[operand].back());
+    if (operand == output) {
+      call.output("y", type, {static_cast<int>(operand)});
+      break;
+    }
+    call.input(fmt::format("x_{}", operand), type, {static_cast<int>(operand)});
+    arrays += fmt::format("  Run{0} in_{0}[RUNS];\n", operand);
+    loads += fmt::format(
+        "    LOAD(Run{0}, in_{0}[turn], x_{0} + at_{0} + column * step_{0}, step_{0})\n", operand);
+  }
+  const auto lanes = static_cast<Index>(16 / widest);
+  const Index columns = nest.shape.back();
+  const Index row_runs = divide_up(columns, lanes);
+  const Index runs = product(nest.shape) / columns * row_runs;
+  const std::string lane = lane_code(problem, types);
+  declare_scalar_functions(call, lane);
+  call.define("LANES", lanes)
+      .define("RUNS", runs_per_thread)
+      .declare(run_access)
+      .declare(types_code)
+      .index("runs", runs)
+      .index("row_runs", row_runs)
+      .index("columns", columns)
+      .locate(nest, nest.shape.size() - 1);
+  if (!call.fits()) return nullptr;
+  return single_step(copies ? "copy" : "elementwise",
+                     call.finish(fmt::format(fmt::runtime(body), arrays, loads, lane, output),
+                                 divide_up(runs, runs_per_thread * group_size)));
+}
+
+}  // namespace headrace::kernels::gpu

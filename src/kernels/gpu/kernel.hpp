@@ -1,0 +1,118 @@
+#pragma once
+
+// The GPU emitter: each problem as launches of kernels, which are written once and spelled as CUDA
+// C++ or OpenCL C. Sizes and strides are arguments, so new ones mostly need no new code.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "driver/product.hpp"
+#include "kernels/problems.hpp"
+
+namespace headrace::kernels::gpu {
+
+/// The threads in every group, and the most shared memory that one uses. Apple's GPUs allow no
+/// more.
+inline constexpr Index group_size = 256;
+inline constexpr std::size_t max_shared_bytes = 32 << 10;
+
+enum class Dialect { cuda, opencl };
+
+/// What the emitter needs to know of a device.
+struct Target {
+  Dialect dialect = Dialect::cuda;
+  bool doubles = true;
+  Index compute_units = 1;
+  std::size_t product_workspace = 0;  ///< 0 if the device's vendor has no library of products.
+  Precision precision = Precision::full;
+};
+
+/// One kernel's code. There is one object for each text, and it lives as long as the process.
+struct Source {
+  std::string name;
+  std::string text;  ///< To follow the dialect's `prelude`.
+};
+
+/// Where in the memory of a launch something lies.
+struct Operand {
+  /// These two stand for the kernel's workspace, and for the run's `Failure`.
+  static constexpr int workspace = -1, failure = -2;
+
+  int position = 0;  ///< Among the problem's operands.
+  std::size_t offset = 0;
+};
+
+struct Argument {
+  enum class Kind : std::uint8_t {
+    scalar,
+    input,
+    output,
+    presence,       ///< An `int`: whether the optional operand is there.
+    launch_number,  ///< An `int`, for `Failure::launch`.
+  };
+
+  Kind kind = Kind::scalar;
+  std::uint8_t size = 0;
+  std::uint64_t bits = 0;
+  Operand operand = {};
+};
+
+struct Step {
+  const Source* source = nullptr;
+  std::uint32_t groups = 0;
+  std::vector<Argument> arguments;
+};
+
+/// The same result by way of the vendor's library: a product, between steps of our own.
+struct LibraryPath {
+  std::string_view name;
+  driver::ProductShape shape;
+  Operand a, b, bias, addend, result, workspace;
+  std::optional<Step> before, after;
+};
+
+/// A kernel cannot throw, so the first one of a run to meet a bad index writes this. It starts as
+/// 0.
+struct Failure {
+  std::int32_t launch = 0;  ///< From 1.
+  std::int64_t index = 0, length = 0;
+};
+
+struct Kernel {
+  std::string_view name;  ///< The algorithm, for plans and profiles.
+  std::vector<Step> steps;
+  std::size_t workspace_bytes = 0;  ///< Uninitialised, and aligned to 256.
+  bool can_fail = false;
+  std::optional<LibraryPath> library = {};
+  /// The code that `steps` would have for other sizes.
+  std::vector<const Source*> siblings = {};
+};
+
+using KernelPointer = std::unique_ptr<const Kernel>;
+
+// Each gives null if the target lacks the problem's type, or it has too many operands and axes.
+KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& target);
+KernelPointer make_kernel(const ReduceProblem& problem, const Target& target);
+KernelPointer make_kernel(const SoftmaxProblem& problem, const Target& target);
+KernelPointer make_kernel(const LayerNormProblem& problem, const Target& target);
+/// Matrices are multiplied as they lie, so the problem is never `packed`.
+KernelPointer make_kernel(const MatmulProblem& problem, const Target& target);
+KernelPointer make_kernel(const FilterProblem& problem, const Target& target);
+KernelPointer make_kernel(const ConvolutionProblem& problem, const Target& target);
+KernelPointer make_kernel(const PoolProblem& problem, const Target& target);
+KernelPointer make_kernel(const AttentionProblem& problem, const Target& target);
+KernelPointer make_kernel(const GatherProblem& problem, const Target& target);
+KernelPointer make_kernel(const ScatterProblem& problem, const Target& target);
+KernelPointer make_kernel(const ScanProblem& problem, const Target& target);
+KernelPointer make_kernel(const IotaProblem& problem, const Target& target);
+KernelPointer make_kernel(const NonZeroProblem& problem, const Target& target);
+
+/// The copy that packs filters for a GPU: to [height, width, input_channels / groups, outputs].
+ElementwiseProblem filter_packing(const FilterProblem& problem);
+
+}  // namespace headrace::kernels::gpu

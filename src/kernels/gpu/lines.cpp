@@ -1,0 +1,65 @@
+#include "kernels/gpu/lines.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace headrace::kernels::gpu {
+namespace {
+
+// Threads that read neighbouring elements in one access.
+constexpr Index coalesced = 32;
+// Fewer elements than this for a thread, and the exchanges cost more than the reading.
+constexpr Index least_per_lane = 4;
+// With this many groups for each compute unit the device is full, and more lanes gain nothing.
+constexpr Index groups_to_fill = 8;
+
+Index power_of_two(Index least) {
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(least)));
+}
+
+}  // namespace
+
+Lines::Lines(const Target& target, Index outer, Index length, Index inner)
+    : count(outer * inner), length(length), inner(inner) {
+  const Index filling = divide_up(groups_to_fill * group_size * target.compute_units, count);
+  // Neighbouring threads take neighbouring lines, unless a line's own elements are neighbours.
+  const Index wanted = inner == 1 ? std::max(filling, coalesced) : filling;
+  const Index most = group_size / std::min(power_of_two(inner), coalesced);
+  lanes = std::min(most, power_of_two(std::min(wanted, length / least_per_lane)));
+  groups = divide_up(count, group_size / lanes);
+}
+
+void Lines::add_to(Call& call) const {
+  call.index("lines", count)
+      .index("length", length)
+      .index("inner", inner)
+      .integer("lanes", static_cast<int>(lanes))
+      .integer("spread", inner == 1 ? 1 : static_cast<int>(group_size / lanes))
+      .declare(R"(
+#define FIND_LINE(group)                                                                     \
+  const int lane = THREAD / spread % lanes;                                                  \
+  const idx dealt = (group) * (GROUP_SIZE / lanes) + THREAD / (spread * lanes) + THREAD % spread; \
+  const bool live = dealt < lines;                                                           \
+  const idx line = live ? dealt : lines - 1;                                                 \
+  const idx first = line / inner * length * inner + line % inner
+#define ACROSS_LANES(mask) for (int mask = spread; mask < spread * lanes; mask *= 2)
+)");
+}
+
+void declare_exchange(Call& call, std::string_view name, std::string_view type) {
+  call.declare(fmt::format(R"(
+FUNCTION {1} {0}({1} value, int mask, IN_SHARED {1}* slots) {{
+#if WARP > 1
+  if (mask < WARP) return SHUFFLE(value, mask);
+#endif
+  slots[THREAD] = value;
+  BARRIER();
+  value = slots[THREAD ^ mask];
+  BARRIER();
+  return value;
+}}
+)",
+                           name, type));
+}
+
+}  // namespace headrace::kernels::gpu

@@ -1,0 +1,268 @@
+#include "kernels/gpu/scalar_code.hpp"
+
+#include <limits>
+
+#include "base/fail.hpp"
+
+namespace headrace::kernels::gpu {
+namespace {
+
+struct Function {
+  std::string_view name, code;
+};
+
+// OpenCL has no arithmetic on 16-bit floats to rely on, so they are converted by their bits.
+constexpr std::array functions = {
+    Function{"from_f16", R"(
+FUNCTION float from_f16(u32 bits) {
+  const u32 size = bits & 0x7fffu;
+  const u32 wide = size >= 0x7c00u   ? 0x7f800000u | size << 13
+                   : size >= 0x0400u ? (size << 13) + 0x38000000u
+                                     : BITS_OF((float)size * 0x1p-24f);
+  return FLOAT_OF(wide | (bits & 0x8000u) << 16);
+}
+)"},
+    Function{"to_f16", R"(
+FUNCTION u16 to_f16(float x) {
+  const u32 size = BITS_OF(x) & 0x7fffffffu;
+  const u32 narrow = size > 0x7f800000u    ? 0x7e00u
+                     : size >= 0x477ff000u ? 0x7c00u
+                     : size >= 0x38800000u ? (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13
+                                           : (u32)rint(FLOAT_OF(size) * 0x1p24f);
+  return (u16)(narrow | (BITS_OF(x) >> 16 & 0x8000u));
+}
+)"},
+    Function{"from_bf16", "FUNCTION float from_bf16(u32 bits) { return FLOAT_OF(bits << 16); }\n"},
+    Function{"to_bf16", R"(
+FUNCTION u16 to_bf16(float x) {
+  return (u16)(x != x ? 0x7fc0u : (BITS_OF(x) + 0x7fffu + (BITS_OF(x) >> 16 & 1u)) >> 16);
+}
+)"},
+    // These two round to odd, after which rounding again to 16 bits is as good as rounding once.
+    Function{"odd_from_double", R"(
+FUNCTION float odd_from_double(double x) {
+  const float near = (float)x;
+  if (near == x || x != x || (BITS_OF(near) & 1u) != 0) return near;
+  return FLOAT_OF(fabs((double)near) < fabs(x) ? BITS_OF(near) + 1u : BITS_OF(near) - 1u);
+}
+)"},
+    Function{"odd_from_integer", R"(
+FUNCTION float odd_from_integer(u64 x) {
+  int shift = 0;
+  while (x >> shift >= 0x1000000u) ++shift;
+  return (float)((x >> shift | (u64)(x >> shift << shift != x)) << shift);
+}
+)"},
+    Function{"whole_power", R"(
+FUNCTION u64 whole_power(u64 base, u64 exponent) {
+  u64 result = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) result *= (exponent & 1) != 0 ? base : 1;
+  return result;
+}
+)"},
+    // A gate that closes at -infinity does so faster than x grows.
+    Function{"GATED", "#define GATED(x, gate) ((x) == -ENDLESS ? 0 : (x) * (gate))\n"},
+};
+
+bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+bool is_signed(DType dtype) { return dtype >= DType::i8 && dtype <= DType::i64; }
+
+// In the patterns below, {0}, {1} and {2} are the operands, {T} their type and {f} the suffix of
+// its literals. Integers wrap in {W}.
+// clang-format off
+std::string_view floating_pattern(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::negate: return "-{0}";
+    case ScalarOp::abs: return "fabs({0})";
+    case ScalarOp::floor: return "floor({0})";
+    case ScalarOp::ceil: return "ceil({0})";
+    case ScalarOp::round: return "rint({0})";
+    case ScalarOp::sqrt: return "sqrt({0})";
+    case ScalarOp::reciprocal: return "1 / {0}";
+    case ScalarOp::exp: return "exp({0})";
+    case ScalarOp::log: return "log({0})";
+    case ScalarOp::sin: return "sin({0})";
+    case ScalarOp::cos: return "cos({0})";
+    case ScalarOp::tanh: return "tanh({0})";
+    case ScalarOp::erf: return "erf({0})";
+    case ScalarOp::sigmoid: return "1 / (1 + exp(-{0}))";
+    case ScalarOp::gelu: return "GATED({0}, 0.5{f} + 0.5{f} * erf({0} * 0.70710678118654752{f}))";
+    case ScalarOp::gelu_tanh:
+      return "GATED({0}, 1 / (1 + exp(-1.5957691216057308{f} * {0} * (1 + 0.044715{f} * {0} * {0}))))";
+    case ScalarOp::is_nan: return "{0} != {0}";
+    case ScalarOp::is_inf: return "fabs({0}) == ENDLESS";
+    case ScalarOp::add: return "{0} + {1}";
+    case ScalarOp::subtract: return "{0} - {1}";
+    case ScalarOp::multiply: return "{0} * {1}";
+    case ScalarOp::divide: return "{0} / {1}";
+    // A GPU's pow is slow, and not exact even for small whole numbers.
+    case ScalarOp::power:
+      return "{1} == 2 ? {0} * {0} : {1} == 3 ? {0} * {0} * {0} : {1} == 4 ? {0} * {0} * ({0} * {0})"
+             " : {1} == 1 ? {0} : pow({0}, {1})";
+    case ScalarOp::modulo:
+      return "fmod({0}, {1}) == 0 ? copysign(({T})0, {1})"
+             " : fmod({0}, {1}) + ((fmod({0}, {1}) < 0) != ({1} < 0) ? {1} : 0)";
+    case ScalarOp::remainder: return "fmod({0}, {1})";
+    default: return {};
+  }
+}
+
+// The lowest value divided by -1 would trap on a device that is a CPU.
+std::string_view signed_pattern(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::divide: return "{1} == 0 ? 0 : {1} == -1 ? ({T})(0 - ({W}){0}) : {0} / {1}";
+    case ScalarOp::remainder: return "{1} == 0 || {1} == -1 ? 0 : {0} % {1}";
+    case ScalarOp::modulo:
+      return "{1} == 0 || {1} == -1 || {0} % {1} == 0 ? 0"
+             " : {0} % {1} + (({0} < 0) != ({1} < 0) ? {1} : 0)";
+    case ScalarOp::power:
+      return "{1} < 0 && {0} != 1 && {0} != -1 ? 0 : whole_power((u64){0}, (u64){1})";
+    default: return {};
+  }
+}
+
+std::string_view integer_pattern(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::negate: return "0 - ({W}){0}";
+    case ScalarOp::abs: return "{0} > 0 ? ({W}){0} : 0 - ({W}){0}";
+    case ScalarOp::add: return "({W}){0} + ({W}){1}";
+    case ScalarOp::subtract: return "({W}){0} - ({W}){1}";
+    case ScalarOp::multiply: return "({W}){0} * ({W}){1}";
+    case ScalarOp::divide: return "{1} == 0 ? 0 : {0} / {1}";
+    case ScalarOp::modulo:
+    case ScalarOp::remainder: return "{1} == 0 ? 0 : {0} % {1}";
+    case ScalarOp::power: return "whole_power({0}, {1})";
+    default: return {};
+  }
+}
+
+std::string_view logical_pattern(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::logical_not: return "!{0}";
+    case ScalarOp::logical_and: return "{0} && {1}";
+    case ScalarOp::logical_or: return "{0} || {1}";
+    case ScalarOp::logical_xor: return "{0} != {1}";
+    default: return {};
+  }
+}
+
+std::string_view pattern_of(ScalarOp op, DType dtype) {
+  switch (op) {
+    case ScalarOp::min: return "{1} < {0} || {1} != {1} ? {1} : {0}";
+    case ScalarOp::max: return "{0} < {1} || {1} != {1} ? {1} : {0}";
+    case ScalarOp::equal: return "{0} == {1}";
+    case ScalarOp::less: return "{0} < {1}";
+    case ScalarOp::less_equal: return "{0} <= {1}";
+    case ScalarOp::select: return "{0} ? {1} : {2}";
+    default: break;
+  }
+  if (dtype == DType::boolean) return logical_pattern(op);
+  if (op == ScalarOp::sign) return "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}";
+  if (op == ScalarOp::relu) return "{0} < 0 ? 0 : {0}";
+  if (is_floating(dtype)) return floating_pattern(op);
+  if (is_signed(dtype) && !signed_pattern(op).empty()) return signed_pattern(op);
+  return integer_pattern(op);
+}
+// clang-format on
+
+std::string saturate(DType from, DType to, const std::string& x) {
+  const int bits = static_cast<int>(8 * size_of(to)) - (is_signed(to) ? 1 : 0);
+  const std::string end = fmt::format("0x1p{}{}", bits, from == DType::f64 ? "" : "f");
+  const std::string type(stored_type(to));
+  const std::string highest = fmt::format("({})(~(u64)0 >> {})", type, 64 - bits);
+  return fmt::format("{0} != {0} ? 0 : {0} >= {1} ? {2} : {0} <= {3} ? ({4})~{2} : ({4}){0}", x,
+                     end, highest, is_signed(to) ? "-" + end : "0", type);
+}
+
+// Before the rounding to a 16-bit float, if any.
+std::string convert(DType from, DType to, const std::string& x) {
+  if (to == DType::boolean) return x + " != 0";
+  if (is_floating(from) && is_integer(to)) return saturate(from, to, x);
+  if (!is_half(to) || from == DType::f32 || size_of(from) < 4) return x;
+  if (from == DType::f64) return fmt::format("odd_from_double({})", x);
+  if (!is_signed(from)) return fmt::format("odd_from_integer({})", x);
+  return fmt::format("{0} < 0 ? -odd_from_integer(0 - (u64){0}) : odd_from_integer({0})", x);
+}
+
+std::string activation_expression(Epilogue::Activation activation) {
+  const auto of = [](ScalarOp op) { return scalar_expression(op, DType::f32, DType::f32, {"x"}); };
+  // clang-format off
+  switch (activation) {
+    case Epilogue::Activation::gelu: return of(ScalarOp::gelu);
+    case Epilogue::Activation::gelu_tanh: return of(ScalarOp::gelu_tanh);
+    case Epilogue::Activation::tanh: return of(ScalarOp::tanh);
+    case Epilogue::Activation::sigmoid: return of(ScalarOp::sigmoid);
+    case Epilogue::Activation::silu: return "x * " + of(ScalarOp::sigmoid);
+    default: return "x < low ? low : x > high ? high : x";
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+std::string_view register_type(DType dtype) {
+  return stored_type(is_half(dtype) ? DType::f32 : dtype);
+}
+
+std::string load_expression(DType dtype, std::string_view stored) {
+  return is_half(dtype) ? fmt::format("from_{}({})", to_string(dtype), stored)
+                        : std::string(stored);
+}
+
+std::string store_expression(DType dtype, std::string_view value) {
+  return is_half(dtype) ? fmt::format("to_{}({})", to_string(dtype), value) : std::string(value);
+}
+
+std::string scalar_expression(ScalarOp op, DType dtype, DType result,
+                              const std::array<std::string, 3>& operands) {
+  std::string value;
+  if (op == ScalarOp::cast) {
+    value = convert(dtype, result, operands[0]);
+  } else if (op == ScalarOp::abs && is_integer(dtype) && !is_signed(dtype)) {
+    value = operands[0];
+  } else {
+    const std::string_view pattern = pattern_of(op, dtype);
+    if (pattern.empty()) {
+      reject("elementwise operation {} is not defined for {}", static_cast<int>(op),
+             to_string(dtype));
+    }
+    value = fmt::format(fmt::runtime(pattern), operands[0], operands[1], operands[2],
+                        fmt::arg("T", register_type(dtype)),
+                        fmt::arg("W", size_of(dtype) == 8 ? "u64" : "u32"),
+                        fmt::arg("f", dtype == DType::f64 ? "" : "f"));
+  }
+  return load_expression(
+      result, store_expression(result, fmt::format("({})({})", register_type(result), value)));
+}
+
+void declare_scalar_functions(Call& call, std::string_view code) {
+  for (const Function& function : functions) {
+    if (code.find(function.name) != std::string_view::npos) call.declare(function.code);
+  }
+}
+
+void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue) {
+  call.output("y", stored_type(dtype), {4});
+  if (dtype != DType::f32) {
+    call.define("FINISH(sum, column, place)", "y[place] = sum");
+    return;
+  }
+  // The commonest epilogues differ only in their arguments, and so share one kernel.
+  constexpr float endless = std::numeric_limits<float>::infinity();
+  const bool clips = epilogue.activation == Epilogue::Activation::clip;
+  const std::string activation = activation_expression(epilogue.activation);
+  declare_scalar_functions(call, activation);
+  call.input("bias", "float", {2})
+      .input("residual", "float", {3})
+      .integer("has_bias", epilogue.bias ? 1 : 0)
+      .integer("has_residual", epilogue.residual ? 1 : 0)
+      .number("low", clips ? epilogue.low : -endless)
+      .number("high", clips ? epilogue.high : endless)
+      .declare(fmt::format(
+          "FUNCTION float activate(float x, float low, float high) {{ return {}; }}\n", activation))
+      .define("FINISH(sum, column, place)",
+              "y[place] = activate((sum) + (has_bias ? bias[column] : 0.0f) +"
+              " (has_residual ? residual[place] : 0.0f), low, high)");
+}
+
+}  // namespace headrace::kernels::gpu

@@ -1,0 +1,124 @@
+// The CUDA form of the emitted kernels, through the real NVRTC.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <regex>
+#include <set>
+#include <sstream>
+
+#include "compiler/lower/lower.hpp"
+#include "compiler/passes/pipeline.hpp"
+#include "driver/cuda/nvrtc.hpp"
+#include "graph/graph_state.hpp"
+#include "headrace/onnx.hpp"
+#include "headrace/ops.hpp"
+#include "kernels/gpu/dialect.hpp"
+
+namespace headrace {
+namespace {
+
+namespace gpu = kernels::gpu;
+constexpr int newest_cuda = 13;
+
+class Nvrtc : public testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    const std::string compiler = driver::cuda::describe_compiler(newest_cuda);
+    if (!compiler.starts_with("NVRTC")) GTEST_SKIP() << compiler;
+  }
+
+  /// Adds all the code of the graph's plan. Open sizes are 1 on the first axis, and else 128.
+  void collect(const Graph& graph) {
+    const detail::GraphState& state = detail::GraphState::of(graph);
+    std::vector<ir::ValueId> roots;
+    for (const detail::NamedOutput& output : state.outputs) roots.push_back(output.id);
+    ir::Program program = state.program.extract(roots);
+    compiler::prepare_program(program, true, true);
+    for (ir::Node& node : program.nodes) {
+      for (std::size_t axis = 0; node.is<ir::Input>() && axis < node.type.sizes.size(); ++axis) {
+        if (!ir::is_known(node.type.sizes[axis])) node.type.sizes[axis] = axis == 0 ? 1 : 128;
+      }
+    }
+    compiler::specialize_program(program, true);
+    for (const compiler::Launch& launch : compiler::lower(program, {.gpu = target}).launches) {
+      collect(launch.gpu_kernel.get());
+    }
+  }
+
+  void collect(const gpu::Kernel* kernel) {
+    ASSERT_NE(kernel, nullptr);
+    for (const gpu::Step& step : kernel->steps) sources_.insert(step.source);
+    sources_.insert(kernel->siblings.begin(), kernel->siblings.end());
+    if (!kernel->library) return;
+    for (const auto& step : {kernel->library->before, kernel->library->after}) {
+      if (step) sources_.insert(step->source);
+    }
+  }
+
+  /// Gives the kernels' names. None may spill, or keep an array outside its registers.
+  std::set<std::string> compile_all() const {
+    const std::regex clean(R"( 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads)");
+    std::set<std::string> names;
+    for (const gpu::Source* source : sources_) {
+      const std::string log = driver::cuda::compile({source->name,
+                                                     gpu::spell(*source, gpu::Dialect::cuda).cuda,
+                                                     {"--ptxas-options=-v"},
+                                                     GetParam(),
+                                                     newest_cuda})
+                                  .log;
+      EXPECT_TRUE(std::regex_search(log, clean)) << log << source->text.substr(0, 400);
+      names.insert(source->name);
+    }
+    return names;
+  }
+
+  const gpu::Target target{.compute_units = 132, .product_workspace = 32 << 20};
+
+ private:
+  std::set<const gpu::Source*> sources_;
+};
+
+TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
+  Graph graph;
+  int count = 0;
+  const auto input = [&](const Shape& shape, DType dtype = DType::f32) {
+    return graph.placeholder("x" + std::to_string(++count), dtype, shape);
+  };
+  const Value rows = input({256, 256});
+  const Value heads = input({2, 4, 100, 64});
+  const Value image = input({2, 64, 28, 28});
+  const Value places = input({256, 256}, DType::i64);
+  const Value half = input({1000}, DType::f16);
+  for (const Value& output :
+       {tanh(rows) * sigmoid(rows) + exp(rows), cast(cast(half * half, DType::f64), DType::bf16),
+        places / places, gelu(matmul(rows, rows)), softmax(rows), layer_norm(rows), sum(rows),
+        argmax(places, 1), cumulative_sum(rows, 1), attention(heads, heads, heads),
+        convolution(image, input({64, 64, 3, 3})),
+        convolution(image, input({64, 1, 3, 3}), {}, {.groups = 64}), max_pool(image, {2, 2}),
+        gather_elements(rows, places), scatter_elements(rows, places, rows, 0, ScatterMode::add)}) {
+    graph.output("y" + std::to_string(++count), output);
+  }
+  collect(graph);
+  collect(gpu::make_kernel(kernels::IotaProblem{9}, target).get());
+  collect(gpu::make_kernel(kernels::NonZeroProblem{{9, 9}, 4}, target).get());
+  collect(gpu::make_kernel(kernels::SoftmaxProblem{DType::f64, 1 << 20, 1 << 20}, target).get());
+  EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "coordinate",
+                                                  "elementwise", "epilogue", "gather", "iota",
+                                                  "layer_norm", "matmul", "pool", "reduce", "scan",
+                                                  "scatter", "softmax", "strided_copy", "unfold"}));
+}
+
+// `make test-models` lists the public models in HEADRACE_TEST_MODELS, with colons between them.
+TEST_P(Nvrtc, CompilesTheKernelsOfModelsWithoutSpills) {
+  const char* const listed = std::getenv("HEADRACE_TEST_MODELS");
+  std::istringstream paths(listed != nullptr ? listed : HEADRACE_SOURCE_DIR "/demo/digits.onnx");
+  for (std::string path; std::getline(paths, path, ':');) collect(load_onnx(path));
+  EXPECT_TRUE(compile_all().contains("matmul"));
+}
+
+INSTANTIATE_TEST_SUITE_P(For, Nvrtc, testing::Values(80, 90),
+                         [](const auto& test) { return "sm_" + std::to_string(test.param); });
+
+}  // namespace
+}  // namespace headrace

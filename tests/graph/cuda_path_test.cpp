@@ -1,0 +1,123 @@
+// cuBLASLt and CUDA graphs, and the plain path when they fail.
+
+#include "graph/gpu_fixture.hpp"
+#include "stand_in/stand_in.hpp"
+#include "support/new_process.hpp"
+
+namespace headrace::test {
+namespace {
+
+namespace stand_in = headrace::testing::stand_in;
+
+class CudaPaths : public GpuTest {
+ protected:
+  void SetUp() override {
+    GpuTest::SetUp();
+    if (context.properties().kind != DeviceKind::cuda) GTEST_SKIP() << "it needs a CUDA device";
+  }
+
+  /// Gives how many of its launches are the library's.
+  std::ptrdiff_t check_encoder(const CompileOptions& options = {}, double tolerance = 1e-4) {
+    const Executable executable = graph.compile(context, {y}, {}, options);
+    expect_like_cpu(executable, y, [&] { return Feeds{{ids, tokens(24)}}; }, tolerance);
+    return std::ranges::count(executable.prepare().launches, "library matmul",
+                              &PlanSummary::Launch::kernel);
+  }
+
+  Value ids = graph.placeholder("ids", DType::i64, {24});
+  Value y = encoder(ids);
+};
+
+class StandInPaths : public CudaPaths {
+ protected:
+  void SetUp() override {
+    CudaPaths::SetUp();
+    if (!stand_in::present()) GTEST_SKIP() << "only the stand-in counts calls and fails on request";
+  }
+};
+
+TEST_F(CudaPaths, UseTheLibraryAndCaptureWithNoWarning) {
+  EXPECT_EQ(check_encoder(), 4);
+  EXPECT_EQ(logged("own kernels") + logged("could not be captured"), 0);
+}
+
+TEST_F(CudaPaths, RoundFactorsOnlyWhenAsked) {
+  // No format with 10 bits of fraction can tell this from 1.
+  constexpr float fine = 1 + 0x1p-13F;
+  const auto filled = [](float value) {
+    return floats(std::vector(std::size_t{256} * 256, value), {256, 256});
+  };
+  const Value product = matmul(input(filled(fine)), graph.constant(filled(1)));
+  const auto first_element = [&](Precision precision) {
+    return numbers(
+        graph.compile(context, {product}, {}, {.precision = precision}).run(feeds).at(product))[0];
+  };
+  EXPECT_EQ(first_element(Precision::full), 256 * fine);
+  for (const Precision precision : {Precision::tf32, Precision::f16}) {
+    // The library is allowed to round, but need not.
+    EXPECT_THAT(first_element(precision), ::testing::AnyOf(256, 256 * fine));
+    EXPECT_EQ(check_encoder({.precision = precision}, 2e-2), 4);
+  }
+}
+
+TEST_F(StandInPaths, ReplayAPlanAsOneGraphUnlessToldNotTo) {
+  const Executable executable = graph.compile(context, {y});
+  const Feeds given{{ids, tokens(24)}};
+  for (int run = 0; run < runs_to_settle; ++run) executable.run(stream, given);
+  const auto direct_calls = [] {
+    return stand_in::count("launches") + stand_in::count("products");
+  };
+  const std::uint64_t calls = direct_calls();
+  const std::uint64_t replays = stand_in::count("graph_launches");
+  for (int run = 0; run < 10; ++run) executable.run_async(stream, given);
+  stream.synchronize();
+  EXPECT_EQ(direct_calls(), calls);
+  EXPECT_EQ(stand_in::count("graph_launches"), replays + 10);
+  check_encoder({.replay = false});
+  EXPECT_EQ(stand_in::count("graph_launches"), replays + 10);
+}
+
+TEST_F(StandInPaths, WarnOnceAndGoOnWhenACaptureFails) {
+  const stand_in::Switch failing("capture_fails");
+  EXPECT_EQ(check_encoder(), 4);
+  EXPECT_EQ(logged("could not be captured"), 1);
+}
+
+TEST_F(StandInPaths, DropALibraryThatGivesWrongNumbers) {
+  const auto check = [this] {
+    const stand_in::Switch wrong("cublas_wrong");
+    EXPECT_EQ(check_encoder(), 0);
+    EXPECT_EQ(logged("its library gave a wrong result"), 1);
+  };
+  EXPECT_IN_NEW_PROCESS(check);
+}
+
+TEST_F(StandInPaths, DoWithoutALibraryThatIsMissing) {
+  const auto check = [this] {
+    const stand_in::Switch missing("no_cublas");
+    EXPECT_EQ(check_encoder(), 0);
+    EXPECT_EQ(logged("libcublasLt was not found"), 1);
+  };
+  EXPECT_IN_NEW_PROCESS(check);
+}
+
+TEST_F(StandInPaths, UseTheirOwnKernelForAShapeThatTheLibraryDeclines) {
+  EXPECT_EQ(check_encoder(), 4);
+  const stand_in::Switch declining("cublas_declines");
+  EXPECT_EQ(check_encoder(), 0);
+}
+
+TEST_F(StandInPaths, FailARunWhoseDeviceIsLost) {
+  const auto check = [this] {
+    const Executable executable = graph.compile(context, {y});
+    const Feeds given{{ids, tokens(24)}};
+    for (int run = 0; run < runs_to_settle; ++run) executable.run(stream, given);
+    const stand_in::Switch fault("fault=2");
+    EXPECT_TRUE(fails(ErrorCode::device_lost, "is lost", [&] { executable.run(stream, given); }));
+    EXPECT_NO_THROW(graph.run(given, {y}));
+  };
+  EXPECT_IN_NEW_PROCESS(check);
+}
+
+}  // namespace
+}  // namespace headrace::test

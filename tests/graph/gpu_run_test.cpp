@@ -1,0 +1,174 @@
+// What runs do on a GPU once their plans are warm, and so go into the queue at once.
+
+#include "graph/gpu_fixture.hpp"
+
+namespace headrace::test {
+namespace {
+
+class GpuRuns : public GpuTest {
+ protected:
+  /// Several launches, so that CUDA replays them. For a row of equal values it adds 1.
+  static Value step(const Value& row) {
+    Value spread = row;
+    for (int count = 0; count < 6; ++count) spread = softmax(spread);
+    return row + spread * 4;
+  }
+  Executable settled(const std::vector<Value>& targets, const Feeds& given) {
+    Executable executable = graph.compile(context, targets);
+    for (int run = 0; run < runs_to_settle; ++run) executable.run(stream, given);
+    return executable;
+  }
+  static Tensor row_of(float value) { return floats(std::vector<float>(4, value)); }
+
+  Value x = graph.placeholder("x", DType::f32, {4});
+  Value next = step(x);
+  Stream other = context.create_stream({.non_blocking = true});
+};
+
+TEST_F(GpuRuns, GiveWhatTheCpuDoesAndCompileNothingForANewLength) {
+  const Value ids = graph.placeholder("ids", DType::i64, {"length"});
+  const Value y = encoder(ids);
+  const Executable executable = graph.compile(context, {y});
+  const PlanSummary summary = executable.prepare({{ids, {16}}});
+  EXPECT_EQ(std::ranges::count(summary.launches, true, &PlanSummary::Launch::falls_back), 0);
+  const std::ptrdiff_t built = logged("built kernel");
+  EXPECT_GT(built, 0);
+  for (const std::int64_t length : {16, 1, 37, 130}) {
+    expect_like_cpu(executable, y, [&] { return Feeds{{ids, tokens(length)}}; });
+  }
+  EXPECT_EQ(logged("built kernel"), built);
+}
+
+TEST_F(GpuRuns, OfImageLayersGiveWhatTheCpuDoes) {
+  const Value image = graph.placeholder("image", DType::f32, {1, 3, 12, 11});
+  const auto layer = [&](const Value& from, const Shape& filters,
+                         const ConvolutionOptions& options) {
+    return convolution(from, weight(filters, -0.1, 0.1), weight({filters[0]}), options);
+  };
+  const Value stem = max_pool(relu(layer(image, {32, 3, 3, 3}, {})), {2, 2});
+  const Value wide =
+      relu(layer(stem, {128, 32, 3, 3}, {.strides = {2, 2}, .padding = {1, 1, 1, 1}}));
+  const Value each = layer(wide, {128, 1, 3, 3}, {.padding = {1, 1, 1, 1}, .groups = 128});
+  const Value y = mean(layer(each, {128, 128, 1, 1}, {}) + wide, {2, 3});
+  expect_like_cpu(graph.compile(context, {y}), y,
+                  [&] { return Feeds{{image, noise({1, 3, 12, 11})}}; });
+}
+
+TEST_F(GpuRuns, ChainAcrossStreamsFurtherThanAQueueHolds) {
+  const Executable executable = settled({next}, {{x, row_of(0)}});
+  Tensor value = row_of(0);
+  for (int run = 0; run < 300; ++run) {
+    value = executable.run_async(run % 7 == 0 ? other : stream, {{x, value}}).results().at(next);
+  }
+  EXPECT_TRUE(agrees(value, row_of(300)));
+}
+
+TEST_F(GpuRuns, ChainThroughEveryDevice) {
+  std::vector<Stream> streams;
+  for (const DeviceProperties& device : devices())
+    streams.push_back(Context(device.id).create_stream());
+  Tensor value = row_of(0);
+  float count = 0;
+  for (int round = 0; round < runs_to_settle; ++round) {
+    for (const Stream& each : streams) {
+      value = graph.run_async(each, {{x, value}}, {next}).results().at(next);
+      ++count;
+    }
+    std::ranges::reverse(streams);
+  }
+  EXPECT_TRUE(agrees(value, row_of(count)));
+}
+
+TEST_F(GpuRuns, OfOneStreamShareAnArena) {
+  const Value y = sum(step(expand(x, {4096, 4})));
+  const Executable executable = settled({y}, {{x, row_of(1)}});
+  const std::size_t arena = executable.prepare().arena_bytes;
+  const std::size_t peak = context.memory_pool().statistics().peak_bytes_in_use;
+  std::vector<headrace::Run> runs(20);
+  for (headrace::Run& run : runs) run = executable.run_async(stream, {{x, row_of(1)}});
+  for (const headrace::Run& run : runs) EXPECT_TRUE(holds(run.get().at(y), {}, {2 * 4 * 4096}));
+  EXPECT_LT(context.memory_pool().statistics().peak_bytes_in_use, peak + arena);
+}
+
+TEST_F(GpuRuns, TakeFeedsAndFillTensorsWhereverThoseLie) {
+  const Executable executable = settled({next}, {{x, row_of(0)}});
+  const auto misaligned = [&] {
+    return Tensor::wrap(stream.allocate(20).slice(4, 16), DType::f32, {4});
+  };
+  const auto pinned = [&] {
+    return Tensor::wrap(context.memory_pool().allocate_pinned(16), DType::f32, {4});
+  };
+  for (const Tensor& tensor :
+       {misaligned(), pinned(), row_of(0), Tensor::empty(stream, DType::f32, {4})}) {
+    executable.run_async_into(stream, {{x, row_of(1)}}, {{next, tensor}});
+    executable.run_async_into(stream, {{x, tensor}}, {{next, tensor}});
+    EXPECT_TRUE(agrees(executable.run(stream, {{x, tensor}}).at(next), row_of(4)));
+    graph.run_async_into(Context("cpu").create_stream(), {{x, tensor}}, {{next, tensor}});
+    EXPECT_TRUE(agrees(tensor, row_of(4)));
+  }
+}
+
+TEST_F(GpuRuns, ThatMeetABadIndexInTheQueueFailAllWhoReadTheirResults) {
+  const Value index = graph.placeholder("index", DType::i64, {4});
+  const Value y = step(gather(x, index).named("lookup"));
+  const Feeds good{{x, row_of(1)}, {index, longs({0, 1, 2, 3})}};
+  const Feeds bad{{x, row_of(1)}, {index, longs({0, 1, 9, 3})}};
+  const Executable first = settled({y}, good);
+  const Executable second = settled({next}, {{x, row_of(0)}});
+  const std::string cause = R"(gather "lookup": index 9 is out of range for an axis of length 4)";
+
+  const headrace::Run failing = first.run_async(stream, bad);
+  const Tensor spoiled = failing.results().at(y);
+  const headrace::Run unrelated = first.run_async(stream, good);
+  for (const Stream& each : {stream, other}) {
+    const headrace::Run reader = second.run_async(each, {{x, spoiled}});
+    EXPECT_TRUE(rejects(cause, [&] { second.run(each, {{x, reader.results().at(next)}}); }));
+  }
+  EXPECT_TRUE(rejects(cause, [&] { failing.get(); }));
+  EXPECT_TRUE(agrees(unrelated.get().at(y), row_of(2)));
+
+  first.run_async_into(stream, bad, {{y, spoiled}});
+  first.run_async_into(stream, good, {{y, spoiled}});
+  EXPECT_TRUE(agrees(spoiled, row_of(2)));
+  const Tensor again = first.run_async(stream, bad).results().at(y);
+  EXPECT_TRUE(rejects(cause, [&] { stream.download<float>(again.buffer()).get(); }));
+}
+
+TEST_F(GpuRuns, AssignVariablesWithNoHostWaitAndMoveThemOnDemand) {
+  const Value w = graph.variable("w", row_of(0));
+  const Node grow = graph.assign(w, step(w));
+  const Stream on_host = Context("cpu").create_stream();
+  for (int run = 1; run <= 40; ++run) {
+    graph.run_async(run % 13 == 0 ? on_host : run % 3 == 0 ? other : stream, {}, {}, {grow});
+  }
+  EXPECT_TRUE(agrees(graph.read_variable(w), row_of(40)));
+}
+
+TEST_F(GpuRuns, LeaveToTheCpuWhatNoKernelTakesAndSaySo) {
+  // Each view has its own strides on twelve axes, which is more than a kernel has arguments for.
+  const Value cube = input(noise({2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2}));
+  Value total = softmax(cube);
+  Axes order{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  for (int view = 0; view < 14; ++view) {
+    std::swap(order[view % 12], order[(view + 5) % 12]);
+    total = total + transpose(cube, order);
+  }
+  const Value y = softmax(total.named("crowd"));
+  const Executable executable = graph.compile(context, {y});
+  EXPECT_EQ(
+      std::ranges::count(executable.prepare().launches, true, &PlanSummary::Launch::falls_back), 1);
+  expect_like_cpu(executable, y, [&] { return feeds; });
+  EXPECT_EQ(logged(R"(has no kernel for add "crowd")"), 1);
+}
+
+TEST_F(GpuRuns, RefuseAnExecutableOfTheOtherSortOfDevice) {
+  const Context cpu("cpu");
+  const Feeds given{{x, row_of(0)}};
+  EXPECT_TRUE(
+      rejects("compiled for the CPU", [&] { graph.compile(cpu, {next}).run(stream, given); }));
+  EXPECT_TRUE(rejects("compiled for a GPU",
+                      [&] { graph.compile(context, {next}).run(cpu.create_stream(), given); }));
+}
+
+}  // namespace
+}  // namespace headrace::test

@@ -1,0 +1,144 @@
+#include "kernels/launch.hpp"
+
+#include "kernels/cpu/simd/targets.hpp"
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <random>
+#include <stdexcept>
+
+#include "kernels/gpu/loaded_kernel.hpp"
+#include "runtime/job.hpp"
+
+namespace headrace::kernels::test {
+namespace {
+
+struct Gpu {
+  Context context{headrace::test::test_device()};
+  std::shared_ptr<gpu::DeviceKernels> kernels =
+      std::make_shared<gpu::DeviceKernels>(device_of(context));
+  std::unique_ptr<driver::Queue> queue = kernels->device().create_queue({.non_blocking = true});
+  const gpu::Target own_target = gpu::target_of(kernels->device(), Precision::full);
+  gpu::Target target = own_target;
+};
+
+Gpu& the_gpu() {
+  static Gpu* const instance = new Gpu;
+  return *instance;
+}
+
+// An array in an allocation of its own, between guards. A checker of the device's finds an access
+// past the allocation, so under one there is no guard behind it.
+class DeviceArray {
+ public:
+  DeviceArray(const Array& array, bool aligned) : host_(array.as<std::byte>()) {
+    static const std::size_t behind = std::getenv("HEADRACE_TEST_CHECKER") != nullptr ? 0 : guard;
+    start_ = guard + (aligned ? 0 : reinterpret_cast<std::uintptr_t>(host_.data()) % 16);
+    image_.assign(start_ + host_.size() + behind, std::byte{0xFF});
+    std::ranges::copy(host_, image_.data() + start_);
+    memory_ = the_gpu().kernels->device().allocate(image_.size(), driver::MemoryKind::device);
+    memory_->device->write({memory_.get(), 0, image_.size()}, image_.data());
+  }
+
+  driver::Region region() const {
+    return host_.empty() ? driver::Region() : driver::Region{memory_.get(), start_, host_.size()};
+  }
+
+  void read_back() {
+    std::vector<std::byte> after(image_.size());
+    memory_->device->read({memory_.get(), 0, after.size()}, after.data());
+    std::copy_n(after.data() + start_, host_.size(), host_.data());
+    std::ranges::copy(host_, image_.data() + start_);
+    if (after != image_) throw std::logic_error("a kernel wrote out of bounds");
+  }
+
+ private:
+  static constexpr std::size_t guard = 256;
+
+  std::span<std::byte> host_;
+  std::size_t start_ = 0;
+  std::vector<std::byte> image_;
+  std::shared_ptr<driver::Memory> memory_;
+};
+
+void for_each_gpu_target(const std::function<void(const char*)>& body) {
+  Gpu& gpu = the_gpu();
+  gpu.target.product_workspace = 0;
+  gpu.target.compute_units = 1;
+  body("narrow");
+  gpu.target.compute_units = 128;
+  body("wide");
+  gpu.target.product_workspace = gpu.own_target.product_workspace;
+  if (gpu.target.product_workspace != 0) body("library");
+  gpu.target.compute_units = gpu.own_target.compute_units;
+}
+
+}  // namespace
+
+std::optional<gpu::Target> gpu_target() {
+  return on_cpu() ? std::nullopt : std::optional(the_gpu().target);
+}
+
+void for_each_target(const std::function<void(const char*)>& body) {
+  if (!on_cpu()) return for_each_gpu_target(body);
+  struct Restore {
+    ~Restore() { hwy::SetSupportedTargetsForTest(0); }
+  } restore;
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    body(hwy::TargetName(target));
+  }
+}
+
+void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset) {
+  static std::mt19937 shuffler(2);
+  const Array workspace(DType::u8, static_cast<Index>(kernel.workspace_bytes()), 64);
+  std::vector<const Array*> arrays(operands);
+  if (kernel.workspace_bytes() > 0) arrays.push_back(&workspace);
+  std::vector<void*> pointers(arrays.size());
+  std::ranges::transform(arrays, pointers.begin(),
+                         [](const Array* array) { return array ? array->data() : nullptr; });
+  pointers[0] = static_cast<std::byte*>(pointers[0]) + first_offset;
+
+  for (std::size_t phase = 0; phase < kernel.phase_count(); ++phase) {
+    std::vector<std::size_t> tiles(kernel.tile_count(phase));
+    if (tiles.empty()) throw std::logic_error("a phase has no tiles");
+    std::iota(tiles.begin(), tiles.end(), 0);
+    std::ranges::shuffle(tiles, shuffler);
+    for (const std::size_t tile : tiles) kernel.run_tile(phase, tile, pointers.data());
+  }
+  for (const Array* array : arrays) {
+    if (array && !array->guards_intact()) throw std::logic_error("a kernel wrote out of bounds");
+  }
+}
+
+std::string_view launch(const gpu::Kernel* kernel, Operands operands, Index first_offset) {
+  if (kernel == nullptr) throw std::logic_error("the device has no kernel for the problem");
+  Gpu& gpu = the_gpu();
+  gpu::LoadedKernel loaded(*kernel, *gpu.kernels, true);
+  loaded.link(*gpu.kernels);
+
+  std::vector<DeviceArray> arrays;
+  std::vector<driver::Region> regions;
+  for (const Array* operand : operands) {
+    regions.push_back(operand ? arrays.emplace_back(*operand, kernel->library.has_value()).region()
+                              : driver::Region());
+  }
+  regions[0].offset += first_offset;
+  const Array workspace(DType::u8, static_cast<Index>(kernel->workspace_bytes));
+  const Array record(DType::i64, Values(sizeof(gpu::Failure) / 8));
+  const driver::Region workspace_region = arrays.emplace_back(workspace, true).region();
+  loaded.issue(*gpu.queue, {regions, workspace_region, arrays.emplace_back(record, true).region()});
+  gpu.queue->synchronize();
+  for (DeviceArray& array : arrays) array.read_back();
+
+  gpu::Failure failure;
+  std::memcpy(static_cast<void*>(&failure), record.data(), sizeof failure);
+  if (failure.launch != 0) gpu::throw_failure(failure);
+  return loaded.name();
+}
+
+}  // namespace headrace::kernels::test

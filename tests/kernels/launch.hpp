@@ -1,0 +1,56 @@
+#pragma once
+
+// Runs problems on the device under test.
+
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+#include "kernels/cpu/kernel.hpp"
+#include "kernels/gpu/kernel.hpp"
+#include "kernels/harness.hpp"
+#include "support/test_device.hpp"
+
+namespace headrace::kernels::test {
+
+using headrace::test::on_cpu;
+using Operands = std::initializer_list<const Array*>;
+
+/// Calls `body` with each target chosen in turn, and passes its name. On the CPU those are the
+/// machine's instruction sets. On a GPU they are the device taken as narrow and as wide, which
+/// leads to different tiles, and with its library if it has one.
+void for_each_target(const std::function<void(const char* name)>& body);
+
+/// The current target, if the device under test is a GPU.
+std::optional<gpu::Target> gpu_target();
+
+/// Each phase's tiles run in a shuffled order.
+void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset);
+std::string_view launch(const gpu::Kernel* kernel, Operands operands, Index first_offset);
+
+/// Gives the algorithm's name, and throws if an operand's guard bytes changed. `first_offset` moves
+/// the start of the first operand, in bytes, as negative strides need.
+template <class Problem>
+std::string_view launch(const Problem& problem, std::size_t workers, Operands operands,
+                        Index first_offset = 0) {
+  if (const auto target = gpu_target()) {
+    return launch(gpu::make_kernel(problem, *target).get(), operands, first_offset);
+  }
+  const cpu::KernelPointer kernel = cpu::make_kernel(problem, workers);
+  launch(*kernel, operands, first_offset);
+  return kernel->name();
+}
+
+}  // namespace headrace::kernels::test
+
+/// Repeats a test's body on each target, and names that in failures.
+#define TEST_ON_EACH_TARGET(suite, name)                                \
+  void suite##name();                                                   \
+  TEST(suite, name) {                                                   \
+    ::headrace::kernels::test::for_each_target([](const char* target) { \
+      SCOPED_TRACE(target);                                             \
+      suite##name();                                                    \
+    });                                                                 \
+  }                                                                     \
+  void suite##name()
