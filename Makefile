@@ -42,9 +42,12 @@ test: configure
 	cmake --build $(BUILD)
 	ctest --preset $(PRESET) --parallel $$(getconf _NPROCESSORS_ONLN) --no-tests=error $(ARGS)
 
-test-models: program
+test-models: configure
 	@scripts/setup python
+	cmake --build $(BUILD)
 	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
+	HEADRACE_TEST_MODELS=$$($(PYTHON) scripts/model_cache.py | paste -sd:) \
+		ctest --preset $(PRESET) --tests-regex CompilesTheKernelsOfModels
 
 bench: configure
 	@scripts/setup python

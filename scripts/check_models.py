@@ -24,7 +24,10 @@ def run_headrace(program: Path, model: Path, feeds: Feeds, flags: list[str]) -> 
         for name, array in feeds.items():
             np.save(folder / f"{name}.npy", array)
             command += ["--input", f"{name}={folder / name}.npy"]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=300)
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=900)
+        # A fallback to the CPU is a warning.
+        if ended.returncode != 0 or ended.stderr:
+            raise RuntimeError(f"{model}: {ended.stderr}")
         (output,) = (folder / "out").iterdir()
         return np.asarray(np.load(output))
 
@@ -40,6 +43,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="the headrace program")
     parser.add_argument("--only", default="", help="check the models whose names hold this")
+    parser.add_argument("--device", default="cpu", help="on a GPU, nothing may fall back")
     arguments = parser.parse_args()
 
     verdicts = []
@@ -50,7 +54,8 @@ def main() -> int:
         else:
             cases = [image_feeds(batch) for batch in IMAGE_BATCHES]
         for feeds, flags in [*((feeds, []) for feeds in cases), (cases[1], ["--no-optimize"])]:
-            actual = run_headrace(arguments.program, model.path(), feeds, flags)
+            options = ["--device", arguments.device, *flags]
+            actual = run_headrace(arguments.program, model.path(), feeds, options)
             error = relative_error(actual, session.run(None, feeds)[0])
             verdicts.append(error <= TOLERANCE)
             shape = "x".join(map(str, next(iter(feeds.values())).shape))
