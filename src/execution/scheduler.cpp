@@ -114,7 +114,7 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
                        const OperationOptions& request) {
   if (id.empty()) reject("execute: an operation needs an id");
   if (request.retries < 0) reject("operation \"{}\": retries cannot be {}", id, request.retries);
-  std::vector<const std::string*, CachedAllocator<const std::string*>> names;
+  std::vector<const std::string*> names;
   Tasks awaits;
   names.reserve(request.depends_on.size());
   for (const Dependency& dependency : request.depends_on) {

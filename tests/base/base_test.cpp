@@ -69,6 +69,7 @@ TEST(Futures, AWithdrawnSubscriberIsFreedAndTheOthersRunInOrder) {
   const Journal journal;
   const auto token = std::make_shared<int>();
   std::vector<std::uint64_t> tickets;
+  tickets.reserve(6);
   for (int entry = 0; entry < 6; ++entry) {
     tickets.push_back(future.core().subscribe([=, kept = token] { journal.note(entry); }));
   }
