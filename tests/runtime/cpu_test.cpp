@@ -201,7 +201,7 @@ TEST(Pool, NearItsLimitServesEveryRequestThatFitsAndKeepsLiveBytes) {
     std::size_t in_use = 0;
     for (int step = 0; step < 400; ++step) {
       const std::size_t slot = random() % live.size();
-      if (live[slot]) {
+      if (live[slot].size() > 0) {
         const std::vector<char> mark(live[slot].size(), static_cast<char>(slot + 1));
         ASSERT_EQ(std::memcmp(live[slot].host_span<char>().data(), mark.data(), mark.size()), 0);
       }
