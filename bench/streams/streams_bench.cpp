@@ -133,12 +133,17 @@ void dependency_graph(const hr::Context& context) {
 
 void phases(const hr::Stream& stream) {
   static constexpr std::size_t count = 100'000;
-  struct EmptyPhases : hr::StreamJob {
-    std::size_t next_phase() override { return left-- > 0 ? tiles : 0; }
+  struct EmptyPhases : hr::StreamJob, hr::TileJob {
+    Start start(hr::driver::Queue* /*queue*/) override { return Start::on_workers; }
+    hr::TileJob* tiles() override { return this; }
+    void run_on_host(hr::driver::Queue* /*queue*/, const Compute& compute) override {
+      compute(*this);
+    }
+    std::size_t next_phase() override { return left-- > 0 ? workers : 0; }
     void run_tile(std::size_t /*tile*/) override {}
     void finish(const hr::Status& /*status*/) noexcept override {}
     std::size_t left = count;
-    std::size_t tiles = hr::worker_count(hr::default_context());
+    std::size_t workers = hr::worker_count(hr::default_context());
   };
   const auto run = [&] {
     hr::submit_job(stream, {.job = std::make_shared<EmptyPhases>()}).done.synchronize();

@@ -18,9 +18,12 @@ namespace headrace::testing {
 namespace {
 
 /// Phases of changing sizes. Each checks that every tile of the one before ran exactly once.
-struct CountingJob : StreamJob {
+struct CountingJob : StreamJob, TileJob {
   explicit CountingJob(std::size_t phases) : phases(phases) {}
 
+  Start start(driver::Queue* /*queue*/) override { return Start::on_workers; }
+  TileJob* tiles() override { return this; }
+  void run_on_host(driver::Queue* /*queue*/, const Compute& compute) override { compute(*this); }
   std::size_t next_phase() override {
     for (const int count : counts) EXPECT_EQ(count, 1);
     counts.assign(phase == phases ? 0 : 1 + phase * phase % 13, 0);
