@@ -55,7 +55,7 @@ void self_test(const std::string& device) {
     throw Error(ErrorCode::timeout, fmt::format("no answer in {} seconds. {}", time_limit.count(),
                                                 context.describe_stalls()));
   }
-  const std::vector<std::uint32_t> results = download.get();
+  const std::vector<std::uint32_t>& results = download.get();
   for (std::uint32_t at = 0; at < count; ++at) {
     if (results[at] == values[at] * factor + at) continue;
     throw Error(ErrorCode::internal, fmt::format("value {} came back as {} instead of {}", at,

@@ -13,7 +13,10 @@ file(MAKE_DIRECTORY ${HEADRACE_TEST_CACHE}/no-opencl)
 set(headrace_common_environment
     HEADRACE_KERNEL_CACHE=off POCL_CACHE_DIR=${HEADRACE_TEST_CACHE}/pocl
     CUDA_CACHE_PATH=${HEADRACE_TEST_CACHE}/cuda
-    TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp)
+    TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp
+    LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/lsan.supp:print_suppressions=0
+    # Its guess at the thread-local storage of a library opened by dlopen can crash the leak check.
+    ASAN_OPTIONS=intercept_tls_get_addr=0)
 set(HEADRACE_TEST_ENVIRONMENT ${headrace_common_environment}
     OCL_ICD_VENDORS=${HEADRACE_TEST_CACHE}/no-opencl)
 

@@ -38,6 +38,8 @@ class Marker {
  public:
   virtual ~Marker() = default;
   virtual bool finished() const = 0;
+  /// Sleeps until it has finished or failed, if its queue `shares_the_host`.
+  virtual void sleep() const noexcept {}
   /// Both markers are finished, timed and of one device.
   virtual std::chrono::nanoseconds elapsed_since(const Marker& start) const = 0;
 };
@@ -68,6 +70,9 @@ class Queue {
   /// blocks a submitter; and how many it has been given, if a call can make more than one.
   virtual std::uint64_t depth() const { return 448; }
   virtual std::uint64_t entries() const { return 0; }
+
+  /// Whether its work runs on the host's cores, where polling for it would only slow it down.
+  virtual bool shares_the_host() const { return false; }
 
   /// False, with nothing queued, if it cannot copy between these two without blocking.
   virtual bool try_copy(const Region& to, const Region& from) = 0;

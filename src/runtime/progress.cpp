@@ -73,6 +73,11 @@ bool ProgressPoint::wait(Timeout limit) const {
   refuse_self_wait();
   if (const auto stream = stream_with_queue(*this)) {
     IssuedWork& work = *stream->issued_work();
+    if (stream->queue()->shares_the_host() && !limit.limited() &&
+        progress->issued.reached(sequence)) {
+      refuse_to_block_a_worker();
+      if (const auto marker = work.marker_after(sequence)) marker->sleep();
+    }
     const Clock::duration budget = compute_is_busy() ? Clock::duration::zero() : device_poll_time;
     if (spin_until(std::min(budget, limit.duration()), [&] { return work.poll(sequence); })) {
       return true;

@@ -218,6 +218,9 @@ TEST_F(CudaDeathTest, ExitDoesNotWaitForQueuedWork) {
 }
 
 TEST_F(Cuda, AForkedChildGetsAClearErrorAndAWorkingCpu) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "the sanitizers do not survive a fork of several threads";
+#endif
   const Buffer word = stream->allocate(4);
   std::fflush(nullptr);
   const pid_t child = fork();

@@ -10,16 +10,14 @@
 
 namespace headrace::driver::opencl {
 
-/// What a kernel takes in one place. They are letters so that a list of them can be cached as text.
-enum Parameter : char {
-  buffer_parameter = 'b',
-  scalar_parameter = 's',
-  local_parameter = 'l',  ///< Only in the last place, where it gets the dynamic shared memory.
-};
+// What a kernel takes in one place. They are letters so that a list of them can be cached as text.
+inline constexpr char buffer_parameter = 'b';
+inline constexpr char scalar_parameter = 's';
+inline constexpr char local_parameter = 'l';  // Only in the last place: dynamic shared memory.
 
 class OpenclFunction final : public Function {
  public:
-  /// `parameters` has a `Parameter` for each of the kernel's.
+  /// `parameters` has one of those letters for each of the kernel's.
   OpenclFunction(std::shared_ptr<OpenclDevice> device, std::string name, Owned<cl_kernel> kernel,
                  std::string parameters);
 

@@ -34,6 +34,11 @@ class OpenclMarker final : public Marker {
     return status == CL_COMPLETE;
   }
 
+  void sleep() const noexcept override {
+    cl_event awaited = event();
+    device_->api.clWaitForEvents(1, &awaited);
+  }
+
   std::chrono::nanoseconds elapsed_since(const Marker& start) const override {
     const auto ticks =
         static_cast<std::int64_t>(time() - static_cast<const OpenclMarker&>(start).time());
@@ -76,8 +81,10 @@ class OpenclQueue final : public Queue {
   bool non_blocking() const override { return non_blocking_; }
 
   // The standard sets no limit, so this only bounds the memory that queued commands take.
-  std::uint64_t depth() const override { return 4096; }
+  std::uint64_t depth() const override { return 16384; }
   std::uint64_t entries() const override { return commands_; }
+
+  bool shares_the_host() const override { return exit_delay_.has_value(); }
 
   // Host memory that is not this device's own pinned memory may block the caller.
   bool try_copy(const Region& to, const Region& from) override {
@@ -168,10 +175,9 @@ class OpenclQueue final : public Queue {
 
   void synchronize() override {
     const std::shared_ptr<Marker> marker = record(false);
-    cl_event event = static_cast<const OpenclMarker&>(*marker).event();
-    const cl_int result = api_.clWaitForEvents(1, &event);
-    marker->finished();  // A failed command's own status says more than the wait's.
-    device_->check(result, "wait for a queue");
+    do {
+      marker->sleep();
+    } while (!marker->finished());
   }
 
  private:

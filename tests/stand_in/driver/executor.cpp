@@ -47,7 +47,10 @@ void run_first(const std::shared_ptr<Stream>& stream) {
   stream->running = false;
   stream->queue.pop_front();
   ++stream->completed;
-  if (stream->queue.empty()) std::erase(driver().busy, stream);
+  if (stream->queue.empty()) {
+    std::erase(driver().busy, stream);
+    stream->known.clear();  // All have passed, and two streams could keep each other alive.
+  }
   ++driver().finished;
   driver().progressed.notify_all();
 }
