@@ -137,9 +137,10 @@ class OpenclQueue final : public Queue {
     device_->enter();
     const std::uint64_t covered = commands_;
     Owned<cl_event> event;
-    if (timed) {
+    // PoCL ties a real marker to every unfinished command, which costs more than they do.
+    if (timed || shares_the_host()) {
       event = device_->stamp(queue_, scratch_.get());
-      ++commands_;
+      if (timed) ++commands_;
     } else {
       cl_event marker = nullptr;
       device_->check(api_.clEnqueueMarkerWithWaitList(queue_, 0, nullptr, &marker),
@@ -227,7 +228,7 @@ class OpenclQueue final : public Queue {
   const Api& api_;
   const Owned<cl_command_queue> owned_;
   _cl_command_queue* const queue_;
-  const Owned<cl_mem> scratch_;  // What timed markers fill.
+  const Owned<cl_mem> scratch_;  // What stamps fill.
   const bool non_blocking_;
   std::atomic<std::uint64_t> commands_ = 0;  // Counted once they are in the queue.
   std::atomic<bool> in_call_ = false;

@@ -61,7 +61,7 @@ class Launch {
 
   void operator()() {
     Context& context = *module_->context;
-    if (switches().fault > 0 && --switches().fault == 0) {
+    if (switches().fault > 0 && switches().fault.fetch_sub(1) == 1) {
       context.fault = CUDA_ERROR_ILLEGAL_ADDRESS;
       return;
     }
