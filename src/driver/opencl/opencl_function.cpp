@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/block_cache.hpp"
 #include "base/fail.hpp"
 #include "driver/opencl/opencl_memory.hpp"
 
@@ -70,7 +71,7 @@ class Buffers {
   const OpenclDevice& device_;
   _cl_command_queue* const queue_;
   const std::string& kernel_;
-  std::vector<OpenclMemory::SubBuffer> parts_;
+  std::vector<OpenclMemory::SubBuffer, CachedAllocator<OpenclMemory::SubBuffer>> parts_;
   std::vector<Copy> copies_;
 };
 
