@@ -33,11 +33,12 @@ bool FutureCore::wait(Timeout limit) {
   if (ready()) return true;
   if (limit.duration() == Clock::duration::zero()) return false;
   refuse_to_block_a_worker();
-  if (observer_) observer_->before_wait();
+  const auto deadline = limit.deadline();
+  if (observer_) observer_->before_wait(limit, ready_);
   const auto done = [this] { return ready_.load(); };
   if (!poll_before_sleeping(limit, done)) {
     std::unique_lock lock(mutex_);
-    sleep_until(became_ready_, lock, limit.deadline(), done);
+    sleep_until(became_ready_, lock, deadline, done);
   }
   return ready();
 }

@@ -27,6 +27,7 @@ struct ElementwiseProblem {
   struct Input {
     DType dtype{};
     Extents strides;
+    bool scalar = false;  ///< A promise that it is one value in every launch, whatever the sizes.
   };
   struct Instruction {
     ScalarOp op{};

@@ -16,9 +16,9 @@ class PointObserver final : public FutureObserver {
  public:
   explicit PointObserver(ProgressPoint point) : point_(std::move(point)) {}
 
-  void before_wait() override {
+  void before_wait(Timeout limit, const std::atomic<bool>& ready) override {
     point_.refuse_self_wait();
-    point_.poll();
+    point_.poll_briefly(limit, ready);
   }
   void seen_ready() noexcept override {
     point_.catch_up();

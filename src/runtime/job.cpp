@@ -127,6 +127,7 @@ class JobOperation final : public Operation {
     } catch (...) {
       status = Status(std::current_exception());
     }
+    if (!status.ok() && stream.device().lost()) stream.fail(status);
     for (const Use& use : uses) {
       if (is_result(use)) mark(use);
     }

@@ -11,8 +11,10 @@
 namespace headrace::detail {
 namespace {
 
-// A waiter asks the device itself for this long, which saves two thread switches on short work.
-constexpr Clock::duration device_poll_time = std::chrono::microseconds(200);
+// A waiter asks the device itself for this long, which saves two thread switches on short work:
+// 0.1 to 0.3 ms in a virtual machine. But a device may need the very core that it polls on.
+constexpr Clock::duration separate_poll_time = std::chrono::milliseconds(5);
+constexpr Clock::duration shared_poll_time = std::chrono::microseconds(200);
 
 constinit thread_local int announcements_here = 0;
 
@@ -68,21 +70,30 @@ void ProgressPoint::catch_up() const noexcept {
   }
 }
 
+bool ProgressPoint::poll_briefly(Timeout limit, const std::atomic<bool>& enough) const {
+  if (const auto stream = stream_with_queue(*this)) {
+    Clock::duration budget =
+        stream->queue()->shares_the_host() ? shared_poll_time : separate_poll_time;
+    if (compute_is_busy()) budget = Clock::duration::zero();
+    spin_until(std::min(budget, limit.duration()),
+               [&] { return enough || stream->issued_work()->poll(sequence); });
+  }
+  return passed();
+}
+
 bool ProgressPoint::wait(Timeout limit) const {
   if (passed()) return true;
   refuse_self_wait();
   if (const auto stream = stream_with_queue(*this)) {
-    IssuedWork& work = *stream->issued_work();
     if (stream->queue()->shares_the_host() && !limit.limited() &&
         progress->issued.reached(sequence)) {
       refuse_to_block_a_worker();
-      if (const auto marker = work.marker_after(sequence)) marker->sleep();
+      if (const auto marker = stream->issued_work()->marker_after(sequence)) marker->sleep();
     }
-    const Clock::duration budget = compute_is_busy() ? Clock::duration::zero() : device_poll_time;
-    if (spin_until(std::min(budget, limit.duration()), [&] { return work.poll(sequence); })) {
-      return true;
-    }
-    work.hurry(sequence);
+    const Clock::time_point start = Clock::now();
+    if (poll_briefly(limit, false)) return true;
+    stream->issued_work()->hurry(sequence);
+    if (limit.limited()) limit = limit.duration() - (Clock::now() - start);
   }
   return progress->completed.wait(sequence, limit);
 }

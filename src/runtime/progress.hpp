@@ -23,8 +23,6 @@ struct Progress {
   std::atomic<std::uint64_t> error_clears = 0;  ///< How often an error has been cleared.
   std::shared_ptr<ClockLog> clocks;             ///< The race checker's, under its lock.
   std::atomic<std::uint32_t> generation = 0;    ///< Of the process that last submitted to it.
-  /// Without a queue: the latest operation that can wait for the host or for another stream.
-  std::atomic<std::uint64_t> last_hold = 0;
 
   alignas(cache_line) Timeline completed;
   /// The latest operation that has begun to tell its waiters. `completed` follows within moments.
@@ -44,13 +42,10 @@ struct ProgressPoint {
     return progress && progress->generation != process_generation() && !progress->has_queue &&
            !passed();
   }
-  /// Whether it may be behind work that the device cannot get through by itself.
-  bool held() const noexcept {
-    if (progress->has_queue) return !progress->issued.reached(sequence);
-    return !progress->completed.reached(progress->last_hold);
-  }
   /// As `passed`, after asking the device.
   bool poll() const;
+  /// As `poll`, again and again for a short part of `limit`, unless `enough` is set meanwhile.
+  bool poll_briefly(Timeout limit, const std::atomic<bool>& enough) const;
   /// Blocks; false if the time runs out first.
   bool wait(Timeout limit) const;
   /// Throws `deadlock` if the calling thread is what keeps the stream from getting there.

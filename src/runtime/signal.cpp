@@ -57,7 +57,7 @@ class SignalObserver final : public FutureObserver {
   explicit SignalObserver(const SignalValue& target)
       : signal_(target.signal), value_(target.value) {}
 
-  void before_wait() override {}
+  void before_wait(Timeout /*limit*/, const std::atomic<bool>& /*ready*/) override {}
   void seen_ready() noexcept override {
     if (const auto signal = signal_.lock()) signal->observe(value_);
   }

@@ -108,31 +108,21 @@ TEST_P(Conformance, ABadLaunchIsAnErrorThatNamesTheKernel) {
   EXPECT_EQ(words_of(word), Words{1});
 }
 
-TEST_P(Conformance, ANewBufferDoesNotDependOnHeldWork) {
+TEST_P(Conformance, AStreamReusesItsOwnBlockAtOnce) {
   const Signal release = hold(stream);
-  stream.fill(stream.allocate(mebibyte), 1);
+  Buffer first = stream.allocate(mebibyte);
+  const Place address = place_of(first);
+  stream.fill(std::exchange(first, {}), 1);
   const Buffer second = stream.allocate(mebibyte);
-  const Stream other = make_stream();
-  other.fill(second, 2);
-  other.signal(release, 1);
-  ASSERT_TRUE(context.synchronize_for(patience)) << context.describe_stalls();
-  EXPECT_TRUE(words_of(second) == Words(mebibyte / 4, 2));
-}
-
-TEST_P(Conformance, AHeldStreamReusesItsOwnBlockRatherThanFail) {
-  const Context limited = make_context({.memory_limit = mebibyte});
-  const Stream own = limited.create_stream();
-  const Signal release = hold(own);
-  own.fill(own.allocate(mebibyte), 1);
-  const Buffer second = own.allocate(mebibyte);
+  EXPECT_EQ(place_of(second), address);
 
   // Another stream that uses it must not be overwritten by the old fill.
-  const Stream other = limited.create_stream();
+  const Stream other = make_stream();
   other.fill(second, 2);
   EXPECT_TRUE(is_held(other));
   release.signal(1);
-  limited.synchronize();
-  EXPECT_TRUE(other.download<std::uint32_t>(second).get() == Words(mebibyte / 4, 2));
+  context.synchronize();
+  EXPECT_TRUE(words_of(second) == Words(mebibyte / 4, 2));
 }
 
 TEST_P(Conformance, AReusedBlockCarriesNoErrorFromItsLastUse) {
@@ -152,7 +142,7 @@ TEST_P(Conformance, AReusedBlockCarriesNoErrorFromItsLastUse) {
 TEST_P(Conformance, AHeldStreamsBacklogTakesBoundedMemory) {
   const Signal release = hold(stream);
   for (int round = 0; round < 1000; ++round) stream.fill(stream.allocate(mebibyte).slice(0, 4), 1);
-  EXPECT_LE(context.memory_pool().statistics().bytes_reserved, 80 * mebibyte);
+  EXPECT_LE(context.memory_pool().statistics().bytes_reserved, 4 * mebibyte);
   release.signal(1);
 }
 

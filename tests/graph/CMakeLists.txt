@@ -1,2 +1,13 @@
 headrace_test(graph headrace::headrace)
-headrace_rerun(graph stand_in ENVIRONMENT HEADRACE_TEST_DEVICE=cuda:0 FILTER *Paths.*:GpuRuns.*)
+
+set(on_opencl ENVIRONMENT HEADRACE_TEST_DEVICE=opencl:0)
+set(on_cuda ENVIRONMENT HEADRACE_TEST_DEVICE=cuda:0)
+set(runs Runs.*:Variables.*:Executables.*:GpuRuns.*)
+headrace_rerun(graph harsh_stand_in ${on_cuda} FILTER ${runs}:*Paths.*)
+# The other tests differ only in their kernels, which are slow to compile and not sanitized.
+if(HEADRACE_SANITIZE)
+  headrace_rerun(graph opencl ${on_opencl} FILTER ${runs})
+else()
+  headrace_rerun(graph opencl ${on_opencl} FILTER -*Paths.*:Gradients.Of* SHARDS 4)
+  headrace_rerun(graph stand_in ${on_cuda} FILTER -Gradients.Of* SHARDS 2)
+endif()

@@ -7,6 +7,7 @@
 #include "io/model_writer.hpp"
 #include "support/scratch_folder.hpp"
 #include "support/tensors.hpp"
+#include "support/test_device.hpp"
 
 namespace headrace::test {
 namespace {
@@ -86,6 +87,16 @@ TEST_F(CommandLine, InspectsAModelAndListsWhatIsUnsupported) {
   folder.write("odd.onnx", adder().node("Det", {"sum"}, {"\x1b[2J\n\xff"}).bytes());
   EXPECT_EQ(headrace("inspect odd.onnx"), 1);
   EXPECT_THAT(out, HasSubstr(R"(the operator Det, at "\x1b[2J\x0a\xff")"));
+}
+
+TEST_F(CommandLine, WorksOnTheChosenDeviceAndShowsItsPlan) {
+  const std::string device = " --device " + test_device();
+  EXPECT_EQ(headrace("inspect add.onnx --plan --shape a=3x2" + device), 0) << err;
+  EXPECT_THAT(out, ContainsRegex("On " + test_device() + ".*: 1 launches.*elementwise +Add"));
+  EXPECT_EQ(out.find("None of them fall back") != std::string::npos, !on_cpu());
+  EXPECT_EQ(headrace("run add.onnx --precision tf32" + both + device), 0) << err;
+  EXPECT_TRUE(holds(load_npy(folder / "out/sum.npy"), {1, 2}, {2, 4}));
+  EXPECT_EQ(headrace("run add.onnx --precision half" + both), 2);
 }
 
 TEST_F(CommandLine, RunWritesEachOutput) {

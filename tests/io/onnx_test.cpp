@@ -225,6 +225,23 @@ TEST(OnnxOpsets, AttributesBecameInputs) {
   }
 }
 
+TEST(OnnxOperators, ScattersReplaceOrReduce) {
+  const Tensor data = floats({1, 2, 3, 4}, {2, 2});
+  const Tensor pair = floats({10, 20}, {1, 2});
+  EXPECT_TRUE(holds(one_node(10, "Scatter", {data, longs({1, 0}, {1, 2}), pair}).at("y"), {2, 2},
+                    {1, 20, 10, 4}));
+  EXPECT_TRUE(holds(one_node(18, "ScatterElements", {data, longs({1, 1}, {1, 2}), pair},
+                             {{"axis", 1}, {"reduction", "mul"}})
+                        .at("y"),
+                    {2, 2}, {1, 400, 3, 4}));
+  EXPECT_TRUE(holds(
+      one_node(18, "ScatterND", {data, longs({-1}, {1, 1}), pair}, {{"reduction", "add"}}).at("y"),
+      {2, 2}, {1, 2, 13, 24}));
+  EXPECT_TRUE(fails(ErrorCode::unsupported, "the reduction mean", [&] {
+    one_node(18, "ScatterND", {data, longs({0}, {1, 1}), pair}, {{"reduction", "mean"}});
+  }));
+}
+
 TEST(OnnxOperators, SplitRefusesPartsThatDoNotAddUp) {
   const Tensor x = floats({1, 2, 3, 4, 5});
   EXPECT_TRUE(

@@ -3,3 +3,17 @@ headrace_test(kernels headrace_kernels_layer headrace::runtime)
 set_source_files_properties(reference.cpp harness.cpp launch.cpp PROPERTIES COMPILE_OPTIONS -O2)
 # Parsing GoogleTest once instead of once a file saves most of the compile time.
 set_target_properties(kernels_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+# A GPU runs none of the code that the sanitizers watch, and compiling its kernels is slow.
+if(NOT HEADRACE_SANITIZE)
+  headrace_rerun(kernels opencl SHARDS 4 ENVIRONMENT HEADRACE_TEST_DEVICE=opencl:0)
+  headrace_rerun(kernels stand_in SHARDS 2 ENVIRONMENT HEADRACE_TEST_DEVICE=cuda:0)
+  # Oclgrind interprets. It is spared the cases that are there for their size, which take it hours.
+  set(large Attention.Odd* Attention.Many* Attention.Rows* Reduce.Long* Copy.Moves* *LargerThan*
+      Convolution.Pointwise* Convolution.Stems* Convolution.Any* Convolution.ALibrary* Convolution.One*
+      Convolution.Deep* Convolution.Winograd* Convolution.Depthwise* Matmul.Every* Matmul.Operands*
+      Matmul.ADeep* Matmul.TilesCover* Matmul.ALibrary* ScalarOps.FloatFunctions*)
+  list(JOIN large : large)
+  headrace_rerun(kernels oclgrind SHARDS 3 FILTER -${large}
+                 ENVIRONMENT HEADRACE_TEST_DEVICE=opencl:0 HEADRACE_TEST_CHECKER=1)
+endif()

@@ -64,6 +64,12 @@ TEST(Attention, ManyQueriesShareKeysThatArePackedOnce) {
   check_attention(problem, random_integers(2 * 301, -3, 0));
 }
 
+TEST(Attention, KeysDepthAndValuesMayEachSpanSeveralTiles) {
+  AttentionProblem problem = attention_of(1, 3, 70, 35, 67);
+  problem.batch = 1;
+  check_attention(problem);
+}
+
 TEST(Attention, KeysMayBeStoredTransposed) {
   AttentionProblem problem = attention_of(2, 30, 48, 9, 9);
   problem.k = {2 * 48 * 9, 48 * 9, 1, 48};

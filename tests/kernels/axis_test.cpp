@@ -29,11 +29,14 @@ void check_reduce(ReduceOp op, DType dtype, Sizes sizes, const Values& input, bo
 
 Index element_count(Sizes sizes) { return sizes[0] * sizes[1] * sizes[2]; }
 
-constexpr Sizes axis_sizes[] = {{1, 1, 1},  {37, 3, 1},   {5, 131, 1},    {3, 50, 3},
-                                {2, 9, 67}, {2, 19, 300}, {1, 20'011, 1}, {2, 1201, 21}};
+std::vector<Sizes> axis_sizes() {
+  std::vector<Sizes> sizes{{1, 1, 1}, {37, 3, 1}, {5, 131, 1}, {3, 50, 3}, {2, 9, 67}};
+  if (!interpreted()) sizes.insert(sizes.end(), {{2, 19, 300}, {1, 20'011, 1}, {2, 1201, 21}});
+  return sizes;
+}
 
 TEST_ON_EACH_TARGET(Reduce, FloatsAreRightAlongAnyAxisAndNanSpreads) {
-  for (const Sizes& sizes : axis_sizes) {
+  for (const Sizes& sizes : axis_sizes()) {
     Values input = random_values(element_count(sizes));
     for (const bool poisoned : {false, true}) {
       if (poisoned) {
@@ -54,6 +57,12 @@ TEST_ON_EACH_TARGET(Reduce, LongSumsStayAccurate) {
   check_reduce(ReduceOp::sum, DType::f32, {1, 200'000, 5}, input);
 }
 
+TEST_ON_EACH_TARGET(Reduce, ResultsOfPiecesAreMerged) {
+  const Values input = random_integers(Index{1100} * 17, 0, 99);
+  for (const ReduceOp op : {ReduceOp::mean, ReduceOp::arg_max})
+    check_reduce(op, DType::f32, {1, 1100, 17}, input, true);
+}
+
 TEST(Reduce, OneLongAxisIsSharedAmongWorkers) {
   const ReduceProblem problem{ReduceOp::sum, DType::f32, 1, 1'000'000, 1};
   EXPECT_GE(cpu::make_kernel(problem, 8)->tile_count(0), 8U);
@@ -62,7 +71,7 @@ TEST(Reduce, OneLongAxisIsSharedAmongWorkers) {
 TEST(Reduce, TiesGoToTheFirstOrTheLastIndexInEveryType) {
   for (const DType dtype :
        {DType::boolean, DType::i8, DType::u16, DType::i32, DType::u64, DType::f64}) {
-    for (const Sizes& sizes : axis_sizes) {
+    for (const Sizes& sizes : axis_sizes()) {
       const Values input = random_integers(element_count(sizes), 0, 1);
       for (const ReduceOp op :
            {ReduceOp::min, ReduceOp::max, ReduceOp::arg_min, ReduceOp::arg_max}) {
@@ -91,7 +100,7 @@ TEST(Reduce, AnEmptyAxisGivesTheIdentity) {
 }
 
 TEST_ON_EACH_TARGET(Softmax, IsRightAlongAnyAxisForLargeAndMaskedInputs) {
-  for (const Sizes& sizes : axis_sizes) {
+  for (const Sizes& sizes : axis_sizes()) {
     Values input = random_values(element_count(sizes), 900, 1000);
     input[input.size() / 2] = -infinity;
     if (sizes[0] > 2) {
@@ -110,6 +119,7 @@ TEST_ON_EACH_TARGET(Softmax, IsRightAlongAnyAxisForLargeAndMaskedInputs) {
 TEST_ON_EACH_TARGET(LayerNorm, IsAccurateEvenWhenTheMeanDwarfsTheSpread) {
   int variant = 0;
   for (const Index length : {1, 7, 64, 387, 5003}) {
+    if (interpreted() && length > 1000) break;
     for (const double mean : {0.0, 1e5}) {
       for (const DType dtype : {DType::f32, DType::f32, DType::f64}) {
         const LayerNormProblem problem{dtype, 9, length, 1e-12};
@@ -129,8 +139,9 @@ TEST_ON_EACH_TARGET(LayerNorm, IsAccurateEvenWhenTheMeanDwarfsTheSpread) {
 }
 
 TEST(Scan, RunsInBothDirectionsWithOrWithoutItsOwnElement) {
-  for (const Sizes& sizes :
-       {Sizes{3, 5, 1}, Sizes{2, 9, 37}, Sizes{2, 70'001, 1}, Sizes{1, 5000, 19}}) {
+  for (const Sizes& sizes : {Sizes{3, 5, 1}, Sizes{2, 9, 37}, Sizes{2, 301, 1}, Sizes{2, 70'001, 1},
+                             Sizes{1, 5000, 19}}) {
+    if (interpreted() && sizes[1] > 1000) break;
     const Values input = random_integers(element_count(sizes), -9, 9);
     int variant = static_cast<int>(sizes[2] % 4);
     for (const DType dtype : {DType::f32, DType::f64, DType::i32, DType::i64}) {

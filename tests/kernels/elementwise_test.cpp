@@ -29,7 +29,7 @@ Extents random_strides(const Extents& shape, bool may_broadcast) {
 Extents random_shape() {
   constexpr Index lengths[] = {1, 2, 3, 3, 5, 16, 24, 37, 70, 1031};
   Extents shape(random_index(0, 4));
-  Index room = 30'000;
+  Index room = interpreted() ? 300 : 30'000;
   for (Index& length : shape) {
     length = std::min(room, lengths[random_index(0, std::ssize(lengths) - 1)]);
     room /= length;

@@ -102,6 +102,19 @@ TEST(Convolution, AnyWindowAndGroupingIsRight) {
   }
 }
 
+TEST(Convolution, ALibraryMayTakePointwiseFiltersAndUnfoldedWindows) {
+  check_layer({1, 5, 4, 128, 132, square_window(1)}, "pointwise convolution");
+  check_layer({2, 7, 6, 16, 129, square_window(3, 2, 1)}, "direct convolution");
+  check_layer({1, 7, 6, 15, 128, square_window(3, 2, 2, 2), 1, {.bias = true}},
+              "direct convolution");
+}
+
+TEST(Convolution, SmallGroupedAndDepthwiseLayersAreRight) {
+  check_layer({1, 5, 4, 6, 18, square_window(3, 2, 1), 2}, "direct convolution");
+  check_layer({1, 5, 4, 6, 4, square_window(3, 2, 1), 2}, "direct convolution");
+  check_layer({1, 5, 4, 6, 6, square_window(3, 1, 1), 6}, "depthwise convolution");
+}
+
 TEST(Convolution, OneDimensionIsAnImageOfHeightOne) {
   check_layer({2, 1, 301, 70, 21, {{1, 5}, {1, 2}, {1, 1}, {0, 2}, {0, 1}}}, "direct convolution");
 }

@@ -78,6 +78,10 @@ void for_each_gpu_target(const std::function<void(const char*)>& body) {
 
 }  // namespace
 
+bool interpreted() {
+  return !on_cpu() && the_gpu().context.properties().name.starts_with("Oclgrind");
+}
+
 std::optional<gpu::Target> gpu_target() {
   return on_cpu() ? std::nullopt : std::optional(the_gpu().target);
 }

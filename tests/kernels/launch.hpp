@@ -22,6 +22,9 @@ using Operands = std::initializer_list<const Array*>;
 /// leads to different tiles, and with its library if it has one.
 void for_each_target(const std::function<void(const char* name)>& body);
 
+/// Whether the device is Oclgrind, which takes seconds over what others do in a millisecond.
+bool interpreted();
+
 /// The current target, if the device under test is a GPU.
 std::optional<gpu::Target> gpu_target();
 

@@ -200,8 +200,10 @@ TEST_ON_EACH_TARGET(ScalarOps, AConstantExponentAppliesToEveryElement) {
     for (const double base : bases) expected.push_back(std::pow(base, exponent));
     const Array left(DType::f32, bases), right(DType::f32, Values{exponent}),
         output(DType::f32, 37);
-    const ElementwiseProblem problem{
-        {37}, {{DType::f32, {1}}, {DType::f32, {0}}}, {{ScalarOp::power, DType::f32, {0, 1}}}, {1}};
+    const ElementwiseProblem problem{{37},
+                                     {{DType::f32, {1}}, {DType::f32, {0}, true}},
+                                     {{ScalarOp::power, DType::f32, {0, 1}}},
+                                     {1}};
     launch(problem, 1, {&left, &right, &output});
     EXPECT_EQ(mismatch(output.values(), {expected}), "");
   }

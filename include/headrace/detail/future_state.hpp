@@ -19,8 +19,9 @@ namespace headrace::detail {
 class FutureObserver {
  public:
   virtual ~FutureObserver() = default;
-  /// A thread is about to block on the future. Throwing refuses the wait.
-  virtual void before_wait() = 0;
+  /// A thread is about to block on the future. Throwing refuses the wait. It may first help the
+  /// work along, for part of `limit` and only until `ready`.
+  virtual void before_wait(Timeout limit, const std::atomic<bool>& ready) = 0;
   /// The application has learnt that the future is ready.
   virtual void seen_ready() noexcept = 0;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "base/host_pool.hpp"
 #include "base/process.hpp"
 #include "runtime/job.hpp"
 
@@ -46,13 +45,7 @@ std::shared_ptr<driver::Memory> DeviceResources::allocate(std::size_t bytes) con
     fail(ErrorCode::out_of_memory, "{} has no room for {} more bytes of weights",
          device().properties().id, bytes);
   }
-  // Freeing may wait for the device. The thread that retires every stream's work must not.
-  driver::Memory* const pointer = memory.get();
-  return {pointer, [owner = std::move(memory)](driver::Memory* /*memory*/) mutable {
-            if (on_library_thread())
-              post_to_host(continuation_priority, [last = std::move(owner)] {});
-            owner.reset();
-          }};
+  return memory;
 }
 
 std::vector<DeviceResources::Constant> DeviceResources::upload(

@@ -82,7 +82,8 @@ View lower_node(Lowering& lowering, const ir::Elementwise& /*op*/) {
   std::vector<View> operands;
   for (const ValueId input : group.inputs) {
     operands.push_back(lowering.view(input).broadcast(type.sizes));
-    problem.inputs.push_back({operands.back().dtype, operands.back().strides});
+    problem.inputs.push_back(
+        {operands.back().dtype, operands.back().strides, lowering.view(input).rank() == 0});
   }
   for (const ValueId member : group.members) {
     const ir::Node& node = lowering.program()[member];

@@ -43,7 +43,9 @@ bool is_resident(const Buffer& buffer, const Context& context) {
   if (buffer.size() == 0) return true;
   if (!is_gpu(context)) return buffer.host_accessible();
   const driver::Region region = region_of(buffer);
-  const auto start = reinterpret_cast<std::uintptr_t>(region.memory->handle) + region.offset;
+  const auto start =
+      reinterpret_cast<std::uintptr_t>(region.memory->opaque ? nullptr : region.memory->handle) +
+      region.offset;
   return region.memory->device == device_of(context) && region.host() == nullptr &&
          start % gpu_operand_alignment == 0;
 }

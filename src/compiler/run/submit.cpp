@@ -18,8 +18,7 @@ bool overlap(const Tensor& a, const Tensor& b) {
   const driver::Region y = region_of(TensorState::of(b).buffer());
   // Two wrappings of one address are different memories, but an OpenCL handle is no address.
   const auto is_opaque = [](const driver::Region& region) {
-    return region.host() == nullptr &&
-           region.memory->device->properties().kind == DeviceKind::opencl;
+    return region.host() == nullptr && region.memory->opaque;
   };
   if ((is_opaque(x) || is_opaque(y)) && x.memory->handle != y.memory->handle) return false;
   const auto start = [](const driver::Region& region) {

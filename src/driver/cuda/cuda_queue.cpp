@@ -17,7 +17,7 @@ namespace {
 using Scope = CudaDevice::Scope;
 
 // A stream is said to take about 1000 entries before it blocks the caller, but nothing promises it.
-constexpr std::uint64_t queue_depth = 224;
+constexpr std::uint64_t queue_depth = 448;
 
 /// A span of the calling thread's time, for profilers.
 struct Range {

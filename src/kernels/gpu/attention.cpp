@@ -13,13 +13,18 @@ namespace {
 constexpr Index queries_per_group = 16;
 constexpr Index lanes_per_query = group_size / queries_per_group;
 
-// Rows are padded by one element, so that a warp's reads of a column fall in different banks.
+// Rows are padded by four elements, so that a warp reads them four at a time from different banks.
+// The weights take the place of the keys, which they outlive.
 constexpr std::string_view body = R"(
 #define KEYS 64
 #define DEPTH 32
 #define COLUMNS (16 * PER_LANE)
-  SHARED float q_tile[16][DEPTH + 1], k_tile[KEYS][DEPTH + 1], v_tile[KEYS][COLUMNS];
-  SHARED float weights[16][KEYS + 1], slots[GROUP_SIZE];
+#define KEY(i, j) k_tile[(i) * (DEPTH + 4) + (j)]
+#define WEIGHT(i) k_tile[row * (KEYS + 4) + (i)]
+  SHARED float ALIGNED(16) q_tile[16][DEPTH + 4];
+  SHARED float ALIGNED(16) k_tile[KEYS * (DEPTH + 4)];
+  SHARED float ALIGNED(16) v_tile[KEYS][COLUMNS];
+  SHARED float slots[GROUP_SIZE];
   const int lane = THREAD % 16, row = THREAD / 16;
   const idx first_column = GROUP % column_tiles * COLUMNS;
   const idx dealt = GROUP / column_tiles % query_tiles * 16 + row;
@@ -45,11 +50,11 @@ constexpr std::string_view body = R"(
       UNROLL for (int turn = 0; turn < KEYS * DEPTH / GROUP_SIZE; ++turn) {
         const int i = (turn * GROUP_SIZE + THREAD) / DEPTH, j = THREAD % DEPTH;
         const bool inside = first_key + i < keys && first + j < depth;
-        k_tile[i][j] = inside ? k[AT(k, first_key + i) + (first + j) * k_column] : 0.0f;
+        KEY(i, j) = inside ? k[AT(k, first_key + i) + (first + j) * k_column] : 0.0f;
       }
       BARRIER();
-      for (int j = 0; j < DEPTH; ++j) {
-        UNROLL for (int i = 0; i < KEYS / 16; ++i) scores[i] += q_tile[row][j] * k_tile[16 * i + lane][j];
+      UNROLL_FOR_WARPS for (int j = 0; j < DEPTH; ++j) {
+        UNROLL for (int i = 0; i < KEYS / 16; ++i) scores[i] += q_tile[row][j] * KEY(16 * i + lane, j);
       }
       BARRIER();
     }
@@ -68,13 +73,13 @@ constexpr std::string_view body = R"(
     total *= shrink;
     UNROLL for (int i = 0; i < KEYS / 16; ++i) {
       const float weight = exp(scores[i] - base);
-      weights[row][16 * i + lane] = weight;
+      WEIGHT(16 * i + lane) = weight;
       total += weight;
     }
     BARRIER();
     UNROLL for (int j = 0; j < PER_LANE; ++j) sums[j] *= shrink;
-    for (int i = 0; i < KEYS; ++i) {
-      UNROLL for (int j = 0; j < PER_LANE; ++j) sums[j] += weights[row][i] * v_tile[i][16 * j + lane];
+    UNROLL_FOR_WARPS for (int i = 0; i < KEYS; ++i) {
+      UNROLL for (int j = 0; j < PER_LANE; ++j) sums[j] += WEIGHT(i) * v_tile[i][PER_LANE * lane + j];
     }
     BARRIER();
   }
@@ -82,7 +87,7 @@ constexpr std::string_view body = R"(
   for (int bit = 1; bit < 16; bit *= 2) total += exchange(total, bit, slots);
   const bool nothing = keys == 0 || (zero_nan && !(total > 0));
   UNROLL for (int j = 0; j < PER_LANE; ++j) {
-    const idx column = first_column + 16 * j + lane;
+    const idx column = first_column + PER_LANE * lane + j;
     if (dealt < queries && column < value_depth) y[AT(y, query) + column] = nothing ? 0.0f : sums[j] / total;
   }
 )";

@@ -48,6 +48,7 @@ typedef unsigned int u32;
 typedef unsigned LONG u64;
 #define ENDLESS FLOAT_OF(0x7f800000u)
 #define UNROLL _Pragma("unroll")
+#define RUN_OF(T) struct ALIGNED(LANES * sizeof(T)) { T lane[LANES]; }
 #define LESSER(a, b) ((b) < (a) ? (b) : (a))
 )";
 

@@ -15,7 +15,6 @@ constexpr std::size_t usual_outer_rank = 3;
 constexpr Index runs_per_thread = 2;
 
 constexpr std::string_view run_access = R"(
-#define RUN_OF(T) struct ALIGNED(LANES * sizeof(T)) { T lane[LANES]; }
 #define IS_WHOLE(Run, from, step) \
   (step == 1 && left >= LANES && ((size_t)(from) & (sizeof(Run) - 1)) == 0)
 #define LOAD(Run, run, from, step)                                                   \
@@ -67,9 +66,14 @@ std::vector<DType> register_types(const ElementwiseProblem& problem) {
   return types;
 }
 
+std::string element_of(const ElementwiseProblem::Input& input, std::size_t number) {
+  return fmt::format("in_{}{}", number, input.scalar ? "" : "[turn].lane[lane]");
+}
+
 std::string lane_code(const ElementwiseProblem& problem, const std::vector<DType>& types) {
   if (problem.instructions.empty()) {
-    return fmt::format("      result.lane[lane] = in_{}[turn].lane[lane];\n", types.size() - 1);
+    return fmt::format("      result.lane[lane] = {};\n",
+                       element_of(problem.inputs.back(), types.size() - 1));
   }
   std::string code;
   std::size_t next = 0;
@@ -78,7 +82,7 @@ std::string lane_code(const ElementwiseProblem& problem, const std::vector<DType
     ++next;
   };
   for (const ElementwiseProblem::Input& input : problem.inputs) {
-    assign(load_expression(input.dtype, fmt::format("in_{}[turn].lane[lane]", next)));
+    assign(load_expression(input.dtype, element_of(input, next)));
   }
   for (const auto& [op, dtype, operands] : problem.instructions) {
     std::array<std::string, 3> names;
@@ -120,6 +124,11 @@ KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& targe
   for (std::size_t operand = 0; operand <= output; ++operand) {
     const DType dtype = operand == output ? types.back() : types[operand];
     const std::string_view type = copies ? bits_type(size_of(dtype)) : stored_type(dtype);
+    if (operand != output && problem.inputs[operand].scalar) {
+      call.input(fmt::format("x_{}", operand), type, {static_cast<int>(operand)});
+      arrays += fmt::format("  const {1} in_{0} = *x_{0};\n", operand, type);
+      continue;
+    }
     widest = std::max(widest, size_of(dtype));
     types_code += fmt::format("typedef RUN_OF({}) Run{};\n", type, operand);
     call.index(fmt::format("step_{}", operand), nest.strides[operand].back());

@@ -86,9 +86,17 @@ constexpr std::string_view body = R"(
   }
 )";
 
+// The library's operands are aligned for runs of 16 bytes.
 constexpr std::string_view epilogue_body = R"(
-  EACH(place);
-  FINISH(y[place], (uidx)place % (uidx)n, place);
+  typedef RUN_OF(float) Run;
+  EACH(run);
+  Run sums = ((GLOBAL Run*)y)[run], offsets = {{0}}, addends = {{0}};
+  if (has_bias) offsets = ((GLOBAL const Run*)bias)[(uidx)run % (uidx)row_runs];
+  if (has_residual) addends = ((GLOBAL const Run*)residual)[run];
+  UNROLL for (int i = 0; i < LANES; ++i) {
+    sums.lane[i] = activate(sums.lane[i] + offsets.lane[i] + addends.lane[i], low, high);
+  }
+  ((GLOBAL Run*)y)[run] = sums;
 )";
 
 Index count_groups(const Tile& tile, const ProductSizes& sizes) {
@@ -152,7 +160,10 @@ void add_library_path(Kernel& kernel, LibraryPath path, const Target& target,
     const Index count = shape.batch * shape.m * shape.n;
     Call call(target, "epilogue", count);
     add_epilogue(call, DType::f32, epilogue);
-    path.after = call.index("n", shape.n).finish_each(epilogue_body, count);
+    const Index lanes = shape.n % 4 == 0 ? 4 : 1;
+    path.after = call.define("LANES", lanes)
+                     .index("row_runs", shape.n / lanes)
+                     .finish_each(epilogue_body, count / lanes);
   }
   path.bias = {2};
   path.addend = {3};

@@ -50,12 +50,17 @@ constexpr std::string_view implicit_product = R"(
   FINISH(sum, matrix * n + (column), (row) * outputs + matrix * n + (column))
 )";
 
+// A thread moves a run of one tap's channels. The library's operands are aligned for that.
 constexpr std::string_view unfold_body = R"(
-  EACH(place);
-  const idx matrix = 0, pixel = (uidx)place / (uidx)k, depth = place - pixel * k;
+  typedef RUN_OF(T) Run;
+  EACH(run);
+  const idx matrix = 0, pixel = (uidx)(run * LANES) / (uidx)k, depth = run * LANES - pixel * k;
+  const idx i = I_OF(depth), j = J_OF(depth);
   Row window;
   FIND_ROW(window, pixel);
-  y[place] = A_AT(window, depth);
+  Run values = {{0}};
+  if (INSIDE(window, i, j)) values = *(GLOBAL const Run*)&TAP(window, i, j, CHANNEL_OF(depth));
+  ((GLOBAL Run*)y)[run] = values;
 )";
 
 constexpr std::string_view direct_body = R"(
@@ -143,14 +148,16 @@ void offer_library(Kernel& kernel, const ConvolutionProblem& problem, const Targ
   if (!pointwise) {
     const Index count = sizes.m * sizes.k;
     if (count > max_unfolded_bytes / 4) return;
+    const Index lanes = filter.input_channels % 4 == 0 ? 4 : 1;
     path.a = {Operand::workspace};
     path.before = window_call(target, "unfold", DType::f32, filter.input_channels, window,
                               problem.sizes, count)
                       .declare(unfolding)
+                      .define("LANES", lanes)
                       .output("y", "T", path.a)
                       .index("group_inputs", filter.input_channels)
                       .index("k", sizes.k)
-                      .finish_each(unfold_body, count);
+                      .finish_each(unfold_body, count / lanes);
     kernel.workspace_bytes = 4 * count;
   }
   add_library_path(kernel, std::move(path), target, problem.epilogue);

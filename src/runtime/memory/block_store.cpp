@@ -6,11 +6,6 @@
 namespace headrace::detail {
 namespace {
 
-// A block that held work uses would make its next owner, in any stream, wait for that work. But a
-// stream whose backlog holds this much reuses such blocks too, so that its memory stays bounded.
-constexpr std::size_t max_held_backlog = std::size_t{64} << 20;
-constexpr int max_held_blocks_skipped = 8;
-
 bool is_free(const Block* block) { return block != nullptr && block->state == Block::State::free; }
 
 bool is_pending_on(const Block* block, const Progress* stream) {
@@ -133,12 +128,7 @@ Block* BlockStore::take_pending(std::size_t size, const Progress& stream, Reuse 
   const auto found = lanes_.find(&stream);
   if (found == lanes_.end()) return nullptr;
   const Lane& lane = found->second;
-  auto fit = lane.by_size.lower_bound({size, nullptr});
-  if (reuse == Reuse::careful && lane.bytes < size + max_held_backlog) {
-    for (int skipped = 0; fit != lane.by_size.end() && fit->second->uses.front().held(); ++fit) {
-      if (++skipped == max_held_blocks_skipped) return nullptr;
-    }
-  }
+  const auto fit = lane.by_size.lower_bound({size, nullptr});
   if (fit == lane.by_size.end()) return nullptr;
   Block* const block = fit->second;
   const std::size_t share = share_of(*block, size, reuse);
@@ -202,10 +192,7 @@ void BlockStore::file_pending(Block* block) {
   const ProgressPoint& use = block->uses.front();
   Lane& lane = lanes_[use.progress.get()];
   lane.by_sequence.emplace(use.sequence, block);
-  if (block->state == Block::State::pending) {
-    lane.by_size.emplace(block->size, block);
-    lane.bytes += block->size;
-  }
+  if (block->state == Block::State::pending) lane.by_size.emplace(block->size, block);
   pending_bytes_ += block->size;
 }
 
@@ -213,7 +200,7 @@ void BlockStore::unfile_pending(Block* block) {
   const ProgressPoint& use = block->uses.front();
   const auto lane = lanes_.find(use.progress.get());
   lane->second.by_sequence.erase({use.sequence, block});
-  if (lane->second.by_size.erase({block->size, block}) > 0) lane->second.bytes -= block->size;
+  lane->second.by_size.erase({block->size, block});
   if (lane->second.by_sequence.empty()) lanes_.erase(lane);
   pending_bytes_ -= block->size;
 }
@@ -258,11 +245,6 @@ void BlockStore::widen_pending(const Progress& stream) {
       block = resume;
     }
   }
-}
-
-bool BlockStore::has_held_blocks(const Progress& stream) const {
-  const auto lane = lanes_.find(&stream);
-  return lane != lanes_.end() && lane->second.by_sequence.rbegin()->second->uses.front().held();
 }
 
 std::vector<ProgressPoint> BlockStore::awaited_points() const {

@@ -23,7 +23,7 @@ class BlockStore {
     std::size_t size = 0;
   };
   enum class Reuse {
-    careful,  ///< It keeps large blocks whole, and leaves those that held work uses.
+    careful,  ///< It keeps large blocks whole.
     any,
   };
 
@@ -53,7 +53,6 @@ class BlockStore {
   /// Joins the stream's pending blocks with their free neighbours, as a last resort.
   void widen_pending(const Progress& stream);
 
-  bool has_held_blocks(const Progress& stream) const;
   /// For each stream that blocks wait for, the earliest such point.
   std::vector<ProgressPoint> awaited_points() const;
   std::size_t pending_bytes() const { return pending_bytes_; }
@@ -64,7 +63,6 @@ class BlockStore {
   struct Lane {
     std::set<std::pair<std::uint64_t, Block*>> by_sequence;
     std::set<std::pair<std::size_t, Block*>> by_size;  // Without the shared ones.
-    std::size_t bytes = 0;                             // Of those in `by_size`.
   };
   struct Segment {
     std::shared_ptr<driver::Memory> memory;

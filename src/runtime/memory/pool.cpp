@@ -79,8 +79,7 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
   const bool could_fit = options_.limit == 0 || size <= options_.limit;
   while (could_fit) {
     store_.collect();
-    // Free blocks that are joined to held ones would be held with them.
-    if (stream != nullptr && !store_.has_held_blocks(*stream)) store_.widen_pending(*stream);
+    if (stream != nullptr) store_.widen_pending(*stream);
     if (Block* block = take(size, stream, false)) {
       ++totals_.hits;
       return block;

@@ -146,7 +146,7 @@ class Launch final : public Operation {
   const std::shared_ptr<KernelState> kernel_;
   KernelState::Build* const build_;
   const LaunchShape shape_;
-  std::vector<BoundArgument> arguments_;
+  std::vector<BoundArgument, CachedAllocator<BoundArgument>> arguments_;
 };
 
 void check_extent(const std::string& kernel, const char* what, const Dim3& extent,

@@ -107,7 +107,7 @@ class Operation : public CachedAllocation {
   std::atomic<Stage> stage = Stage::waiting;
   std::uint64_t sequence = 0;
   Status status;
-  std::vector<Use> uses;
+  std::vector<Use, CachedAllocator<Use>> uses;
   std::unique_ptr<Extras> extras;
 };
 

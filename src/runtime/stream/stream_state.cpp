@@ -98,7 +98,6 @@ void StreamState::adopt_into_process() {
 std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
   if (queue_) device_->check_usable();
   add_implicit_order(*operation);
-  const bool holds = !queue_ && can_be_held(*operation);
 
   std::unique_lock lock(lock_);
   context_.check_open();
@@ -116,7 +115,6 @@ std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
     for (const Use& use : queued.uses) use.allocation().note_use(progress_, sequence);
   }
   // Release is enough: a reader needs only to find the operation counted, not to be found itself.
-  if (holds) progress_->last_hold.store(sequence, std::memory_order_release);
   submitted_.store(sequence, std::memory_order_release);
 
   if (mover_ != Mover::none) return sequence;
@@ -182,7 +180,7 @@ void StreamState::abort(const Status& status) noexcept {
 }
 
 void StreamState::release_uses(Operation& operation) noexcept {
-  std::vector<Use> uses;
+  decltype(operation.uses) uses;
   {
     const std::lock_guard guard(batch_lock_);
     uses.swap(operation.uses);
