@@ -157,7 +157,8 @@ Value gather_elements(const Value& data, const Value& indices, std::int64_t axis
 /// The last axis of `indices` holds coordinates, which follow the `batch_axes` that both share.
 Value gather_nd(const Value& data, const Value& indices, std::int64_t batch_axes = 0);
 /// What a scatter does with an update and the element at its place. Several updates of one place
-/// are combined in their order; with `replace`, which of them stays is unspecified.
+/// are combined in their order; with `replace`, which of them stays is unspecified, for each
+/// element.
 enum class ScatterMode { replace, add, multiply, min, max };
 /// A copy of `data`, with `updates` put in the places that `gather_elements` would read.
 Value scatter_elements(const Value& data, const Value& indices, const Value& updates,

@@ -159,8 +159,8 @@ struct GatherProblem {
 };
 
 /// The reverse of a gather: for each point, the update replaces the element that `places` would
-/// read, or is combined with it, in row-major order. f16 and bf16 can only be replaced. Operands:
-/// dense updates, indices, and the output, which already holds the data.
+/// read, or is combined with it. Those that combine do so in row-major order. f16 and bf16 can only
+/// be replaced. Operands: dense updates, indices, and the output, which already holds the data.
 struct ScatterProblem {
   GatherProblem places;
   std::optional<ScalarOp> combine = {};

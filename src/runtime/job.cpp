@@ -1,5 +1,6 @@
 #include "runtime/job.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "runtime/context_state.hpp"
 #include "runtime/event_state.hpp"
 #include "runtime/handles.hpp"
+#include "runtime/memory/pool.hpp"
 #include "runtime/signal_state.hpp"
 #include "runtime/stream/stream_state.hpp"
 
@@ -85,8 +87,10 @@ class JobOperation final : public Operation {
 
   Stage start(StreamState& stream) override {
     driver::Queue* const queue = stream.queue();
+    overwrites_doubt_ = queue != nullptr && std::ranges::any_of(uses, is_doubtful_result);
     try {
       if (status.ok()) {
+        const Pool::NoWaiting no_waiting;
         stream.context().count_launch();
         const StreamJob::Start how = job_->start(queue);
         if (how == StreamJob::Start::on_host) return Stage::for_host;
@@ -98,7 +102,7 @@ class JobOperation final : public Operation {
     }
     // A skipped job goes to a worker too, so that `finish` does not run inside a submission.
     if (queue == nullptr) return stream.run_tiles(*this, {job_, job_->tiles()});
-    if (!control_->marker) {
+    if (!control_->marker || overwrites_doubt_) {
       for (const Use& use : uses) {
         if (is_result(use)) use.allocation().doubt_until({stream.progress(), sequence});
       }
@@ -112,6 +116,7 @@ class JobOperation final : public Operation {
     // Earlier work of the stream has finished, but the queue may still wait for other streams.
     if (queue != nullptr) queue->synchronize();
     try {
+      const Pool::NoWaiting no_waiting;
       job_->run_on_host(queue, [&stream](TileJob& tiles) { compute(stream, tiles); });
     } catch (...) {
       // What it has queued must not outlive its memory.
@@ -156,11 +161,18 @@ class JobOperation final : public Operation {
   // Scratch is the one use that is both read and written.
   static bool is_result(const Use& use) { return use.access == Access::out; }
 
-  // In a queue, the job may have started before an earlier one spoiled the same bytes.
+  // An earlier job of the stream may yet spoil it, or just has. The doubt is read first, since it
+  // passes after the marking.
+  static bool is_doubtful_result(const Use& use) {
+    Allocation& memory = use.allocation();
+    return is_result(use) && memory.was_ever_in_doubt() &&
+           (!memory.doubt().passed() || memory.has_spoiled_bytes());
+  }
+
   void mark(const Use& use) const {
     if (!status.ok()) {
       use.allocation().spoil(use.offset, use.size, status);
-    } else if (use.allocation().has_spoiled_bytes()) {
+    } else if (overwrites_doubt_) {
       use.allocation().unspoil(use.offset, use.size);
     }
   }
@@ -176,6 +188,7 @@ class JobOperation final : public Operation {
   std::size_t needs_met_ = 0;
   std::size_t waits_met_ = 0;
   bool in_doubt_ = false;
+  bool overwrites_doubt_ = false;
 };
 
 }  // namespace

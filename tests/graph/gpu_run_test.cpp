@@ -130,8 +130,32 @@ TEST_F(GpuRuns, ThatMeetABadIndexInTheQueueFailAllWhoReadTheirResults) {
   first.run_async_into(stream, bad, {{y, spoiled}});
   first.run_async_into(stream, good, {{y, spoiled}});
   EXPECT_TRUE(agrees(spoiled, row_of(2)));
+  first.run_async_into(stream, bad, {{y, spoiled}});
+  second.run_async_into(stream, {{x, row_of(4)}}, {{next, spoiled}});
+  EXPECT_EQ(stream.download<float>(spoiled.buffer()).get(), std::vector<float>(4, 5));
+  second.run_async_into(stream, {{x, row_of(4)}}, {{next, spoiled}});
+  first.run_async_into(other, bad, {{y, spoiled}}).wait();
+  stream.synchronize();
+  EXPECT_TRUE(rejects(cause, [&] { spoiled.wait(); }));
+
   const Tensor again = first.run_async(stream, bad).results().at(y);
   EXPECT_TRUE(rejects(cause, [&] { stream.download<float>(again.buffer()).get(); }));
+}
+
+TEST_F(GpuRuns, ThatStartLateAndFindThePoolFullFailInsteadOfWaitingForThemselves) {
+  const Stream limited = Context(test_device(), {.memory_limit = 1 << 20}).create_stream();
+  const Value large = input(noise({200'000}));
+  const Executable executable = graph.compile(context, {sum(large)});
+  executable.run(limited, feeds);
+
+  // The copy of the feed no longer fits.
+  const Buffer obstacle = Tensor::empty(limited, DType::f32, {150'000}).buffer();
+  const Signal go;
+  limited.enqueue([go] { go.wait(1); });
+  const headrace::Run run = executable.run_async(limited, feeds);
+  go.signal(1);
+  ASSERT_TRUE(run.wait_for(patience));
+  EXPECT_EQ(run.status().code(), ErrorCode::out_of_memory);
 }
 
 TEST_F(GpuRuns, AssignVariablesWithNoHostWaitAndMoveThemOnDemand) {

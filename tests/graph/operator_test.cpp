@@ -159,6 +159,8 @@ TEST_F(Operators, Scatter) {
                       [&] { scatter_elements(x, twice, x); }));
   EXPECT_TRUE(rejects("the updates are i64, but the data is f32",
                       [&] { scatter_elements(x, twice, twice); }));
+  EXPECT_TRUE(rejects("every index is out of range",
+                      [&] { scatter_elements(slice(x, 1, 0, 0), twice, pair, 1); }));
   const Value outside = scatter_elements(x, twice, pair, 0).named("store");
   EXPECT_TRUE(
       rejects(R"(scatter_elements "store": index 2 is out of range)", [&] { evaluate(outside); }));

@@ -108,6 +108,24 @@ TEST_F(OpenclKernel, MayBeLaunchedFromManyThreads) {
   }
 }
 
+TEST_F(OpenclKernel, MayRunInManyStreamsAtOnceWithEverWiderGrids) {
+  const Kernel sum = opencl_kernel("sum", R"((__global uint* words) {
+    for (uint term = 0; term < 100; ++term) ((volatile __global uint*)words)[get_global_id(0)] += 1;
+  })");
+  const Signal go;
+  std::vector<Buffer> results;
+  for (std::uint32_t groups = 1; groups <= 64; ++groups) {
+    const Stream own = context->create_stream({.non_blocking = true});
+    own.fill(results.emplace_back(own.allocate(4 * 256 * groups)), 0);
+    own.wait(go, 1);
+    own.launch(sum, {.grid = {groups}, .block = {256}}, {in_out(results.back())});
+  }
+  sum.build(*context).get();
+  go.signal(1);
+  context->synchronize();
+  for (const Buffer& words : results) EXPECT_EQ(words_of(words).back(), 100);
+}
+
 TEST_F(OpenclKernel, ThatDoesNotBuildSaysWhy) {
   EXPECT_FAILS(opencl_kernel("broken", "() { undeclared = 1; }").build(*context).get(),
                build_failed, "broken", "undeclared");
@@ -135,7 +153,7 @@ TEST_F(OpenclKernel, ComesFromTheDiskCacheUnlessTheEntryIsBad) {
   EXPECT_EQ(run("one", "1"), 1);
   EXPECT_EQ(run("two", "2"), 2);
   const std::string one = folder.read(entry_of("one"));
-  const std::size_t code_start = one.find("-cl-kernel-arg-info\n") + 20;
+  const std::size_t code_start = one.find('\n', one.find("-cl-kernel-arg-info")) + 1;
   const std::string key = one.substr(16, code_start - 16);
   const driver::KernelCache cache(folder / "one");
   cache.store(key, folder.read(entry_of("two")).substr(code_start));

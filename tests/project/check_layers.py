@@ -8,7 +8,7 @@ LAYERS = ["base", "driver", "runtime", "execution", "graph", "kernels", "compile
 # Folders above a layer that it must still know nothing of.
 UNKNOWN_TO = {
     "graph": {"driver", "execution"},
-    "kernels": {"driver", "runtime", "execution", "graph"},
+    "kernels": {"runtime", "execution", "graph"},
     "io": {"driver", "kernels", "compiler"},
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)

@@ -43,6 +43,10 @@ class OpenclDevice final : public Device {
   cl_context context() const { return context_.get(); }
   cl_device_id id() const { return device_; }
 
+  /// PoCL aborts if a kernel runs twice at once and the later grid is the widest yet: it files the
+  /// two under different entries of a cache, and releases the same one for both.
+  bool must_keep_launches_apart() const;
+
   /// Throws if the device is lost or belongs to a parent process.
   void enter() const {
     check_usable();

@@ -77,12 +77,18 @@ class Buffers {
 
 }  // namespace
 
+bool OpenclDevice::must_keep_launches_apart() const {
+  return info_text(api.clGetDeviceInfo, device_, CL_DEVICE_VERSION).find("PoCL") !=
+         std::string::npos;
+}
+
 OpenclFunction::OpenclFunction(std::shared_ptr<OpenclDevice> device, std::string name,
                                Owned<cl_kernel> kernel, std::string parameters)
     : device_(std::move(device)),
       name_(std::move(name)),
       parameters_(std::move(parameters)),
       takes_shared_memory_(parameters_.ends_with(local_parameter)),
+      keeps_launches_apart_(device_->must_keep_launches_apart()),
       kernel_(std::move(kernel)) {
   const auto query = device_->api.clGetKernelWorkGroupInfo;
   max_threads_ = info<std::size_t>(query, kernel_.get(), device_->id(), CL_KERNEL_WORK_GROUP_SIZE);
@@ -149,9 +155,14 @@ void OpenclFunction::launch(cl_command_queue queue, const LaunchShape& shape,
   if (takes_shared_memory_) {
     set_argument(arguments.size(), std::max<std::size_t>(shape.shared_bytes, 1), nullptr);
   }
+  cl_event before = queue != last_queue_ ? last_launch_.get() : nullptr;
+  cl_event launched = nullptr;
   const cl_int result = device_->api.clEnqueueNDRangeKernel(
-      queue, kernel_.get(), 3, nullptr, global.data(), local.data(), 0, nullptr, nullptr);
+      queue, kernel_.get(), 3, nullptr, global.data(), local.data(), before != nullptr ? 1 : 0,
+      before != nullptr ? &before : nullptr, keeps_launches_apart_ ? &launched : nullptr);
   if (result != CL_SUCCESS) device_->check(result, fmt::format("launch kernel \"{}\"", name_));
+  last_launch_.reset(launched);
+  last_queue_ = queue;
   buffers.copy_back();
 }
 

@@ -32,11 +32,14 @@ class OpenclFunction final : public Function {
   const std::string name_;
   const std::string parameters_;
   const bool takes_shared_memory_;
+  const bool keeps_launches_apart_;
   std::size_t max_threads_ = 0;
   std::size_t max_shared_bytes_ = 0;
 
-  mutable std::mutex mutex_;  // Guards the kernel's arguments, from the first to the launch.
+  mutable std::mutex mutex_;  // Guards the members below, from the first argument to the launch.
   const Owned<cl_kernel> kernel_;
+  mutable Owned<cl_event> last_launch_;  // Null unless launches are kept apart.
+  mutable cl_command_queue last_queue_ = nullptr;
 };
 
 }  // namespace headrace::driver::opencl

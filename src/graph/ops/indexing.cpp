@@ -77,6 +77,10 @@ Type Scatter::infer(const Operands& operands) const {
     reject("the indices call for updates of shape {}, but they have {}",
            describe_sizes(places.sizes), describe_sizes(updates.sizes));
   }
+  const auto is_empty = [](const Type& type) { return std::ranges::count(type.sizes, 0) != 0; };
+  if (is_empty(data) && updates.is_static() && !is_empty(updates)) {
+    reject("every index is out of range for data of shape {}", describe_sizes(data.sizes));
+  }
   return data;
 }
 

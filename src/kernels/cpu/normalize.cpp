@@ -15,8 +15,14 @@ constexpr Index row_cost = 256;
 void softmax_doubles(const double* input, Index stride, Index length, bool log, double* output) {
   double max = -std::numeric_limits<double>::infinity();
   for (Index i = 0; i < length; ++i) max = std::max(max, input[i * stride]);
-  double sum = 0;
-  for (Index i = 0; i < length; ++i) sum += output[i * stride] = std::exp(input[i * stride] - max);
+  double sum = 0, excess = 0;  // Kahan's sum, so that the error does not grow with the length.
+  for (Index i = 0; i < length; ++i) {
+    output[i * stride] = std::exp(input[i * stride] - max);
+    const double term = output[i * stride] - excess;
+    const double next = sum + term;
+    excess = (next - sum) - term;
+    sum = next;
+  }
   const double log_sum = std::log(sum);
   for (Index i = 0; i < length; ++i) {
     output[i * stride] = log ? input[i * stride] - max - log_sum : output[i * stride] / sum;

@@ -23,6 +23,8 @@ std::size_t round_up(std::size_t size, std::size_t power_of_two) {
   return (size + power_of_two - 1) & ~(power_of_two - 1);
 }
 
+constinit thread_local int no_waiting_here = 0;
+
 // One live block keeps its whole segment reserved, so under a limit a segment that several buffers
 // share is at most this large.
 std::size_t largest_shared_segment(const driver::Device& device, std::size_t limit) {
@@ -30,6 +32,9 @@ std::size_t largest_shared_segment(const driver::Device& device, std::size_t lim
 }
 
 }  // namespace
+
+Pool::NoWaiting::NoWaiting() noexcept { ++no_waiting_here; }
+Pool::NoWaiting::~NoWaiting() { --no_waiting_here; }
 
 Pool::Pool(std::shared_ptr<driver::Device> device, const Options& options)
     : device_(std::move(device)),
@@ -161,7 +166,8 @@ bool Pool::wait_for_running_work(Lock& lock) {
   lock.unlock();
   const bool progressed = std::any_of(points.begin(), points.end(), [](const ProgressPoint& point) {
     const std::shared_ptr<StreamState> stream = point.progress->stream.lock();
-    if (stream && !on_compute_worker() && stream->will_reach_unaided(point.sequence)) {
+    if (stream && !on_compute_worker() && no_waiting_here == 0 &&
+        stream->will_reach_unaided(point.sequence)) {
       return point.wait({});
     }
     return point.poll();

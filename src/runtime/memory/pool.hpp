@@ -24,6 +24,16 @@ class Pool : public std::enable_shared_from_this<Pool> {
     Timeout release_after = {};
   };
 
+  /// While one lives, its thread fails to allocate rather than wait for queued work. That is for a
+  /// thread that moves a stream, whose own work it might otherwise wait for.
+  class NoWaiting {
+   public:
+    NoWaiting() noexcept;
+    NoWaiting(const NoWaiting&) = delete;
+    NoWaiting& operator=(const NoWaiting&) = delete;
+    ~NoWaiting();
+  };
+
   Pool(std::shared_ptr<driver::Device> device, const Options& options);
 
   /// With a stream, the block may be one that its queued work still uses, as `uses` then says.
