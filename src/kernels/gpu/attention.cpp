@@ -53,7 +53,7 @@ constexpr std::string_view body = R"(
         KEY(i, j) = inside ? k[AT(k, first_key + i) + (first + j) * k_column] : 0.0f;
       }
       BARRIER();
-      UNROLL_FOR_WARPS for (int j = 0; j < DEPTH; ++j) {
+      UNROLL for (int j = 0; j < DEPTH; ++j) {
         UNROLL for (int i = 0; i < KEYS / 16; ++i) scores[i] += q_tile[row][j] * KEY(16 * i + lane, j);
       }
       BARRIER();
@@ -78,7 +78,7 @@ constexpr std::string_view body = R"(
     }
     BARRIER();
     UNROLL for (int j = 0; j < PER_LANE; ++j) sums[j] *= shrink;
-    UNROLL_FOR_WARPS for (int i = 0; i < KEYS; ++i) {
+    UNROLL for (int i = 0; i < KEYS; ++i) {
       UNROLL for (int j = 0; j < PER_LANE; ++j) sums[j] += WEIGHT(i) * v_tile[i][PER_LANE * lane + j];
     }
     BARRIER();

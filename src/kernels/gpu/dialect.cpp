@@ -27,8 +27,6 @@ constexpr std::array spellings = {
     // Threads this near to each other can swap values with no barrier.
     Spelling{"WARP", "32", "1"},
     Spelling{"SHUFFLE(value, mask)", "__shfl_xor_sync(0xffffffffu, value, mask)", "(value)"},
-    // For a long loop. Unrolled, it takes some OpenCL compilers many seconds.
-    Spelling{"UNROLL_FOR_WARPS", "UNROLL", ""},
     Spelling{"CLAIM(word, value)", "(atomicCAS(word, 0, value) == 0)",
              "(atomic_cmpxchg(word, 0, value) == 0)"},
     Spelling{"BITS_OF(x)", "__float_as_uint(x)", "as_uint(x)"},

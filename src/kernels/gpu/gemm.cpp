@@ -66,7 +66,7 @@ constexpr std::string_view body = R"(
     }
     BARRIER();
     FETCH(first + DEPTH)
-    UNROLL_FOR_WARPS for (int depth = 0; depth < DEPTH; ++depth) {
+    UNROLL for (int depth = 0; depth < DEPTH; ++depth) {
       T left[MY_ROWS], right[MY_COLUMNS];
       UNROLL for (int i = 0; i < MY_ROWS; ++i) left[i] = a_tile[depth][DEALT(i, down, MY_ROWS)];
       UNROLL for (int j = 0; j < MY_COLUMNS; ++j) right[j] = b_tile[depth][DEALT(j, across, MY_COLUMNS)];
@@ -77,9 +77,9 @@ constexpr std::string_view body = R"(
     BARRIER();
   }
 
-  UNROLL_FOR_WARPS for (int i = 0; i < MY_ROWS; ++i) {
+  UNROLL for (int i = 0; i < MY_ROWS; ++i) {
     const idx row = first_row + DEALT(i, down, MY_ROWS);
-    UNROLL_FOR_WARPS for (int j = 0; j < MY_COLUMNS; ++j) {
+    UNROLL for (int j = 0; j < MY_COLUMNS; ++j) {
       const idx column = first_column + DEALT(j, across, MY_COLUMNS);
       if (row < m && column < n) STORE(sums[i][j], row, column);
     }
