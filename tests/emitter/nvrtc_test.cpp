@@ -32,6 +32,7 @@ class Nvrtc : public testing::TestWithParam<int> {
   void collect(const Graph& graph) {
     const detail::GraphState& state = detail::GraphState::of(graph);
     std::vector<ir::ValueId> roots;
+    roots.reserve(state.outputs.size());
     for (const detail::NamedOutput& output : state.outputs) roots.push_back(output.id);
     ir::Program program = state.program.extract(roots);
     compiler::prepare_program(program, true, true);
@@ -94,9 +95,9 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
   const Value half = input({1000}, DType::f16);
   for (const Value& output :
        {tanh(rows) * sigmoid(rows) + exp(rows), cast(cast(half * half, DType::f64), DType::bf16),
-        places / places, gelu(matmul(rows, rows)), softmax(rows), layer_norm(rows), sum(rows),
-        argmax(places, 1), cumulative_sum(rows, 1), attention(heads, heads, heads),
-        convolution(image, input({64, 64, 3, 3})),
+        places / input({256}, DType::i64), gelu(matmul(rows, rows)), softmax(rows),
+        layer_norm(rows), sum(rows), argmax(places, 1), cumulative_sum(rows, 1),
+        attention(heads, heads, heads), convolution(image, input({64, 64, 3, 3})),
         convolution(image, input({64, 1, 3, 3}), {}, {.groups = 64}), max_pool(image, {2, 2}),
         gather_elements(rows, places), scatter_elements(rows, places, rows, 0, ScatterMode::add)}) {
     graph.output("y" + std::to_string(++count), output);

@@ -61,6 +61,7 @@ constexpr std::string_view body = R"(
 // The type of each register.
 std::vector<DType> register_types(const ElementwiseProblem& problem) {
   std::vector<DType> types;
+  types.reserve(problem.inputs.size() + problem.instructions.size());
   for (const ElementwiseProblem::Input& input : problem.inputs) types.push_back(input.dtype);
   for (const auto& instruction : problem.instructions) types.push_back(instruction.dtype);
   return types;
