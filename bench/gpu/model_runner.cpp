@@ -1,4 +1,4 @@
-// Headrace behind a few C functions, so that models.py can time it in PyTorch's own process.
+// Headrace behind a few C functions, so that pytorch_bench.py can time it in PyTorch's own process.
 
 #include <cstdio>
 #include <cstring>
