@@ -239,7 +239,7 @@ TEST_F(StandInDeathTest, ReportsTheDeadlocksOfItsHarshestMode) {
     api().cuStreamSynchronize(raw);
   };
   const auto overfill = [&] {
-    for (int entry = 0; entry < 512; ++entry) api().cuMemsetD8Async(memory, 0, 1, raw);
+    for (int entry = 0; entry < 256; ++entry) api().cuMemsetD8Async(memory, 0, 1, raw);
   };
   EXPECT_DEATH(when_parked(write_from_another_stream), "deadlock: cuStreamSynchronize");
   EXPECT_DEATH(when_parked(overfill), "deadlock: .* room");

@@ -17,7 +17,8 @@ namespace {
 using Scope = CudaDevice::Scope;
 
 // A stream is said to take about 1000 entries before it blocks the caller, but nothing promises it.
-constexpr std::uint64_t queue_depth = 448;
+// This depth has passed the checks on a real GPU; twice as much has hung there once.
+constexpr std::uint64_t queue_depth = 224;
 
 /// A span of the calling thread's time, for profilers.
 struct Range {

@@ -15,7 +15,7 @@ using std::chrono::microseconds;
 // Two, so that work overlaps, and a kernel that spins does not stop every stream.
 constexpr int executor_count = 2;
 constexpr std::size_t queue_depth = 1024;
-constexpr std::size_t harsh_queue_depth = 512;
+constexpr std::size_t harsh_queue_depth = 256;
 
 bool is_blocking(const Stream& stream) { return (stream.flags & CU_STREAM_NON_BLOCKING) == 0; }
 
