@@ -84,6 +84,7 @@ class Executable {
   }
 
  private:
+  friend class DeviceGroup;
   friend class Graph;
   Executable(Context context, std::shared_ptr<const detail::CompiledGraph> compiled)
       : context_(std::move(context)), compiled_(std::move(compiled)) {}

@@ -6,6 +6,7 @@
 #include "headrace/buffer.hpp"
 #include "headrace/context.hpp"
 #include "headrace/device.hpp"
+#include "headrace/device_group.hpp"
 #include "headrace/dtype.hpp"
 #include "headrace/error.hpp"
 #include "headrace/error_handler.hpp"

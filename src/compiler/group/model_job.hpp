@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "execution/group/group_job.hpp"
+#include "graph/graph_state.hpp"
+#include "headrace/executable.hpp"
+
+namespace headrace::detail {
+
+/// A group's model.
+struct Replicas {
+  std::vector<Executable> executables;  ///< One for each device.
+  std::shared_ptr<const std::vector<Placeholder>> placeholders;
+  std::vector<ValueInfo> inputs;  ///< Those placeholders that a run needs.
+};
+
+/// One request for a run of a group's model.
+class ModelJob final : public GroupJob, public std::enable_shared_from_this<ModelJob> {
+ public:
+  /// Throws whatever can already be seen to be wrong with the feeds.
+  ModelJob(std::shared_ptr<const Replicas> model, const Feeds& feeds, bool split);
+
+  const Promise<Results>& promise() const { return promise_; }
+  /// The ends of the runs that write its feeds.
+  std::vector<Event> writers() const;
+
+  Demand demand() override;
+  Part start(std::size_t device, const Stream& stream, std::int64_t first_row,
+             std::int64_t rows) override;
+  void finish(const Status& status) noexcept override;
+
+ private:
+  void check_shapes() const;
+  void collect(const Results& results, std::int64_t first_row, std::int64_t rows);
+
+  const std::shared_ptr<const Replicas> model_;
+  const bool split_;
+  std::vector<Tensor> feeds_;  // One for each of the model's inputs.
+  const Promise<Results> promise_;
+
+  std::mutex mutex_;                       // Guards `parts_`.
+  std::map<std::int64_t, Results> parts_;  // By their first rows.
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,5 @@
+headrace_test(group headrace::headrace)
+headrace_rerun(group opencl FILTER OpenclGroup.*)
+headrace_rerun(group stand_in FILTER CudaGroup.*)
+headrace_rerun(group harsh_stand_in FILTER CudaGroup.*)
+headrace_rerun(group every_driver FILTER MixedGroup.*)
