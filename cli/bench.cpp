@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <fstream>
-#include <future>
 
+#include "clients.hpp"
 #include "json.hpp"
 #include "model.hpp"
-#include "progress.hpp"
 #include "text.hpp"
 
 namespace headrace::cli {
@@ -21,28 +20,26 @@ std::optional<std::size_t> memory_figure(std::string_view key) {
   return {};
 }
 
-// Each stream has one request in flight, and its next follows when that returns.
-std::vector<double> measure(const Executable& executable, const std::vector<Stream>& streams,
-                            const Feeds& feeds, double seconds, const std::string& label) {
-  Progress progress(label);
+// Measures throughput and latency, and what each device adds.
+void measure(const Clients& clients, const BenchArguments& arguments, BenchReport& report) {
+  const std::optional<DeviceGroupStatistics> before = clients.statistics();
   const Clock::time_point start = Clock::now();
-  const auto serve = [&](const Stream& stream) {
-    std::vector<double> samples;
-    do {
-      const Clock::time_point submitted = Clock::now();
-      executable.run(stream, feeds);
-      samples.push_back(seconds_since(submitted));
-      progress.set(seconds > 0 ? seconds_since(start) / seconds : 1);
-    } while (seconds_since(start) < seconds);
-    return samples;
-  };
-  std::vector<std::future<std::vector<double>>> clients;
-  clients.reserve(streams.size());
-  for (const Stream& stream : streams)
-    clients.push_back(std::async(std::launch::async, serve, stream));
-  std::vector<double> all;
-  for (auto& client : clients) std::ranges::copy(client.get(), std::back_inserter(all));
-  return all;
+  std::vector<double> samples = clients.run_for(arguments.seconds, "Measuring");
+  report.runs = samples.size();
+  report.runs_per_second = static_cast<double>(report.runs) / seconds_since(start);
+  report.latency = Latency::of(std::move(samples));
+
+  const std::optional<DeviceGroupStatistics> after = clients.statistics();
+  for (std::size_t index = 0; index < clients.contexts().size(); ++index) {
+    const std::string& label = clients.labels()[index];
+    report.device += (index == 0 ? "" : ",") + label;
+    report.shares.push_back(
+        {.device = label,
+         .description = describe_context(clients.contexts()[index], {label, arguments.threads}),
+         .runs = after ? after->devices[index].completed - before->devices[index].completed
+                       : report.runs,
+         .lost = after && after->devices[index].lost});
+  }
 }
 
 std::optional<double> count_flops(const Executable& executable, const Feeds& feeds) {
@@ -53,16 +50,29 @@ std::optional<double> count_flops(const Executable& executable, const Feeds& fee
   return flops;
 }
 
-void print_text(const BenchReport& report, const std::string& device) {
-  std::vector<std::vector<std::string>> rows{{"device", device}};
+void print_text(const BenchReport& report) {
+  const bool grouped = report.shares.size() > 1;
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(report.shares.size());
+  for (const BenchReport::Share& share : report.shares)
+    rows.push_back({"device", share.description});
   for (const ValueInfo& input : report.inputs)
     rows.push_back({"input", input.name + ' ' + format_type(input)});
   rows.push_back({"load", format_seconds(report.load)});
   rows.push_back({"first run", format_seconds(report.first_run)});
   rows.push_back({"latency", report.latency.describe()});
-  rows.push_back(
-      {"throughput", fmt::format("{:.1f} runs/s ({} runs on {} stream{})", report.runs_per_second,
-                                 report.runs, report.streams, report.streams == 1 ? "" : "s")});
+  const std::string clients =
+      grouped ? fmt::format(", {} in flight", report.streams * report.shares.size())
+              : fmt::format(" on {} stream{}", report.streams, report.streams == 1 ? "" : "s");
+  rows.push_back({"throughput", fmt::format("{:.1f} runs/s ({} runs{})", report.runs_per_second,
+                                            report.runs, clients)});
+  if (grouped) {
+    for (const BenchReport::Share& share : report.shares) {
+      rows.push_back(
+          {"share", fmt::format("{:5.1f}% on {} ({} runs{})", 100 * report.fraction(share),
+                                share.device, share.runs, share.lost ? ", lost" : "")});
+    }
+  }
   if (report.flops > 0) {
     rows.push_back({"arithmetic",
                     fmt::format("{:.1f} GFLOP/s", *report.flops * report.runs_per_second / 1e9)});
@@ -78,33 +88,19 @@ void print_text(const BenchReport& report, const std::string& device) {
 void bench(const BenchArguments& arguments) {
   BenchReport report{.model = arguments.model, .streams = arguments.streams};
   const std::optional<std::size_t> resident = memory_figure("VmRSS:");
-  Clock::time_point start = Clock::now();
-  const Model model = load_model(arguments);
-  report.load = seconds_since(start);
-
-  const Executable& executable = model.executable;
-  report.device = executable.context().device();
-  Feeds feeds = read_inputs(model, arguments.inputs);
-  generate_inputs(model, arguments.shapes, arguments.seed, feeds);
-  for (const auto& [key, tensor] : feeds)
+  const Clients clients(arguments);
+  report.load = clients.load_seconds();
+  for (const auto& [key, tensor] : clients.feeds())
     report.inputs.push_back({key.name(), tensor.dtype(), tensor.shape()});
-  std::vector<Stream> streams;
-  while (streams.size() < arguments.streams)
-    streams.push_back(executable.context().create_stream({.non_blocking = true}));
 
-  report.first_run = measure(executable, {streams.front()}, feeds, 0, "First run").front();
-  measure(executable, streams, feeds, std::min(arguments.seconds / 5, 0.5), "Warming up");
-  start = Clock::now();
-  std::vector<double> samples = measure(executable, streams, feeds, arguments.seconds, "Measuring");
-  report.runs = samples.size();
-  report.runs_per_second = static_cast<double>(report.runs) / seconds_since(start);
-  report.latency = Latency::of(std::move(samples));
-  report.flops = count_flops(executable, feeds);
+  report.first_run = clients.run_first();
+  clients.run_for(std::min(arguments.seconds / 5, 0.5), "Warming up");
+  measure(clients, arguments, report);
+  report.flops = count_flops(clients.executable(), clients.feeds());
   if (const auto peak = memory_figure("VmHWM:"); peak && resident)
     report.memory_growth = *peak - std::min(*peak, *resident);
 
-  arguments.json ? print_json(report)
-                 : print_text(report, describe_context(executable.context(), arguments));
+  arguments.json ? print_json(report) : print_text(report);
 }
 
 }  // namespace headrace::cli

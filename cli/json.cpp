@@ -36,6 +36,12 @@ void print_json(const BenchReport& report) {
                         {"p90", latency.p90 * 1e3}, {"p99", latency.p99 * 1e3},
                         {"max", latency.max * 1e3}, {"mean", latency.mean * 1e3}};
   json["runs_per_second"] = report.runs_per_second;
+  for (const BenchReport::Share& share : report.shares) {
+    json["devices"].push_back({{"device", share.device},
+                               {"runs", share.runs},
+                               {"share", report.fraction(share)},
+                               {"lost", share.lost}});
+  }
   set_if_known(json, "flops_per_run", report.flops);
   set_if_known(json, "peak_memory_growth_bytes", report.memory_growth);
   print(json);

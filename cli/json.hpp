@@ -12,13 +12,25 @@ namespace headrace::cli {
 
 /// What `bench` measured. Times are in seconds.
 struct BenchReport {
+  /// What one device did while throughput was measured.
+  struct Share {
+    std::string device, description;
+    std::size_t runs = 0;
+    bool lost = false;
+  };
+
   std::string model, device;
+  std::vector<Share> shares;
   std::vector<ValueInfo> inputs;
   std::size_t streams = 0, runs = 0;
   double load = 0, first_run = 0, runs_per_second = 0;
   Latency latency;
   std::optional<double> flops;  ///< Of one run, unless a shape depends on data.
   std::optional<std::size_t> memory_growth;
+
+  double fraction(const Share& share) const {
+    return static_cast<double>(share.runs) / static_cast<double>(runs);
+  }
 };
 
 void print_json(const BenchReport& report);

@@ -17,7 +17,8 @@ constexpr int failure = 1, misuse = 2;
 void add_device_options(CLI::App& command, DeviceArguments& arguments) {
   command
       .add_option("--device", arguments.device,
-                  "A device from `headrace devices`, or auto for a GPU if there is one")
+                  "A device from `headrace devices`, some cores of the CPU such as cpu@0-3 or "
+                  "cpu@0+2, or auto for a GPU if there is one")
       ->capture_default_str();
   command
       .add_option("--threads", arguments.threads,
@@ -57,6 +58,24 @@ void add_shape_option(CLI::App& command, std::vector<std::string>& shapes) {
                   "and the rest are 1")
       ->type_name("NAME=1x128")
       ->allow_extra_args(false);
+}
+
+// The options that `Clients` reads.
+void add_client_options(CLI::App& command, BenchArguments& arguments) {
+  add_model_options(command, arguments);
+  CLI::Option& device = *command.get_option("--device");
+  device.description(device.get_description() + ". Several, joined by commas, share the requests");
+  add_shape_option(command, arguments.shapes);
+  command.add_option("--streams", arguments.streams, "Requests in flight for each device")
+      ->check(CLI::Range(1, 1024).description(""))
+      ->type_name("N")
+      ->capture_default_str();
+  command.add_option("--seconds", arguments.seconds, "How long to measure")
+      ->check(CLI::Range(0.0, 86400.0).description(""))
+      ->capture_default_str();
+  command.add_option("--seed", arguments.seed, "For the generated inputs")
+      ->type_name("N")
+      ->capture_default_str();
 }
 
 int dispatch(int count, char** words) {
@@ -109,20 +128,7 @@ int dispatch(int count, char** words) {
   BenchArguments bench_arguments;
   CLI::App& bench_command =
       *app.add_subcommand("bench", "Measure a model's latency and throughput");
-  add_model_options(bench_command, bench_arguments);
-  add_shape_option(bench_command, bench_arguments.shapes);
-  bench_command
-      .add_option("--streams", bench_arguments.streams,
-                  "Requests in flight, each on its own stream")
-      ->check(CLI::Range(1, 1024).description(""))
-      ->type_name("N")
-      ->capture_default_str();
-  bench_command.add_option("--seconds", bench_arguments.seconds, "How long to measure")
-      ->check(CLI::Range(0.0, 86400.0).description(""))
-      ->capture_default_str();
-  bench_command.add_option("--seed", bench_arguments.seed, "For the generated inputs")
-      ->type_name("N")
-      ->capture_default_str();
+  add_client_options(bench_command, bench_arguments);
   bench_command.add_flag("--json", bench_arguments.json, "Print the results as JSON");
   bench_command.footer("Example:\n  headrace bench model.onnx --shape input_ids=1x128 --streams 2")
       ->callback([&] { bench(bench_arguments); });

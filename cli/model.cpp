@@ -2,13 +2,17 @@
 
 #include <fmt/core.h>
 
+#include "base/fail.hpp"
+#include "device_list.hpp"
 #include "headrace/onnx.hpp"
 #include "progress.hpp"
 
 namespace headrace::cli {
 
 Context open_context(const DeviceArguments& arguments) {
-  return Context(arguments.device, {.threads = arguments.threads});
+  if (device_names(arguments).size() > 1)
+    reject("--device {}: this command takes one device, not a list", arguments.device);
+  return open_contexts(arguments).front();
 }
 
 std::string describe_context(const Context& context, const DeviceArguments& arguments) {
@@ -17,8 +21,13 @@ std::string describe_context(const Context& context, const DeviceArguments& argu
   }
   auto threads = static_cast<std::size_t>(context.properties().compute_units);
   if (arguments.threads != 0) threads = std::min(threads, arguments.threads);
-  return fmt::format("{} ({}, {} thread{})", context.device(), context.properties().name, threads,
+  const std::string& label = arguments.device == "auto" ? context.device() : arguments.device;
+  return fmt::format("{} ({}, {} thread{})", label, context.properties().name, threads,
                      threads == 1 ? "" : "s");
+}
+
+CompileOptions compile_options(const ModelArguments& arguments) {
+  return {.optimize = !arguments.unoptimized, .precision = arguments.precision};
 }
 
 Model load_model(const ModelArguments& arguments) {
@@ -26,8 +35,7 @@ Model load_model(const ModelArguments& arguments) {
   const Progress progress("Loading");
   Graph graph = load_onnx(arguments.model);
   std::vector<ValueInfo> inputs = graph.inputs();
-  return {std::move(inputs), std::move(graph).compile(context, {.optimize = !arguments.unoptimized,
-                                                                .precision = arguments.precision})};
+  return {std::move(inputs), std::move(graph).compile(context, compile_options(arguments))};
 }
 
 PlanSummary plan_for(const Executable& executable, const Feeds& feeds) {

@@ -5,8 +5,9 @@
 
 namespace headrace::cli {
 
+/// Refuses a list of devices.
 Context open_context(const DeviceArguments& arguments);
-/// "cpu (Some Processor, 2 threads)"
+/// "cpu (Some Processor, 2 threads)". `arguments` must name only that device.
 std::string describe_context(const Context& context, const DeviceArguments& arguments);
 
 struct Model {
@@ -14,6 +15,7 @@ struct Model {
   Executable executable;
 };
 
+CompileOptions compile_options(const ModelArguments& arguments);
 Model load_model(const ModelArguments& arguments);
 
 PlanSummary plan_for(const Executable& executable, const Feeds& feeds);

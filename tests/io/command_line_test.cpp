@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/cpu_set.hpp"
 #include "headrace/npy.hpp"
 #include "io/model_writer.hpp"
 #include "support/scratch_folder.hpp"
@@ -165,6 +166,37 @@ TEST_F(CommandLine, BenchGeneratesInputsAndCarriesNamedSizesOver) {
   EXPECT_THAT(err, HasSubstr(R"(input "a" is [batch,2]; using [1,2])"));
   EXPECT_EQ(headrace("bench add.onnx --shape a=5by2"), 1);
   EXPECT_THAT(err, HasSubstr("is not a shape"));
+}
+
+TEST_F(CommandLine, BenchSharesRequestsOverAListOfDevices) {
+  const std::string core = "cpu@" + std::to_string(allowed_cores().front());
+  const std::string command = "bench add.onnx --seconds 0.05 --device cpu," + core;
+  EXPECT_EQ(headrace(command + " --json"), 0) << err;
+  const auto report = nlohmann::json::parse(out);
+  const auto& devices = report.at("devices");
+  EXPECT_EQ(report.at("device"), "cpu," + core);
+  EXPECT_EQ(devices.at(1).at("device"), core);
+  EXPECT_EQ(devices[0].at("runs").get<int>() + devices[1].at("runs").get<int>(), report.at("runs"));
+
+  EXPECT_EQ(headrace(command), 0) << err;
+  EXPECT_THAT(out, ContainsRegex("device +" + core + " .*1 thread.*share +[0-9.]+% on " + core));
+}
+
+TEST_F(CommandLine, TakesSetsOfCoresAndRefusesBadLists) {
+  const std::string core = std::to_string(allowed_cores().front());
+  EXPECT_EQ(headrace("run add.onnx --device cpu@" + core + '-' + core + both), 0) << err;
+  const std::vector<std::pair<std::string, std::string>> refusals{
+      {"cpu@", "not a set of cores"},    {"cpu@3-1", "not a set of cores"},
+      {"cpu@0+", "not a set of cores"},  {"cpu@0-99999999", "not a set of cores"},
+      {"cpu@65000", "may use only"},     {"cpu@" + core + '+' + core, "core " + core + " twice"},
+      {"cuda:0@1", "only cpu"},          {"cpu,", "name is missing"},
+      {"cpu,cpu", "cpu is named twice"}, {"auto,cpu", "auto cannot"}};
+  for (const auto& [device, reason] : refusals) {
+    EXPECT_EQ(headrace("bench add.onnx --device " + device), 1) << device;
+    EXPECT_THAT(err, HasSubstr(reason));
+  }
+  EXPECT_EQ(headrace("run add.onnx --device cpu,cpu@" + core + both), 1);
+  EXPECT_THAT(err, HasSubstr("takes one device"));
 }
 
 TEST_F(CommandLine, ShowsProgressAtATerminal) {
