@@ -1,5 +1,5 @@
 # Each example checks its own result, and is run as a test.
-foreach(example double_buffering producer_consumer dependent_jobs)
+foreach(example double_buffering producer_consumer dependent_jobs device_group)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE headrace_options headrace::runtime)
   target_compile_options(${example} PRIVATE -O0)
@@ -7,3 +7,4 @@ foreach(example double_buffering producer_consumer dependent_jobs)
   set_tests_properties(example.${example} PROPERTIES TIMEOUT 60 LABELS examples
                        ENVIRONMENT "HEADRACE_CHECK=races;${HEADRACE_TEST_ENVIRONMENT}")
 endforeach()
+target_link_libraries(device_group PRIVATE headrace::headrace)
