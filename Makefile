@@ -6,7 +6,7 @@ BUILD := build/$(PRESET)
 HEADRACE := $(BUILD)/bin/headrace
 PYTHON = "$$(scripts/python-env models)/bin/python"
 
-.PHONY: help run test test-models bench bench-streams install lint clean program configure
+.PHONY: help run test test-models bench bench-streams bench-monitor install lint clean program configure
 
 help:
 	@echo 'make run                  classify handwritten digits'
@@ -15,6 +15,7 @@ help:
 	@echo 'make test-models          compare public models with ONNX Runtime (downloads about 4 GB)'
 	@echo 'make bench                time those models beside ONNX Runtime'
 	@echo 'make bench-streams        time streams and the pool beside other libraries'
+	@echo 'make bench-monitor        time recording, analysis and device groups'
 	@echo 'make install PREFIX=DIR   install the libraries, headers, CMake package and program'
 	@echo 'make lint                 check formatting, and run the linters'
 
@@ -39,6 +40,8 @@ run: program
 	@if [ -n "$$MODEL" ]; then $(HEADRACE) bench "$$MODEL" $(ARGS); else $(HEADRACE) demo $(ARGS); fi
 
 test: configure
+	@scripts/setup viewers
+	@scripts/fetch-promtool
 	cmake --build $(BUILD)
 	ctest --preset $(PRESET) --parallel $$(getconf _NPROCESSORS_ONLN) --no-tests=error $(ARGS)
 
@@ -59,6 +62,11 @@ bench-streams:
 	$(call configure,ON)
 	@cmake --build $(BUILD) --target streams_bench >&2
 	$(BUILD)/bin/streams_bench
+
+bench-monitor: configure
+	@cmake --build $(BUILD) --target monitor_bench group_bench >&2
+	$(BUILD)/bin/monitor_bench $(ARGS)
+	$(BUILD)/bin/group_bench
 
 install: program
 	cmake --install $(BUILD) --prefix "$(PREFIX)"

@@ -41,7 +41,16 @@ struct BenchArguments : ModelArguments {
   bool json = false;
 };
 
-void demo(const DeviceArguments& arguments);
+struct ProfileArguments : BenchArguments {
+  std::string trace, report;
+  std::size_t max_events = 250'000;
+};
+
+struct DemoArguments : DeviceArguments {
+  std::string report;
+};
+
+void demo(const DemoArguments& arguments);
 void list_devices(bool json);
 /// Throws after printing if a device fails its self-test.
 void doctor();
@@ -49,5 +58,6 @@ void doctor();
 void inspect(const InspectArguments& arguments);
 void run(const RunArguments& arguments);
 void bench(const BenchArguments& arguments);
+void profile(const ProfileArguments& arguments);
 
 }  // namespace headrace::cli

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/cache_folder.hpp"
 #include "demo_data.hpp"
+#include "headrace/monitor.hpp"
 #include "headrace/npy.hpp"
 #include "headrace/onnx.hpp"
 #include "model.hpp"
@@ -17,7 +19,7 @@ namespace {
 constexpr std::size_t side = 8, pixels_per_digit = side * side;
 constexpr std::size_t stream_count = 4, requests_in_flight = 8;
 // The digits are gone through this many times, for steadier figures.
-constexpr std::size_t passes = 40;
+constexpr std::size_t timed_passes = 40;
 
 struct Outcome {
   std::vector<std::ptrdiff_t> guesses;
@@ -25,14 +27,17 @@ struct Outcome {
   double seconds = 0;
 };
 
-Outcome classify(const Executable& classifier, std::span<const std::uint8_t> pixels) {
+Outcome classify(const Executable& classifier, std::span<const std::uint8_t> pixels,
+                 std::size_t passes) {
   struct Request {
     Run run;
     Clock::time_point submitted;
   };
   std::vector<Stream> streams;
-  while (streams.size() < stream_count)
-    streams.push_back(classifier.context().create_stream({.non_blocking = true}));
+  while (streams.size() < stream_count) {
+    streams.push_back(classifier.context().create_stream(
+        {.non_blocking = true, .name = fmt::format("digits {}", streams.size())}));
+  }
   const std::size_t digits = pixels.size() / pixels_per_digit;
   const std::size_t total = passes * digits;
 
@@ -72,9 +77,31 @@ void draw_first_digits(std::span<const std::uint8_t> pixels,
   print_table(rows);
 }
 
+void show_where_the_time_went(const Executable& classifier, std::span<const std::uint8_t> pixels,
+                              std::filesystem::path path) {
+  const Monitor monitor;
+  monitor.add_device(classifier.context());
+  classify(classifier, pixels, 1);
+  const PerformanceReport report = monitor.analyze();
+  fmt::print("\nOnce more, with the monitor on\n\n{}\n", report.summary());
+  const bool was_asked_for = !path.empty();
+  try {
+    if (!was_asked_for) {
+      path = cache_folder() / "demo-report.html";
+      std::error_code reported_below;
+      create_directories(path.parent_path(), reported_below);
+    }
+    report.save(path, ReportFormat::html);
+    fmt::print("Report: {}\n", printable(absolute(path).string()));
+  } catch (const Error& error) {
+    if (was_asked_for) throw;
+    note(fmt::format("{}; choose another place with --report", error.what()));
+  }
+}
+
 }  // namespace
 
-void demo(const DeviceArguments& arguments) {
+void demo(const DemoArguments& arguments) {
   const Context context = open_context(arguments);
   const Executable classifier = load_onnx(digits_onnx()).compile(context);
   const Tensor images = load_npy(test_images_npy());
@@ -83,7 +110,7 @@ void demo(const DeviceArguments& arguments) {
              labels.size());
   std::fflush(stdout);
 
-  const Outcome outcome = classify(classifier, images.span<std::uint8_t>());
+  const Outcome outcome = classify(classifier, images.span<std::uint8_t>(), timed_passes);
   std::size_t right = 0;
   for (std::size_t digit = 0; digit < labels.size(); ++digit)
     right += outcome.guesses[digit] == labels[digit] ? 1 : 0;
@@ -100,9 +127,8 @@ void demo(const DeviceArguments& arguments) {
         fmt::format("{:.0f} digits/s ({} requests of one digit, {} in flight on {} streams)",
                     requests / outcome.seconds, requests, requests_in_flight, stream_count)},
        {"latency", Latency::of(outcome.latencies).describe()}});
-  fmt::print(
-      "\nDigits: UCI Optical Recognition of Handwritten Digits, by E. Alpaydin.\n"
-      "Next: headrace bench your-model.onnx\n");
+  fmt::print("\nDigits: UCI Optical Recognition of Handwritten Digits, by E. Alpaydin.\n");
+  show_where_the_time_went(classifier, images.span<std::uint8_t>(), arguments.report);
 }
 
 }  // namespace headrace::cli

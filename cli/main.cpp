@@ -60,6 +60,13 @@ void add_shape_option(CLI::App& command, std::vector<std::string>& shapes) {
       ->allow_extra_args(false);
 }
 
+void add_file_option(CLI::App& command, const std::string& name, std::string& path,
+                     const std::string& description) {
+  command.add_option(name, path, description)
+      ->check([](const std::string& text) { return text.empty() ? "the name is empty" : ""; })
+      ->type_name("FILE");
+}
+
 // The options that `Clients` reads.
 void add_client_options(CLI::App& command, BenchArguments& arguments) {
   add_model_options(command, arguments);
@@ -84,10 +91,12 @@ int dispatch(int count, char** words) {
   app.footer("`headrace COMMAND --help` describes a command. Start with `headrace demo`.");
   app.require_subcommand(0, 1);
 
-  DeviceArguments demo_arguments;
+  DemoArguments demo_arguments;
   CLI::App& demo_command =
       *app.add_subcommand("demo", "Classify handwritten digits, with several requests in flight");
   add_device_options(demo_command, demo_arguments);
+  add_file_option(demo_command, "--report", demo_arguments.report,
+                  "Write the HTML report here instead of to the cache folder");
   demo_command.footer("")->callback([&] { demo(demo_arguments); });
 
   bool devices_json = false;
@@ -132,6 +141,22 @@ int dispatch(int count, char** words) {
   bench_command.add_flag("--json", bench_arguments.json, "Print the results as JSON");
   bench_command.footer("Example:\n  headrace bench model.onnx --shape input_ids=1x128 --streams 2")
       ->callback([&] { bench(bench_arguments); });
+
+  ProfileArguments profiled;
+  profiled.seconds = 1;
+  CLI::App& profile_command = *app.add_subcommand("profile", "Say where a model's time goes");
+  add_client_options(profile_command, profiled);
+  add_file_option(profile_command, "--report", profiled.report, "Write an HTML report");
+  add_file_option(profile_command, "--trace", profiled.trace,
+                  "Write a Chrome trace, which Perfetto opens");
+  profile_command
+      .add_option("--max-events", profiled.max_events, "Keep only the latest of the events")
+      ->check(CLI::Range(1, 1 << 28).description(""))
+      ->type_name("N")
+      ->capture_default_str();
+  profile_command.add_flag("--json", profiled.json, "Print the analysis as JSON");
+  profile_command.footer("Example:\n  headrace profile model.onnx --report report.html")
+      ->callback([&] { profile(profiled); });
 
   try {
     app.parse(count, words);

@@ -11,6 +11,7 @@ endif()
 set(HEADRACE_TEST_CACHE ${PROJECT_BINARY_DIR}/test-cache)
 file(MAKE_DIRECTORY ${HEADRACE_TEST_CACHE}/no-opencl)
 set(headrace_common_environment
+    HEADRACE_CACHE_DIR=${HEADRACE_TEST_CACHE}
     HEADRACE_KERNEL_CACHE=off POCL_CACHE_DIR=${HEADRACE_TEST_CACHE}/pocl
     CUDA_CACHE_PATH=${HEADRACE_TEST_CACHE}/cuda
     TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp
@@ -56,14 +57,16 @@ function(headrace_test_program name)
   target_compile_options(${name}_test PRIVATE -O0)
 endfunction()
 
-# headrace_test(NAME [libraries]): that program, with a ctest entry for each of its tests.
+# headrace_test(NAME [libraries] [PROPERTIES ...]): that program, with a ctest entry for each of its
+# tests.
 function(headrace_test name)
-  headrace_test_program(${name} ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" PROPERTIES)
+  headrace_test_program(${name} ${arg_UNPARSED_ARGUMENTS})
   # An emulator is the one way to set the environment for listing the tests, too.
   set_target_properties(${name}_test PROPERTIES CROSSCOMPILING_EMULATOR
                         "${CMAKE_COMMAND};-E;env;${HEADRACE_TEST_ENVIRONMENT}")
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS ${name})
+                       PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS ${name} ${arg_PROPERTIES})
 endfunction()
 
 # headrace_rerun(NAME SETUP [FILTER pattern] [SHARDS count] [AS entry] [ENVIRONMENT A=b...])

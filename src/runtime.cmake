@@ -36,8 +36,10 @@ endif()
 
 headrace_layer(base)
 headrace_layer(driver headrace_cuda_headers headrace_opencl_headers ${CMAKE_DL_LIBS})
+headrace_layer(trace)
 headrace_layer(runtime)
+include(monitor.cmake)
 headrace_layer(execution)
-headrace_library(headrace_runtime runtime base driver runtime execution)
+headrace_library(headrace_runtime runtime base driver trace runtime monitor execution)
 # Its threads are never joined, so its code must stay mapped.
 target_link_options(headrace_runtime PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)

@@ -10,11 +10,10 @@
 #include <cstdlib>
 #include <deque>
 #include <headrace/headrace.hpp>
-#include <random>
 
 #include "base/cpu_set.hpp"
-#include "base/dispatch.hpp"
 #include "base/fail.hpp"
+#include "feeds.hpp"
 #include "streams/rounds.hpp"
 
 namespace headrace::bench {
@@ -27,23 +26,6 @@ constexpr double round_seconds = 0.4;
 constexpr std::size_t in_flight = 8;
 constexpr std::int64_t batch_rows = 8;
 
-// Integers are 0 or 1, which is valid as a mask, a token and an index alike.
-Tensor noise(DType dtype, const Shape& shape, float deviation = 1) {
-  static std::mt19937 generator;
-  std::normal_distribution<float> normal(0, deviation);
-  Tensor tensor = Tensor::zeros(dtype, shape);
-  dispatch(dtype, [&]<class T>(std::type_identity<T>) {
-    for (T& element : tensor.span<T>()) {
-      if constexpr (std::is_integral_v<T>) {
-        element = static_cast<T>(generator() % 2);
-      } else {
-        element = static_cast<T>(normal(generator));
-      }
-    }
-  });
-  return tensor;
-}
-
 // Two feed-forward blocks of a small transformer.
 Graph built_in_graph() {
   Graph graph;
@@ -55,18 +37,6 @@ Graph built_in_graph() {
     x = layer_norm(x + matmul(gelu(matmul(x, weights({384, 1536}))), weights({1536, 384})));
   graph.output("y", x);
   return graph;
-}
-
-Feeds make_feeds(const Executable& model, std::int64_t rows, std::int64_t size) {
-  Feeds feeds;
-  for (const ValueInfo& input : model.inputs()) {
-    if (!input.shape) reject("the model gives no shape for input \"{}\"", input.name);
-    Shape shape;
-    for (const Dimension& dimension : *input.shape)
-      shape.push_back(dimension.size().value_or(shape.empty() ? rows : size));
-    feeds[input.name] = noise(input.dtype, shape);
-  }
-  return feeds;
 }
 
 using Submit = std::function<Future<Results>()>;

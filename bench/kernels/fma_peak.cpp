@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/peak.hpp"
+#include "monitor/multiply_adds.hpp"
 
 int main(int argc, char** argv) {
   char* rest = nullptr;
@@ -24,7 +24,7 @@ int main(int argc, char** argv) {
   constexpr long rounds = 4'000'000;
   using Clock = std::chrono::steady_clock;
   const double operations =
-      headrace::bench::run_multiply_adds(rounds) * static_cast<double>(threads);
+      headrace::monitor::run_multiply_adds(rounds) * static_cast<double>(threads);
   double best = 0;
   Clock::time_point start = Clock::now();
   std::barrier finished(threads, [&]() noexcept {
@@ -38,7 +38,7 @@ int main(int argc, char** argv) {
     for (std::jthread& thread : team) {
       thread = std::jthread([&finished] {
         for (int trial = 0; trial < trials; ++trial) {
-          headrace::bench::run_multiply_adds(rounds);
+          headrace::monitor::run_multiply_adds(rounds);
           finished.arrive_and_wait();
         }
       });

@@ -1,7 +1,7 @@
 // Times the kernels of common layers on one thread, beside that thread's peak of multiply-adds.
 //   kernel_bench [TEXT [TARGET]]   the layers whose name contains TEXT, on a target such as AVX2
 
-#include "kernels/cpu/simd/targets.hpp"
+#include "base/simd_targets.hpp"
 
 #include <fmt/core.h>
 #include <hwy/aligned_allocator.h>
@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "kernels/cpu/kernel.hpp"
-#include "kernels/peak.hpp"
+#include "monitor/multiply_adds.hpp"
 
 namespace headrace::kernels {
 namespace {
@@ -222,7 +222,7 @@ int main(int argc, char** argv) {
 
   double operations = 0;
   const double seconds =
-      best_seconds([&](int) { operations = headrace::bench::run_multiply_adds(400'000); });
+      best_seconds([&](int) { operations = headrace::monitor::run_multiply_adds(400'000); });
   fmt::print("{}: peak {:.1f} GFLOP/s\n", hwy::TargetName(*target), operations / seconds * 1e-9);
   fmt::print("{:<32}{:>10}{:>7}{:>9}{:>8}\n", "layer", "us", "tiles", "GFLOP/s", "of peak");
   for (const Layer& layer : common_layers()) {

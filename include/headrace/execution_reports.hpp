@@ -9,17 +9,10 @@
 
 #include "headrace/error_handler.hpp"
 #include "headrace/event_manager.hpp"
+#include "headrace/percentiles.hpp"
 #include "headrace/stream_pool.hpp"
 
 namespace headrace {
-
-/// Over the context's lifetime. The percentiles are within 4%.
-struct TimePercentiles {
-  std::chrono::nanoseconds p50 = {};
-  std::chrono::nanoseconds p95 = {};
-  std::chrono::nanoseconds p99 = {};
-  std::chrono::nanoseconds max = {};
-};
 
 struct ResourceTotals {
   std::uint64_t count = 0;
@@ -43,6 +36,7 @@ struct ExecutionStatistics {
   std::uint64_t fallbacks = 0;  ///< Attempts on the fallback context.
   double success_rate = 1;      ///< Of those that have ended.
 
+  /// Over the context's lifetime, and within 4%.
   TimePercentiles queue_time;  ///< From submission to the first attempt.
   TimePercentiles run_time;    ///< Of each attempt.
 

@@ -28,6 +28,7 @@ struct LaunchShape {
   Dim3 grid = {};                ///< In blocks. A grid with no blocks runs nothing.
   Dim3 block = {};               ///< In threads.
   std::size_t shared_bytes = 0;  ///< Dynamic shared memory for each block of a GPU.
+  double flops = 0;              ///< The whole launch's arithmetic, for the monitor; 0 if unknown.
 };
 
 /// How work uses a buffer.

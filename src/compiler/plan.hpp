@@ -7,6 +7,7 @@
 #include "graph/program.hpp"
 #include "kernels/cpu/kernel.hpp"
 #include "kernels/gpu/kernel.hpp"
+#include "trace/span.hpp"
 
 namespace headrace::compiler {
 
@@ -30,8 +31,15 @@ struct Launch {
   kernels::gpu::KernelPointer gpu_kernel;
   std::vector<Place> operands;  ///< The problem's, and then the kernel's workspace if it has one.
   ir::OriginPointer origin;
-  double flops = 0;
+  std::string_view type;  ///< The origin's operator, or what was recognised around it.
+  double flops = 0;       ///< Of a product or a convolution.
+  trace::Work work;       ///< For the monitor. A GPU's label is its `DevicePlan`'s to make.
 };
+
+inline trace::LabelPointer label_of(const Launch& launch, std::string_view kernel) {
+  return trace::make_label(
+      {launch.origin->name, std::string(launch.type), {{"kernel", std::string(kernel)}}});
+}
 
 /// A flat list of launches for one set of input shapes. It is immutable, so runs can share it.
 struct Plan {

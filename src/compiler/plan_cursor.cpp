@@ -4,7 +4,9 @@ namespace headrace::compiler {
 
 std::size_t PlanCursor::next_phase() {
   if (launch_ == nullptr || ++phase_ == launch_->kernel->phase_count()) {
-    if (next_launch_ == plan_.launches.size()) return 0;
+    const bool done = next_launch_ == plan_.launches.size();
+    if (steps_ != nullptr) steps_->step(done ? nullptr : &plan_.launches[next_launch_].work);
+    if (done) return 0;
     launch_ = &plan_.launches[next_launch_++];
     phase_ = 0;
     operands_.clear();

@@ -15,7 +15,8 @@ struct PlanMemory {
 class PlanCursor final : public TileJob {
  public:
   /// The plan must outlive the cursor.
-  PlanCursor(const Plan& plan, PlanMemory memory) : plan_(plan), memory_(std::move(memory)) {}
+  PlanCursor(const Plan& plan, PlanMemory memory, trace::StepTimer* steps = nullptr)
+      : plan_(plan), memory_(std::move(memory)), steps_(steps) {}
 
   std::size_t next_phase() override;
   void run_tile(std::size_t tile) override;
@@ -25,6 +26,7 @@ class PlanCursor final : public TileJob {
 
   const Plan& plan_;
   PlanMemory memory_;
+  trace::StepTimer* const steps_;
   const Launch* launch_ = nullptr;
   std::size_t next_launch_ = 0;
   std::size_t phase_ = 0;

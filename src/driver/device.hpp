@@ -104,6 +104,11 @@ struct QueueOptions {
   std::string name = {};
 };
 
+struct Sensors {
+  std::optional<double> celsius;
+  std::optional<double> watts;
+};
+
 class Device : public std::enable_shared_from_this<Device> {
  public:
   virtual ~Device() = default;
@@ -112,6 +117,7 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual const DeviceProperties& properties() const = 0;
   virtual std::optional<std::size_t> free_memory() const = 0;
   virtual NativeHandle native_handle() const = 0;
+  virtual Sensors read_sensors() const { return {}; }
 
   /// Of every allocation, and so of the pool's blocks.
   virtual std::size_t alignment() const = 0;

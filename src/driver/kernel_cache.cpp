@@ -11,6 +11,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "base/cache_folder.hpp"
 #include "base/log.hpp"
 
 namespace headrace::driver {
@@ -62,12 +63,8 @@ KernelCache KernelCache::from_environment() {
   if (const fs::path chosen = variable("HEADRACE_KERNEL_CACHE"); !chosen.empty()) {
     return KernelCache(chosen == "off" ? fs::path() : chosen);
   }
-  for (const auto& [name, below] :
-       {std::pair("HEADRACE_CACHE_DIR", "kernels"), std::pair("XDG_CACHE_HOME", "headrace/kernels"),
-        std::pair("HOME", ".cache/headrace/kernels")}) {
-    if (const fs::path root = variable(name); !root.empty()) return KernelCache(root / below);
-  }
-  return KernelCache({});
+  const fs::path root = cache_folder();
+  return KernelCache(root.empty() ? root : root / "kernels");
 }
 
 std::string KernelCache::key(std::string_view compiler, std::string_view name,

@@ -5,6 +5,7 @@
 
 #include "base/host_pool.hpp"
 #include "execution/scheduler.hpp"
+#include "runtime/context_state.hpp"
 #include "runtime/handles.hpp"
 #include "runtime/stream/stream_state.hpp"
 
@@ -36,6 +37,8 @@ struct Scheduler::Attempt {
   std::optional<std::stop_callback<AbortStream>> on_stop;
   FutureCore* awaited = nullptr;
   Status status;
+  std::uint64_t span = 0;
+  trace::Tap* tap = nullptr;  // Set while the span is open.
 };
 
 bool Scheduler::can_start() const {
@@ -73,10 +76,42 @@ std::shared_ptr<Scheduler::Attempt> Scheduler::take_next(bool first) {
     attempt->number = ++task->attempts;
     attempt->on_fallback = task->on_fallback;
     attempt->stop_token = task->stop.get_token();
+    trace_dependencies(*task);
+    attempt->span = task->span;
     attempt->task = std::move(task);
     return attempt;
   }
   return nullptr;
+}
+
+void Scheduler::trace_dependencies(Task& task) const {
+  trace::Tap& tap = *Handles::state(task.on_fallback ? *options.recovery.fallback : context)->tap();
+  task.span = tap.active() ? trace::Tap::next_sequence() : 0;
+  if (task.span == 0) return;
+  const trace::Time time = trace::now();
+  for (const TaskPtr& need : task.needs) {
+    if (need->span == 0) continue;
+    tap.record({.kind = trace::Kind::link,
+                .start = time,
+                .end = time,
+                .sequence = task.span,
+                .cause = {0, need->span}});
+  }
+}
+
+void Scheduler::begin_span(Attempt& attempt) {
+  const Task& task = *attempt.task;
+  const bool first = attempt.number == 1;
+  trace::Label label{task.id, "operation"};
+  if (!first) label.details = {{"attempt", std::to_string(attempt.number)}};
+  const trace::Time start = trace::now();
+  const std::chrono::nanoseconds queued = std::max(attempt.started_at - task.submitted_at, {});
+  attempt.tap = Handles::state(attempt.info->stream)->context().tap().get();
+  attempt.tap->open({.kind = trace::Kind::operation,
+                     .work = {trace::make_label(std::move(label))},
+                     .submitted = first ? start - queued.count() : 0,
+                     .start = start,
+                     .sequence = attempt.span});
 }
 
 void Scheduler::run(const std::shared_ptr<Attempt>& attempt) {
@@ -95,6 +130,7 @@ void Scheduler::run(const std::shared_ptr<Attempt>& attempt) {
     OperationInfo& info = attempt->info.emplace(OperationInfo{
         task.id, attempt->number, attempt->pool->acquire(task.priority), attempt->stop_token});
     task.stream_id = Handles::state(info.stream)->progress()->id;
+    if (attempt->span != 0) begin_span(*attempt);
     attempt->on_stop.emplace(info.stop_token, Attempt::AbortStream{info});
     attempt->awaited = task.body->run(info);
   } catch (...) {
@@ -167,6 +203,7 @@ void Scheduler::conclude(Attempt& attempt, bool serving) {
     if (status.ok()) status = attempt.info->stream.status();
     attempt.pool->release(attempt.info->stream);
   }
+  if (attempt.tap != nullptr) attempt.tap->close(attempt.span, trace::now(), !status.ok());
   errors.record(status, attempt.admission);
   const ErrorClass kind = status.ok() ? ErrorClass::permanent : errors.classify(status);
   const bool fall_back = kind == ErrorClass::device && fallback_streams_ && !attempt.on_fallback;

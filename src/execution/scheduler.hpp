@@ -122,6 +122,8 @@ class Scheduler final : public StallSource, public std::enable_shared_from_this<
   bool can_start() const;
   void serve();
   std::shared_ptr<Attempt> take_next(bool first);
+  void trace_dependencies(Task& task) const;
+  static void begin_span(Attempt& attempt);
   void run(const std::shared_ptr<Attempt>& attempt);
   void begin_awaiting(const Attempt& attempt);
   void set_drained(Task& task, bool drained);

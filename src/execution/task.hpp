@@ -95,6 +95,7 @@ struct Task final : FutureSource {
   int retries = 0;
   bool on_fallback = false;
   Clock::time_point submitted_at;
+  std::uint64_t span = 0;    ///< The monitor's number for its latest attempt, or 0.
   TaskList::iterator place;  ///< Among the tasks that have not ended.
   std::unique_ptr<OperationBody> body;
   std::optional<ErrorCode> stop_reason;     ///< Set while a running attempt is being told to stop.

@@ -5,36 +5,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
-#include <system_error>
 
+#include "base/atomic_file.hpp"
 #include "base/fail.hpp"
 
 namespace headrace::io {
-namespace {
-
-[[noreturn]] void fail_on(std::string_view action, const std::filesystem::path& path, int error) {
-  fail(error == ENOENT ? ErrorCode::not_found : ErrorCode::io_error, "cannot {} {}: {}", action,
-       path.string(), std::generic_category().message(error));
-}
-
-// Gives 0, or the error.
-int write_all(int descriptor, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return errno;
-    if (count > 0) bytes = bytes.subspan(count);
-  }
-  return 0;
-}
-
-}  // namespace
 
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 InputFile::InputFile(std::filesystem::path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (descriptor_ < 0) fail_on("open", path_, errno);
+  if (descriptor_ < 0) fail_on_file("open", path_, errno);
   struct stat status{};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
@@ -53,7 +34,7 @@ void InputFile::read(std::size_t offset, std::span<std::byte> into) const {
   while (!into.empty()) {
     const ssize_t count = pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_on("read", path_, errno);
+    if (count < 0) fail_on_file("read", path_, errno);
     if (count == 0) reject("{} is truncated: it ends at byte {}", path_.string(), offset);
     into = into.subspan(count);
     offset += count;
@@ -64,7 +45,7 @@ std::string_view InputFile::map() {
   if (size_ == 0) return {};
   if (mapping_ == nullptr) {
     void* mapping = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
-    if (mapping == MAP_FAILED) fail_on("map", path_, errno);
+    if (mapping == MAP_FAILED) fail_on_file("map", path_, errno);
     mapping_ = mapping;
   }
   return {static_cast<const char*>(mapping_), size_};
@@ -72,25 +53,6 @@ std::string_view InputFile::map() {
 
 void InputFile::release_pages() const {
   if (mapping_ != nullptr) madvise(mapping_, size_, MADV_DONTNEED);
-}
-
-void write_atomically(const std::filesystem::path& path,
-                      std::initializer_list<std::span<const std::byte>> parts) {
-  static std::atomic<unsigned> counter = 0;
-  const std::filesystem::path temporary =
-      path.parent_path() / fmt::format(".headrace-{}-{}.tmp", getpid(), counter++);
-  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0) fail_on("write", path, errno);
-  int error = 0;
-  for (const std::span<const std::byte> part : parts) {
-    if (error == 0) error = write_all(descriptor, part);
-  }
-  if (close(descriptor) != 0 && error == 0) error = errno;
-  if (error == 0 && rename(temporary.c_str(), path.c_str()) != 0) error = errno;
-  if (error != 0) {
-    unlink(temporary.c_str());
-    fail_on("write", path, error);
-  }
 }
 
 std::string_view recognize_format(std::string_view start) {

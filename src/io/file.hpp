@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <initializer_list>
 #include <span>
 #include <string_view>
 
@@ -31,10 +30,6 @@ class InputFile {
   std::size_t size_ = 0;
   void* mapping_ = nullptr;
 };
-
-/// Writes the parts to a file beside `path`, and renames that when it is whole.
-void write_atomically(const std::filesystem::path& path,
-                      std::initializer_list<std::span<const std::byte>> parts);
 
 /// What a file that starts with these bytes is, such as "a Git LFS pointer"; empty if that is
 /// unclear.

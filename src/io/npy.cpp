@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "base/atomic_file.hpp"
 #include "base/fail.hpp"
 #include "io/file.hpp"
 
@@ -164,7 +165,7 @@ void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
   const std::string header = std::string(magic) + '\1' + '\0' +
                              static_cast<char>(text.size() & 0xFF) +
                              static_cast<char>(text.size() >> 8) + text;
-  io::write_atomically(path, {std::as_bytes(std::span(header)), host.bytes()});
+  write_atomically(path, {std::as_bytes(std::span(header)), host.bytes()});
 }
 
 }  // namespace headrace

@@ -26,6 +26,13 @@ std::shared_ptr<driver::Device> open_device(std::string_view id, const ContextOp
   return device;
 }
 
+std::shared_ptr<ContextState> open_context(std::shared_ptr<driver::Device> device,
+                                           const ContextOptions& options) {
+  std::shared_ptr<ContextState> context = ContextState::create(std::move(device), options);
+  if (ContextState::on_opened != nullptr) ContextState::on_opened(context);
+  return context;
+}
+
 driver::QueueOptions queue_options(const StreamOptions& options) {
   return {.priority = options.priority, .non_blocking = options.non_blocking, .name = options.name};
 }
@@ -33,10 +40,10 @@ driver::QueueOptions queue_options(const StreamOptions& options) {
 }  // namespace
 
 Context::Context(std::string_view device, const ContextOptions& options)
-    : state_(ContextState::create(open_device(device, options), options)) {}
+    : state_(open_context(open_device(device, options), options)) {}
 
 Context Context::adopt(DeviceKind kind, NativeHandle context, const ContextOptions& options) {
-  return Context(ContextState::create(driver::adopt_device(kind, context), options));
+  return Context(open_context(driver::adopt_device(kind, context), options));
 }
 
 const std::string& Context::device() const { return state_->properties().id; }

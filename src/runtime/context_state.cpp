@@ -77,7 +77,8 @@ ContextState::ContextState(std::shared_ptr<driver::Device> device, const Context
   pool_ =
       std::make_shared<Pool>(device_, Pool::Options{.limit = options.memory_limit,
                                                     .release_threshold = options.release_threshold,
-                                                    .release_after = options.release_after});
+                                                    .release_after = options.release_after,
+                                                    .tap = tap_});
   if (const WorkerPool* const workers = device_->workers()) {
     worker_share_ = std::make_shared<WorkerShare>();
     worker_share_->limit =

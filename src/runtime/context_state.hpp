@@ -10,6 +10,8 @@
 #include "base/spin.hpp"
 #include "driver/device.hpp"
 #include "headrace/context.hpp"
+#include "runtime/tracing/device_clock.hpp"
+#include "trace/tap.hpp"
 
 namespace headrace {
 struct WorkerShare;
@@ -29,6 +31,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
                                               const ContextOptions& options);
   ContextState(std::shared_ptr<driver::Device> device, const ContextOptions& options);
 
+  /// Is called with each context that the application makes, if it is set when the library loads.
+  static inline void (*on_opened)(const std::shared_ptr<ContextState>&) = nullptr;
   /// Every context of the process.
   static std::vector<std::shared_ptr<ContextState>> all();
   /// If the device really has faulted, fails everything pending on it with `status`.
@@ -39,6 +43,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const ContextOptions& options() const { return options_; }
   bool has_queues() const { return worker_share_ == nullptr; }
   const std::shared_ptr<WorkerShare>& worker_share() const { return worker_share_; }
+  const std::shared_ptr<trace::Tap>& tap() const { return tap_; }
+  const std::shared_ptr<DeviceClock>& device_clock() const { return device_clock_; }
   Pool& pool() const { return *pool_; }
   /// The same as `pool()` on the CPU.
   Pool& pinned_pool() const { return *pinned_pool_; }
@@ -89,6 +95,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const ContextOptions options_;
   DeviceProperties properties_;
   const Clock::time_point created_ = Clock::now();
+  const std::shared_ptr<trace::Tap> tap_ = std::make_shared<trace::Tap>();
+  const std::shared_ptr<DeviceClock> device_clock_ = std::make_shared<DeviceClock>();
   std::shared_ptr<WorkerShare> worker_share_;
   std::shared_ptr<Pool> pool_;
   std::shared_ptr<Pool> pinned_pool_;

@@ -18,6 +18,7 @@ class PointObserver final : public FutureObserver {
 
   void before_wait(Timeout limit, const std::atomic<bool>& ready) override {
     point_.refuse_self_wait();
+    point_.note_host_wait();
     point_.poll_briefly(limit, ready);
   }
   void seen_ready() noexcept override {

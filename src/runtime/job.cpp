@@ -12,6 +12,7 @@
 #include "runtime/memory/pool.hpp"
 #include "runtime/signal_state.hpp"
 #include "runtime/stream/stream_state.hpp"
+#include "runtime/tracing/stream_trace.hpp"
 
 namespace headrace {
 namespace detail {
@@ -92,6 +93,7 @@ class JobOperation final : public Operation {
       if (status.ok()) {
         const Pool::NoWaiting no_waiting;
         stream.context().count_launch();
+        if (traced) job_->steps = &stream.trace();
         const StreamJob::Start how = job_->start(queue);
         if (how == StreamJob::Start::on_host) return Stage::for_host;
         in_doubt_ = how == StreamJob::Start::issued_in_doubt;
@@ -151,6 +153,8 @@ class JobOperation final : public Operation {
 
   std::shared_ptr<driver::Marker> marker() const override { return control_->marker; }
   std::string describe() const override { return label_; }
+  trace::Kind kind() const override { return trace::Kind::run; }
+  trace::Work outline() const override { return {trace::make_label({label_, "run"})}; }
   void list_links(Links& links) const override {
     for (const auto& event : needs_) links.points.push_back({event->point, "an input"});
     links.awaited_signals = waits_;

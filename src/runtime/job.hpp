@@ -17,6 +17,7 @@
 #include "headrace/event.hpp"
 #include "headrace/signal.hpp"
 #include "headrace/stream.hpp"
+#include "trace/span.hpp"
 
 namespace headrace {
 
@@ -47,6 +48,9 @@ class StreamJob {
   /// buffers. The job's signals advance and its event completes only after this returns. It must
   /// not block.
   virtual void finish(const Status& status) noexcept = 0;
+
+  /// Set before `start`, if a monitor is on.
+  trace::StepTimer* steps = nullptr;
 };
 
 struct SignalPoint {
@@ -57,7 +61,7 @@ struct SignalPoint {
 /// One stream operation. Its failure does not fail the stream: it goes to `finish`, to the job's
 /// event, and to those who wait for its signals. On a failed stream it is skipped with that error.
 struct JobRequest {
-  std::string label;  ///< Names the job in stall and race reports.
+  std::string label;  ///< Names the job in stall, race and monitor reports.
   std::shared_ptr<StreamJob> job;
   std::vector<Event> after;        ///< Ordering only: their errors are ignored.
   std::vector<Event> needs;        ///< If one of them carries an error, the job is skipped with it.

@@ -47,6 +47,13 @@ void ProgressPoint::refuse_self_wait() const {
   }
 }
 
+void ProgressPoint::note_host_wait() const noexcept {
+  if (!progress || !progress->tap->active()) return;
+  const trace::Time time = trace::now();
+  progress->tap->record(
+      {.kind = trace::Kind::host_wait, .start = time, .end = time, .cause = traced()});
+}
+
 void ProgressPoint::refuse_orphan() const {
   if (!orphaned()) return;
   fail(ErrorCode::unavailable,
@@ -84,6 +91,7 @@ bool ProgressPoint::poll_briefly(Timeout limit, const std::atomic<bool>& enough)
 bool ProgressPoint::wait(Timeout limit) const {
   if (passed()) return true;
   refuse_self_wait();
+  note_host_wait();
   if (const auto stream = stream_with_queue(*this)) {
     if (stream->queue()->shares_the_host() && !limit.limited() &&
         progress->issued.reached(sequence)) {

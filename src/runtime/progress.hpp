@@ -8,6 +8,7 @@
 #include "base/timeline.hpp"
 #include "headrace/detail/fwd.hpp"
 #include "headrace/timeout.hpp"
+#include "trace/tap.hpp"
 
 namespace headrace::detail {
 
@@ -19,6 +20,7 @@ struct Progress {
   std::uint64_t id = 0;  ///< Unique in the process.
   std::string name;
   std::weak_ptr<StreamState> stream;
+  std::shared_ptr<trace::Tap> tap;
   bool has_queue = false;                       ///< Whether the device has queues of its own.
   std::atomic<std::uint64_t> error_clears = 0;  ///< How often an error has been cleared.
   std::shared_ptr<ClockLog> clocks;             ///< The race checker's, under its lock.
@@ -42,6 +44,9 @@ struct ProgressPoint {
     return progress && progress->generation != process_generation() && !progress->has_queue &&
            !passed();
   }
+  trace::Point traced() const noexcept { return {progress ? progress->id : 0, sequence}; }
+  /// Tells the monitor that the calling thread is about to wait for it.
+  void note_host_wait() const noexcept;
   /// As `passed`, after asking the device.
   bool poll() const;
   /// As `poll`, again and again for a short part of `limit`, unless `enough` is set meanwhile.

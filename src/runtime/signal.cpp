@@ -72,12 +72,13 @@ class SignalObserver final : public FutureObserver {
 SignalState::SignalState(std::string name)
     : name_(name.empty() ? fmt::format("signal {}", ++last_signal_number) : std::move(name)) {}
 
-void SignalState::raise(std::uint64_t value, const Status& status,
-                        races::History history) noexcept {
+void SignalState::raise(std::uint64_t value, const Status& status, races::History history,
+                        trace::Point raiser) noexcept {
   {
     const std::lock_guard guard(lock_);
     const std::uint64_t from = timeline_.value();
     if (value <= from) return;
+    last_raiser_ = raiser;
     const bool continues_failure = !status.ok() && !rises_.empty() && rises_.back().to == from &&
                                    rises_.back().status.exception() == status.exception();
     if (continues_failure) {
@@ -96,7 +97,13 @@ void SignalState::raise(std::uint64_t value, const Status& status,
 void SignalState::raise(std::uint64_t value, StreamState& stream,
                         const Operation& operation) noexcept {
   raise(value, operation.status,
-        races::tracking() ? races::history_at({stream.progress(), operation.sequence}) : nullptr);
+        races::tracking() ? races::history_at({stream.progress(), operation.sequence}) : nullptr,
+        {stream.progress()->id, operation.sequence});
+}
+
+trace::Point SignalState::last_raiser() {
+  const std::lock_guard guard(lock_);
+  return last_raiser_;
 }
 
 SignalState::Rise SignalState::rise_to(std::uint64_t value) {

@@ -9,6 +9,7 @@
 #include "base/timeline.hpp"
 #include "headrace/error.hpp"
 #include "runtime/diagnosis/races.hpp"
+#include "trace/span.hpp"
 
 namespace headrace::detail {
 
@@ -22,9 +23,13 @@ class SignalState : public std::enable_shared_from_this<SignalState> {
   Timeline& timeline() { return timeline_; }
 
   /// A failure goes to those who wait for the values that this call passes.
-  void raise(std::uint64_t value, const Status& status, races::History history) noexcept;
+  void raise(std::uint64_t value, const Status& status, races::History history,
+             trace::Point raiser = {}) noexcept;
   /// Raises it on behalf of a stream's operation, with that operation's status.
   void raise(std::uint64_t value, StreamState& stream, const Operation& operation) noexcept;
+
+  /// The operation that last raised it; none if that was the host.
+  trace::Point last_raiser();
 
   /// For `Operation::await`. It throws the failure that the value carries.
   bool await(std::uint64_t value, StreamState& stream, const Operation& operation);
@@ -44,8 +49,9 @@ class SignalState : public std::enable_shared_from_this<SignalState> {
   const std::string name_;
   Timeline timeline_;
 
-  SpinLock lock_;  // Guards `rises_`, and keeps two raises from overlapping.
+  SpinLock lock_;  // Guards the members below, and keeps two raises from overlapping.
   std::vector<Rise> rises_;
+  trace::Point last_raiser_;
 };
 
 }  // namespace headrace::detail

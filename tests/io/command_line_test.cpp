@@ -65,6 +65,51 @@ TEST_F(CommandLine, DemoClassifiesHeldOutDigits) {
   EXPECT_THAT(err, IsEmpty()) << "no progress bar, since this is not a terminal";
 }
 
+TEST_F(CommandLine, DemoEndsWithTheMonitorsSummaryAndItsReport) {
+  EXPECT_EQ(shell("HEADRACE_CACHE_DIR=new/cache \"$H\" demo"), 0) << err;
+  EXPECT_THAT(out, ContainsRegex("critical path.*Report: /.*/new/cache/demo-report.html\n$"));
+  EXPECT_THAT(folder.read("new/cache/demo-report.html"), HasSubstr("digits 3"));
+  EXPECT_EQ(shell("HEADRACE_CACHE_DIR=add.onnx \"$H\" demo"), 0);
+  EXPECT_THAT(err, HasSubstr("--report"));
+}
+
+TEST_F(CommandLine, ProfileOnTheChosenDeviceNamesEventsByNode) {
+  EXPECT_EQ(headrace("profile '" HEADRACE_SOURCE_DIR
+                     "/demo/digits.onnx' --seconds 0 --trace t.json --report r.html --device " +
+                     test_device()),
+            0)
+      << err;
+  EXPECT_THAT(out, ContainsRegex("1 run\n.*GFLOP/s.*Conv.*t.json.*r.html"));
+  const nlohmann::json trace = nlohmann::json::parse(folder.read("t.json"));
+  int convolutions = 0;
+  for (const nlohmann::json& event : trace.at("traceEvents")) {
+    if (event.value("cat", "") != "Conv") continue;
+    ++convolutions;
+    EXPECT_EQ(event["ph"], "X");
+    EXPECT_GT(event["args"]["flops"], 0);
+    EXPECT_THAT(folder.read("r.html"), HasSubstr(event["name"].dump()));
+  }
+  EXPECT_GT(convolutions, 0);
+}
+
+TEST_F(CommandLine, ProfileTakesAListOfDevicesAndWritesToAPipe) {
+  const std::string core = "cpu@" + std::to_string(allowed_cores().front());
+  EXPECT_EQ(headrace("profile add.onnx --seconds 0 --json --device cpu," + core), 0) << err;
+  EXPECT_EQ(nlohmann::json::parse(out).at("devices").at(1).at("device"), core);
+  EXPECT_EQ(shell("mkfifo pipe; \"$H\" profile add.onnx --seconds 0 --trace pipe & timeout 60 cat "
+                  "pipe; wait; test -p pipe"),
+            0);
+  EXPECT_THAT(out, HasSubstr("traceEvents"));
+}
+
+TEST_F(CommandLine, ProfileRefusesABadPathOrDeviceBeforeItRuns) {
+  EXPECT_EQ(headrace("profile add.onnx --report missing/r.html"), 1);
+  EXPECT_THAT(err, HasSubstr("cannot write missing/r.html"));
+  EXPECT_THAT(out, IsEmpty());
+  EXPECT_EQ(headrace("profile add.onnx --device cpu,tpu:0"), 1);
+  EXPECT_THAT(err, HasSubstr("tpu:0"));
+}
+
 TEST_F(CommandLine, ListsDevicesAsTextAndAsJson) {
   EXPECT_EQ(headrace("devices"), 0);
   EXPECT_THAT(out, HasSubstr("  cpu  "));

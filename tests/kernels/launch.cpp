@@ -1,6 +1,6 @@
 #include "kernels/launch.hpp"
 
-#include "kernels/cpu/simd/targets.hpp"
+#include "base/simd_targets.hpp"
 
 #include <hwy/targets.h>
 

@@ -4,11 +4,23 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = ["base", "driver", "runtime", "execution", "graph", "kernels", "compiler", "io"]
+LAYERS = [
+    "base",
+    "driver",
+    "trace",
+    "runtime",
+    "monitor",
+    "execution",
+    "graph",
+    "kernels",
+    "compiler",
+    "io",
+]
 # Folders above a layer that it must still know nothing of.
 UNKNOWN_TO = {
-    "graph": {"driver", "execution"},
-    "kernels": {"runtime", "execution", "graph"},
+    "trace": {"driver"},
+    "graph": {"driver", "monitor", "execution"},
+    "kernels": {"runtime", "monitor", "execution", "graph"},
     "io": {"driver", "kernels", "compiler"},
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)

@@ -26,6 +26,7 @@ endfunction()
 stand_in_library(driver libcuda.so.1)
 stand_in_library(nvrtc libnvrtc.so.13 stand_in_driver)
 stand_in_library(cublas libcublasLt.so.13 stand_in_driver)
+stand_in_library(nvml libnvidia-ml.so.1)
 target_compile_definitions(stand_in_nvrtc PRIVATE STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
   STAND_IN_SOURCE="${CMAKE_CURRENT_SOURCE_DIR}" STAND_IN_CACHE="${HEADRACE_TEST_CACHE}/stand-in")
 # The loops that tests spend their time in.

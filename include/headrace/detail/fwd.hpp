@@ -10,6 +10,7 @@ class Allocation;
 class ContextState;
 class EventState;
 class KernelState;
+class MonitorState;
 class SignalState;
 class StreamState;
 

@@ -102,10 +102,16 @@ void DevicePlan::load() {
   std::vector<std::shared_ptr<const Blob>> needed(plan_.constants.size());
   kernels_.clear();
   launch_count_ = 0;
+  work_.clear();
+  total_work_ = {};
   for (const Launch& launch : plan_.launches) {
     std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_.emplace_back();
+    work_.push_back(launch.work);
+    total_work_.flops += launch.work.flops;
+    total_work_.bytes += launch.work.bytes;
     if (!launch.gpu_kernel) continue;
     kernel.emplace(*launch.gpu_kernel, device, is_aligned(launch));
+    work_.back().label = label_of(launch, kernel->name());
     kernel->list_sources(sources, shapes_vary_);
     launch_count_ += kernel->launch_names().size();
     for (const Place& place : launch.operands) {
@@ -164,13 +170,14 @@ Region DevicePlan::region_at(const Place& place, const DeviceMemory& memory) con
 }
 
 void DevicePlan::issue(driver::Queue& queue, const DeviceMemory& memory,
-                       const StreamJob::Compute* compute) const {
+                       const StreamJob::Compute* compute, trace::StepTimer* steps) const {
   const Region failure = failure_in(memory.arena);
   if (can_fail_) queue.fill(failure, 0, 4);
   std::vector<Region> operands;
   for (std::size_t index = 0; index < plan_.launches.size(); ++index) {
     const Launch& launch = plan_.launches[index];
     const std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_[index];
+    if (steps != nullptr) steps->step(&work_[index]);
     if (!kernel) {
       queue.synchronize();
       run_on_cpu(launch, memory, *compute);
@@ -185,6 +192,7 @@ void DevicePlan::issue(driver::Queue& queue, const DeviceMemory& memory,
     }
     kernel->issue(queue, {operands, workspace, failure, static_cast<int>(index) + 1});
   }
+  if (steps != nullptr) steps->step(nullptr);
 }
 
 // Whole blocks go to the host, the output's too, since a launch may write only part of that.

@@ -49,10 +49,11 @@ class DevicePlan {
   /// Whether a whole run can be put into a queue without blocking.
   bool is_prompt() const { return warm_ && !falls_back_ && !plan_.rest; }
 
-  // These two only once it is loaded. `compute` may be null if it is prompt.
+  // These three only once it is loaded. `compute` may be null if it is prompt.
+  const trace::Work& total_work() const { return total_work_; }
   std::size_t launch_count() const { return launch_count_; }
-  void issue(driver::Queue& queue, const DeviceMemory& memory,
-             const StreamJob::Compute* compute) const;
+  void issue(driver::Queue& queue, const DeviceMemory& memory, const StreamJob::Compute* compute,
+             trace::StepTimer* steps = nullptr) const;
 
   Choice choose(const driver::Region& arena) {
     return replays_ ? captures_.choose(arena) : Choice();
@@ -87,6 +88,8 @@ class DevicePlan {
   std::vector<std::optional<kernels::gpu::LoadedKernel>> kernels_;  // For each launch.
   std::vector<DeviceResources::Constant> constants_;
   std::size_t launch_count_ = 0;
+  std::vector<trace::Work> work_;  // For each launch.
+  trace::Work total_work_;
 };
 
 }  // namespace headrace::compiler

@@ -95,7 +95,8 @@ View lower_node(Lowering& lowering, const ir::Elementwise& /*op*/) {
   View result = lowering.allocate(type, choose_order(lowering, operands));
   problem.output_strides = result.strides;
   operands.push_back(result);
-  lowering.launch(problem, std::move(operands));
+  lowering.launch(problem, std::move(operands)).flops =
+      static_cast<double>(problem.instructions.size()) * static_cast<double>(type.element_count());
   return result;
 }
 

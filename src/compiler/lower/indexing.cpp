@@ -37,7 +37,8 @@ View gather(Lowering& lowering, kernels::GatherProblem problem) {
   problem.index_dtype = lowering.operand(1).dtype;
   problem.shape = type.sizes;
   View result = lowering.allocate(type);
-  lowering.launch(problem, {lowering.operand(0), lowering.operand(1), result});
+  lowering.launch(problem, {lowering.operand(0), lowering.operand(1), result}).bytes =
+      lowering.operand(1).distinct_bytes() + 2 * type.bytes();
   return result;
 }
 
@@ -88,7 +89,9 @@ View lower_node(Lowering& lowering, const ir::Scatter& op) {
   problem.places.dtype = result.dtype;
   problem.places.index_dtype = indices.dtype;
   problem.places.shape = lowering.operand(2).sizes;
-  lowering.launch(problem, {lowering.dense_operand(2), indices, result});
+  const View updates = lowering.dense_operand(2);
+  lowering.launch(problem, {updates, indices, result}).bytes =
+      indices.distinct_bytes() + 2 * updates.distinct_bytes();
   return result;
 }
 

@@ -26,6 +26,13 @@ View lower_current(Lowering& lowering) {
       node.op);
 }
 
+// A norm or an attention that was written out has the origin of one of its parts, such as a Div.
+std::string_view type_of(const ir::Node& node) {
+  if (std::holds_alternative<ir::Attention>(node.op)) return "Attention";
+  if (std::holds_alternative<ir::LayerNorm>(node.op)) return "LayerNorm";
+  return node.origin->op;
+}
+
 }  // namespace
 
 Plan lower(const ir::Program& program, const LowerOptions& options) {
@@ -103,8 +110,14 @@ View Lowering::constant(std::shared_ptr<const Blob> data) {
 void Lowering::add_launch(Launch launch, std::vector<View> operands) {
   const std::size_t workspace =
       launch.kernel ? launch.kernel->workspace_bytes() : launch.gpu_kernel->workspace_bytes;
-  if (workspace != 0) operands.push_back(allocate_bytes(workspace));
   launch.origin = node().origin;
+  launch.type = type_of(node());
+  launch.work = {launch.kernel ? label_of(launch, launch.kernel->name()) : nullptr, launch.flops};
+  for (const View& view : operands) {
+    if (view.block >= 0)
+      launch.work.bytes += std::min(view.distinct_bytes(), blocks_[view.block].bytes);
+  }
+  if (workspace != 0) operands.push_back(allocate_bytes(workspace));
   launch.operands.reserve(operands.size());
   for (const View& view : operands) {
     launch.operands.push_back(view.block < 0

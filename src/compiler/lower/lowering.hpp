@@ -44,12 +44,14 @@ class Lowering {
   View input(const ir::Input& input);
   View constant(std::shared_ptr<const Blob> data);
 
+  /// Gives what the monitor will be told, which takes each operand to be touched whole.
   template <class Problem>
-  void launch(const Problem& problem, std::vector<View> operands, double flops = 0) {
+  trace::Work& launch(const Problem& problem, std::vector<View> operands, double flops = 0) {
     Launch launch{.flops = flops};
     if (options_.gpu) launch.gpu_kernel = kernels::gpu::make_kernel(problem, *options_.gpu);
     if (!launch.gpu_kernel) launch.kernel = kernels::cpu::make_kernel(problem, options_.workers);
     add_launch(std::move(launch), std::move(operands));
+    return plan_.launches.back().work;
   }
   /// `from` broadcasts to the sizes of `to`.
   void copy(const View& from, const View& to);

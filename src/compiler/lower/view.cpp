@@ -38,6 +38,14 @@ bool View::is_dense(const AxisOrder& order) const {
   return true;
 }
 
+std::size_t View::distinct_bytes() const {
+  std::size_t bytes = size_of(dtype);
+  for (Index axis = 0; axis < rank(); ++axis) {
+    if (strides[axis] != 0) bytes *= sizes[axis];
+  }
+  return bytes;
+}
+
 bool View::repeats_elements() const {
   for (Index axis = 0; axis < rank(); ++axis) {
     if (sizes[axis] > 1 && strides[axis] == 0) return true;

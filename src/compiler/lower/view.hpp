@@ -29,6 +29,8 @@ struct View {
 
   Index rank() const { return std::ssize(sizes); }
   Index element_count() const { return ir::product(sizes); }
+  /// Of its elements, with those that a broadcast repeats counted once.
+  std::size_t distinct_bytes() const;
   bool is_dense(const AxisOrder& order) const;
   bool repeats_elements() const;
   /// The order that its strides suggest.

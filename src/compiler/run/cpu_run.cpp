@@ -83,8 +83,10 @@ class CpuRun final : public StreamJob, TileJob {
   void start_stage() {
     const compiler::Plan& plan = stages_->plan();
     if (plan.arena_bytes != 0) arena_ = allocate_idle(stages_->context(), plan.arena_bytes);
-    cursor_.emplace(plan, compiler::PlanMemory{host_address(arena_), addresses(stages_->inputs()),
-                                               addresses(stages_->outputs())});
+    cursor_.emplace(plan,
+                    compiler::PlanMemory{host_address(arena_), addresses(stages_->inputs()),
+                                         addresses(stages_->outputs())},
+                    steps);
   }
 
   std::optional<RunStages> stages_;

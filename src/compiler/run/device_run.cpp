@@ -33,7 +33,8 @@ class DeviceRun final : public StreamJob {
     const DevicePlan::Choice choice = plan.choose(arena_);
     replay_ = choice.replay;
     capture_ = choice.capture;
-    if (capture_ || (!replay_ && plan.launch_count() > max_launches_at_once)) return Start::on_host;
+    const std::size_t entries = plan.launch_count() * (steps != nullptr ? 2 : 1);
+    if (capture_ || (!replay_ && entries > max_launches_at_once)) return Start::on_host;
 
     control_->begin();
     stages_->enter_first();
@@ -140,7 +141,7 @@ class DeviceRun final : public StreamJob {
       if (!resident) copy(queue, memory.inputs.back(), region_of(input));
     }
     for (const Buffer& output : stages_->outputs()) memory.outputs.push_back(region_of(output));
-    device_plan().issue(queue, memory, compute);
+    device_plan().issue(queue, memory, compute, steps);
   }
 
   // A capture has its addresses built in, so inputs and outputs pass through the arena.
@@ -151,6 +152,7 @@ class DeviceRun final : public StreamJob {
       copy(queue, slots.inputs[index], region_of(stages_->inputs()[index]));
     }
     queue.replay(*replay_);
+    if (steps != nullptr) steps->count(device_plan().total_work());
     for (std::size_t index = 0; index < slots.outputs.size(); ++index) {
       copy(queue, region_of(stages_->outputs()[index]), slots.outputs[index]);
     }

@@ -42,6 +42,7 @@ class CudaDevice final : public Device {
   const DeviceProperties& properties() const override { return properties_; }
   std::optional<std::size_t> free_memory() const override;
   NativeHandle native_handle() const override { return context_; }
+  Sensors read_sensors() const override;
   std::size_t alignment() const override { return 256; }
   std::shared_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) override;
   std::shared_ptr<Memory> wrap(NativeHandle handle, std::size_t bytes) override;

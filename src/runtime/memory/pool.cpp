@@ -31,6 +31,32 @@ std::size_t largest_shared_segment(const driver::Device& device, std::size_t lim
   return limit == 0 ? max_request : round_up(limit / 32, device.alignment());
 }
 
+/// A span of the pool's own time, which has failed if an exception ends it.
+class PoolSpan {
+ public:
+  PoolSpan(trace::Tap* tap, trace::Kind kind, std::size_t bytes) : tap_(tap) {
+    static const trace::LabelPointer growth = trace::permanent_label("pool grows", "pool");
+    static const trace::LabelPointer reclaim = trace::permanent_label("pool reclaims", "pool");
+    if (tap == nullptr) return;
+    facts_ = {.kind = kind,
+              .work = {kind == trace::Kind::growth ? growth : reclaim, 0, bytes},
+              .start = trace::now()};
+  }
+  PoolSpan(const PoolSpan&) = delete;
+  PoolSpan& operator=(const PoolSpan&) = delete;
+  ~PoolSpan() {
+    if (tap_ == nullptr) return;
+    facts_.end = trace::now();
+    facts_.failed = std::uncaught_exceptions() > exceptions_;
+    tap_->record(facts_);
+  }
+
+ private:
+  trace::Tap* const tap_;
+  const int exceptions_ = std::uncaught_exceptions();
+  trace::Facts facts_;
+};
+
 }  // namespace
 
 Pool::NoWaiting::NoWaiting() noexcept { ++no_waiting_here; }
@@ -59,7 +85,17 @@ Block* Pool::allocate(std::size_t bytes, const Progress* stream) {
   totals_.bytes_in_use += block->size;
   totals_.peak_bytes_in_use = std::max(totals_.peak_bytes_in_use, totals_.bytes_in_use);
   used_since_watch_ = true;
+  if (traced()) trace_levels();
   return block;
+}
+
+void Pool::trace_levels() const noexcept {
+  const trace::Time time = trace::now();
+  options_.tap->record({.kind = trace::Kind::memory,
+                        .work = {.bytes = totals_.bytes_in_use},
+                        .start = time,
+                        .end = time,
+                        .reserved = totals_.bytes_reserved});
 }
 
 // The stream's own pending blocks come first, which leaves the free ones for everybody.
@@ -81,6 +117,7 @@ Block* Pool::take(std::size_t size, const Progress* stream, bool prefer_free) {
 Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
                              const Progress* stream) {
   if (Block* block = grow(lock, size, preferred_segment_size(size))) return block;
+  const PoolSpan span(traced() ? options_.tap.get() : nullptr, trace::Kind::reclaim, bytes);
   const bool could_fit = options_.limit == 0 || size <= options_.limit;
   while (could_fit) {
     store_.collect();
@@ -144,6 +181,7 @@ Block* Pool::grow(Lock& lock, std::size_t size, std::size_t segment_size) {
   std::shared_ptr<driver::Memory> segment;
   std::exception_ptr failure;
   try {
+    const PoolSpan span(traced() ? options_.tap.get() : nullptr, trace::Kind::growth, segment_size);
     segment = device_->allocate(segment_size, options_.kind);
   } catch (...) {
     failure = std::current_exception();
@@ -181,6 +219,7 @@ void Pool::release(Block* block, std::vector<ProgressPoint>&& uses) noexcept {
   totals_.bytes_in_use -= block->size;
   used_since_watch_ = true;
   store_.give_back(block, std::move(uses));
+  if (traced()) trace_levels();
   if (watching_in_ != process_generation()) watch_for_idleness(lock);
 }
 
@@ -214,6 +253,7 @@ std::size_t Pool::trim(Lock& lock, std::size_t keep) {
   std::size_t released = 0;
   for (const auto& segment : segments) released += segment.size;
   totals_.bytes_reserved -= released;
+  if (released != 0 && traced()) trace_levels();
   lock.unlock();
   segments.clear();
   lock.lock();

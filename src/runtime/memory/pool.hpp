@@ -10,6 +10,7 @@
 #include "headrace/memory_pool.hpp"
 #include "headrace/timeout.hpp"
 #include "runtime/memory/block_store.hpp"
+#include "trace/tap.hpp"
 
 namespace headrace::detail {
 
@@ -22,6 +23,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::size_t limit = 0;  ///< 0: none.
     std::size_t release_threshold = 0;
     Timeout release_after = {};
+    std::shared_ptr<trace::Tap> tap = {};
   };
 
   /// While one lives, its thread fails to allocate rather than wait for queued work. That is for a
@@ -50,6 +52,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   using Lock = std::unique_lock<SpinLock>;
   using Reuse = BlockStore::Reuse;
 
+  bool traced() const { return options_.tap && options_.tap->active(); }
+  void trace_levels() const noexcept;
   Block* take(std::size_t size, const Progress* stream, bool prefer_free);
   Block* allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size, const Progress* stream);
   Block* take_last_resort(Lock& lock, std::size_t size, const Progress* stream);

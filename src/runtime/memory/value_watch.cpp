@@ -83,6 +83,16 @@ void ValueWait::withdraw() noexcept {
 
 std::uint64_t ValueWatch::current_stamp() { return skipped_write_count; }
 
+trace::Point ValueWatch::last_writer() {
+  const std::lock_guard guard(lock_);
+  return last_writer_;
+}
+
+void ValueWatch::note_writer(trace::Point writer) {
+  const std::lock_guard guard(lock_);
+  last_writer_ = writer;
+}
+
 void ValueWatch::add(const std::shared_ptr<ValueWait>& wait, std::uint64_t stamp) {
   Status failure;
   {

@@ -12,6 +12,7 @@
 #include "headrace/error.hpp"
 #include "headrace/stream.hpp"
 #include "runtime/memory/allocation.hpp"
+#include "trace/span.hpp"
 
 namespace headrace::detail {
 
@@ -74,6 +75,10 @@ class ValueWatch {
   bool awaited() const { return awaited_; }
   void expect_wait() { awaited_ = true; }
 
+  /// The latest operation to write here while a monitor was on.
+  trace::Point last_writer();
+  void note_writer(trace::Point writer);
+
   /// Parks the wait and checks it once. It was submitted at `stamp`.
   void add(const std::shared_ptr<ValueWait>& wait, std::uint64_t stamp);
   void remove(const ValueWait& wait);
@@ -121,6 +126,7 @@ class ValueWatch {
   std::map<std::pair<std::size_t, const ValueWait*>, std::shared_ptr<ValueWait>> by_offset_;
   IssuedWords issued_;
   std::vector<SkippedWrite> skipped_;
+  trace::Point last_writer_;
 };
 
 }  // namespace headrace::detail

@@ -14,6 +14,15 @@ namespace {
 // too, and its destructors may block.
 constexpr Operation::Traits host_traits = {.holds = true, .unskippable = true};
 
+[[gnu::noinline]] trace::LabelPointer label_for(const std::string& name, const std::string& type) {
+  return trace::make_label({name, type});
+}
+
+trace::Work named_work(const Operation& operation, const trace::LabelPointer& unnamed) {
+  const bool named = operation.extras && !operation.extras->name.empty();
+  return {named ? label_for(operation.extras->name, unnamed->type) : unnamed};
+}
+
 class HostFunction final : public Operation {
  public:
   explicit HostFunction(std::function<void()>&& function)
@@ -25,6 +34,11 @@ class HostFunction final : public Operation {
     if (status.ok()) function();
   }
   std::string describe() const override { return with_name("host function"); }
+  trace::Kind kind() const override { return trace::Kind::host; }
+  trace::Work outline() const override {
+    static const trace::LabelPointer label = trace::permanent_label("host function", "host");
+    return named_work(*this, label);
+  }
 
  private:
   std::function<void()> function_;
@@ -38,6 +52,11 @@ class Callback final : public Operation {
   Stage start(StreamState& /*stream*/) override { return Stage::for_host; }
   void run_on_host(StreamState& /*stream*/) override { std::exchange(function_, nullptr)(status); }
   std::string describe() const override { return "callback"; }
+  trace::Kind kind() const override { return trace::Kind::host; }
+  trace::Work outline() const override {
+    static const trace::LabelPointer label = trace::permanent_label("callback", "callback");
+    return {label};
+  }
 
  private:
   std::function<void(const Status&)> function_;
@@ -53,6 +72,11 @@ class NativeWork final : public Operation {
     return Stage::issued;
   }
   std::string describe() const override { return with_name("native work"); }
+  trace::Kind kind() const override { return trace::Kind::native; }
+  trace::Work outline() const override {
+    static const trace::LabelPointer label = trace::permanent_label("native work", "native");
+    return named_work(*this, label);
+  }
 
  private:
   const std::function<void(NativeHandle)> function_;

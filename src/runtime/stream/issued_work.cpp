@@ -16,11 +16,13 @@ namespace {
 constexpr std::uint64_t marker_interval = 112;
 
 /// Tells the waits on what the operation writes. True if there may be any.
-bool announce_writes(const Operation& operation, const std::shared_ptr<driver::Marker>& marker) {
+bool announce_writes(const StreamState& stream, const Operation& operation,
+                     const std::shared_ptr<driver::Marker>& marker) {
   bool awaited = false;
   for (const Use& use : operation.uses) {
     ValueWatch* const watch = use.writes() ? use.allocation().value_watch(false) : nullptr;
     if (watch == nullptr) continue;
+    if (stream.monitored()) watch->note_writer({stream.progress()->id, operation.sequence});
     if (operation.status.ok()) watch->issued(use, operation.written_word(), marker);
     awaited = awaited || watch->awaited();
   }
@@ -57,7 +59,8 @@ bool IssuedWork::publish_issued(std::uint64_t sequence) {
   return wanted;
 }
 
-void IssuedWork::add(std::unique_ptr<Operation> operation) noexcept {
+void IssuedWork::add(std::unique_ptr<Operation> operation,
+                     std::shared_ptr<driver::Marker> end_marker) noexcept {
   const std::uint64_t sequence = operation->sequence;
   if (operation->stage == Operation::Stage::on_host) {
     // Host work ran with the queue drained and put nothing in it, so the device has no say.
@@ -69,7 +72,8 @@ void IssuedWork::add(std::unique_ptr<Operation> operation) noexcept {
     return progress_.issued.notify();
   }
   std::shared_ptr<driver::Marker> marker = operation->marker();
-  bool prompt = announce_writes(*operation, marker) || operation->traits.prompt;
+  bool prompt = announce_writes(stream_, *operation, marker) || operation->traits.prompt;
+  if (end_marker) marker = std::move(end_marker);
 
   std::unique_lock lock(lock_);
   operations_.push_back(std::move(operation));

@@ -23,7 +23,9 @@ class IssuedWork {
   /// For the mover: false, with a wake arranged, while the device's queue is too full. A driver
   /// would block the submitter instead.
   bool await_room();
-  void add(std::unique_ptr<Operation> operation) noexcept;
+  /// It is not retired before `end_marker`, which may be null.
+  void add(std::unique_ptr<Operation> operation,
+           std::shared_ptr<driver::Marker> end_marker) noexcept;
 
   /// A marker at or after this issued operation. Null if that has finished or the device has
   /// failed.

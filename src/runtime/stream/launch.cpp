@@ -1,6 +1,7 @@
 // The application's kernels: building them for each device, and launching them.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <mutex>
 #include <utility>
@@ -57,6 +58,7 @@ class KernelState : public std::enable_shared_from_this<KernelState> {
 
   const std::string name;
   const KernelSource source;
+  const trace::LabelPointer label = trace::make_label({name, "kernel"});
 
  private:
   SpinLock lock_;  // Guards `builds_`.
@@ -64,6 +66,8 @@ class KernelState : public std::enable_shared_from_this<KernelState> {
 };
 
 namespace {
+
+double volume(const Dim3& extent) { return 1.0 * extent.x * extent.y * extent.z; }
 
 class Launch final : public Operation {
  public:
@@ -115,6 +119,17 @@ class Launch final : public Operation {
   }
 
   std::string describe() const override { return fmt::format("kernel \"{}\"", kernel_->name); }
+  trace::Kind kind() const override { return trace::Kind::kernel; }
+  trace::Work outline() const override {
+    const auto count = [](const Dim3& extent) {
+      return static_cast<std::uint32_t>(std::min<double>(volume(extent), UINT32_MAX));
+    };
+    trace::Work work{kernel_->label, shape_.flops, 0, count(shape_.grid), count(shape_.block)};
+    for (const BoundArgument& argument : arguments_) {
+      work.bytes += argument.region.size * (argument.access == Access::in_out ? 2 : 1);
+    }
+    return work;
+  }
   void list_links(Links& links) const override {
     links.awaits_compiler = build_ != nullptr && !build_->done.reached(1);
   }
@@ -162,7 +177,9 @@ void check_shape(const std::string& kernel, const LaunchShape& shape,
                  const DeviceProperties& device) {
   check_extent(kernel, "grid", shape.grid, device.max_grid_size);
   check_extent(kernel, "block", shape.block, device.max_block_size);
-  const auto volume = [](const Dim3& extent) { return 1.0 * extent.x * extent.y * extent.z; };
+  if (!std::isfinite(shape.flops) || shape.flops < 0) {
+    reject("kernel \"{}\": flops must be finite and not negative, got {}", kernel, shape.flops);
+  }
   if (volume(shape.grid) > 0x1p63) reject("kernel \"{}\": the grid has over 2^63 blocks", kernel);
   const std::uint32_t most =
       device.max_threads_per_block.value_or(std::numeric_limits<std::uint32_t>::max());

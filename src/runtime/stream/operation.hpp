@@ -13,6 +13,7 @@
 #include "runtime/diagnosis/races.hpp"
 #include "runtime/memory/allocation.hpp"
 #include "runtime/progress.hpp"
+#include "trace/span.hpp"
 
 namespace headrace::detail {
 
@@ -90,9 +91,12 @@ class Operation : public CachedAllocation {
   /// The value written, if the operation writes one word.
   virtual std::optional<std::uint64_t> written_word() const { return std::nullopt; }
 
-  /// These two are called from any thread, so they may read only what never changes.
+  /// These four are called from any thread, so they may read only what never changes.
   virtual std::string describe() const = 0;
   virtual void list_links(Links& /*links*/) const {}
+  /// For the monitor; `none` unless it does work that takes time.
+  virtual trace::Kind kind() const { return trace::Kind::none; }
+  virtual trace::Work outline() const { return {}; }
 
   Extras& make_extras() {
     if (!extras) extras = std::make_unique<Extras>();
@@ -105,7 +109,9 @@ class Operation : public CachedAllocation {
 
   const Traits traits;
   std::atomic<Stage> stage = Stage::waiting;
+  bool traced = false;  ///< Whether the stream's trace is following it.
   std::uint64_t sequence = 0;
+  trace::Time submitted_at = 0;  ///< Only while a monitor is on.
   Status status;
   std::vector<Use, CachedAllocator<Use>> uses;
   std::unique_ptr<Extras> extras;

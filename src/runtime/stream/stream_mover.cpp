@@ -9,6 +9,7 @@
 #include "runtime/context_state.hpp"
 #include "runtime/stream/issued_work.hpp"
 #include "runtime/stream/stream_state.hpp"
+#include "runtime/tracing/stream_trace.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -67,6 +68,7 @@ class StreamState::AbortableJob final : public TileJob {
   std::size_t next_phase() override {
     if (!operation_.status.ok()) return 0;
     check();
+    if (operation_.traced && !std::exchange(begun_, true)) stream_->trace_->taken_up();
     return job_->next_phase();
   }
   void run_tile(std::size_t tile) override {
@@ -77,6 +79,8 @@ class StreamState::AbortableJob final : public TileJob {
   void end(Status status) noexcept {
     job_.reset();
     if (!status.ok()) stream_->fail_operation(operation_, std::move(status));
+    // Before anybody hears of the end, so that a monitor which they then ask has it.
+    if (std::exchange(operation_.traced, false)) stream_->trace_->ended(operation_);
     operation_.work_ended(*stream_);
     operation_.stage = Stage::issued;
     stream_->wake();
@@ -90,6 +94,7 @@ class StreamState::AbortableJob final : public TileJob {
   const std::shared_ptr<StreamState> stream_;
   Operation& operation_;
   std::shared_ptr<TileJob> job_;
+  bool begun_ = false;
 };
 
 StreamState* StreamState::running_here() noexcept { return host_work_stream; }
@@ -157,7 +162,12 @@ StreamState::Step StreamState::step(Operation& operation, bool may_run_host_work
   try {
     Stage stage = operation.stage;
     if (stage == Stage::waiting) {
-      if (!pass_gates(operation)) return Step::parked;
+      if (issued_work_ && !issued_work_->await_room()) return Step::parked;
+      if (!pass_gates(operation)) {
+        if (monitored()) trace_->parked(operation);
+        return Step::parked;
+      }
+      if (monitored()) operation.traced = trace_->passed(operation);
       const bool runs = operation.status.ok() || operation.traits.unskippable;
       stage = runs ? operation.start(*this) : Stage::issued;
       if (stage == Stage::for_host) operation.stage.store(stage, std::memory_order_relaxed);
@@ -176,7 +186,6 @@ StreamState::Step StreamState::step(Operation& operation, bool may_run_host_work
 }
 
 bool StreamState::pass_gates(Operation& operation) {
-  if (issued_work_ && !issued_work_->await_room()) return false;
   try {
     if (Operation::Extras* const extras = operation.extras.get()) {
       for (; extras->passed < extras->after.size() && !aborted_; ++extras->passed) {
@@ -209,6 +218,7 @@ void StreamState::run_host_work(Operation& operation) {
     explicit Scope(StreamState* stream) { host_work_stream = stream; }
     ~Scope() { host_work_stream = nullptr; }
   } const scope(this);
+  if (operation.traced) trace_->taken_up();
   operation.run_on_host(*this);
 }
 
@@ -218,11 +228,13 @@ void StreamState::fail_operation(Operation& operation, Status status) noexcept {
 }
 
 void StreamState::pop_issued() noexcept {
+  auto end_marker = batch_[next_]->traced ? trace_->ended(*batch_[next_]) : nullptr;
   std::unique_lock lock(batch_lock_);
   std::unique_ptr<Operation> operation = std::move(batch_[next_++]);
   lock.unlock();
   if (subscription_.timeline) unsubscribe();
-  issued_work_ ? issued_work_->add(std::move(operation)) : retire(std::move(operation));
+  issued_work_ ? issued_work_->add(std::move(operation), std::move(end_marker))
+               : retire(std::move(operation));
 }
 
 // False if there is no more work, in which case the stream has no mover any more.

@@ -11,6 +11,7 @@
 #include "runtime/handles.hpp"
 #include "runtime/memory/value_watch.hpp"
 #include "runtime/stream/issued_work.hpp"
+#include "runtime/tracing/stream_trace.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -29,6 +30,7 @@ std::shared_ptr<StreamState> StreamState::create(ContextState& context,
   auto stream = std::make_shared<StreamState>(context, options, max_pending);
   stream->progress_->id = id;
   stream->progress_->stream = stream;
+  stream->trace_ = StreamTrace::create(*stream);
   return stream;
 }
 
@@ -38,11 +40,13 @@ StreamState::StreamState(ContextState& context, const driver::QueueOptions& opti
       device_(context.device()),
       queue_(device_->create_queue(options)),
       progress_(std::make_shared<Progress>()),
+      tap_(*context.tap()),
       priority_(queue_ ? queue_->priority() : options.priority),
       non_blocking_(queue_ ? queue_->non_blocking() : options.non_blocking),
       legacy_(options.legacy),
       max_pending_(max_pending) {
   progress_->name = options.name;
+  progress_->tap = context.tap();
   progress_->has_queue = queue_ != nullptr;
   if (queue_) issued_work_ = std::make_unique<IssuedWork>(*this);
 }
@@ -98,6 +102,7 @@ void StreamState::adopt_into_process() {
 std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
   if (queue_) device_->check_usable();
   add_implicit_order(*operation);
+  if (monitored()) operation->submitted_at = trace::now();
 
   std::unique_lock lock(lock_);
   context_.check_open();
@@ -190,6 +195,7 @@ void StreamState::release_uses(Operation& operation) noexcept {
     ValueWatch* const watch = use.writes() ? use.allocation().value_watch(!ok) : nullptr;
     if (watch == nullptr) continue;
     if (ok) {
+      if (monitored()) watch->note_writer({progress_->id, operation.sequence});
       watch->written(use, operation.written_word(), operation.marker().get());
     } else {
       watch->write_skipped(use, operation.status, failed_ ? progress_ : nullptr);
@@ -198,6 +204,7 @@ void StreamState::release_uses(Operation& operation) noexcept {
 }
 
 void StreamState::retire(std::unique_ptr<Operation> operation) noexcept {
+  if (operation->traced) trace_->retiring(*operation);
   if (operation->traits.marks_writes) operation->work_ended(*this);
   if (!operation->uses.empty()) release_uses(*operation);
   const std::uint64_t sequence = operation->sequence;

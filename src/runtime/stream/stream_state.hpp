@@ -15,6 +15,7 @@
 namespace headrace::detail {
 
 class IssuedWork;
+class StreamTrace;
 
 /// A stream's queue of operations, and the machine that moves it.
 ///
@@ -38,6 +39,9 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   /// Both are null on the CPU.
   driver::Queue* queue() const { return queue_.get(); }
   IssuedWork* issued_work() const { return issued_work_.get(); }
+  StreamTrace& trace() const { return *trace_; }
+  /// Whether a monitor wants to hear of new work.
+  bool monitored() const { return tap_.active(); }
   const std::shared_ptr<Progress>& progress() const { return progress_; }
   const std::string& name() const { return progress_->name; }
   int priority() const { return priority_; }
@@ -133,6 +137,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   const std::unique_ptr<driver::Queue> queue_;
   const std::shared_ptr<Progress> progress_;
   std::unique_ptr<IssuedWork> issued_work_;
+  const trace::Tap& tap_;  // The progress owns it.
+  std::unique_ptr<StreamTrace> trace_;
   const int priority_;
   const bool non_blocking_;
   const bool legacy_;

@@ -1,5 +1,6 @@
 // Copies, fills, uploads and downloads.
 
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -23,9 +24,20 @@ std::span<std::byte> host_bytes(const driver::Region& region) {
   return {region.host(), region.size};
 }
 
+enum class Transfer { copy, upload, download };
+
+const trace::LabelPointer& label_of(Transfer transfer) {
+  static const std::array labels = {trace::permanent_label("copy", "copy"),
+                                    trace::permanent_label("upload", "upload"),
+                                    trace::permanent_label("download", "download")};
+  return labels[static_cast<std::size_t>(transfer)];
+}
+
 class Copy : public Operation {
  public:
-  Copy(const char* name, Use to, Use from, Traits traits = {}) : Operation(traits), name_(name) {
+  Copy(Transfer transfer, Use to, Use from, Traits traits = {})
+      : Operation(traits), label_(label_of(transfer)) {
+    const std::string& name = label_->name;
     if (to.size < from.size) {
       reject("{}: {} bytes do not fit in a buffer of {} bytes", name, from.size, to.size);
     }
@@ -55,10 +67,19 @@ class Copy : public Operation {
     return Stage::issued;
   }
   void run_on_host(StreamState& /*stream*/) override { driver::copy_blocking(to_, from_); }
-  std::string describe() const override { return fmt::format("{} of {} bytes", name_, to_.size); }
+  std::string describe() const override {
+    return fmt::format("{} of {} bytes", label_->name, to_.size);
+  }
+  trace::Kind kind() const override { return trace::Kind::copy; }
+  trace::Work outline() const override {
+    // One memory is both read and written, where a bus carries the bytes once.
+    const bool within_memory = (to_.host() == nullptr) == (from_.host() == nullptr) &&
+                               to_.memory->device == from_.memory->device;
+    return {label_, 0, to_.size * (within_memory ? 2 : 1)};
+  }
 
  private:
-  const char* const name_;
+  const trace::LabelPointer& label_;
   driver::Region to_;
   driver::Region from_;
 };
@@ -68,8 +89,8 @@ class Download final : public Copy {
   /// `landing` is either `result` itself or pinned memory to pass through.
   Download(const Buffer& source, Buffer landing, std::span<std::byte> result,
            std::function<void(const Status&)> done)
-      : Copy("download", Use(landing, Access::out, "download"), Use(source, Access::in, "download"),
-             {.prompt = true}),
+      : Copy(Transfer::download, Use(landing, Access::out, "download"),
+             Use(source, Access::in, "download"), {.prompt = true}),
         landing_(std::move(landing)),
         result_(result),
         done_(std::move(done)) {}
@@ -109,6 +130,11 @@ class Fill final : public Operation {
     driver::fill_bytes(host_bytes(region_), pattern_, width_);
   }
   std::string describe() const override { return fmt::format("fill of {} bytes", region_.size); }
+  trace::Kind kind() const override { return trace::Kind::fill; }
+  trace::Work outline() const override {
+    static const trace::LabelPointer label = trace::permanent_label("fill", "fill");
+    return {label, 0, region_.size};
+  }
 
  private:
   const driver::Region region_;
@@ -138,7 +164,8 @@ Buffer allocate_staging(StreamState& stream, std::size_t bytes) {
 using detail::Use;
 
 void Stream::copy(const Buffer& destination, const Buffer& source) const {
-  state_->submit(std::make_unique<detail::Copy>("copy", Use(destination, Access::out, "copy"),
+  state_->submit(std::make_unique<detail::Copy>(detail::Transfer::copy,
+                                                Use(destination, Access::out, "copy"),
                                                 Use(source, Access::in, "copy")));
 }
 
@@ -157,7 +184,7 @@ void Stream::fill_bytes(const Buffer& buffer, const void* pattern, std::size_t w
 void Stream::upload_bytes(const Buffer& buffer, std::span<const std::byte> bytes) const {
   Use target(buffer, Access::out, "upload");
   const Buffer staging = detail::allocate_staging(*state_, bytes.size());
-  auto copy = std::make_unique<detail::Copy>("upload", std::move(target),
+  auto copy = std::make_unique<detail::Copy>(detail::Transfer::upload, std::move(target),
                                              Use(staging, Access::in, "upload"));
   driver::copy_bytes(staging.host_span<std::byte>(), bytes.data());
   state_->submit(std::move(copy));

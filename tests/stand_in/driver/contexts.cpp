@@ -81,6 +81,11 @@ CUDA_FUNCTION(cuDeviceGetName, 2000)(char* name, int room, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+CUDA_FUNCTION(cuDeviceGetPCIBusId, 4010)(char* id, int room, CUdevice device) {
+  std::snprintf(id, room, "0000:%02d:00.0", ordinal_of(device));
+  return CUDA_SUCCESS;
+}
+
 CUDA_FUNCTION(cuDeviceGetAttribute, 2000)(int* value, CUdevice_attribute which, CUdevice device) {
   *value = attribute_of(which, ordinal_of(device));
   return CUDA_SUCCESS;

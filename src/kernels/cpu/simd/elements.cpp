@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "base/simd_targets.hpp"
 #include "kernels/cpu/simd/routines.hpp"
-#include "kernels/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/elements.cpp"

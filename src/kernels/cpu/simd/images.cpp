@@ -1,7 +1,7 @@
 // The inner loops of depthwise convolution and pooling, with channels in the lanes.
 
+#include "base/simd_targets.hpp"
 #include "kernels/cpu/simd/routines.hpp"
-#include "kernels/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/images.cpp"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/simd_targets.hpp"
 #include "kernels/cpu/simd/routines.hpp"
-#include "kernels/cpu/simd/targets.hpp"
 #include "kernels/cpu/tiling.hpp"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,9 +1,9 @@
 #pragma once
 
-namespace headrace::bench {
+namespace headrace::monitor {
 
 /// Runs independent multiply-adds in registers, on the best instruction set, and gives the count
 /// of floating-point operations. A round takes about six cycles.
 double run_multiply_adds(long rounds);
 
-}  // namespace headrace::bench
+}  // namespace headrace::monitor

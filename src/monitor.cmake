@@ -1,0 +1,14 @@
+# The monitor. Its report's page is compiled in, with the style and the scripts inside it.
+set(page_folder ${PROJECT_SOURCE_DIR}/src/monitor/exports/page)
+file(READ ${page_folder}/report.html page)
+foreach(file report.css common.js timeline.js charts.js report.js)
+  file(READ ${page_folder}/${file} text)
+  string(REPLACE "/* ${file} */" "${text}" page "${page}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_folder}/${file})
+endforeach()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_folder}/report.html)
+file(CONFIGURE OUTPUT report_page.cpp @ONLY CONTENT
+     "#include \"monitor/exports/exports.hpp\"\nconst std::string_view headrace::monitor::report_page = R\"page(@page@)page\";\n")
+
+headrace_layer(monitor hwy::hwy)
+target_sources(headrace_monitor_layer PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/report_page.cpp)

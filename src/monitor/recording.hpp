@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "driver/device.hpp"
+#include "headrace/memory_pool.hpp"
+#include "trace/span.hpp"
+
+namespace headrace::monitor {
+
+using trace::Kind;
+using trace::Span;
+using trace::Time;
+
+/// Each for one second.
+struct Peaks {
+  std::optional<double> flops = {};
+  std::optional<double> bytes = {};
+};
+
+struct RecordedDevice {
+  std::string id = {}, name = {};
+  Time added = 0;
+  int units = 1;      ///< How many blocks of a launch it needs to be full.
+  int warp_size = 0;  ///< 0 if it has none.
+  Peaks peaks = {};
+  PoolStatistics pool = {};
+  std::optional<std::size_t> memory = {};  ///< The pool's limit, or else the device's size.
+  driver::Sensors sensors = {};
+};
+
+/// All that an analysis rests on. Spans may lie partly or wholly outside the window.
+struct Recording {
+  Time begin = 0, end = 0;
+  std::vector<RecordedDevice> devices = {};
+  std::vector<Span> spans = {};
+  std::uint64_t dropped = 0;
+  Time complete_since = 0;  ///< No span that was dropped ends later.
+};
+
+}  // namespace headrace::monitor

@@ -1,0 +1,89 @@
+#include "runtime/tracing/stream_trace.hpp"
+
+#include <algorithm>
+
+#include "runtime/context_state.hpp"
+#include "runtime/memory/value_watch.hpp"
+#include "runtime/signal_state.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace headrace::detail {
+namespace {
+
+// Legacy work comes after every blocking stream, and must not flush the ring with them.
+constexpr int max_links = 8;
+
+}  // namespace
+
+std::unique_ptr<StreamTrace> StreamTrace::create(StreamState& stream) {
+  return stream.queue() != nullptr ? make_queue_trace(stream) : make_host_trace(stream);
+}
+
+StreamTrace::StreamTrace(StreamState& stream)
+    : stream_(stream),
+      tap_(stream.context().tap()),
+      track_(std::make_shared<trace::Track>(
+          trace::Track{stream.progress()->id, trace::shortened(stream.name())})) {}
+
+void StreamTrace::parked(const Operation& operation) noexcept {
+  if (parked_sequence_ == operation.sequence) return;
+  parked_at_ = trace::now();
+  parked_sequence_ = operation.sequence;
+}
+
+trace::Time StreamTrace::parked_since(const Operation& operation) const noexcept {
+  return parked_sequence_ == operation.sequence ? parked_at_.load() : 0;
+}
+
+bool StreamTrace::record_links(const Operation& operation) noexcept {
+  int count = 0;
+  const auto link = [&](trace::Point cause) {
+    if (cause.stream == 0 || cause.stream == track_->id || ++count > max_links) return;
+    const trace::Time time = trace::now();
+    tap_->record({.kind = trace::Kind::link,
+                  .start = time,
+                  .end = time,
+                  .sequence = operation.sequence,
+                  .cause = cause},
+                 track_);
+  };
+  if (operation.extras) {
+    for (const Dependency& each : operation.extras->after) link(each.point.traced());
+  }
+  Links links;
+  operation.list_links(links);
+  for (const Dependency& each : links.points) link(each.point.traced());
+  for (const SignalValue& each : links.awaited_signals) link(each.signal->last_raiser());
+  if (links.awaited_word != nullptr) {
+    link(links.awaited_word->allocation().value_watch(true)->last_writer());
+  }
+  return count > 0;
+}
+
+trace::Facts StreamTrace::facts_of(const Operation& operation) {
+  return {.kind = operation.kind(),
+          .work = operation.outline(),
+          .submitted = operation.submitted_at,
+          .sequence = operation.sequence};
+}
+
+trace::Facts StreamTrace::wait_of(const Operation& operation, trace::Time start, trace::Time end) {
+  const char* const prefix = operation.kind() == trace::Kind::none ? "" : "wait before ";
+  return {.kind = trace::Kind::wait,
+          .work = {trace::make_label({prefix + operation.describe(), "wait"})},
+          .start = start,
+          .end = end,
+          .sequence = operation.sequence};
+}
+
+void StreamTrace::list_parked(std::vector<trace::Span>& spans, trace::Time not_before) {
+  stream_.inspect([&](const Operation& operation) {
+    const trace::Time since = parked_since(operation);
+    if (since != 0 && operation.stage == Operation::Stage::waiting) {
+      spans.push_back({wait_of(operation, std::max(since, not_before), 0), track_});
+    }
+    return false;
+  });
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "runtime/stream/operation.hpp"
+#include "trace/tap.hpp"
+
+namespace headrace::detail {
+
+/// Turns what one stream does into spans. Whoever has the stream's current operation calls the
+/// methods down to `ended`, in that order; after `passed`, only if the operation is `traced`.
+class StreamTrace : public trace::StepTimer {
+ public:
+  static std::unique_ptr<StreamTrace> create(StreamState& stream);
+  StreamTrace(const StreamTrace&) = delete;
+  StreamTrace& operator=(const StreamTrace&) = delete;
+  virtual ~StreamTrace() = default;
+
+  /// The operation cannot pass its gates yet.
+  void parked(const Operation& operation) noexcept;
+  /// It has passed them, and is about to be started. True if it is traced from here on.
+  virtual bool passed(const Operation& operation) noexcept = 0;
+  /// A worker or a host thread has taken it up, so its work begins only now.
+  virtual void taken_up() noexcept = 0;
+  /// It is done, or wholly in the device's queue; then it has finished with the marker given.
+  virtual std::shared_ptr<driver::Marker> ended(const Operation& operation) noexcept = 0;
+  /// From whoever retires it, before its waiters hear.
+  virtual void retiring(const Operation& operation) noexcept = 0;
+
+  /// From any thread: adds what runs or waits now, with no end.
+  virtual void list_running(std::vector<trace::Span>& spans) = 0;
+
+ protected:
+  explicit StreamTrace(StreamState& stream);
+
+  /// Records what the operation comes after in other streams. True if there is any such thing.
+  bool record_links(const Operation& operation) noexcept;
+  /// When the operation first could not go on, or 0.
+  trace::Time parked_since(const Operation& operation) const noexcept;
+  /// With no times but that of its submission.
+  static trace::Facts facts_of(const Operation& operation);
+  static trace::Facts wait_of(const Operation& operation, trace::Time start, trace::Time end);
+  /// The wait of the first operation that has not started, if it is parked.
+  void list_parked(std::vector<trace::Span>& spans, trace::Time not_before);
+
+  StreamState& stream_;
+  const std::shared_ptr<trace::Tap> tap_;
+  const trace::TrackPointer track_;
+
+ private:
+  std::atomic<trace::Time> parked_at_ = 0;
+  std::atomic<std::uint64_t> parked_sequence_ = 0;  // Stored after the time.
+};
+
+std::unique_ptr<StreamTrace> make_host_trace(StreamState& stream);
+std::unique_ptr<StreamTrace> make_queue_trace(StreamState& stream);
+
+}  // namespace headrace::detail

@@ -1,0 +1,14 @@
+# The exports, in the programs that users open them with.
+if(HEADRACE_SANITIZE)
+  return()
+endif()
+find_package(Python3 COMPONENTS Interpreter REQUIRED)
+add_executable(write_reports write_reports.cpp)
+target_link_libraries(write_reports PRIVATE headrace_options headrace::runtime)
+target_compile_options(write_reports PRIVATE -O0)
+foreach(check page metrics)
+  add_test(NAME report.${check}
+           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/check_${check}.py $<TARGET_FILE:write_reports>)
+  set_tests_properties(report.${check} PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS report
+                       SKIP_REGULAR_EXPRESSION "^Skipped" ENVIRONMENT "${HEADRACE_TEST_ENVIRONMENT}")
+endforeach()
