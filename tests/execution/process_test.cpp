@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "execution/group/serial_queue.hpp"
 #include "headrace/execution_context.hpp"
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
@@ -86,6 +87,17 @@ TEST_F(Fork, TheCpuWorksInTheChild) {
       expect_working(Context("cpu").default_stream());
     }));
   }
+}
+
+TEST_F(Fork, AGroupsQueueDoesNotWaitForTheParentsThread) {
+  const detail::SerialQueue queue(0);
+  queue.post(gate);
+  gate.await_arrivals();
+  EXPECT_TRUE(passes_in_child([&] {
+    const Promise<void> done;
+    queue.post([done] { done.set_value(); });
+    done.future().get();
+  }));
 }
 
 TEST_F(Fork, TheChildDoesNotCountTheParentsBusyWorkers) {

@@ -159,6 +159,23 @@ TEST(Balancer, StopsWaitingForADeviceThatIsStuck) {
   EXPECT_THAT(group.place(5), ElementsAre(1));
 }
 
+TEST(Balancer, RestsADeviceThatKeepsFailingUnlessAllDo) {
+  Simulation group({per_unit(1), per_unit(2)});
+  group.measure();
+  const auto fail_on = [&](std::size_t device) {
+    for (int run = 0; run < Balancer::failures_before_rest; ++run) group.balancer.blame(device);
+  };
+  fail_on(0);
+  EXPECT_THAT(group.one_at_a_time(Balancer::runs_per_rest),
+              ElementsAre(0, Balancer::runs_per_rest));
+  EXPECT_THAT(group.one_at_a_time(5), ElementsAre(5, 0));
+  group.balancer.blame(0);
+  EXPECT_THAT(group.one_at_a_time(1), ElementsAre(1, 0));
+  fail_on(0);
+  fail_on(1);
+  EXPECT_THAT(group.one_at_a_time(1), ElementsAre(1, 0));
+}
+
 TEST(Balancer, SplitsABatchEvenlyAtFirstAndThenByThroughput) {
   Simulation group({per_unit(1), per_unit(3)});
   EXPECT_THAT(group.one_at_a_time(2, 1, 64), ElementsAre(64, 64));

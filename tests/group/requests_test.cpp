@@ -134,6 +134,15 @@ TEST(Group, DoesNotRetryARequestsOwnError) {
               ::testing::ElementsAre(20, 10));
 }
 
+TEST(Group, TurnsAwayFromADeviceWhereEveryRequestFails) {
+  constexpr int rows = 1 << 17;
+  const DeviceGroup group(model(), {Context("cpu", {.memory_limit = 1 << 20}), Context("cpu")});
+  const Feeds too_large = request(0, rows);
+  for (int number = 0; number < 3; ++number) EXPECT_FAILS(group.run(too_large), out_of_memory);
+  for (int number = 0; number < 3; ++number) expect_answer(group.run_async(too_large), 0, rows);
+  expect_answer(group.run_split_async(request(0, 2 * rows)), 0, 2 * rows);
+}
+
 TEST(Group, KeepsARequestOffTheDevicesUntilItsFeedsAreComputed) {
   // The rows that are picked depend on data, so not even the feed's shape is known at first.
   Graph source;

@@ -71,6 +71,11 @@ std::vector<Placement> Balancer::place(Time now) {
   return placements;
 }
 
+bool Balancer::may_get_work(const Device& device) const {
+  const auto is_fit = [](const Device& each) { return !each.dropped && each.rest == 0; };
+  return is_fit(device) || (!device.dropped && std::ranges::none_of(devices_, is_fit));
+}
+
 // A device with no measurement is always due for a probe, and gets nothing more until that ends.
 std::optional<std::size_t> Balancer::choose(double size,
                                             const std::vector<double>& backlogs) const {
@@ -78,8 +83,9 @@ std::optional<std::size_t> Balancer::choose(double size,
   double earliest = std::numeric_limits<double>::infinity();
   for (std::size_t index = 0; index < devices_.size(); ++index) {
     const Device& device = devices_[index];
+    if (!may_get_work(device)) continue;
     if (device.wants_probe(size)) return index;
-    if (device.dropped || !device.pace.known()) continue;
+    if (!device.pace.known()) continue;
     if (const double finish = backlogs[index] + device.pace.estimate(size); finish < earliest) {
       earliest = finish;
       best = index;
@@ -91,7 +97,7 @@ std::optional<std::size_t> Balancer::choose(double size,
 std::vector<std::int64_t> Balancer::share_out(const Portion& batch) const {
   std::vector<std::size_t> live;
   for (std::size_t index = 0; index < devices_.size(); ++index) {
-    if (!devices_[index].dropped) live.push_back(index);
+    if (may_get_work(devices_[index])) live.push_back(index);
   }
   const std::int64_t lots = std::min(batch.rows, lots_per_device * std::ssize(live));
   const double lot_size = batch.size() / static_cast<double>(lots);
@@ -157,6 +163,16 @@ void Balancer::end(const Placement& placement, Time now, bool succeeded) {
   }
   device.passed_over = 0;
   device.running.erase(run);
+  for (Device& other : devices_) {
+    if (&other != &device && other.rest > 0) --other.rest;
+  }
+  if (succeeded) device.failures = device.rest = 0;
+}
+
+void Balancer::blame(std::size_t index) {
+  Device& device = devices_[index];
+  device.failures = std::min(device.failures + 1, failures_before_rest);
+  if (device.failures == failures_before_rest) device.rest = runs_per_rest;
 }
 
 bool Balancer::has_devices() const { return !std::ranges::all_of(devices_, &Device::dropped); }

@@ -40,6 +40,10 @@ class Balancer {
   /// A device that is passed over is tried again once the others have worked this many times as
   /// long as it is expected to take. That bounds both the cost of trying and the life of an error.
   static constexpr double probe_interval = 20;
+  /// Failures are not measured, so a device that lacks the memory or misses every deadline would
+  /// go on being chosen. From this many in a row, it rests after each while the others end so many
+  /// runs.
+  static constexpr int failures_before_rest = 3, runs_per_rest = 20;
 
   explicit Balancer(std::size_t devices) : devices_(devices) {}
 
@@ -53,6 +57,8 @@ class Balancer {
   std::vector<Placement> place(Time now);
   /// Only work that succeeded is measured.
   void end(const Placement& placement, Time now, bool succeeded);
+  /// The work that has just ended there failed, and the device may be why.
+  void blame(std::size_t device);
   /// Gives the device no more work. What it has must still be ended.
   void drop(std::size_t device) { devices_[device].dropped = true; }
 
@@ -75,6 +81,8 @@ class Balancer {
     Time since;              // When the first of `running` got the device to itself.
     double passed_over = 0;  // Seconds of the others' work since its own last ended.
     double share = 0;        // Of the last batch.
+    int failures = 0;        // In a row, up to `failures_before_rest`.
+    int rest = 0;            // In runs of the others.
     bool dropped = false;
 
     bool has_room() const { return !dropped && running.size() < depth; }
@@ -82,6 +90,7 @@ class Balancer {
     double backlog(Time now) const;
   };
 
+  bool may_get_work(const Device& device) const;
   std::optional<std::size_t> choose(double size, const std::vector<double>& backlogs) const;
   std::vector<std::int64_t> share_out(const Portion& batch) const;
   bool start_batch(const Portion& batch, Time now, std::vector<Placement>& placements);

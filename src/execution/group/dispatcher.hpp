@@ -95,8 +95,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   std::uint64_t last_id_ = 0;
   std::vector<Tally> tallies_;
   std::vector<Promise<void>> awaiting_room_;
-  Status no_device_;  // Set when the last one is dropped.
-  bool review_due_ = false;
+  Status no_device_;                 // Set when the last one is dropped.
+  std::uint32_t review_due_in_ = 0;  // The process that has set a timer for it, if any.
 };
 
 }  // namespace headrace::detail

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "base/process.hpp"
 #include "execution/group/dispatcher.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/handles.hpp"
@@ -36,10 +37,11 @@ void Dispatcher::dispatch() {
     lanes_[placement.device].host.post(
         [self = shared_from_this(), request, placement] { self->start_part(request, placement); });
   }
-  if (!balancer_.is_holding_back() || std::exchange(review_due_, true)) return;
+  if (!balancer_.is_holding_back()) return;
+  if (std::exchange(review_due_in_, process_generation()) == process_generation()) return;
   call_at(now() + review_interval, [self = shared_from_this()] {
     const std::lock_guard lock(self->mutex_);
-    self->review_due_ = false;
+    self->review_due_in_ = 0;
     self->dispatch();
   });
 }
@@ -100,6 +102,9 @@ void Dispatcher::end_part(const Placement& placement, Balancer::Time when, const
     balancer_.add_again(portion);
   } else {
     ++tally.failed;
+    // Not for a part that was stopped by the caller, or because another had failed.
+    if (request.failure.ok() || request.failure.code() == ErrorCode::timeout)
+      balancer_.blame(device);
     failure = device_failed ? no_device_ : status;
   }
   settle(std::move(lock), portion.request, failure);

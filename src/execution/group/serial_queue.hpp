@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <utility>
 
 #include "base/host_pool.hpp"
+#include "base/spin.hpp"
 
 namespace headrace::detail {
 
@@ -17,9 +19,9 @@ class SerialQueue {
 
   void post(std::function<void()> task) const {
     {
-      const std::lock_guard lock(state_->mutex);
+      const std::lock_guard guard(state_->lock);
       state_->tasks.push_back(std::move(task));
-      if (std::exchange(state_->draining, true)) return;
+      if (std::exchange(state_->drained_in, process_generation()) == process_generation()) return;
     }
     post_to_host(priority_, [state = state_] {
       while (const std::function<void()> next = state->take()) next();
@@ -28,14 +30,16 @@ class SerialQueue {
 
  private:
   struct State {
-    std::mutex mutex;  // Guards the two below.
+    SpinLock lock;  // Guards the two below.
     std::deque<std::function<void()>> tasks;
-    bool draining = false;
+    std::uint32_t drained_in = 0;  // The process that has a thread on it: a fork copies no thread.
 
     std::function<void()> take() {
-      const std::lock_guard lock(mutex);
-      draining = !tasks.empty();
-      if (!draining) return {};
+      const std::lock_guard guard(lock);
+      if (tasks.empty()) {
+        drained_in = 0;
+        return {};
+      }
       std::function<void()> task = std::move(tasks.front());
       tasks.pop_front();
       return task;
