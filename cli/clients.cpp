@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <future>
+#include <numeric>
+#include <utility>
 
 #include "device_list.hpp"
 #include "headrace/onnx.hpp"
@@ -12,6 +14,23 @@
 #include "timing.hpp"
 
 namespace headrace::cli {
+namespace {
+
+/// What `serve` gives for each client, each on a thread of its own.
+template <class Serve>
+auto serve_all(std::size_t count, const Serve& serve) {
+  using Result = decltype(serve(count));
+  std::vector<std::future<Result>> clients;
+  clients.reserve(count);
+  while (clients.size() < count)
+    clients.push_back(std::async(std::launch::async, serve, clients.size()));
+  std::vector<Result> results;
+  results.reserve(count);
+  for (auto& client : clients) results.push_back(client.get());
+  return results;
+}
+
+}  // namespace
 
 Clients::Clients(const BenchArguments& arguments,
                  const std::function<void(CompileOptions&)>& adjust)
@@ -32,8 +51,7 @@ Clients::Clients(const BenchArguments& arguments,
     if (contexts_.size() == 1) {
       replicas_.push_back(std::move(graph).compile(contexts_.front(), options));
     } else {
-      group_ =
-          DeviceGroup(std::move(graph), contexts_, {.max_pending = count_, .compile = options});
+      group_ = DeviceGroup(std::move(graph), contexts_, {.max_pending = 0, .compile = options});
       replicas_ = group_->replicas();
     }
   }
@@ -75,13 +93,30 @@ std::vector<double> Clients::run_for(double seconds, const std::string& label) c
     } while (seconds_since(start) < seconds);
     return samples;
   };
-  std::vector<std::future<std::vector<double>>> clients;
-  clients.reserve(count_);
-  while (clients.size() < count_)
-    clients.push_back(std::async(std::launch::async, serve, clients.size()));
   std::vector<double> all;
-  for (auto& client : clients) std::ranges::copy(client.get(), std::back_inserter(all));
+  for (const std::vector<double>& samples : serve_all(count_, serve))
+    std::ranges::copy(samples, std::back_inserter(all));
   return all;
+}
+
+std::size_t Clients::keep_busy_for(double seconds, const std::string& label) const {
+  Progress progress(label);
+  const Clock::time_point start = Clock::now();
+  const std::vector<std::size_t> counts = serve_all(count_, [&](std::size_t client) {
+    const auto submit = [&]() -> Future<Results> {
+      if (group_) return group_->run_async(feeds_);
+      return executable().run_async(streams_[client], feeds_);
+    };
+    Future<Results> last = submit();
+    std::size_t count = 1;
+    for (; seconds_since(start) < seconds; ++count) {
+      std::exchange(last, submit()).get();
+      progress.set(seconds_since(start) / seconds);
+    }
+    last.get();
+    return count;
+  });
+  return std::reduce(counts.begin(), counts.end());
 }
 
 std::optional<DeviceGroupStatistics> Clients::statistics() const {

@@ -34,6 +34,9 @@ class Clients {
   /// Gives each request's latency in seconds. Every client sends at least one. `label` names the
   /// progress bar.
   std::vector<double> run_for(double seconds, const std::string& label) const;
+  /// The same, but each client has its next request queued behind the last, so that no device waits
+  /// for a client. Gives the number of requests.
+  std::size_t keep_busy_for(double seconds, const std::string& label) const;
   /// With several devices, the group's totals.
   std::optional<DeviceGroupStatistics> statistics() const;
 

@@ -18,7 +18,7 @@ void profile(const ProfileArguments& arguments) {
   // The kernels of a replayed CUDA graph cannot be timed one by one.
   const Clients clients(arguments, [](CompileOptions& options) { options.replay = false; });
   clients.run_first();
-  clients.run_for(std::min(arguments.seconds / 5, 0.5), "Warming up");
+  clients.keep_busy_for(std::min(arguments.seconds / 5, 0.5), "Warming up");
 
   const Monitor monitor({.max_events = arguments.max_events});
   // The record should start with the runs, and measuring a device's peaks takes time.
@@ -26,7 +26,7 @@ void profile(const ProfileArguments& arguments) {
   for (const Context& context : clients.contexts()) monitor.add_device(context);
   const Clock::time_point start = Clock::now();
   monitor.set_enabled(true);
-  const std::size_t runs = clients.run_for(arguments.seconds, "Profiling").size();
+  const std::size_t runs = clients.keep_busy_for(arguments.seconds, "Profiling");
   const PerformanceReport report = monitor.analyze(Clock::now() - start);
 
   if (arguments.json) {

@@ -92,6 +92,12 @@ TEST_F(CommandLine, ProfileOnTheChosenDeviceNamesEventsByNode) {
   EXPECT_GT(convolutions, 0);
 }
 
+TEST_F(CommandLine, ProfileDoesNotBlameTheModelForItsOwnWaiting) {
+  EXPECT_EQ(headrace("profile add.onnx --seconds 0.05 --json --device cpu"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("findings"));
+  EXPECT_THAT(out, ::testing::Not(HasSubstr("synchronization")));
+}
+
 TEST_F(CommandLine, ProfileTakesAListOfDevicesAndWritesToAPipe) {
   const std::string core = "cpu@" + std::to_string(allowed_cores().front());
   EXPECT_EQ(headrace("profile add.onnx --seconds 0 --json --device cpu," + core), 0) << err;
