@@ -68,6 +68,8 @@ struct OperatorReport {
   std::chrono::nanoseconds max = {};
   double flops = 0;  ///< These two are totals, and 0 if unknown.
   double bytes = 0;
+  /// Of all operators' time: 0 to 1. A span or attempt around stream work has none of its own.
+  double share = 0;
 };
 
 /// The chain of work that decided when the last of it ended.

@@ -125,6 +125,18 @@ TEST(Arithmetic, KernelsOfARunAreOperatorsAndTheRunIsOneOperation) {
   EXPECT_EQ(std::tuple(report.operators[1].count, report.operators[1].total), std::tuple(2, 200ns));
 }
 
+TEST(Arithmetic, ASpanAroundStreamWorkTakesNoShareFromIt) {
+  Timeline timeline(100, 1100);
+  timeline.add(1, 100, 700, "frame", Kind::user);
+  timeline.add(2, 200, 500, "detect");
+  timeline.add(1, 800, 900, "decode", Kind::user);
+  const PerformanceReport report = timeline.analyze();
+  std::map<std::string, double> shares;
+  for (const OperatorReport& each : report.operators) shares[each.name] = each.share;
+  EXPECT_EQ(shares, (decltype(shares){{"frame", 0}, {"detect", 0.75}, {"decode", 0.25}}));
+  EXPECT_NE(report.summary().find("detect 75%, decode 25%\n"), std::string::npos);
+}
+
 TEST(Arithmetic, TheCriticalPathFollowsWhatEndedLastAcrossDevices) {
   Timeline timeline(1000, 2000, 2);
   timeline.add(1, 1000, 1500, "producer");
@@ -153,6 +165,35 @@ TEST(Arithmetic, APartlyFilledWarpIsAPoorWorkgroup) {
   EXPECT_EQ(report.findings[0].gain, 0.75);
   work.threads = 64;
   EXPECT_THAT(timeline.analyze().findings, ::testing::IsEmpty());
+}
+
+TEST(Arithmetic, TheGapsBetweenRareRequestsAreIdlenessAndNotTheFaultOfWaiting) {
+  const auto only_finding = [](Time period) {
+    constexpr Time work = 5'000'000;
+    Timeline timeline(1, 11 * period);
+    for (Time start = period; start < 11 * period; start += period) {
+      Span& run = timeline.add(1, start, start + work);
+      run.submitted = start;
+      const trace::Point awaited{1, run.sequence};
+      timeline.add(2, start, start, "", Kind::host_wait).cause = awaited;
+    }
+    const std::vector<Finding> findings = timeline.analyze().findings;
+    EXPECT_EQ(findings.size(), 1);
+    return std::pair(findings.at(0).kind, findings.at(0).severity);
+  };
+  EXPECT_EQ(only_finding(10'000'000), std::pair(FindingKind::synchronization, Severity::warning));
+  EXPECT_EQ(only_finding(100'000'000), std::pair(FindingKind::idle_device, Severity::info));
+}
+
+TEST(Arithmetic, DevicesThatAllHaveLittleToDoAreNotOutOfBalance) {
+  const auto imbalances = [](Time work) {
+    Timeline timeline(100, 1100, 2);
+    timeline.add(1, 100, 100 + work);
+    timeline.add(11, 1100 - work / 5, 1100);
+    return std::ranges::count(timeline.analyze().findings, FindingKind::imbalance, &Finding::kind);
+  };
+  EXPECT_EQ(imbalances(900), 1);
+  EXPECT_EQ(imbalances(50), 0);
 }
 
 TEST(Arithmetic, SetsOfIntervalsAgreeWithSetsOfMoments) {

@@ -143,6 +143,18 @@ TEST_F(Recording, HasThePoolsLevels) {
   EXPECT_EQ(report.devices[0].peak_bytes_in_use, 1 << 20);
 }
 
+TEST_F(Recording, HasAPeakOfMemoryThatWasReachedBeforeItBegan) {
+  const Monitor late({.calibrate = false});
+  {
+    const Buffer held = stream.allocate(1 << 20);
+    late.add_device(context);
+  }
+  stream.synchronize();
+  const DeviceReport device = late.analyze().devices.at(0);
+  EXPECT_EQ(device.pool.bytes_in_use, 0);
+  EXPECT_EQ(device.peak_bytes_in_use, 1 << 20);
+}
+
 TEST_F(Recording, HasOperationsWithTheirDependenciesAndFailures) {
   const ExecutionContext execution(context);
   execution.execute("load", [](OperationInfo&) {});

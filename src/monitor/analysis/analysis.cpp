@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "trace/pool_level.hpp"
 
 namespace headrace {
 namespace monitor {
@@ -151,6 +152,12 @@ Analysis::Analysis(Recording source)
     }
     device.observed = recorded & Intervals({{recording.devices[index].added, recording.end}});
     device.busy = cover(device.work) & device.observed;
+    for (const Span* span : device.work) {
+      if (is_stream_work(span->kind)) device.stream_work_starts.push_back(span->start);
+    }
+    device.peak_bytes_in_use = recording.devices[index].pool.bytes_in_use;
+    for (const Span* level : device.levels)
+      device.peak_bytes_in_use = std::max(device.peak_bytes_in_use, highest_level(*level));
   }
 }
 

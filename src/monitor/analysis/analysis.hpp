@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <mutex>
 #include <set>
 #include <string>
@@ -30,6 +31,15 @@ struct HostWait {
 struct DeviceTimeline {
   Spans work, steps, waits, levels, pool_spans;
   Intervals observed, busy;
+  std::vector<Time> stream_work_starts;
+  std::uint64_t peak_bytes_in_use = 0;
+
+  /// Whether it is a span or an attempt within which stream work starts.
+  bool wraps_work(const Span& span) const {
+    if (span.kind != Kind::user && span.kind != Kind::operation) return false;
+    const auto next = std::ranges::lower_bound(stream_work_starts, span.start);
+    return next != stream_work_starts.end() && *next < span.end;
+  }
 };
 
 /// The types that a monitor's metrics are labelled with. The first to be seen keep their places, so

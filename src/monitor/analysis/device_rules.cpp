@@ -199,8 +199,7 @@ Suspicion find_poor_workgroups(const Activity& activity) {
 }
 
 Suspicion find_memory_pressure(const Activity& activity) {
-  std::uint64_t peak = activity.device.pool.bytes_in_use;
-  for (const Span* level : activity.timeline.levels) peak = std::max(peak, level->work.bytes);
+  const std::uint64_t peak = activity.timeline.peak_bytes_in_use;
   const std::size_t capacity = activity.device.memory.value_or(0);
   std::size_t reclaims = 0, failures = 0;
   std::vector<Interval> slowed;

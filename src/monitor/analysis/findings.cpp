@@ -19,19 +19,21 @@ constexpr Time longest_short_gap = 200'000;
 constexpr double least_gain = 0.1;
 constexpr double idle_share = 0.05;
 
-Spans without_wrappers(const Spans& work) {
-  std::vector<Time> starts;
-  for (const Span* span : work) {
-    if (is_stream_work(span->kind)) starts.push_back(span->start);
-  }
-  Spans kept;
-  for (const Span* span : work) {
-    if (!is_stream_work(span->kind)) {
-      const auto next = std::ranges::lower_bound(starts, span->start);
-      if (next != starts.end() && *next < span->end) continue;
-    }
-    kept.push_back(span);
-  }
+// A device that has little to do holds nothing up, however little the others have.
+bool is_loaded(const Activity& activity) {
+  return share(activity.busy_time, activity.period_time) >= 0.2;
+}
+
+// Not waiting hides no more of a gap than the work that was waited for, and the host's waking. So a
+// gap far longer than both, as between a service's requests, is not due to the wait.
+bool is_round_trip(Time gap, Time work) {
+  constexpr Time longest_waking = 1'000'000;
+  return gap <= 4 * work + longest_waking;
+}
+
+Spans without_wrappers(const DeviceTimeline& timeline) {
+  Spans kept = timeline.work;
+  std::erase_if(kept, [&](const Span* span) { return timeline.wraps_work(*span); });
   return kept;
 }
 
@@ -83,6 +85,7 @@ Suspicion find_uneven_load(const Activity& activity, const Activity& busiest, Ti
   const double theirs = share(busiest.busy_time, busiest.period_time);
   if (own >= 0.6 * theirs) return {};
   const bool idle = own < idle_share * theirs;
+  if (!idle && !is_loaded(busiest)) return {};
   return Finding{
       .kind = idle ? FindingKind::idle_device : FindingKind::imbalance,
       .message = fmt::format("{} was {} {:.0f}% of the time, while {} was busy for {:.0f}%.",
@@ -100,22 +103,25 @@ Suspicion find_uneven_load(const Activity& activity, const Activity& busiest, Ti
 Activity::Activity(const Analysis& analysis, std::size_t index)
     : device(analysis.recording.devices[index]),
       timeline(analysis.devices[index]),
-      work(without_wrappers(timeline.work)),
+      work(without_wrappers(timeline)),
       period(timeline.observed & analysis.active),
       busy(cover(work) & period),
       period_time(period.length()),
       busy_time(busy.length()) {
   Time end = 0, total = 0;
+  Time resumed = work.empty() ? 0 : work.front()->start;  // After the last wait of the host.
   for (const Span* span : work) {
     total += period.overlap({span->start, span->end});
     if (const Interval gap{end, span->start}; end != 0 && gap.length() > 0) {
       const auto wait =
           std::ranges::lower_bound(analysis.host_waits, gap.start, {}, &HostWait::end);
       const bool after_wait = wait != analysis.host_waits.end() && wait->end <= span->submitted;
-      (after_wait                          ? round_trips
-       : gap.length() <= longest_short_gap ? short_gaps
-                                           : long_gaps)
-          .append(gap);
+      if (after_wait && is_round_trip(gap.length(), wait->end - resumed)) {
+        round_trips.append(gap);
+      } else {
+        (gap.length() <= longest_short_gap ? short_gaps : long_gaps).append(gap);
+      }
+      if (after_wait) resumed = span->start;
     }
     end = std::max(end, span->end);
   }
@@ -150,8 +156,9 @@ std::vector<Finding> diagnose(const Analysis& analysis) {
       finding->saving = nanoseconds(std::clamp<Time>(finding->saving.count(), 0, active));
       finding->gain = share(finding->saving.count(), active);
       if (finding->gain < least_gain && finding->kind != FindingKind::memory_pressure) continue;
-      // A lone device that is idle may just have had nothing to do.
-      const bool may_be_meant = finding->kind == FindingKind::idle_device && &activity == &busiest;
+      // Unless another is loaded, a device that is idle may just have had nothing to do.
+      const bool may_be_meant = finding->kind == FindingKind::idle_device &&
+                                (&activity == &busiest || !is_loaded(busiest));
       if (!may_be_meant && finding->gain >= 0.2) {
         finding->severity = std::max(finding->severity,
                                      finding->gain >= 0.6 ? Severity::critical : Severity::warning);

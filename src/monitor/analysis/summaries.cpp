@@ -114,10 +114,7 @@ DeviceReport summarize_device(const Analysis& analysis, std::size_t index) {
   if (recorded.peaks.bytes) report.peak_gigabytes_per_second = *recorded.peaks.bytes / 1e9;
 
   report.pool = recorded.pool;
-  report.peak_bytes_in_use = recorded.pool.bytes_in_use;
-  for (const Span* level : device.levels) {
-    report.peak_bytes_in_use = std::max<std::size_t>(report.peak_bytes_in_use, level->work.bytes);
-  }
+  report.peak_bytes_in_use = device.peak_bytes_in_use;
   report.temperature_celsius = recorded.sensors.celsius;
   report.power_watts = recorded.sensors.watts;
   return report;
@@ -128,7 +125,9 @@ std::vector<OperatorReport> summarize_operators(const Analysis& analysis) {
     std::uint64_t count = 0;
     Time time = 0, max = 0;
     double flops = 0, bytes = 0;
+    Time own_time = 0;
   };
+  Time all = 0;
   std::unordered_map<OperatorKey, Total, OperatorKey::Hash> totals;
   for (const DeviceTimeline& device : analysis.devices) {
     for_each_finished(analysis, device, [&](const Span& span) {
@@ -137,8 +136,14 @@ std::vector<OperatorReport> summarize_operators(const Analysis& analysis) {
       const bool names_kernel = span.kind == Kind::step && !label->details.empty();
       Total& total = totals[{label, span.device,
                              names_kernel ? label->details.front().second : std::string_view()}];
-      total = {total.count + 1, total.time + span.duration(), std::max(total.max, span.duration()),
-               total.flops + span.work.flops, total.bytes + static_cast<double>(span.work.bytes)};
+      const Time own_time = device.wraps_work(span) ? 0 : span.duration();
+      total = {total.count + 1,
+               total.time + span.duration(),
+               std::max(total.max, span.duration()),
+               total.flops + span.work.flops,
+               total.bytes + static_cast<double>(span.work.bytes),
+               total.own_time + own_time};
+      all += own_time;
     });
   }
   std::vector<std::pair<OperatorKey, Total>> ranked(totals.begin(), totals.end());
@@ -152,8 +157,8 @@ std::vector<OperatorReport> summarize_operators(const Analysis& analysis) {
   for (const auto& [key, total] : std::span(ranked).first(kept)) {
     operators.push_back({analysis.recording.devices[key.device].id, key.label->name,
                          key.label->type, std::string(key.kernel), total.count,
-                         nanoseconds(total.time), nanoseconds(total.max), total.flops,
-                         total.bytes});
+                         nanoseconds(total.time), nanoseconds(total.max), total.flops, total.bytes,
+                         share(total.own_time, all)});
   }
   return operators;
 }

@@ -81,6 +81,7 @@ void write_members(JsonWriter& json, const OperatorReport& each) {
   json.field("max", each.max);
   json.field("flops", each.flops);
   json.field("bytes", each.bytes);
+  json.field("share", each.share);
 }
 
 void write(JsonWriter& json, const CriticalPath& path) {

@@ -69,14 +69,12 @@ std::string list_devices(const PerformanceReport& report) {
 }
 
 std::string list_operators(const PerformanceReport& report) {
-  std::chrono::nanoseconds all = {};
-  for (const OperatorReport& each : report.operators) all += each.total;
   TableRows rows{{"share", "mean", "count", "GFLOP/s", "GB/s", "type", "name"}};
   const bool several = report.devices.size() > 1;
   if (several) rows.front().emplace_back("device");
   const std::size_t count = std::min(report.operators.size(), listed_operators);
   for (const OperatorReport& each : std::span(report.operators).first(count)) {
-    rows.push_back({fmt::format("{:.1f}%", 100 * share(each.total.count(), all.count())),
+    rows.push_back({each.share > 0 ? fmt::format("{:.1f}%", 100 * each.share) : "-",
                     format_seconds(share(seconds(each.total), each.count)),
                     std::to_string(each.count), rate(share(each.flops, each.total.count())),
                     rate(share(each.bytes, each.total.count())), tail_of(each.type),
@@ -87,18 +85,16 @@ std::string list_operators(const PerformanceReport& report) {
 
 // "MatMul 88%, Attention 9%"
 std::string shares_by_type(const PerformanceReport& report) {
-  std::map<std::string_view, Time> totals;
-  Time all = 0;
+  std::map<std::string_view, double> totals;
   for (const OperatorReport& each : report.operators) {
-    totals[each.type] += each.total.count();
-    all += each.total.count();
+    if (each.share > 0) totals[each.type] += each.share;
   }
   std::string text;
   for (std::size_t count = 0; count < listed_types && !totals.empty(); ++count) {
     const auto longest =
         std::ranges::max_element(totals, {}, [](const auto& each) { return each.second; });
     text += fmt::format("{}{} {}", count == 0 ? "" : ", ", tail_of(longest->first),
-                        percent(share(longest->second, all)));
+                        percent(longest->second));
     totals.erase(longest);
   }
   return text;
@@ -106,7 +102,8 @@ std::string shares_by_type(const PerformanceReport& report) {
 
 std::string list_totals(const PerformanceReport& report) {
   TableRows rows;
-  if (!report.operators.empty()) rows.push_back({"by type", shares_by_type(report)});
+  if (const std::string shares = shares_by_type(report); !shares.empty())
+    rows.push_back({"by type", shares});
   if (const CriticalPath& path = report.critical_path; path.operations != 0) {
     rows.push_back(
         {"critical path", fmt::format("{} operations over {}, of which {} is gaps", path.operations,

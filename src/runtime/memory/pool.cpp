@@ -8,6 +8,7 @@
 #include "base/timer.hpp"
 #include "base/worker_pool.hpp"
 #include "runtime/stream/stream_state.hpp"
+#include "trace/pool_level.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -89,13 +90,8 @@ Block* Pool::allocate(std::size_t bytes, const Progress* stream) {
   return block;
 }
 
-void Pool::trace_levels() const noexcept {
-  const trace::Time time = trace::now();
-  options_.tap->record({.kind = trace::Kind::memory,
-                        .work = {.bytes = totals_.bytes_in_use},
-                        .start = time,
-                        .end = time,
-                        .reserved = totals_.bytes_reserved});
+void Pool::trace_levels(std::size_t just_freed) const noexcept {
+  options_.tap->record(trace::pool_level(totals_.bytes_in_use, just_freed, totals_.bytes_reserved));
 }
 
 // The stream's own pending blocks come first, which leaves the free ones for everybody.
@@ -218,8 +214,8 @@ void Pool::release(Block* block, std::vector<ProgressPoint>&& uses) noexcept {
   Lock lock(lock_);
   totals_.bytes_in_use -= block->size;
   used_since_watch_ = true;
+  if (traced()) trace_levels(block->size);
   store_.give_back(block, std::move(uses));
-  if (traced()) trace_levels();
   if (watching_in_ != process_generation()) watch_for_idleness(lock);
 }
 

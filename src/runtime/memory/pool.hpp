@@ -53,7 +53,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   using Reuse = BlockStore::Reuse;
 
   bool traced() const { return options_.tap && options_.tap->active(); }
-  void trace_levels() const noexcept;
+  void trace_levels(std::size_t just_freed = 0) const noexcept;
   Block* take(std::size_t size, const Progress* stream, bool prefer_free);
   Block* allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size, const Progress* stream);
   Block* take_last_resort(Lock& lock, std::size_t size, const Progress* stream);

@@ -82,13 +82,12 @@ function showDevices() {
 }
 
 function showOperators() {
-  const all = report.operators.reduce((sum, each) => sum + each.total, 0);
   const rate = (amount, seconds) => (amount && seconds ? amount / seconds / 1e9 : undefined);
   const table = new SortableTable(byId("operators"), [
     ["Name", (each) => each.name],
     ["Type", (each) => each.type],
     ["Total", (each) => each.total, formatTime],
-    ["Share", (each) => each.total / (all || 1), formatShare],
+    ["Share", (each) => each.share || undefined, formatShare],
     ["Count", (each) => each.count, formatCount],
     ["Mean", (each) => each.total / each.count, formatTime],
     ["Longest", (each) => each.max, formatTime],
