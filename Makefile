@@ -20,11 +20,13 @@ help:
 	@echo 'make lint                 check formatting, and run the linters'
 
 # $(call configure,ON or OFF): with the tests, or without them and so without their packages.
+# The Python package comes with the tests of the release build: no interpreter has the sanitizers.
 define configure
-	@scripts/setup build $(if $(filter ON,$(1)),test)
+	@scripts/setup build $(if $(filter ON,$(1)),test python)
 	@mkdir -p $(BUILD)
-	@cmake --preset $(PRESET) -DHEADRACE_BUILD_TESTS=$(1) $(CMAKE_FLAGS) >$(BUILD)/configure.log 2>&1 \
-		|| { cat $(BUILD)/configure.log; exit 1; }
+	@cmake --preset $(PRESET) -DHEADRACE_BUILD_TESTS=$(1) \
+		-DHEADRACE_BUILD_PYTHON=$(if $(filter release,$(PRESET)),$(1),OFF) $(CMAKE_FLAGS) \
+		>$(BUILD)/configure.log 2>&1 || { cat $(BUILD)/configure.log; exit 1; }
 endef
 
 configure:
@@ -46,14 +48,12 @@ test: configure
 	ctest --preset $(PRESET) --parallel $$(getconf _NPROCESSORS_ONLN) --no-tests=error $(ARGS)
 
 test-models: configure
-	@scripts/setup python
 	cmake --build $(BUILD)
 	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
 	HEADRACE_TEST_MODELS=$$($(PYTHON) scripts/model_cache.py | paste -sd:) \
 		ctest --preset $(PRESET) --tests-regex CompilesTheKernelsOfModels
 
 bench: configure
-	@scripts/setup python
 	@cmake --build $(BUILD) --target headrace_cli fma_peak >&2
 	PYTHONPATH=scripts $(PYTHON) bench/models.py $(BUILD)/bin $(ARGS)
 
@@ -72,7 +72,7 @@ install: program
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 lint: configure
-	@scripts/setup lint python
+	@scripts/setup lint
 	scripts/lint
 
 clean:

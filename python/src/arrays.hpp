@@ -1,0 +1,43 @@
+#pragma once
+
+// Tensors from and to the arrays of NumPy and of other libraries.
+
+#include "binding.hpp"
+#include "headrace/stream.hpp"
+#include "headrace/tensor.hpp"
+
+namespace headrace::python {
+
+using Array = Hinted<"numpy.typing.NDArray[typing.Any]">;
+using TensorLike = Hinted<"headrace.typing.TensorLike">;
+using DTypeLike = Hinted<"headrace.typing.DTypeLike">;
+
+/// What a tensor over foreign memory is for, which decides when the memory is copied. That of
+/// the wrong layout is never shared.
+enum class Sharing {
+  read,   ///< Read-only memory is shared too.
+  keep,   ///< The application gets the tensor and may write it, so read-only memory is copied.
+  write,  ///< A copy would lose the writes, so what cannot be shared is refused.
+};
+
+void import_numpy();
+
+/// From a `DType`, or a type of NumPy's.
+DType to_dtype(nb::handle type);
+nb::object to_numpy_dtype(DType dtype);
+
+/// From a `Tensor`, an array, an object with `__dlpack__`, or anything that NumPy makes an array
+/// of. Only the last is converted to `plain_type`. `stream` is the one that will use it, if known.
+Tensor to_tensor(nb::handle object, Sharing sharing, const Stream* stream = nullptr,
+                 std::optional<DType> plain_type = {});
+
+/// Waits for the runs that write the tensor, and throws their failure.
+bool wait_for_tensor(const Tensor& tensor, Timeout limit = {});
+/// Waits only if the tensor's shape and memory are not known yet.
+const Tensor& placed(const Tensor& tensor);
+/// Waits, then gives the tensor or a host copy of it.
+Tensor to_host(const Tensor& tensor);
+/// The same, as an array that keeps the memory alive.
+Array to_array(const Tensor& tensor);
+
+}  // namespace headrace::python

@@ -1,0 +1,125 @@
+// Building, loading and describing graphs.
+
+#include "graphs.hpp"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+
+#include "graph/graph_state.hpp"
+#include "headrace/onnx.hpp"
+#include "interpreter.hpp"
+
+namespace headrace::python {
+namespace {
+
+std::string describe(const ValueInfo& info) {
+  return '"' + info.name + "\" " + std::string(to_string(info.dtype)) + ' ' +
+         (info.shape ? to_string(*info.shape) : "of any shape");
+}
+
+void bind_onnx(nb::module_& module) {
+  Record<ModelInfo>(module, "ModelInfo",
+                    "What a model declares, and all that keeps it from loading.")
+      .field("producer", &ModelInfo::producer)
+      .field("opset", &ModelInfo::opset)
+      .field("inputs", &ModelInfo::inputs)
+      .field("outputs", &ModelInfo::outputs)
+      .field("operators", &ModelInfo::operators)
+      .field("weight_bytes", &ModelInfo::weight_bytes)
+      .field("unsupported", &ModelInfo::unsupported);
+  module.def(
+      "load_onnx", [](const ModelSource& model) { return load_model(model); }, "model"_a,
+      "Reads an ONNX model from a path, with its external data, or from its bytes.");
+  module.def(
+      "inspect_onnx", [](const std::filesystem::path& path) { return inspect_onnx(path); },
+      "path"_a, nb::call_guard<WithoutGil>(), "Describes a model, also one that cannot be run.");
+  module.def(
+      "onnx_operators", [] { return onnx_operators(); }, "The ONNX operators that can be loaded.");
+}
+
+}  // namespace
+
+Graph load_model(nb::handle source) {
+  if (PyObject_CheckBuffer(source.ptr()) != 0) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(source.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
+    const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
+    const WithoutGil unlocked;
+    return load_onnx(std::span(static_cast<const std::byte*>(view.buf), view.len));
+  }
+  std::filesystem::path path;
+  if (!nb::try_cast(source, path)) {
+    throw nb::type_error("a model is given by its path or its bytes, such as SerializeToString()");
+  }
+  const WithoutGil unlocked;
+  return load_onnx(path);
+}
+
+void bind_graphs(nb::module_& module) {
+  Record<ValueInfo>(module, "ValueInfo",
+                    "An input or output. The shape is None if the rank is unknown.")
+      .field("name", &ValueInfo::name)
+      .field("dtype", &ValueInfo::dtype)
+      .field("shape", &ValueInfo::shape);
+
+  nb::class_<Graph> graph(module, "Graph",
+                          "A tensor computation. The functions of headrace.ops add its nodes.");
+  nb::class_<Value> value(module, "Value", "A symbolic tensor: what a node gives when it runs.");
+  compare_by_identity<Value>(
+      value, [](const Value& self) -> std::size_t { return detail::GraphState::of(self).id(self); })
+      .def_prop_ro("graph", &Value::graph)
+      .def_prop_ro("name", &Value::name)
+      .def_prop_ro("dtype", &Value::dtype)
+      .def_prop_ro("shape", &Value::shape, "None if even the rank is unknown before the run.")
+      .def("named", &Value::named, "name"_a, "Names the value and its node, and returns it.")
+      .def("__repr__", [](const Value& self) {
+        return "<Value " + describe({self.name(), self.dtype(), self.shape()}) + '>';
+      });
+  nb::class_<Node>(module, "Node", "An assignment, which runs only when it is a target.")
+      .def_prop_ro("name", &Node::name);
+
+  const auto host_tensor = [](const TensorLike& data) {
+    return to_host(to_tensor(data, Sharing::read));
+  };
+  graph.def(nb::init<>())
+      .def(
+          "placeholder",
+          [](Graph& self, const std::string& name, const DTypeLike& dtype,
+             const std::optional<SymbolicShape>& shape) {
+            return shape ? self.placeholder(name, to_dtype(dtype), *shape)
+                         : self.placeholder(name, to_dtype(dtype));
+          },
+          "name"_a, "dtype"_a, "shape"_a = nb::none(),
+          "An input. A size is a number, a name or None; with no shape, any rank will do.")
+      .def(
+          "constant",
+          [=](Graph& self, const TensorLike& data) { return self.constant(host_tensor(data)); },
+          "data"_a, "A copy of the data.")
+      .def(
+          "variable",
+          [=](Graph& self, const std::string& name, const TensorLike& initial) {
+            return self.variable(name, host_tensor(initial));
+          },
+          "name"_a, "initial"_a, "State that lasts from run to run.")
+      .def("assign", &Graph::assign, "variable"_a, "value"_a,
+           "As a target, gives the variable a new value at the end of a successful run.")
+      .def("output", &Graph::output, "name"_a, "value"_a, "Adds a named output.")
+      .def_prop_ro("inputs", &Graph::inputs)
+      .def_prop_ro("outputs", &Graph::outputs)
+      .def(
+          "value", [](const Graph& self, const std::string& name) { return self.value(name); },
+          "name"_a)
+      .def("read_variable", &Graph::read_variable, "variable"_a, nb::call_guard<WithoutGil>(),
+           "A copy of its value after the runs submitted so far. It returns at once.")
+      .def(
+          "write_variable",
+          [=](const Graph& self, const Value& variable, const TensorLike& data) {
+            const Tensor tensor = host_tensor(data);
+            const WithoutGil unlocked;
+            self.write_variable(variable, tensor);
+          },
+          "variable"_a, "data"_a, "Gives it a copy of the data, for runs submitted from now on.");
+  bind_onnx(module);
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,76 @@
+#pragma once
+
+// The rules between the library's threads and the interpreter: who holds the GIL, who may drop a
+// reference, and what happens at exit.
+
+#include <functional>
+#include <memory>
+
+#include "binding.hpp"
+
+namespace headrace::python {
+
+/// Lets other Python threads run. No Python object may be touched while it lives.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  PyThreadState* state_;
+};
+
+/// Takes the GIL on any thread. Throws `cancelled` once the interpreter has begun to exit.
+class WithGil {
+ public:
+  WithGil();
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil();
+
+ private:
+  PyGILState_STATE state_;
+};
+
+/// Shares a resource of Python's with the library. The last owner may go on any thread and under
+/// any lock, since it only queues `release` for a thread that has the GIL.
+std::shared_ptr<void> release_with_gil(void* resource, void (*release)(void*));
+/// Runs what is queued. The caller has the GIL.
+void release_dropped();
+
+/// A reference that is copied and dropped without the GIL.
+class Held {
+ public:
+  Held() = default;
+  explicit Held(nb::handle object);
+
+  /// Using it needs the GIL.
+  nb::handle get() const { return static_cast<PyObject*>(object_.get()); }
+  const std::shared_ptr<void>& owner() const { return object_; }
+
+ private:
+  std::shared_ptr<void> object_;
+};
+
+/// Raises TypeError for what cannot be called.
+Held hold_callable(nb::handle function);
+
+/// Calls the application's function, with the GIL. What it raises is thrown in a form that any
+/// thread may keep, and that becomes the same exception again in Python.
+nb::object call(nb::handle function, const nb::tuple& arguments);
+/// Throws the exception in that form.
+[[noreturn]] void throw_as_failure(nb::handle exception);
+/// The exception of a failure, or None.
+Hinted<"BaseException | None"> to_exception(const Status& status);
+
+/// Blocks until `wait_for`, which is called without the GIL, gives true; false if the limit runs
+/// out first. Signal handlers run meanwhile, and what they raise ends the wait.
+bool wait_interruptibly(const std::function<bool(Timeout)>& wait_for, Timeout limit = {});
+
+/// From now on no call of Python starts on the library's threads. Waits a moment for those that
+/// are under way.
+void begin_exit();
+
+}  // namespace headrace::python

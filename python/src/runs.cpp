@@ -1,0 +1,344 @@
+// Compiling and running graphs, on one device or on a group.
+
+#include <nanobind/stl/pair.h>
+
+#include "future.hpp"
+#include "graphs.hpp"
+#include "headrace/device_group.hpp"
+
+namespace headrace::python {
+namespace {
+
+using Targets = Hinted<"collections.abc.Sequence[Value | str]">;
+using SignalValues = std::vector<std::pair<Signal, std::uint64_t>>;
+using Handler = Hinted<
+    "collections.abc.Callable[[headrace.typing.Results[Tensor], BaseException | None], object]">;
+
+template <class Function>
+void for_each_item(nb::handle mapping, const Function& function) {
+  if (!nb::isinstance<nb::dict>(mapping) && !nb::hasattr(mapping, "keys")) {
+    throw nb::type_error("expected a mapping from names or values, such as {\"x\": array}");
+  }
+  // A copy, since converting an item may let another thread change the original.
+  const nb::dict items;
+  if (PyDict_Update(items.ptr(), mapping.ptr()) != 0) throw nb::python_error();
+  for (const auto [key, item] : items) function(to_key(key), item);
+}
+
+template <class Convert>
+nb::object to_results(const Results& results, const Convert& convert) {
+  nb::object mapping = imported("headrace.typing", "Results")();
+  for (const auto& [key, tensor] : results) mapping[nb::cast(key.name())] = convert(tensor);
+  return mapping;
+}
+
+Hinted<"headrace.typing.Results[Tensor]"> to_tensors(const Results& results) {
+  return to_results(results, [](const Tensor& tensor) { return nb::cast(tensor); });
+}
+
+struct PythonRun : AnyFuture {
+  explicit PythonRun(const Run& submitted) : AnyFuture(submitted, to_arrays), run(submitted) {}
+  Run run;
+};
+
+/// A `RunDescriptor` whose time limit starts at each submission.
+struct Descriptor {
+  RunDescriptor fixed;
+  Timeout timeout;
+};
+using OptionalDescriptor = std::optional<Descriptor>;
+
+RunDescriptor::Handler to_handler(nb::handle function) {
+  if (function.is_none()) return {};
+  return [function = hold_callable(function)](const Results& results, const Status& status) {
+    const WithGil locked;
+    call(function.get(), nb::make_tuple(to_tensors(results), to_exception(status)));
+  };
+}
+
+/// `queue` takes the feeds and the descriptor. It may compile or plan, so it runs without the GIL.
+PythonRun submit(const Stream& stream, nb::handle feed_map, const OptionalDescriptor& given,
+                 const std::function<Run(const Feeds&, const RunDescriptor&)>& queue) {
+  release_dropped();
+  const Feeds feeds = to_tensor_map(feed_map, Sharing::read, &stream);
+  RunDescriptor descriptor;
+  if (given) {
+    descriptor = given->fixed;
+    descriptor.deadline = deadline_after(given->timeout);
+  }
+  const WithoutGil unlocked;
+  return PythonRun(queue(feeds, descriptor));
+}
+
+Stream default_stream(const Executable& executable) {
+  return executable.context().default_stream();
+}
+Stream default_stream(const Graph& /*graph*/) { return default_context().default_stream(); }
+
+/// Binds a call that takes a stream first, and the same call on the default stream.
+template <class Self, class Result, class... Arguments, class... Extra>
+void def_with_optional_stream(nb::class_<Self> type, const char* name,
+                              Result (*function)(const Self&, const Stream&, Arguments...),
+                              const Extra&... extra) {
+  type.def(name, function, "stream"_a, extra...);
+  type.def(
+      name,
+      [function](const Self& self, Arguments... arguments) {
+        return function(self, default_stream(self), arguments...);
+      },
+      extra...);
+}
+
+std::vector<Value> to_values(const Graph& graph, nb::handle targets) {
+  if (nb::isinstance<nb::str>(targets)) throw nb::type_error("the targets must be a list");
+  std::vector<Value> values;
+  for (const nb::handle target : targets) {
+    values.push_back(nb::isinstance<Value>(target) ? nb::cast<Value>(target)
+                                                   : graph.value(to_key(target).name()));
+  }
+  return values;
+}
+
+PythonRun run_executable(const Executable& self, const Stream& stream, const FeedMap& feed_map,
+                         const OptionalDescriptor& given) {
+  return submit(stream, feed_map, given, [&](const Feeds& feeds, const RunDescriptor& descriptor) {
+    return self.run_async(stream, feeds, descriptor);
+  });
+}
+
+PythonRun run_executable_into(const Executable& self, const Stream& stream, const FeedMap& feed_map,
+                              const FeedMap& result_map, const OptionalDescriptor& given) {
+  const Results results = to_tensor_map(result_map, Sharing::write, &stream);
+  return submit(stream, feed_map, given, [&](const Feeds& feeds, const RunDescriptor& descriptor) {
+    return self.run_async_into(stream, feeds, results, descriptor);
+  });
+}
+
+PythonRun run_graph(const Graph& self, const Stream& stream, const FeedMap& feed_map,
+                    const Targets& targets, const std::vector<Node>& operations,
+                    const OptionalDescriptor& given) {
+  const std::vector<Value> values = to_values(self, targets);
+  return submit(stream, feed_map, given, [&](const Feeds& feeds, const RunDescriptor& descriptor) {
+    return self.run_async(stream, feeds, values, operations, descriptor);
+  });
+}
+
+PythonRun run_graph_into(const Graph& self, const Stream& stream, const FeedMap& feed_map,
+                         const FeedMap& result_map, const std::vector<Node>& operations,
+                         const OptionalDescriptor& given) {
+  const Results results = to_tensor_map(result_map, Sharing::write, &stream);
+  return submit(stream, feed_map, given, [&](const Feeds& feeds, const RunDescriptor& descriptor) {
+    return self.run_async_into(stream, feeds, results, operations, descriptor);
+  });
+}
+
+template <auto submit_call, class... Arguments>
+ArrayResults blocking(const Arguments&... arguments) {
+  return submit_call(arguments...).result_or_cancel();
+}
+
+Executable compile(const Graph& self, const Context& context, const Targets& targets,
+                   const std::vector<Node>& operations, bool optimize, std::size_t plan_cache_size,
+                   Precision precision, bool replay) {
+  const CompileOptions options{optimize, plan_cache_size, precision, replay};
+  const bool named_outputs = targets.is_none() && operations.empty();
+  const std::vector<Value> values =
+      targets.is_none() ? std::vector<Value>() : to_values(self, targets);
+  const WithoutGil unlocked;
+  return named_outputs ? self.compile(context, options)
+                       : self.compile(context, values, operations, options);
+}
+
+PlanSummary prepare(
+    const Executable& self,
+    const Hinted<"collections.abc.Mapping[typing.Any, collections.abc.Sequence[int]]">& given) {
+  std::vector<std::pair<ValueKey, Shape>> shapes;
+  if (!given.is_none()) {
+    for_each_item(given, [&](const ValueKey& key, nb::handle sizes) {
+      if (!nb::try_cast(sizes, shapes.emplace_back(key, Shape()).second)) {
+        throw nb::type_error("a shape is a sequence of integers");
+      }
+    });
+  }
+  const WithoutGil unlocked;
+  return self.prepare(shapes);
+}
+
+void bind_run(nb::module_& module) {
+  nb::class_<Descriptor>(module, "RunDescriptor",
+                         "How a run is ordered, watched and stopped. Handlers run on a host "
+                         "thread, and the timeout counts from each submission.")
+      .def(
+          "__init__",
+          [](Descriptor* self, const Handler& on_scheduled, const Handler& on_completed,
+             Timeout timeout, const OptionalStopToken& stop_token, const SignalValues& waits,
+             const SignalValues& signals) {
+            new (self) Descriptor{{.on_scheduled = to_handler(on_scheduled),
+                                   .on_completed = to_handler(on_completed),
+                                   .stop_token = stop_token.value_or(std::stop_token()),
+                                   .waits = waits,
+                                   .signals = signals},
+                                  timeout};
+          },
+          nb::kw_only(), "on_scheduled"_a = nb::none(), "on_completed"_a = nb::none(),
+          "timeout"_a = nb::none(), "stop_token"_a = nb::none(), "waits"_a = nb::tuple(),
+          "signals"_a = nb::tuple());
+
+  nb::class_<PythonRun, AnyFuture>(
+      module, "Run",
+      nb::sig("class Run(Future[headrace.typing.Results[numpy.typing.NDArray[typing.Any]]])"),
+      "A submitted run: a future of its results, as NumPy arrays by name.")
+      .def("done", [](const PythonRun& self) { return self.run.ready(); })
+      .def_prop_ro(
+          "tensors", [](const PythonRun& self) { return to_tensors(self.run.results()); },
+          "The results at once and on their device, to feed later runs with no wait.")
+      .def_prop_ro(
+          "event", [](const PythonRun& self) { return self.run.event(); },
+          "The end of the run in its stream.");
+}
+
+void bind_executable(nb::module_& module) {
+  Record<PlanSummary::Launch>(module, "Launch", "One kernel of a plan.")
+      .field("kernel", &PlanSummary::Launch::kernel)
+      .field("node", &PlanSummary::Launch::node)
+      .field("flops", &PlanSummary::Launch::flops)
+      .field("falls_back", &PlanSummary::Launch::falls_back);
+  Record<PlanSummary>(module, "PlanSummary", "What a run with given input shapes does.")
+      .field("launches", &PlanSummary::launches)
+      .field("arena_bytes", &PlanSummary::arena_bytes)
+      .field("complete", &PlanSummary::complete);
+
+  nb::class_<Executable> executable(module, "Executable",
+                                    "A graph compiled for fixed targets. Runs may overlap.");
+  executable.def_prop_ro("context", &Executable::context, nb::rv_policy::copy)
+      .def_prop_ro("inputs", &Executable::inputs)
+      .def_prop_ro("outputs", &Executable::outputs, nb::rv_policy::copy)
+      .def("cached_plans", &Executable::cached_plans)
+      .def("prepare", &prepare, "shapes"_a = nb::none(),
+           "Plans for these shapes of the inputs now, so that the first such run need not.");
+  const auto descriptor = "descriptor"_a = nb::none();
+  def_with_optional_stream(executable, "run_async", &run_executable, "feeds"_a, descriptor,
+                           "Queues a run. Feeds are not copied, so leave them until it ends.");
+  def_with_optional_stream(executable, "run_async_into", &run_executable_into, "feeds"_a,
+                           "results"_a, descriptor, "Queues a run that fills the given results.");
+  def_with_optional_stream(
+      executable, "run", &blocking<run_executable, Executable, Stream, FeedMap, OptionalDescriptor>,
+      "feeds"_a, descriptor, "Blocks until the run ends.");
+
+  auto graph = nb::borrow<nb::class_<Graph>>(nb::type<Graph>());
+  const auto operations = "operations"_a = nb::tuple();
+  const CompileOptions defaults;
+  graph.def("compile", &compile, "context"_a, "targets"_a = nb::none(), operations, nb::kw_only(),
+            "optimize"_a = defaults.optimize, "plan_cache_size"_a = defaults.plan_cache_size,
+            "precision"_a = defaults.precision, "replay"_a = defaults.replay,
+            "Compiles for the targets and operations, or with neither for the named outputs.");
+  def_with_optional_stream(graph, "run_async", &run_graph, "feeds"_a, "targets"_a, operations,
+                           descriptor, "Queues a run of what the targets and operations need.");
+  def_with_optional_stream(graph, "run_async_into", &run_graph_into, "feeds"_a, "results"_a,
+                           operations, descriptor,
+                           "The targets are the keys of the results to fill.");
+  def_with_optional_stream(
+      graph, "run",
+      &blocking<run_graph, Graph, Stream, FeedMap, Targets, std::vector<Node>, OptionalDescriptor>,
+      "feeds"_a, "targets"_a, operations, descriptor, "Blocks until the run ends.");
+}
+
+template <auto queue>
+FutureOf<ArrayResults> request(const DeviceGroup& self, const FeedMap& feed_map,
+                               const Timeout& timeout, const OptionalStopToken& stop_token) {
+  release_dropped();
+  const Feeds feeds = to_tensor_map(feed_map, Sharing::read, nullptr);
+  const RequestOptions options{deadline_after(timeout), stop_token.value_or(std::stop_token())};
+  const WithoutGil unlocked;
+  return AnyFuture((self.*queue)(feeds, options), to_arrays);
+}
+
+void bind_group(nb::module_& module) {
+  using Member = DeviceGroupStatistics::Device;
+  Record<Member>(module, "GroupMemberStatistics", "The runs of one device of a group.")
+      .field("completed", &Member::completed)
+      .field("rows", &Member::rows)
+      .field("failed", &Member::failed)
+      .field("rerouted", &Member::rerouted)
+      .field("running", &Member::running)
+      .field("lost", &Member::lost);
+  Record<DeviceGroupStatistics>(module, "DeviceGroupStatistics", "Totals since the group was made.")
+      .field("devices", &DeviceGroupStatistics::devices)
+      .field("pending", &DeviceGroupStatistics::pending);
+
+  const DeviceGroupOptions defaults;
+  nb::class_<DeviceGroup> group(module, "DeviceGroup",
+                                "One model on several devices, which share its requests.");
+  group
+      .def(
+          "__init__",
+          [](DeviceGroup* self, const Graph& graph, const std::vector<Context>& contexts,
+             const std::string& name, std::size_t max_pending, int priority, bool optimize,
+             std::size_t plan_cache_size, Precision precision, bool replay) {
+            const WithoutGil unlocked;
+            new (self) DeviceGroup(
+                graph, contexts,
+                {name, max_pending, priority, {optimize, plan_cache_size, precision, replay}});
+          },
+          "graph"_a, "contexts"_a, nb::kw_only(), "name"_a = defaults.name,
+          "max_pending"_a = defaults.max_pending, "priority"_a = defaults.priority,
+          "optimize"_a = defaults.compile.optimize,
+          "plan_cache_size"_a = defaults.compile.plan_cache_size,
+          "precision"_a = defaults.compile.precision, "replay"_a = defaults.compile.replay)
+      .def_prop_ro("contexts", &DeviceGroup::contexts, nb::rv_policy::copy)
+      .def_prop_ro("replicas", &DeviceGroup::replicas, nb::rv_policy::copy)
+      .def(
+          "when_room",
+          [](const DeviceGroup& self) -> VoidFuture { return AnyFuture(self.when_room()); },
+          "Done when the group is below max_pending.")
+      .def("statistics", &DeviceGroup::statistics);
+  const auto def_request = [&](const char* name, auto function, const char* doc) {
+    group.def(name, function, "feeds"_a, nb::kw_only(), "timeout"_a = nb::none(),
+              "stop_token"_a = nb::none(), doc);
+  };
+  constexpr auto whole = &request<&DeviceGroup::run_async>;
+  constexpr auto split = &request<&DeviceGroup::run_split_async>;
+  def_request("run_async", whole, "Queues a request for the device that should finish it first.");
+  def_request("run_split_async", split, "Shares out the rows of a batch, and joins the results.");
+  def_request("run", &blocking<whole, DeviceGroup, FeedMap, Timeout, OptionalStopToken>,
+              "Blocks until the request ends.");
+  def_request("run_split", &blocking<split, DeviceGroup, FeedMap, Timeout, OptionalStopToken>,
+              "Blocks until all the rows have ended.");
+}
+
+}  // namespace
+
+ValueKey to_key(nb::handle key) {
+  if (std::string name; nb::try_cast(key, name)) return name;
+  if (nb::isinstance<Value>(key)) return nb::cast<const Value&>(key);
+  throw nb::type_error(nb::str("expected a name or a Value, got {!r}").format(key).c_str());
+}
+
+TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* stream,
+                        std::span<const ValueInfo> inputs) {
+  std::vector<TensorMap::Entry> entries;
+  for_each_item(mapping, [&](const ValueKey& key, nb::handle data) {
+    const auto input = std::ranges::find(inputs, key.name(), &ValueInfo::name);
+    const auto plain_type = input == inputs.end() ? std::nullopt : std::optional(input->dtype);
+    try {
+      entries.emplace_back(key, to_tensor(data, sharing, stream, plain_type));
+    } catch (const Error& error) {
+      throw Error(error.code(), '"' + key.name() + "\": " + error.what());
+    }
+  });
+  return TensorMap(std::move(entries));
+}
+
+nb::object to_arrays(const Results& results) { return to_results(results, to_array); }
+
+void bind_runs(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision", "The arithmetic that f32 products may use on CUDA.")
+      .value("full", Precision::full)
+      .value("tf32", Precision::tf32)
+      .value("f16", Precision::f16);
+  bind_run(module);
+  bind_executable(module);
+  bind_group(module);
+}
+
+}  // namespace headrace::python
