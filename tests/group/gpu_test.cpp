@@ -1,4 +1,5 @@
 #include "group/fixture.hpp"
+#include "headrace/monitor.hpp"
 #include "stand_in/stand_in.hpp"
 #include "support/new_process.hpp"
 
@@ -60,6 +61,20 @@ TEST_F(CudaGroup, AnswersEveryRequestOnceThoughADeviceFailsMidway) {
     EXPECT_EQ(total(group, &Statistics::completed), 100);
     EXPECT_EQ(total(group, &Statistics::failed), 0);
     EXPECT_GT(group.statistics().devices[lost_device(group)].rerouted, 0);
+  };
+  EXPECT_IN_NEW_PROCESS(check);
+}
+
+TEST_F(CudaGroup, LeavesAMonitorWithFailedRunsOnTheLostDeviceAndNoneRunning) {
+  const auto check = [] {
+    const DeviceGroup group = two_gpus();
+    const Monitor monitor({.calibrate = false});
+    for (const Context& context : group.contexts()) monitor.add_device(context);
+    const stand_in::Switch fault("fault=10");
+    expect_answers(submit(group, 30));
+    const auto on_lost = [&] { return monitor.analyze().devices.at(lost_device(group)); };
+    EXPECT_TRUE(eventually([&] { return on_lost().running == 0; }));
+    EXPECT_GT(on_lost().failed, 0);
   };
   EXPECT_IN_NEW_PROCESS(check);
 }

@@ -1,9 +1,12 @@
 #include <gmock/gmock.h>
 
+#include <array>
 #include <bitset>
+#include <cmath>
 #include <random>
 
 #include "monitor/timeline.hpp"
+#include "runtime/tracing/device_clock.hpp"
 #include "trace/tap.hpp"
 
 namespace headrace::testing {
@@ -194,6 +197,28 @@ TEST(Arithmetic, DevicesThatAllHaveLittleToDoAreNotOutOfBalance) {
   };
   EXPECT_EQ(imbalances(900), 1);
   EXPECT_EQ(imbalances(50), 0);
+}
+
+TEST(Arithmetic, AGpusFirstWorkAfterAnIdleHourIsTimedAsFinelyAsAny) {
+  // As CUDA's, it gives milliseconds in a float.
+  struct Marker final : driver::Marker {
+    explicit Marker(std::chrono::nanoseconds when) : time(when) {}
+    bool finished() const override { return true; }
+    std::chrono::nanoseconds elapsed_since(const driver::Marker& start) const override {
+      const std::chrono::duration<float, std::milli> elapsed =
+          time - static_cast<const Marker&>(start).time;
+      return std::chrono::nanoseconds(std::llround(elapsed.count() * 1e6));
+    }
+    std::chrono::nanoseconds time;
+  };
+  detail::DeviceClock clock;
+  for (const std::chrono::nanoseconds start : {0h, 1h}) {
+    std::array<detail::Stamp, 2> stamps = {
+        {{trace::now(), std::make_shared<Marker>(start)},
+         {trace::now(), std::make_shared<Marker>(start + 30us)}}};
+    clock.resolve(stamps);
+    EXPECT_EQ(stamps[1].time - stamps[0].time, 30'000);
+  }
 }
 
 TEST(Arithmetic, SetsOfIntervalsAgreeWithSetsOfMoments) {

@@ -169,10 +169,10 @@ void Balancer::end(const Placement& placement, Time now, bool succeeded) {
   if (succeeded) device.failures = device.rest = 0;
 }
 
-void Balancer::blame(std::size_t index) {
-  Device& device = devices_[index];
-  device.failures = std::min(device.failures + 1, failures_before_rest);
-  if (device.failures == failures_before_rest) device.rest = runs_per_rest;
+void Balancer::blame(std::size_t device) {
+  Device& blamed = devices_[device];
+  blamed.failures = std::min(blamed.failures + 1, failures_before_rest);
+  if (blamed.failures == failures_before_rest) blamed.rest = runs_per_rest;
 }
 
 bool Balancer::has_devices() const { return !std::ranges::all_of(devices_, &Device::dropped); }

@@ -71,39 +71,40 @@ struct OperatorKey {
 
 }  // namespace
 
-DeviceReport summarize_device(const Analysis& analysis, std::size_t index) {
-  const DeviceTimeline& device = analysis.devices[index];
-  const RecordedDevice& recorded = analysis.recording.devices[index];
-  const Time busy = device.busy.length();
+DeviceReport summarize_device(const Analysis& analysis, std::size_t device) {
+  const DeviceTimeline& timeline = analysis.devices[device];
+  const RecordedDevice& recorded = analysis.recording.devices[device];
+  const Time busy = timeline.busy.length();
   DeviceReport report;
   report.device = recorded.id;
   report.name = recorded.name;
-  report.observed = nanoseconds(device.observed.length());
+  report.observed = nanoseconds(timeline.observed.length());
   report.busy = nanoseconds(busy);
   report.utilization = share(busy, report.observed.count());
-  report.waiting = nanoseconds(((cover(device.waits) & device.observed) - device.busy).length());
+  report.waiting =
+      nanoseconds(((cover(timeline.waits) & timeline.observed) - timeline.busy).length());
 
-  report.operations = device.work.size();
+  report.operations = timeline.work.size();
   std::vector<Time> queue_waits;
-  for (const Span* span : device.work) {
+  for (const Span* span : timeline.work) {
     report.running += span->running || span->end > analysis.recording.end ? 1 : 0;
     report.failed += span->failed ? 1 : 0;
     if (span->submitted != 0)
       queue_waits.push_back(std::max<Time>(span->start - span->submitted, 0));
   }
   report.queue_wait = percentiles_of(queue_waits);
-  report.types = summarize_types(analysis, device);
+  report.types = summarize_types(analysis, timeline);
 
   const auto is_copy = [](const Span& span) { return span.kind == Kind::copy; };
-  report.transfer_share = share((cover(device.work, is_copy) & device.observed).length(), busy);
+  report.transfer_share = share((cover(timeline.work, is_copy) & timeline.observed).length(), busy);
   // Work counts by the part of it that was observed. How far running work has come is unknown.
   double flops = 0, bytes = 0;
-  for (const Spans* list : {&device.work, &device.steps}) {
+  for (const Spans* list : {&timeline.work, &timeline.steps}) {
     for (const Span* span : *list) {
       if (span->running || span->failed || (span->work.flops == 0 && span->work.bytes == 0))
         continue;
       const double part =
-          share(device.observed.overlap({span->start, span->end}), span->duration());
+          share(timeline.observed.overlap({span->start, span->end}), span->duration());
       flops += part * span->work.flops;
       bytes += part * static_cast<double>(span->work.bytes);
     }
@@ -114,7 +115,7 @@ DeviceReport summarize_device(const Analysis& analysis, std::size_t index) {
   if (recorded.peaks.bytes) report.peak_gigabytes_per_second = *recorded.peaks.bytes / 1e9;
 
   report.pool = recorded.pool;
-  report.peak_bytes_in_use = device.peak_bytes_in_use;
+  report.peak_bytes_in_use = timeline.peak_bytes_in_use;
   report.temperature_celsius = recorded.sensors.celsius;
   report.power_watts = recorded.sensors.watts;
   return report;

@@ -38,12 +38,16 @@ void DeviceClock::map(std::span<Stamp> stamps) {
   const std::lock_guard guard(mutex_);
   Stamp anchor = anchor_.marker ? anchor_ : *first;
 
+  // Only the first is timed from the anchor, which is far back if the device has been idle.
+  const trace::Time base = first->marker->elapsed_since(*anchor.marker).count();
   std::vector<trace::Time> offsets(stamps.size());
   trace::Time earliest = std::numeric_limits<trace::Time>::min();
   trace::Time latest = std::numeric_limits<trace::Time>::max();
   for (std::size_t index = 0; index < stamps.size(); ++index) {
     if (!stamps[index].marker) continue;
-    offsets[index] = stamps[index].marker->elapsed_since(*anchor.marker).count();
+    offsets[index] = base;
+    if (stamps[index].marker != first->marker)
+      offsets[index] += stamps[index].marker->elapsed_since(*first->marker).count();
     earliest = std::max(earliest, stamps[index].time - offsets[index]);
     latest = std::min(latest, seen - offsets[index]);
   }
