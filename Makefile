@@ -6,13 +6,15 @@ BUILD := build/$(PRESET)
 HEADRACE := $(BUILD)/bin/headrace
 PYTHON = "$$(scripts/python-env models)/bin/python"
 
-.PHONY: help run test test-models bench bench-streams bench-monitor install lint clean program configure
+.PHONY: help run test test-models test-pip python-stubs bench bench-streams bench-monitor install lint clean program configure
 
 help:
 	@echo 'make run                  classify handwritten digits'
 	@echo 'make run MODEL=file.onnx  benchmark that model (ARGS="--shape x=1x3" adds options)'
 	@echo 'make test                 build and run the tests (PRESET=debug, asan or tsan)'
 	@echo 'make test-models          compare public models with ONNX Runtime (downloads about 4 GB)'
+	@echo 'make test-pip             install the last commit with pip, from git and as a wheel'
+	@echo 'make python-stubs         rewrite the stubs of the Python extension'
 	@echo 'make bench                time those models beside ONNX Runtime'
 	@echo 'make bench-streams        time streams and the pool beside other libraries'
 	@echo 'make bench-monitor        time recording, analysis and device groups'
@@ -52,6 +54,14 @@ test-models: configure
 	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
 	HEADRACE_TEST_MODELS=$$($(PYTHON) scripts/model_cache.py | paste -sd:) \
 		ctest --preset $(PRESET) --tests-regex CompilesTheKernelsOfModels
+
+test-pip:
+	@scripts/setup build python
+	scripts/check-pip $(ARGS)
+
+python-stubs: configure
+	@cmake --build $(BUILD) --target headrace_python >&2
+	PYTHONPATH=$(BUILD)/python "$$(scripts/python-env test)/bin/python" scripts/write_stubs.py
 
 bench: configure
 	@cmake --build $(BUILD) --target headrace_cli fma_peak >&2

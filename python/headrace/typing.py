@@ -20,6 +20,8 @@ class SupportsDLPack(Protocol):
 
 TensorLike: TypeAlias = Tensor | SupportsDLPack | npt.ArrayLike
 DTypeLike: TypeAlias = DType | np.dtype[Any] | type
+# A number takes the type of the values beside it.
+Operand: TypeAlias = Value | float | np.number[Any] | np.bool
 # The keys are names or values. A mapping's key type is invariant, so neither is spelled out.
 Feeds: TypeAlias = Mapping[Any, TensorLike]
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// How the library's small types appear in Python, and the parts of the module.
+// How the library's small types appear in Python.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
@@ -21,18 +21,6 @@ namespace nb = nanobind;
 namespace headrace::python {
 
 using namespace nb::literals;
-
-void bind_errors(nb::module_& module);
-void bind_futures(nb::module_& module);
-void bind_tensors(nb::module_& module);
-void bind_contexts(nb::module_& module);
-void bind_streams(nb::module_& module);
-void bind_graphs(nb::module_& module);
-void bind_runs(nb::module_& module);
-void bind_ops(nb::module_& module);
-void bind_session(nb::module_& module);
-void bind_execution(nb::module_& module);
-void bind_monitor(nb::module_& module);
 
 template <std::size_t Size>
 struct Text {

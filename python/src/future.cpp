@@ -10,9 +10,10 @@ void add_done_callback(nb::handle_t<AnyFuture> self,
   nb::cast<const AnyFuture&>(self).when_done(
       [self = Held(self), function = hold_callable(function)] {
         try {
-          const WithGil locked;
-          call(imported("headrace._futures", "call_and_report"),
-               nb::make_tuple(function.get(), self.get()));
+          with_gil([&] {
+            call(imported("headrace._futures", "call_and_report"),
+                 nb::make_tuple(function.get(), self.get()));
+          });
         } catch (const Error&) {
           return;  // The interpreter is exiting.
         }
@@ -22,8 +23,7 @@ void add_done_callback(nb::handle_t<AnyFuture> self,
 FutureOf<Hinted<"typing.Any">> then(
     const AnyFuture& self, const Hinted<"collections.abc.Callable[[T], object]">& function) {
   return AnyFuture(self.typed().then([function = hold_callable(function)](const LazyObject& value) {
-    const WithGil locked;
-    return as_future(call(function.get(), nb::make_tuple(value())));
+    return with_gil([&] { return as_future(call(function.get(), nb::make_tuple(value()))); });
   }));
 }
 

@@ -113,7 +113,7 @@ Held hold_callable(nb::handle function) {
 nb::object call(nb::handle function, const nb::tuple& arguments) {
   PyObject* result = nullptr;
   sleep_if_ended_in([&] { result = PyObject_CallObject(function.ptr(), arguments.ptr()); });
-  if (result == nullptr) throw_as_failure(nb::python_error().value());
+  if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
 }
 

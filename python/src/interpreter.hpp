@@ -57,11 +57,23 @@ class Held {
 /// Raises TypeError for what cannot be called.
 Held hold_callable(nb::handle function);
 
-/// Calls the application's function, with the GIL. What it raises is thrown in a form that any
-/// thread may keep, and that becomes the same exception again in Python.
+/// Calls the application's function, which may still be running when the interpreter exits.
 nb::object call(nb::handle function, const nb::tuple& arguments);
-/// Throws the exception in that form.
+
+/// Throws it in a form that any thread may keep, and that is the same exception again in Python.
 [[noreturn]] void throw_as_failure(nb::handle exception);
+
+/// Runs `function` on a thread of the library's, and throws what Python raises in that form.
+template <class Function>
+auto with_gil(const Function& function) {
+  const WithGil locked;
+  try {
+    return function();
+  } catch (const nb::python_error& error) {
+    throw_as_failure(error.value());
+  }
+}
+
 /// The exception of a failure, or None.
 Hinted<"BaseException | None"> to_exception(const Status& status);
 

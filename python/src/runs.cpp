@@ -51,8 +51,8 @@ using OptionalDescriptor = std::optional<Descriptor>;
 RunDescriptor::Handler to_handler(nb::handle function) {
   if (function.is_none()) return {};
   return [function = hold_callable(function)](const Results& results, const Status& status) {
-    const WithGil locked;
-    call(function.get(), nb::make_tuple(to_tensors(results), to_exception(status)));
+    with_gil(
+        [&] { call(function.get(), nb::make_tuple(to_tensors(results), to_exception(status))); });
   };
 }
 

@@ -89,19 +89,15 @@ FutureOf<Array> download(const Stream& self, const Buffer& buffer, const DTypeLi
 void enqueue(const Stream& self, const Hinted<"collections.abc.Callable[[], object]">& function,
              const std::string& name, const std::vector<Buffer>& reads,
              const std::vector<Buffer>& writes) {
-  self.enqueue(
-      [function = hold_callable(function)] {
-        const WithGil locked;
-        call(function.get(), nb::tuple());
-      },
-      {name, reads, writes});
+  self.enqueue([function = hold_callable(
+                    function)] { with_gil([&] { call(function.get(), nb::tuple()); }); },
+               {name, reads, writes});
 }
 
 void callback(const Stream& self,
               const Hinted<"collections.abc.Callable[[BaseException | None], object]">& function) {
   self.callback([function = hold_callable(function)](const Status& status) {
-    const WithGil locked;
-    call(function.get(), nb::make_tuple(to_exception(status)));
+    with_gil([&] { call(function.get(), nb::make_tuple(to_exception(status))); });
   });
 }
 

@@ -1,0 +1,58 @@
+#pragma once
+
+// The arguments of the builder's functions.
+
+#include "binding.hpp"
+#include "headrace/ops.hpp"
+
+namespace headrace::python {
+
+/// An operand that may be left out.
+struct OptionalValue : std::optional<Value> {
+  operator Value() const { return value_or(Value()); }
+};
+
+}  // namespace headrace::python
+
+namespace nanobind::detail {
+
+template <>
+struct type_caster<headrace::python::OptionalValue>
+    : optional_caster<headrace::python::OptionalValue> {};
+
+template <>
+struct type_caster<headrace::Operand> {
+  using Value = headrace::Operand;
+  template <class T>
+  using Cast = const Value&;
+  static constexpr auto Name = const_name("headrace.typing.Operand");
+
+  template <class T>
+  static constexpr bool can_cast() {
+    return true;
+  }
+  explicit operator const Value&() const { return value; }
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (isinstance<headrace::Value>(source)) return take<headrace::Value>(source);
+    if (hasattr(source, "__len__")) return false;  // An array of one element is not a number.
+    if (PyIndex_Check(source.ptr()) != 0) {
+      const object whole = steal(PyNumber_Long(source.ptr()));
+      if (!whole) PyErr_Clear();
+      if (whole && (take<std::int64_t>(whole) || take<std::uint64_t>(whole))) return true;
+    }
+    return take<double>(source);
+  }
+
+  template <class T>
+  bool take(handle source) noexcept {
+    T content;
+    if (!try_cast(source, content)) return false;
+    value = content;
+    return true;
+  }
+
+  Value value = 0;
+};
+
+}  // namespace nanobind::detail

@@ -1,0 +1,65 @@
+import asyncio
+
+import headrace
+import numpy as np
+import pytest
+from headrace import ops
+from support import PATIENCE, doubler, floats
+
+
+def finish(coroutine):
+    return asyncio.run(asyncio.wait_for(coroutine, PATIENCE))
+
+
+def test_the_loop_goes_on_while_runs_are_awaited(stream, gate):
+    model = doubler().compile(stream.context)
+
+    async def main():
+        runs = [model.run_async(stream, {"x": floats(index)}) for index in range(20)]
+        together = asyncio.gather(*runs)
+        await asyncio.sleep(0)
+        assert not together.done()
+        gate.signal(1)
+        assert await stream.record() is None
+        return [results["y"].item() for results in await together]
+
+    assert finish(main()) == list(range(0, 40, 2))
+
+
+def test_a_failure_is_raised_in_the_task(stream):
+    graph = headrace.Graph()
+    picked = ops.gather(graph.constant(floats(1)), graph.placeholder("index", np.int64))
+
+    async def main():
+        await graph.run_async(stream, {"index": [5]}, [picked])
+
+    with pytest.raises(headrace.InvalidArgumentError, match="5"):
+        finish(main())
+
+
+def test_cancelling_the_task_cancels_the_run_but_not_an_event(stream, gate):
+    run, event = doubler().run_async(stream, {"x": floats(1)}, ["y"]), stream.record()
+
+    async def main():
+        for awaitable in run, event:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(awaitable, 0.01)
+        gate.signal(1)
+        await event
+
+    finish(main())
+    assert isinstance(run.exception(), headrace.CancelledError)
+
+
+def test_a_closed_loop_is_not_called(caplog, mailbox):
+    signal = headrace.Signal()
+    future = signal.future(1)
+    loop = asyncio.new_event_loop()
+    waiter = future.__await__()
+    loop.call_soon(next, waiter)
+    loop.run_until_complete(asyncio.sleep(0))
+    loop.close()
+    future.then(lambda _: None).add_done_callback(mailbox)
+    signal.signal(1)
+    assert mailbox.take()[0].result() is None
+    assert not caplog.records
