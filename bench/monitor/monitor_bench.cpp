@@ -17,7 +17,7 @@ namespace {
 constexpr int rounds = 21;
 
 template <class Function>
-double seconds_of(Function function) {
+double seconds_of(const Function& function) {
   const auto start = std::chrono::steady_clock::now();
   function();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

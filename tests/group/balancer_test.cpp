@@ -124,7 +124,11 @@ TEST(Balancer, LearnsThatOneDeviceSuitsSmallRequestsAndAnotherLargeOnes) {
 
 TEST(Balancer, ForgivesTheTimeThatARunSpendsBuildingKernels) {
   int runs = 0;
-  Simulation group({per_unit(2), [&](double) { return ++runs == 1 || runs == 5 ? 5000 : 1; }});
+  const auto slow_twice = [&](double) {
+    ++runs;
+    return runs == 1 || runs == 5 ? 5000 : 1;
+  };
+  Simulation group({per_unit(2), slow_twice});
   group.measure();
   EXPECT_THAT(group.one_at_a_time(3), ElementsAre(0, 3));
   // That long run has made a probe of the other device affordable.

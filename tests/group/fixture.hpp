@@ -35,7 +35,8 @@ inline Feeds request(int number, int rows = 1) {
 
 /// Reads the results in place, so they must be on the host.
 inline void expect_answer(const Future<Results>& future, int number, int rows = 1) {
-  ASSERT_TRUE(future.wait_for(patience)) << "request " << number;
+  // The request may have to build kernels, which takes PoCL long under a sanitizer.
+  ASSERT_TRUE(future.wait_for(5 * patience)) << "request " << number;
   ASSERT_TRUE(future.status().ok()) << future.status().message();
   std::vector<float> expected = elements(number, rows);
   for (float& value : expected) value = 2 * value + 1;
