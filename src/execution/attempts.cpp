@@ -54,7 +54,6 @@ void Scheduler::serve() {
 
 std::shared_ptr<Scheduler::Attempt> Scheduler::take_next(bool first) {
   auto attempt = std::allocate_shared<Attempt>(CachedAllocator<Attempt>());
-  attempt->started_at = now();
   Transaction transaction(*this);
   if (first) server_called_ = false;
   while (can_start()) {
@@ -68,6 +67,8 @@ std::shared_ptr<Scheduler::Attempt> Scheduler::take_next(bool first) {
       stop(transaction, task, ErrorCode::cancelled);
       continue;
     }
+    // Only with a task in hand: after a shutdown, the application's clock may be gone.
+    attempt->started_at = now();
     if (!task->started()) {
       queue_times_.add(attempt->started_at - task->submitted_at);
       task->stop = std::stop_source();
