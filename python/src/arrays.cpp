@@ -59,7 +59,8 @@ Tensor from_array(nb::handle object, Sharing sharing) {
   auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
   const DType dtype = dtype_of(PyArray_DESCR(array));
   nb::object copy;
-  if (!PyArray_ISCARRAY_RO(array) || (sharing != Sharing::read && !PyArray_ISWRITEABLE(array))) {
+  const bool dense = PyArray_ISCARRAY_RO(array);
+  if (!dense || (sharing != Sharing::read && !PyArray_ISWRITEABLE(array))) {
     if (sharing == Sharing::write) {
       throw Error(ErrorCode::invalid_argument,
                   "an array that is to be filled must be writeable, C-contiguous, aligned and of "
@@ -118,7 +119,7 @@ bool wait_for_tensor(const Tensor& tensor, Timeout limit) {
   return wait_interruptibly([&](Timeout slice) { return tensor.wait_for(slice); }, limit);
 }
 
-const Tensor& placed(const Tensor& tensor) {
+Tensor placed(const Tensor& tensor) {
   if (!detail::TensorState::of(tensor).placed()) wait_for_tensor(tensor);
   return tensor;
 }

@@ -34,7 +34,7 @@ Tensor to_tensor(nb::handle object, Sharing sharing, const Stream* stream = null
 /// Waits for the runs that write the tensor, and throws their failure.
 bool wait_for_tensor(const Tensor& tensor, Timeout limit = {});
 /// Waits only if the tensor's shape and memory are not known yet.
-const Tensor& placed(const Tensor& tensor);
+Tensor placed(const Tensor& tensor);
 /// Waits, then gives the tensor or a host copy of it.
 Tensor to_host(const Tensor& tensor);
 /// The same, as an array that keeps the memory alive.

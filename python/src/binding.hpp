@@ -79,7 +79,7 @@ nb::class_<T>& compare_by_identity(nb::class_<T>& type, std::size_t (*hash)(cons
   return type
       .def(
           "__eq__",
-          [](const T& self, Hinted<"object"> other) {
+          [](const T& self, const Hinted<"object">& other) {
             return nb::isinstance<T>(other) && self == nb::cast<const T&>(other);
           },
           "other"_a.none())
