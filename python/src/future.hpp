@@ -15,7 +15,9 @@ class AnyFuture {
   template <class T, class Convert>
   AnyFuture(const Future<T>& future, const Convert& convert)
       : core_(std::make_shared<Future<T>>(future), &future.core()),
-        value_([future, convert = std::decay_t<Convert>(convert)]() -> nb::object { return convert(future.get()); }) {}
+        value_([future, convert = std::decay_t<Convert>(convert)]() -> nb::object {
+          return convert(future.get());
+        }) {}
   AnyFuture(const Future<void>& future);
   AnyFuture(const Future<LazyObject>& future);
 

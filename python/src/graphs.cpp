@@ -56,6 +56,8 @@ Graph load_model(nb::handle source) {
 }
 
 void bind_graphs(nb::module_& module) {
+  // The holder of a graph's lock may be calling a function of the application's.
+  constexpr nb::call_guard<WithoutGil> without_gil;
   Record<ValueInfo>(module, "ValueInfo",
                     "An input or output. The shape is None if the rank is unknown.")
       .field("name", &ValueInfo::name)
@@ -68,15 +70,20 @@ void bind_graphs(nb::module_& module) {
   compare_by_identity<Value>(
       value, [](const Value& self) -> std::size_t { return detail::GraphState::of(self).id(self); })
       .def_prop_ro("graph", &Value::graph)
-      .def_prop_ro("name", &Value::name)
-      .def_prop_ro("dtype", &Value::dtype)
-      .def_prop_ro("shape", &Value::shape, "None if even the rank is unknown before the run.")
-      .def("named", &Value::named, "name"_a, "Names the value and its node, and returns it.")
-      .def("__repr__", [](const Value& self) {
-        return "<Value " + describe({self.name(), self.dtype(), self.shape()}) + '>';
-      });
+      .def_prop_ro("name", &Value::name, without_gil)
+      .def_prop_ro("dtype", &Value::dtype, without_gil)
+      .def_prop_ro("shape", &Value::shape, without_gil,
+                   "None if even the rank is unknown before the run.")
+      .def("named", &Value::named, without_gil, "name"_a,
+           "Names the value and its node, and returns it.")
+      .def(
+          "__repr__",
+          [](const Value& self) {
+            return "<Value " + describe({self.name(), self.dtype(), self.shape()}) + '>';
+          },
+          without_gil);
   nb::class_<Node>(module, "Node", "An assignment, which runs only when it is a target.")
-      .def_prop_ro("name", &Node::name);
+      .def_prop_ro("name", &Node::name, without_gil);
 
   const auto host_tensor = [](const TensorLike& data) {
     return to_host(to_tensor(data, Sharing::read));
@@ -84,32 +91,39 @@ void bind_graphs(nb::module_& module) {
   graph.def(nb::init<>())
       .def(
           "placeholder",
-          [](Graph& self, const std::string& name, const DTypeLike& dtype,
+          [](Graph& self, const std::string& name, const DTypeLike& type,
              const std::optional<SymbolicShape>& shape) {
-            return shape ? self.placeholder(name, to_dtype(dtype), *shape)
-                         : self.placeholder(name, to_dtype(dtype));
+            const DType dtype = to_dtype(type);
+            const WithoutGil unlocked;
+            return shape ? self.placeholder(name, dtype, *shape) : self.placeholder(name, dtype);
           },
           "name"_a, "dtype"_a, "shape"_a = nb::none(),
           "An input. A size is a number, a name or None; with no shape, any rank will do.")
       .def(
           "constant",
-          [=](Graph& self, const TensorLike& data) { return self.constant(host_tensor(data)); },
+          [=](Graph& self, const TensorLike& data) {
+            const Tensor tensor = host_tensor(data);
+            const WithoutGil unlocked;
+            return self.constant(tensor);
+          },
           "data"_a, "A copy of the data.")
       .def(
           "variable",
           [=](Graph& self, const std::string& name, const TensorLike& initial) {
-            return self.variable(name, host_tensor(initial));
+            const Tensor tensor = host_tensor(initial);
+            const WithoutGil unlocked;
+            return self.variable(name, tensor);
           },
           "name"_a, "initial"_a, "State that lasts from run to run.")
-      .def("assign", &Graph::assign, "variable"_a, "value"_a,
+      .def("assign", &Graph::assign, without_gil, "variable"_a, "value"_a,
            "As a target, gives the variable a new value at the end of a successful run.")
-      .def("output", &Graph::output, "name"_a, "value"_a, "Adds a named output.")
-      .def_prop_ro("inputs", &Graph::inputs)
-      .def_prop_ro("outputs", &Graph::outputs)
+      .def("output", &Graph::output, without_gil, "name"_a, "value"_a, "Adds a named output.")
+      .def_prop_ro("inputs", &Graph::inputs, without_gil)
+      .def_prop_ro("outputs", &Graph::outputs, without_gil)
       .def(
           "value", [](const Graph& self, const std::string& name) { return self.value(name); },
-          "name"_a)
-      .def("read_variable", &Graph::read_variable, "variable"_a, nb::call_guard<WithoutGil>(),
+          without_gil, "name"_a)
+      .def("read_variable", &Graph::read_variable, "variable"_a, without_gil,
            "A copy of its value after the runs submitted so far. It returns at once.")
       .def(
           "write_variable",

@@ -1,11 +1,22 @@
 #pragma once
 
-// The arguments of the builder's functions.
+// How the builder's functions are bound, and their arguments.
 
-#include "binding.hpp"
 #include "headrace/ops.hpp"
+#include "interpreter.hpp"
 
 namespace headrace::python {
+
+/// Binds functions that run without the GIL. All that takes a graph's lock must: its holder may be
+/// calling a function of the application's.
+struct Builder {
+  template <class Function, class... Extra>
+  void def(const char* name, const Function& function, const Extra&... extra) {
+    module.def(name, function, extra..., nb::call_guard<WithoutGil>());
+  }
+
+  nb::module_ module;
+};
 
 /// An operand that may be left out.
 struct OptionalValue : std::optional<Value> {

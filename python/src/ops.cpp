@@ -78,19 +78,24 @@ constexpr Entry<Reduction> reductions[] = {
 };
 // clang-format on
 
-void bind_elementwise(nb::module_& ops) {
+void bind_elementwise(Builder& ops) {
   for (const auto& [name, function, doc] : unary_functions) ops.def(name, function, "x"_a, doc);
   for (const auto& [name, function, doc] : binary_functions)
     ops.def(name, function, "a"_a, "b"_a, doc);
   ops.def("clip", &clip, "x"_a, "low"_a, "high"_a);
   ops.def("leaky_relu", &leaky_relu, "x"_a, "slope"_a = 0.01);
   ops.def("where", &where, "condition"_a, "if_true"_a, "if_false"_a);
-  ops.def(
-      "cast", [](const Value& x, const DTypeLike& dtype) { return cast(x, to_dtype(dtype)); },
+  ops.module.def(
+      "cast",
+      [](const Value& x, const DTypeLike& type) {
+        const DType dtype = to_dtype(type);
+        const WithoutGil unlocked;
+        return cast(x, dtype);
+      },
       "x"_a, "dtype"_a);
 }
 
-void bind_shapes(nb::module_& ops) {
+void bind_shapes(Builder& ops) {
   using ByShape = Value (*)(const Value&, const Shape&);
   using ByValue = Value (*)(const Value&, const Value&);
   ops.def("reshape", ByShape{reshape}, "x"_a, "sizes"_a, "One size may be -1, to be worked out.");
@@ -109,8 +114,8 @@ void bind_shapes(nb::module_& ops) {
   ops.def("range", &range, "start"_a, "limit"_a, "step"_a = 1);
 }
 
-void bind_indexing(nb::module_& ops) {
-  nb::enum_<ScatterMode>(ops, "ScatterMode")
+void bind_indexing(Builder& ops) {
+  nb::enum_<ScatterMode>(ops.module, "ScatterMode")
       .value("replace", ScatterMode::replace)
       .value("add", ScatterMode::add)
       .value("multiply", ScatterMode::multiply)
@@ -126,7 +131,7 @@ void bind_indexing(nb::module_& ops) {
   ops.def("scatter_nd", &scatter_nd, "data"_a, "indices"_a, "updates"_a, mode);
 }
 
-void bind_reductions(nb::module_& ops) {
+void bind_reductions(Builder& ops) {
   for (const auto& [name, function, doc] : reductions) {
     ops.def(name, function, "x"_a, "axes"_a = nb::tuple(), "keep_axes"_a = false, doc);
   }
@@ -137,7 +142,7 @@ void bind_reductions(nb::module_& ops) {
   ops.def("log_softmax", &log_softmax, "x"_a, "axis"_a = -1);
 }
 
-void bind_layers(nb::module_& ops) {
+void bind_layers(Builder& ops) {
   const auto bias = "bias"_a = nb::none();
   const auto strides = "strides"_a = nb::tuple();
   const auto padding = "padding"_a = nb::tuple();
@@ -178,11 +183,13 @@ void bind_layers(nb::module_& ops) {
 }
 
 void bind_operators(nb::class_<Value> value) {
+  constexpr nb::call_guard<WithoutGil> unlocked;
   const auto def = [&](const std::string& name, Binary function, bool reflected) {
     const auto apply = [=](const Value& self, const Operand& other) {
       return reflected ? function(other, self) : function(self, other);
     };
-    value.def(((reflected ? "__r" : "__") + name + "__").c_str(), apply, nb::is_operator());
+    value.def(((reflected ? "__r" : "__") + name + "__").c_str(), apply, nb::is_operator(),
+              unlocked);
   };
   constexpr Entry<Binary> arithmetic[] = {
       {"add", add}, {"sub", subtract},    {"mul", multiply},  {"truediv", divide}, {"mod", mod},
@@ -193,10 +200,10 @@ void bind_operators(nb::class_<Value> value) {
   constexpr Entry<Binary> comparisons[] = {
       {"lt", less}, {"le", less_equal}, {"gt", greater}, {"ge", greater_equal}};
   for (const auto& [name, function, doc] : comparisons) def(name, function, false);
-  value.def("__matmul__", &matmul, nb::is_operator())
-      .def("__neg__", Unary{negate})
-      .def("__abs__", Unary{abs})
-      .def("__invert__", Unary{logical_not})
+  value.def("__matmul__", &matmul, nb::is_operator(), unlocked)
+      .def("__neg__", Unary{negate}, unlocked)
+      .def("__abs__", Unary{abs}, unlocked)
+      .def("__invert__", Unary{logical_not}, unlocked)
       .def("__bool__", [](const Value&) -> bool {
         throw nb::type_error("a Value is not true or false before it runs: use ops.where");
       });
@@ -207,8 +214,8 @@ void bind_operators(nb::class_<Value> value) {
 }  // namespace
 
 void bind_ops(nb::module_& module) {
-  auto ops = nb::borrow<nb::module_>(PyImport_AddModule("headrace.ops"));
-  ops.doc() =
+  Builder ops{nb::borrow<nb::module_>(PyImport_AddModule("headrace.ops"))};
+  ops.module.doc() =
       "The graph builder. Operands are of one graph and one type; a number takes that type.";
   bind_elementwise(ops);
   bind_shapes(ops);
@@ -216,8 +223,8 @@ void bind_ops(nb::module_& module) {
   bind_reductions(ops);
   bind_layers(ops);
   bind_operators(nb::borrow<nb::class_<Value>>(nb::type<Value>()));
-  module.def("gradients", &gradients, "loss"_a, "values"_a,
-             "Adds nodes for the gradient of the loss by each value.");
+  Builder{module}.def("gradients", &gradients, "loss"_a, "values"_a,
+                      "Adds nodes for the gradient of the loss by each value.");
 }
 
 }  // namespace headrace::python

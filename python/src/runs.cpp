@@ -93,8 +93,13 @@ std::vector<Value> to_values(const Graph& graph, nb::handle targets) {
   if (nb::isinstance<nb::str>(targets)) throw nb::type_error("the targets must be a list");
   std::vector<Value> values;
   for (const nb::handle target : targets) {
-    values.push_back(nb::isinstance<Value>(target) ? nb::cast<Value>(target)
-                                                   : graph.value(to_key(target).name()));
+    if (nb::isinstance<Value>(target)) {
+      values.push_back(nb::cast<Value>(target));
+    } else {
+      const ValueKey key = to_key(target);
+      const WithoutGil unlocked;
+      values.push_back(graph.value(key.name()));
+    }
   }
   return values;
 }
@@ -310,7 +315,11 @@ void bind_group(nb::module_& module) {
 
 ValueKey to_key(nb::handle key) {
   if (std::string name; nb::try_cast(key, name)) return name;
-  if (nb::isinstance<Value>(key)) return nb::cast<const Value&>(key);
+  if (nb::isinstance<Value>(key)) {
+    const auto value = nb::cast<Value>(key);
+    const WithoutGil unlocked;
+    return value;
+  }
   throw nb::type_error(nb::str("expected a name or a Value, got {!r}").format(key).c_str());
 }
 

@@ -89,9 +89,8 @@ FutureOf<Array> download(const Stream& self, const Buffer& buffer, const DTypeLi
 void enqueue(const Stream& self, const Hinted<"collections.abc.Callable[[], object]">& function,
              const std::string& name, const std::vector<Buffer>& reads,
              const std::vector<Buffer>& writes) {
-  self.enqueue([function = hold_callable(
-                    function)] { with_gil([&] { call(function.get(), nb::tuple()); }); },
-               {name, reads, writes});
+  const Held held = hold_callable(function);
+  self.enqueue([held] { with_gil([&] { call(held.get(), nb::tuple()); }); }, {name, reads, writes});
 }
 
 void callback(const Stream& self,
