@@ -6,16 +6,17 @@ BUILD := build/$(PRESET)
 HEADRACE := $(BUILD)/bin/headrace
 PYTHON = "$$(scripts/python-env models)/bin/python"
 
-.PHONY: help run test test-models test-pip python-stubs bench bench-streams bench-monitor install lint clean program configure
+.PHONY: help run test test-models test-pip python-stubs bench bench-architectures bench-streams bench-monitor install lint clean program configure
 
 help:
 	@echo 'make run                  classify handwritten digits'
 	@echo 'make run MODEL=file.onnx  benchmark that model (ARGS="--shape x=1x3" adds options)'
 	@echo 'make test                 build and run the tests (PRESET=debug, asan or tsan)'
-	@echo 'make test-models          compare public models with ONNX Runtime (downloads about 4 GB)'
+	@echo 'make test-models          compare public models with ONNX Runtime (downloads about 5 GB)'
 	@echo 'make test-pip             install the last commit with pip, from git and as a wheel'
 	@echo 'make python-stubs         rewrite the stubs of the Python extension'
 	@echo 'make bench                time those models beside ONNX Runtime'
+	@echo 'make bench-architectures  time models of other architectures, from Python'
 	@echo 'make bench-streams        time streams and the pool beside other libraries'
 	@echo 'make bench-monitor        time recording, analysis and device groups'
 	@echo 'make install PREFIX=DIR   install the libraries, headers, CMake package and program'
@@ -52,6 +53,7 @@ test: configure
 test-models: configure
 	cmake --build $(BUILD)
 	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
+	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_architectures.py $(ARGS)
 	HEADRACE_TEST_MODELS=$$($(PYTHON) scripts/model_cache.py | paste -sd:) \
 		ctest --preset $(PRESET) --tests-regex CompilesTheKernelsOfModels
 
@@ -66,6 +68,10 @@ python-stubs: configure
 bench: configure
 	@cmake --build $(BUILD) --target headrace_cli fma_peak >&2
 	PYTHONPATH=scripts $(PYTHON) bench/models.py $(BUILD)/bin $(ARGS)
+
+bench-architectures: configure
+	@cmake --build $(BUILD) --target headrace_python >&2
+	PYTHONPATH=scripts:$(BUILD)/python $(PYTHON) bench/time_architectures.py $(ARGS)
 
 bench-streams:
 	@scripts/setup peers

@@ -5,6 +5,8 @@
 
 #include "headrace/buffer.hpp"
 #include "headrace/context.hpp"
+#include "headrace/control_flow.hpp"
+#include "headrace/custom_operator.hpp"
 #include "headrace/device.hpp"
 #include "headrace/device_group.hpp"
 #include "headrace/dtype.hpp"

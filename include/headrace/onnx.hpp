@@ -3,9 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "headrace/graph.hpp"
@@ -35,7 +37,38 @@ struct ModelInfo {
 /// Describes a model, also one that Headrace cannot run. A damaged file throws as in `load_onnx`.
 ModelInfo inspect_onnx(const std::filesystem::path& path);
 
-/// The ONNX operators that can be loaded, in alphabetical order.
+/// Headrace's own ONNX operators, in alphabetical order.
 std::vector<std::string> onnx_operators();
+
+using OnnxAttribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,
+                                   std::vector<double>, std::vector<std::string>, Tensor>;
+using OnnxAttributes = std::map<std::string, OnnxAttribute>;
+
+struct OnnxNodeOptions {
+  std::size_t outputs =
+      1;  ///< How many to give. Some operators do more if they are asked for more.
+  std::int64_t opset = 29;  ///< The default stays as it is in later releases.
+};
+
+/// Adds one of those operators to the graph, with ONNX's meaning and names. A null handle is an
+/// input that is left out. If, Loop and Scan are in `control_flow.hpp` instead.
+std::vector<Value> onnx_node(Graph graph, const std::string& op, const std::vector<Value>& inputs,
+                             const OnnxAttributes& attributes = {},
+                             const OnnxNodeOptions& options = {});
+
+/// A node of a model, for an operator of the application's.
+struct OnnxNode {
+  Graph graph;
+  std::string name;
+  std::vector<Value> inputs;  ///< With a null handle for one that is left out.
+  OnnxAttributes attributes;
+  std::size_t outputs = 0;
+};
+/// Gives a node's outputs, built from other operators or by `custom`.
+using OnnxImport = std::function<std::vector<Value>(const OnnxNode&)>;
+
+/// Lets models that are loaded from now on use the operator. It goes before a function of the model
+/// and, in the domain "", before Headrace's own. An empty `import` removes it again.
+void register_onnx_operator(const std::string& domain, const std::string& op, OnnxImport import);
 
 }  // namespace headrace

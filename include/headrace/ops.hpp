@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 #include <type_traits>
 #include <variant>
 #include <vector>
@@ -64,8 +65,29 @@ Value exp(const Value& x);
 Value log(const Value& x);
 Value sin(const Value& x);
 Value cos(const Value& x);
+Value tan(const Value& x);
+Value asin(const Value& x);
+Value acos(const Value& x);
+Value atan(const Value& x);
+Value sinh(const Value& x);
+Value cosh(const Value& x);
+Value asinh(const Value& x);
+Value acosh(const Value& x);
+Value atanh(const Value& x);
+Value log1p(const Value& x);
+Value expm1(const Value& x);
 Value tanh(const Value& x);
 Value erf(const Value& x);
+
+// For integer types.
+Value bitwise_and(const Operand& a, const Operand& b);
+Value bitwise_or(const Operand& a, const Operand& b);
+Value bitwise_xor(const Operand& a, const Operand& b);
+Value bitwise_not(const Value& x);
+/// An amount that is negative, or not below the width, shifts every bit out.
+Value shift_left(const Operand& x, const Operand& amount);
+/// The same. A signed type keeps its sign.
+Value shift_right(const Operand& x, const Operand& amount);
 
 // Activations.
 Value relu(const Value& x);
@@ -169,6 +191,14 @@ Value scatter_nd(const Value& data, const Value& indices, const Value& updates,
 /// The coordinates of the elements that are not 0, as i64 [rank, count].
 Value non_zero(const Value& x);
 
+/// The i64 indices that sort one axis. Equal elements keep their order, and NaN is the greatest.
+Value argsort(const Value& x, std::int64_t axis = -1, bool descending = false);
+struct TopK {
+  Value values, indices;
+};
+/// The first `count` of that order, which is a number or one i64; by default the greatest.
+TopK top_k(const Value& x, const Operand& count, std::int64_t axis = -1, bool greatest = true);
+
 // Reductions. With no axes given they reduce all.
 Value sum(const Value& x, const Axes& axes = {}, bool keep_axes = false);
 Value mean(const Value& x, const Axes& axes = {}, bool keep_axes = false);
@@ -186,6 +216,8 @@ Value log_softmax(const Value& x, std::int64_t axis = -1);
 
 /// NumPy's `matmul`.
 Value matmul(const Value& a, const Value& b);
+/// NumPy's `einsum`, such as "bij,bjk->bik".
+Value einsum(std::string_view equation, const std::vector<Value>& operands);
 /// `softmax(q k' / sqrt(depth) + mask) v`, for [..., length, depth] operands.
 Value attention(const Value& q, const Value& k, const Value& v, const Value& mask = {});
 
@@ -195,6 +227,8 @@ struct LayerNormOptions {
 };
 Value layer_norm(const Value& x, const Value& scale = {}, const Value& bias = {},
                  const LayerNormOptions& options = {});
+/// Divides by the root of the mean square, and takes no mean off.
+Value rms_norm(const Value& x, const Value& scale = {}, const LayerNormOptions& options = {});
 /// The inference form. The four lists have one element for each channel, which is axis 1.
 Value batch_norm(const Value& x, const Value& scale, const Value& bias, const Value& mean,
                  const Value& variance, double epsilon = 1e-5);
@@ -207,7 +241,7 @@ struct ConvolutionOptions {
   std::vector<std::int64_t> dilations = {};
   std::int64_t groups = 1;
 };
-/// `x` is [batch, channels, spatial...] with one or two spatial axes, and `filters` is
+/// `x` is [batch, channels, spatial...] and `filters` is
 /// [output channels, channels / groups, window...].
 Value convolution(const Value& x, const Value& filters, const Value& bias = {},
                   const ConvolutionOptions& options = {});

@@ -26,6 +26,17 @@ enum class ScalarOp : std::uint8_t {
   log,
   sin,
   cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  asinh,
+  acosh,
+  atanh,
+  log1p,
+  expm1,
   tanh,
   erf,
   sigmoid,
@@ -53,6 +64,13 @@ enum class ScalarOp : std::uint8_t {
   logical_and,
   logical_or,
   logical_xor,
+  // Two integers. A shift by a negative amount, or by the width or more, leaves only the sign's
+  // fill.
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
   // A bool, then the values for true and for false.
   select,
 };

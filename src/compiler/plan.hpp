@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "graph/program.hpp"
@@ -50,11 +51,27 @@ struct Plan {
   std::vector<ir::Type> outputs;
   std::shared_ptr<DevicePlan> on_device;  ///< Null for the CPU.
 
-  /// Where a shape depends on data, the plan stops. Its outputs are then values that the rest of
-  /// the program needs, which is planned once they are there.
+  /// One of this plan's inputs or outputs, or one of its loop's results.
+  struct Source {
+    enum class Kind { input, output, loop };
+
+    Kind kind{};
+    std::size_t index = 0;
+  };
+  struct Loop {
+    std::shared_ptr<Planner> body;
+    ir::OriginPointer origin;
+    std::vector<Source> arguments;
+    std::size_t states = 0;
+    std::vector<ir::Type> collected;  ///< What is known of them if no step is taken.
+  };
+
+  /// At a loop, or where a shape or a branch depends on data, the plan stops. Its outputs are then
+  /// values that the rest of the program needs, which is planned once they are there.
   std::shared_ptr<Planner> rest;
-  std::vector<Place> rest_inputs;  ///< Each is an input or an output of this plan.
-  std::vector<ir::Type> results;   ///< What is known of the whole program's outputs.
+  std::vector<Source> rest_inputs;
+  std::optional<Loop> loop;       ///< It runs between this plan and the rest.
+  std::vector<ir::Type> results;  ///< What is known of the whole program's outputs.
 };
 
 }  // namespace headrace::compiler

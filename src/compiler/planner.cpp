@@ -23,15 +23,50 @@ std::vector<bool> find_plannable(const ir::Program& program) {
   const auto fixed = [&](ValueId id) { return id == absent || program[id].is<ir::Constant>(); };
   for (ValueId id = 0; id < program.size(); ++id) {
     const ir::Node& node = program[id];
-    plannable[id] = std::ranges::all_of(node.operands, ready) &&
+    plannable[id] = !node.is<ir::While>() && std::ranges::all_of(node.operands, ready) &&
                     std::ranges::all_of(node.shape_operands(), fixed);
   }
   return plannable;
 }
 
+// The first loop that has all its operands.
+ValueId find_ready_loop(const ir::Program& program, const std::vector<bool>& plannable) {
+  for (ValueId id = 0; id < program.size(); ++id) {
+    const auto ready = [&](ValueId operand) { return plannable[operand]; };
+    if (program[id].is<ir::While>() && std::ranges::all_of(program[id].operands, ready)) return id;
+  }
+  return absent;
+}
+
+// With no step to show it, what a loop collects has the shape that its first would have given.
+std::vector<ir::Type> collected_types(const ir::Program& program, const ir::Node& node) {
+  const ir::While& loop = *node.as<ir::While>();
+  ir::Program body = *loop.body;
+  std::vector<ir::Type> types;
+  const auto read_types = [&] {
+    types.clear();
+    for (const ValueId id : std::span(body.outputs).subspan(loop.states))
+      types.push_back(body[id].type);
+  };
+  read_types();
+  if (types.empty()) return types;
+  for (ir::Node& each : body.nodes) {
+    if (const auto* input = each.as<ir::Input>())
+      each.type = program[node.operands[input->index]].type;
+  }
+  try {
+    specialize_program(body, false);
+  } catch (const Error&) {
+    return types;  // It is the body's to report, if it runs.
+  }
+  read_types();
+  return types;
+}
+
 // Lowers what can be, and leaves the other nodes to a planner of their own.
 Plan split(const ir::Program& program, const std::vector<bool>& plannable,
            const LowerOptions& options, CompileOptions rest_options) {
+  const ValueId loop = find_ready_loop(program, plannable);
   ir::Program rest = program;
   std::vector<bool> decides_shape(program.size());
   for (ValueId id = 0; id < program.size(); ++id) {
@@ -39,7 +74,8 @@ Plan split(const ir::Program& program, const std::vector<bool>& plannable,
     for (const ValueId operand : node.shape_operands()) {
       if (operand != absent) decides_shape[operand] = true;
     }
-    if (plannable[id] && !node.is<ir::Constant>() && !node.is<ir::Packed>()) {
+    const bool from_loop = node.is<ir::LoopResult>() && node.operands[0] == loop;
+    if (from_loop || (plannable[id] && !node.is<ir::Constant>() && !node.is<ir::Packed>())) {
       node.op = ir::Input{id};
       node.operands.clear();
     }
@@ -47,21 +83,35 @@ Plan split(const ir::Program& program, const std::vector<bool>& plannable,
   rest = rest.extract(rest.outputs);
 
   std::vector<ValueId> handed_over;
-  std::vector<Place> sources;
+  const auto source_of = [&](ValueId id) -> Plan::Source {
+    using Kind = Plan::Source::Kind;
+    if (const auto* input = program[id].as<ir::Input>())
+      return {Kind::input, static_cast<std::size_t>(input->index)};
+    if (const auto* result = program[id].as<ir::LoopResult>()) return {Kind::loop, result->index};
+    const auto index =
+        static_cast<std::size_t>(std::ranges::find(handed_over, id) - handed_over.begin());
+    if (index == handed_over.size()) handed_over.push_back(id);
+    return {Kind::output, index};
+  };
+  std::vector<Plan::Source> sources;
   std::vector<bool> by_value;
   for (ir::Node& node : rest.nodes) {
     if (!node.is<ir::Input>()) continue;
     const ValueId id = node.as<ir::Input>()->index;
     node.op = ir::Input{static_cast<int>(sources.size())};
     by_value.push_back(decides_shape[id]);
-    if (const auto* input = program[id].as<ir::Input>()) {
-      sources.push_back({Place::Kind::input, static_cast<std::size_t>(input->index)});
-    } else {
-      sources.push_back({Place::Kind::output, handed_over.size()});
-      handed_over.push_back(id);
-    }
+    sources.push_back(source_of(id));
   }
+  std::vector<Plan::Source> arguments;
+  if (loop != absent)
+    std::ranges::transform(program[loop].operands, std::back_inserter(arguments), source_of);
+
   Plan plan = lower(program.extract(handed_over), options);
+  if (loop != absent) {
+    const ir::While& op = *program[loop].as<ir::While>();
+    plan.loop = {std::make_shared<Planner>(*op.body, rest_options), program[loop].origin,
+                 std::move(arguments), op.states, collected_types(program, program[loop])};
+  }
   rest_options.plan_cache_size = rest_capacity;
   plan.rest = std::make_shared<Planner>(std::move(rest), rest_options, std::move(by_value));
   plan.rest_inputs = std::move(sources);

@@ -17,9 +17,11 @@ ValueId Builder::add(Op op, std::vector<ValueId> operands) {
   return program_.append(std::move(node));
 }
 
-ValueId Builder::leaf(Op op, Type type) {
-  return program_.append({std::move(op), {}, std::move(type), origin_});
+ValueId Builder::add(Op op, std::vector<ValueId> operands, Type type) {
+  return program_.append({std::move(op), std::move(operands), std::move(type), origin_});
 }
+
+ValueId Builder::leaf(Op op, Type type) { return add(std::move(op), {}, std::move(type)); }
 
 ValueId Builder::constant(Type type, std::shared_ptr<const Blob> data) {
   return leaf(Constant{std::move(data)}, std::move(type));

@@ -15,6 +15,7 @@ class Builder {
 
   const Program& program() const { return program_; }
   const Origin& origin() const { return *origin_; }
+  const OriginPointer& origin_pointer() const { return origin_; }
   const Type& type(ValueId id) const { return program_[id].type; }
   DType dtype(ValueId id) const { return program_[id].type.dtype; }
   /// Throws `unsupported`, naming the node, if the rank is not known.
@@ -22,6 +23,8 @@ class Builder {
 
   /// Throws, naming the node, if the operands do not suit the operator.
   ValueId add(Op op, std::vector<ValueId> operands);
+  /// Takes the type as it is given.
+  ValueId add(Op op, std::vector<ValueId> operands, Type type);
   /// Adds a node with no operands.
   ValueId leaf(Op op, Type type);
 

@@ -55,8 +55,15 @@ ValueKey GraphState::key(ir::ValueId id, std::string name) const {
 }
 
 ir::Builder GraphState::builder(std::string_view op) {
+  if (origin) return {program, origin};
   return {program, std::make_shared<ir::Origin>(
                        ir::Origin{std::string(op), fmt::format("{}_{}", op, program.size())})};
+}
+
+ir::ValueId GraphState::entropy() {
+  if (entropy_ == ir::absent)
+    entropy_ = builder("random").leaf(ir::Input{program.size()}, {DType::u64, {}});
+  return entropy_;
 }
 
 ir::ValueId GraphState::add_placeholder(const ValueInfo& info) {

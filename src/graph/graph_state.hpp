@@ -64,6 +64,9 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
 
   /// For a node that the user adds by calling `op`, and has not named.
   ir::Builder builder(std::string_view op);
+  /// A u64 that is new in each run.
+  ir::ValueId entropy();
+  bool is_entropy(ir::ValueId id) const { return id == entropy_; }
   ir::ValueId add_placeholder(const ValueInfo& info);
   /// Throws if another value has the name.
   void add_name(const std::string& name, ir::ValueId id);
@@ -76,6 +79,7 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   const std::shared_ptr<Variable>& variable(ir::ValueId id) const;
 
   ir::Program program;
+  ir::OriginPointer origin;  ///< Of all new nodes, while a `compose::Scope` lives.
   /// Replaced and never changed, so that a run can keep it without the lock.
   std::shared_ptr<const std::vector<Placeholder>> placeholders;
   std::map<ir::ValueId, std::shared_ptr<Variable>> variables;
@@ -84,6 +88,7 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
 
  private:
   const std::uint64_t serial_;
+  ir::ValueId entropy_ = ir::absent;
   std::unordered_map<std::string, ir::ValueId> ids_;
   std::unordered_map<ir::ValueId, std::string> names_;  // What each value with a name goes by.
   std::vector<std::string> symbols_;                    // Symbol -2 is the first.

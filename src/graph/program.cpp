@@ -11,17 +11,23 @@ namespace headrace::ir {
 std::string Origin::describe() const { return fmt::format("{} \"{}\"", op, name); }
 
 void Origin::blame(const Error& error) const {
-  fail(error.code(), "{}: {}", describe(), error.what());
+  const std::string prefix = describe() + ": ";
+  fail(error.code(), "{}{}", std::string_view(error.what()).starts_with(prefix) ? "" : prefix,
+       error.what());
 }
 
 bool Node::is_reshape() const {
   return is<Reshape>() || is<Flatten>() || is<Squeeze>() || is<Unsqueeze>();
 }
 
+bool Node::is_control() const {
+  return is<Deferred>() || is<Guard>() || is<Choose>() || is<While>() || is<LoopResult>();
+}
+
 std::span<const ValueId> Node::shape_operands() const {
   const std::size_t first = std::visit(
-      [&]<class T>(const T&) {
-        if constexpr (requires { T::shape_operands; }) return T::shape_operands;
+      [&](const auto& each) {
+        if constexpr (requires { each.shape_operands; }) return each.shape_operands;
         return operands.size();
       },
       op);
@@ -65,15 +71,24 @@ std::optional<Indices> Program::integers(ValueId id) const {
   return values;
 }
 
+std::optional<std::vector<double>> Program::numbers(ValueId id) const {
+  const Node& node = nodes[id];
+  if (!node.is<Constant>()) return {};
+  std::vector<double> values(node.type.element_count());
+  dispatch(node.type.dtype, [&]<class T>(std::type_identity<T>) {
+    using Wide = std::conditional_t<std::is_arithmetic_v<T>, double, float>;
+    const auto* data = reinterpret_cast<const T*>(node.as<Constant>()->data->data());
+    std::transform(data, data + values.size(), values.begin(),
+                   [](T value) { return static_cast<Wide>(value); });
+  });
+  return values;
+}
+
 std::optional<double> Program::scalar(ValueId id) const {
   const Node& node = nodes[id];
   if (!node.is<Constant>() || node.as<Constant>()->data->size() != size_of(node.type.dtype))
     return {};
-  return dispatch(node.type.dtype, [&]<class T>(std::type_identity<T>) {
-    using Wide = std::conditional_t<std::is_arithmetic_v<T>, double, float>;
-    const T value = *reinterpret_cast<const T*>(node.as<Constant>()->data->data());
-    return static_cast<double>(static_cast<Wide>(value));
-  });
+  return numbers(id)->front();
 }
 
 Program Program::extract(std::span<const ValueId> roots) const {

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/ops/control.hpp"
 #include "graph/ops/indexing.hpp"
 #include "graph/ops/linear.hpp"
 #include "graph/ops/reduction.hpp"
@@ -20,7 +21,8 @@ namespace headrace::ir {
 using Op = std::variant<Input, Constant, Packed, Assign, Elementwise, Range, ShapeOf, Reshape,
                         Flatten, Squeeze, Unsqueeze, Transpose, Expand, Slice, CheckParts, Concat,
                         Pad, Gather, GatherElements, GatherND, Scatter, NonZero, Reduce, SumTo,
-                        Softmax, LayerNorm, Scan, Matmul, Attention, Convolution, Pool>;
+                        Softmax, LayerNorm, Scan, Matmul, Attention, Convolution, Pool, Sort,
+                        BitCast, Call, Deferred, Guard, Choose, Parameter, While, LoopResult>;
 
 /// The operator and the name that the user knows a node by. All the nodes that it decomposes or is
 /// rewritten into share it.
@@ -29,7 +31,7 @@ struct Origin {
 
   /// `MatMul "encoder/q"`
   std::string describe() const;
-  /// Throws the error again, with this node in front of its message.
+  /// Throws the error again, with this node in front of its message unless it is there.
   [[noreturn]] void blame(const Error& error) const;
 };
 using OriginPointer = std::shared_ptr<const Origin>;
@@ -51,6 +53,8 @@ struct Node {
   bool is(ScalarOp scalar) const { return is<Elementwise>() && as<Elementwise>()->op == scalar; }
   /// Whether it only gives its first operand's elements another shape.
   bool is_reshape() const;
+  /// Whether the planner must deal with it, since no kernel can.
+  bool is_control() const;
 
   ValueId operand(std::size_t index) const {
     return index < operands.size() ? operands[index] : absent;
@@ -72,11 +76,13 @@ class Program {
 
   /// Appends a node whose type is set.
   ValueId append(Node node);
-  /// Applies the node's shape rule. An error names the node.
+  /// Applies the node's shape rule; one that has none keeps its type. An error names the node.
   Type infer(const Node& node) const;
 
   /// The elements of an integer constant. A u64 above the largest i64 is read as that.
   std::optional<Indices> integers(ValueId id) const;
+  /// The elements of any constant.
+  std::optional<std::vector<double>> numbers(ValueId id) const;
   /// The value of a constant with one element.
   std::optional<double> scalar(ValueId id) const;
 

@@ -8,11 +8,13 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/epilogue.hpp"
 #include "base/scalar_op.hpp"
+#include "base/tile_function.hpp"
 #include "headrace/dtype.hpp"
 
 namespace headrace::kernels {
@@ -172,6 +174,19 @@ struct ScanProblem {
   DType dtype{};
   Index outer = 1, length = 1, inner = 1;
   bool exclusive = false, reverse = false;
+};
+
+/// The places of the `count` least or greatest elements in each row of a dense [rows, length], in
+/// order. Equal ones keep their order, and NaN is the greatest. Operands: input, i64 output.
+struct SortProblem {
+  DType dtype{};
+  Index rows = 1, length = 1, count = 1;
+  bool descending = false;
+};
+
+/// Operands: those of the function.
+struct CallProblem {
+  std::shared_ptr<const TileFunction> function;
 };
 
 /// Writes 0, 1, 2... as i64. Operands: output.

@@ -58,7 +58,8 @@ class Nvrtc : public testing::TestWithParam<int> {
   }
 
   /// Gives the kernels' names. None may spill or keep an array outside its registers, but for the
-  /// scan, which is no hot kernel and which ptxas squeezes into 32 registers.
+  /// scan and the f64 softmax, which are no hot kernels and which ptxas squeezes into few
+  /// registers.
   std::set<std::string> compile_all() const {
     const std::regex clean(R"( 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads)");
     std::set<std::string> names;
@@ -69,7 +70,9 @@ class Nvrtc : public testing::TestWithParam<int> {
                                                      GetParam(),
                                                      newest_cuda})
                                   .log;
-      EXPECT_TRUE(source->name == "scan" || std::regex_search(log, clean))
+      const bool in_doubles = source->text.find("#define T double") != std::string::npos;
+      EXPECT_TRUE(source->name == "scan" || (source->name == "softmax" && in_doubles) ||
+                  std::regex_search(log, clean))
           << log << source->text.substr(0, 400);
       names.insert(source->name);
     }

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "graph/graph_fixture.hpp"
+#include "support/outcome.hpp"
 
 namespace headrace::test {
 namespace {
@@ -90,8 +91,8 @@ TEST_F(Operators, KeepIntegersExactAndNeverTrap) {
   const Value a = input(longs({7, -7, 5, lowest, large}));
   const Value b = input(longs({2, 2, 0, -1, 1}));
   EXPECT_THAT(evaluate(a / b).to_vector<std::int64_t>(),
-              testing::ElementsAre(3, -3, 0, lowest, large));
-  EXPECT_THAT(evaluate(mod(a, b)).to_vector<std::int64_t>(), testing::ElementsAre(1, 1, 0, 0, 0));
+              ::testing::ElementsAre(3, -3, 0, lowest, large));
+  EXPECT_THAT(evaluate(mod(a, b)).to_vector<std::int64_t>(), ::testing::ElementsAre(1, 1, 0, 0, 0));
   EXPECT_EQ(evaluate(b + large).to_vector<std::int64_t>()[4], large + 1);
   EXPECT_EQ(evaluate(sum(input(longs({large, 2})))).to_vector<std::int64_t>()[0], large + 2);
 }
@@ -228,6 +229,42 @@ TEST_F(Operators, ResolveShapesThatDependOnData) {
   // A second split, behind the first.
   EXPECT_TRUE(holds(evaluate(range(0, min(kept), 2)), {3}, {0, 2, 4}));
   EXPECT_TRUE(holds(evaluate(reshape(counting({4}), input(longs({2, -1})))), {2, 2}, {0, 1, 2, 3}));
+}
+
+TEST_F(Operators, SortsStablyWithNanLast) {
+  const Value x = input(floats({2, NAN, -0.0F, 2, 0, -INFINITY}, {1, 6}));
+  EXPECT_TRUE(holds(evaluate(argsort(x)), {1, 6}, {5, 2, 4, 0, 3, 1}));
+  const TopK best = top_k(transpose(x), 3, 0);
+  EXPECT_TRUE(holds(evaluate(best.indices), {3, 1}, {1, 0, 3}));
+  EXPECT_TRUE(holds(evaluate(best.values), {3, 1}, {NAN, 2, 2}));
+  EXPECT_TRUE(holds(evaluate(argsort(input(longs({INT64_MAX, INT64_MAX - 1, INT64_MIN})))), {3},
+                    {2, 1, 0}));
+  EXPECT_FAILS(top_k(x, 7), invalid_argument, "top_k", "7");
+}
+
+TEST_F(Operators, EinsumAgreesWithProductsAndSums) {
+  const Value a = input(noise({2, 3, 4}), SymbolicShape{"n", 3, 4}), b = input(noise({4, 5})),
+              c = input(noise({5, 5}));
+  EXPECT_TRUE(
+      agrees(evaluate(einsum("...ij,jk,kl", {a, b, c})), evaluate(matmul(matmul(a, b), c)), 1e-5));
+  EXPECT_TRUE(agrees(evaluate(einsum("bij,jk->kb", {a, b})),
+                     evaluate(transpose(sum(matmul(a, b), {1}))), 1e-5));
+  EXPECT_TRUE(holds(evaluate(einsum("ii", {input(longs({1, 2, 3, 4}, {2, 2}))})), {}, {5}));
+  EXPECT_FAILS(einsum("ij,jk->iz", {b, c}), invalid_argument, "einsum", "z");
+  EXPECT_FAILS(einsum("ij", {a}), invalid_argument, "rank of 3");
+}
+
+TEST_F(Operators, ShiftsPastTheWidthLeaveOnlyTheSign) {
+  const Value x = input(longs({-8, -8, 8, 8})), amounts = input(longs({1, 64, -1, 2}));
+  EXPECT_TRUE(holds(evaluate(shift_right(x, amounts)), {4}, {-4, -1, 0, 2}));
+  EXPECT_TRUE(holds(evaluate(shift_left(x, amounts)), {4}, {-16, 0, 0, 32}));
+  EXPECT_TRUE(holds(evaluate(bitwise_not(x)), {4}, {7, 7, -9, -9}));
+}
+
+TEST_F(Operators, LogSoftmaxKeepsTheDigitsOfALikelyClass) {
+  const Value x = input(floats({0, -18, -18, 0}, {2, 2}));
+  for (const int axis : {0, 1})
+    EXPECT_NEAR(numbers(evaluate(log_softmax(x, axis)))[0], -std::exp(-18), 1e-12);
 }
 
 }  // namespace

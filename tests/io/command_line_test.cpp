@@ -136,9 +136,9 @@ TEST_F(CommandLine, HelpsAndRefusesMisuse) {
 TEST_F(CommandLine, InspectsAModelAndListsWhatIsUnsupported) {
   EXPECT_EQ(headrace("inspect add.onnx"), 0);
   EXPECT_THAT(out, ContainsRegex(R"(a +f32 \[batch,2\].*sum +f32.*Add +1)"));
-  folder.write("odd.onnx", adder().node("Det", {"sum"}, {"\x1b[2J\n\xff"}).bytes());
+  folder.write("odd.onnx", adder().node("Novel", {"sum"}, {"\x1b[2J\n\xff"}).bytes());
   EXPECT_EQ(headrace("inspect odd.onnx"), 1);
-  EXPECT_THAT(out, HasSubstr(R"(the operator Det, at "\x1b[2J\x0a\xff")"));
+  EXPECT_THAT(out, HasSubstr(R"(the operator Novel, at "\x1b[2J\x0a\xff")"));
 }
 
 TEST_F(CommandLine, WorksOnTheChosenDeviceAndShowsItsPlan) {

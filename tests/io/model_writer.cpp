@@ -36,6 +36,9 @@ std::string tensor_header(const std::string& name, DType dtype, const Shape& sha
 
 std::string encode(const std::string& name, const Attribute& value) {
   return message([&](Writer& writer) {
+    // ONNX's numbers for the alternatives. An encoded one is left untyped, as old models have it.
+    constexpr int types[] = {2, 1, 3, 7, 0};
+    writer.add_int32(20, types[value.index()]);
     writer.add_string(1, name);
     if (const auto* real = std::get_if<float>(&value)) writer.add_float(2, *real);
     if (const auto* whole = std::get_if<int>(&value)) writer.add_int64(3, *whole);

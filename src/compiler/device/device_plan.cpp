@@ -132,12 +132,11 @@ void DevicePlan::report_fallbacks() const {
   const auto on_cpu = [](const Launch& launch) { return !launch.gpu_kernel; };
   const auto first = std::ranges::find_if(plan_.launches, on_cpu);
   if (first == plan_.launches.end()) return;
-  log_message(
-      LogLevel::warning,
-      "{} has no kernel for {}, which needs a type that it lacks or too many arguments; the "
-      "CPU runs {} of the plan's {} launches",
-      resources_->device().properties().id, first->origin->describe(),
-      std::ranges::count_if(plan_.launches, on_cpu), plan_.launches.size());
+  log_message(LogLevel::warning,
+              "{} has no kernel for {} with these types and sizes; the CPU runs {} of the plan's "
+              "{} launches",
+              resources_->device().properties().id, first->origin->describe(),
+              std::ranges::count_if(plan_.launches, on_cpu), plan_.launches.size());
 }
 
 PlanSummary DevicePlan::summarize() {

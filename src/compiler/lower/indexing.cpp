@@ -95,6 +95,16 @@ View lower_node(Lowering& lowering, const ir::Scatter& op) {
   return result;
 }
 
+View lower_node(Lowering& lowering, const ir::Sort& op) {
+  const View x = lowering.dense_operand(0);
+  View result = lowering.allocate(lowering.node().type);
+  const Index length = x.sizes.back();
+  lowering.launch(kernels::SortProblem{x.dtype, x.element_count() / length, length,
+                                       result.sizes.back(), op.descending},
+                  {x, result});
+  return result;
+}
+
 View lower_node(Lowering& lowering, const ir::NonZero& /*op*/) {
   const View flags = lowering.dense_operand(0);
   View result = lowering.allocate(lowering.node().type);

@@ -35,6 +35,15 @@ std::string_view type_of(const ir::Node& node) {
 
 }  // namespace
 
+View lower_node(Lowering& lowering, const ir::Call& op) {
+  std::vector<View> operands;
+  while (operands.size() < lowering.node().operands.size())
+    operands.push_back(lowering.dense_operand(operands.size()));
+  View result = operands.emplace_back(lowering.allocate(op.result));
+  lowering.launch(kernels::CallProblem{op.function}, std::move(operands));
+  return result;
+}
+
 Plan lower(const ir::Program& program, const LowerOptions& options) {
   return Lowering(program, options).run();
 }

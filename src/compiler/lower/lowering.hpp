@@ -83,6 +83,8 @@ std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOp
 
 // Each adds the launches for the current node, whose result is not empty, and gives its view.
 View lower_node(Lowering& lowering, const ir::Elementwise& op);
+View lower_node(Lowering& lowering, const ir::BitCast& op);
+View lower_node(Lowering& lowering, const ir::Call& op);
 View lower_node(Lowering& lowering, const ir::Range& op);
 View lower_node(Lowering& lowering, const ir::Transpose& op);
 View lower_node(Lowering& lowering, const ir::Expand& op);
@@ -93,6 +95,7 @@ View lower_node(Lowering& lowering, const ir::Gather& op);
 View lower_node(Lowering& lowering, const ir::GatherElements& op);
 View lower_node(Lowering& lowering, const ir::GatherND& op);
 View lower_node(Lowering& lowering, const ir::Scatter& op);
+View lower_node(Lowering& lowering, const ir::Sort& op);
 View lower_node(Lowering& lowering, const ir::NonZero& op);
 View lower_node(Lowering& lowering, const ir::Reduce& op);
 View lower_node(Lowering& lowering, const ir::Softmax& op);

@@ -8,6 +8,12 @@ View lower_node(Lowering& lowering, const ir::Transpose& op) {
   return lowering.operand(0).transposed(op.permutation(lowering.node().type.rank()));
 }
 
+View lower_node(Lowering& lowering, const ir::BitCast& op) {
+  View view = lowering.operand(0);
+  view.dtype = op.target;
+  return view;
+}
+
 View lower_node(Lowering& lowering, const ir::Expand& /*op*/) {
   return lowering.operand(0).broadcast(lowering.node().type.sizes);
 }

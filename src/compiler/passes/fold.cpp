@@ -9,7 +9,8 @@ namespace {
 
 bool is_foldable(const Rewriter& rewriter, const ir::Node& node) {
   const auto constant = [&](ValueId id) { return id == absent || rewriter[id].is<ir::Constant>(); };
-  return !node.operands.empty() && std::ranges::all_of(node.operands, constant);
+  return !node.operands.empty() && !node.is_control() &&
+         std::ranges::all_of(node.operands, constant);
 }
 
 // Runs the node through the very kernels that would run it later, so folding changes no result.
@@ -46,7 +47,9 @@ Rewriter::Rule fold_constants(std::size_t free_bytes, std::size_t growth) {
     for (const ValueId operand : node.operands) {
       if (operand != absent) allowed += growth * rewriter[operand].type.bytes();
     }
-    return node.is_reshape() || node.type.bytes() <= allowed ? evaluate(rewriter, id) : absent;
+    const bool widens = growth != 0 && node.is(ScalarOp::cast);
+    return node.is_reshape() || widens || node.type.bytes() <= allowed ? evaluate(rewriter, id)
+                                                                       : absent;
   };
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 // Folding runs a node's kernels, so whatever a rule adds must be made fit for them first.
 void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
-  rules.insert(rules.begin(), {resolve_shapes, widen});
+  rules.insert(rules.begin(), {resolve_control, resolve_shapes, widen});
   Rewriter::sweep(program, std::move(rules));
 }
 
@@ -15,14 +15,14 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 
 void prepare_program(ir::Program& program, bool optimize, bool for_gpu) {
   if (!optimize) return;
-  // Room to widen a half-precision weight, but not to write out a large broadcast.
+  // Room to widen or rearrange a weight, but not to write out a large broadcast.
   const Rewriter::Rule fold = fold_constants(std::size_t{1} << 20, 2);
   sweep(program, {simplify, fold, merge_duplicates()});
   sweep(program, {simplify, fold, recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine,
                   absorb_channel_affine});
   sweep(program, {absorb_activation});
   sweep(program, {fold, merge_projections(program)});
-  sweep(program, {pack_weights(for_gpu)});
+  sweep(program, {pack_weights(for_gpu), prepare_loops(for_gpu)});
 }
 
 void specialize_program(ir::Program& program, bool optimize) {

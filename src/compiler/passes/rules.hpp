@@ -16,10 +16,18 @@ ValueId resolve_shapes(Rewriter& rewriter, ValueId id);
 /// Computes in a wider type where a kernel family lacks the node's own.
 ValueId widen(Rewriter& rewriter, ValueId id);
 
+// control.cpp
+
+/// Writes out what waited for sizes, and takes the branch of a condition that is known. It runs
+/// even with optimisation off.
+ValueId resolve_control(Rewriter& rewriter, ValueId id);
+/// Does to a loop's body what `prepare_program` does.
+Rewriter::Rule prepare_loops(bool for_gpu);
+
 // fold.cpp
 
 /// Computes nodes whose operands are all constants, if the result has at most `free_bytes` more
-/// than `growth` times their size.
+/// than `growth` times their size. With any growth, so is one that only has a wider type.
 Rewriter::Rule fold_constants(std::size_t free_bytes, std::size_t growth);
 /// Computes only the constant nodes that some shape depends on.
 Rewriter::Rule fold_shape_operands(const ir::Program& program);

@@ -34,11 +34,17 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
   std::map<ir::ValueId, ir::Node*> inputs;
   for (ir::Node& node : program_.nodes) {
     if (const auto* input = node.as<ir::Input>()) inputs.emplace(input->index, &node);
+    if (node.is<ir::Parameter>())
+      reject("a value of the body of {} is used outside it", node.origin->describe());
   }
   compiled_->placeholders = graph.placeholders;
   std::size_t placeholder = 0;
   for (const auto& [id, node] : inputs) {
     node->op = ir::Input{static_cast<int>(compiled_->inputs.size())};
+    if (graph.is_entropy(id)) {
+      compiled_->inputs.push_back({.entropy = true});
+      continue;
+    }
     if (graph.variables.contains(id)) {
       compiled_->inputs.push_back({.variable = graph.variable(id)});
       continue;

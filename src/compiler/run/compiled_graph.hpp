@@ -11,10 +11,13 @@ namespace headrace::detail {
 /// The part of a graph that some targets need, compiled. It refers to no context, and to no weight
 /// that it has packed.
 struct CompiledGraph {
-  /// Either a placeholder, by its place among the graph's, or a variable.
+  /// A placeholder, by its place among the graph's, or a variable, or a number new to each run.
   struct Input {
     std::size_t placeholder = 0;
     std::shared_ptr<Variable> variable;
+    bool entropy = false;
+
+    bool is_placeholder() const { return !variable && !entropy; }
   };
 
   std::shared_ptr<const std::vector<Placeholder>> placeholders;

@@ -54,10 +54,10 @@ class CpuRun final : public StreamJob, TileJob {
     while (true) {
       control_->throw_if_stopped();
       if (const std::size_t tiles = cursor_->next_phase()) return tiles;
-      if (!stages_->plan().rest) break;
+      if (!stages_->has_next()) break;
       cursor_.reset();
       arena_ = {};
-      stages_->enter_rest();
+      stages_->enter_next();
       start_stage();
     }
     if (!on_host_) stages_->deliver(driver::copy_blocking);

@@ -49,7 +49,7 @@ class DeviceRun final : public StreamJob {
   void run_on_host(driver::Queue* queue, const Compute& compute) override {
     control_->begin();
     stages_->fetch_variables();
-    for (stages_->enter_first();; stages_->enter_rest()) {
+    for (stages_->enter_first();; stages_->enter_next()) {
       device_plan().load();
       control_->throw_if_stopped();
       if (arena_.memory == nullptr) {
@@ -60,7 +60,7 @@ class DeviceRun final : public StreamJob {
       queue->synchronize();
       device_plan().note_warm();
       if (device_plan().can_fail()) check_outcome();
-      if (!stages_->plan().rest) break;
+      if (!stages_->has_next()) break;
       arena_ = {};
       held_.clear();
     }

@@ -26,7 +26,7 @@ Shape fixed_shape(const ValueInfo& info) {
 std::vector<ValueInfo> Executable::inputs() const {
   std::vector<ValueInfo> infos;
   for (const detail::CompiledGraph::Input& input : compiled_->inputs) {
-    if (!input.variable) infos.push_back((*compiled_->placeholders)[input.placeholder].info);
+    if (input.is_placeholder()) infos.push_back((*compiled_->placeholders)[input.placeholder].info);
   }
   return infos;
 }
@@ -41,10 +41,11 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
     given[detail::find_placeholder(placeholders, key)] = shape;
   }
   detail::ShapeChecker checker;
+  const Shape one_element;
   std::vector<compiler::PlanInput> inputs;
   for (const detail::CompiledGraph::Input& input : compiled_->inputs) {
-    if (input.variable) {
-      inputs.push_back({&input.variable->shape});
+    if (!input.is_placeholder()) {
+      inputs.push_back({input.variable ? &input.variable->shape : &one_element});
       continue;
     }
     const ValueInfo& info = placeholders[input.placeholder].info;

@@ -24,7 +24,7 @@ void RunBindings::make_plan() {
   shapes.reserve(inputs.size());
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     shapes.push_back({&input_shape(*this, index)});
-    if (inputs[index].feed) {
+    if (graph->inputs[index].is_placeholder()) {
       checker.check((*graph->placeholders)[graph->inputs[index].placeholder].info,
                     *shapes.back().shape);
     }
@@ -90,28 +90,63 @@ void RunStages::enter_first() {
   allocate_outputs();
 }
 
-void RunStages::enter_rest() {
-  std::vector<Buffer> inputs;
-  std::vector<Shape> shapes;
-  for (const compiler::Place& source : plan_->rest_inputs) {
-    const bool given = source.kind == compiler::Place::Kind::input;
-    inputs.push_back((given ? inputs_ : outputs_)[source.index]);
-    shapes.push_back(given ? input_shapes_[source.index]
-                           : Shape(plan_->outputs[source.index].sizes));
+StageValues RunStages::Finished::select(const std::vector<compiler::Plan::Source>& sources) const {
+  using Kind = compiler::Plan::Source::Kind;
+  StageValues values;
+  values.reserve(sources.size());
+  for (const auto& [kind, index] : sources) {
+    values.push_back((kind == Kind::input    ? inputs
+                      : kind == Kind::output ? outputs
+                                             : loop_results)[index]);
   }
+  return values;
+}
+
+RunStages::Finished RunStages::finish_stage() {
+  Finished stage{std::move(plan_)};
+  for (std::size_t index = 0; stage.plan->rest && index < inputs_.size(); ++index) {
+    stage.inputs.push_back({std::move(inputs_[index]), std::move(input_shapes_[index])});
+  }
+  stage.outputs.reserve(outputs_.size());
+  for (std::size_t index = 0; index < outputs_.size(); ++index) {
+    stage.outputs.push_back({std::move(outputs_[index]), stage.plan->outputs[index].sizes});
+  }
+  inputs_.clear();
+  input_shapes_.clear();
+  return stage;
+}
+
+void RunStages::enter_next() {
+  Finished stage = finish_stage();
+  if (const auto& loop = stage.plan->loop) {
+    LoopState state(*loop, stage.select(loop->arguments));
+    loops_.push_back({std::move(stage), std::move(state)});
+  } else if (stage.plan->rest) {
+    return enter(*stage.plan->rest, stage.select(stage.plan->rest_inputs));
+  } else {
+    loops_.back().state.finish_step(std::move(stage.outputs));
+  }
+  Loop& loop = loops_.back();
+  if (loop.state.proceeds()) return enter(*loop.before.plan->loop->body, loop.state.arguments());
+  stage = std::move(loop.before);
+  stage.loop_results = loop.state.results(context());
+  loops_.pop_back();
+  enter(*stage.plan->rest, stage.select(stage.plan->rest_inputs));
+}
+
+void RunStages::enter(compiler::Planner& planner, const StageValues& inputs) {
   std::vector<compiler::PlanInput> known(inputs.size());
   std::vector<std::vector<std::byte>> downloads(inputs.size());
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    known[index] = {&shapes[index], host_address(inputs[index])};
-    const driver::Region region = region_of(inputs[index]);
-    if (!plan_->rest->is_by_value(index) || region.host() != nullptr || region.size == 0) continue;
-    downloads[index].resize(region.size);
-    region.memory->device->read(region, downloads[index].data());
-    known[index].data = downloads[index].data();
+    const auto& [buffer, shape] = inputs[index];
+    known[index] = {&shape,
+                    planner.is_by_value(index) ? host_elements(buffer, downloads[index]) : nullptr};
   }
-  plan_ = plan_->rest->plan(known, bindings_.target);
-  inputs_ = std::move(inputs);
-  input_shapes_ = std::move(shapes);
+  plan_ = planner.plan(known, bindings_.target);
+  for (const auto& [buffer, shape] : inputs) {
+    inputs_.push_back(buffer);
+    if (plan_->rest) input_shapes_.push_back(shape);
+  }
   allocate_outputs();
 }
 
@@ -119,7 +154,7 @@ void RunStages::allocate_outputs() {
   outputs_.clear();
   for (std::size_t index = 0; index < plan_->outputs.size(); ++index) {
     const bool direct =
-        !plan_->rest && index < bindings_.results.size() && bindings_.results[index].direct;
+        !has_next() && index < bindings_.results.size() && bindings_.results[index].direct;
     outputs_.push_back(direct ? TensorState::of(bindings_.results[index].tensor).buffer()
                               : allocate_idle(context(), plan_->outputs[index].bytes()));
   }

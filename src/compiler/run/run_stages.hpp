@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compiler/run/compiled_graph.hpp"
+#include "compiler/run/loop_state.hpp"
 #include "runtime/job.hpp"
 
 namespace headrace::detail {
@@ -44,8 +45,9 @@ void check_result_shape(const ValueInfo& target, const Shape& given, const ir::T
 /// Whether the context's kernels can use the buffer where it lies.
 bool is_resident(const Buffer& buffer, const Context& context);
 
-/// Takes a run through its plan, and through the plans after it where a shape depends on data.
-/// It may be used only once the work that the run comes after has finished or is in the same queue.
+/// Takes a run through its plan, through the steps of its loops, and through the plans after those
+/// or where a shape depends on data. It may be used only once the work that the run comes after has
+/// finished or is in the same queue.
 class RunStages {
  public:
   using Copy = std::function<void(const driver::Region& to, const driver::Region& from)>;
@@ -64,7 +66,8 @@ class RunStages {
 
   /// These two plan a stage if need be, and allocate its outputs.
   void enter_first();
-  void enter_rest();
+  void enter_next();
+  bool has_next() const { return plan_->rest || !loops_.empty(); }
   const compiler::Plan& plan() const { return *plan_; }
   /// The caller may put copies in their places.
   std::vector<Buffer>& inputs() { return inputs_; }
@@ -76,12 +79,27 @@ class RunStages {
   void commit() const;
 
  private:
+  /// A plan that has been run, with its inputs and outputs.
+  struct Finished {
+    std::shared_ptr<const compiler::Plan> plan;
+    StageValues inputs, outputs, loop_results = {};
+
+    StageValues select(const std::vector<compiler::Plan::Source>& sources) const;
+  };
+  struct Loop {
+    Finished before;
+    LoopState state;
+  };
+
+  Finished finish_stage();
+  void enter(compiler::Planner& planner, const StageValues& inputs);
   void allocate_outputs();
 
   RunBindings bindings_;
   std::shared_ptr<const compiler::Plan> plan_;
   std::vector<Shape> input_shapes_;
   std::vector<Buffer> inputs_, outputs_;
+  std::vector<Loop> loops_;  // The innermost is last.
 };
 
 }  // namespace headrace::detail

@@ -1,8 +1,10 @@
 #include "compiler/run/submit.hpp"
 
 #include <algorithm>
+#include <random>
 
 #include "base/fail.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "compiler/device/device_plan.hpp"
 #include "compiler/run/cpu_run.hpp"
@@ -28,12 +30,21 @@ bool overlap(const Tensor& a, const Tensor& b) {
   return std::max(start(x), start(y)) < std::min(start(x) + x.size, start(y) + y.size);
 }
 
+std::uint64_t next_entropy() {
+  struct Source {
+    std::atomic<std::uint64_t> last =
+        std::uint64_t{std::random_device()()} << 32 ^ std::random_device()();
+  };
+  return ++process_instance<Source>().last;
+}
+
 void bind_inputs(RunBindings& bindings, const RunRequest& request) {
   const std::vector<Tensor> feeds = match_feeds(request.placeholders, request.feeds);
   bindings.inputs.reserve(bindings.graph->inputs.size());
   for (const CompiledGraph::Input& input : bindings.graph->inputs) {
     Tensor& feed = bindings.inputs.emplace_back().feed;
-    if (input.variable) continue;
+    if (input.entropy) feed = Tensor::from(std::vector{next_entropy()}, Shape());
+    if (!input.is_placeholder()) continue;
     const ValueInfo& info = request.placeholders[input.placeholder].info;
     feed = feeds[input.placeholder];
     if (!feed) reject("input \"{}\" is not fed: expected {}", info.name, describe(info));

@@ -30,6 +30,17 @@ Value exp(const Value& x) { return unary("exp", ScalarOp::exp, x); }
 Value log(const Value& x) { return unary("log", ScalarOp::log, x); }
 Value sin(const Value& x) { return unary("sin", ScalarOp::sin, x); }
 Value cos(const Value& x) { return unary("cos", ScalarOp::cos, x); }
+Value tan(const Value& x) { return unary("tan", ScalarOp::tan, x); }
+Value asin(const Value& x) { return unary("asin", ScalarOp::asin, x); }
+Value acos(const Value& x) { return unary("acos", ScalarOp::acos, x); }
+Value atan(const Value& x) { return unary("atan", ScalarOp::atan, x); }
+Value sinh(const Value& x) { return unary("sinh", ScalarOp::sinh, x); }
+Value cosh(const Value& x) { return unary("cosh", ScalarOp::cosh, x); }
+Value asinh(const Value& x) { return unary("asinh", ScalarOp::asinh, x); }
+Value acosh(const Value& x) { return unary("acosh", ScalarOp::acosh, x); }
+Value atanh(const Value& x) { return unary("atanh", ScalarOp::atanh, x); }
+Value log1p(const Value& x) { return unary("log1p", ScalarOp::log1p, x); }
+Value expm1(const Value& x) { return unary("expm1", ScalarOp::expm1, x); }
 Value tanh(const Value& x) { return unary("tanh", ScalarOp::tanh, x); }
 Value erf(const Value& x) { return unary("erf", ScalarOp::erf, x); }
 Value relu(const Value& x) { return unary("relu", ScalarOp::relu, x); }
@@ -71,11 +82,32 @@ Value logical_or(const Operand& a, const Operand& b) {
 Value logical_xor(const Operand& a, const Operand& b) {
   return binary("logical_xor", ScalarOp::logical_xor, a, b);
 }
+Value bitwise_and(const Operand& a, const Operand& b) {
+  return binary("bitwise_and", ScalarOp::bit_and, a, b);
+}
+Value bitwise_or(const Operand& a, const Operand& b) {
+  return binary("bitwise_or", ScalarOp::bit_or, a, b);
+}
+Value bitwise_xor(const Operand& a, const Operand& b) {
+  return binary("bitwise_xor", ScalarOp::bit_xor, a, b);
+}
+Value shift_left(const Operand& x, const Operand& amount) {
+  return binary("shift_left", ScalarOp::shift_left, x, amount);
+}
+Value shift_right(const Operand& x, const Operand& amount) {
+  return binary("shift_right", ScalarOp::shift_right, x, amount);
+}
 Value greater(const Operand& a, const Operand& b) {
   return binary("greater", ScalarOp::less, b, a);
 }
 Value greater_equal(const Operand& a, const Operand& b) {
   return binary("greater_equal", ScalarOp::less_equal, b, a);
+}
+
+Value bitwise_not(const Value& x) {
+  NewNode node("bitwise_not", x);
+  const ir::ValueId ones = node.cast(node.scalar(DType::i64, -1), x.dtype());
+  return node.result(node.apply(ScalarOp::bit_xor, node.anchor(), ones));
 }
 
 Value not_equal(const Operand& a, const Operand& b) {

@@ -1,4 +1,5 @@
 #include "graph/api/new_node.hpp"
+#include "graph/api/windows.hpp"
 #include "graph/ops/composite.hpp"
 
 namespace headrace {
@@ -19,14 +20,13 @@ ir::Indices both_sides(const ir::Indices& padding, std::size_t axes) {
 
 Value pool(std::string_view name, ir::Pool::Kind kind, const Value& x, const Shape& window,
            const PoolOptions& options) {
-  NewNode node(name, x);
-  return node.result(ir::Pool{kind,
-                              window,
-                              {.strides = options.strides.empty() ? window : options.strides,
-                               .dilations = options.dilations,
-                               .pads = both_sides(options.padding, window.size()),
-                               .round_up = options.round_up}},
-                     {node.anchor()});
+  const compose::Scope scope(name, x);
+  return compose::pool(x, {kind,
+                           window,
+                           {.strides = options.strides.empty() ? window : options.strides,
+                            .dilations = options.dilations,
+                            .pads = both_sides(options.padding, window.size()),
+                            .round_up = options.round_up}});
 }
 
 }  // namespace
@@ -91,6 +91,17 @@ Value layer_norm(const Value& x, const Value& scale, const Value& bias,
                                     node.optional(scale), node.optional(bias)));
 }
 
+Value rms_norm(const Value& x, const Value& scale, const LayerNormOptions& options) {
+  const compose::Scope scope("rms_norm", x);
+  const Value wide = compose::widened(x);
+  const Axes axes =
+      options.axis < 0
+          ? compose::count_from(std::max<std::int64_t>(options.axis, -64), 0)
+          : compose::count_from(compose::axis_of(x, options.axis), compose::rank_of(x));
+  const Value y = wide * reciprocal(sqrt(mean(wide * wide, axes, true) + options.epsilon));
+  return compose::as(scale ? y * compose::widened(scale) : y, x.dtype());
+}
+
 Value batch_norm(const Value& x, const Value& scale, const Value& bias, const Value& mean,
                  const Value& variance, double epsilon) {
   NewNode node("batch_norm", x);
@@ -102,12 +113,11 @@ Value batch_norm(const Value& x, const Value& scale, const Value& bias, const Va
 
 Value convolution(const Value& x, const Value& filters, const Value& bias,
                   const ConvolutionOptions& options) {
-  NewNode node("convolution", x);
-  const ir::ValueId weights = node.operand(filters);
-  ir::Window window{options.strides, options.dilations,
-                    both_sides(options.padding, node.rank(weights) - 2)};
-  return node.result(ir::convolution(node, node.anchor(), weights, node.optional(bias),
-                                     std::move(window), options.groups));
+  const compose::Scope scope("convolution", x);
+  NewNode node("", x);
+  const ir::Window window{options.strides, options.dilations,
+                          both_sides(options.padding, node.rank(node.operand(filters)) - 2)};
+  return compose::convolve(x, filters, bias, window, options.groups);
 }
 
 Value max_pool(const Value& x, const Shape& window, const PoolOptions& options) {

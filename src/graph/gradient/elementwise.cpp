@@ -74,6 +74,28 @@ ValueId elementwise_gradient(Backward& step, ScalarOp op) {
       return by(s.apply(cos, s.x));
     case cos:
       return against(s.apply(sin, s.x));
+    case tan:
+      return by(s.plus(s.number(1), s.times(s.y, s.y)));
+    case asin:
+      return s.over(s.g, s.apply(cos, s.y));
+    case acos:
+      return s.apply(negate, s.over(s.g, s.apply(sin, s.y)));
+    case atan:
+      return s.over(s.g, s.plus(s.number(1), s.times(s.x, s.x)));
+    case sinh:
+      return by(s.apply(cosh, s.x));
+    case cosh:
+      return by(s.apply(sinh, s.x));
+    case asinh:
+      return s.over(s.g, s.apply(cosh, s.y));
+    case acosh:
+      return s.over(s.g, s.apply(sinh, s.y));
+    case atanh:
+      return s.over(s.g, s.minus(s.number(1), s.times(s.x, s.x)));
+    case log1p:
+      return s.over(s.g, s.plus(s.number(1), s.x));
+    case expm1:
+      return by(s.apply(exp, s.x));
     case tanh:
       return by(s.minus(s.number(1), s.times(s.y, s.y)));
     case erf:

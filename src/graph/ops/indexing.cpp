@@ -84,6 +84,21 @@ Type Scatter::infer(const Operands& operands) const {
   return data;
 }
 
+Type Sort::infer(const Operands& operands) {
+  operands.scalar(1);
+  const auto count = operands.integers(1);
+  Type type = operands[0];
+  type.dtype = DType::i64;
+  if (!type.ranked) return type;
+  Index& length = type.sizes[normalize_axis(-1, type.rank())];
+  if (count && (count->front() < 0 || (is_known(length) && count->front() > length))) {
+    reject("cannot take {} elements from an axis of {}", count->front(),
+           describe_sizes({&length, 1}));
+  }
+  length = count ? count->front() : unknown;
+  return type;
+}
+
 Type NonZero::infer(const Operands& operands) {
   const auto count = operands.integers(1);
   return {DType::i64,

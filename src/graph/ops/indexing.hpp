@@ -42,6 +42,16 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
+/// (x, count): the i64 places on the last axis of its `count` least or greatest elements, in order.
+/// Equal ones keep their order, and NaN is the greatest.
+struct Sort {
+  bool descending = false;
+
+  static constexpr std::size_t shape_operands = 1;
+  static Type infer(const Operands& operands);
+  bool operator==(const Sort&) const = default;
+};
+
 /// (bool x, the number of its true elements): their coordinates, as i64 [rank, count].
 struct NonZero {
   static constexpr std::size_t shape_operands = 1;

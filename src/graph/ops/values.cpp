@@ -28,6 +28,8 @@ DType result_dtype(const Elementwise& node, const Operands& operands) {
     require_boolean(dtype);
   } else if (between(op, floor, is_inf)) {
     operands.require_floating();
+  } else if (between(op, bit_and, shift_right) && !is_integer(dtype)) {
+    reject("expected integers, got {}", to_string(dtype));
   } else {
     operands.require_number();
   }
@@ -65,6 +67,15 @@ Type Elementwise::infer(const Operands& operands) const {
     sizes = broadcast(sizes, operands[index].sizes);
   }
   return {dtype, std::move(sizes)};
+}
+
+Type BitCast::infer(const Operands& operands) const {
+  Type type = operands[0];
+  if (size_of(type.dtype) != size_of(target) || target == DType::boolean) {
+    reject("the bits of {} cannot be read as {}", to_string(type.dtype), to_string(target));
+  }
+  type.dtype = target;
+  return type;
 }
 
 Type Range::infer(const Operands& operands) {

@@ -8,6 +8,7 @@
 
 #include "base/blob.hpp"
 #include "base/scalar_op.hpp"
+#include "base/tile_function.hpp"
 #include "graph/operands.hpp"
 
 namespace headrace::ir {
@@ -44,6 +45,23 @@ struct Elementwise {
 
   Type infer(const Operands& operands) const;
   bool operator==(const Elementwise&) const = default;
+};
+
+/// (x): its bits, as another type of the same size.
+struct BitCast {
+  DType target{};
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const BitCast&) const = default;
+};
+
+/// (inputs...) of the sizes that the function was made for.
+struct Call {
+  std::shared_ptr<const TileFunction> function;
+  Type result;
+
+  Type infer(const Operands& /*operands*/) const { return result; }
+  bool operator==(const Call&) const = default;
 };
 
 /// (start, limit, step)

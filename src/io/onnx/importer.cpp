@@ -2,173 +2,203 @@
 
 #include <algorithm>
 
-#include "base/fail.hpp"
-
 namespace headrace::onnx {
 namespace {
 
-// Before 7, operators broadcast by other rules. After the last, any of them may have changed.
-constexpr Index first_opset = 7, last_opset = 29;
-// How far subgraphs are searched for unsupported operators.
-constexpr int depth_limit = 32;
+// Functions that call each other twice over would otherwise make a small file endless to read.
+constexpr std::size_t node_limit = 2'000'000;
 
-std::string operator_name(const NodeProto& node) {
-  return is_default_domain(node.domain) ? std::string(node.op_type)
-                                        : fmt::format("{}.{}", node.domain, node.op_type);
-}
-
-// Many exporters leave nodes unnamed.
-std::string node_name(const NodeProto& node) {
-  return std::string(node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name);
+// With the caller's attributes in the places of those that refer to them.
+NodeProto with_arguments(NodeProto node, const std::vector<AttributeProto>& arguments) {
+  for (AttributeProto& attribute : node.attributes) {
+    const auto found = std::ranges::find(arguments, attribute.reference, &AttributeProto::name);
+    if (attribute.reference.empty() || found == arguments.end()) continue;
+    const std::string_view name = attribute.name;
+    attribute = *found;
+    attribute.name = name;
+  }
+  std::erase_if(node.attributes,
+                [](const AttributeProto& each) { return !each.reference.empty(); });
+  return node;
 }
 
 }  // namespace
 
-Importer::Importer(const ModelProto& model, TensorReader& tensors)
-    : state_(detail::GraphState::of(graph_)), tensors_(tensors) {
-  info_.producer = model.producer;
-  info_.opset = model.opset.value_or(0);
-  if (model.opset && (info_.opset < first_opset || info_.opset > last_opset)) {
-    info_.unsupported.push_back(
-        fmt::format("opset {} (supported: {} to {})", info_.opset, first_opset, last_opset));
-  }
-  if (model.graph.has_sparse_initializers) info_.unsupported.emplace_back("sparse initializers");
-
-  for (const TensorProto& tensor : model.graph.initializers) import_initializer(tensor);
-  for (const ValueInfoProto& input : model.graph.inputs) import_input(input);
-  for (const NodeProto& node : model.graph.nodes) import_node(node);
-  for (const ValueInfoProto& output : model.graph.outputs) import_output(output);
-  if (model.graph.outputs.empty()) reject("its graph has no outputs");
-
-  for (const auto& [what, gap] : gaps_) {
-    std::string& line = info_.unsupported.emplace_back(what);
-    if (gap.count > 0) line += ", at " + gap.first_place;
-    if (gap.count > 1) line += fmt::format(" and {} more", gap.count - 1);
-  }
+std::optional<ValueId> Importer::Frame::find(std::string_view name) const {
+  if (const auto found = values.find(name); found != values.end()) return found->second;
+  return outer != nullptr ? outer->find(name) : std::nullopt;
 }
 
-void Importer::import_initializer(const TensorProto& tensor) {
+ValueId Importer::Frame::at(std::string_view name, const std::string& user) const {
+  const std::optional<ValueId> id = find(name);
+  if (!id) reject("{} uses \"{}\", which nothing before it gives", user, name);
+  return *id;
+}
+
+Importer::Frame Importer::Frame::inner() const {
+  return {this, depth + 1, opset, prefix, arguments, steps};
+}
+
+Importer::Importer(const ModelProto& model, TensorReader& tensors)
+    : state_(detail::GraphState::of(graph_)), tensors_(tensors), catalogue_(model) {
+  info_.producer = model.producer;
+  info_.opset = model.opset.value_or(0);
+  if (const std::string gap = model.opset ? unsupported_opset(info_.opset) : ""; !gap.empty())
+    info_.unsupported.push_back(gap);
+  if (model.graph.has_sparse_initializers) info_.unsupported.emplace_back("sparse initializers");
+  catalogue_.survey(model.graph.nodes, info_, gaps_);
+
+  Frame frame{.opset = info_.opset};
+  for (const TensorProto& tensor : model.graph.initializers) import_initializer(tensor, frame);
+  for (const ValueInfoProto& input : model.graph.inputs) import_input(input, frame);
+  // With an unknown opset, or sparse weights that were not read, any node could be misread.
+  if (info_.unsupported.empty()) {
+    for (const NodeProto& node : model.graph.nodes) import_node(node, frame);
+  }
+  for (const ValueInfoProto& output : model.graph.outputs) import_output(output, frame);
+  if (model.graph.outputs.empty()) reject("its graph has no outputs");
+  gaps_.list(info_.unsupported);
+}
+
+void Importer::import_initializer(const TensorProto& tensor, Frame& frame) {
   ir::Builder builder(state_.program,
                       std::make_shared<ir::Origin>(ir::Origin{"initializer", tensor.name}));
   if (!find_dtype(tensor.data_type)) {
-    note_gap("the element type " + type_name(tensor.data_type), builder.origin().describe());
-    return define(tensor.name, absent);
+    gaps_.note("the element type " + type_name(tensor.data_type), builder.origin().describe());
+    return define(tensor.name, lacking, frame);
   }
   try {
     const ir::Type type = TensorReader::type(tensor);
-    define(tensor.name, builder.constant(type, tensors_.read(tensor)));
+    define(tensor.name, builder.constant(type, tensors_.read(tensor)), frame);
     info_.weight_bytes += type.bytes();
   } catch (const Error& error) {
     builder.origin().blame(error);
   }
 }
 
-void Importer::import_input(const ValueInfoProto& input) {
+void Importer::import_input(const ValueInfoProto& input, Frame& frame) {
   // Older models list their weights among the inputs.
-  if (values_.contains(input.name)) return;
+  if (frame.values.contains(input.name)) return;
   const auto dtype = declared_dtype(input, "input");
   if (dtype) info_.inputs.push_back({std::string(input.name), *dtype, input.shape});
-  define(input.name, dtype ? state_.add_placeholder(info_.inputs.back()) : absent);
+  define(input.name, dtype ? state_.add_placeholder(info_.inputs.back()) : lacking, frame);
 }
 
-void Importer::import_node(const NodeProto& node) {
-  const auto origin =
-      std::make_shared<ir::Origin>(ir::Origin{operator_name(node), node_name(node)});
-  // With an unknown opset, or sparse weights that were not read, any node could be misread.
-  bool importable = info_.unsupported.empty();
-  std::vector<ValueId> inputs;
-  for (const std::string_view name : node.inputs) {
-    inputs.push_back(name.empty() || !importable ? absent : find_value(name, origin->describe()));
-    importable &= name.empty() || inputs.back() != absent;
-  }
-
-  NodeImport import(node, {state_.program, origin}, std::move(inputs), info_.opset, tensors_);
-  std::vector<ValueId> outputs;
-  if (const Operator* op = find_operator(node, import, 0); op != nullptr && importable) {
-    try {
-      const ValueId first_new = state_.program.size();
-      outputs = {op->import(import)};
-      outputs.insert(outputs.end(), import.more_outputs.begin(), import.more_outputs.end());
-      // An operator that passes its input on still gives a value of its own, under its own name.
-      if (outputs.front() < first_new) outputs.front() = import.identity(outputs.front());
-      if (const auto attribute = import.unread()) {
-        note_gap(fmt::format("{} with the attribute {}", origin->op, *attribute),
-                 '"' + origin->name + '"');
-      }
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::unsupported) throw;
-      gaps_.try_emplace(error.what());
-    }
-  }
-  for (std::size_t index = 0; index < node.outputs.size(); ++index) {
-    if (!import.has_output(index)) continue;
-    if (!outputs.empty() && index >= outputs.size())
-      import.refuse(fmt::format("it has no output {}", index + 1));
-    define(node.outputs[index], outputs.empty() ? absent : outputs[index]);
-  }
-}
-
-void Importer::import_output(const ValueInfoProto& output) {
+void Importer::import_output(const ValueInfoProto& output, const Frame& frame) {
   const std::string name(output.name);
-  const ValueId id = info_.unsupported.empty() ? find_value(name, "the list of outputs") : absent;
+  const ValueId id = info_.unsupported.empty() ? frame.at(name, "the list of outputs") : lacking;
   std::optional<DType> dtype;
   if (output.typed) dtype = declared_dtype(output, "output");
-  if (id != absent && std::ranges::count(state_.outputs, name, &detail::NamedOutput::name) == 0) {
+  if (id != lacking && std::ranges::count(state_.outputs, name, &detail::NamedOutput::name) == 0) {
     state_.outputs.push_back({name, id});
     dtype = state_.program[id].type.dtype;
   }
   if (dtype) info_.outputs.push_back({name, *dtype, output.shape});
 }
 
-const Operator* Importer::find_operator(const NodeProto& node, Attributes& attributes, int depth) {
-  const std::string name = operator_name(node);
-  ++info_.operators[name];
-  for (const AttributeProto& attribute : node.attributes) {
-    if (attribute.graph.empty() || depth == depth_limit) continue;
-    const GraphProto body = parse_graph(attribute.graph);
-    for (const NodeProto& inner : body.nodes) {
-      Attributes inner_attributes(inner);
-      find_operator(inner, inner_attributes, depth + 1);
-    }
-  }
+void Importer::import_node(const NodeProto& written, Frame& frame) {
+  if (++nodes_read_ > node_limit)
+    reject("with its functions written out, it has over {} nodes", node_limit);
+  std::optional<NodeProto> bound;
+  const NodeProto& node = frame.arguments != nullptr
+                              ? bound.emplace(with_arguments(written, *frame.arguments))
+                              : written;
+  const Scope scope(state_, std::make_shared<ir::Origin>(
+                                ir::Origin{operator_name(node), frame.prefix + node_name(node)}));
+  std::vector<ValueId> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const std::string_view name : node.inputs)
+    inputs.push_back(name.empty() ? absent : frame.at(name, state_.origin->describe()));
 
-  const auto found = operator_table().find(name);
-  const auto place = [&] { return '"' + node_name(node) + '"'; };
-  if (found == operator_table().end()) {
-    note_gap("the operator " + name, place());
-    return nullptr;
+  std::vector<ValueId> outputs;
+  if (const auto [op, function] = catalogue_.find(node); function != nullptr) {
+    outputs = call(*function, node, inputs, frame);
+  } else if (op != nullptr && std::ranges::count(inputs, lacking) == 0) {
+    outputs = apply(*op, node, std::move(inputs), frame);
   }
-  if (info_.opset == 0) reject("it uses {}, but names no opset for it", name);
-  const std::string gap = found->second.unsupported ? found->second.unsupported(attributes) : "";
-  if (gap.empty()) return &found->second;
-  note_gap(name + " with " + gap, place());
-  return nullptr;
+  for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+    if (!node.outputs[index].empty())
+      define(node.outputs[index], outputs.empty() ? lacking : outputs[index], frame);
+  }
+}
+
+std::vector<ValueId> Importer::apply(const Operator& op, const NodeProto& node,
+                                     std::vector<ValueId> inputs, const Frame& frame) {
+  if (frame.opset == 0 && is_default_domain(node.domain))
+    reject("it uses {}, but names no opset for it", node.op_type);
+  const auto subgraph = [&](std::string_view bytes) {
+    return std::make_unique<Body>(*this, frame, bytes);
+  };
+  NodeImport import(node, {state_, tensors_, frame.opset, frame.steps, subgraph},
+                    std::move(inputs));
+  const auto place = [&] { return '"' + import.origin().name + '"'; };
+  if (const std::string gap = unsupported_use(op, node, import); !gap.empty()) {
+    if (!gaps_.has(gap)) gaps_.note(gap, place());
+    return {};
+  }
+  try {
+    std::vector<ValueId> outputs = import_outputs(op, import);
+    if (const auto attribute = import.unread())
+      gaps_.note(fmt::format("{} with the attribute {}", import.origin().op, *attribute), place());
+    return outputs;
+  } catch (const Body::Lacking&) {
+    return {};
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    gaps_.note(error.what());
+    return {};
+  }
+}
+
+std::vector<ValueId> Importer::call(const FunctionProto& function, const NodeProto& node,
+                                    const std::vector<ValueId>& inputs, const Frame& caller) {
+  const std::string user = state_.origin->describe();
+  if (caller.depth >= depth_limit)
+    reject("the function {} calls itself, or lies more than {} deep", function.name, depth_limit);
+  if (inputs.size() > function.inputs.size() || node.outputs.size() > function.outputs.size()) {
+    reject("{}: its function has only {} inputs and {} outputs", user, function.inputs.size(),
+           function.outputs.size());
+  }
+  if (const std::string gap = function.opset ? unsupported_opset(*function.opset) : "";
+      !gap.empty()) {
+    gaps_.note(gap, user);
+    return {};
+  }
+  std::vector<AttributeProto> arguments = node.attributes;
+  arguments.insert(arguments.end(), function.defaults.begin(), function.defaults.end());
+  Frame frame{nullptr,
+              caller.depth + 1,
+              function.opset.value_or(caller.opset),
+              state_.origin->name + '/',
+              &arguments,
+              caller.steps};
+  for (std::size_t index = 0; index < function.inputs.size(); ++index) {
+    define(function.inputs[index], index < inputs.size() ? inputs[index] : absent, frame);
+  }
+  for (const NodeProto& inner : function.nodes) import_node(inner, frame);
+  std::vector<ValueId> outputs;
+  for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+    outputs.push_back(node.outputs[index].empty() ? absent
+                                                  : frame.at(function.outputs[index], user));
+    if (outputs.back() == absent && !node.outputs[index].empty())
+      reject("{}: output {} is an input that is left out", user, index + 1);
+  }
+  return outputs;
 }
 
 std::optional<DType> Importer::declared_dtype(const ValueInfoProto& value, std::string_view role) {
   const auto dtype = find_dtype(value.element_type);
   if (!dtype) {
-    note_gap(value.element_type == 0 ? "a value that is not a tensor"
-                                     : "the element type " + type_name(value.element_type),
-             fmt::format("{} \"{}\"", role, value.name));
+    gaps_.note(value.element_type == 0 ? "a value that is not a tensor"
+                                       : "the element type " + type_name(value.element_type),
+               fmt::format("{} \"{}\"", role, value.name));
   }
   return dtype;
 }
 
-ValueId Importer::find_value(std::string_view name, const std::string& user) const {
-  const auto found = values_.find(name);
-  if (found == values_.end()) reject("{} uses \"{}\", which nothing before it gives", user, name);
-  return found->second;
-}
-
-void Importer::define(std::string_view name, ValueId id) {
-  if (!values_.emplace(name, id).second) reject("two values are named \"{}\"", name);
-  if (id != absent) state_.add_name(std::string(name), id);
-}
-
-void Importer::note_gap(const std::string& what, const std::string& place) {
-  Gap& gap = gaps_[what];
-  if (gap.count++ == 0) gap.first_place = place;
+void Importer::define(std::string_view name, ValueId id, Frame& frame) {
+  if (!frame.values.emplace(name, id).second) reject("two values are named \"{}\"", name);
+  if (frame.depth == 0 && id >= 0) state_.add_name(std::string(name), id);
 }
 
 }  // namespace headrace::onnx

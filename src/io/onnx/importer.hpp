@@ -1,13 +1,12 @@
 #pragma once
 
-#include <map>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 
 #include "graph/graph_state.hpp"
 #include "headrace/onnx.hpp"
-#include "io/onnx/node_import.hpp"
+#include "io/onnx/catalogue.hpp"
 
 namespace headrace::onnx {
 
@@ -22,29 +21,69 @@ class Importer {
   const ModelInfo& info() const { return info_; }
 
  private:
-  struct Gap {
-    std::size_t count = 0;
-    std::string first_place;
-  };
+  class Body;
 
-  void import_initializer(const TensorProto& tensor);
-  void import_input(const ValueInfoProto& input);
-  void import_node(const NodeProto& node);
-  void import_output(const ValueInfoProto& output);
-  /// The node's operator, or null after noting why it cannot be imported.
-  const Operator* find_operator(const NodeProto& node, Attributes& attributes, int depth);
+  /// The names of the model's graph, of a subgraph, or of one call of a function.
+  struct Frame {
+    const Frame* outer = nullptr;  ///< Whose names it can read too.
+    int depth = 0;
+    Index opset = 0;
+    std::string prefix = {};                                 ///< For the names of its nodes.
+    const std::vector<AttributeProto>* arguments = nullptr;  ///< Of the function that it is in.
+    Values steps = {};
+    /// A value is `absent` if it is an input that was left out, and `lacking` if it comes from
+    /// something unsupported.
+    std::unordered_map<std::string_view, ValueId> values = {};
+
+    std::optional<ValueId> find(std::string_view name) const;
+    /// Throws if there is none.
+    ValueId at(std::string_view name, const std::string& user) const;
+    /// For a subgraph.
+    Frame inner() const;
+  };
+  static constexpr ValueId lacking = -2;
+
+  void import_initializer(const TensorProto& tensor, Frame& frame);
+  void import_input(const ValueInfoProto& input, Frame& frame);
+  void import_output(const ValueInfoProto& output, const Frame& frame);
+  void import_node(const NodeProto& written, Frame& frame);
+  /// These two give no outputs if something is unsupported.
+  std::vector<ValueId> apply(const Operator& op, const NodeProto& node, std::vector<ValueId> inputs,
+                             const Frame& frame);
+  std::vector<ValueId> call(const FunctionProto& function, const NodeProto& node,
+                            const std::vector<ValueId>& inputs, const Frame& caller);
   std::optional<DType> declared_dtype(const ValueInfoProto& value, std::string_view role);
-  ValueId find_value(std::string_view name, const std::string& user) const;
-  void define(std::string_view name, ValueId id);
-  void note_gap(const std::string& what, const std::string& place);
+  void define(std::string_view name, ValueId id, Frame& frame);
 
   Graph graph_;
   detail::GraphState& state_;
   TensorReader& tensors_;
+  Catalogue catalogue_;
   ModelInfo info_;
-  /// A value that comes from something unsupported is `absent`.
-  std::unordered_map<std::string_view, ValueId> values_;
-  std::map<std::string, Gap> gaps_;
+  Gaps gaps_;
+  std::size_t nodes_read_ = 0;
+};
+
+/// A subgraph, within the frame of its node.
+class Importer::Body final : public Subgraph {
+ public:
+  /// Leaves the node, whose subgraph has met something unsupported that has been noted.
+  struct Lacking {};
+
+  Body(Importer& importer, const Frame& outer, std::string_view bytes)
+      : importer_(importer), outer_(outer), proto_(parse_graph(bytes)) {}
+
+  const GraphProto& proto() const override { return proto_; }
+  Values call(const Values& inputs, const Value& step) override;
+  Values branch(const Value& condition, bool taken_if) override;
+
+ private:
+  Values build(Frame& frame, const Values& inputs);
+  void guard_names(const GraphProto& graph, const Value& condition, bool taken_if, Frame& guards);
+
+  Importer& importer_;
+  const Frame& outer_;
+  const GraphProto proto_;
 };
 
 }  // namespace headrace::onnx

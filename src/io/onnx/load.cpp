@@ -46,10 +46,4 @@ Graph load_onnx(std::span<const std::byte> bytes) {
 
 ModelInfo inspect_onnx(const std::filesystem::path& path) { return load(path).info; }
 
-std::vector<std::string> onnx_operators() {
-  std::vector<std::string> names;
-  for (const auto& [name, op] : onnx::operator_table()) names.emplace_back(name);
-  return names;
-}
-
 }  // namespace headrace

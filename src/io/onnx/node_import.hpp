@@ -6,15 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "graph/builder.hpp"
+#include "graph/api/compose.hpp"
 #include "io/onnx/proto.hpp"
 #include "io/onnx/tensor_reader.hpp"
 
 namespace headrace::onnx {
 
+using namespace compose;
 using ir::absent;
-using ir::Index;
-using ir::Indices;
 using ir::ValueId;
 
 /// A node's attributes. It notes which were read, since ignoring one could give a wrong answer.
@@ -22,6 +21,7 @@ class Attributes {
  public:
   explicit Attributes(const NodeProto& node) : node_(node), read_(node.attributes.size()) {}
 
+  const NodeProto& proto() const { return node_; }
   const AttributeProto* find(std::string_view name);
   Index integer(std::string_view name, Index fallback);
   bool flag(std::string_view name, bool fallback = false) {
@@ -41,22 +41,65 @@ class Attributes {
   std::optional<std::string_view> unread() const;
 
  private:
+  const AttributeProto* find(std::string_view name, AttributeProto::Type type,
+                             std::string_view expected);
+
   const NodeProto& node_;
   std::vector<bool> read_;
 };
 
-/// One ONNX node on its way into the graph.
+/// A graph that is an attribute of a node, and can read the values around that node.
+class Subgraph {
+ public:
+  virtual ~Subgraph() = default;
+
+  virtual const GraphProto& proto() const = 0;
+  /// Adds its nodes, and gives its outputs. `step` tells apart the steps of a loop.
+  virtual Values call(const Values& inputs, const Value& step) = 0;
+  /// The same for a branch, which reads what is around it through guards.
+  virtual Values branch(const Value& condition, bool taken_if) = 0;
+};
+
+/// Where a node stands.
+struct Surroundings {
+  detail::GraphState& graph;
+  TensorReader& tensors;
+  Index opset = 0;
+  Values steps = {};  ///< Of the loops around it.
+  std::function<std::unique_ptr<Subgraph>(std::string_view bytes)> subgraph = {};
+};
+
+/// One ONNX node on its way into the graph. An operator adds IR nodes through it, or calls the
+/// public builder on its values: within a `Scope`, both belong to this node.
 class NodeImport : public Attributes, public ir::Builder {
  public:
-  NodeImport(const NodeProto& node, const ir::Builder& builder, std::vector<ValueId> inputs,
-             Index opset, TensorReader& tensors)
+  NodeImport(const NodeProto& node, Surroundings around, std::vector<ValueId> inputs)
       : Attributes(node),
-        Builder(builder),
-        opset_(opset),
-        inputs_(std::move(inputs)),
-        tensors_(tensors) {}
+        Builder(around.graph.builder("")),
+        around_(std::move(around)),
+        inputs_(std::move(inputs)) {}
 
-  Index opset() const { return opset_; }
+  const Surroundings& around() const { return around_; }
+  Value value(ValueId id) const { return id != absent ? around_.graph.value(id) : Value(); }
+  ValueId id(const Value& value) const { return value ? around_.graph.id(value) : absent; }
+  /// An input. Throws if it is left out.
+  Value operator[](std::size_t index) const { return value(input(index)); }
+  /// A null handle if it is left out.
+  Value maybe(std::size_t index) const { return value(optional_input(index)); }
+  Values inputs_from(std::size_t first) const;
+  std::unique_ptr<Subgraph> subgraph(std::string_view name);
+  /// An attribute that names an element type, where 0 stands for `fallback` too.
+  DType element_type(std::string_view name, DType fallback);
+  /// A text attribute, as its place among `names`, the first of which is the default.
+  template <class Enum = int>
+  Enum choice(std::string_view name, std::initializer_list<std::string_view> names) {
+    return static_cast<Enum>(find_choice(name, names));
+  }
+  /// An integer attribute that must be there, from 1 up to a limit that no real model comes near.
+  Index count(std::string_view name);
+  ir::Window window();
+
+  Index opset() const { return around_.opset; }
   std::size_t input_count() const { return inputs_.size(); }
   ValueId optional_input(std::size_t index) const {
     return index < inputs_.size() ? inputs_[index] : absent;
@@ -74,9 +117,10 @@ class NodeImport : public Attributes, public ir::Builder {
   std::vector<ValueId> more_outputs;
 
  private:
-  Index opset_;
+  std::size_t find_choice(std::string_view name, std::initializer_list<std::string_view> names);
+
+  Surroundings around_;
   std::vector<ValueId> inputs_;
-  TensorReader& tensors_;
 };
 
 struct Operator {
@@ -91,8 +135,34 @@ using OperatorTable = std::map<std::string_view, Operator>;
 /// Every operator of the default domain that can be imported.
 const OperatorTable& operator_table();
 
+/// The node's outputs, which may be more than it asks for.
+std::vector<ValueId> import_outputs_now(const Operator& op, NodeImport& node);
+/// The same, but if the operator needs a rank that is not known, the node is read for each plan.
+std::vector<ValueId> import_outputs(const Operator& op, NodeImport& node);
+
+/// For operators that are written with the public builder.
+Operator on_values(std::function<Value(NodeImport&)> import);
+/// An output that the node does not ask for may be a null handle.
+Operator on_values(std::function<Values(NodeImport&)> import);
+
+void add_activation_operators(OperatorTable& table);
+void add_attention_operators(OperatorTable& table);
+void add_control_operators(OperatorTable& table);
+void add_convolution_operators(OperatorTable& table);
+void add_detection_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
+void add_layout_operators(OperatorTable& table);
+void add_loss_operators(OperatorTable& table);
+void add_matrix_operators(OperatorTable& table);
+void add_normalization_operators(OperatorTable& table);
+void add_quantization_operators(OperatorTable& table);
+void add_random_operators(OperatorTable& table);
+void add_recurrent_operators(OperatorTable& table);
+void add_reduction_operators(OperatorTable& table);
+void add_resize_operators(OperatorTable& table);
+void add_sampling_operators(OperatorTable& table);
+void add_search_operators(OperatorTable& table);
 void add_shape_operators(OperatorTable& table);
-void add_layer_operators(OperatorTable& table);
+void add_signal_operators(OperatorTable& table);
 
 }  // namespace headrace::onnx

@@ -150,6 +150,15 @@ AttributeProto parse_attribute(std::string_view bytes) {
       case 8:
         fields.append_integers(attribute.ints);
         break;
+      case 9:
+        attribute.strings.push_back(fields.bytes());
+        break;
+      case 20:
+        attribute.type = static_cast<AttributeProto::Type>(fields.integer());
+        break;
+      case 21:
+        attribute.reference = fields.bytes();
+        break;
       default:
         fields.skip();
     }
@@ -179,11 +188,53 @@ NodeProto parse_node(std::string_view bytes) {
       case 7:
         node.domain = fields.bytes();
         break;
+      case 8:
+        node.overload = fields.bytes();
+        break;
       default:
         fields.skip();
     }
   }
   return node;
+}
+
+void parse_opset(std::string_view entry, std::optional<std::int64_t>& opset) {
+  if (is_default_domain(field_bytes(entry, 1).value_or(""))) opset = field_integer(entry, 2);
+}
+
+FunctionProto parse_function(std::string_view bytes) {
+  FunctionProto function;
+  for (Fields fields(bytes); fields.next();) {
+    switch (fields.number()) {
+      case 1:
+        function.name = fields.bytes();
+        break;
+      case 4:
+        function.inputs.push_back(fields.bytes());
+        break;
+      case 5:
+        function.outputs.push_back(fields.bytes());
+        break;
+      case 7:
+        function.nodes.push_back(parse_node(fields.bytes()));
+        break;
+      case 9:
+        parse_opset(fields.bytes(), function.opset);
+        break;
+      case 10:
+        function.domain = fields.bytes();
+        break;
+      case 11:
+        function.defaults.push_back(parse_attribute(fields.bytes()));
+        break;
+      case 13:
+        function.overload = fields.bytes();
+        break;
+      default:
+        fields.skip();
+    }
+  }
+  return function;
 }
 
 Dimension parse_dimension(std::string_view bytes) {
@@ -257,10 +308,10 @@ ModelProto parse_model(std::string_view bytes) {
       } else if (number == 7) {
         graph = fields.bytes();
       } else if (number == 8) {
-        const std::string_view entry = fields.bytes();
         has_opsets = true;
-        if (is_default_domain(field_bytes(entry, 1).value_or("")))
-          model.opset = field_integer(entry, 2);
+        parse_opset(fields.bytes(), model.opset);
+      } else if (number == 25) {
+        model.functions.push_back(parse_function(fields.bytes()));
       } else {
         fields.skip();
       }

@@ -24,18 +24,24 @@ struct TensorProto {
 };
 
 struct AttributeProto {
+  enum class Type { real = 1, integer, text, tensor, graph, reals, integers, texts };
+
   std::string_view name;
+  Type type = {};
+  std::string_view reference =
+      {};  ///< Within a function: the caller's attribute that it stands for.
   float f = 0;
   std::int64_t i = 0;
   std::string_view s;
   std::optional<TensorProto> tensor;
   std::vector<float> floats;
   std::vector<std::int64_t> ints;
+  std::vector<std::string_view> strings;
   std::string_view graph;  ///< Not parsed yet.
 };
 
 struct NodeProto {
-  std::string_view name, op_type, domain;
+  std::string_view name, op_type, domain, overload;
   std::vector<std::string_view> inputs, outputs;
   std::vector<AttributeProto> attributes;
 };
@@ -54,10 +60,19 @@ struct GraphProto {
   bool has_sparse_initializers = false;
 };
 
+struct FunctionProto {
+  std::string_view name, domain, overload;
+  std::optional<std::int64_t> opset;  ///< Of the default domain.
+  std::vector<std::string_view> inputs, outputs;
+  std::vector<AttributeProto> defaults;
+  std::vector<NodeProto> nodes;
+};
+
 struct ModelProto {
   std::string producer;
   std::optional<std::int64_t> opset;  ///< Of the default domain.
   GraphProto graph;
+  std::vector<FunctionProto> functions;
 };
 
 /// Both throw `invalid_argument` for bytes that are truncated, damaged or something else.

@@ -70,6 +70,12 @@ std::optional<DType> find_dtype(std::int64_t data_type) {
   return is_listed(data_type) ? element_types[data_type].dtype : std::nullopt;
 }
 
+int data_type_of(DType dtype) {
+  int number = 1;
+  while (find_dtype(number) != dtype) ++number;
+  return number;
+}
+
 std::string type_name(std::int64_t data_type) {
   return is_listed(data_type) ? std::string(element_types[data_type].name)
                               : fmt::format("number {}", data_type);

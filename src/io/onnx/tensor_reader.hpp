@@ -13,6 +13,7 @@ namespace headrace::onnx {
 
 /// Nothing for an element type that Headrace lacks.
 std::optional<DType> find_dtype(std::int64_t data_type);
+int data_type_of(DType dtype);
 /// ONNX's name for an element type.
 std::string type_name(std::int64_t data_type);
 

@@ -15,17 +15,19 @@ constexpr Index row_cost = 256;
 void softmax_doubles(const double* input, Index stride, Index length, bool log, double* output) {
   double max = -std::numeric_limits<double>::infinity();
   for (Index i = 0; i < length; ++i) max = std::max(max, input[i * stride]);
-  double sum = 0, excess = 0;  // Kahan's sum, so that the error does not grow with the length.
+  double sum = 0,
+         excess = 0;  // A compensated sum, so that the error does not grow with the length.
   for (Index i = 0; i < length; ++i) {
     output[i * stride] = std::exp(input[i * stride] - max);
-    const double term = output[i * stride] - excess;
-    const double next = sum + term;
-    excess = (next - sum) - term;
+    const double term = output[i * stride], next = sum + term;
+    excess += (next - std::max(sum, term)) - std::min(sum, term);
     sum = next;
   }
-  const double log_sum = std::log(sum);
+  // The largest term is 1, and `excess` has the digits that the others lost beside it.
+  const double log_sum = std::log1p(sum - 1 - excess);
   for (Index i = 0; i < length; ++i) {
-    output[i * stride] = log ? input[i * stride] - max - log_sum : output[i * stride] / sum;
+    output[i * stride] =
+        log ? input[i * stride] - max - log_sum : output[i * stride] / (sum - excess);
   }
 }
 

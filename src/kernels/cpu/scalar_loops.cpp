@@ -168,6 +168,17 @@ ElementLoop floating_loop(ScalarOp op) {
     case ScalarOp::log: return unary<T>([](T x) { return std::log(x); });
     case ScalarOp::sin: return unary<T>([](T x) { return std::sin(x); });
     case ScalarOp::cos: return unary<T>([](T x) { return std::cos(x); });
+    case ScalarOp::tan: return unary<T>([](T x) { return std::tan(x); });
+    case ScalarOp::asin: return unary<T>([](T x) { return std::asin(x); });
+    case ScalarOp::acos: return unary<T>([](T x) { return std::acos(x); });
+    case ScalarOp::atan: return unary<T>([](T x) { return std::atan(x); });
+    case ScalarOp::sinh: return unary<T>([](T x) { return std::sinh(x); });
+    case ScalarOp::cosh: return unary<T>([](T x) { return std::cosh(x); });
+    case ScalarOp::asinh: return unary<T>([](T x) { return std::asinh(x); });
+    case ScalarOp::acosh: return unary<T>([](T x) { return std::acosh(x); });
+    case ScalarOp::atanh: return unary<T>([](T x) { return std::atanh(x); });
+    case ScalarOp::log1p: return unary<T>([](T x) { return std::log1p(x); });
+    case ScalarOp::expm1: return unary<T>([](T x) { return std::expm1(x); });
     case ScalarOp::tanh: return unary<T>([](T x) { return std::tanh(x); });
     case ScalarOp::erf: return unary<T>([](T x) { return std::erf(x); });
     case ScalarOp::sigmoid: return unary<T>([](T x) -> T { return sigmoid(x); });
@@ -180,9 +191,27 @@ ElementLoop floating_loop(ScalarOp op) {
 }
 
 template <class T>
+ElementLoop bit_loop(ScalarOp op) {
+  using Bits = std::make_unsigned_t<T>;
+  constexpr Bits width = 8 * sizeof(T);
+  switch (op) {
+    case ScalarOp::bit_and: return binary<Bits>([](Bits a, Bits b) -> Bits { return a & b; });
+    case ScalarOp::bit_or: return binary<Bits>([](Bits a, Bits b) -> Bits { return a | b; });
+    case ScalarOp::bit_xor: return binary<Bits>([](Bits a, Bits b) -> Bits { return a ^ b; });
+    case ScalarOp::shift_left:
+      return binary<Bits>([](Wrapping<T> a, Bits b) -> Bits { return b < width ? a << b : 0; });
+    case ScalarOp::shift_right:
+      return binary<T>([](T a, Bits b) -> T { return b < width ? a >> b : is_negative(a) ? -1 : 0; });
+    default: return nullptr;
+  }
+}
+
+template <class T>
 ElementLoop number_loop(ScalarOp op) {
   if constexpr (std::is_floating_point_v<T>) {
     if (const ElementLoop loop = floating_loop<T>(op)) return loop;
+  } else if (const ElementLoop loop = bit_loop<T>(op)) {
+    return loop;
   }
   using Wide = Wrapping<T>;
   switch (op) {

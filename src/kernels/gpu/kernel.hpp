@@ -109,6 +109,11 @@ KernelPointer make_kernel(const AttentionProblem& problem, const Target& target)
 KernelPointer make_kernel(const GatherProblem& problem, const Target& target);
 KernelPointer make_kernel(const ScatterProblem& problem, const Target& target);
 KernelPointer make_kernel(const ScanProblem& problem, const Target& target);
+/// Also null for rows so long that the CPU is faster.
+KernelPointer make_kernel(const SortProblem& problem, const Target& target);
+inline KernelPointer make_kernel(const CallProblem& /*problem*/, const Target& /*target*/) {
+  return nullptr;
+}
 KernelPointer make_kernel(const IotaProblem& problem, const Target& target);
 KernelPointer make_kernel(const NonZeroProblem& problem, const Target& target);
 

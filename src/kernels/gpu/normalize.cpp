@@ -12,11 +12,16 @@ constexpr std::string_view softmax_body = R"(
   for (idx i = lane; i < length; i += lanes) top = fmax(top, x[first + i * inner]);
   ACROSS_LANES(mask) top = fmax(top, exchange(top, mask, slots));
 
-  T total = 0;
-  for (idx i = lane; i < length; i += lanes) total += exp(x[first + i * inner] - top);
+  // The largest terms are 1. A logarithm needs the digits that the others would lose beside them.
+  T total = 0, ones = 0;
+  for (idx i = lane; i < length; i += lanes) {
+    const T below = x[first + i * inner] - top;
+    if (logarithm && below == 0) ones += 1; else total += exp(below);
+  }
   ACROSS_LANES(mask) total += exchange(total, mask, slots);
+  if (logarithm) ACROSS_LANES(mask) ones += exchange(ones, mask, slots);
 
-  const T factor = logarithm ? log(total) : 1 / total;
+  const T factor = logarithm ? log1p(ones - 1 + total) : 1 / total;
   for (idx i = lane; live && i < length; i += lanes) {
     const T below = x[first + i * inner] - top;
     y[first + i * inner] = logarithm ? below - factor : exp(below) * factor;

@@ -83,6 +83,17 @@ std::string_view floating_pattern(ScalarOp op) {
     case ScalarOp::log: return "log({0})";
     case ScalarOp::sin: return "sin({0})";
     case ScalarOp::cos: return "cos({0})";
+    case ScalarOp::tan: return "tan({0})";
+    case ScalarOp::asin: return "asin({0})";
+    case ScalarOp::acos: return "acos({0})";
+    case ScalarOp::atan: return "atan({0})";
+    case ScalarOp::sinh: return "sinh({0})";
+    case ScalarOp::cosh: return "cosh({0})";
+    case ScalarOp::asinh: return "asinh({0})";
+    case ScalarOp::acosh: return "acosh({0})";
+    case ScalarOp::atanh: return "atanh({0})";
+    case ScalarOp::log1p: return "log1p({0})";
+    case ScalarOp::expm1: return "expm1({0})";
     case ScalarOp::tanh: return "tanh({0})";
     case ScalarOp::erf: return "erf({0})";
     case ScalarOp::sigmoid: return "1 / (1 + exp(-{0}))";
@@ -132,6 +143,11 @@ std::string_view integer_pattern(ScalarOp op) {
     case ScalarOp::modulo:
     case ScalarOp::remainder: return "{1} == 0 ? 0 : {0} % {1}";
     case ScalarOp::power: return "whole_power({0}, {1})";
+    case ScalarOp::bit_and: return "{0} & {1}";
+    case ScalarOp::bit_or: return "{0} | {1}";
+    case ScalarOp::bit_xor: return "{0} ^ {1}";
+    case ScalarOp::shift_left: return "({W}){1} < 8 * sizeof({T}) ? ({W}){0} << {1} : 0";
+    case ScalarOp::shift_right: return "({W}){1} < 8 * sizeof({T}) ? {0} >> {1} : {0} < 0 ? -1 : 0";
     default: return {};
   }
 }

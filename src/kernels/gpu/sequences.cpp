@@ -1,6 +1,7 @@
-// Running sums, counting, and the places of true elements.
+// Running sums, counting, sorting, and the places of true elements.
 
 #include "kernels/gpu/lines.hpp"
+#include "kernels/gpu/scalar_code.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -36,6 +37,22 @@ constexpr std::string_view coordinate_body = R"(
   if (x[position] != 0 && ranks[position] < found) y[ranks[position]] = position / stride % size;
 )";
 
+// An element's place is the number of those that come before it, which takes no cooperation.
+constexpr std::string_view sort_body = R"(
+  EACH(position);
+  const idx row = position / length, own = position % length;
+  const A mine = LOAD(x[position]);
+  idx place = 0;
+  for (idx i = 0; i < length && place < kept; ++i) {
+    const A other = LOAD(x[row * length + i]);
+    const bool below = other < mine || (mine != mine && other == other);
+    const bool above = mine < other || (other != other && mine == mine);
+    place += below || above ? above == (descending != 0) : i < own;
+  }
+  if (place < kept) y[row * kept + place] = own;
+)";
+constexpr Index longest_sorted_row = 1 << 15;
+
 // Integers are summed as unsigned ones, which wrap.
 Step scan_step(const Target& target, const ScanProblem& problem, DType input, Operand output) {
   const bool floating = is_floating(problem.dtype);
@@ -57,6 +74,22 @@ Step scan_step(const Target& target, const ScanProblem& problem, DType input, Op
 KernelPointer make_kernel(const ScanProblem& problem, const Target& target) {
   if (!supports(target, problem.dtype)) return nullptr;
   return single_step("scan", scan_step(target, problem, problem.dtype, {1}));
+}
+
+KernelPointer make_kernel(const SortProblem& problem, const Target& target) {
+  if (!supports(target, problem.dtype) || problem.length > longest_sorted_row) return nullptr;
+  const Index count = problem.rows * problem.length;
+  const std::string load = load_expression(problem.dtype, "stored");
+  Call call(target, "sort", count);
+  declare_scalar_functions(call, load);
+  return single_step("sort", call.define("A", register_type(problem.dtype))
+                                 .define("LOAD(stored)", load)
+                                 .input("x", stored_type(problem.dtype), {0})
+                                 .output("y", "i64", {1})
+                                 .index("length", problem.length)
+                                 .index("kept", problem.count)
+                                 .integer("descending", problem.descending ? 1 : 0)
+                                 .finish_each(sort_body, count));
 }
 
 KernelPointer make_kernel(const IotaProblem& problem, const Target& target) {

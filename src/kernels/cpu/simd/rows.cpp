@@ -121,7 +121,13 @@ HWY_FLATTEN void softmax_row(const float* input, Index length, bool take_log, fl
   exponentiate(input, length, max, output);
   const double sum = reduce_row(ReduceOp::sum, output, length);
   if (!take_log) return scale_row(output, length, static_cast<float>(1 / sum), output);
-  const auto log_sum = static_cast<float>(std::log(sum));
+  auto log_sum = static_cast<float>(std::log(sum));
+  // The largest term is 1. Where it nearly is the sum, adding the others to it has lost their
+  // digits.
+  if (sum < 1.125) {
+    *std::max_element(output, output + length) = 0;
+    log_sum = static_cast<float>(std::log1p(reduce_row(ReduceOp::sum, output, length)));
+  }
   for_each_vector(length, [&](Index i, auto access) HWY_ATTR {
     access.store(access.load(input + i) - splat(max) - splat(log_sum), output + i);
   });
@@ -134,7 +140,7 @@ HWY_FLATTEN void softmax_columns(const float* input, Index stride, Index rows, I
     float* to = output + column;
     Vector max = splat(-infinity);
     for (Index row = 0; row < rows; ++row) max = hn::Max(max, access.load(from + row * stride));
-    Vector sum = zero();
+    Vector sum = zero(), small = zero();
     for (Index first = 0; first < rows; first += terms_per_lane) {
       Vector partial = zero();
       for (Index row = first; row < std::min(rows, first + terms_per_lane); ++row) {
@@ -142,11 +148,14 @@ HWY_FLATTEN void softmax_columns(const float* input, Index stride, Index rows, I
         const Vector value = exp_nonpositive(shifted);
         access.store(take_log ? shifted : value, to + row * stride);
         partial += value;
+        small += hn::IfThenElseZero(shifted < zero(), value);
       }
       sum += partial;
     }
     const Vector factor = take_log ? splat(1) : splat(1) / sum;
-    const Vector offset = take_log ? log(sum) : zero();
+    // As for a row: the first terms of the series for log(1 + small).
+    const Vector series = small * (splat(1) - small * (splat(0.5F) - small * splat(1.0F / 3)));
+    const Vector offset = take_log ? hn::IfThenElse(sum < splat(1.01F), series, log(sum)) : zero();
     for (Index row = 0; row < rows; ++row) {
       access.store(hn::MulSub(access.load(to + row * stride), factor, offset), to + row * stride);
     }

@@ -1,5 +1,4 @@
 #include <limits>
-#include <numeric>
 
 #include "base/fail.hpp"
 #include "graph/ops/composite.hpp"
@@ -100,30 +99,6 @@ ValueId import_tile(NodeImport& node) {
                   {copies, node.apply(ScalarOp::multiply, node.shape_of(x), repeats)});
 }
 
-// Spreads amounts that are given for some axes over all: a product with the matrix that has a one
-// where an entry names an axis.
-ValueId amounts_for_all_axes(NodeImport& node, ValueId amounts, ValueId axes, Index rank) {
-  Indices all(rank);
-  std::iota(all.begin(), all.end(), 0);
-  const ValueId numbers = node.integers(all);
-  const ValueId named = node.add(ir::Gather{}, {numbers, node.reshape(axes, Indices{-1, 1})});
-  const ValueId matrix = node.cast(node.apply(ScalarOp::equal, named, numbers), DType::i64);
-  return node.reshape(node.add(ir::Matmul{}, {node.reshape(amounts, Indices{2, -1}), matrix}),
-                      Indices{-1});
-}
-
-ValueId import_pad(NodeImport& node) {
-  const ValueId x = node.input();
-  ValueId amounts = node.opset() >= 11 ? node.input(1) : node.integers(node.required("pads").ints);
-  if (const ValueId axes = node.optional_input(3); axes != absent) {
-    amounts = amounts_for_all_axes(node, amounts, axes, node.rank(x));
-  }
-  ValueId fill = node.optional_input(2);
-  if (fill == absent)
-    fill = node.cast(node.scalar(DType::f32, node.real("value", 0)), node.dtype(x));
-  return node.add(ir::Pad{}, {x, fill, amounts});
-}
-
 ValueId import_trilu(NodeImport& node) {
   const ValueId x = node.input();
   const auto count_along = [&](Index axis) {
@@ -169,32 +144,28 @@ void add_rearrangements(OperatorTable& table) {
   table["Split"] = {import_split};
   table["Tile"] = {import_tile};
   table["Trilu"] = {import_trilu};
-  table["Pad"] = {import_pad, [](Attributes& node) {
-                    const std::string_view mode = node.text("mode", "constant");
-                    return mode == "constant" ? "" : fmt::format("the mode {}", mode);
-                  }};
-}
-
-const std::map<std::string_view, std::optional<ScalarOp>>& scatter_reductions() {
-  static const std::map<std::string_view, std::optional<ScalarOp>> reductions{
-      {"none", std::nullopt},
-      {"add", ScalarOp::add},
-      {"mul", ScalarOp::multiply},
-      {"min", ScalarOp::min},
-      {"max", ScalarOp::max}};
-  return reductions;
 }
 
 Operator scatter(bool along_axis) {
-  return {[along_axis](NodeImport& node) {
-            ir::Scatter op{.combine = scatter_reductions().at(node.text("reduction", "none"))};
-            if (along_axis) op.axis = node.integer("axis", 0);
-            return node.add(op, {node.input(0), node.input(1), node.input(2)});
-          },
-          [](Attributes& node) {
-            const std::string_view name = node.text("reduction", "none");
-            return scatter_reductions().contains(name) ? "" : fmt::format("the reduction {}", name);
-          }};
+  return on_values([along_axis](NodeImport& node) {
+    constexpr std::optional<ScalarOp> ways[] = {std::nullopt,  ScalarOp::add, ScalarOp::multiply,
+                                                ScalarOp::min, ScalarOp::max, ScalarOp::add};
+    const int way = node.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+    ir::Scatter op{.combine = ways[way]};
+    if (along_axis) op.axis = node.integer("axis", 0);
+    if (way != 5) return compose::node(op, {node[0], node[1], node[2]});
+
+    const DType dtype = node[0].dtype(), wide = is_floating(dtype)    ? DType::f64
+                                                : dtype == DType::u64 ? dtype
+                                                                      : DType::i64;
+    const auto ones = [&](const Value& like) {
+      return expand(scalar(like, wide, 1), shape_of(like));
+    };
+    const Value total = compose::node(op, {as(node[0], wide), node[1], as(node[2], wide)});
+    const Value count = compose::node(op, {ones(node[0]), node[1], ones(node[2])});
+    // A mean of integers is rounded down.
+    return as((is_floating(dtype) ? total : total - mod(total, count)) / count, dtype);
+  });
 }
 
 void add_lookups(OperatorTable& table) {
@@ -224,9 +195,11 @@ void add_shape_operators(OperatorTable& table) {
     return node.add(ir::Range{}, {node.input(0), node.input(1), node.input(2)});
   }};
   table["Shape"] = {[](NodeImport& node) {
-    return node.add(ir::ShapeOf{node.integer("start", 0),
-                                node.integer("end", std::numeric_limits<Index>::max())},
-                    {node.input()});
+    const ir::ShapeOf op{node.integer("start", 0),
+                         node.integer("end", std::numeric_limits<Index>::max())};
+    // As a constant, it tells later nodes their ranks.
+    const ir::Type& type = node.type(node.input());
+    return type.is_static() ? node.integers(op.select(type.sizes)) : node.add(op, {node.input()});
   }};
   table["Size"] = {[](NodeImport& node) {
     return node.add(ir::Reduce{ReduceOp::product}, {node.shape_of(node.input())});

@@ -1,0 +1,176 @@
+"""More public models, each of another architecture, with inputs for them.
+
+They share the cache of model_cache.py. Run this file to fill it ahead of time.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from model_cache import Feeds, Model, fetch_minilm, image_feeds, text_feeds
+
+Axes = dict[str, dict[int, str]]
+GPT_LAYERS = 6
+
+
+def export(model: Any, forward: Callable[..., Any], feeds: Feeds, axes: Axes, path: Path) -> None:
+    """Exports `forward`, which uses the weights of `model`."""
+    import torch
+
+    class Wrapper(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs: Any) -> Any:
+            return forward(*inputs)
+
+    inputs = tuple(torch.from_numpy(array) for array in feeds.values())
+    options: dict[str, Any] = {
+        "input_names": list(feeds),
+        "dynamic_axes": axes,
+        "opset_version": 17,
+    }
+    torch.onnx.export(Wrapper().eval(), inputs, path, dynamo=False, **options)
+
+
+def noise(*shape: int) -> Any:
+    return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
+
+
+def tokens(length: int) -> Any:
+    return text_feeds(1, length)["input_ids"]
+
+
+def decoding_feeds(length: int, past: int) -> Feeds:
+    cache = {f"past_{index}": noise(1, 12, past, 64) for index in range(2 * GPT_LAYERS)}
+    return {
+        "input_ids": tokens(length),
+        "position_ids": np.arange(past, past + length)[None],
+        **cache,
+    }
+
+
+def export_gpt(path: Path) -> None:
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    model = AutoModelForCausalLM.from_pretrained(
+        "distilbert/distilgpt2", attn_implementation="eager"
+    )
+
+    def forward(ids: Any, positions: Any, *past: Any) -> Any:
+        cache = DynamicCache()
+        for layer in range(GPT_LAYERS):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        keys = torch.arange(past[0].shape[2] + ids.shape[1])
+        mask = torch.where(keys <= positions[:, None, :, None], 0, torch.finfo(torch.float32).min)
+        logits = model(
+            ids, position_ids=positions, attention_mask=mask, past_key_values=cache
+        ).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    feeds = decoding_feeds(3, 2)
+    export(
+        model,
+        forward,
+        feeds,
+        {name: {2: "past"} if "past" in name else {1: "length"} for name in feeds},
+        path,
+    )
+
+
+def whisper_feeds(length: int) -> Feeds:
+    return {"features": noise(1, 80, 3000), "decoder_ids": tokens(length)}
+
+
+def export_whisper(path: Path) -> None:
+    from transformers import WhisperForConditionalGeneration
+
+    model = WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+
+    def forward(features: Any, ids: Any) -> Any:
+        return model(features, None, ids, ids.new_ones(ids.shape), use_cache=False).logits
+
+    export(model, forward, whisper_feeds(4), {"decoder_ids": {1: "length"}}, path)
+
+
+def export_vit(path: Path) -> None:
+    from transformers import AutoModelForImageClassification
+
+    model = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    export(model, lambda image: model(image).logits, image_feeds(2), {"image": {0: "batch"}}, path)
+
+
+def export_detr(path: Path) -> None:
+    from transformers import DetrForObjectDetection
+
+    model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+
+    def forward(image: Any) -> Any:
+        outputs = model(image)
+        return outputs.logits, outputs.pred_boxes
+
+    export(model, forward, image_feeds(1, 256, 320), {"image": {2: "height", 3: "width"}}, path)
+
+
+def quantize_minilm(path: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as folder:
+        fetch_minilm(Path(folder, "model.onnx"))
+        quantize_dynamic(Path(folder, "model.onnx"), path)
+
+
+def fetch_piper(path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", name), path)
+
+
+def speech_feeds(length: int) -> Feeds:
+    """With the noise scaled to nothing, so that two runtimes can agree."""
+    scales = np.array([0, 1, 0], np.float32)
+    return {"input": tokens(length) % 100, "input_lengths": np.array([length]), "scales": scales}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    model: Model
+    cases: Callable[[], list[Feeds]]
+    """The first is the one to time."""
+    tolerance: float = 1e-4
+
+
+ARCHITECTURES = [
+    Architecture(
+        Model("distilgpt2", export_gpt), lambda: [decoding_feeds(1, 64), decoding_feeds(9, 0)]
+    ),
+    Architecture(
+        Model("whisper-tiny", export_whisper), lambda: [whisper_feeds(8), whisper_feeds(1)]
+    ),
+    Architecture(Model("vit-base", export_vit), lambda: [image_feeds(1), image_feeds(2)]),
+    Architecture(
+        Model("detr-resnet50", export_detr),
+        lambda: [image_feeds(1, 480, 640), image_feeds(1, 203, 251)],
+    ),
+    # A value near the middle between two steps may round either way, and each layer adds to that:
+    # ONNX Runtime differs from itself by 0.13 when its optimisation is switched off.
+    Architecture(
+        Model("minilm-quantized", quantize_minilm),
+        lambda: [text_feeds(1, 128), text_feeds(3, 37, padded=True)],
+        0.2,
+    ),
+    Architecture(
+        Model("piper-voice", fetch_piper), lambda: [speech_feeds(40), speech_feeds(7)], 1e-3
+    ),
+]
+
+if __name__ == "__main__":
+    for each in ARCHITECTURES:
+        print(each.model.path())

@@ -1,0 +1,31 @@
+"""Writes the table of operators in docs/onnx.md from the library's own. --check only compares."""
+
+import itertools
+import re
+import sys
+from pathlib import Path
+
+import headrace
+
+
+def table() -> str:
+    rows = ["| | Operators |", "|---|---|"]
+    for letter, names in itertools.groupby(headrace.onnx_operators(), lambda name: name[0]):
+        rows.append(f"| {letter} | {' '.join(f'`{name}`' for name in names)} |")
+    return "\n".join(rows) + "\n"
+
+
+def main() -> int:
+    path = Path(__file__).parents[1] / "docs" / "onnx.md"
+    text = path.read_text()
+    current, count = re.subn(r"^\| \| Operators \|\n(\|.*\n)*", table(), text, flags=re.MULTILINE)
+    if "--check" not in sys.argv:
+        path.write_text(current)
+    elif count != 1 or current != text:
+        print(f"{path} is out of date; run this script without --check", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,252 @@
+#include "graph/api/compose.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/dispatch.hpp"
+#include "graph/api/new_node.hpp"
+
+namespace headrace::compose {
+namespace {
+
+using detail::GraphState;
+using detail::NewNode;
+using ir::ValueId;
+
+GraphState& graph_of(std::string_view op, const Value& anchor) {
+  return GraphState::of(anchor_of(op, {anchor}));
+}
+
+// Builds in a graph of its own, which the builder's functions need, and copies the nodes over.
+ValueId build_into(ir::Builder& into, std::span<const ValueId> operands,
+                   const std::vector<bool>& present, const Build& build) {
+  const Graph scratch;
+  GraphState& state = GraphState::of(scratch);
+  const Scope scope(state, into.origin_pointer());
+  Values values;
+  int next = 0;
+  for (const bool is_present : present) {
+    Value& value = values.emplace_back();
+    if (!is_present) continue;
+    const ir::Node& operand = into.program()[operands[next]];
+    const ir::Op op = operand.is<ir::Constant>() ? operand.op : ir::Input{next};
+    value = state.value(state.builder("").leaf(op, operand.type));
+    ++next;
+  }
+  try {
+    const ValueId result = state.id(build(values));
+    std::vector<ValueId> copies;
+    for (ir::Node& node : state.program.extract({&result, 1}).nodes) {
+      for (ValueId& operand : node.operands)
+        operand = operand == ir::absent ? operand : copies[operand];
+      copies.push_back(node.is<ir::Input>() ? operands[node.as<ir::Input>()->index]
+                                            : into.add(std::move(node.op), std::move(node.operands),
+                                                       std::move(node.type)));
+    }
+    return copies.back();
+  } catch (const Error& error) {
+    into.origin().blame(error);
+  }
+}
+
+}  // namespace
+
+Scope::Scope(GraphState& graph, ir::OriginPointer origin)
+    : graph_(graph), lock_(graph.mutex), outer_(std::exchange(graph.origin, std::move(origin))) {}
+
+Scope::Scope(std::string_view op, const Value& anchor)
+    : graph_(graph_of(op, anchor)),
+      lock_(graph_.mutex),
+      outer_(std::exchange(graph_.origin, graph_.builder(op).origin_pointer())) {}
+
+Value anchor_of(std::string_view op, const Values& values) {
+  const auto found =
+      std::ranges::find_if(values, [](const Value& each) { return static_cast<bool>(each); });
+  if (found == values.end()) reject("{}: an operand is a null handle", op);
+  return *found;
+}
+
+ir::Type type_of(const Value& x) {
+  const NewNode node("", x);
+  return node.type(node.anchor());
+}
+
+Index rank_of(const Value& x) {
+  const NewNode node("", x);
+  return node.rank(node.anchor());
+}
+
+Indices sizes_of(const Value& x, Index rank, std::string_view what) {
+  Indices sizes = sizes_of(x);
+  if (rank_of(x) != rank)
+    reject("{} must have rank {}, but is {}", what, rank, ir::describe_sizes(sizes));
+  return sizes;
+}
+
+Indices integers_of(const Value& constant) {
+  if (!constant) return {};
+  const NewNode node("", constant);
+  const auto elements = node.program().integers(node.anchor());
+  if (!elements) node.refuse(fmt::format("expected integers, got {}", to_string(constant.dtype())));
+  return *elements;
+}
+
+std::vector<double> numbers_of(const Value& constant) {
+  if (!constant) return {};
+  const NewNode node("", constant);
+  return node.program().numbers(node.anchor()).value();
+}
+
+Index integer_of(const Value& constant, Index fallback) {
+  if (!constant) return fallback;
+  const Indices elements = integers_of(constant);
+  if (elements.size() != 1)
+    reject("expected one integer, got {}", ir::describe_sizes(sizes_of(constant)));
+  return elements.front();
+}
+
+Value when_sized(const Values& sized, const Values& known, const ir::Type& type, Build build) {
+  Values all = sized;
+  all.insert(all.end(), known.begin(), known.end());
+  NewNode node("", anchor_of("", all));
+  ir::Deferred op;
+  std::vector<ValueId> operands;
+  std::vector<bool> present;
+  bool ready = true;
+  for (const Value& value : all) {
+    const bool by_size = present.size() < sized.size();
+    present.push_back(static_cast<bool>(value));
+    if (!value) continue;
+    const ir::Node& operand = node.program()[operands.emplace_back(node.operand(value))];
+    ready = ready && (by_size ? operand.type.is_static() : operand.is<ir::Constant>());
+    if (by_size) op.shape_operands = operands.size();
+  }
+  try {
+    if (ready) return build(all);
+  } catch (const Error& error) {
+    node.origin().blame(error);
+  }
+  op.expand = std::make_shared<ir::Deferred::Expand>(
+      [present, build = std::move(build)](ir::Builder& into, std::span<const ValueId> ids) {
+        return build_into(into, ids, present, build);
+      });
+  return node.result(node.add(std::move(op), std::move(operands), type));
+}
+
+Value when_sized(const Values& sized, const Values& known, Build build) {
+  return when_sized(sized, known, ir::without_sizes(type_of(sized.front())), std::move(build));
+}
+
+Value node(ir::Op op, const Values& operands) {
+  NewNode node("", anchor_of("", operands));
+  std::vector<ValueId> ids(operands.size());
+  std::ranges::transform(operands, ids.begin(),
+                         [&](const Value& each) { return node.optional(each); });
+  return node.result(std::move(op), std::move(ids));
+}
+
+Value scalar(const Value& beside, DType dtype, double number) {
+  return numbers(beside, dtype, {number}, {});
+}
+
+Value integers(const Value& beside, const Indices& elements) {
+  return integers(beside, elements, {std::ssize(elements)});
+}
+
+Value integers(const Value& beside, const Indices& elements, const Indices& sizes) {
+  NewNode node("", beside);
+  return node.result(node.constant(
+      {DType::i64, sizes}, Blob::copy_of(elements.data(), elements.size() * sizeof(Index))));
+}
+
+Value numbers(const Value& beside, DType dtype, const std::vector<double>& elements,
+              const Indices& sizes) {
+  const auto data = std::make_shared<Blob>(elements.size() * size_of(dtype));
+  dispatch(dtype, [&]<class T>(std::type_identity<T>) {
+    std::ranges::transform(elements, reinterpret_cast<T*>(data->data()),
+                           [](double each) { return static_cast<T>(each); });
+  });
+  NewNode node("", beside);
+  return node.result(node.constant({dtype, sizes}, data));
+}
+
+Value as(const Value& x, DType dtype) { return x.dtype() == dtype ? x : cast(x, dtype); }
+
+DType wide_type(const Value& x) {
+  const NewNode node("", x);
+  if (!is_floating(x.dtype()))
+    node.refuse(fmt::format("expected a floating-point type, got {}", to_string(x.dtype())));
+  return std::max(x.dtype(), DType::f32);
+}
+
+Value size_along(const Value& x, Index axis) {
+  if (const ir::Type type = type_of(x); type.ranked) {
+    const Index size = type.sizes[ir::normalize_axis(axis, type.rank())];
+    if (ir::is_known(size)) return integers(x, {size}, {});
+  }
+  return reshape(node(ir::ShapeOf{axis, axis == -1 ? INT64_MAX : axis + 1}, {x}), Shape());
+}
+
+Value iota(const Value& count) { return range(0, count); }
+
+Value positions(const Value& x, Index axis) {
+  return along(iota(size_along(x, axis)), axis, rank_of(x));
+}
+
+Value along(const Value& list, Index axis, Index rank) {
+  Indices sizes(rank - ir::normalize_axis(axis, rank), 1);
+  sizes.front() = -1;
+  return reshape(list, sizes);
+}
+
+Value move_axis(const Value& x, Index from, Index to) {
+  if (from == to) return x;
+  if (!type_of(x).ranked)
+    return when_sized({x}, {}, [=](const Values& in) { return move_axis(in[0], from, to); });
+  Indices order = count_from(0, rank_of(x));
+  order.erase(order.begin() + axis_of(x, from));
+  order.insert(order.begin() + axis_of(x, to), axis_of(x, from));
+  return transpose(x, order);
+}
+
+Value pick(const Value& x, Index axis, Index index) {
+  return gather(x, integers(x, {index}, {}), axis);
+}
+
+Value stack(Values parts, Index axis) {
+  for (Value& part : parts) part = unsqueeze(part, {axis});
+  return concat(parts, axis);
+}
+
+Value reversed(const Value& x, Index axis) { return slice(x, axis, -1, INT64_MIN, -1); }
+
+Value pad_axis(const Value& x, Index axis, Index before, Index after, const Operand& fill) {
+  if (before == 0 && after == 0) return x;
+  Indices first(rank_of(x)), last(rank_of(x));
+  first[axis_of(x, axis)] = before;
+  last[axis_of(x, axis)] = after;
+  return pad(x, first, last, fill);
+}
+
+Value regroup(const Value& x, const Indices& sizes) {
+  return node(ir::Reshape{.zero_copies = true}, {x, integers(x, sizes)});
+}
+
+Indices count_from(Index first, Index end) {
+  Indices list(std::max<Index>(end - first, 0));
+  std::iota(list.begin(), list.end(), first);
+  return list;
+}
+
+Indices joined(std::initializer_list<Indices> lists) {
+  Indices all;
+  for (const Indices& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+Indices part_of(const Indices& list, Index first, Index end) {
+  end = std::min(end, std::ssize(list));
+  return {list.begin() + std::min(first, end), list.begin() + end};
+}
+
+}  // namespace headrace::compose

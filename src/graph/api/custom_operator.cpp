@@ -1,0 +1,75 @@
+#include "headrace/custom_operator.hpp"
+
+#include "graph/api/compose.hpp"
+
+namespace headrace {
+
+/// A custom operator, for one set of input shapes.
+struct detail::CustomCall {
+  std::shared_ptr<const CustomOperator> op;
+  std::vector<DType> dtypes;
+  std::vector<Shape> shapes;
+  Shape result;
+
+  void operator()(std::size_t index, void* const* operands) const {
+    CustomTile tile;
+    tile.index = index;
+    tile.call_ = this;
+    tile.operands_ = operands;
+    op->compute(tile);
+  }
+};
+
+const Shape& CustomTile::input_shape(std::size_t position) const {
+  if (position >= call_->shapes.size())
+    reject("it has {} inputs, so none at position {}", call_->shapes.size(), position);
+  return call_->shapes[position];
+}
+
+const Shape& CustomTile::output_shape() const { return call_->result; }
+
+const void* CustomTile::input_data(std::size_t position, DType dtype) const {
+  input_shape(position);
+  if (dtype != call_->dtypes[position]) {
+    reject("input {} is {}, but is read as {}", position, to_string(call_->dtypes[position]),
+           to_string(dtype));
+  }
+  return operands_[position];
+}
+
+void* CustomTile::output_data(DType dtype) const {
+  if (dtype != call_->op->dtype)
+    reject("the output is {}, but is written as {}", to_string(call_->op->dtype), to_string(dtype));
+  return operands_[call_->shapes.size()];
+}
+
+Value custom(const CustomOperator& op, const std::vector<Value>& inputs) {
+  if (op.name.empty() || !op.shape || !op.compute)
+    reject("custom: an operator needs a name, a shape function and a compute function");
+  if (inputs.empty()) reject("{}: it needs at least one input", op.name);
+  for (const Value& input : inputs) compose::anchor_of(op.name, {input});
+  const compose::Scope scope(op.name, inputs.front());
+  const ir::Type type = op.rank ? ir::Type::of_rank(op.dtype, static_cast<ir::Index>(*op.rank))
+                                : ir::Type::unranked(op.dtype);
+  return compose::when_sized(
+      inputs, {}, type,
+      [op = std::make_shared<const CustomOperator>(op)](const compose::Values& in) {
+        detail::CustomCall call{op};
+        for (const Value& input : in) {
+          call.dtypes.push_back(input.dtype());
+          call.shapes.emplace_back(compose::sizes_of(input));
+        }
+        call.result = op->shape(call.shapes);
+        call.result.element_count();  // Refuses a negative size.
+        if (op->rank && *op->rank != call.result.size())
+          reject("its shape {} does not have rank {}", to_string(call.result), *op->rank);
+        const ir::Type result{op->dtype, call.result};
+        const std::size_t tiles = op->tiles ? std::max<std::size_t>(op->tiles(call.shapes), 1) : 1;
+        return compose::node(
+            ir::Call{std::make_shared<TileFunction>(TileFunction{op->name, tiles, std::move(call)}),
+                     result},
+            in);
+      });
+}
+
+}  // namespace headrace

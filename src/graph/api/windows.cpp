@@ -1,0 +1,100 @@
+#include "graph/api/windows.hpp"
+
+#include <algorithm>
+
+namespace headrace::compose {
+namespace {
+
+// The window on the axes from `first` up to `end`, of `count`.
+ir::Window some_axes(ir::Window window, Index count, Index first, Index end) {
+  window.strides = part_of(window.strides, first, end);
+  window.dilations = part_of(window.dilations, first, end);
+  window.pads =
+      joined({part_of(window.pads, first, end), part_of(window.pads, count + first, count + end)});
+  return window;
+}
+
+ir::Window::Axis first_axis(const ir::Window& window, const Indices& image, const Indices& sizes) {
+  if (image.size() != sizes.size() + 2)
+    reject("a window of {} does not fit the input {}", ir::describe_sizes(sizes),
+           ir::describe_sizes(image));
+  return window.resolve(part_of(image, 2), sizes).front();
+}
+
+// Each output slice of the first spatial axis is an image of its own, whose channels are the slices
+// that its window covers.
+Value convolve_volume(const Value& x, const Value& filters, const Value& bias,
+                      const ir::Window& window, Index groups) {
+  const Indices shape = sizes_of(filters), sizes = part_of(shape, 2);
+  const Index rank = std::ssize(shape);
+  const Value slices =
+      when_sized({x}, {}, ir::Type::of_rank(x.dtype(), rank - 1), [=](const Values& in) {
+        const Indices image = sizes_of(in[0]);
+        const ir::Window::Axis depth = first_axis(window, image, sizes);
+        return reshape(
+            move_axis(unfold(in[0], 2, depth), 2, 1),
+            joined({{image[0] * depth.output, image[1] * depth.size}, part_of(image, 3)}));
+      });
+  const Value flat = reshape(filters, joined({{shape[0], shape[1] * shape[2]}, part_of(shape, 3)}));
+  const Value y = convolve(slices, flat, bias, some_axes(window, rank - 2, 1, rank - 2), groups);
+  return when_sized({y, x}, {}, ir::Type::of_rank(x.dtype(), rank), [=](const Values& in) {
+    const Indices image = sizes_of(in[1]);
+    const Indices batch{image[0], first_axis(window, image, sizes).output};
+    return move_axis(reshape(in[0], joined({batch, part_of(sizes_of(in[0]), 1)})), 1, 2);
+  });
+}
+
+}  // namespace
+
+Indices tap_positions(const ir::Window::Axis& axis) {
+  Indices places(ir::product(Indices{axis.output, axis.size}));
+  for (Index index = 0; index < std::ssize(places); ++index) {
+    places[index] =
+        index / axis.size * axis.stride + index % axis.size * axis.dilation - axis.pad_begin;
+  }
+  return places;
+}
+
+Value unfold(const Value& x, Index axis, const ir::Window::Axis& window, const Operand& fill) {
+  Indices places = tap_positions(window);
+  const auto is_outside = [&](Index place) { return place < 0 || place >= window.input; };
+  const bool pads = std::ranges::any_of(places, is_outside);
+  std::ranges::replace_if(places, is_outside, window.input);
+  return gather(pads ? pad_axis(x, axis, 0, 1, fill) : x,
+                integers(x, places, {window.output, window.size}), axis);
+}
+
+Value convolve(const Value& x, const Value& filters, const Value& bias, const ir::Window& window,
+               Index groups) {
+  const ir::Type type = type_of(filters);
+  if (type.ranked && type.rank() <= 4) {
+    return node(ir::Convolution{window, groups, {.bias = static_cast<bool>(bias)}},
+                {x, filters, bias});
+  }
+  if (type.is_static()) return convolve_volume(x, filters, bias, window, groups);
+  return when_sized({x, filters, bias}, {}, [=](const Values& in) {
+    return convolve(in[0], in[1], in[2], window, groups);
+  });
+}
+
+// A maximum or a mean over a box is that over its other axes, and then over its first.
+Value pool(const Value& x, const ir::Pool& op) {
+  const Index count = std::ssize(op.sizes);
+  if (count <= 2) return node(op, {x});
+  return when_sized({x}, {}, [=](const Values& in) {
+    const Indices image = sizes_of(in[0]);
+    const Index depth = first_axis(op.window, image, op.sizes).output;
+    const Value wide = is_floating(in[0].dtype()) ? widened(in[0]) : in[0];
+    const Value planes =
+        pool(reshape(wide, joined({{image[0], image[1] * image[2]}, part_of(image, 3)})),
+             {op.kind, part_of(op.sizes, 1), some_axes(op.window, count, 1, count)});
+    const Indices rest = part_of(sizes_of(planes), 2);
+    const Value lines =
+        transpose(reshape(planes, {image[0] * image[1], image[2], ir::product(rest)}), {0, 2, 1});
+    const Value y = pool(lines, {op.kind, {op.sizes[0]}, some_axes(op.window, count, 0, 1)});
+    return as(reshape(transpose(y, {0, 2, 1}), joined({{image[0], image[1], depth}, rest})),
+              in[0].dtype());
+  });
+}
+
+}  // namespace headrace::compose

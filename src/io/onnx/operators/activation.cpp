@@ -1,0 +1,61 @@
+// Activations that take several steps. Those of 16-bit floats are computed in f32.
+
+#include "io/onnx/node_import.hpp"
+
+namespace headrace::onnx {
+namespace {
+
+Operator activation(Value (*function)(NodeImport&, const Value& x)) {
+  return on_values([function](NodeImport& node) {
+    return as(function(node, widened(node[0])), node[0].dtype());
+  });
+}
+
+Value swish(NodeImport& node, const Value& x) { return x * sigmoid(x * node.real("alpha", 1)); }
+
+Value import_shrink(NodeImport& node) {
+  const Value x = as(node[0], node[0].dtype() == DType::f32 ? DType::f32 : DType::f64);
+  const double bias = node.real("bias", 0), edge = node.real("lambd", 0.5);
+  return as(where(less(x, -edge), x + bias, where(greater(x, edge), x - bias, 0)), node[0].dtype());
+}
+
+Value import_hardmax(NodeImport& node) {
+  // It used to run over all the axes from `axis` on together.
+  const bool flat = node.opset() < 13;
+  const Index given = node.integer("axis", flat ? 1 : -1), axis = flat ? 1 : given;
+  const Value x = flat ? flatten(node[0], given) : node[0];
+  return reshape(cast(equal(positions(x, axis), argmax(x, axis, true)), x.dtype()),
+                 shape_of(node[0]));
+}
+
+}  // namespace
+
+void add_activation_operators(OperatorTable& table) {
+  table["Elu"] = activation([](NodeImport& node, const Value& x) {
+    return where(less(x, 0), expm1(x) * node.real("alpha", 1), x);
+  });
+  table["Selu"] = activation([](NodeImport& node, const Value& x) {
+    return where(less(x, 0), expm1(x) * node.real("alpha", 1.67326319F), x) *
+           node.real("gamma", 1.05070102F);
+  });
+  table["Celu"] = activation([](NodeImport& node, const Value& x) {
+    const double alpha = node.real("alpha", 1);
+    return relu(x) + minimum(expm1(x / alpha) * alpha, 0);
+  });
+  table["ThresholdedRelu"] = activation([](NodeImport& node, const Value& x) {
+    return where(greater(x, node.real("alpha", 1)), x, 0);
+  });
+  table["Softsign"] = activation([](NodeImport&, const Value& x) { return x / (abs(x) + 1); });
+  table["Mish"] = activation([](NodeImport&, const Value& x) { return x * tanh(softplus(x)); });
+  table["Swish"] = activation(swish);
+  table["SwiGLU"] = activation(
+      [](NodeImport& node, const Value& x) { return swish(node, x) * widened(node[1]); });
+  table["GeGLU"] = activation([](NodeImport& node, const Value& x) {
+    return (node.choice("approximate", {"none", "tanh"}) == 0 ? gelu(x) : gelu_tanh(x)) *
+           widened(node[1]);
+  });
+  table["Shrink"] = on_values(import_shrink);
+  table["Hardmax"] = on_values(import_hardmax);
+}
+
+}  // namespace headrace::onnx

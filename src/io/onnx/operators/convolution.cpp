@@ -1,0 +1,274 @@
+// Convolutions and pooling, and their reverses.
+
+#include <algorithm>
+
+#include "graph/api/windows.hpp"
+#include "graph/ops/composite.hpp"
+#include "io/onnx/node_import.hpp"
+
+namespace headrace::onnx {
+namespace {
+
+using Axis = ir::Window::Axis;
+
+Index divide_up(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
+
+struct Transposed {
+  ir::Window window;
+  Index groups = 1;
+  Indices extra, wanted;  // The attributes output_padding and output_shape.
+
+  // The axes with nothing known of the image.
+  std::vector<Axis> axes(const Indices& filters) const {
+    if (filters.size() < 3 || groups < 1 || filters[0] % groups != 0) {
+      reject("the filters {} do not fit {} group(s)", ir::describe_sizes(filters), groups);
+    }
+    return window.resolve(Indices(filters.size() - 2, ir::unknown), part_of(filters, 2));
+  }
+  static Index reach(const Axis& axis) { return (axis.size - 1) * axis.dilation + 1; }
+  static Index taps(const Axis& axis) { return divide_up(reach(axis), axis.stride); }
+
+  // The outputs at each offset within a stride come from an ordinary convolution with every
+  // stride-th tap. These are all those filters: [groups * strides... * outputs, inputs, taps...].
+  Value phase_filters(Value filters) const {
+    const Indices shape = sizes_of(filters);
+    const std::vector<Axis> all = axes(shape);
+    Indices split{groups, shape[0] / groups, shape[1]}, tap_axes, phase_axes, sizes;
+    Index phases = 1;
+    for (Index place = 2; const Axis& axis : all) {
+      Indices source(taps(axis) * axis.stride);
+      for (Index index = 0; index < std::ssize(source); ++index) {
+        const Index tap =
+            (taps(axis) - 1 - index / axis.stride) * axis.stride + index % axis.stride;
+        source[index] =
+            tap % axis.dilation == 0 && tap < reach(axis) ? tap / axis.dilation : axis.size;
+      }
+      filters = gather(pad_axis(filters, place, 0, 1), integers(filters, source), place);
+      ++place;
+      tap_axes.push_back(std::ssize(split));
+      phase_axes.push_back(std::ssize(split) + 1);
+      split.insert(split.end(), {taps(axis), axis.stride});
+      sizes.push_back(taps(axis));
+      phases *= axis.stride;
+    }
+    return reshape(transpose(reshape(filters, split), joined({{0}, phase_axes, {2, 1}, tap_axes})),
+                   joined({{groups * phases * shape[1], shape[0] / groups}, sizes}));
+  }
+
+  // Interleaves the phases, with the channels last in memory, and cuts the padding off.
+  Value assemble(const Value& phases, const Indices& image, const Indices& filters) const {
+    const std::vector<Axis> all = axes(filters);
+    const Index count = std::ssize(all);
+    if ((!extra.empty() && std::ssize(extra) != count) ||
+        (!wanted.empty() && std::ssize(wanted) < count)) {
+      reject("output_padding and output_shape must have {} entries", count);
+    }
+    const Indices steps = part_of(sizes_of(phases), 2);
+    Indices strides, order{0}, merged{image[0]}, before(count + 2), after(count + 2);
+    for (Index index = 0; index < count; ++index) {
+      const Axis& axis = all[index];
+      strides.push_back(axis.stride);
+      order.insert(order.end(), {3 + count + index, 2 + index});
+      merged.push_back(steps[index] * axis.stride);
+      const Index whole =
+          (image[2 + index] - 1) * axis.stride + reach(axis) + (extra.empty() ? 0 : extra[index]);
+      Index length = whole - axis.pad_begin - axis.pad_end, begin = axis.pad_begin;
+      if (!wanted.empty() || window.padding != ir::Window::Padding::given) {
+        length =
+            wanted.empty() ? image[2 + index] * axis.stride : wanted[wanted.size() - count + index];
+        const Index total = std::max<Index>(whole - length, 0);
+        begin = window.padding == ir::Window::Padding::extra_after ? total / 2 : total - total / 2;
+      }
+      before[2 + index] = -begin;
+      after[2 + index] = begin + length - merged.back();
+    }
+    const Value split = reshape(phases, joined({{image[0], groups}, strides, {filters[1]}, steps}));
+    const Value y = move_axis(reshape(transpose(split, joined({order, {1, 2 + count}})),
+                                      joined({merged, {groups * filters[1]}})),
+                              -1, 1);
+    return pad(y, before, after);
+  }
+
+  Value apply(const Value& x, const Value& filters) const {
+    const Transposed rule = *this;
+    if (!type_of(filters).is_static())
+      return when_sized({x, filters}, {},
+                        [rule](const Values& in) { return rule.apply(in[0], in[1]); });
+    const Indices shape = sizes_of(filters);
+    Indices pads;
+    for (const Axis& axis : axes(shape)) pads.push_back(taps(axis) - 1);
+    const Value phases =
+        convolve(x, phase_filters(filters), {}, {.pads = joined({pads, pads})}, groups);
+    return when_sized({phases, x}, {}, [rule, shape](const Values& in) {
+      return rule.assemble(in[0], sizes_of(in[1]), shape);
+    });
+  }
+};
+
+Value import_transposed(NodeImport& node) {
+  node.find("kernel_shape");
+  const Transposed rule{node.window(), node.integer("group", 1), node.list("output_padding"),
+                        node.list("output_shape")};
+  Value y = rule.apply(widened(node[0]), widened(node[1]));
+  if (node.maybe(2)) y = y + along(widened(node[2]), 1, rank_of(node[1]));
+  return as(y, node[0].dtype());
+}
+
+ir::Pool read_pool(NodeImport& node, ir::Pool::Kind kind) {
+  ir::Window window = node.window();
+  window.round_up = node.flag("ceil_mode");
+  return {kind, node.required("kernel_shape").ints, std::move(window)};
+}
+
+std::vector<Axis> axes_of(const ir::Pool& op, const Value& x) {
+  return op.window.resolve(part_of(sizes_of(x), 2), op.sizes);
+}
+
+// [batch, channels, output, size, output, size...] as [batch, channels, outputs..., all taps].
+Value taps_last(const Value& x) {
+  const Indices sizes = sizes_of(x);
+  Indices outputs{0, 1}, taps, kept = part_of(sizes, 0, 2);
+  Index count = 1;
+  for (Index axis = 2; axis < std::ssize(sizes); axis += 2) {
+    outputs.push_back(axis);
+    taps.push_back(axis + 1);
+    kept.push_back(sizes[axis]);
+    count *= sizes[axis + 1];
+  }
+  return reshape(transpose(x, joined({outputs, taps})), joined({kept, {count}}));
+}
+
+Value places_of_maxima(const Value& x, const ir::Pool& op, bool column_major) {
+  const Indices sizes = sizes_of(x);
+  const Index rank = std::ssize(sizes);
+  const Indices flipped = joined({{0, 1}, [&] {
+                                    Indices axes = count_from(2, rank);
+                                    std::ranges::reverse(axes);
+                                    return axes;
+                                  }()});
+  Value values = x;
+  Value places = iota(integers(x, {ir::product(sizes)}, {}));
+  places = column_major ? transpose(reshape(places, sizes_of(transpose(x, flipped))), flipped)
+                        : reshape(places, sizes);
+  for (Index place = 2; const Axis& axis : axes_of(op, x)) {
+    // A tap in the padding reads the nearest of its window that is not, which changes no maximum.
+    Indices taps = tap_positions(axis);
+    for (Index& tap : taps) {
+      if (tap < 0) tap += divide_up(-tap, axis.dilation) * axis.dilation;
+      if (tap >= axis.input) tap -= divide_up(tap - axis.input + 1, axis.dilation) * axis.dilation;
+      tap = std::max<Index>(tap, 0);
+    }
+    const Value table = integers(x, taps, {axis.output, axis.size});
+    values = gather(values, table, place);
+    places = gather(places, table, place);
+    place += 2;
+  }
+  return squeeze(gather_elements(taps_last(places), argmax(taps_last(values), -1, true), -1), {-1});
+}
+
+Values import_max_pool(NodeImport& node) {
+  const ir::Pool op = read_pool(node, ir::Pool::Kind::max);
+  const bool column_major = node.flag("storage_order");
+  const Value y = pool(node[0], op);
+  if (!node.has_output(1)) return {y};
+  return {y,
+          when_sized({node[0]}, {}, {DType::i64, sizes_of(y), type_of(y).ranked},
+                     [=](const Values& in) { return places_of_maxima(in[0], op, column_major); })};
+}
+
+Value import_lp_pool(NodeImport& node) {
+  const ir::Pool op = read_pool(node, {});
+  const auto power = static_cast<double>(node.integer("p", 2));
+  return when_sized({node[0]}, {}, [=](const Values& in) {
+    Value x = pow(abs(widened(in[0])), power);
+    for (Index place = 2; const Axis& axis : axes_of(op, in[0])) {
+      x = sum(unfold(x, place, axis), {place + 1});
+      ++place;
+    }
+    return as(pow(x, 1 / power), in[0].dtype());
+  });
+}
+
+Value import_max_unpool(NodeImport& node) {
+  const ir::Pool op = read_pool(node, {});
+  return when_sized({node[0], node[1]}, {node.maybe(2)}, [=](const Values& in) {
+    Indices sizes = sizes_of(in[0]);
+    const std::vector<Axis> axes =
+        op.window.resolve(Indices(part_of(sizes, 2).size(), ir::unknown), op.sizes);
+    for (std::size_t place = 2; const Axis& axis : axes) {
+      sizes[place] = (sizes[place] - 1) * axis.stride + axis.size - axis.pad_begin - axis.pad_end;
+      ++place;
+    }
+    if (in[2]) sizes = integers_of(in[2]);
+    const Value zeros = expand(scalar(in[0], in[0].dtype(), 0), {Shape(sizes).element_count()});
+    return reshape(scatter_elements(zeros, reshape(in[1], {-1}), reshape(in[0], {-1})), sizes);
+  });
+}
+
+// Each spatial axis in turn adds its taps to the places that they were read from.
+Value import_col2im(NodeImport& node) {
+  const ir::Window window = node.window();
+  return when_sized(
+      {node[0]}, {node[1], node[2]},
+      ir::with_axes_changed(ir::Type::of_rank(node[0].dtype(), 2), type_of(node[1]), 1),
+      [=](const Values& in) {
+        const Indices sizes = sizes_of(in[0], 3, "input"), image = integers_of(in[1]),
+                      block = integers_of(in[2]);
+        Shape(joined({image, block})).element_count();  // Refuses a negative size.
+        const std::vector<Axis> axes = window.resolve(image, block);
+        const Index count = std::ssize(axes);
+        Indices outputs, order{0, 1};
+        for (Index index = 0; index < count; ++index) {
+          outputs.push_back(axes[index].output);
+          order.insert(order.end(), {2 + count + index, 2 + index});
+        }
+        Value x = transpose(
+            reshape(in[0], joined({{sizes[0], sizes[1] / ir::product(block)}, block, outputs})),
+            order);
+        for (Index place = 2; const Axis& axis : axes) {
+          Indices taps = tap_positions(axis), shape = sizes_of(x);
+          std::ranges::replace_if(
+              taps, [&](Index tap) { return tap < 0 || tap >= axis.input; }, axis.input);
+          shape.erase(shape.begin() + place);
+          shape[place] = std::ssize(taps);
+          const Value updates = reshape(x, shape);
+          const Value places = expand(along(integers(x, taps), place, std::ssize(shape)), shape);
+          shape[place] = axis.input + 1;
+          const Value sums = scatter_elements(expand(scalar(x, x.dtype(), 0), shape), places,
+                                              updates, place, ScatterMode::add);
+          x = slice(sums, place++, 0, axis.input);
+        }
+        return x;
+      });
+}
+
+}  // namespace
+
+void add_convolution_operators(OperatorTable& table) {
+  using Kind = ir::Pool::Kind;
+  table["Conv"] = on_values([](NodeImport& node) {
+    node.find("kernel_shape");
+    return convolve(node[0], node[1], node.maybe(2), node.window(), node.integer("group", 1));
+  });
+  table["ConvTranspose"] = on_values(import_transposed);
+  table["Col2Im"] = on_values(import_col2im);
+  table["MaxPool"] = on_values(import_max_pool);
+  table["MaxUnpool"] = on_values(import_max_unpool);
+  table["LpPool"] = on_values(import_lp_pool);
+  table["AveragePool"] = on_values([](NodeImport& node) {
+    return pool(node[0], read_pool(node, node.flag("count_include_pad") ? Kind::average_with_padding
+                                                                        : Kind::average));
+  });
+  table["GlobalMaxPool"] = {
+      [](NodeImport& node) { return ir::global_pool(node, node.input(), ReduceOp::max); }};
+  table["GlobalAveragePool"] = {
+      [](NodeImport& node) { return ir::global_pool(node, node.input(), ReduceOp::mean); }};
+  table["GlobalLpPool"] = on_values([](NodeImport& node) {
+    const auto power = static_cast<double>(node.integer("p", 2));
+    const Value sums = node.value(
+        ir::global_pool(node, node.id(pow(abs(widened(node[0])), power)), ReduceOp::sum));
+    return as(pow(sums, 1 / power), node[0].dtype());
+  });
+}
+
+}  // namespace headrace::onnx

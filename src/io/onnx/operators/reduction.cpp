@@ -1,0 +1,101 @@
+#include <cmath>
+
+#include "io/onnx/node_import.hpp"
+
+namespace headrace::onnx {
+namespace {
+
+Value reduce(NodeImport& node, ReduceOp op, const Value& x, bool keep_axes = false,
+             Index axes_input_since = 18) {
+  return compose::node(
+      ir::Reduce{op, node.flag("keepdims", true) || keep_axes, !node.flag("noop_with_empty_axes")},
+      {x, node.value(node.list_input("axes", axes_input_since, 1))});
+}
+
+// For a formula that integers cannot follow, and that 16-bit floats would overflow in.
+Operator in_wide_floats(Value (*formula)(NodeImport&, const Value& x)) {
+  return on_values([formula](NodeImport& node) {
+    const DType dtype = node[0].dtype();
+    return as(formula(node, as(node[0], is_floating(dtype) ? wide_type(node[0]) : DType::f64)),
+              dtype);
+  });
+}
+
+Value log_sum_exp(NodeImport& node, const Value& x) {
+  const Value highest = reduce(node, ReduceOp::max, x, true),
+              shift = where(is_inf(highest), 0, highest);
+  return log(reduce(node, ReduceOp::sum, exp(x - shift))) + reduce(node, ReduceOp::max, shift);
+}
+
+Value log_add_exp(const Value& a, const Value& b) {
+  const Value high = maximum(a, b);
+  return where(is_inf(high), high, high + log1p(exp(minimum(a, b) - high)));
+}
+
+// In each round, an element takes in the result so far of one that is twice as far back.
+Value accumulate(Value x, Index axis, double neutral,
+                 Value (*combine)(const Value&, const Value&)) {
+  for (Index reach = 1; reach < sizes_of(x)[axis_of(x, axis)]; reach *= 2)
+    x = combine(pad_axis(x, axis, reach, -reach, neutral), x);
+  return x;
+}
+
+Value import_cumulative_product(NodeImport& node) {
+  return when_sized(
+      {node[0]}, {node[1]},
+      [exclusive = node.flag("exclusive"), backwards = node.flag("reverse")](const Values& in) {
+        const Index axis = axis_of(in[0], integer_of(in[1]));
+        Value x = is_floating(in[0].dtype()) ? widened(in[0]) : in[0];
+        if (backwards) x = reversed(x, axis);
+        if (exclusive) x = pad_axis(x, axis, 1, -1, 1);
+        x = accumulate(x, axis, 1, [](const Value& a, const Value& b) { return a * b; });
+        return as(backwards ? reversed(x, axis) : x, in[0].dtype());
+      });
+}
+
+Operator extreme_index(ReduceOp op) {
+  return {[op](NodeImport& node) {
+    return node.add(ir::Reduce{.op = op,
+                               .keep_axes = node.flag("keepdims", true),
+                               .last_index = node.flag("select_last_index")},
+                    {node.input(), node.integers({node.integer("axis", 0)})});
+  }};
+}
+
+}  // namespace
+
+void add_reduction_operators(OperatorTable& table) {
+  const std::pair<std::string_view, ReduceOp> plain[] = {{"ReduceMax", ReduceOp::max},
+                                                         {"ReduceMean", ReduceOp::mean},
+                                                         {"ReduceMin", ReduceOp::min},
+                                                         {"ReduceProd", ReduceOp::product},
+                                                         {"ReduceSum", ReduceOp::sum}};
+  for (const auto& [name, op] : plain) {
+    table[name] = on_values([op = op, since = op == ReduceOp::sum ? 13 : 18](NodeImport& node) {
+      return reduce(node, op, node[0], false, since);
+    });
+  }
+  table["ReduceL1"] =
+      on_values([](NodeImport& node) { return reduce(node, ReduceOp::sum, abs(node[0])); });
+  table["ReduceSumSquare"] =
+      on_values([](NodeImport& node) { return reduce(node, ReduceOp::sum, node[0] * node[0]); });
+  table["ReduceL2"] = in_wide_floats(
+      [](NodeImport& node, const Value& x) { return sqrt(reduce(node, ReduceOp::sum, x * x)); });
+  table["ReduceLogSum"] = in_wide_floats(
+      [](NodeImport& node, const Value& x) { return log(reduce(node, ReduceOp::sum, x)); });
+  table["ReduceLogSumExp"] = in_wide_floats(log_sum_exp);
+  table["ArgMax"] = extreme_index(ReduceOp::arg_max);
+  table["ArgMin"] = extreme_index(ReduceOp::arg_min);
+  table["CumSum"] = {[](NodeImport& node) {
+    return node.add(ir::Scan{node.flag("exclusive"), node.flag("reverse")},
+                    {node.input(0), node.input(1)});
+  }};
+  table["CumProd"] = on_values(import_cumulative_product);
+  table["LogCumSumExp"] = in_wide_floats([](NodeImport& node, const Value& x) {
+    return when_sized({x}, {}, [axis = node.integer("axis", 0)](const Values& in) {
+      return accumulate(in[0], axis, -HUGE_VAL, log_add_exp);
+    });
+  });
+}
+
+}  // namespace headrace::onnx

@@ -1,0 +1,109 @@
+#include "headrace/control_flow.hpp"
+
+#include "graph/graph_fixture.hpp"
+#include "support/outcome.hpp"
+
+namespace headrace::test {
+namespace {
+
+using Values = std::vector<Value>;
+
+class ControlFlow : public GraphTest {
+ protected:
+  static Tensor flag(bool value) { return Tensor::from(std::vector<bool>{value}, Shape()); }
+  static Tensor count(std::int64_t value) { return longs({value}, Shape()); }
+};
+
+TEST_F(ControlFlow, RunsOnlyTheChosenBranchWhoseShapeMayDiffer) {
+  const Value x = input(floats({1, 2, 3})), place = input(count(7)), condition = input(flag(true));
+  const Value y = if_else(
+      condition, [&] { return Values{x * 2}; }, [&] { return Values{gather(x, place)}; })[0];
+  EXPECT_TRUE(holds(evaluate(y), {3}, {2, 4, 6}));
+  feeds[condition] = flag(false);
+  EXPECT_FAILS(evaluate(y), invalid_argument, "gather", "7");
+  feeds[place] = count(1);
+  EXPECT_TRUE(holds(evaluate(y), {}, {2}));
+}
+
+TEST_F(ControlFlow, ABranchThatDoesNotFitTheShapesIsNoErrorUnlessItIsTaken) {
+  const Value x = input(noise({2, 3}), SymbolicShape{"rows", 3});
+  const Value single = equal(slice(shape_of(x), 0, 0, 1), 1);
+  const Value y =
+      if_else(single, [&] { return Values{squeeze(x, {0})}; }, [&] { return Values{-x}; })[0];
+  EXPECT_EQ(evaluate(y).shape(), Shape({2, 3}));
+  EXPECT_TRUE(plan({y}).complete);
+  feeds[x] = noise({1, 3});
+  EXPECT_EQ(evaluate(y).shape(), Shape({3}));
+}
+
+TEST_F(ControlFlow, ALoopCarriesStatesThatMayGrowAndCollectsEachStep) {
+  const Value x = input(floats({1, 2})), steps = input(count(3));
+  const LoopResults results = loop(steps, {x, x}, [&](const Value& step, const Values& states) {
+    const Value sum = states[0] + x * cast(step, DType::f32);
+    return LoopStep{{sum, concat({states[1], slice(sum, 0, 0, 1)}, 0)}, {sum}};
+  });
+  EXPECT_TRUE(holds(evaluate(results.states[1]), {5}, {1, 2, 1, 2, 4}));
+  EXPECT_TRUE(holds(evaluate(results.collected[0] + 1), {3, 2}, {2, 3, 3, 5, 5, 9}));
+  feeds[steps] = count(0);
+  EXPECT_TRUE(holds(evaluate(results.states[0]), {2}, {1, 2}));
+  EXPECT_EQ(evaluate(results.collected[0]).shape(), Shape({0, 2}));
+}
+
+TEST_F(ControlFlow, LoopsAndBranchesNest) {
+  // The lengths of the Collatz sequences from 5, 6 and 7.
+  const Value starts = input(longs({5, 6, 7}));
+  const LoopResults outer = loop(3, {starts}, [&](const Value& index, const Values& kept) {
+    const LoopResults inner = loop(unlimited_steps, {gather(starts, index), index},
+                                   [](const Value& step, const Values& states) {
+                                     const Value& n = states[0];
+                                     const Value next = if_else(
+                                         equal(mod(n, 2), 0), [&] { return Values{n / 2}; },
+                                         [&] { return Values{n * 3 + 1}; })[0];
+                                     return LoopStep{{next, step + 1}, {}, greater(next, 1)};
+                                   });
+    return LoopStep{kept, {inner.states[1]}};
+  });
+  EXPECT_TRUE(holds(evaluate(outer.collected[0]), {3}, {5, 8, 16}));
+}
+
+TEST_F(ControlFlow, ALoopUsesWeightsFromAroundIt) {
+  const Value x = input(noise({2, 24})), matrix = transpose(weight({24, 24}));
+  const Value looped = loop(2, {x}, [&](const Value&, const Values& states) {
+                         return LoopStep{{tanh(matmul(states[0], matrix))}};
+                       }).states[0];
+  EXPECT_TRUE(
+      agrees(evaluate(looped), evaluate(tanh(matmul(tanh(matmul(x, matrix)), matrix))), 1e-5));
+}
+
+TEST_F(ControlFlow, AnEndlessLoopStopsAtItsDeadline) {
+  const Value x = input(count(0));
+  const Value y = loop(unlimited_steps, {x}, [](const Value&, const Values& states) {
+                    return LoopStep{{states[0] + 1}};
+                  }).states[0];
+  const Executable model = graph.compile(context, {y});
+  RunDescriptor descriptor;
+  descriptor.deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
+  EXPECT_FAILS(model.run(feeds, descriptor), timeout);
+}
+
+TEST_F(ControlFlow, NamesWhatIsWrong) {
+  const Value x = input(floats({1, 2})), condition = input(flag(true));
+  const auto same = [&] { return Values{x}; };
+  EXPECT_FAILS(if_else(x, same, same), invalid_argument, "if_else", "one bool", "f32");
+  EXPECT_FAILS(if_else(condition, same, [&] { return Values{x, x}; }), invalid_argument, "1 and 2");
+  EXPECT_FAILS(if_else(condition, same, [&] { return Values{condition}; }), invalid_argument,
+               "types differ");
+  EXPECT_FAILS(loop(1, {x}, [&](const Value& step, const Values&) { return LoopStep{{step}}; }),
+               invalid_argument, "type of a state");
+
+  Value leaked;
+  const LoopResults growing = loop(2, {x}, [&](const Value&, const Values& states) {
+    leaked = concat({states[0], x}, 0);
+    return LoopStep{{leaked}, {leaked}};
+  });
+  EXPECT_FAILS(evaluate(growing.collected[0]), invalid_argument, "step 1", "[4]", "[6]");
+  EXPECT_FAILS(evaluate(leaked), invalid_argument, "body", "outside");
+}
+
+}  // namespace
+}  // namespace headrace::test

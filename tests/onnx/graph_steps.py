@@ -1,0 +1,309 @@
+"""The steps that random graphs are made of. Each takes a GraphMaker and adds a few nodes."""
+
+import numpy as np
+from graph_maker import UnfitError
+from onnx import helper
+
+STEPS = []
+
+
+def step(function):
+    STEPS.append(function)
+    return function
+
+
+def need(condition):
+    if not condition:
+        raise UnfitError
+
+
+def any_axis(g, name):
+    rank = g.values[name].ndim
+    need(rank > 0)
+    return g.between(-rank, rank - 1)
+
+
+@step
+def arithmetic(g):
+    x = g.pick()
+    op = g.one_of(["Add", "Sub", "Mul", "Min", "Max"])
+    floating = g.values[x].dtype.kind == "f"
+    need(op != "Mul" or x in g.exact or np.all(np.isfinite(g.values[x])))
+    other = g.beside(x, tame=x not in g.exact) if g.chance(0.8) else x
+    g.node(op, [x, other][:: g.one_of([1, -1])], exact=not floating or op in ("Min", "Max"))
+
+
+@step
+def nearly_nothing(g):
+    x = g.pick(g.floats)
+    op, value = g.one_of(
+        [
+            ("Mul", 1),
+            ("Div", 1),
+            ("Add", 0),
+            ("Sub", 0),
+            ("Mul", 0),
+            ("Pow", 1),
+            ("Pow", 2),
+            ("Mul", -1),
+        ]
+    )
+    g.node(op, [x, g.number(value)], exact=op != "Pow")
+
+
+@step
+def function(g):
+    op = g.one_of(
+        ["Tanh", "Sigmoid", "Relu", "Abs", "Neg", "Softsign", "Elu", "LeakyRelu", "Atan", "Erf"]
+    )
+    g.node(op, [g.pick(g.floats, tame=op == "Softsign")], exact=op in ("Relu", "Abs", "Neg"))
+
+
+@step
+def rounding(g):
+    g.node(g.one_of(["Round", "Floor", "Ceil"]), [g.pick(g.floats, exact=True)], exact=True)
+
+
+@step
+def lossy_cast(g):
+    x = g.pick(exact=True, tame=True)
+    through = g.one_of([np.int32, np.int64, np.bool_, np.float16, np.int8])
+    for dtype in [through, g.values[x].dtype]:
+        x = g.node("Cast", [x], exact=True, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    del g.usable[-2]
+
+
+@step
+def choice(g):
+    x = g.pick(exact=True)
+    condition = g.node(g.one_of(["Less", "Greater", "Equal"]), [x, g.beside(x)], exact=True)
+    g.usable.pop()
+    g.node("Where", [condition, x, g.beside(x)], exact=True)
+
+
+@step
+def integer_division(g):
+    x = g.pick(np.int64)
+    g.node(
+        g.one_of(["Div", "Mod"]), [x, g.constant(g.one_of([-7, -2, -1, 1, 3, 2**40]))], exact=True
+    )
+
+
+@step
+def transposes(g):
+    x = g.pick()
+    need(g.values[x].ndim > 0)
+    for _ in range(g.between(1, 2)):
+        x = g.node(
+            "Transpose", [x], exact=True, perm=g.random.permutation(g.values[x].ndim).tolist()
+        )
+
+
+@step
+def reshapes(g):
+    x = g.pick()
+    need(g.values[x].size > 0)
+    sizes = g.random.permutation([*g.values[x].shape, 1]).tolist()
+    g.node("Reshape", [x, g.constant([*sizes[: g.between(0, len(sizes) - 1)], -1])], exact=True)
+
+
+@step
+def slicing(g):
+    x = g.pick()
+    axis, stride = any_axis(g, x), g.one_of([1, 1, 2, -1, -3])
+    size = g.values[x].shape[axis]
+    start = g.between(-size, size + 1)
+    end = g.one_of([g.between(-size - 2, size + 2), 2**62 if stride > 0 else -(2**62)])
+    g.node("Slice", [x, *(g.constant([each]) for each in (start, end, axis, stride))], exact=True)
+
+
+@step
+def joining(g):
+    x = g.pick()
+    axis = any_axis(g, x)
+    shape = list(g.values[x].shape)
+    shape[axis] = g.between(0, 3)
+    parts = [x, g.fresh(shape, g.values[x].dtype), x][: g.between(1, 3)]
+    g.node("Concat", parts, exact=True, axis=axis)
+
+
+@step
+def padding(g):
+    x = g.pick()
+    need(g.values[x].ndim > 0 and g.values[x].size > 0)
+    amounts = [g.one_of([0, 0, 1, 3]) for _ in range(2 * g.values[x].ndim)]
+    g.node(
+        "Pad", [x, g.constant(amounts)], exact=True, mode=g.one_of(["constant", "edge", "reflect"])
+    )
+
+
+@step
+def gathering(g):
+    x = g.pick()
+    axis = any_axis(g, x)
+    size = g.values[x].shape[axis]
+    need(g.values[x].size > 0)
+    indices = g.random.integers(-size, size, [g.between(1, 3) for _ in range(g.between(0, 2))])
+    g.node("Gather", [x, g.constant(indices)], exact=True, axis=axis)
+
+
+@step
+def reduction(g):
+    op = g.one_of(["ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceL2"])
+    x = (
+        g.pick(g.floats)
+        if op in ("ReduceMean", "ReduceL2")
+        else g.pick(g.one_of([g.floats, np.int64]))
+    )
+    need(g.values[x].size > 0 or op == "ReduceSum")
+    exact = op in ("ReduceMax", "ReduceMin") or g.values[x].dtype.kind != "f"
+    g.with_axes(
+        op, x, [any_axis(g, x)], 13 if op == "ReduceSum" else 18, exact, keepdims=g.between(0, 1)
+    )
+
+
+@step
+def ties(g):
+    x = g.pick(g.one_of([g.floats, np.int64]), exact=True, tame=True)
+    axis = any_axis(g, x)
+    need(g.values[x].size > 0)
+    if g.chance(0.5):
+        g.node(g.one_of(["ArgMax", "ArgMin"]), [x], exact=True, axis=axis)
+    else:
+        count = g.constant([g.between(1, g.values[x].shape[axis])])
+        g.node("TopK", [x, count], exact=True, outputs=2, axis=axis, largest=g.between(0, 1))
+
+
+@step
+def softmax(g):
+    x = g.pick(g.floats, tame=True)
+    array, axis = g.values[x], any_axis(g, x)
+    need(array.size > 0)
+    axes = (axis,) if g.opset >= 13 else tuple(range(axis % array.ndim, array.ndim))
+    terms = np.exp(array - array.max(axes, keepdims=True))
+    g.node("Softmax", [x], expect=terms / terms.sum(axes, keepdims=True), axis=axis)
+
+
+def epilogue(g, y):
+    for _ in range(g.between(0, 3)):
+        op = g.one_of(["Add", "Add", "Mul", "Sub", "Relu", "Tanh"])
+        need(np.all(np.abs(g.values[y]) < 100))
+        y = g.node(
+            op, [y] if op in ("Relu", "Tanh") else [y, g.beside(y, True)][:: g.one_of([1, -1])]
+        )
+
+
+@step
+def product(g):
+    x = g.pick(g.floats, tame=True)
+    need(g.values[x].ndim > 0)
+    shape = [g.values[x].shape[-1], *g.shape(g.one_of([0, 1, 1, 1]))]
+    for _ in range(g.between(1, 2)):
+        epilogue(g, g.node("MatMul", [x, g.weight(shape)]))
+
+
+@step
+def written_out_norm(g):
+    x = g.pick(g.floats, exact=True, tame=True)
+    need(g.values[x].ndim > 0 and g.values[x].shape[-1] in (2, 4, 8) and g.values[x].size > 0)
+    if g.chance(0.3):
+        x = g.node("Add", [x, g.number(4096)])
+        g.usable.pop()
+
+    def mean(name):
+        return g.with_axes("ReduceMean", name, [-1], 18, keepdims=1)
+
+    centred = g.node("Sub", [x, mean(x)])
+    variance = mean(g.node("Pow", [centred, g.number(g.one_of([2, 2, 2, 4]))]))
+    epilogue(
+        g, g.node("Div", [centred, g.node("Sqrt", [g.node("Add", [variance, g.number(0.25)])])])
+    )
+
+
+@step
+def written_out_gelu(g):
+    x = g.pick(g.floats, tame=True)
+    inner = g.node("Erf", [g.node("Div", [x, g.number(g.one_of([2**0.5] * 3 + [1.5]))])])
+    gated = g.node("Mul", [x, g.node("Add", [inner, g.number(g.one_of([1, 1, 1, 2]))])])
+    g.node("Mul", [gated, g.number(g.one_of([0.5, 0.5, 0.5, 1]))])
+
+
+@step
+def written_out_attention(g):
+    q = g.pick(g.floats, rank=g.between(2, 4), exact=True, tame=True)
+    *batch, _, depth = g.values[q].shape
+    need(g.values[q].size > 0 and g.opset >= 13)
+    keys, batch = g.between(1, 9), [size if g.chance(0.8) else 1 for size in batch]
+    scores = g.node(
+        "Mul", [g.node("MatMul", [q, g.weight([*batch, depth, keys])]), g.number(0.125)]
+    )
+    if g.chance(0.6):
+        scores = g.node("Add", [scores, g.beside(scores, True)])
+    weights = g.node("Softmax", [scores], axis=g.one_of([-1, -1, -1, -2]))
+    g.node("MatMul", [weights, g.weight([*batch, keys, g.between(1, 5)])])
+
+
+def image_and_window(g):
+    count = g.one_of([1, 2, 2, 2, 3])
+    x = g.pick(g.floats, rank=2 + count, tame=True)
+    need(0 < g.values[x].size < 1500)
+    sizes = [g.between(1, min(3, size)) for size in g.values[x].shape[2:]]
+    window = {
+        "strides": [g.between(1, 2) for _ in sizes],
+        "pads": [g.between(0, size - 1) for size in sizes * 2],
+    }
+    return x, sizes, window
+
+
+@step
+def convolution(g):
+    x, sizes, window = image_and_window(g)
+    channels = g.values[x].shape[1]
+    groups = g.one_of([1, 1, channels])
+    outputs = groups * g.between(1, 3)
+    bias = [g.weight([outputs])] if g.chance(0.5) else []
+    epilogue(
+        g,
+        g.node(
+            "Conv",
+            [x, g.weight([outputs, channels // groups, *sizes]), *bias],
+            group=groups,
+            **window,
+        ),
+    )
+
+
+@step
+def transposed_convolution(g):
+    x, sizes, window = image_and_window(g)
+    need(g.values[x].size < 200)
+    filters = g.weight([g.values[x].shape[1], g.between(1, 3), *sizes])
+    g.node("ConvTranspose", [x, filters], dilations=[g.between(1, 2) for _ in sizes], **window)
+
+
+@step
+def pooling(g):
+    x, sizes, window = image_and_window(g)
+    need(g.values[x].size < 400)
+    g.node("AveragePool", [x], kernel_shape=sizes, count_include_pad=g.between(0, 1), **window)
+
+
+@step
+def resizing(g):
+    x = g.pick(g.floats, rank=g.between(3, 4), tame=True)
+    need(0 < g.values[x].size < 400 and g.opset >= 13)
+    sizes = [*g.values[x].shape[:2], *(g.between(2, 9) for _ in g.values[x].shape[2:])]
+    mapping = g.one_of(["half_pixel", "align_corners", "asymmetric"])
+    g.node(
+        "Resize",
+        [x, "", "", g.constant(sizes)],
+        mode=g.one_of(["linear", "cubic"]),
+        coordinate_transformation_mode=mapping,
+    )
+
+
+@step
+def shape_from_data(g):
+    x = g.pick(exact=True)
+    need(g.values[x].ndim > 0)
+    g.node("NonZero", [x], exact=True)

@@ -1,0 +1,119 @@
+"""Runs ONNX's own node cases whose inputs and outputs are tensors of the 13 types.
+
+It fails if a case fails that known_failures.txt does not list, or passes though it is listed.
+"""
+
+import argparse
+import collections
+import fnmatch
+import logging.handlers
+import sys
+import warnings
+from pathlib import Path
+
+import headrace
+import numpy as np
+import onnx
+from headrace import backend
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+
+
+def eligible_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    for case in cases:
+        graph = case.model.graph
+        tensors = all(v.type.tensor_type.elem_type in TYPES for v in [*graph.input, *graph.output])
+        if tensors and not any(node.domain for node in graph.node):
+            yield case
+
+
+def as_array(value):
+    return (
+        onnx.numpy_helper.to_array(value)
+        if isinstance(value, onnx.TensorProto)
+        else np.asarray(value)
+    )
+
+
+def failure_of(case, prepare):
+    """Why the case fails, or None."""
+    try:
+        run = prepare(case.model)
+        for inputs, expected in case.data_sets:
+            feeds = dict(
+                zip((v.name for v in case.model.graph.input), map(as_array, inputs), strict=True)
+            )
+            Runner.assert_similar_outputs(
+                [as_array(each) for each in expected], run(feeds), rtol=1e-3, atol=case.atol
+            )
+    except Exception as error:
+        return " ".join(str(error).split())[:300] or repr(error)
+    return None
+
+
+def known_failures():
+    lines = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def run_peer(cases):
+    import onnxruntime
+
+    def prepare(model):
+        session = onnxruntime.InferenceSession(model.SerializeToString())
+        return lambda feeds: session.run(None, feeds)
+
+    onnxruntime.set_default_logger_severity(4)
+    passed = sum(failure_of(case, prepare) is None for case in cases)
+    print(f"ONNX Runtime {onnxruntime.__version__} passes {passed} of {len(cases)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="*")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--peer", action="store_true", help="run ONNX Runtime instead")
+    arguments = parser.parse_args()
+    cases = [case for case in eligible_cases() if fnmatch.fnmatch(case.name, arguments.pattern)]
+    assert cases, "no case matches"
+    if arguments.peer:
+        return run_peer(cases)
+
+    known = known_failures()
+    log = logging.handlers.BufferingHandler(capacity=1000)
+    logger = logging.Logger("headrace", logging.WARNING)
+    logger.addHandler(log)
+    headrace.set_logger(logger)
+    totals = collections.Counter()
+    for case in cases:
+        log.flush()
+        # On a GPU each new kernel takes long to build, so there it is run only as users would.
+        failures = [
+            failure_of(
+                case,
+                lambda model, on=optimize: (
+                    backend.prepare(model, arguments.device, optimize=on).run
+                ),
+            )
+            for optimize in ([True, False] if arguments.device == "cpu" else [True])
+        ]
+        listed = any(fnmatch.fnmatch(case.name, pattern) for pattern in known)
+        totals["passed"] += failures[0] is None
+        totals["fell back"] += any("has no kernel" in each.getMessage() for each in log.buffer)
+        if listed and failures[0] is None:
+            print(f"{case.name} passes, but is listed as a known failure", flush=True)
+            totals["unexpected"] += 1
+        elif not listed and any(failures):
+            print(f"{case.name}: {failures[0] or 'unoptimised: ' + failures[1]}", flush=True)
+            totals["unexpected"] += 1
+    print(f"onnx {onnx.__version__} on {arguments.device}: {len(cases)} cases, {dict(totals)}")
+    return 1 if totals["unexpected"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

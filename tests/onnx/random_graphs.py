@@ -1,0 +1,76 @@
+"""Seeded random graphs, run optimised and not, and on another device, against ONNX's reference.
+
+The graphs aim at rewrites whose conditions nearly hold, empty tensors, 64-bit integers, NaN and
+infinity, old opsets, ties, window edges, and outputs that are inputs or constants.
+"""
+
+import argparse
+import sys
+import warnings
+
+import numpy as np
+import onnx
+from graph_maker import GraphMaker
+from graph_steps import STEPS
+from headrace import backend
+
+
+def make_graph(seed):
+    maker = GraphMaker(seed)
+    for _ in range(maker.between(1, 7)):
+        maker.attempt(maker.one_of(STEPS))
+    return maker
+
+
+def difference(actual, expected, tolerance):
+    """Why they differ, or None. A tensor's errors are measured against its largest value."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"{actual.dtype}{actual.shape} is not {expected.dtype}{expected.shape}"
+    if expected.dtype.kind != "f":
+        same = actual == expected
+    else:
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        same = np.isclose(actual, expected, rtol=0, atol=tolerance * (1 + largest), equal_nan=True)
+    return None if np.all(same) else f"{actual[~same][:4]} is not {expected[~same][:4]}"
+
+
+def check(maker, devices):
+    model = maker.model()
+    for device, optimize in [("cpu", True), ("cpu", False), *((each, True) for each in devices)]:
+        try:
+            results = backend.prepare(model, device, optimize=optimize).run(maker.feeds)
+            faults = [
+                f"{output.name}: {why}"
+                for output, actual in zip(model.graph.output, results, strict=True)
+                if (why := difference(actual, maker.values[output.name], maker.tolerance))
+            ]
+        except Exception as error:
+            faults = [repr(error)]
+        if faults:
+            text = onnx.printer.to_text(model)[:4000]
+            return f"on {device}, optimize={optimize}: {faults[0]}\n{text}"
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--device", action="append", default=[], help="besides the CPU")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
+    failures = nodes = 0
+    for seed in range(arguments.first, arguments.first + arguments.count):
+        maker = make_graph(seed)
+        nodes += len(maker.nodes)
+        if fault := check(maker, arguments.device):
+            failures += 1
+            print(f"seed {seed} {fault}\n", flush=True)
+    print(f"{arguments.count} graphs of {nodes} nodes: {failures} failed")
+    assert nodes > arguments.count, "the steps are being refused"
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

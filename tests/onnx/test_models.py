@@ -1,0 +1,184 @@
+"""What the node cases leave out: functions, nested graphs, long inputs and random numbers."""
+
+from pathlib import Path
+
+import headrace
+import numpy as np
+import onnx
+import pytest
+from headrace import backend
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx import helper, numpy_helper
+
+random = np.random.default_rng(1)
+LIGHT = sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx"))
+
+
+def parse(text):
+    return onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21, "local" : 1]>' + text)
+
+
+def run_node(op, inputs, outputs=1, **attributes):
+    names = [f"in{index}" if each is not None else "" for index, each in enumerate(inputs)]
+    node = helper.make_node(op, names, [f"out{index}" for index in range(outputs)], **attributes)
+    return backend.run_node(node, [each for each in inputs if each is not None])
+
+
+def noise(*shape):
+    return random.standard_normal(shape, dtype=np.float32)
+
+
+@pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
+def test_the_light_models_give_their_outputs(path):
+    session = headrace.InferenceSession(path, device="cpu")
+    (given,) = session.get_inputs()
+    count = np.prod(given.shape)
+    image = (np.arange(count).reshape(given.shape) / count).astype(np.float32)
+    expected = numpy_helper.to_array(onnx.load_tensor(path.with_name(f"{path.stem}_output_0.pb")))
+    assert_allclose(session.run(None, {given.name: image})[0], expected, rtol=1e-3, atol=1e-7)
+
+
+FUNCTIONS = """
+<domain: "local", opset_import: ["" : 21]>
+Leak <slope: float = 0.5> (x, bound) => (y) {
+  leaked = LeakyRelu <alpha: float = @slope> (x)
+  y = Clip (leaked, , bound)
+}
+<domain: "local", opset_import: ["" : 21, "local" : 1]>
+Twice <factor> (x) => (y) {
+  once = local.Leak <slope: float = @factor> (x)
+  y = local.Leak (once)
+}
+"""
+
+
+def test_functions_take_attributes_defaults_and_inputs_that_are_left_out():
+    model = parse(
+        """g (float[2] x, float top) => (float[2] a, float[2] b, float[2] c) {
+          a = local.Twice <factor = 0.25> (x)
+          b = local.Twice (x)
+          c = local.Leak (x, top)
+        }"""
+        + FUNCTIONS
+    )
+    results = backend.run_model(model, [np.float32([-8, 3]), np.float32(1)])
+    assert_array_equal(results, [[-1, 3], [-2, 3], [-4, 1]])
+
+
+def test_a_function_that_calls_itself_is_refused():
+    model = parse(
+        """g (float x) => (float y) { y = local.Again (x) }
+        <domain: "local", opset_import: ["local" : 1]> Again (x) => (y) { y = local.Again (x) }"""
+    )
+    with pytest.raises(headrace.InvalidArgumentError, match="Again calls itself"):
+        backend.prepare(model)
+
+
+def test_what_is_unsupported_is_listed_from_functions_and_branches():
+    model = parse(
+        """g (float x, bool c) => (float y) {
+          inner = local.Outer (x)
+          y = If (c) <then_branch = t () => (float a) { a = local.Second (inner) },
+                      else_branch = e () => (float b) { b = Neg (x) }>
+        }
+        <domain: "local", opset_import: ["local" : 1]> Outer (x) => (y) { y = local.First (x) }"""
+    )
+    with pytest.raises(headrace.UnsupportedError, match=r"(?s)local\.First.*local\.Second"):
+        backend.prepare(model)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_branch_that_is_wrong_for_the_rank_fails_only_if_it_is_taken(optimize):
+    model = parse(
+        """g (float[2] x, bool c) => (float[2] y) {
+          y = If (c) <then_branch = t () => (float[2] a) { a = Transpose <perm = [1, 0]> (x) },
+                      else_branch = e () => (float[2] b) { b = Neg (x) }>
+        }"""
+    )
+    prepared = backend.prepare(model, optimize=optimize)
+    assert_array_equal(prepared.run([np.float32([1, 2]), np.False_])[0], [-1, -2])
+    with pytest.raises(headrace.InvalidArgumentError, match="Transpose"):
+        prepared.run([np.float32([1, 2]), np.True_])
+
+
+def test_a_loop_in_a_branch_reads_values_from_around_both():
+    model = parse(
+        """g (float[2] x, int64 n, bool c) => (float[2] y) {
+          y = If (c) <then_branch = t () => (float[2] a) {
+                a = Loop (n, , x) <body = b (int64 i, bool go, float[2] s) => (on, next) {
+                  on = Not (go)
+                  next = Mul (s, x)
+                }>
+              }, else_branch = e () => (float[2] other) { other = Neg (x) }>
+        }"""
+    )
+    prepared = backend.prepare(model)
+    assert_array_equal(prepared.run([np.float32([2, 3]), np.int64(3), np.True_])[0], [16, 81])
+    assert_array_equal(prepared.run([np.float32([2, 3]), np.int64(2**60), np.False_])[0], [-2, -3])
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_padded_sequence_gives_what_it_gives_alone(op, gates):
+    x, lengths = noise(5, 3, 4), np.int32([5, 2, 3])
+    weights = [noise(2, gates * 6, 4), noise(2, gates * 6, 6), noise(2, gates * 12)]
+    options = {"direction": "bidirectional", "hidden_size": 6}
+    steps, last = run_node(op, [x, *weights, lengths], 2, **options)
+    for row, length in enumerate(lengths):
+        alone = run_node(op, [x[:length, [row]], *weights], 2, **options)
+        assert_allclose(steps[:length, :, [row]], alone[0], atol=1e-5)
+        assert_allclose(last[:, [row]], alone[1], atol=1e-5)
+        assert not steps[length:, :, row].any()
+
+
+@pytest.mark.parametrize("length", [1, 400, 1024, 1031, 2 * 263])
+def test_long_and_prime_transforms_agree_with_numpy(length):
+    x = noise(2, length, 2)
+    expected = np.fft.fft(x[..., 0] + 1j * x[..., 1])
+    (y,) = run_node("DFT", [x])
+    assert_allclose(y[..., 0] + 1j * y[..., 1], expected, atol=1e-5 * np.abs(expected).max())
+    (half,) = run_node("DFT", [x[..., :1].copy()], onesided=1)
+    (back,) = run_node("DFT", [half, np.int64(length)], onesided=1, inverse=1)
+    assert_allclose(back, x[..., :1], atol=1e-4)
+
+
+def test_integer_products_are_exact_beyond_the_digits_of_a_float():
+    a = random.integers(200, 256, (3, 1500)).astype(np.uint8)
+    b = random.integers(-128, -100, (1500, 5)).astype(np.int8)
+    (y,) = run_node("MatMulInteger", [a, b, np.uint8(1), np.int8(127)])
+    assert_array_equal(y, (a.astype(np.int64) - 1) @ (b.astype(np.int64) - 127))
+
+
+def test_random_numbers_repeat_only_with_a_seed():
+    prepared = backend.prepare(
+        parse(
+            """g (int64 n) => (float[9] seeded, float[9] free, float[9] other, float[2,9] steps) {
+              seeded = RandomNormal <shape = [9], seed = 3.0> ()
+              free = RandomNormal <shape = [9]> ()
+              other = RandomNormal <shape = [9]> ()
+              steps = Loop (n, ) <body = b (int64 i, bool go) => (bool go, float[9] each) {
+                each = RandomUniform <shape = [9], seed = 3.0> ()
+              }>
+            }"""
+        )
+    )
+    first, second = (prepared.run([np.int64(2)]) for _ in range(2))
+    assert_array_equal(first[0], second[0])
+    assert_array_equal(first[3], second[3])
+    for a, b in [(first[1], second[1]), (first[1], first[2]), first[3]]:
+        assert not np.isin(a, b).any()
+
+
+def test_random_numbers_have_their_distributions():
+    like = np.zeros(200_000, np.float32)
+    (normal,) = run_node("RandomNormalLike", [like], mean=2.0, scale=3.0, seed=1.0)
+    assert_allclose(np.percentile(normal, [2.275, 50, 84.13]), [-4, 2, 5], atol=0.06)
+    assert abs(np.corrcoef(normal[1:], normal[:-1])[0, 1]) < 0.01
+    (uniform,) = run_node("RandomUniformLike", [like], low=-1.0, high=3.0, seed=1.0)
+    assert_allclose(np.percentile(uniform, [0, 25, 100]), [-1, 0, 3], atol=0.02)
+    assert_allclose(run_node("Bernoulli", [like + 0.3], seed=1.0)[0].mean(), 0.3, atol=0.005)
+    logits = np.float32([[0, -np.inf, np.log(3), -np.inf]])
+    (classes,) = run_node("Multinomial", [logits], sample_size=40_000, seed=1.0)
+    assert_allclose(np.bincount(classes[0]) / 40_000, [0.25, 0, 0.75], rtol=0.04)
+    dropped, kept = run_node("Dropout", [like + 3, np.float32(0.25), np.True_], 2, seed=1)
+    assert_array_equal(dropped, kept * 4)
+    assert_allclose(kept.mean(), 0.75, atol=0.005)
