@@ -38,6 +38,7 @@ from headrace._core import (
     Monitor,
     NamedEvent,
     Node,
+    OnnxNode,
     OperationHandle,
     OperationInfo,
     OperatorReport,
@@ -72,6 +73,7 @@ from headrace._core import (
     inspect_onnx,
     load_onnx,
     onnx_operators,
+    register_onnx_operator,
     set_logger,
 )
 from headrace.errors import (
@@ -157,6 +159,7 @@ __all__ = [
     "Node",
     "NodeArg",
     "NotFoundError",
+    "OnnxNode",
     "OperationHandle",
     "OperationInfo",
     "OperatorReport",
@@ -202,5 +205,6 @@ __all__ = [
     "load_onnx",
     "onnx_operators",
     "ops",
+    "register_onnx_operator",
     "set_logger",
 ]

@@ -744,6 +744,14 @@ class Value:
 
     def __rxor__(self, arg: headrace.typing.Operand, /) -> Value: ...
 
+    def __lshift__(self, arg: headrace.typing.Operand, /) -> Value: ...
+
+    def __rlshift__(self, arg: headrace.typing.Operand, /) -> Value: ...
+
+    def __rshift__(self, arg: headrace.typing.Operand, /) -> Value: ...
+
+    def __rrshift__(self, arg: headrace.typing.Operand, /) -> Value: ...
+
     def __lt__(self, arg: headrace.typing.Operand, /) -> Value: ...
 
     def __le__(self, arg: headrace.typing.Operand, /) -> Value: ...
@@ -980,6 +988,31 @@ class DeviceGroup:
 
     def run_split(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None) -> headrace.typing.Results[npt.NDArray[Any]]:
         """Blocks until all the rows have ended."""
+
+class OnnxNode:
+    """A node of a model, for an operator of the application's."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def inputs(self) -> list[Value | None]:
+        """With None for one that is left out."""
+
+    @property
+    def attributes(self) -> dict[str, Any]: ...
+
+    @property
+    def outputs(self) -> int:
+        """How many it must give."""
+
+def register_onnx_operator(domain: str, op: str, function: Callable[[OnnxNode], Sequence[Value]] | None) -> None:
+    """
+    Lets models that are loaded from now on use the operator, whose outputs function(node) builds. None removes it again.
+    """
 
 def gradients(loss: Value, values: Sequence[Value]) -> list[Value]:
     """Adds nodes for the gradient of the loss by each value."""

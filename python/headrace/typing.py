@@ -27,10 +27,25 @@ Feeds: TypeAlias = Mapping[Any, TensorLike]
 
 
 class Results(dict[str, _T]):
-    """A run's results by name, in the order of its targets. A Value stands for its name."""
+    """A run's results in the order of its targets, by name or by Value.
+
+    A name that several targets have is followed by ":1", ":2" and so on after the first.
+    """
+
+    __slots__ = ("_names",)
+    _names: Any
 
     def __getitem__(self, key: str | Value) -> _T:
-        return super().__getitem__(key.name if isinstance(key, Value) else key)
+        if isinstance(key, Value) and key not in self:
+            raise KeyError(key)
+        return super().__getitem__(self._name(key))
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key.name if isinstance(key, Value) else key)
+        return super().__contains__(self._name(key))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Values mean nothing in another process, so a copy is a plain dict."""
+        return dict, (dict(self),)
+
+    def _name(self, key: object) -> Any:
+        return self._names.name_of(key) if isinstance(key, Value) else key

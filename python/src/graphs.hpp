@@ -23,4 +23,10 @@ TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* strea
                         std::span<const ValueInfo> inputs = {});
 nb::object to_arrays(const Results& results);
 
+/// The blocking form of a call that gives a future of results.
+template <auto submit_call, class... Arguments>
+ArrayResults blocking(const Arguments&... arguments) {
+  return submit_call(arguments...).result_or_cancel();
+}
+
 }  // namespace headrace::python

@@ -10,6 +10,7 @@ void bind_contexts(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_runs(nb::module_& module);
+void bind_groups(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_logging(nb::module_& module);
@@ -37,6 +38,7 @@ NB_MODULE(_core, module) {
   bind_streams(module);
   bind_graphs(module);
   bind_runs(module);
+  bind_groups(module);
   bind_ops(module);
   bind_session(module);
   bind_logging(module);

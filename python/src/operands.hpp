@@ -18,6 +18,17 @@ struct Builder {
   nb::module_ module;
 };
 
+void bind_control_flow(Builder& ops);
+void bind_custom_operators(nb::module_& module, nb::module_& ops);
+
+/// What a function of the application's returned, or TypeError with that rule.
+template <class T>
+T returned(nb::handle object, const char* rule) {
+  if (T value; nb::try_cast(object, value)) return value;
+  PyErr_Format(PyExc_TypeError, "%s, not %R", rule, object.ptr());
+  throw nb::python_error();
+}
+
 /// An operand that may be left out.
 struct OptionalValue : std::optional<Value> {
   operator Value() const { return value_or(Value()); }

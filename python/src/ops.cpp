@@ -1,5 +1,8 @@
 // `headrace.ops`: the functions of the graph builder, and the operators of `Value`.
 
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
+
 #include "arrays.hpp"
 #include "headrace/gradients.hpp"
 #include "operands.hpp"
@@ -33,7 +36,18 @@ constexpr Entry<Unary> unary_functions[] = {
     {"log", log},
     {"sin", sin},
     {"cos", cos},
+    {"tan", tan},
+    {"asin", asin},
+    {"acos", acos},
+    {"atan", atan},
+    {"sinh", sinh},
+    {"cosh", cosh},
     {"tanh", tanh},
+    {"asinh", asinh},
+    {"acosh", acosh},
+    {"atanh", atanh},
+    {"log1p", log1p},
+    {"expm1", expm1},
     {"erf", erf},
     {"relu", relu},
     {"sigmoid", sigmoid},
@@ -44,6 +58,7 @@ constexpr Entry<Unary> unary_functions[] = {
     {"is_nan", is_nan},
     {"is_inf", is_inf},
     {"logical_not", logical_not},
+    {"bitwise_not", bitwise_not},
     {"shape_of", shape_of, "The sizes, as an i64 list."},
     {"non_zero", non_zero, "The coordinates of the elements that are not 0, as i64 [rank, count]."},
 };
@@ -67,6 +82,11 @@ constexpr Entry<Binary> binary_functions[] = {
     {"logical_and", logical_and},
     {"logical_or", logical_or},
     {"logical_xor", logical_xor},
+    {"bitwise_and", bitwise_and},
+    {"bitwise_or", bitwise_or},
+    {"bitwise_xor", bitwise_xor},
+    {"shift_left", shift_left},
+    {"shift_right", shift_right},
 };
 
 constexpr Entry<Reduction> reductions[] = {
@@ -137,6 +157,14 @@ void bind_reductions(Builder& ops) {
   }
   ops.def("argmin", &argmin, "x"_a, "axis"_a, "keep_axis"_a = false);
   ops.def("argmax", &argmax, "x"_a, "axis"_a, "keep_axis"_a = false);
+  ops.def("argsort", &argsort, "x"_a, "axis"_a = -1, "descending"_a = false);
+  ops.def(
+      "top_k",
+      [](const Value& x, const Operand& count, std::int64_t axis, bool greatest) {
+        const TopK top = top_k(x, count, axis, greatest);
+        return std::pair(top.values, top.indices);
+      },
+      "x"_a, "count"_a, "axis"_a = -1, "greatest"_a = true, "Gives the values and their indices.");
   ops.def("cumulative_sum", &cumulative_sum, "x"_a, "axis"_a);
   ops.def("softmax", &softmax, "x"_a, "axis"_a = -1);
   ops.def("log_softmax", &log_softmax, "x"_a, "axis"_a = -1);
@@ -148,6 +176,7 @@ void bind_layers(Builder& ops) {
   const auto padding = "padding"_a = nb::tuple();
   const auto dilations = "dilations"_a = nb::tuple();
   ops.def("matmul", &matmul, "a"_a, "b"_a);
+  ops.def("einsum", &einsum, "equation"_a, "operands"_a);
   ops.def(
       "attention",
       [](const Value& q, const Value& k, const Value& v, const OptionalValue& mask) {
@@ -159,6 +188,12 @@ void bind_layers(Builder& ops) {
       [](const Value& x, const OptionalValue& scale, const OptionalValue& bias, std::int64_t axis,
          double epsilon) { return layer_norm(x, scale, bias, {axis, epsilon}); },
       "x"_a, "scale"_a = nb::none(), bias, nb::kw_only(), "axis"_a = -1, "epsilon"_a = 1e-5);
+  ops.def(
+      "rms_norm",
+      [](const Value& x, const OptionalValue& scale, std::int64_t axis, double epsilon) {
+        return rms_norm(x, scale, {axis, epsilon});
+      },
+      "x"_a, "scale"_a = nb::none(), nb::kw_only(), "axis"_a = -1, "epsilon"_a = 1e-5);
   ops.def("batch_norm", &batch_norm, "x"_a, "scale"_a, "bias"_a, "mean"_a, "variance"_a,
           "epsilon"_a = 1e-5);
   ops.def(
@@ -182,6 +217,14 @@ void bind_layers(Builder& ops) {
   }
 }
 
+/// Python has one operator for both, as NumPy does.
+template <Binary on_bools, Binary on_integers>
+Value by_type(const Operand& a, const Operand& b) {
+  const Value* const first = std::get_if<Value>(&a.content());
+  const Value& value = first != nullptr ? *first : std::get<Value>(b.content());
+  return value.dtype() == DType::boolean ? on_bools(a, b) : on_integers(a, b);
+}
+
 void bind_operators(nb::class_<Value> value) {
   constexpr nb::call_guard<WithoutGil> unlocked;
   const auto def = [&](const std::string& name, Binary function, bool reflected) {
@@ -191,9 +234,17 @@ void bind_operators(nb::class_<Value> value) {
     value.def(((reflected ? "__r" : "__") + name + "__").c_str(), apply, nb::is_operator(),
               unlocked);
   };
-  constexpr Entry<Binary> arithmetic[] = {
-      {"add", add}, {"sub", subtract},    {"mul", multiply},  {"truediv", divide}, {"mod", mod},
-      {"pow", pow}, {"and", logical_and}, {"or", logical_or}, {"xor", logical_xor}};
+  constexpr Entry<Binary> arithmetic[] = {{"add", add},
+                                          {"sub", subtract},
+                                          {"mul", multiply},
+                                          {"truediv", divide},
+                                          {"mod", mod},
+                                          {"pow", pow},
+                                          {"and", by_type<logical_and, bitwise_and>},
+                                          {"or", by_type<logical_or, bitwise_or>},
+                                          {"xor", by_type<logical_xor, bitwise_xor>},
+                                          {"lshift", shift_left},
+                                          {"rshift", shift_right}};
   for (const auto& [name, function, doc] : arithmetic) {
     for (const bool reflected : {false, true}) def(name, function, reflected);
   }
@@ -203,7 +254,12 @@ void bind_operators(nb::class_<Value> value) {
   value.def("__matmul__", &matmul, nb::is_operator(), unlocked)
       .def("__neg__", Unary{negate}, unlocked)
       .def("__abs__", Unary{abs}, unlocked)
-      .def("__invert__", Unary{logical_not}, unlocked)
+      .def(
+          "__invert__",
+          [](const Value& x) {
+            return x.dtype() == DType::boolean ? logical_not(x) : bitwise_not(x);
+          },
+          unlocked)
       .def("__bool__", [](const Value&) -> bool {
         throw nb::type_error("a Value is not true or false before it runs: use ops.where");
       });
@@ -222,6 +278,8 @@ void bind_ops(nb::module_& module) {
   bind_indexing(ops);
   bind_reductions(ops);
   bind_layers(ops);
+  bind_control_flow(ops);
+  bind_custom_operators(module, ops.module);
   bind_operators(nb::borrow<nb::class_<Value>>(nb::type<Value>()));
   Builder{module}.def("gradients", &gradients, "loss"_a, "values"_a,
                       "Adds nodes for the gradient of the loss by each value.");

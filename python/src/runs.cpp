@@ -1,10 +1,9 @@
-// Compiling and running graphs, on one device or on a group.
+// Compiling and running graphs.
 
 #include <nanobind/stl/pair.h>
 
 #include "future.hpp"
 #include "graphs.hpp"
-#include "headrace/device_group.hpp"
 
 namespace headrace::python {
 namespace {
@@ -25,10 +24,33 @@ void for_each_item(nb::handle mapping, const Function& function) {
   for (const auto [key, item] : items) function(to_key(key), item);
 }
 
+/// The name under which each target is in Python's `Results`.
+struct ResultNames {
+  std::optional<std::string> name_of(const Value& value) const {
+    const ValueKey wanted(value);
+    for (const auto& [key, name] : names) {
+      if (key.matches(wanted)) return name;
+    }
+    return {};
+  }
+
+  std::vector<std::pair<ValueKey, std::string>> names;
+};
+
 template <class Convert>
 nb::object to_results(const Results& results, const Convert& convert) {
   nb::object mapping = imported("headrace.typing", "Results")();
-  for (const auto& [key, tensor] : results) mapping[nb::cast(key.name())] = convert(tensor);
+  ResultNames names;
+  for (const auto& [key, tensor] : results) {
+    // The values of one node may share its name.
+    std::string name = key.name();
+    for (int repeat = 1; PyDict_Contains(mapping.ptr(), nb::cast(name).ptr()) == 1; ++repeat) {
+      name = key.name() + ':' + std::to_string(repeat);
+    }
+    mapping[nb::cast(name)] = convert(tensor);
+    names.names.emplace_back(key, std::move(name));
+  }
+  mapping.attr("_names") = std::move(names);
   return mapping;
 }
 
@@ -137,11 +159,6 @@ PythonRun run_graph_into(const Graph& self, const Stream& stream, const FeedMap&
   });
 }
 
-template <auto submit_call, class... Arguments>
-ArrayResults blocking(const Arguments&... arguments) {
-  return submit_call(arguments...).result_or_cancel();
-}
-
 Executable compile(const Graph& self, const Context& context, const Targets& targets,
                    const std::vector<Node>& operations, bool optimize, std::size_t plan_cache_size,
                    Precision precision, bool replay) {
@@ -170,6 +187,8 @@ PlanSummary prepare(
 }
 
 void bind_run(nb::module_& module) {
+  nb::class_<ResultNames>(module, "_ResultNames")
+      .def("name_of", &ResultNames::name_of, nb::call_guard<WithoutGil>());
   nb::class_<Descriptor>(module, "RunDescriptor",
                          "How a run is ordered, watched and stopped. Handlers run on a host "
                          "thread, and the timeout counts from each submission.")
@@ -248,69 +267,6 @@ void bind_executable(nb::module_& module) {
       "feeds"_a, "targets"_a, operations, descriptor, "Blocks until the run ends.");
 }
 
-template <auto queue>
-FutureOf<ArrayResults> request(const DeviceGroup& self, const FeedMap& feed_map,
-                               const Timeout& timeout, const OptionalStopToken& stop_token) {
-  release_dropped();
-  const Feeds feeds = to_tensor_map(feed_map, Sharing::read, nullptr);
-  const RequestOptions options{deadline_after(timeout), stop_token.value_or(std::stop_token())};
-  const WithoutGil unlocked;
-  return AnyFuture((self.*queue)(feeds, options), to_arrays);
-}
-
-void bind_group(nb::module_& module) {
-  using Member = DeviceGroupStatistics::Device;
-  Record<Member>(module, "GroupMemberStatistics", "The runs of one device of a group.")
-      .field("completed", &Member::completed)
-      .field("rows", &Member::rows)
-      .field("failed", &Member::failed)
-      .field("rerouted", &Member::rerouted)
-      .field("running", &Member::running)
-      .field("lost", &Member::lost);
-  Record<DeviceGroupStatistics>(module, "DeviceGroupStatistics", "Totals since the group was made.")
-      .field("devices", &DeviceGroupStatistics::devices)
-      .field("pending", &DeviceGroupStatistics::pending);
-
-  const DeviceGroupOptions defaults;
-  nb::class_<DeviceGroup> group(module, "DeviceGroup",
-                                "One model on several devices, which share its requests.");
-  group
-      .def(
-          "__init__",
-          [](DeviceGroup* self, const Graph& graph, const std::vector<Context>& contexts,
-             const std::string& name, std::size_t max_pending, int priority, bool optimize,
-             std::size_t plan_cache_size, Precision precision, bool replay) {
-            const WithoutGil unlocked;
-            new (self) DeviceGroup(
-                graph, contexts,
-                {name, max_pending, priority, {optimize, plan_cache_size, precision, replay}});
-          },
-          "graph"_a, "contexts"_a, nb::kw_only(), "name"_a = defaults.name,
-          "max_pending"_a = defaults.max_pending, "priority"_a = defaults.priority,
-          "optimize"_a = defaults.compile.optimize,
-          "plan_cache_size"_a = defaults.compile.plan_cache_size,
-          "precision"_a = defaults.compile.precision, "replay"_a = defaults.compile.replay)
-      .def_prop_ro("contexts", &DeviceGroup::contexts, nb::rv_policy::copy)
-      .def_prop_ro("replicas", &DeviceGroup::replicas, nb::rv_policy::copy)
-      .def(
-          "when_room",
-          [](const DeviceGroup& self) -> VoidFuture { return AnyFuture(self.when_room()); },
-          "Done when the group is below max_pending.")
-      .def("statistics", &DeviceGroup::statistics);
-  const auto def_request = [&](const char* name, auto function, const char* doc) {
-    group.def(name, function, "feeds"_a, nb::kw_only(), "timeout"_a = nb::none(),
-              "stop_token"_a = nb::none(), doc);
-  };
-  constexpr auto whole = &request<&DeviceGroup::run_async>;
-  constexpr auto split = &request<&DeviceGroup::run_split_async>;
-  def_request("run_async", whole, "Queues a request for the device that should finish it first.");
-  def_request("run_split_async", split, "Shares out the rows of a batch, and joins the results.");
-  def_request("run", &blocking<whole, DeviceGroup, FeedMap, Timeout, OptionalStopToken>,
-              "Blocks until the request ends.");
-  def_request("run_split", &blocking<split, DeviceGroup, FeedMap, Timeout, OptionalStopToken>,
-              "Blocks until all the rows have ended.");
-}
-
 }  // namespace
 
 ValueKey to_key(nb::handle key) {
@@ -347,7 +303,6 @@ void bind_runs(nb::module_& module) {
       .value("f16", Precision::f16);
   bind_run(module);
   bind_executable(module);
-  bind_group(module);
 }
 
 }  // namespace headrace::python

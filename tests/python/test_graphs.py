@@ -1,3 +1,5 @@
+import pickle
+
 import headrace
 import numpy as np
 import pytest
@@ -50,6 +52,19 @@ def test_values_are_keys_and_tell_their_types():
     assert {x: 1}[graph.value("x")] == 1 and x != y
     results = graph.run({x: np.zeros((1, 1, 2), np.float32)}, [y])
     assert y in results and results[y] is results["y"]
+
+
+def test_results_are_found_by_value_whatever_their_names(context):
+    graph = headrace.Graph()
+    x = graph.constant(floats(5, 7))
+    values, indices = ops.top_k(x, 1)
+    results = graph.run({}, [values, indices])
+    assert (len(results), results[values].item(), results[indices].item()) == (2, 7, 1)
+    assert pickle.loads(pickle.dumps(results)) == results
+    with pytest.raises(KeyError):
+        results[x]
+    graph.output("best", values)
+    assert graph.compile(context).run({})[values].item() == 7
 
 
 def test_gradient_descent_fits_a_variable(stream):

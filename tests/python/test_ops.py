@@ -36,7 +36,12 @@ def as_numpy(names, *arguments):
 # Arrays become constants, and all else is passed as it is.
 CASES = [
     *as_numpy("abs sign floor ceil round reciprocal exp sin cos tanh transpose", X),
-    *as_numpy("sqrt log", P),
+    *as_numpy("sqrt log log1p", P),
+    *as_numpy("tan atan sinh cosh asinh expm1 argsort", X),
+    *as_numpy("asin acos atanh", X / 4),
+    *as_numpy("acosh", P + 1),
+    *as_numpy("bitwise_and bitwise_or bitwise_xor", PLACES, 6),
+    *as_numpy("bitwise_not", PLACES),
     *as_numpy("add subtract multiply divide mod fmod minimum maximum", X, Y),
     *as_numpy("equal not_equal less less_equal greater greater_equal", X, Y),
     *as_numpy("logical_and logical_or logical_xor", A, B),
@@ -49,6 +54,11 @@ CASES = [
     *as_numpy("reshape", X, (3, -1)),
     *as_numpy("matmul", X, Y.T),
     *as_numpy("squeeze", IMAGE, (0,)),
+    case("shift_left", 9 << PLACES, 9, PLACES),
+    case("shift_right", 9 >> PLACES, 9, PLACES),
+    case("top_k", ([[-1.5], [-0.5]], [[0], [1]]), X, 1, greatest=False),
+    case("einsum", X @ Y.T, "ik,jk->ij", [X, Y]),
+    case("rms_norm", X / np.sqrt((X * X).mean(1, keepdims=True) + 1) * Y[0], X, Y[0], epsilon=1),
     case("negate", -X, X),
     case("erf", erf(X), X),
     case("relu", X.clip(0), X),
@@ -112,7 +122,8 @@ def test_a_function_agrees_with_numpy(name, expected, arguments, options):
 
 def test_every_function_has_a_case():
     functions = {name for name in vars(ops) if name[0].islower()}
-    assert functions == {each.id for each in CASES}
+    with_functions = {"if_else", "loop", "custom", "onnx_node"}  # In test_operators.py.
+    assert functions == {each.id for each in CASES} | with_functions
 
 
 @pytest.mark.parametrize(
@@ -130,6 +141,15 @@ def test_operators_mean_what_they_do_in_numpy(expression):
     np.testing.assert_allclose(graph.run({}, [y])[y], expression(square), rtol=1e-5)
 
 
+def test_operators_on_integers_are_bitwise():
+    def expression(x):
+        return (~x & 6) | ((1 << x) ^ (x >> 1))
+
+    graph = headrace.Graph()
+    y = expression(graph.constant(PLACES))
+    np.testing.assert_array_equal(graph.run({}, [y])[y], expression(PLACES))
+
+
 def test_large_integers_stay_exact():
     graph = headrace.Graph()
     y = graph.constant(np.uint64(1)) + (2**64 - 3)
@@ -142,5 +162,7 @@ def test_mistakes_are_reported_when_the_node_is_built():
         x @ x
     with pytest.raises(TypeError):
         x + floats(1)
+    with pytest.raises(TypeError):
+        ops.reshape(x, [np.float32(6.5)])
     with pytest.raises(TypeError, match=r"use ops\.where"):
         bool(x > 0)
