@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "compiler/device/device_plan.hpp"
 #include "compiler/lower/lower.hpp"
@@ -15,6 +16,7 @@ using ir::ValueId;
 
 // Each cached plan may have a planner for its rest, so those keep few.
 constexpr std::size_t rest_capacity = 8;
+constexpr std::size_t least_tree_capacity = 1024;
 
 // Whether each node can be lowered with what is known now.
 std::vector<bool> find_plannable(const ir::Program& program) {
@@ -29,11 +31,27 @@ std::vector<bool> find_plannable(const ir::Program& program) {
   return plannable;
 }
 
+// Whether each node is needed whichever way the open conditions go.
+std::vector<bool> find_certain(const ir::Program& program) {
+  std::vector<bool> certain(program.size());
+  for (const ValueId output : program.outputs) certain[output] = true;
+  for (ValueId id = program.size() - 1; id >= 0; --id) {
+    const ir::Node& node = program[id];
+    for (const ValueId operand : node.is<ir::Choose>() ? node.shape_operands() : node.operands) {
+      if (operand != absent && certain[id]) certain[operand] = true;
+    }
+  }
+  return certain;
+}
+
 // The first loop that has all its operands.
-ValueId find_ready_loop(const ir::Program& program, const std::vector<bool>& plannable) {
+ValueId find_ready_loop(const ir::Program& program, const std::vector<bool>& plannable,
+                        const std::vector<bool>& certain) {
   for (ValueId id = 0; id < program.size(); ++id) {
     const auto ready = [&](ValueId operand) { return plannable[operand]; };
-    if (program[id].is<ir::While>() && std::ranges::all_of(program[id].operands, ready)) return id;
+    if (certain[id] && program[id].is<ir::While>() &&
+        std::ranges::all_of(program[id].operands, ready))
+      return id;
   }
   return absent;
 }
@@ -65,8 +83,10 @@ std::vector<ir::Type> collected_types(const ir::Program& program, const ir::Node
 
 // Lowers what can be, and leaves the other nodes to a planner of their own.
 Plan split(const ir::Program& program, const std::vector<bool>& plannable,
-           const LowerOptions& options, CompileOptions rest_options) {
-  const ValueId loop = find_ready_loop(program, plannable);
+           const LowerOptions& options, CompileOptions rest_options,
+           const Planner::Census& census) {
+  const std::vector<bool> certain = find_certain(program);
+  const ValueId loop = find_ready_loop(program, plannable, certain);
   ir::Program rest = program;
   std::vector<bool> decides_shape(program.size());
   for (ValueId id = 0; id < program.size(); ++id) {
@@ -75,7 +95,8 @@ Plan split(const ir::Program& program, const std::vector<bool>& plannable,
       if (operand != absent) decides_shape[operand] = true;
     }
     const bool from_loop = node.is<ir::LoopResult>() && node.operands[0] == loop;
-    if (from_loop || (plannable[id] && !node.is<ir::Constant>() && !node.is<ir::Packed>())) {
+    if (from_loop || node.is<ir::Input>() ||
+        (certain[id] && plannable[id] && !node.is<ir::Constant>() && !node.is<ir::Packed>())) {
       node.op = ir::Input{id};
       node.operands.clear();
     }
@@ -109,21 +130,26 @@ Plan split(const ir::Program& program, const std::vector<bool>& plannable,
   Plan plan = lower(program.extract(handed_over), options);
   if (loop != absent) {
     const ir::While& op = *program[loop].as<ir::While>();
-    plan.loop = {std::make_shared<Planner>(*op.body, rest_options), program[loop].origin,
-                 std::move(arguments), op.states, collected_types(program, program[loop])};
+    plan.loop = {std::make_shared<Planner>(*op.body, rest_options, std::vector<bool>(), census),
+                 program[loop].origin, std::move(arguments), op.states,
+                 collected_types(program, program[loop])};
   }
   rest_options.plan_cache_size = rest_capacity;
-  plan.rest = std::make_shared<Planner>(std::move(rest), rest_options, std::move(by_value));
+  plan.rest = std::make_shared<Planner>(std::move(rest), rest_options, std::move(by_value), census);
   plan.rest_inputs = std::move(sources);
   return plan;
 }
 
 }  // namespace
 
-Planner::Planner(ir::Program program, const CompileOptions& options, std::vector<bool> by_value)
+Planner::Planner(ir::Program program, const CompileOptions& options, std::vector<bool> by_value,
+                 Census census)
     : program_(std::move(program)),
       options_(options),
       by_value_(std::move(by_value)),
+      census_(census ? std::move(census)
+                     : std::make_shared<const std::size_t>(
+                           std::max(4 * options.plan_cache_size, least_tree_capacity))),
       input_dtypes_(by_value_.size()) {
   for (const ir::Node& node : program_.nodes) {
     const auto* input = node.as<ir::Input>();
@@ -147,7 +173,8 @@ std::shared_ptr<const Plan> Planner::plan(std::span<const PlanInput> inputs,
   const std::lock_guard lock(mutex_);
   const auto [entry, added] = plans_.try_emplace(std::move(key), Entry{plan, {}});
   if (added) entry->second.age = oldest_first_.insert(oldest_first_.end(), &entry->first);
-  if (plans_.size() > options_.plan_cache_size) {
+  const auto is_crowded = [&] { return std::cmp_greater(census_.use_count(), *census_); };
+  while (plans_.size() > options_.plan_cache_size || (plans_.size() > 1 && is_crowded())) {
     plans_.erase(plans_.find(*oldest_first_.front()));
     oldest_first_.pop_front();
   }
@@ -199,7 +226,7 @@ std::shared_ptr<const Plan> Planner::make_plan(std::span<const PlanInput> inputs
   const bool whole =
       std::ranges::all_of(program.outputs, [&](ValueId id) { return plannable[id]; });
   auto plan = std::make_shared<Plan>(whole ? lower(program, options)
-                                           : split(program, plannable, options, options_));
+                                           : split(program, plannable, options, options_, census_));
   for (const ValueId output : program.outputs) plan->results.push_back(program[output].type);
   plan->input_bytes = std::move(input_bytes);
   if (target.gpu) {

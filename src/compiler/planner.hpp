@@ -29,8 +29,14 @@ struct PlanTarget {
 /// Makes plans for a prepared program, and keeps those that were used last. Any thread may call it.
 class Planner {
  public:
+  /// Plans own planners, so their number could grow as a power of their depth. All the planners
+  /// under one share this, which holds how many there may be; its count of owners is how many there
+  /// are.
+  using Census = std::shared_ptr<const std::size_t>;
+
   /// `by_value` marks the inputs whose elements decide shapes, and so tell plans apart.
-  Planner(ir::Program program, const CompileOptions& options, std::vector<bool> by_value = {});
+  Planner(ir::Program program, const CompileOptions& options, std::vector<bool> by_value = {},
+          Census census = {});
 
   std::shared_ptr<const Plan> plan(std::span<const PlanInput> inputs, const PlanTarget& target);
 
@@ -51,6 +57,7 @@ class Planner {
   const ir::Program program_;
   const CompileOptions options_;
   const std::vector<bool> by_value_;
+  const Census census_;
   std::vector<DType> input_dtypes_;
   bool shapes_vary_ = false;
 

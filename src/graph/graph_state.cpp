@@ -114,7 +114,11 @@ ir::ValueId GraphState::find(const ValueKey& key) const {
 
 std::string GraphState::name(ir::ValueId id) const {
   const auto found = names_.find(id);
-  return found != names_.end() ? found->second : program[id].origin->name;
+  if (found != names_.end()) return found->second;
+  // Of an operator's several results, only the last has its plain name.
+  const ir::OriginPointer& origin = program[id].origin;
+  const bool is_last = id + 1 == program.size() || program[id + 1].origin != origin;
+  return is_last ? origin->name : fmt::format("{}:{}", origin->name, id);
 }
 
 ValueInfo GraphState::info(ir::ValueId id, std::string name) const {

@@ -75,6 +75,22 @@ TEST_F(ControlFlow, ALoopUsesWeightsFromAroundIt) {
       agrees(evaluate(looped), evaluate(tanh(matmul(tanh(matmul(x, matrix)), matrix))), 1e-5));
 }
 
+TEST_F(ControlFlow, MoreWaysThroughBranchesThanPlansAreKeptAllGiveTheirResults) {
+  if (!on_cpu()) GTEST_SKIP() << "the plans are kept alike on every device, and it takes many";
+  constexpr int depth = 14;
+  const Value bits = input(count(0));
+  Value x = input(floats({0}));
+  for (int bit = 0; bit < depth; ++bit) {
+    const Value is_set = not_equal(bitwise_and(bits + cast(sum(x), DType::i64) * 0, 1 << bit), 0);
+    x = if_else(is_set, [&] { return Values{x + (1 << bit)}; }, [&] { return Values{x}; })[0];
+  }
+  const Executable model = graph.compile(context, {x});
+  for (std::int64_t number = 0; number < 300; ++number) {
+    feeds[bits] = count(number * 53);
+    ASSERT_TRUE(holds(model.run(feeds).at(x), {1}, {static_cast<double>(number * 53)}));
+  }
+}
+
 TEST_F(ControlFlow, AnEndlessLoopStopsAtItsDeadline) {
   const Value x = input(count(0));
   const Value y = loop(unlimited_steps, {x}, [](const Value&, const Values& states) {

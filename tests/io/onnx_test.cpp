@@ -146,13 +146,16 @@ TEST(Onnx, TheApplicationsOperatorsAreReadWhileTheyAreRegistered) {
 TEST(Onnx, ANodeThatNeedsARankWaitsForIt) {
   ModelWriter model;
   model.input("x", DType::f32, {"a", "b"})
+      .input("repeats", DType::i64, {"rank"})
       .node("Squeeze", {"x"}, {"line"})
-      .node("Hardmax", {"line"}, {"y"})
+      .node("Tile", {"line", "repeats"}, {"y"})
       .output("y");
   const Executable compiled = model.load().compile(Context("cpu"));
-  EXPECT_TRUE(holds(compiled.run({{"x", floats({1, 5, 2}, {3, 1})}}).at("y"), {3}, {0, 1, 0}));
+  EXPECT_TRUE(holds(compiled.run({{"x", floats({1, 5}, {2, 1})}, {"repeats", longs({2})}}).at("y"),
+                    {4}, {1, 5, 1, 5}));
   EXPECT_TRUE(
-      holds(compiled.run({{"x", floats({1, 5, 4, 2}, {2, 2})}}).at("y"), {2, 2}, {0, 1, 1, 0}));
+      holds(compiled.run({{"x", floats({1, 5, 4, 2}, {2, 2})}, {"repeats", longs({1, 2})}}).at("y"),
+            {2, 4}, {1, 5, 1, 5, 4, 2, 4, 2}));
 }
 
 TEST(Onnx, RefusesOpsetsWhoseMeaningItDoesNotKnow) {

@@ -106,7 +106,7 @@ def test_a_loop_in_a_branch_reads_values_from_around_both():
         """g (float[2] x, int64 n, bool c) => (float[2] y) {
           y = If (c) <then_branch = t () => (float[2] a) {
                 a = Loop (n, , x) <body = b (int64 i, bool go, float[2] s) => (on, next) {
-                  on = Not (go)
+                  on = Identity (go)
                   next = Mul (s, x)
                 }>
               }, else_branch = e () => (float[2] other) { other = Neg (x) }>
@@ -182,3 +182,60 @@ def test_random_numbers_have_their_distributions():
     dropped, kept = run_node("Dropout", [like + 3, np.float32(0.25), np.True_], 2, seed=1)
     assert_array_equal(dropped, kept * 4)
     assert_allclose(kept.mean(), 0.75, atol=0.005)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_constants_in_a_branch_that_is_not_taken_are_not_run(optimize):
+    model = parse(
+        """g (float[2] x, bool c) => (y, z) <int64 far = {3}, int64 endless = {999999999999999}> {
+          sizes = Shape (x)
+          y, z = If (c) <then_branch = t () => (a, b) {
+                a = Gather (sizes, far)
+                b = Loop (endless, , far) <body = b (i, go, s) => (go, next) { next = Neg (s) }>
+              }, else_branch = e () => (d, f) { d = Neg (far) f = Abs (far) }>
+        }"""
+    )
+    prepared = backend.prepare(model, optimize=optimize)
+    assert_array_equal(prepared.run([np.float32([1, 2]), np.False_]), [-3, 3])
+
+
+def test_a_loop_ends_by_its_bodys_condition_and_takes_its_step_as_declared():
+    model = parse(
+        """g (int64[1] last) => (steps) {
+          steps = Loop ("", "") <body = b (int64[1] i, bool go) => (on, each) {
+            on = Less (i, last)
+            each = Concat <axis = 0> (i, last)
+          }>
+        }"""
+    )
+    assert_array_equal(backend.run_model(model, [np.int64([1])])[0], [[0, 1], [1, 1]])
+
+
+def test_attention_broadcasts_a_mask_of_one_key_in_opset_23():
+    q = noise(1, 1, 3, 4)
+    node = helper.make_node("Attention", ["q", "q", "q", "mask"], ["y"])
+    (y,) = backend.run_node(node, {"q": q, "mask": np.ones((3, 1), bool)}, opset_version=23)
+    assert_allclose(y, run_node("Attention", [q, q, q])[0], atol=1e-6)
+
+
+def test_transposed_convolutions_pad_and_dilate_as_specified():
+    x = np.float32([[[1, 2]]])
+    (y,) = run_node("ConvTranspose", [x, x[..., :1]], strides=[3], auto_pad="SAME_UPPER")
+    assert_array_equal(y.ravel(), [0, 1, 0, 0, 2, 0])
+    (y,) = run_node("ConvTranspose", [np.float32([[[np.inf, 1]]]), x], dilations=[3])
+    assert_array_equal(y.ravel(), [np.inf, 1, 0, np.inf, 2])
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs"),
+    [
+        ("NegativeLogLikelihoodLoss", [noise(3, 4), np.int64([0, 1])]),
+        ("RNN", [noise(3, 1, 2), noise(2, 4, 2), noise(2, 4, 4)]),
+        ("RNN", [noise(3, 1, 2), noise(1, 4, 2), noise(1, 4, 4), None, np.int32([9])]),
+        ("ReverseSequence", [noise(3, 1), np.int64([-1])]),
+        ("DFT", [noise(1, 4, 1), np.int64(0)]),
+    ],
+)
+def test_inputs_that_do_not_fit_are_errors(op, inputs):
+    with pytest.raises(headrace.InvalidArgumentError, match=op):
+        run_node(op, inputs)

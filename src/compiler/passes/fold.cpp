@@ -48,8 +48,13 @@ Rewriter::Rule fold_constants(std::size_t free_bytes, std::size_t growth) {
       if (operand != absent) allowed += growth * rewriter[operand].type.bytes();
     }
     const bool widens = growth != 0 && node.is(ScalarOp::cast);
-    return node.is_reshape() || widens || node.type.bytes() <= allowed ? evaluate(rewriter, id)
-                                                                       : absent;
+    if (!node.is_reshape() && !widens && node.type.bytes() > allowed) return absent;
+    try {
+      return evaluate(rewriter, id);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::invalid_argument) throw;
+      return absent;  // It may lie in a branch that is never taken. If not, its run will fail.
+    }
   };
 }
 

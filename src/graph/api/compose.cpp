@@ -189,6 +189,11 @@ Value size_along(const Value& x, Index axis) {
 
 Value iota(const Value& count) { return range(0, count); }
 
+Value checked_lengths(const Value& lengths, const Value& most) {
+  const Value wide = as(lengths, DType::i64);
+  return gather(iota(most + 1), where(less(wide, 0), wide - (most + 1), wide));
+}
+
 Value positions(const Value& x, Index axis) {
   return along(iota(size_along(x, axis)), axis, rank_of(x));
 }

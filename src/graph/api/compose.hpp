@@ -76,6 +76,8 @@ inline Value widened(const Value& x) { return as(x, wide_type(x)); }
 Value size_along(const Value& x, Index axis);
 /// 0, 1, 2 and so on, short of the i64 `count`.
 Value iota(const Value& count);
+/// The lengths as i64. One below 0 or over `most` fails the run.
+Value checked_lengths(const Value& lengths, const Value& most);
 /// The positions on one axis of `x`, shaped to broadcast against it.
 Value positions(const Value& x, Index axis);
 /// A list, shaped to broadcast along one axis of a tensor of that rank.

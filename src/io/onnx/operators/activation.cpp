@@ -23,9 +23,12 @@ Value import_hardmax(NodeImport& node) {
   // It used to run over all the axes from `axis` on together.
   const bool flat = node.opset() < 13;
   const Index given = node.integer("axis", flat ? 1 : -1), axis = flat ? 1 : given;
-  const Value x = flat ? flatten(node[0], given) : node[0];
-  return reshape(cast(equal(positions(x, axis), argmax(x, axis, true)), x.dtype()),
-                 shape_of(node[0]));
+  return when_sized({node[0]}, {}, type_of(node[0]), [=](const Values& in) {
+    if (type_of(in[0]).element_count() == 0) return in[0];
+    const Value x = flat ? flatten(in[0], given) : in[0];
+    return reshape(cast(equal(positions(x, axis), argmax(x, axis, true)), x.dtype()),
+                   sizes_of(in[0]));
+  });
 }
 
 }  // namespace

@@ -15,12 +15,15 @@ constexpr double lowest = -std::numeric_limits<double>::infinity();
 // [batch, length, heads * depth] as [batch, length, heads, depth].
 Value split_heads(const Value& x, Index heads) {
   const Index width = sizes_of(x, 3, "an input with packed heads").back();
-  return regroup(x, {0, 0, heads, ir::is_known(width) ? width / heads : -1});
+  if (ir::is_known(width)) return regroup(x, {0, 0, heads, width / heads});
+  return reshape(x, stack({size_along(x, 0), size_along(x, 1), integers(x, {heads}, {}),
+                           size_along(x, 2) / heads},
+                          0));
 }
 
 Value merge_heads(const Value& x) {
-  const Index width = ir::product(part_of(sizes_of(x), 2));
-  return regroup(x, {0, 0, width > 0 ? width : -1});
+  return reshape(
+      x, stack({size_along(x, 0), size_along(x, 1), size_along(x, 2) * size_along(x, 3)}, 0));
 }
 
 // Each head of a sized `x` is repeated in place, until `axis` has that many.
@@ -40,7 +43,8 @@ struct AttentionRule {
 
   std::optional<double> scale;
   double cap = 0;
-  Index left = -1, right = -1;  // How far a query sees each way; negative for no limit.
+  Index left = -1, right = -1;   // How far a query sees each way; negative for no limit.
+  bool broadcasts_mask = false;  // Later opsets pad a mask of one key, like any short one.
 
   // What to add to the scores, or null.
   Value bias(const Value& q, Index keys, const Value& mask, const Value& past,
@@ -52,8 +56,9 @@ struct AttentionRule {
     };
     if (mask) {
       const bool flags = mask.dtype() == DType::boolean;
-      const Index missing =
-          rank_of(mask) == 0 ? 0 : std::max<Index>(keys - sizes_of(mask).back(), 0);
+      const Index missing = rank_of(mask) == 0 || (broadcasts_mask && sizes_of(mask).back() == 1)
+                                ? 0
+                                : std::max<Index>(keys - sizes_of(mask).back(), 0);
       flags ? restrict(pad_axis(mask, -1, 0, missing))
             : void(added = pad_axis(as(mask, q.dtype()), -1, 0, missing, lowest));
     }
@@ -97,6 +102,7 @@ Values import_attention(NodeImport& node) {
                      .left = node.integer("left_window_size", -1),
                      .right = node.integer("right_window_size", -1)};
   if (node.find("scale") != nullptr) rule.scale = node.real("scale", 1);
+  rule.broadcasts_mask = node.opset() < 24;
   if (node.flag("is_causal")) rule.right = 0;
   const Index shown = node.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) reject("qk_matmul_output_mode must be from 0 to 3, but is {}", shown);

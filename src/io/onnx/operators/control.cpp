@@ -52,10 +52,17 @@ Values import_loop(NodeImport& node) {
   const Value count = node.maybe(0) ? node[0] : integers(yes, {unlimited_steps});
   const LoopResults results = loop(
       where(start, count, 0), node.inputs_from(2), [&](const Value& step, const Values& states) {
-        const Values outputs = body->call(both({step, yes}, states), step);
-        // With no condition to start from, the body's is ignored.
+        // A body may declare these two as lists of one.
+        const auto declared = [&](std::size_t index, const Value& value) {
+          const auto& inputs = body->proto().inputs;
+          return index < inputs.size() && inputs[index].shape && inputs[index].shape->size() == 1
+                     ? unsqueeze(value, {0})
+                     : value;
+        };
+        const Values outputs =
+            body->call(both({declared(0, step), declared(1, yes)}, states), step);
         return LoopStep{some(outputs, 1, 1 + states.size()), some(outputs, 1 + states.size()),
-                        node.maybe(1) ? outputs[0] : Value()};
+                        outputs[0]};
       });
   return both(results.states, results.collected);
 }

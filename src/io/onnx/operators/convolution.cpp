@@ -26,7 +26,11 @@ struct Transposed {
     return window.resolve(Indices(filters.size() - 2, ir::unknown), part_of(filters, 2));
   }
   static Index reach(const Axis& axis) { return (axis.size - 1) * axis.dilation + 1; }
-  static Index taps(const Axis& axis) { return divide_up(reach(axis), axis.stride); }
+  // With a stride, a dilation is written out as zeros.
+  static Index spacing(const Axis& axis) { return axis.stride == 1 ? axis.dilation : 1; }
+  static Index taps(const Axis& axis) {
+    return divide_up(reach(axis), axis.stride * spacing(axis));
+  }
 
   // The outputs at each offset within a stride come from an ordinary convolution with every
   // stride-th tap. These are all those filters: [groups * strides... * outputs, inputs, taps...].
@@ -38,8 +42,8 @@ struct Transposed {
     for (Index place = 2; const Axis& axis : all) {
       Indices source(taps(axis) * axis.stride);
       for (Index index = 0; index < std::ssize(source); ++index) {
-        const Index tap =
-            (taps(axis) - 1 - index / axis.stride) * axis.stride + index % axis.stride;
+        const Index tap = (taps(axis) - 1 - index / axis.stride) * axis.stride * spacing(axis) +
+                          index % axis.stride;
         source[index] =
             tap % axis.dilation == 0 && tap < reach(axis) ? tap / axis.dilation : axis.size;
       }
@@ -76,8 +80,9 @@ struct Transposed {
       if (!wanted.empty() || window.padding != ir::Window::Padding::given) {
         length =
             wanted.empty() ? image[2 + index] * axis.stride : wanted[wanted.size() - count + index];
-        const Index total = std::max<Index>(whole - length, 0);
-        begin = window.padding == ir::Window::Padding::extra_after ? total / 2 : total - total / 2;
+        const Index total = wanted.empty() ? whole - length : std::max<Index>(whole - length, 0);
+        begin =
+            window.padding == ir::Window::Padding::extra_after ? total >> 1 : total - (total >> 1);
       }
       before[2 + index] = -begin;
       after[2 + index] = begin + length - merged.back();
@@ -95,10 +100,13 @@ struct Transposed {
       return when_sized({x, filters}, {},
                         [rule](const Values& in) { return rule.apply(in[0], in[1]); });
     const Indices shape = sizes_of(filters);
-    Indices pads;
-    for (const Axis& axis : axes(shape)) pads.push_back(taps(axis) - 1);
-    const Value phases =
-        convolve(x, phase_filters(filters), {}, {.pads = joined({pads, pads})}, groups);
+    Indices pads, dilations;
+    for (const Axis& axis : axes(shape)) {
+      pads.push_back((taps(axis) - 1) * spacing(axis));
+      dilations.push_back(spacing(axis));
+    }
+    const Value phases = convolve(x, phase_filters(filters), {},
+                                  {.dilations = dilations, .pads = joined({pads, pads})}, groups);
     return when_sized({phases, x}, {}, [rule, shape](const Values& in) {
       return rule.assemble(in[0], sizes_of(in[1]), shape);
     });
@@ -117,7 +125,10 @@ Value import_transposed(NodeImport& node) {
 ir::Pool read_pool(NodeImport& node, ir::Pool::Kind kind) {
   ir::Window window = node.window();
   window.round_up = node.flag("ceil_mode");
-  return {kind, node.required("kernel_shape").ints, std::move(window)};
+  const Indices& sizes = node.required("kernel_shape").ints;
+  if (!std::ranges::all_of(sizes, ir::is_known))
+    reject("kernel_shape is {}", ir::describe_values(sizes));
+  return {kind, sizes, std::move(window)};
 }
 
 std::vector<Axis> axes_of(const ir::Pool& op, const Value& x) {

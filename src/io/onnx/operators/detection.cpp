@@ -39,7 +39,8 @@ void suppress(const CustomTile& tile, bool centred) {
   const Index most = tile.input<Index>(2)[0];
   const float most_overlap = tile.input<float>(3)[0], least_score = tile.input<float>(4)[0];
   Indices order = count_from(0, count);
-  std::erase_if(order, [&](Index box) { return !(scores[box] > least_score); });
+  std::erase_if(order,
+                [&](Index box) { return std::isnan(scores[box]) || scores[box] <= least_score; });
   std::ranges::stable_sort(order, std::greater(), [&](Index box) { return scores[box]; });
 
   const std::span output = tile.output<Index>().subspan(line * count, count);
@@ -78,7 +79,7 @@ Value import_suppression(NodeImport& node) {
                           .rank = 3};
   const Value kept =
       custom(op, {as(node[0], DType::f32), as(node[1], DType::f32), setting(2, DType::i64, 0),
-                  setting(3, DType::f32, 0), setting(4, DType::f32, -HUGE_VAL)});
+                  setting(3, DType::f32, 0), setting(4, DType::f32, NAN)});
   const Value places = transpose(non_zero(greater_equal(kept, 0)));
   return concat({slice(places, 1, 0, 2), unsqueeze(gather_nd(kept, places), {1})}, 1);
 }

@@ -97,7 +97,8 @@ Operator rearrange_blocks(bool to_space) {
 Value import_reverse_sequence(NodeImport& node) {
   const Index time = node.integer("time_axis", 0);
   const Value step = positions(node[0], time);
-  const Value length = along(node[1], node.integer("batch_axis", 1), rank_of(node[0]));
+  const Value length = along(checked_lengths(node[1], size_along(node[0], time)),
+                             node.integer("batch_axis", 1), rank_of(node[0]));
   return gather_elements(
       node[0], expand(where(less(step, length), length - 1 - step, step), shape_of(node[0])), time);
 }

@@ -4,7 +4,9 @@ namespace headrace::onnx {
 namespace {
 
 Value likelihood_loss(NodeImport& node, const Value& log_probabilities) {
-  const Value given = as(node[1], DType::i64);
+  const Value given =
+      reshape(as(node[1], DType::i64),
+              concat({slice(shape_of(node[0]), 0, 0, 1), slice(shape_of(node[0]), 0, 2)}, 0));
   const Value ignored = node.find("ignore_index") != nullptr
                             ? equal(given, node.integer("ignore_index", 0))
                             : not_equal(given, given);

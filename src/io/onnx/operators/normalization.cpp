@@ -74,8 +74,10 @@ Values import_batch_norm(NodeImport& node) {
 Value import_group_norm(NodeImport& node) {
   node.find("stash_type");
   const Value x = widened(node[0]);
-  const Value groups = layer_norm(regroup(x, {0, node.count("num_groups"), -1}), {}, {},
-                                  {-1, node.real("epsilon", 1e-5F)});
+  const Index count = node.count("num_groups");
+  const Value shape = stack(
+      {size_along(x, 0), integers(x, {count}, {}), product(slice(shape_of(x), 0, 1)) / count}, 0);
+  const Value groups = layer_norm(reshape(x, shape), {}, {}, {-1, node.real("epsilon", 1e-5F)});
   const auto affine = [&](const Value& y) {
     return y * along(widened(node[1]), 1, rank_of(y)) + along(widened(node[2]), 1, rank_of(y));
   };

@@ -14,6 +14,10 @@ Value spread(const Value& parameter, const Value& x, Index axis, Index block = 0
   if (block > 0) return gather(parameter, iota(size_along(x, axis)) / block, axis);
   const ir::Type type = type_of(parameter);
   if (type.element_count() == 1) return reshape(parameter, Shape());
+  if (!type.is_static()) {
+    return when_sized({parameter, x}, {}, ir::Type::unranked(type.dtype),
+                      [axis](const Values& in) { return spread(in[0], in[1], axis); });
+  }
   return type.rank() == 1 ? along(parameter, axis, rank_of(x)) : parameter;
 }
 

@@ -127,12 +127,23 @@ Values run_direction(NodeImport& node, const Value& x, Index direction, bool bac
                                                   : sizes_of(node[2], 3, "R")[2],
               transpose(own(2))};
   if (!ir::is_known(layer.hidden)) reject("the attribute hidden_size is missing");
+  const Index directions = node.text("direction", "") == "bidirectional" ? 2 : 1;
+  for (const auto& [index, rows] :
+       {std::pair<std::size_t, Index>(1, gates), {2, gates}, {3, 2 * gates}, {7, 3}}) {
+    const Indices sizes = node.maybe(index) ? sizes_of(node[index]) : Indices();
+    if (sizes.size() > 1 &&
+        (ir::differ(sizes[0], directions) || ir::differ(sizes[1], rows * layer.hidden))) {
+      reject("input {} is {}, but must start with [{},{}]", index + 1, ir::describe_sizes(sizes),
+             directions, rows * layer.hidden);
+    }
+  }
   Value inputs = matmul(x, transpose(own(1)));
   if (node.maybe(3)) {
     inputs = inputs + layer.gate(own(3), 0, gates);
     layer.bias = layer.gate(own(3), gates, gates);
   }
-  const Value lengths = node.maybe(4) ? unsqueeze(as(node[4], DType::i64), {1}) : Value();
+  const Value lengths =
+      node.maybe(4) ? unsqueeze(checked_lengths(node[4], size_along(x, 0)), {1}) : Value();
   const Value shape = stack({size_along(x, 1), integers(x, {layer.hidden}, {})}, 0);
   Values states;
   for (const Value& each : initial)

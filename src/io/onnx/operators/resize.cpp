@@ -21,7 +21,7 @@ enum class Mapping {
 enum class Rounding { prefer_floor, prefer_ceil, floor, ceil, by_scale };
 enum class Aspect { stretch, not_larger, not_smaller };
 
-struct Axis {
+struct ResizedAxis {
   Index index = 0;
   double input = 1, output = 1;
   /// The scale is `times / over`. Apart, whole sizes divide exactly, and a tie rounds as it should.
@@ -40,7 +40,7 @@ struct Resize {
   bool antialias = false, exclude_outside = false;
   Indices axes = {};
 
-  double source_of(const Axis& axis, double place) const {
+  double source_of(const ResizedAxis& axis, double place) const {
     const double centred = (place + 0.5) * axis.over / axis.times - 0.5;
     const double along = axis.output > 1 ? place * (axis.input - 1) / (axis.output - 1) : 0;
     switch (mapping) {
@@ -62,7 +62,7 @@ struct Resize {
     }
   }
 
-  double nearest(const Axis& axis, double source) const {
+  double nearest(const ResizedAxis& axis, double source) const {
     if (rounding == Rounding::prefer_floor) return std::ceil(source - 0.5);
     if (rounding == Rounding::prefer_ceil) return std::floor(source + 0.5);
     return rounding == Rounding::ceil || (rounding == Rounding::by_scale && axis.scale() < 1)
@@ -76,7 +76,7 @@ struct Resize {
     return x <= 1 ? near_cubic(x, cubic) : x < 2 ? far_cubic(x, cubic) : 0;
   }
 
-  Value along_axis(const Value& x, const Axis& axis, Index place) const {
+  Value along_axis(const Value& x, const ResizedAxis& axis, Index place) const {
     const double squeeze = antialias ? std::min(axis.scale(), 1.0) : 1;
     const double reach = std::ceil((mode == Interpolation::cubic ? 2 : 1) / squeeze);
     const auto count = static_cast<Index>(axis.output);
@@ -112,8 +112,8 @@ struct Resize {
                  as(scalar(x, DType::f32, outside), x.dtype()));
   }
 
-  std::vector<Axis> resolve(const Indices& shape, const std::vector<double>& region,
-                            const std::vector<double>& scales, const Indices& sizes) const {
+  std::vector<ResizedAxis> resolve(const Indices& shape, const std::vector<double>& region,
+                                   const std::vector<double>& scales, const Indices& sizes) const {
     const Indices chosen = axes.empty() ? count_from(0, std::ssize(shape)) : axes;
     ir::axis_mask(chosen, std::ssize(shape));
     const std::size_t count = chosen.size();
@@ -122,9 +122,9 @@ struct Resize {
     const bool crops = mapping == Mapping::tf_crop_and_resize && !region.empty();
     if (crops && region.size() != 2 * count)
       reject("roi must have {} entries, but has {}", 2 * count, region.size());
-    std::vector<Axis> all(count);
+    std::vector<ResizedAxis> all(count);
     for (std::size_t entry = 0; entry < count; ++entry) {
-      Axis& axis = all[entry];
+      ResizedAxis& axis = all[entry];
       axis.index = ir::normalize_axis(chosen[entry], std::ssize(shape));
       axis.input = static_cast<double>(shape[axis.index]);
       axis.times = sizes.empty() ? scales[entry] : static_cast<double>(sizes[entry]);
@@ -140,16 +140,17 @@ struct Resize {
       }
     }
     if (aspect == Aspect::stretch || sizes.empty()) return all;
-    const Axis model = aspect == Aspect::not_larger ? std::ranges::min(all, {}, &Axis::scale)
-                                                    : std::ranges::max(all, {}, &Axis::scale);
-    for (Axis& axis : all) {
+    const ResizedAxis model = aspect == Aspect::not_larger
+                                  ? std::ranges::min(all, {}, &ResizedAxis::scale)
+                                  : std::ranges::max(all, {}, &ResizedAxis::scale);
+    for (ResizedAxis& axis : all) {
       std::tie(axis.times, axis.over) = std::pair(model.times, model.over);
       axis.output = axis.input == 0 ? 0 : std::floor(axis.scale() * axis.input + 0.5);
     }
     return all;
   }
 
-  Value apply(const Value& x, const std::vector<Axis>& all) const {
+  Value apply(const Value& x, const std::vector<ResizedAxis>& all) const {
     const bool rounds = mode != Interpolation::nearest && !is_floating(x.dtype());
     Value y = rounds ? as(x, size_of(x.dtype()) < 4 ? DType::f32 : DType::f64)
               : mode != Interpolation::nearest ? widened(x)
@@ -157,7 +158,7 @@ struct Resize {
     // Feature maps lie with their channels last, where a gather moves whole rows.
     const bool turns = rank_of(x) > 2 && sizes_of(x)[1] >= 8;
     if (turns) y = move_axis(y, 1, -1);
-    for (const Axis& axis : all) {
+    for (const ResizedAxis& axis : all) {
       if (axis.input == axis.output && (axis.times == axis.over || axis.input == 0) &&
           axis.start == 0 && axis.end == 1)
         continue;

@@ -137,6 +137,7 @@ Value import_dft(NodeImport& node) {
     const Index axis = axis_of(in[0], integer_of(in[2], usual));
     if (axis == rank_of(in[0]) - 1)
       reject("the last axis holds the parts of complex numbers, and no signal");
+    if (integer_of(in[1], 1) < 1) reject("dft_length is {}", integer_of(in[1]));
     return move_axis(fourier(move_axis(in[0], axis, -2), integer_of(in[1]), inverse, one_sided), -2,
                      axis);
   });
@@ -146,12 +147,14 @@ Value import_stft(NodeImport& node) {
   return when_sized(
       {node[0], node.maybe(2)}, {node[1], node.maybe(3)}, ir::Type::of_rank(node[0].dtype(), 4),
       [one_sided = node.flag("onesided", true)](const Values& in) {
-        const Index samples = sizes_of(in[0], 3, "signal")[1];
+        // One of PyTorch's exporters leaves the last axis out.
+        const Value signal = widened(rank_of(in[0]) == 2 ? unsqueeze(in[0], {2}) : in[0]);
+        const Index samples = sizes_of(signal, 3, "signal")[1];
         const Index length = integer_of(in[3], in[1] ? sizes_of(in[1], 1, "window")[0] : samples);
         if (length < 1) reject("the frame length is {}", length);
         const ir::Window window{.strides = {integer_of(in[2])}};
         const Value frames =
-            unfold(widened(in[0]), 1, window.resolve(Indices{samples}, Indices{length}).front());
+            unfold(signal, 1, window.resolve(Indices{samples}, Indices{length}).front());
         return as(
             fourier(in[1] ? frames * along(widened(in[1]), 0, 2) : frames, 0, false, one_sided),
             in[0].dtype());
