@@ -4,6 +4,7 @@ project(headrace VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "An asynchronous comput
 option(HEADRACE_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_BUILD_PYTHON "Build the Python package" OFF)
 option(HEADRACE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(HEADRACE_UNITY_BUILD "Compile the sources of each folder as one unit" ON)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize=")
 
 include(GNUInstallDirs)

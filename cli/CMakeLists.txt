@@ -14,6 +14,7 @@ file(CONFIGURE OUTPUT demo_data.cpp CONTENT "${demo_data}}\n" @ONLY)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(headrace_cli ${sources} ${CMAKE_CURRENT_BINARY_DIR}/demo_data.cpp)
+headrace_unite(headrace_cli)
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
 target_include_directories(headrace_cli PRIVATE .)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")

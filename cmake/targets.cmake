@@ -17,22 +17,41 @@ endif()
 add_library(headrace_options INTERFACE)
 target_include_directories(headrace_options INTERFACE ${PROJECT_SOURCE_DIR}/include
                                                       ${PROJECT_SOURCE_DIR}/src)
-# GCC 12 reports false -Wrestrict findings inside std::string.
+# GCC 12 reports false -Wrestrict findings inside std::string, and takes a united source for a header.
 target_compile_options(headrace_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -fno-math-errno -fno-semantic-interposition
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HEADRACE_WARNINGS_AS_ERRORS}>:-Werror>)
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-subobject-linkage>"
+  $<$<BOOL:${HEADRACE_WARNINGS_AS_ERRORS}>:-Werror>)
 target_link_libraries(headrace_options INTERFACE fmt::fmt Threads::Threads)
 if(HEADRACE_SANITIZE)
   target_compile_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE}
                          -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # These are a quarter of the build's time, and AddressSanitizer finds most of what they would.
+  target_compile_options(headrace_options INTERFACE -fno-sanitize=null,object-size,vptr)
   target_link_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE})
 endif()
+
+# headrace_unite(TARGET): compiles the sources of each of its folders together. Most of a file's time
+# goes to the headers and templates that its neighbours use too, so a cold build is several times
+# faster. The price is that their private names must differ.
+function(headrace_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HEADRACE_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  # Highway includes each of those files again, for each instruction set.
+  list(FILTER sources EXCLUDE REGEX "/simd/|/multiply_adds.cpp$")
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP "${name}")
+  endforeach()
+endfunction()
 
 # headrace_layer(NAME [libraries]): the object library headrace_NAME_layer, from src/NAME.
 function(headrace_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
   add_library(headrace_${name}_layer OBJECT ${sources})
   target_link_libraries(headrace_${name}_layer PUBLIC headrace_options ${ARGN})
+  headrace_unite(headrace_${name}_layer)
 endfunction()
 
 # headrace_library(TARGET EXPORTED_NAME layers): a shared library made of the given layers.

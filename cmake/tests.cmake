@@ -51,6 +51,7 @@ set(headrace_findings_oclgrind "Invalid (read|write)|data race|divergence detect
 function(headrace_test_program name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${name}_test ${sources})
+  headrace_unite(${name}_test)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE headrace_options GTest::gmock GTest::gtest_main ${ARGN})
   # Optimising test bodies costs more time than running them does.

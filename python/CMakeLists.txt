@@ -14,6 +14,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(headrace_python NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN headrace ${sources})
+headrace_unite(headrace_python)
 target_link_libraries(headrace_python PRIVATE headrace::headrace headrace_options Python::NumPy)
 target_compile_definitions(headrace_python PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 # Bindings are slow to optimise, and gain little from it.

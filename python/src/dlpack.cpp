@@ -93,8 +93,8 @@ bool is_row_major(const Shape& shape, const std::int64_t* strides) {
   return true;
 }
 
-Tensor gather(DType dtype, const Shape& shape, const std::byte* source,
-              const std::int64_t* strides) {
+Tensor copy_strided(DType dtype, const Shape& shape, const std::byte* source,
+                    const std::int64_t* strides) {
   const auto width = static_cast<std::int64_t>(size_of(dtype));
   Tensor dense = Tensor::zeros(dtype, shape);
   const std::span<std::byte> bytes = dense.bytes();
@@ -232,7 +232,7 @@ Tensor from_dlpack(nb::handle producer, Sharing sharing, const Stream* stream) {
   if (!consumer) {
     if (shareable) return Tensor::wrap(wrap_host_memory(data, bytes, source), dtype, shape);
     return dense ? Tensor::from_bytes(dtype, shape, {data, bytes})
-                 : gather(dtype, shape, data, source->strides);
+                 : copy_strided(dtype, shape, data, source->strides);
   }
 
   if (!dense) refuse("a tensor on a GPU must be contiguous");

@@ -25,7 +25,7 @@ struct PythonMonitor : Monitor {
   }
 };
 
-std::function<void(const PerformanceReport&)> to_handler(nb::handle function) {
+std::function<void(const PerformanceReport&)> to_report_handler(nb::handle function) {
   if (function.is_none()) return {};
   return [function = hold_callable(function)](const PerformanceReport& report) {
     with_gil([&] {
@@ -187,7 +187,8 @@ void bind_monitor(nb::module_& module) {
           "__init__",
           [](PythonMonitor* self, std::size_t max_events, Seconds interval,
              const ReportHandler& on_report, bool calibrate) {
-            new (self) PythonMonitor({max_events, interval, to_handler(on_report), calibrate});
+            new (self)
+                PythonMonitor({max_events, interval, to_report_handler(on_report), calibrate});
           },
           nb::kw_only(), "max_events"_a = defaults.max_events,
           "analysis_interval"_a = defaults.analysis_interval, "on_report"_a = nb::none(),

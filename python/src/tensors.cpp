@@ -21,7 +21,7 @@ Array array_protocol(const Tensor& self, const Hinted<"numpy.typing.DTypeLike">&
   return imported("numpy", "array")(to_array(self), dtype, "copy"_a = copy);
 }
 
-std::string describe(const Tensor& self) {
+std::string describe_tensor(const Tensor& self) {
   const std::string start = "<Tensor " + std::string(to_string(self.dtype()));
   if (!self.ready()) return start + ", pending>";
   if (const Event writer = self.written(); writer && !writer.status().ok()) {
@@ -94,7 +94,7 @@ void bind_tensors(nb::module_& module) {
       .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", &dlpack_device)
-      .def("__repr__", &describe);
+      .def("__repr__", &describe_tensor);
 
   module.def(
       "from_dlpack",

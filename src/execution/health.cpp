@@ -14,7 +14,7 @@ constexpr std::size_t max_listed = 20;
 constexpr double memory_pressure = 0.9;
 constexpr std::size_t probe_words = 64;
 
-double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+double in_seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 /// Up to the device, across it and back. The pattern differs each time, so stale memory fails.
 Future<void> round_trip(const Context& context) {
@@ -139,15 +139,15 @@ HealthReport Scheduler::inspect(const Status& trip, Clock::duration trip_time) {
     if (paused_ && !task->in_attempt()) continue;
     ++stuck;
     add_issue(report, "operations",
-              fmt::format("operation \"{}\" is stuck: after {:.1f} s it {}", task->id, seconds(age),
-                          describe_state(*task)));
+              fmt::format("operation \"{}\" is stuck: after {:.1f} s it {}", task->id,
+                          in_seconds(age), describe_state(*task)));
   }
   for (const auto& [id, resource] : resources_.all()) {
     const Clock::duration idle = time - resource.last_used;
     if (idle < options.unused_after.duration()) continue;
     add_issue(report, "resources",
               fmt::format("resource \"{}\" ({}, {} bytes) has been unused for {:.0f} s", id,
-                          resource.type, resource.bytes, seconds(idle)),
+                          resource.type, resource.bytes, in_seconds(idle)),
               false);
   }
   return report;
@@ -159,7 +159,7 @@ Future<HealthReport> Scheduler::check_health(const std::stop_token& stop_token) 
   const auto limit = std::make_shared<Timer>();
   if (options.health_timeout.limited()) {
     *limit = call_at(options.health_timeout.deadline(), [trip, wait = options.health_timeout] {
-      const std::string message = fmt::format("no answer within {} s", seconds(wait.duration()));
+      const std::string message = fmt::format("no answer within {} s", in_seconds(wait.duration()));
       trip.set_exception(Status(ErrorCode::timeout, message).exception());
     });
   }

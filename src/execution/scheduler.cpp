@@ -117,7 +117,7 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
   std::vector<const std::string*> names;
   Tasks awaits;
   names.reserve(request.depends_on.size());
-  for (const Dependency& dependency : request.depends_on) {
+  for (const headrace::Dependency& dependency : request.depends_on) {
     if (!dependency.future_) {
       names.push_back(&dependency.id_);
     } else if (TaskPtr source = source_of(*dependency.future_)) {
@@ -160,7 +160,7 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
       task->make_extras().deadline =
           call_at(request.timeout.deadline(), stopper(task, ErrorCode::timeout));
     }
-    for (const Dependency& dependency : request.depends_on) {
+    for (const headrace::Dependency& dependency : request.depends_on) {
       if (dependency.future_) await_future(task, dependency.future_);
     }
     if (task->unmet == 0) enqueue(task);

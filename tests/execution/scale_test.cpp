@@ -19,7 +19,7 @@ constexpr bool sanitized = false;
 #endif
 constexpr int million = sanitized ? 20'000 : 1'000'000;
 
-constexpr auto nothing = [](OperationInfo&) {};
+constexpr auto no_work = [](OperationInfo&) {};
 
 std::ptrdiff_t thread_count() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
@@ -122,14 +122,14 @@ TEST(Scale, MemoryIsFlatOverTenMillionOperations) {
       stream.signal(signal, ++serial);
       stream.enqueue([] {});
     }
-    Future<void> last = execution.execute(std::to_string(serial), nothing);
+    Future<void> last = execution.execute(std::to_string(serial), no_work);
     for (int index = 1; index < 100; ++index) {
       const std::string id = std::to_string(++serial);
       if (index % 10 == 0) {
-        last = execution.execute(id, nothing, {.depends_on = {last}});
+        last = execution.execute(id, no_work, {.depends_on = {last}});
       } else {
         execution.add_dependency(id, std::to_string(serial - 1));
-        last = execution.execute(id, nothing);
+        last = execution.execute(id, no_work);
       }
     }
     last.get();
@@ -146,7 +146,7 @@ TEST(Scale, CancelledOperationsLeaveNothingWithTheFutureThatTheyDependedOn) {
   EXPECT_LT(
       growth_over(20'000,
                   [&](int) {
-                    execution.execute("job", nothing, {.depends_on = {never.future()}}).cancel();
+                    execution.execute("job", no_work, {.depends_on = {never.future()}}).cancel();
                   }),
       256 << 10);
 }
@@ -157,13 +157,13 @@ TEST(Scale, CancelledOperationsDoNotGrowTheQueueOrTheirDependency) {
   const ExecutionContext execution(Context("cpu"), {.concurrency = 1, .history = 100});
   execution.execute("running", [gate](OperationInfo&) { gate.pass(); });
   gate.await_arrivals();
-  execution.execute("queued", nothing);
+  execution.execute("queued", no_work);
   EXPECT_LT(growth_over(10'000,
                         [&](int round) {
-                          execution.execute("a", nothing).cancel();
-                          execution.execute("b", nothing, {.depends_on = {"running"}}).cancel();
+                          execution.execute("a", no_work).cancel();
+                          execution.execute("b", no_work, {.depends_on = {"running"}}).cancel();
                           execution.add_dependency("c", std::to_string(round));
-                          execution.execute("c", nothing).cancel();
+                          execution.execute("c", no_work).cancel();
                         }),
             256 << 10);
   gate.open();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
 #include "headrace/graph.hpp"
 #include "headrace/ops.hpp"
@@ -8,6 +9,8 @@
 #include "support/test_device.hpp"
 
 namespace headrace::test {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
 
 /// A graph whose inputs are made together with their feeds.
 class GraphTest : public ::testing::Test {

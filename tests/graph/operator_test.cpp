@@ -8,7 +8,6 @@ namespace headrace::test {
 namespace {
 
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 using Builder = GraphTest;
 

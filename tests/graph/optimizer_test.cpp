@@ -8,8 +8,6 @@
 namespace headrace::test {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
-
 class Optimizer : public GraphTest {
  protected:
   static Value spelled_norm(const Value& x, const Axes& axes, const Axes& variance_axes) {

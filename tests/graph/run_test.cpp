@@ -5,9 +5,9 @@
 namespace headrace::test {
 namespace {
 
-using testing::ElementsAre;
+using ::testing::ElementsAre;
 
-class Runs : public testing::Test {
+class Runs : public ::testing::Test {
  protected:
   Feeds feed(std::vector<float> values) const { return {{x, floats(std::move(values))}}; }
   RunDescriptor gated() const { return RunDescriptor().wait_for(gate, 1); }

@@ -92,7 +92,7 @@ std::size_t hash(const ir::Node& node) {
   return result;
 }
 
-bool equal(const ir::Node& a, const ir::Node& b) {
+bool compute_the_same(const ir::Node& a, const ir::Node& b) {
   if (a.type != b.type || a.operands != b.operands) return false;
   return a.op == b.op || (small_constant(a) && small_constant(a) == small_constant(b));
 }
@@ -118,7 +118,7 @@ Rewriter::Rule merge_duplicates() {
     for (auto [entry, end] = seen.equal_range(key); entry != end;) {
       if (rewriter.uses(entry->second) == 0) {
         entry = seen.erase(entry);
-      } else if (equal(rewriter[entry->second], node)) {
+      } else if (compute_the_same(rewriter[entry->second], node)) {
         return entry->second;
       } else {
         ++entry;

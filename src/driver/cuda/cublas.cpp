@@ -43,7 +43,7 @@ struct Cublas {
 #undef HEADRACE_DECLARE
 };
 
-std::optional<Cublas> load(int driver_major) {
+std::optional<Cublas> load_cublas(int driver_major) {
   void* const handle = open_toolkit_library("libcublasLt", driver_major).handle;
   if (handle == nullptr) return std::nullopt;
   Cublas cublas;
@@ -56,7 +56,7 @@ std::optional<Cublas> load(int driver_major) {
 }
 
 const Cublas& cublas() {
-  static const std::optional<Cublas> loaded = load(api().version / 1000);
+  static const std::optional<Cublas> loaded = load_cublas(api().version / 1000);
   if (!loaded) {
     fail(ErrorCode::unavailable,
          "libcublasLt was not found; install cuBLAS for CUDA {}, or set CUDA_HOME",

@@ -30,9 +30,6 @@
 namespace headrace::driver::cuda {
 namespace {
 
-constexpr int oldest_major = 12;
-constexpr int newest_major = 13;
-
 struct Nvrtc {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declarator.
 #define HEADRACE_DECLARE(name) decltype(&::name) name = nullptr;
@@ -66,7 +63,7 @@ std::unique_ptr<Nvrtc> load_from(const std::string& folder, int major) {
   return nvrtc;
 }
 
-const Nvrtc* load(int major) {
+const Nvrtc* load_nvrtc(int major) {
   std::vector<std::string> folders = {""};
   for (const char* const variable : {"CUDA_HOME", "CUDA_PATH"}) {
     if (const char* const root = std::getenv(variable))
@@ -81,10 +78,10 @@ const Nvrtc* load(int major) {
 
 const Nvrtc* find_compiler(int driver_major) {
   if (driver_major >= newest_major) {
-    static const Nvrtc* const newest = load(newest_major);
+    static const Nvrtc* const newest = load_nvrtc(newest_major);
     if (newest != nullptr) return newest;
   }
-  static const Nvrtc* const oldest = load(oldest_major);
+  static const Nvrtc* const oldest = load_nvrtc(oldest_major);
   return oldest;
 }
 

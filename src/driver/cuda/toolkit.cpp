@@ -8,12 +8,7 @@
 #include <vector>
 
 namespace headrace::driver::cuda {
-namespace {
-
-constexpr int oldest_major = 12;
-constexpr int newest_major = 13;
-
-}  // namespace
+namespace {}  // namespace
 
 ToolkitLibrary open_toolkit_library(std::string_view name, int driver_major) {
   std::vector<std::string> folders = {""};

@@ -5,6 +5,9 @@
 
 namespace headrace::driver::cuda {
 
+/// The major versions of the toolkit whose libraries can be used.
+constexpr int oldest_major = 12, newest_major = 13;
+
 struct ToolkitLibrary {
   void* handle = nullptr;  ///< Null if it was not found. It is never closed.
   std::string folder;      ///< Empty if the loader's own search found it, or ending in a slash.

@@ -13,7 +13,14 @@ constexpr Index most_queries = 128, most_keys = 256;
 // The softmax of one score takes about as long as this many multiply-adds.
 constexpr Index softmax_cost = 48;
 
-enum Operand { q_operand, k_operand, v_operand, mask_operand, output_operand, workspace_operand };
+enum AttentionOperand {
+  q_operand,
+  k_operand,
+  v_operand,
+  mask_operand,
+  result_operand,
+  workspace_operand
+};
 
 class AttentionKernel final : public Kernel {
  public:
@@ -164,7 +171,7 @@ class AttentionKernel final : public Kernel {
                for_partial_sum({sums, depth}, number == 0, true));
     }
 
-    float* output = start(operands[output_operand], problem_.output, head, queries.first);
+    float* output = start(operands[result_operand], problem_.output, head, queries.first);
     for (Index row = 0; row < queries.count; ++row) {
       float* result = output + row * problem_.output[2];
       // The sum is 0 for a row that is masked whole, and NaN if a score is NaN or infinity.

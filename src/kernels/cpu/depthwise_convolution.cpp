@@ -7,11 +7,11 @@
 namespace headrace::kernels::cpu {
 namespace {
 
-std::size_t filter_bytes(const FilterProblem& filter) {
+std::size_t depthwise_filter_bytes(const FilterProblem& filter) {
   return filter.groups * product(filter.window.size) * sizeof(float);
 }
 
-KernelPointer make_packer(const FilterProblem& filter, std::size_t workers) {
+KernelPointer make_depthwise_packer(const FilterProblem& filter, std::size_t workers) {
   const Index taps = product(filter.window.size);
   return make_kernel(ElementwiseProblem{.shape = {taps, filter.groups},
                                         .inputs = {{DType::f32, {1, taps}}},
@@ -131,12 +131,13 @@ class DepthwiseConvolution final : public Kernel {
   Index tiles_ = 1;
 };
 
-KernelPointer make_convolution(const ConvolutionProblem& problem, std::size_t workers) {
+KernelPointer make_depthwise(const ConvolutionProblem& problem, std::size_t workers) {
   return std::make_unique<DepthwiseConvolution>(problem, workers);
 }
 
 }  // namespace
 
-const ConvolutionAlgorithm depthwise_convolution{filter_bytes, make_packer, make_convolution};
+const ConvolutionAlgorithm depthwise_convolution{depthwise_filter_bytes, make_depthwise_packer,
+                                                 make_depthwise};
 
 }  // namespace headrace::kernels::cpu

@@ -16,11 +16,11 @@ Panels layout_of(const Gemm& gemm, const FilterProblem& filter) {
                      filter.output_channels / filter.groups);
 }
 
-std::size_t filter_bytes(const FilterProblem& filter) {
+std::size_t direct_filter_bytes(const FilterProblem& filter) {
   return filter.groups * layout_of(Gemm(), filter).size() * sizeof(float);
 }
 
-KernelPointer make_packer(const FilterProblem& filter, std::size_t workers) {
+KernelPointer make_direct_packer(const FilterProblem& filter, std::size_t workers) {
   const Gemm gemm;
   const Panels layout = layout_of(gemm, filter);
   const Index taps = product(filter.window.size), depth = filter.input_channels / filter.groups;
@@ -159,12 +159,12 @@ class DirectConvolution final : public Kernel {
   GemmTiling tiling_;
 };
 
-KernelPointer make_convolution(const ConvolutionProblem& problem, std::size_t workers) {
+KernelPointer make_direct(const ConvolutionProblem& problem, std::size_t workers) {
   return std::make_unique<DirectConvolution>(problem, workers);
 }
 
 }  // namespace
 
-const ConvolutionAlgorithm direct_convolution{filter_bytes, make_packer, make_convolution};
+const ConvolutionAlgorithm direct_convolution{direct_filter_bytes, make_direct_packer, make_direct};
 
 }  // namespace headrace::kernels::cpu

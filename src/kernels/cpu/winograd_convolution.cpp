@@ -29,12 +29,12 @@ struct Form {
   WinogradRoutines routines;
 };
 
-std::size_t filter_bytes(const FilterProblem& filter) {
+std::size_t winograd_filter_bytes(const FilterProblem& filter) {
   const Form form(filter);
   return form.positions * form.layout.size() * sizeof(float);
 }
 
-KernelPointer make_packer(const FilterProblem& filter, std::size_t workers) {
+KernelPointer make_winograd_packer(const FilterProblem& filter, std::size_t workers) {
   constexpr Index block_channels = 8;  // Keeps a block in the first-level cache.
   const Form form(filter);
   const Panels layout = form.layout;
@@ -290,10 +290,10 @@ class PhasedWinograd final : public WinogradKernel {
   Index steps_, input_tiles_, output_tiles_;
 };
 
-KernelPointer make_convolution(const ConvolutionProblem& problem, std::size_t workers) {
+KernelPointer make_winograd(const ConvolutionProblem& problem, std::size_t workers) {
   // Every fused tile reads all the filters, so they should stay near the core.
   constexpr std::size_t most_fused_bytes = std::size_t{768} * 1024;
-  if (filter_bytes(problem.filter) <= most_fused_bytes) {
+  if (winograd_filter_bytes(problem.filter) <= most_fused_bytes) {
     return std::make_unique<FusedWinograd>(problem, workers);
   }
   return std::make_unique<PhasedWinograd>(problem, workers);
@@ -318,6 +318,7 @@ Index winograd_size(const FilterProblem& filter) {
   return pixels >= std::max<Index>(36, fewest / 8) ? 2 : 0;
 }
 
-const ConvolutionAlgorithm winograd_convolution{filter_bytes, make_packer, make_convolution};
+const ConvolutionAlgorithm winograd_convolution{winograd_filter_bytes, make_winograd_packer,
+                                                make_winograd};
 
 }  // namespace headrace::kernels::cpu

@@ -7,7 +7,7 @@
 namespace headrace::kernels::cpu {
 namespace {
 
-constexpr Index taps = 9;
+constexpr Index window_taps = 9;
 
 const float* pixel_under(const WinogradPatch& patch, Index output, Index tap) {
   const Index row = output / patch.columns + tap / 3;
@@ -20,7 +20,7 @@ std::vector<Index> outputs_without_nan(const WinogradPatch& patch, Index channel
   std::vector<Index> outputs;
   for (Index output = 0; output < patch.rows * patch.columns; ++output) {
     bool clean = true;
-    for (Index tap = 0; clean && tap < taps; ++tap) {
+    for (Index tap = 0; clean && tap < window_taps; ++tap) {
       const float* pixel = pixel_under(patch, output, tap);
       clean = std::none_of(pixel, pixel + channels, [](float value) { return std::isnan(value); });
     }
@@ -45,7 +45,7 @@ void repair_patch(const WinogradPatch& patch, const float* filters, const Panels
                   const WinogradRoutines& routines) {
   const std::vector<Index> outputs = outputs_without_nan(patch, layout.k);
   if (outputs.empty()) return;
-  std::vector<float> weights(taps * layout.width);
+  std::vector<float> weights(window_taps * layout.width);
   std::vector<float> sums;
   for (Index panel = 0; panel < layout.count(); ++panel) {
     const Index stride = layout.stride(panel);
@@ -54,7 +54,7 @@ void repair_patch(const WinogradPatch& patch, const float* filters, const Panels
       routines.restore_filter(filters + layout.offset(panel, channel), layout.size(), stride,
                               weights.data());
       for (Index i = 0; i < std::ssize(outputs); ++i) {
-        for (Index tap = 0; tap < taps; ++tap) {
+        for (Index tap = 0; tap < window_taps; ++tap) {
           const float value = pixel_under(patch, outputs[i], tap)[channel];
           for (Index column = 0; column < stride; ++column) {
             sums[i * stride + column] += value * weights[tap * stride + column];

@@ -15,7 +15,7 @@ constexpr Index lanes_per_query = group_size / queries_per_group;
 
 // Rows are padded by four elements, so that a warp reads them four at a time from different banks.
 // The weights take the place of the keys, which they outlive.
-constexpr std::string_view body = R"(
+constexpr std::string_view attention_body = R"(
 #define KEYS 64
 #define DEPTH 32
 #define COLUMNS (16 * PER_LANE)
@@ -135,8 +135,8 @@ KernelPointer make_kernel(const AttentionProblem& problem, const Target& target)
       .index("column_tiles", column_tiles)
       .number("scale", problem.scale)
       .integer("zero_nan", problem.zero_nan_probabilities ? 1 : 0);
-  return single_step("attention",
-                     call.finish(body, problem.batch * problem.heads * query_tiles * column_tiles));
+  return single_step("attention", call.finish(attention_body, problem.batch * problem.heads *
+                                                                  query_tiles * column_tiles));
 }
 
 }  // namespace headrace::kernels::gpu

@@ -36,7 +36,7 @@ constexpr std::string_view run_access = R"(
 
 // {0} declares the inputs' runs, {1} loads them, {2} computes a lane, and {3} is the output's
 // number.
-constexpr std::string_view body = R"(
+constexpr std::string_view elementwise_body = R"(
 {0}  idx lefts[RUNS], places[RUNS];
   UNROLL for (int turn = 0; turn < RUNS; ++turn) {{
     const idx run = (GROUP * RUNS + turn) * GROUP_SIZE + THREAD;
@@ -157,9 +157,10 @@ KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& targe
       .index("columns", columns)
       .locate(nest, nest.shape.size() - 1);
   if (!call.fits()) return nullptr;
-  return single_step(copies ? "copy" : "elementwise",
-                     call.finish(fmt::format(fmt::runtime(body), arrays, loads, lane, output),
-                                 divide_up(runs, runs_per_thread * group_size)));
+  return single_step(
+      copies ? "copy" : "elementwise",
+      call.finish(fmt::format(fmt::runtime(elementwise_body), arrays, loads, lane, output),
+                  divide_up(runs, runs_per_thread * group_size)));
 }
 
 }  // namespace headrace::kernels::gpu

@@ -18,7 +18,7 @@ constexpr std::array tiles = {Tile{128, 128, 8}, Tile{64, 64, 16}, Tile{16, 32, 
 // The threads form a 16 x 16 square, and each keeps its part of the tile in registers. That part is
 // made of runs of up to 4 neighbours, which shared memory gives in one access. While the group
 // multiplies one slice of the factors, the next is on its way from memory.
-constexpr std::string_view body = R"(
+constexpr std::string_view gemm_body = R"(
 #define MY_ROWS (ROWS / 16)
 #define MY_COLUMNS (COLUMNS / 16)
 #define A_LOADS (ROWS * DEPTH / GROUP_SIZE)
@@ -129,7 +129,7 @@ Kernel tiled_product(const Target& target, std::string_view name, const Call& ca
                     .index("k", sizes.k)
                     .index("row_tiles", divide_up(sizes.m, tile.rows))
                     .index("column_tiles", divide_up(sizes.n, tile.columns))
-                    .finish(body, count_groups(chosen, sizes));
+                    .finish(gemm_body, count_groups(chosen, sizes));
     if (&tile == &chosen) {
       kernel.steps.push_back(std::move(step));
     } else {

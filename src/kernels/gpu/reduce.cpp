@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/gpu/lines.hpp"
+#include "kernels/gpu/scalar_code.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -10,10 +11,10 @@ namespace {
 // What one thread takes of a line. It sums in batches, so that rounding errors stay small.
 constexpr Index most_per_lane = 1024;
 // A second pass pays only if it spares each thread this many elements.
-constexpr Index least_per_lane = 64;
+constexpr Index least_chunk_per_lane = 64;
 
 // Lines are [outer, length, inner] and partial results [outer, chunks, inner].
-constexpr std::string_view body = R"(
+constexpr std::string_view reduce_body = R"(
   SHARED A slots[GROUP_SIZE];
 #if PLACES
   SHARED idx place_slots[GROUP_SIZE];
@@ -64,8 +65,6 @@ constexpr std::string_view contest = R"(
   }
 )";
 
-bool is_signed(DType dtype) { return dtype >= DType::i8 && dtype <= DType::i64; }
-
 // Integers are reduced in 64 bits, so that their mean does not overflow.
 DType accumulator_of(DType dtype) {
   if (is_floating(dtype)) return dtype;
@@ -113,7 +112,7 @@ void define_operation(Call& call, const ReduceProblem& problem) {
 Index count_chunks(const Target& target, const Lines& lines) {
   const Index needed = divide_up(lines.length, lines.lanes * most_per_lane);
   const Index filling = std::min(divide_up(4 * target.compute_units, lines.groups),
-                                 lines.length / (lines.lanes * least_per_lane));
+                                 lines.length / (lines.lanes * least_chunk_per_lane));
   return std::max({Index{1}, needed, filling});
 }
 
@@ -149,7 +148,7 @@ KernelPointer make_kernel(const ReduceProblem& problem, const Target& target) {
                                 .index("terms", problem.length)
                                 .integer("first_pass", kernel->steps.empty() ? 1 : 0)
                                 .integer("last_index", problem.last_index ? 1 : 0)
-                                .finish(body, lines.groups * chunks));
+                                .finish(reduce_body, lines.groups * chunks));
     if (chunks == 1) return kernel;
     length = chunks;
     partials = next_partials;

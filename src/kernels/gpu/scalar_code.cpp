@@ -65,7 +65,6 @@ FUNCTION u64 whole_power(u64 base, u64 exponent) {
 };
 
 bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-bool is_signed(DType dtype) { return dtype >= DType::i8 && dtype <= DType::i64; }
 
 // In the patterns below, {0}, {1} and {2} are the operands, {T} their type and {f} the suffix of
 // its literals. Integers wrap in {W}.
