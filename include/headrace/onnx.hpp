@@ -52,7 +52,8 @@ struct OnnxNodeOptions {
 
 /// Adds one of those operators to the graph, with ONNX's meaning and names. A null handle is an
 /// input that is left out. If, Loop and Scan are in `control_flow.hpp` instead.
-std::vector<Value> onnx_node(Graph graph, const std::string& op, const std::vector<Value>& inputs,
+std::vector<Value> onnx_node(const Graph& graph, const std::string& op,
+                             const std::vector<Value>& inputs,
                              const OnnxAttributes& attributes = {},
                              const OnnxNodeOptions& options = {});
 

@@ -307,3 +307,137 @@ def shape_from_data(g):
     x = g.pick(exact=True)
     need(g.values[x].ndim > 0)
     g.node("NonZero", [x], exact=True)
+
+
+@step
+def last_windows(g):
+    """A maximum along one axis, whose last window may start in the padding or reach past it."""
+    x = g.pick(g.floats, rank=3)
+    array, size, stride = g.values[x], g.between(1, 3), g.between(1, 3)
+    before, after, ceil = g.between(0, size - 1), g.between(0, size - 1), g.between(0, 1)
+    length = array.shape[2]
+    need(length >= size and array.size > 0)
+    starts = range(-before, length + after - size + (stride if ceil else 1), stride)
+    maxima = [array[..., max(at, 0) : at + size].max(2) for at in starts if at < length]
+    window = {"kernel_shape": [size], "strides": [stride], "pads": [before, after]}
+    g.node("MaxPool", [x], exact=True, expect=np.stack(maxima, 2), ceil_mode=ceil, **window)
+
+
+@step
+def folded_statistics(g):
+    x, sizes, window = image_and_window(g)
+    channels = g.between(1, 4)
+    y = g.node("Conv", [x, g.weight([channels, g.values[x].shape[1], *sizes])], **window)
+    variance = g.constant(g.random.integers(0, 9, channels), g.floats)
+    lists = [g.weight([channels]) for _ in range(3)] + [variance]
+    scale, bias, mean, spread = (g.values[each].reshape(-1, *[1] * len(sizes)) for each in lists)
+    expected = (g.values[y] - mean) / np.sqrt(spread + 0.25) * scale + bias
+    epilogue(
+        g, g.node("BatchNormalization", [y, *lists], expect=expected.astype(g.floats), epsilon=0.25)
+    )
+
+
+@step
+def large_statistics(g):
+    need(g.opset >= 17)
+    shape = [*g.shape(g.between(0, 2)), g.between(2, 40)]
+    small = g.array(shape, g.floats, True)
+    x = g.define(small + g.floats(g.one_of([1e3, 1e5, -1e6])), g.feeds)
+    centred = small - small.mean(-1, keepdims=True)
+    expected = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + 0.25)
+    g.node(
+        "LayerNormalization",
+        [x, g.constant(np.ones(shape[-1]), g.floats)],
+        expect=expected,
+        epsilon=0.25,
+    )
+
+
+@step
+def general_product(g):
+    x = g.pick(g.floats, rank=2, tame=True)
+    first, second, columns = g.between(0, 1), g.between(0, 1), g.shape(1)[0]
+    depth = g.values[x].shape[1 - first]
+    bias = [g.weight(g.one_of([[columns], [1], [g.values[x].shape[first], 1]]))][: g.between(0, 1)]
+    weights = g.weight([columns, depth] if second else [depth, columns])
+    factors = {"alpha": g.one_of([1.0, 0.5]), "beta": g.one_of([1.0, 0.0, 2.0])}
+    epilogue(g, g.node("Gemm", [x, weights, *bias], transA=first, transB=second, **factors))
+
+
+@step
+def clipping(g):
+    x = g.pick(g.one_of([g.floats, np.int64]))
+    bounds = [
+        g.constant(g.between(-2, 2), g.values[x].dtype) if g.chance(0.7) else "" for _ in "ab"
+    ]
+    need(any(bounds))
+    g.node("Clip", [x, *bounds], exact=True)
+
+
+@step
+def spreading(g):
+    x = g.pick()
+    shape = g.values[x].shape
+    if g.chance(0.5):
+        sizes = [g.between(0, 3) if size == 1 else g.one_of([1, size]) for size in (1, *shape)]
+        g.node("Expand", [x, g.constant(sizes[g.between(0, 1) :])], exact=True)
+    else:
+        need(shape)
+        g.node("Tile", [x, g.constant([g.between(0, 2) for _ in shape])], exact=True)
+
+
+@step
+def running_sums(g):
+    x = g.pick(g.one_of([g.floats, np.int64]), tame=g.chance(0.7))
+    ways = {"exclusive": g.between(0, 1), "reverse": g.between(0, 1)}
+    g.node("CumSum", [x, g.constant(any_axis(g, x))], **ways)
+
+
+@step
+def nearest_ties(g):
+    x = g.pick(g.floats, rank=g.between(1, 4))
+    need(0 < g.values[x].size < 400 and g.opset >= 13)
+    array = g.values[x]
+    length, size = array.shape[-1], g.between(1, 12)
+    # In whole numbers: twice the source's position, times the new size.
+    doubled = (2 * np.arange(size) + 1) * length - size
+    mode, places = g.one_of(
+        [
+            ("floor", doubled // (2 * size)),
+            ("ceil", -(-doubled // (2 * size))),
+            ("round_prefer_ceil", (doubled + size) // (2 * size)),
+            ("round_prefer_floor", -((size - doubled) // (2 * size))),
+        ]
+    )
+    inputs = [x, "", "", g.constant([*array.shape[:-1], size])]
+    g.node(
+        "Resize",
+        inputs,
+        exact=True,
+        expect=array[..., places.clip(0, length - 1)],
+        nearest_mode=mode,
+    )
+
+
+@step
+def branches(g):
+    x = g.pick(g.one_of([g.floats, np.int64]))
+    array, taken = g.values[x], g.chance(0.5)
+    condition = g.define(np.asarray(taken), g.one_of([g.feeds, g.constants]))
+
+    def branch(op):
+        name = f"{op}{len(g.nodes)}"
+        return helper.make_graph(
+            [helper.make_node(op, [x], [name])],
+            name,
+            [],
+            [helper.make_empty_tensor_value_info(name)],
+        )
+
+    g.node(
+        "If",
+        [condition],
+        expect=-array if taken else array.T,
+        then_branch=branch("Neg"),
+        else_branch=branch("Transpose"),
+    )

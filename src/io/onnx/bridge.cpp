@@ -124,8 +124,9 @@ std::vector<std::string> onnx_operators() {
   return names;
 }
 
-std::vector<Value> onnx_node(Graph graph, const std::string& op, const std::vector<Value>& inputs,
-                             const OnnxAttributes& attributes, const OnnxNodeOptions& options) {
+std::vector<Value> onnx_node(const Graph& graph, const std::string& op,
+                             const std::vector<Value>& inputs, const OnnxAttributes& attributes,
+                             const OnnxNodeOptions& options) {
   const auto found = onnx::operator_table().find(op);
   if (found == onnx::operator_table().end())
     fail(ErrorCode::unsupported, "onnx_node: Headrace has no operator \"{}\"", op);

@@ -110,7 +110,8 @@ struct Alignment {
     for (std::size_t index = 0; index < all.size(); ++index) {
       const double point =
           start + (static_cast<double>(index) + 0.5) * length / static_cast<double>(all.size());
-      if (size == 0 || !(point >= -1 && point <= static_cast<double>(size))) continue;
+      if (size == 0 || std::isnan(point) || point < -1 || point > static_cast<double>(size))
+        continue;
       const double inside = std::clamp(point, 0.0, static_cast<double>(size - 1));
       const auto low = static_cast<Index>(inside);
       all[index] = {{low, std::min(low + 1, size - 1)},

@@ -24,7 +24,7 @@ class Activations {
     std::string name(take(names_, fallback));
     std::ranges::transform(name, name.begin(),
                            [](unsigned char letter) { return std::tolower(letter); });
-    const Activation plain = named(name);
+    Activation plain = named(name);
     if (clip_ == 0 || !clipped) return plain;
     return [plain, bound = clip_](const Value& x) { return plain(clip(x, -bound, bound)); };
   }

@@ -135,7 +135,8 @@ struct Resize {
               ? std::floor(static_cast<float>(axis.times) * static_cast<float>(axis.input))
               : axis.times;
       if (crops) std::tie(axis.start, axis.end) = std::pair(region[entry], region[count + entry]);
-      if (!(axis.output >= 0 && axis.output < 0x1p31) || (axis.input == 0 && axis.output != 0)) {
+      const bool in_range = axis.output >= 0 && axis.output < 0x1p31;
+      if (!in_range || (axis.input == 0 && axis.output != 0)) {
         reject("cannot resize an axis of {} to {}", axis.input, axis.output);
       }
     }
