@@ -293,6 +293,7 @@ def resizing(g):
     x = g.pick(g.floats, rank=g.between(3, 4), tame=True)
     need(0 < g.values[x].size < 400 and g.opset >= 13)
     sizes = [*g.values[x].shape[:2], *(g.between(2, 9) for _ in g.values[x].shape[2:])]
+    g.tolerance = 2e-4  # The reference works out its cubic weights in f32.
     mapping = g.one_of(["half_pixel", "align_corners", "asymmetric"])
     g.node(
         "Resize",
