@@ -102,6 +102,8 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
         layer_norm(rows), sum(rows), argmax(places, 1), cumulative_sum(rows, 1),
         attention(heads, heads, heads), convolution(image, input({64, 64, 3, 3})),
         convolution(image, input({64, 1, 3, 3}), {}, {.groups = 64}), max_pool(image, {2, 2}),
+        argsort(half), log1p(expm1(asin(acos(atan(rows))))), asinh(acosh(atanh(sinh(cosh(rows))))),
+        shift_left(shift_right(places, places), bitwise_xor(places, 1)),
         gather_elements(rows, places), scatter_elements(rows, places, rows, 0, ScatterMode::add)}) {
     graph.output("y" + std::to_string(++count), output);
   }
@@ -109,10 +111,10 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
   collect(gpu::make_kernel(kernels::IotaProblem{9}, target).get());
   collect(gpu::make_kernel(kernels::NonZeroProblem{{9, 9}, 4}, target).get());
   collect(gpu::make_kernel(kernels::SoftmaxProblem{DType::f64, 1 << 20, 1 << 20}, target).get());
-  EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "coordinate",
-                                                  "elementwise", "epilogue", "gather", "iota",
-                                                  "layer_norm", "matmul", "pool", "reduce", "scan",
-                                                  "scatter", "softmax", "strided_copy", "unfold"}));
+  EXPECT_EQ(compile_all(), (std::set<std::string>{
+                               "attention", "convolution", "coordinate", "elementwise", "epilogue",
+                               "gather", "iota", "layer_norm", "matmul", "pool", "reduce", "scan",
+                               "scatter", "softmax", "sort", "strided_copy", "unfold"}));
 }
 
 // `make test-models` lists the public models in HEADRACE_TEST_MODELS, with colons between them.

@@ -90,6 +90,17 @@ double reference_function(ScalarOp op, double x) {
     case ScalarOp::log: return std::log(x);
     case ScalarOp::sin: return std::sin(x);
     case ScalarOp::cos: return std::cos(x);
+    case ScalarOp::tan: return std::tan(x);
+    case ScalarOp::asin: return std::asin(x);
+    case ScalarOp::acos: return std::acos(x);
+    case ScalarOp::atan: return std::atan(x);
+    case ScalarOp::sinh: return std::sinh(x);
+    case ScalarOp::cosh: return std::cosh(x);
+    case ScalarOp::asinh: return std::asinh(x);
+    case ScalarOp::acosh: return std::acosh(x);
+    case ScalarOp::atanh: return std::atanh(x);
+    case ScalarOp::log1p: return std::log1p(x);
+    case ScalarOp::expm1: return std::expm1(x);
     case ScalarOp::tanh: return std::tanh(x);
     case ScalarOp::erf: return std::erf(x);
     case ScalarOp::sigmoid: return 1 / (1 + std::exp(-x));
