@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "base/fail.hpp"
+#include "driver/cuda/toolkit.hpp"
 #include "driver/exit.hpp"
 
 #define HEADRACE_NVRTC_FUNCTIONS(X) \
