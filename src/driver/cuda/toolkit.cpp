@@ -8,7 +8,6 @@
 #include <vector>
 
 namespace headrace::driver::cuda {
-namespace {}  // namespace
 
 ToolkitLibrary open_toolkit_library(std::string_view name, int driver_major) {
   std::vector<std::string> folders = {""};
