@@ -6,7 +6,7 @@ BUILD := build/$(PRESET)
 HEADRACE := $(BUILD)/bin/headrace
 PYTHON = "$$(scripts/python-env models)/bin/python"
 
-.PHONY: help run test test-models test-pip python-stubs bench bench-architectures bench-streams bench-monitor install lint clean program configure
+.PHONY: help run test test-models test-pip python-stubs bench bench-streams bench-monitor install lint clean program configure
 
 help:
 	@echo 'make run                  classify handwritten digits'
@@ -15,8 +15,7 @@ help:
 	@echo 'make test-models          compare public models with ONNX Runtime (downloads about 5 GB)'
 	@echo 'make test-pip             install the last commit with pip, from git and as a wheel'
 	@echo 'make python-stubs         rewrite the stubs of the Python extension'
-	@echo 'make bench                time those models beside ONNX Runtime'
-	@echo 'make bench-architectures  time models of other architectures, from Python'
+	@echo 'make bench                time those models beside ONNX Runtime and OpenVINO'
 	@echo 'make bench-streams        time streams and the pool beside other libraries'
 	@echo 'make bench-monitor        time recording, analysis and device groups'
 	@echo 'make install PREFIX=DIR   install the libraries, headers, CMake package and program'
@@ -66,12 +65,8 @@ python-stubs: configure
 	PYTHONPATH=$(BUILD)/python "$$(scripts/python-env test)/bin/python" scripts/write_stubs.py
 
 bench: configure
-	@cmake --build $(BUILD) --target headrace_cli fma_peak >&2
-	PYTHONPATH=scripts $(PYTHON) bench/models.py $(BUILD)/bin $(ARGS)
-
-bench-architectures: configure
-	@cmake --build $(BUILD) --target headrace_python >&2
-	PYTHONPATH=scripts:$(BUILD)/python $(PYTHON) bench/time_architectures.py $(ARGS)
+	@cmake --build $(BUILD) --target headrace_python fma_peak >&2
+	PYTHONPATH=scripts:$(BUILD)/python $(PYTHON) bench/models/run.py $(BUILD)/bin/fma_peak $(ARGS)
 
 bench-streams:
 	@scripts/setup peers

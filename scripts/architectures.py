@@ -7,17 +7,20 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from model_cache import Feeds, Model, fetch_minilm, image_feeds, text_feeds
+from model_cache import Feeds, Model, export_torchvision, fetch_minilm, image_feeds, text_feeds
 
 Axes = dict[str, dict[int, str]]
 GPT_LAYERS = 6
 
 
-def export(model: Any, forward: Callable[..., Any], feeds: Feeds, axes: Axes, path: Path) -> None:
+def export(
+    model: Any, forward: Callable[..., Any], feeds: Feeds, axes: Axes, path: Path, opset: int = 17
+) -> None:
     """Exports `forward`, which uses the weights of `model`."""
     import torch
 
@@ -33,7 +36,7 @@ def export(model: Any, forward: Callable[..., Any], feeds: Feeds, axes: Axes, pa
     options: dict[str, Any] = {
         "input_names": list(feeds),
         "dynamic_axes": axes,
-        "opset_version": 17,
+        "opset_version": opset,
     }
     torch.onnx.export(Wrapper().eval(), inputs, path, dynamo=False, **options)
 
@@ -118,6 +121,78 @@ def export_detr(path: Path) -> None:
     export(model, forward, image_feeds(1, 256, 320), {"image": {2: "height", 3: "width"}}, path)
 
 
+def masked_tokens(batch: int, length: int) -> Feeds:
+    feeds = text_feeds(batch, length, padded=batch > 1)
+    return {name: feeds[name] for name in ["input_ids", "attention_mask"]}
+
+
+def export_encoder(model: Any, opset: int, path: Path) -> None:
+    feeds = masked_tokens(2, 16)
+    axes = {name: {0: "batch", 1: "length"} for name in feeds}
+    export(model, lambda ids, mask: model(ids, mask).last_hidden_state, feeds, axes, path, opset)
+
+
+def export_distilbert(path: Path) -> None:
+    """In an opset that has neither LayerNormalization nor Gelu."""
+    from transformers import AutoModel
+
+    name = "distilbert/distilbert-base-uncased"
+    export_encoder(AutoModel.from_pretrained(name, attn_implementation="eager"), 14, path)
+
+
+def export_t5(path: Path) -> None:
+    from transformers import T5EncoderModel
+
+    export_encoder(T5EncoderModel.from_pretrained("google/flan-t5-small"), 17, path)
+
+
+def export_wav2vec(path: Path) -> None:
+    from transformers import Wav2Vec2ForCTC
+
+    model = Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    feeds = {"sound": noise(1, 8000)}
+    export(model, lambda sound: model(sound).logits, feeds, {"sound": {1: "samples"}}, path)
+
+
+def export_lstm(path: Path) -> None:
+    import torch
+
+    torch.manual_seed(0)
+    model = torch.nn.LSTM(128, 256, num_layers=2, bidirectional=True)
+    export(model, lambda x: model(x)[0], {"x": noise(4, 1, 128)}, {"x": {0: "steps"}}, path)
+
+
+def export_unet(path: Path) -> None:
+    """With group norms, transposed convolutions and joined channels, and seeded weights."""
+    import torch
+    from torch import nn
+
+    def block(inputs: int, outputs: int) -> Any:
+        def layer(channels: int) -> list[Any]:
+            return [nn.Conv2d(channels, outputs, 3, padding=1), nn.GroupNorm(8, outputs), nn.SiLU()]
+
+        return nn.Sequential(*layer(inputs), *layer(outputs))
+
+    torch.manual_seed(0)
+    widths = [32, 64, 128]
+    down = nn.ModuleList(map(block, [3, *widths], [*widths, 256]))
+    grow = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[::-1])
+    up = nn.ModuleList(block(2 * width, width) for width in widths[::-1])
+    head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(image: Any) -> Any:
+        levels = [down[0](image)]
+        for layer in down[1:]:
+            levels.append(layer(nn.functional.max_pool2d(levels[-1], 2)))
+        x = levels.pop()
+        for enlarge, layer in zip(grow, up, strict=True):
+            x = layer(torch.cat([enlarge(x), levels.pop()], 1))
+        return head(x)
+
+    axes = {"image": {2: "height", 3: "width"}}
+    export(nn.ModuleList([down, grow, up, head]), forward, image_feeds(1, 64, 64), axes, path)
+
+
 def quantize_minilm(path: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
@@ -147,6 +222,11 @@ class Architecture:
     tolerance: float = 1e-4
 
 
+def classifier(name: str) -> Architecture:
+    model = Model(name.replace("_", "-"), partial(export_torchvision, name, "torchscript"))
+    return Architecture(model, lambda: [image_feeds(1), image_feeds(2)])
+
+
 ARCHITECTURES = [
     Architecture(
         Model("distilgpt2", export_gpt), lambda: [decoding_feeds(1, 64), decoding_feeds(9, 0)]
@@ -159,6 +239,30 @@ ARCHITECTURES = [
         Model("detr-resnet50", export_detr),
         lambda: [image_feeds(1, 480, 640), image_feeds(1, 203, 251)],
     ),
+    Architecture(
+        Model("distilbert-opset14", export_distilbert),
+        lambda: [masked_tokens(1, 128), masked_tokens(3, 37)],
+    ),
+    Architecture(
+        Model("flan-t5-encoder", export_t5), lambda: [masked_tokens(1, 128), masked_tokens(3, 37)]
+    ),
+    Architecture(
+        Model("wav2vec2-base", export_wav2vec),
+        lambda: [{"sound": noise(1, 32000)}, {"sound": noise(1, 5001)}],
+    ),
+    Architecture(
+        Model("lstm", export_lstm), lambda: [{"x": noise(100, 1, 128)}, {"x": noise(3, 1, 128)}]
+    ),
+    Architecture(
+        Model("unet", export_unet), lambda: [image_feeds(1, 256, 256), image_feeds(1, 40, 72)]
+    ),
+    classifier("convnext_tiny"),
+    classifier("densenet121"),
+    classifier("efficientnet_b0"),
+    classifier("mobilenet_v3_large"),
+    classifier("resnext50_32x4d"),
+    classifier("shufflenet_v2_x1_0"),
+    classifier("squeezenet1_1"),
     # A value near the middle between two steps may round either way, and each layer adds to that:
     # ONNX Runtime differs from itself by 0.13 when its optimisation is switched off.
     Architecture(

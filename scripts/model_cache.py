@@ -96,19 +96,24 @@ def export_resnet(depth: int, exporter: str, path: Path) -> None:
     export_classifier(timm.create_model(f"resnet{depth}.a1_in1k", pretrained=True), exporter, path)
 
 
-def export_mobilenet(exporter: str, path: Path) -> None:
+def seeded_classifier(name: str) -> Any:
+    """One of torchvision's, with seeded weights."""
     import torch
     import torchvision
 
     torch.manual_seed(0)
-    module = torchvision.models.mobilenet_v2()
+    module = torchvision.models.get_model(name)
     # With untouched batch statistics the activations fade to nothing, and any runtime would agree.
     for layer in module.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
     with torch.no_grad():
         module.train()(torch.from_numpy(image_feeds(4)["image"]))
-    export_classifier(module, exporter, path)
+    return module
+
+
+def export_torchvision(name: str, exporter: str, path: Path) -> None:
+    export_classifier(seeded_classifier(name), exporter, path)
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,7 @@ MODELS = [Model("minilm-xenova", fetch_minilm)] + [
         ("minilm", partial(export_minilm)),
         ("resnet18", partial(export_resnet, 18)),
         ("resnet50", partial(export_resnet, 50)),
-        ("mobilenetv2", partial(export_mobilenet)),
+        ("mobilenetv2", partial(export_torchvision, "mobilenet_v2")),
     ]
     for exporter in EXPORTERS
 ]

@@ -1,0 +1,61 @@
+"""Times public models from Python, in Headrace and its peers, and prints the tables.
+
+The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+import footprint
+import headrace
+import latency
+import under_load
+from rounds import Report, Settings
+
+PARTS = ["latency", "footprint", "growth", "load"]
+
+
+def main() -> int:
+    cpu = headrace.Context("cpu").properties
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("fma_peak", type=Path, help="the program of that name")
+    parser.add_argument("--part", choices=PARTS, action="append", help="all of them by default")
+    parser.add_argument("--only", default="", help="take the models whose names hold this")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.5, help="of each round")
+    parser.add_argument("--threads", type=int, default=cpu.compute_units)
+    arguments = parser.parse_args()
+
+    cases = [each for each in latency.list_cases() if arguments.only in each.model.name]
+    if not cases:
+        parser.error(f"no model's name holds '{arguments.only}'")
+    for case in cases:
+        case.model.path()
+
+    # Headrace never runs more threads than its CPU quota allows, so neither may a peer.
+    threads = min(arguments.threads, cpu.compute_units or 1)
+    settings = Settings(arguments.rounds, arguments.seconds, threads, arguments.only)
+    peak = float(subprocess.check_output([arguments.fma_peak, str(threads)]))
+    print(
+        f"{cpu.name}, {threads} threads, FMA peak {peak:.0f} GFLOP/s; "
+        f"ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}"
+    )
+    report = Report()
+    parts: dict[str, Callable[[], None]] = {
+        "latency": lambda: latency.measure(settings, peak, report),
+        "footprint": lambda: footprint.measure(settings, report),
+        "growth": lambda: footprint.measure_growth(settings, report),
+        "load": lambda: under_load.measure(settings, report),
+    }
+    for part in arguments.part or PARTS:
+        parts[part]()
+    print("\nMissed:" if report.missed else "\nEvery target is met.", *report.missed, sep="\n  ")
+    return 1 if report.missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
