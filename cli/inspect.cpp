@@ -33,7 +33,10 @@ void print_plan(const InspectArguments& arguments) {
   for (const PlanSummary::Launch& launch : plan.launches) {
     fallbacks += launch.falls_back ? 1 : 0;
     if (!arguments.plan && !launch.falls_back) continue;
-    rows.push_back({launch.kernel + (launch.falls_back ? ", on the CPU" : ""), launch.node});
+    rows.push_back({launch.kernel + (launch.falls_back ? ", on the CPU" : ""),
+                    launch.node + (launch.fused.empty() ? "" : " with " + launch.fused)});
+    if (!arguments.plan) continue;
+    for (const std::string& reason : launch.unfused) rows.push_back({"  not fused", reason});
   }
   print_table(rows);
   if (context.properties().kind != DeviceKind::cpu) {

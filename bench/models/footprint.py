@@ -65,11 +65,11 @@ def measure(settings: Settings, report: Report) -> None:
 def measure_growth(settings: Settings, report: Report) -> None:
     named = {model.name: model for model in MODELS}
     minilm, resnet = named["minilm-xenova"], named["resnet50-dynamo"]
-    deep = [Model(f"linear-tanh-{n}", partial(write_perceptron, n)) for n in [500, 5000]]
+    deep = [Model(f"narrow-layers-{n}", partial(write_perceptron, n, 16)) for n in [500, 5000]]
     pairs = {
         "MiniLM, 4x128 to 40x128": [(minilm, text_feeds(batch, 128)) for batch in [4, 40]],
         "ResNet-50, a batch of 2 to 20": [(resnet, image_feeds(batch)) for batch in [2, 20]],
-        "Linear and Tanh, 1,000 nodes to 10,000": [(each, {"x": noise(1, 64)}) for each in deep],
+        "Linear and Tanh, 1,000 nodes to 10,000": [(each, {"x": noise(1, 16)}) for each in deep],
     }
     report.table("Ten times the work", "First result", "A later run", "Memory")
     for title, pair in pairs.items():

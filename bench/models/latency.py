@@ -50,7 +50,7 @@ def list_cases() -> list[Case]:
             cases.append(Case(model, only(image_feeds, 1), IMAGE_TARGETS[model.name.split("-")[0]]))
             if model.name.endswith("dynamo"):
                 cases.append(Case(model, only(image_feeds, 8)))
-    perceptron = Model("linear-tanh-8", partial(write_perceptron, 8))
+    perceptron = Model("linear-tanh-8", partial(write_perceptron, 8, 64))
     cases.append(Case(perceptron, lambda: [{"x": noise(1, 64)}], 1.5))
     chain = Model("elementwise-12", write_elementwise_chain)
     cases.append(Case(chain, lambda: [{"x": noise(4096, 4096)}], 3))

@@ -37,7 +37,7 @@ def main() -> int:
         case.model.path()
 
     # Headrace never runs more threads than its CPU quota allows, so neither may a peer.
-    threads = min(arguments.threads, cpu.compute_units or 1)
+    threads = min(arguments.threads, cpu.compute_units)
     settings = Settings(arguments.rounds, arguments.seconds, threads, arguments.only)
     peak = float(subprocess.check_output([arguments.fma_peak, str(threads)]))
     print(

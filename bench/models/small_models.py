@@ -38,12 +38,12 @@ class Chain:
         save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
 
 
-def write_perceptron(layers: int, path: Path) -> None:
+def write_perceptron(layers: int, width: int, path: Path) -> None:
     generator = np.random.default_rng(0)
-    chain = Chain(["batch", 64])
+    chain = Chain(["batch", width])
     for _ in range(layers):
-        weights, bias = generator.normal(0, 1 / 8, (64, 64)), generator.normal(0, 0.1, 64)
-        chain.then("Gemm", weights, bias, transB=1)
+        weights = generator.normal(0, width**-0.5, (width, width))
+        chain.then("Gemm", weights, generator.normal(0, 0.1, width), transB=1)
         chain.then("Tanh")
     chain.save(path)
 

@@ -33,6 +33,10 @@ struct PlanSummary {
     std::string node;    ///< The operator and the name of the node that it stands for.
     double flops = 0;    ///< Of a product or a convolution, counted as if it were done directly.
     bool falls_back = false;  ///< Whether the CPU runs it for a GPU that has no kernel for it.
+    /// For people to read: what else it does, such as "bias, residual, gelu", and each node in it
+    /// that a fusion passed over, with the reason.
+    std::string fused = {};
+    std::vector<std::string> unfused = {};
   };
 
   std::vector<Launch> launches;
@@ -66,10 +70,7 @@ class Executable {
   Run run_async_into(const Stream& stream, const Feeds& feeds, const Results& results,
                      const RunDescriptor& descriptor = {}) const;
   /// Blocks until the run ends, and throws its failure.
-  Results run(const Stream& stream, const Feeds& feeds,
-              const RunDescriptor& descriptor = {}) const {
-    return run_async(stream, feeds, descriptor).get();
-  }
+  Results run(const Stream& stream, const Feeds& feeds, const RunDescriptor& descriptor = {}) const;
 
   // The same, on the default stream of `context()`.
   Run run_async(const Feeds& feeds, const RunDescriptor& descriptor = {}) const {

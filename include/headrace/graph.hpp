@@ -72,10 +72,7 @@ class Graph {
                      const RunDescriptor& descriptor = {}) const;
   /// Blocks until the run ends, and throws its failure.
   Results run(const Stream& stream, const Feeds& feeds, const std::vector<Value>& targets,
-              const std::vector<Node>& operations = {},
-              const RunDescriptor& descriptor = {}) const {
-    return run_async(stream, feeds, targets, operations, descriptor).get();
-  }
+              const std::vector<Node>& operations = {}, const RunDescriptor& descriptor = {}) const;
 
   // The same, on the default stream of `default_context()`.
   Run run_async(const Feeds& feeds, const std::vector<Value>& targets,
@@ -92,7 +89,7 @@ class Graph {
   Results run(const Feeds& feeds, const std::vector<Value>& targets,
               const std::vector<Node>& operations = {},
               const RunDescriptor& descriptor = {}) const {
-    return run_async(feeds, targets, operations, descriptor).get();
+    return run(default_context().default_stream(), feeds, targets, operations, descriptor);
   }
 
   bool operator==(const Graph&) const = default;

@@ -867,6 +867,12 @@ class Launch:
     @property
     def falls_back(self) -> bool: ...
 
+    @property
+    def fused(self) -> str: ...
+
+    @property
+    def unfused(self) -> list[str]: ...
+
 class PlanSummary:
     """What a run with given input shapes does."""
 

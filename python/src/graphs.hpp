@@ -5,6 +5,7 @@
 #include <span>
 
 #include "arrays.hpp"
+#include "compiler/run/caller_waits.hpp"
 #include "headrace/graph.hpp"
 
 namespace headrace::python {
@@ -26,6 +27,7 @@ nb::object to_arrays(const Results& results);
 /// The blocking form of a call that gives a future of results.
 template <auto submit_call, class... Arguments>
 ArrayResults blocking(const Arguments&... arguments) {
+  const detail::CallerWaits waits;
   return submit_call(arguments...).result_or_cancel();
 }
 

@@ -226,7 +226,9 @@ void bind_executable(nb::module_& module) {
       .field("kernel", &PlanSummary::Launch::kernel)
       .field("node", &PlanSummary::Launch::node)
       .field("flops", &PlanSummary::Launch::flops)
-      .field("falls_back", &PlanSummary::Launch::falls_back);
+      .field("falls_back", &PlanSummary::Launch::falls_back)
+      .field("fused", &PlanSummary::Launch::fused)
+      .field("unfused", &PlanSummary::Launch::unfused);
   Record<PlanSummary>(module, "PlanSummary", "What a run with given input shapes does.")
       .field("launches", &PlanSummary::launches)
       .field("arena_bytes", &PlanSummary::arena_bytes)

@@ -40,6 +40,7 @@ class Session {
     const Stream stream = executable_.context().per_thread_stream();
     const Feeds feeds = feeds_of(feed, stream);
     const RunDescriptor descriptor = descriptor_of(options);
+    const detail::CallerWaits waits;
     Run run;
     try {
       // Giving up the GIL once, for both steps, matters when other threads want it.

@@ -1,6 +1,7 @@
 #include "base/blob.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstring>
@@ -11,7 +12,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::align_val_t alignment{64};
+constexpr std::size_t alignment = 64;
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 // From this size a blob has its own mapping, so that a weight which was packed and dropped goes
 // back to the system instead of leaving a hole in the heap.
@@ -41,19 +42,39 @@ std::size_t mapped_size(std::size_t size) { return (size + 0xFFFF) & ~std::size_
 }  // namespace
 
 Blob::Blob(std::size_t size) : size_(size) {
-  data_ = size >= mapped_from
-              ? map(mapped_size(size))
-              : static_cast<std::byte*>(operator new(size, alignment, std::nothrow));
+  if (size >= mapped_from) {
+    data_ = map(mapped_size(size));
+  } else {
+    // Aligned here, since the allocator's own aligned blocks do not fit the holes of equal ones.
+    std::size_t space = size + alignment;
+    void* start = allocation_ = operator new(space, std::nothrow);
+    if (start != nullptr)
+      data_ = static_cast<std::byte*>(std::align(alignment, size, start, space));
+  }
   if (data_ == nullptr)
     fail(ErrorCode::out_of_memory, "cannot allocate {} bytes on the host", size);
 }
 
 Blob::~Blob() {
-  if (size_ >= mapped_from) {
-    munmap(data_, mapped_size(size_));
-  } else {
-    operator delete(data_, alignment);
-  }
+  if (allocation_ == nullptr) munmap(data_, mapped_size(size_));
+  operator delete(allocation_);
+}
+
+void Blob::advise(std::size_t offset, std::size_t size, int advice) const noexcept {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const std::size_t first = (offset + page - 1) / page * page, end = (offset + size) / page * page;
+  if (allocation_ == nullptr && first < end) madvise(data_ + first, end - first, advice);
+}
+
+void Blob::discard(std::size_t offset, std::size_t size) const noexcept {
+  advise(offset, size, MADV_DONTNEED);
+}
+
+void Blob::prefault([[maybe_unused]] std::size_t offset,
+                    [[maybe_unused]] std::size_t size) const noexcept {
+#ifdef MADV_POPULATE_WRITE
+  advise(offset, size, MADV_POPULATE_WRITE);
+#endif
 }
 
 std::shared_ptr<Blob> Blob::copy_of(const void* bytes, std::size_t size) {

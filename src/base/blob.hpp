@@ -19,7 +19,15 @@ class Blob {
   std::byte* data() const noexcept { return data_; }
   std::size_t size() const noexcept { return size_; }
 
+  /// Gives the system the whole pages in a range that will not be read again.
+  void discard(std::size_t offset, std::size_t size) const noexcept;
+  /// Gets the pages of a range that is about to be written, at less cost than one by one.
+  void prefault(std::size_t offset, std::size_t size) const noexcept;
+
  private:
+  void advise(std::size_t offset, std::size_t size, int advice) const noexcept;
+
+  void* allocation_ = nullptr;  // Null if it has a mapping of its own.
   std::byte* data_ = nullptr;
   std::size_t size_;
 };

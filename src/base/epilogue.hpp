@@ -5,12 +5,23 @@ namespace headrace {
 /// What an f32 matmul or convolution does to a sum before it stores it:
 /// `activation(sum + bias[column] + residual[same place as the output])`.
 struct Epilogue {
-  enum class Activation { none, clip, gelu, gelu_tanh, tanh, sigmoid, silu };
+  enum class Activation {
+    none,
+    clip,
+    gelu,
+    gelu_tanh,
+    tanh,
+    sigmoid,
+    silu,
+    hard_swish,
+    leaky_relu
+  };
 
   bool bias = false;
   bool residual = false;
   Activation activation = Activation::none;
   float low = 0, high = 0;  ///< For `clip`, which with [0, infinity] is ReLU. NaN passes through.
+  float slope = 0;          ///< For `leaky_relu`.
 
   bool operator==(const Epilogue&) const = default;
 };

@@ -18,6 +18,16 @@ class TileJob {
   /// Runs one tile of the current phase, beside others. Throwing fails the job: tiles that have not
   /// started are skipped, and no further phase begins.
   virtual void run_tile(std::size_t tile) = 0;
+
+  /// Whether all of it takes about as long as one tile may, and runs none of the user's code.
+  virtual bool is_brief() const { return false; }
 };
+
+/// Runs the job on the calling thread.
+inline void run_all_tiles(TileJob& job) {
+  while (const std::size_t tiles = job.next_phase()) {
+    for (std::size_t tile = 0; tile < tiles; ++tile) job.run_tile(tile);
+  }
+}
 
 }  // namespace headrace

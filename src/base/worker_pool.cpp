@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/cpu_set.hpp"
+#include "base/lent_thread.hpp"
 #include "base/running_job.hpp"
 
 namespace headrace {
@@ -284,6 +285,7 @@ WorkerPool::~WorkerPool() {
 
 void WorkerPool::submit(TileJob& job, int priority, std::shared_ptr<WorkerShare> share,
                         std::function<void(Status)> done) {
+  if (cores_.empty() && LentThread::take(job, done)) return;
   std::unique_lock lock(lock_);
   if (generation_ != process_generation()) {
     auto scheduler = std::make_shared<Scheduler>(size_);

@@ -34,7 +34,8 @@ class WorkerPool {
   std::size_t size() const { return size_; }
 
   /// Runs the job, then calls `done` on a worker; the job must live until then. Lower priorities
-  /// are more urgent. `done` must not block or throw.
+  /// are more urgent. `done` must not block or throw. Unless the workers are pinned, a brief job
+  /// may go to a `LentThread` instead.
   void submit(TileJob& job, int priority, std::shared_ptr<WorkerShare> share,
               std::function<void(Status)> done);
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/program.hpp"
+#include "headrace/executable.hpp"
 #include "kernels/cpu/kernel.hpp"
 #include "kernels/gpu/kernel.hpp"
 #include "trace/span.hpp"
@@ -34,12 +35,25 @@ struct Launch {
   ir::OriginPointer origin;
   std::string_view type;  ///< The origin's operator, or what was recognised around it.
   double flops = 0;       ///< Of a product or a convolution.
-  trace::Work work;       ///< For the monitor. A GPU's label is its `DevicePlan`'s to make.
+  std::string fused;      ///< What it does beside its origin's operator.
+  /// The nodes in it that a fusion passed over, and why.
+  std::vector<std::pair<ir::OriginPointer, std::string_view>> unfused;
+  trace::Work work;  ///< For the monitor. A GPU's label is its `DevicePlan`'s to make.
 };
 
 inline trace::LabelPointer label_of(const Launch& launch, std::string_view kernel) {
   return trace::make_label(
       {launch.origin->name, std::string(launch.type), {{"kernel", std::string(kernel)}}});
+}
+
+inline PlanSummary::Launch summary_of(const Launch& launch, std::string_view kernel) {
+  PlanSummary::Launch summary{.kernel = std::string(kernel),
+                              .node = launch.origin->describe(),
+                              .flops = launch.flops,
+                              .fused = launch.fused};
+  for (const auto& [origin, reason] : launch.unfused)
+    summary.unfused.push_back(origin->describe() + ": " + std::string(reason));
+  return summary;
 }
 
 /// A flat list of launches for one set of input shapes. It is immutable, so runs can share it.
@@ -49,6 +63,7 @@ struct Plan {
   std::size_t arena_bytes = 0;
   std::vector<std::size_t> input_bytes;
   std::vector<ir::Type> outputs;
+  bool brief = false;                     ///< As `TileJob::is_brief`.
   std::shared_ptr<DevicePlan> on_device;  ///< Null for the CPU.
 
   /// One of this plan's inputs or outputs, or one of its loop's results.

@@ -91,7 +91,11 @@ std::optional<double> Program::scalar(ValueId id) const {
   return numbers(id)->front();
 }
 
-Program Program::extract(std::span<const ValueId> roots) const {
+namespace {
+
+// `nodes` are moved from unless they are const.
+template <class Nodes>
+Program extract_from(Nodes& nodes, std::span<const ValueId> roots) {
   Program result;
   std::vector<ValueId> renamed(nodes.size(), absent);
   // Depth first, with a stack of our own, since a chain of nodes may be very long.
@@ -106,7 +110,7 @@ Program Program::extract(std::span<const ValueId> roots) const {
         if (operand != absent && renamed[operand] == absent) stack.emplace_back(operand, 0);
         continue;
       }
-      Node node = nodes[id];
+      Node node = std::move(nodes[id]);
       for (ValueId& operand : node.operands) {
         if (operand != absent) operand = renamed[operand];
       }
@@ -117,5 +121,12 @@ Program Program::extract(std::span<const ValueId> roots) const {
   }
   return result;
 }
+
+}  // namespace
+
+Program Program::extract(std::span<const ValueId> roots) const& {
+  return extract_from(nodes, roots);
+}
+Program Program::extract(std::span<const ValueId> roots) && { return extract_from(nodes, roots); }
 
 }  // namespace headrace::ir

@@ -41,6 +41,8 @@ struct Node {
   std::vector<ValueId> operands;
   Type type;
   OriginPointer origin;
+  /// Why the compiler could not fuse it with a neighbour, as a literal; empty if it did not try.
+  std::string_view unfused = {};
 
   template <class T>
   const T* as() const {
@@ -88,7 +90,8 @@ class Program {
 
   /// The nodes that `roots` need, in an order that keeps a value's last use close to its start.
   /// The roots become the outputs. It does not rely on the order of this program's nodes.
-  Program extract(std::span<const ValueId> roots) const;
+  Program extract(std::span<const ValueId> roots) const&;
+  Program extract(std::span<const ValueId> roots) &&;
 };
 
 }  // namespace headrace::ir

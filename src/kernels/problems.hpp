@@ -3,8 +3,9 @@
 // What each kernel family computes, with no word of how or on which device. Each problem lists its
 // operands in the order a launch passes them; an optional operand that is absent is a null pointer.
 // Strides count elements. They are 0 on an axis that is broadcast, and an input's may be negative.
-// Operands are aligned to their element only, and outputs overlap no input. The compiler launches
-// nothing whose output is empty, but an axis that is reduced or contracted may have length 0.
+// Operands are aligned to their element only, and outputs overlap no input unless a kernel allows
+// it. The compiler launches nothing whose output is empty, but an axis that is reduced or
+// contracted may have length 0.
 
 #include <array>
 #include <cstdint>
@@ -66,6 +67,7 @@ struct LayerNormProblem {
   DType dtype{};
   Index rows = 1, length = 1;
   double epsilon = 0;
+  bool centred = true;  ///< If not, the mean is taken to be 0: the root-mean-square norm.
 };
 
 /// Rearranges the right-hand f32 matrix of a matmul, strided [k, n], into the form that the device
@@ -73,6 +75,8 @@ struct LayerNormProblem {
 struct PackMatrixProblem {
   Index k = 0, n = 0;
   Index row_stride = 0, column_stride = 0;
+  /// Launches for adjoining ranges make the whole between them. None reads before its range.
+  Index first_column = 0, end_column = n;
 };
 
 /// A batch of [m, k] x [k, n] products in f32, f64, or a 32- or 64-bit integer type, into a dense

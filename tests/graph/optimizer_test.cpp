@@ -126,7 +126,31 @@ TEST_F(Optimizer, RecognisesLayerNorm) {
   EXPECT_EQ(launches({(spelled_norm(x, {2}, {2}) + weight({5})) * weight({5})}), 2)
       << "the shift comes first";
   EXPECT_EQ(launches_of("norm", {spelled_norm(x, {1}, {1})}), 0);
-  EXPECT_EQ(launches_of("norm", {spelled_norm(x, {2}, {1, 2})}), 0);
+  EXPECT_EQ(launches_of("layer norm", {spelled_norm(x, {2}, {1, 2})}), 0);
+}
+
+TEST_F(Optimizer, RecognisesRootMeanSquareNorm) {
+  const Value x = input(noise({3, 5, 5}, 1, 3), {{"batch", 5, 5}});
+  const auto deviation = [&](const Axes& axes) { return sqrt(mean(pow(x, 2), axes, true) + 1e-5); };
+  for (const Value& y : {rms_norm(x, weight({5})), weight({5}) * (x * (1 / deviation({-1}))),
+                         x / deviation({1, 2})}) {
+    EXPECT_EQ(launches({y}), 1);
+  }
+  EXPECT_EQ(launches_of("norm", {x / deviation({1})}), 0);
+  EXPECT_EQ(launches_of("norm", {(x + 1) / deviation({2})}), 0);
+}
+
+TEST_F(Optimizer, PutsHardSwishAndLeakyReluIntoAProduct) {
+  const Value x = matmul(input(noise({5, 8}, -4, 4)), weight({8, 24}));
+  const Value steps = clip(x + 3, 0, 6);
+  for (const Value& y : {x * clip(x * (1.0 / 6) + 0.5, 0, 1), x * steps / 6, steps / 6 * x,
+                         x * minimum(relu(x + 3), 6) / 6, leaky_relu(x, 0.1)}) {
+    EXPECT_EQ(launches({y}), 1) << y.name();
+  }
+  for (const Value& y : {x * clip(x * 0.2 + 0.5, 0, 1), x * steps, x * clip(x + 3, 0, 5) / 6,
+                         where(less(x, 1), x * 0.1, x), where(less(x, 0), x * weight({24}), x)}) {
+    EXPECT_EQ(launches({y}), 2) << y.name();
+  }
 }
 
 TEST_F(Optimizer, RunsAnAttentionBlockInThreeLaunches) {
@@ -165,6 +189,54 @@ TEST_F(Optimizer, ReusesTheArenaAlongAChain) {
   // A GPU's also has room for the record of a failure.
   EXPECT_EQ(plan({y}, {.replay = false}).arena_bytes,
             sizeof(float) * 2 * 64 * 64 + (on_cpu() ? 0 : 256));
+}
+
+TEST_F(Optimizer, WritesOverAValueAtItsLastUseOnly) {
+  const Value x = input(noise({64, 64}));
+  const Value first = softmax(x), sum = matmul(x, weight({64, 64})) + first;
+  evaluate(softmax(softmax(first + 1) + first));
+  evaluate(softmax(first + transpose(first)));
+  evaluate(softmax(matmul(first, weight({64, 64})) + first));
+  evaluate({softmax(first * 2), first});
+  evaluate(softmax(sum * 2));
+  if (on_cpu()) {
+    EXPECT_EQ(plan({softmax(relu(sum) * 2)}).arena_bytes, sizeof(float) * 64 * 64);
+  }
+}
+
+TEST_F(Optimizer, KeepsAttentionsMemoryLinearInTheLength) {
+  const Value x = graph.placeholder("x", DType::f32, {1, "length", 32});
+  const Executable model = graph.compile(context, {attention(heads(x), heads(x), heads(x))});
+  const auto bytes = [&](std::int64_t length) {
+    return model.prepare({{x, {1, length, 32}}}).arena_bytes;
+  };
+  EXPECT_LE(bytes(20'480), 10 * bytes(2048));
+}
+
+TEST_F(Optimizer, SaysWhatItFusedAndWhyNot) {
+  const auto reasons = [&](const std::vector<Value>& targets) {
+    std::string text;
+    for (const PlanSummary::Launch& launch : plan(targets).launches) {
+      for (const std::string& reason : launch.unfused) text += reason + '\n';
+    }
+    return text;
+  };
+  using ::testing::HasSubstr;
+  const Value x = input(noise({1, 6, 6}));
+  const Value product = matmul(x, weight({6, 6})), fused = relu(product + weight({6}) + x);
+  EXPECT_EQ(plan({fused}).launches.at(0).fused, "bias, residual, relu");
+  EXPECT_EQ(reasons({fused}), "");
+
+  EXPECT_THAT(reasons({tanh(product), product}), HasSubstr("has other users"));
+  EXPECT_THAT(reasons({tanh(relu(product))}), HasSubstr("already has an activation"));
+  EXPECT_THAT(reasons({exp(product)}), HasSubstr("not one of a product's activations"));
+  EXPECT_THAT(reasons({product + weight({6, 1})}), HasSubstr("one value for each channel"));
+  EXPECT_THAT(reasons({exp(input(noise({6}))) + x}), HasSubstr("it is smaller"));
+  EXPECT_THAT(reasons({spelled_norm(x, {1}, {1})}), HasSubstr("not a norm"));
+  const Value p = softmax(matmul(x, x));
+  EXPECT_EQ(reasons({matmul(p, x)}), "");
+  EXPECT_THAT(reasons({matmul(p, x), p}), HasSubstr("the probabilities have other users"));
+  EXPECT_THAT(reasons({matmul(softmax(matmul(x, x), 1), x)}), HasSubstr("along the keys"));
 }
 
 TEST_F(Optimizer, CopesWithAVeryLongChain) {

@@ -122,7 +122,7 @@ TEST_ON_EACH_TARGET(LayerNorm, IsAccurateEvenWhenTheMeanDwarfsTheSpread) {
     if (interpreted() && length > 1000) break;
     for (const double mean : {0.0, 1e5}) {
       for (const DType dtype : {DType::f32, DType::f32, DType::f64}) {
-        const LayerNormProblem problem{dtype, 9, length, 1e-12};
+        const LayerNormProblem problem{dtype, 9, length, 1e-12, variant % 5 != 4};
         Values input = random_values(9 * length, mean - 1, mean + 1);
         input[length] = not_a_number;
         const Values scale = random_values(++variant % 2 == 0 ? length : 0);

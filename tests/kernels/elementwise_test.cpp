@@ -111,6 +111,39 @@ TEST_ON_EACH_TARGET(Elementwise, AProgramReadsStridedAndBroadcastInputs) {
   }
 }
 
+// Each instruction alone has a loop of its own, and together they run in registers.
+TEST_ON_EACH_TARGET(Elementwise, AChainGivesTheResultsOfItsStepsOneByOne) {
+  using enum ScalarOp;
+  constexpr ScalarOp ops[] = {negate, abs,      relu,     exp,    tanh, sigmoid,
+                              add,    subtract, multiply, divide, min,  max};
+  if (!on_cpu()) GTEST_SKIP() << "a GPU's compiler may contract neighbouring steps";
+  for (int round = 0; round < 60; ++round) {
+    const Index count = random_index(1, 300);
+    Values values = random_values(count, -3, 3);
+    values[random_index(0, count - 1)] = round % 2 == 0 ? not_a_number : -infinity;
+    const Array start(DType::f32, values), other(DType::f32, random_values(count, -3, 3));
+    ElementwiseProblem chain{
+        {count}, {{DType::f32, {1}}, {DType::f32, {round % 3 == 0 ? 0 : 1}}}, {}, {1}};
+    ElementwiseProblem single = chain;
+    for (int step = 0; step < 5; ++step) {
+      const ScalarOp op = ops[random_index(0, std::ssize(ops) - 1)];
+      const bool reversed = operand_count(op) == 2 && random_index(0, 1) == 0;
+      const auto on = [&](int value) {
+        return ElementwiseProblem::Instruction{
+            op, DType::f32, {reversed ? 1 : value, reversed ? value : 1}};
+      };
+      chain.instructions.push_back(on(step == 0 ? 0 : step + 1));
+      single.instructions = {on(0)};
+      const Array before(DType::f32, values), after(DType::f32, count);
+      launch(single, 1, {&before, &other, &after});
+      values = after.values();
+    }
+    const Array output(DType::f32, count);
+    launch(chain, 2, {&start, &other, &output});
+    EXPECT_EQ(mismatch(output.values(), {values}), "") << "round " << round;
+  }
+}
+
 TEST(Elementwise, OperandsMayBeLargerThanTheCache) {
   check_program({600'011}, {{1}, {1}, {0}, {1}});
 }

@@ -25,7 +25,7 @@ struct Layer {
   Values special = {};  // Each replaces one element of the input.
 };
 
-// `algorithm` is what the CPU is to choose.
+// `algorithm` is what the CPU is to choose, or empty if that depends on its vectors.
 void check_layer(const Layer& c, std::string_view algorithm) {
   SCOPED_TRACE(testing::Message() << c.height << " x " << c.width << ", " << c.inputs << " to "
                                   << c.outputs << ", window " << c.window.size[1] << " stride "
@@ -62,7 +62,7 @@ void check_layer(const Layer& c, std::string_view algorithm) {
     const std::string_view name = launch(problem, workers,
                                          {&image, &packed, c.epilogue.bias ? &offsets : nullptr,
                                           c.epilogue.residual ? &addend : nullptr, &output});
-    EXPECT_TRUE(!on_cpu() || name == algorithm) << target << " chose " << name;
+    EXPECT_TRUE(!on_cpu() || algorithm.empty() || name == algorithm) << target << " chose " << name;
     EXPECT_EQ(mismatch(output.values(), expected), "") << target << ", workers " << workers;
   });
 }
@@ -95,10 +95,20 @@ TEST(Convolution, StemsWithThreeChannelsAreRightAtTheBorders) {
 TEST(Convolution, AnyWindowAndGroupingIsRight) {
   for (int round = 0; round < 40; ++round) {
     const Index groups = round % 3 + 1;
-    check_layer(
-        {random_index(1, 2), random_index(9, 14), random_index(9, 14), groups * random_index(1, 9),
-         groups * random_index(2, 37), random_window(), groups},
-        "direct convolution");
+    const Index inputs = groups * random_index(1, 9), outputs = groups * random_index(2, 37);
+    check_layer({random_index(1, 2), random_index(9, 14), random_index(9, 14), inputs, outputs,
+                 random_window(), groups},
+                inputs == outputs ? "" : "direct convolution");
+  }
+}
+
+TEST(Convolution, GroupsThatFitAVectorAreRightAndKeepNaNToThemselves) {
+  for (const Index size : {2, 4, 8, 16}) {
+    for (const Window& window : {square_window(3, 1, 1), square_window(3, 2, 1), random_window()}) {
+      Layer layer{2, 9, 14, 5 * size, 5 * size, window, 5};
+      layer.special = {not_a_number, infinity};
+      check_layer(layer, "");
+    }
   }
 }
 
@@ -131,8 +141,8 @@ TEST(Convolution, WinogradIsRightForRaggedPatchesAndAnyPadding) {
                 random_index(16, 40), random_index(16, 70), square_window(3)};
     layer.window.pad_begin = {random_index(0, 2), random_index(0, 2)};
     layer.window.pad_end = {random_index(0, 2), random_index(0, 2)};
-    layer.epilogue = {round % 3 != 0, round % 5 != 0, static_cast<Epilogue::Activation>(round % 7),
-                      0, 1};
+    layer.epilogue = {
+        round % 3 != 0, round % 5 != 0, static_cast<Epilogue::Activation>(round % 9), 0, 1, 0.25};
     layer.expected_pixels = round % 2 == 0 ? 100 : 10'000;
     check_layer(layer, "winograd convolution");
   }
@@ -169,8 +179,8 @@ TEST(Convolution, DepthwiseIsRightForCommonAndOddWindows) {
   }
   for (int round = 0; round < 20; ++round) {
     const Index channels = random_index(2, 40);
-    const Epilogue epilogue{round % 2 == 0, round % 3 == 0,
-                            static_cast<Epilogue::Activation>(round % 7), 0, 1};
+    const Epilogue epilogue{
+        round % 2 == 0, round % 3 == 0, static_cast<Epilogue::Activation>(round % 9), 0, 1, 0.25};
     check_layer(
         {1, 11, random_index(9, 20), channels, channels, random_window(), channels, epilogue},
         "depthwise convolution");

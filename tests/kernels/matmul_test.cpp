@@ -79,11 +79,15 @@ TEST(Matmul, EveryShapeOfRegisterTileIsRight) {
 }
 
 TEST(Matmul, EveryActivationFollowsBiasAndResidual) {
-  for (int activation = 0; activation <= static_cast<int>(Epilogue::Activation::silu);
+  for (int activation = 0; activation <= static_cast<int>(Epilogue::Activation::leaky_relu);
        ++activation) {
     for (const int parts : {0, 1, 2, 3}) {
-      const Epilogue epilogue{(parts & 1) != 0, (parts & 2) != 0,
-                              static_cast<Epilogue::Activation>(activation), 0, 1};
+      const Epilogue epilogue{(parts & 1) != 0,
+                              (parts & 2) != 0,
+                              static_cast<Epilogue::Activation>(activation),
+                              0,
+                              1,
+                              0.25};
       check_product({.m = 9, .k = 20, .n = 101, .packed = parts != 1, .epilogue = epilogue});
     }
   }

@@ -39,6 +39,8 @@ double activate(const Epilogue& epilogue, double x) {
     case Epilogue::Activation::tanh: return std::tanh(x);
     case Epilogue::Activation::sigmoid: return reference_function(ScalarOp::sigmoid, x);
     case Epilogue::Activation::silu: return x * reference_function(ScalarOp::sigmoid, x);
+    case Epilogue::Activation::hard_swish: return x * std::clamp(x / 6 + 0.5, 0.0, 1.0);
+    case Epilogue::Activation::leaky_relu: return x < 0 ? x * epilogue.slope : x;
     default: return x;
       // clang-format on
   }
@@ -169,9 +171,9 @@ void apply_epilogue(const Epilogue& epilogue, const Values& bias, const Values& 
     const double addend = epilogue.residual ? residual[i] : 0;
     const double size = std::abs(sums.values[i]) + std::abs(offset) + std::abs(addend);
     sums.values[i] = activate(epilogue, sums.values[i] + offset + addend);
-    // No activation is steeper than 1.2. One that maps infinity to a number does so exactly.
+    // No activation is steeper than 1.5. One that maps infinity to a number does so exactly.
     sums.tolerances[i] =
-        std::isfinite(size) ? 1.2 * sums.tolerances[i] + 8 * roundoff(DType::f32) * (size + 1) : 0;
+        std::isfinite(size) ? 1.5 * sums.tolerances[i] + 8 * roundoff(DType::f32) * (size + 1) : 0;
   }
 }
 
@@ -301,6 +303,7 @@ Expected reference_layer_norm(const LayerNormProblem& problem, const Values& inp
     const auto length = static_cast<double>(problem.length);
     double mean = 0, variance = 0;  // The mean is measured from the first value.
     for (Index i = 0; i < problem.length; ++i) mean += (values[i] - values[0]) / length;
+    if (!problem.centred) mean = -values[0];
     for (Index i = 0; i < problem.length; ++i)
       variance += std::pow(values[i] - values[0] - mean, 2);
     for (Index i = 0; i < problem.length; ++i) {

@@ -146,14 +146,15 @@ PlanSummary DevicePlan::summarize() {
     const Launch& launch = plan_.launches[index];
     const std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_[index];
     if (!kernel) {
-      summary.launches.push_back(
-          {std::string(launch.kernel->name()), launch.origin->describe(), launch.flops, true});
+      summary.launches.emplace_back(summary_of(launch, launch.kernel->name())).falls_back = true;
       continue;
     }
-    double flops = launch.flops;
+    bool described = false;
     for (const std::string_view name : kernel->launch_names()) {
-      summary.launches.push_back({std::string(name), launch.origin->describe(),
-                                  name == kernel->name() ? std::exchange(flops, 0) : 0});
+      const bool chief = name == kernel->name() && !std::exchange(described, true);
+      summary.launches.push_back(
+          chief ? summary_of(launch, name)
+                : PlanSummary::Launch{std::string(name), launch.origin->describe()});
     }
   }
   return summary;

@@ -43,6 +43,21 @@ AxisOrder choose_order(const Lowering& lowering, const std::vector<View>& inputs
   return full->order();
 }
 
+void explain_group(Lowering& lowering, const Group& group) {
+  const std::size_t others = group.members.size() - 1;
+  if (others > 0)
+    lowering.describe_fusion(std::to_string(others) + (others == 1 ? " more step" : " more steps"));
+  for (const ValueId member : group.members)
+    lowering.explain(member, lowering.program()[member].unfused);
+  for (const ValueId input : group.inputs) {
+    const ir::Node& node = lowering.program()[input];
+    if (!node.is<ir::Elementwise>() || !lowering.fuses()) continue;
+    lowering.explain(input, node.type.sizes != lowering.node().type.sizes
+                                ? "it is smaller, and would be computed again for each repetition"
+                                : "it has other users, or one launch would have too many steps");
+  }
+}
+
 }  // namespace
 
 std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOptions& options) {
@@ -95,8 +110,11 @@ View lower_node(Lowering& lowering, const ir::Elementwise& /*op*/) {
   View result = lowering.allocate(type, choose_order(lowering, operands));
   problem.output_strides = result.strides;
   operands.push_back(result);
-  lowering.launch(problem, std::move(operands)).flops =
+  lowering.launch(problem, operands).flops =
       static_cast<double>(problem.instructions.size()) * static_cast<double>(type.element_count());
+  operands.pop_back();
+  for (const View& operand : operands) lowering.may_overwrite(operand, result);
+  explain_group(lowering, group);
   return result;
 }
 

@@ -70,11 +70,13 @@ View lower_node(Lowering& lowering, const ir::Convolution& op) {
   }
   const AxisOrder order = channels_last(node.type.rank());
   View result = lowering.allocate(node.type, order);
-  lowering.launch(
-      problem,
-      {lowering.dense_operand(0, order), filters, lowering.dense_operand(ir::bias_operand),
-       lowering.dense_operand(ir::residual_operand, order), result},
-      2.0 * static_cast<double>(result.element_count()) * static_cast<double>(terms));
+  const View residual = lowering.dense_operand(ir::residual_operand, order);
+  lowering.launch(problem,
+                  {lowering.dense_operand(0, order), filters,
+                   lowering.dense_operand(ir::bias_operand), residual, result},
+                  2.0 * static_cast<double>(result.element_count()) * static_cast<double>(terms));
+  lowering.describe_fusion(op.epilogue);
+  lowering.may_overwrite(residual, result);
   return result;
 }
 

@@ -1,9 +1,12 @@
 #include "compiler/lower/lowering.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "base/fail.hpp"
-#include "compiler/arena.hpp"
+#include "kernels/cpu/tiling.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -29,8 +32,19 @@ View lower_current(Lowering& lowering) {
 // A norm or an attention that was written out has the origin of one of its parts, such as a Div.
 std::string_view type_of(const ir::Node& node) {
   if (std::holds_alternative<ir::Attention>(node.op)) return "Attention";
-  if (std::holds_alternative<ir::LayerNorm>(node.op)) return "LayerNorm";
+  if (const auto* norm = node.as<ir::LayerNorm>()) return norm->centred ? "LayerNorm" : "RMSNorm";
   return node.origin->op;
+}
+
+// Counts in bytes of memory traffic that take as long. The user's own kernels may take any time.
+bool is_brief(const ir::Program& program, const Plan& plan) {
+  constexpr double launch_cost = 2048, flops_per_byte = 4;
+  double cost = 0;
+  for (const Launch& launch : plan.launches) {
+    cost += launch_cost + static_cast<double>(launch.work.bytes) + launch.flops / flops_per_byte;
+  }
+  return cost <= kernels::cpu::tile_bytes &&
+         std::ranges::none_of(program.nodes, &ir::Node::is<ir::Call>);
 }
 
 }  // namespace
@@ -59,10 +73,15 @@ Lowering::Lowering(const ir::Program& program, const LowerOptions& options)
 
 Plan Lowering::run() && {
   for (current_ = 0; current_ < program_.size(); ++current_) {
-    if (fused_into_[current_] == current_) views_[current_] = lower_current(*this);
+    if (fused_into_[current_] != current_) continue;
+    const std::size_t launches = plan_.launches.size();
+    views_[current_] = lower_current(*this);
+    if (plan_.launches.size() > launches && !node().is<ir::Elementwise>())
+      explain(current_, node().unfused);
   }
   bind_outputs();
   resolve_places();
+  plan_.brief = is_brief(program_, plan_);
   return std::move(plan_);
 }
 
@@ -137,6 +156,41 @@ void Lowering::add_launch(Launch launch, std::vector<View> operands) {
   plan_.launches.push_back(std::move(launch));
 }
 
+void Lowering::may_overwrite(const View& input, const View& result) {
+  const Launch& launch = plan_.launches.back();
+  const auto in_block = [&](const Place& place) {
+    return place.kind != Place::Kind::none && std::cmp_equal(place.index, input.block);
+  };
+  if (options_.gpu || !options_.fuse || input.block < 0 || !launch.kernel->works_in_place() ||
+      input.dtype != result.dtype || input.offset != 0 || input.sizes != result.sizes ||
+      blocks_[input.block].bytes != blocks_[result.block].bytes ||
+      !input.is_dense(result.order()) || std::ranges::count_if(launch.operands, in_block) != 1) {
+    return;
+  }
+  overwrites_.push_back({plan_.launches.size() - 1, input.block, result.block});
+}
+
+void Lowering::describe_fusion(const Epilogue& epilogue) {
+  constexpr std::string_view names[] = {"",        "clip", "gelu",       "gelu_tanh", "tanh",
+                                        "sigmoid", "silu", "hard_swish", "leaky_relu"};
+  const bool is_relu = epilogue.activation == Epilogue::Activation::clip && epilogue.low == 0 &&
+                       std::isinf(epilogue.high);
+  std::string text;
+  for (const std::string_view part :
+       {std::string_view(epilogue.bias ? "bias" : ""),
+        std::string_view(epilogue.residual ? "residual" : ""),
+        is_relu ? "relu" : names[static_cast<std::size_t>(epilogue.activation)]}) {
+    if (!part.empty()) text.append(text.empty() ? "" : ", ").append(part);
+  }
+  describe_fusion(std::move(text));
+}
+
+void Lowering::explain(ValueId id, std::string_view reason) {
+  auto& unfused = plan_.launches.back().unfused;
+  const std::pair entry(program_[id].origin, reason);
+  if (!reason.empty() && std::ranges::count(unfused, entry) == 0) unfused.push_back(entry);
+}
+
 void Lowering::copy(const View& from, const View& to) {
   if (to.element_count() == 0) return;
   launch(
@@ -164,6 +218,20 @@ void Lowering::bind_outputs() {
   }
 }
 
+// Gives for each block the one whose memory it uses, and makes that one last as long.
+std::vector<std::size_t> Lowering::share_blocks(std::vector<ArenaBlock>& arena) const {
+  std::vector<std::size_t> host(arena.size());
+  std::iota(host.begin(), host.end(), 0);
+  for (const auto& [launch, input, result] : overwrites_) {
+    ArenaBlock& dying = arena[host[input]];
+    if (dying.bytes == 0 || dying.last != launch || arena[result].bytes == 0) continue;
+    dying.last = arena[result].last;
+    arena[result] = {};
+    host[result] = host[input];
+  }
+  return host;
+}
+
 void Lowering::resolve_places() {
   std::vector<ArenaBlock> arena(blocks_.size());
   for (std::size_t step = 0; step < plan_.launches.size(); ++step) {
@@ -175,12 +243,13 @@ void Lowering::resolve_places() {
       block.last = step;
     }
   }
+  const std::vector<std::size_t> host = share_blocks(arena);
   plan_.arena_bytes = lay_out_arena(arena, options_.gpu ? gpu_alignment : cpu_alignment);
   for (Launch& launch : plan_.launches) {
     for (Place& place : launch.operands) {
       if (place.kind == Place::Kind::none) continue;
       const Block& block = blocks_[place.index];
-      const std::size_t start = arena[place.index].offset;
+      const std::size_t start = arena[host[place.index]].offset;
       place = {block.place.kind, block.place.index, start + place.offset, start, block.bytes};
     }
   }

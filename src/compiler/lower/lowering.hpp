@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "compiler/arena.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/lower/view.hpp"
 
@@ -23,6 +24,7 @@ class Lowering {
   const ir::Node& node() const { return program_[current_]; }
   ir::Operands operands() const { return {program_, node().operands}; }
   ValueId current() const { return current_; }
+  bool fuses() const { return options_.fuse; }
   bool is_output(ValueId id) const { return is_output_[id]; }
   /// The node whose launch computes this elementwise node. That is itself unless it is fused.
   ValueId fused_into(ValueId id) const { return fused_into_[id]; }
@@ -53,6 +55,15 @@ class Lowering {
     add_launch(std::move(launch), std::move(operands));
     return plan_.launches.back().work;
   }
+  // These are about the latest launch.
+  /// It computes each element of `result` from the same one of `input`, so if that is its last
+  /// reader, the two may share their memory, which is then still in the cache.
+  void may_overwrite(const View& input, const View& result);
+  void describe_fusion(std::string text) { plan_.launches.back().fused = std::move(text); }
+  void describe_fusion(const Epilogue& epilogue);
+  /// Passes on why a fusion left out a node, unless `reason` is empty.
+  void explain(ValueId id, std::string_view reason);
+
   /// `from` broadcasts to the sizes of `to`.
   void copy(const View& from, const View& to);
 
@@ -62,9 +73,15 @@ class Lowering {
     std::size_t bytes = 0;
   };
 
+  struct Overwrite {
+    std::size_t launch = 0;
+    int input = 0, result = 0;  // Blocks.
+  };
+
   View add_block(Place place, const ir::Type& type, const AxisOrder& order);
   void add_launch(Launch launch, std::vector<View> operands);
   void bind_outputs();
+  std::vector<std::size_t> share_blocks(std::vector<ArenaBlock>& arena) const;
   void resolve_places();
 
   const ir::Program& program_;
@@ -75,6 +92,7 @@ class Lowering {
   std::vector<View> views_;
   std::map<std::pair<ValueId, AxisOrder>, View> dense_copies_;
   std::vector<Block> blocks_;
+  std::vector<Overwrite> overwrites_;
   Plan plan_;  // Until `resolve_places`, the index of each place is that of a block.
 };
 

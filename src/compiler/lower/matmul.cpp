@@ -63,11 +63,12 @@ View lower_node(Lowering& lowering, const ir::Matmul& op) {
   problem.b_strides = strides(b, problem.k, problem.n);
 
   View result = lowering.allocate(lowering.node().type);
+  const View residual = lowering.dense_operand(ir::residual_operand);
   lowering.launch(
-      problem,
-      {a, b, lowering.dense_operand(ir::bias_operand), lowering.dense_operand(ir::residual_operand),
-       result},
+      problem, {a, b, lowering.dense_operand(ir::bias_operand), residual, result},
       2.0 * static_cast<double>(result.element_count()) * static_cast<double>(problem.k));
+  lowering.describe_fusion(op.epilogue);
+  lowering.may_overwrite(residual, result);
   return result;
 }
 
@@ -101,7 +102,11 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
   View mask;
   if (lowering.node().operand(3) != absent) {
     mask = lowering.operand(3);
-    if (mask.rank() > 0 && mask.strides.back() != 0) mask = with_contiguous_rows(lowering, mask);
+    // All the layers that share a mask share its copy.
+    if (mask.rank() > 0 && mask.strides.back() != 0) {
+      if (mask.sizes.back() > 1 && mask.strides.back() != 1) mask = lowering.dense_operand(3);
+      mask.strides.back() = 1;
+    }
     problem.mask =
         four_strides(mask.broadcast(with_matrix(batch_of(q), problem.queries, problem.keys)));
   }

@@ -80,7 +80,8 @@ View lower_node(Lowering& lowering, const ir::LayerNorm& op) {
       ir::product(std::span(type.sizes).subspan(ir::normalize_axis(op.axis, type.rank())));
   View result = lowering.allocate(type);
   lowering.launch(
-      kernels::LayerNormProblem{type.dtype, type.element_count() / length, length, op.epsilon},
+      kernels::LayerNormProblem{type.dtype, type.element_count() / length, length, op.epsilon,
+                                op.centred},
       {lowering.dense_operand(0), lowering.dense_operand(1), lowering.dense_operand(2), result});
   return result;
 }

@@ -11,18 +11,29 @@ namespace {
 using Activation = Epilogue::Activation;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
-// A copy of an f32 matmul or convolution that a rule may extend and then add.
+bool is_product(const ir::Node& node) {
+  return node.is<ir::Matmul>() || node.is<ir::Convolution>();
+}
+
+// A copy of an f32 matmul or convolution that a rule may extend with the node `user` and then add.
 class Producer {
  public:
-  Producer(Rewriter& rewriter, ValueId id, int expected_uses = 1) : rewriter_(rewriter), id_(id) {
+  Producer(Rewriter& rewriter, ValueId id, ValueId user, int expected_uses = 1)
+      : rewriter_(rewriter), id_(id), user_(user) {
     const ir::Node& node = rewriter[id];
-    if (!node.is<ir::Matmul>() && !node.is<ir::Convolution>()) return;
-    if (node.type.dtype != DType::f32 || rewriter.uses(id) != expected_uses) return;
-    op_ = node.op;
-    operands = node.operands;
-    operands.resize(ir::residual_operand + 1, absent);
+    if (!is_product(node)) return;
+    if (node.type.dtype != DType::f32) {
+      decline("only an f32 product takes in what follows it");
+    } else if (rewriter.uses(id) != expected_uses) {
+      decline("the product before it has other users");
+    } else {
+      op_ = node.op;
+      operands = node.operands;
+      operands.resize(ir::residual_operand + 1, absent);
+    }
   }
 
+  ValueId decline(std::string_view reason) const { return rewriter_.decline(user_, reason); }
   explicit operator bool() const { return !operands.empty(); }
   bool is_matmul() const { return std::holds_alternative<ir::Matmul>(op_); }
   Epilogue& epilogue() {
@@ -30,7 +41,15 @@ class Producer {
                        : std::get<ir::Convolution>(op_).epilogue;
   }
   /// Whether what it stores is still a sum of products and a bias.
-  bool is_affine() { return !epilogue().residual && epilogue().activation == Activation::none; }
+  bool is_affine() {
+    if (epilogue().residual) decline("the product before it already adds a residual");
+    return is_linear() && !epilogue().residual;
+  }
+  bool is_linear() {
+    const bool linear = epilogue().activation == Activation::none;
+    if (!linear) decline("the product before it already has an activation");
+    return linear;
+  }
 
   ValueId add() {
     epilogue().bias = operands[ir::bias_operand] != absent;
@@ -42,7 +61,7 @@ class Producer {
 
  private:
   Rewriter& rewriter_;
-  ValueId id_;
+  ValueId id_, user_;
   ir::Op op_;
 };
 
@@ -76,17 +95,20 @@ bool has_moderate_factors(const ir::Node& node, ScalarOp op) {
   });
 }
 
-ValueId absorb_parameter(Rewriter& rewriter, ScalarOp op, ValueId x, ValueId parameter) {
-  Producer producer(rewriter, x);
+ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId parameter) {
+  const ScalarOp op = rewriter[id].as<ir::Elementwise>()->op;
+  Producer producer(rewriter, x, id);
   if (!producer || !producer.is_affine()) return absent;
   const Index channels = channels_of(rewriter, x, producer, parameter);
-  if (!ir::is_known(channels)) return absent;
+  if (!ir::is_known(channels))
+    return producer.decline("its operand is neither a residual nor one value for each channel");
   ValueId& weights = producer.operands[1];
   ValueId& bias = producer.operands[ir::bias_operand];
   const bool scales = op == ScalarOp::multiply || op == ScalarOp::divide;
   if (scales && (!rewriter[weights].is<ir::Constant>() || rewriter.uses(weights) != 1 ||
                  !has_moderate_factors(rewriter[parameter], op))) {
-    return absent;
+    return producer.decline(
+        "a factor goes into weights only if both are constant, unshared and of moderate size");
   }
   // Adding to a product of two computed values is left to the attention and residual rules.
   const ir::Type& weights_type = rewriter[weights].type;
@@ -114,19 +136,13 @@ ValueId absorb_parameter(Rewriter& rewriter, ScalarOp op, ValueId x, ValueId par
   return producer.add();
 }
 
-ValueId with_activation(Producer producer, Activation activation) {
-  if (!producer || producer.epilogue().activation != Activation::none) return absent;
-  producer.epilogue().activation = activation;
-  return producer.add();
-}
-
 ValueId with_clip(Producer producer, float low, float high) {
   if (!producer) return absent;
   Epilogue& epilogue = producer.epilogue();
   if (epilogue.activation == Activation::clip) {
     low = std::max(low, epilogue.low);
     high = std::min(high, epilogue.high);
-  } else if (epilogue.activation != Activation::none) {
+  } else if (!producer.is_linear()) {
     return absent;
   }
   if (low > high) return absent;
@@ -143,7 +159,7 @@ ValueId absorb_channel_affine(Rewriter& rewriter, ValueId id) {
   if (!node.is<ir::Elementwise>()) return absent;
   const ScalarOp op = node.as<ir::Elementwise>()->op;
   const auto absorb = [&](ValueId x, ValueId parameter) {
-    return absorb_parameter(rewriter, op, x, parameter);
+    return absorb_parameter(rewriter, id, x, parameter);
   };
   if (op == ScalarOp::add || op == ScalarOp::multiply) return rewriter.either_order(id, absorb);
   if (op == ScalarOp::subtract || op == ScalarOp::divide)
@@ -154,7 +170,7 @@ ValueId absorb_channel_affine(Rewriter& rewriter, ValueId id) {
 ValueId absorb_residual(Rewriter& rewriter, ValueId id) {
   if (!rewriter[id].is(ScalarOp::add)) return absent;
   return rewriter.either_order(id, [&](ValueId x, ValueId other) {
-    Producer producer(rewriter, x);
+    Producer producer(rewriter, x, id);
     if (!producer || !producer.is_affine() || !same_shape(rewriter[x].type, rewriter[other].type)) {
       return absent;
     }
@@ -166,35 +182,25 @@ ValueId absorb_residual(Rewriter& rewriter, ValueId id) {
 ValueId absorb_activation(Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
   if (!node.is<ir::Elementwise>()) return absent;
-  const ValueId x = node.operands[0];
-  switch (const ScalarOp op = node.as<ir::Elementwise>()->op) {
-    case ScalarOp::relu:
-      return with_clip({rewriter, x}, 0, infinity);
-    case ScalarOp::gelu:
-      return with_activation({rewriter, x}, Activation::gelu);
-    case ScalarOp::gelu_tanh:
-      return with_activation({rewriter, x}, Activation::gelu_tanh);
-    case ScalarOp::tanh:
-      return with_activation({rewriter, x}, Activation::tanh);
-    case ScalarOp::sigmoid:
-      return with_activation({rewriter, x}, Activation::sigmoid);
-    case ScalarOp::min:
-    case ScalarOp::max: {
-      const WithScalar bounded = match_with_scalar(rewriter, id, op);
-      if (!bounded || std::isnan(bounded.scalar)) return absent;
-      const auto bound = static_cast<float>(bounded.scalar);
-      return op == ScalarOp::max ? with_clip({rewriter, bounded.value}, bound, infinity)
-                                 : with_clip({rewriter, bounded.value}, -infinity, bound);
-    }
-    case ScalarOp::multiply:
-      return rewriter.either_order(id, [&](ValueId value, ValueId gate) {
-        const bool gated = rewriter[gate].is(ScalarOp::sigmoid) &&
-                           rewriter[gate].operands[0] == value && rewriter.uses(gate) == 1;
-        return gated ? with_activation({rewriter, value, 2}, Activation::silu) : absent;
-      });
-    default:
-      return absent;
+  if (const Activated found = match_activation(rewriter, id)) {
+    Producer producer(rewriter, found.value, id, found.uses);
+    if (!producer || !producer.is_linear()) return absent;
+    producer.epilogue().activation = found.activation;
+    producer.epilogue().slope = found.slope;
+    return producer.add();
   }
+  const ScalarOp op = node.as<ir::Elementwise>()->op;
+  if (op == ScalarOp::relu) return with_clip({rewriter, node.operands[0], id}, 0, infinity);
+  if (op != ScalarOp::min && op != ScalarOp::max) {
+    const bool follows_product = operand_count(op) == 1 && is_product(rewriter[node.operands[0]]);
+    return follows_product ? rewriter.decline(id, "it is not one of a product's activations")
+                           : absent;
+  }
+  const WithScalar bounded = match_with_scalar(rewriter, id, op);
+  if (!bounded || std::isnan(bounded.scalar)) return absent;
+  const auto bound = static_cast<float>(bounded.scalar);
+  return op == ScalarOp::max ? with_clip({rewriter, bounded.value, id}, bound, infinity)
+                             : with_clip({rewriter, bounded.value, id}, -infinity, bound);
 }
 
 }  // namespace headrace::compiler

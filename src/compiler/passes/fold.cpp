@@ -29,11 +29,10 @@ ValueId evaluate(Rewriter& rewriter, ValueId id) {
 
   const ir::Type& type = rewriter[id].type;
   auto result = std::make_shared<Blob>(type.bytes());
+  result->prefault(0, result->size());
   const Blob arena(plan.arena_bytes);
   PlanCursor cursor(plan, {.arena = arena.data(), .outputs = {result->data()}});
-  while (const std::size_t tiles = cursor.next_phase()) {
-    for (std::size_t tile = 0; tile < tiles; ++tile) cursor.run_tile(tile);
-  }
+  run_all_tiles(cursor);
   return builder.constant(type, std::move(result));
 }
 

@@ -20,4 +20,17 @@ WithScalar match_with_scalar(const Rewriter& rewriter, ValueId id, ScalarOp op);
 /// If `id` multiplies or divides a value by a scalar constant: the value and the factor.
 WithScalar match_scaled(const Rewriter& rewriter, ValueId id);
 
+/// A value, and what is applied to it.
+struct Activated {
+  ValueId value = absent;
+  int uses = 1;  ///< How often the activation reads it.
+  Epilogue::Activation activation{};
+  float slope = 0;
+
+  explicit operator bool() const { return value != absent; }
+};
+
+/// If `id` ends one of an epilogue's activations other than `clip`.
+Activated match_activation(const Rewriter& rewriter, ValueId id);
+
 }  // namespace headrace::compiler

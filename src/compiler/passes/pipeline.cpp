@@ -1,5 +1,6 @@
 #include "compiler/passes/pipeline.hpp"
 
+#include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
 
 namespace headrace::compiler {
@@ -22,7 +23,9 @@ void prepare_program(ir::Program& program, bool optimize, bool for_gpu) {
                   absorb_channel_affine});
   sweep(program, {absorb_activation});
   sweep(program, {fold, merge_projections(program)});
-  sweep(program, {pack_weights(for_gpu), prepare_loops(for_gpu)});
+  Packer packer;
+  sweep(program, {pack_weights(for_gpu, packer), prepare_loops(for_gpu)});
+  packer.finish();
 }
 
 void specialize_program(ir::Program& program, bool optimize) {

@@ -36,13 +36,23 @@ ValueId behind_nan_guard(const Rewriter& rewriter, ValueId id) {
   return guards ? probabilities : absent;
 }
 
-// `mask` may be absent. `id` is the product with the values.
-ValueId fuse(Rewriter& rewriter, ValueId id, ValueId scores, ValueId mask, bool guarded) {
+// The nodes of an attention from its softmax on.
+struct Weighing {
+  ValueId softmax = absent, product = absent;
+  bool guarded = false;
+};
+
+// `mask` may be absent.
+ValueId fuse(Rewriter& rewriter, const Weighing& weighing, ValueId scores, ValueId mask) {
+  const auto decline = [&](std::string_view why) {
+    return rewriter.decline(weighing.softmax, why);
+  };
+  const ValueId id = weighing.product;
   double scale = 1;
   scores = unscaled(rewriter, scores, scale);
   const ir::Node& product = rewriter[scores];
-  if (!is_plain_matmul(product) || rewriter.uses(scores) != 1 || !product.type.is_static())
-    return absent;
+  if (!is_plain_matmul(product) || !product.type.is_static()) return absent;
+  if (rewriter.uses(scores) != 1) return decline("not attention: the scores have other users");
   const ValueId q = unscaled(rewriter, product.operands[0], scale);
   const ValueId k = unscaled(rewriter, product.operands[1], scale);
   const ValueId v = rewriter[id].operands[1];
@@ -50,15 +60,15 @@ ValueId fuse(Rewriter& rewriter, ValueId id, ValueId scores, ValueId mask, bool 
   const Indices& result = rewriter[id].type.sizes;
   for (const ValueId operand : {q, k, v}) {
     const ir::Node& node = rewriter[operand];
-    if (node.is<ir::Packed>() || node.type.sizes.size() != result.size() ||
-        node.type.element_count() <= 0) {
-      return absent;
-    }
+    if (node.is<ir::Packed>()) return decline("not attention: the keys or the values are weights");
+    if (node.type.sizes.size() != result.size() || node.type.element_count() <= 0)
+      return decline("not attention: the operands differ in rank, or one is empty");
   }
-  // Neither the mask nor the keys and values may broadcast the queries or the scores.
-  if (!std::equal(result.begin(), result.end() - 1, rewriter[q].type.sizes.begin())) return absent;
-  if (rewriter[rewriter[id].operands[0]].type != product.type) return absent;
-  return rewriter.builder(id).add(ir::Attention{static_cast<float>(scale), guarded},
+  if (!std::equal(result.begin(), result.end() - 1, rewriter[q].type.sizes.begin()) ||
+      rewriter[weighing.softmax].type != product.type) {
+    return decline("not attention: the queries or the scores would have to be broadcast");
+  }
+  return rewriter.builder(id).add(ir::Attention{static_cast<float>(scale), weighing.guarded},
                                   {q, k, v, mask});
 }
 
@@ -66,24 +76,31 @@ ValueId fuse(Rewriter& rewriter, ValueId id, ValueId scores, ValueId mask, bool 
 
 ValueId recognize_attention(Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
-  if (!is_plain_matmul(node) || node.type.dtype != DType::f32 || !node.type.is_static() ||
-      node.type.rank() < 2 || node.type.rank() > 4 || rewriter.uses(node.operands[0]) != 1) {
-    return absent;
-  }
+  if (!is_plain_matmul(node) || !node.type.is_static()) return absent;
   const ValueId behind_guard = behind_nan_guard(rewriter, node.operands[0]);
   const bool guarded = behind_guard != absent;
-  const ValueId probabilities = guarded ? behind_guard : node.operands[0];
-  const auto* softmax = rewriter[probabilities].as<ir::Softmax>();
-  if (softmax == nullptr || softmax->log || rewriter.uses(probabilities) != (guarded ? 2 : 1) ||
-      (softmax->axis != -1 && softmax->axis != rewriter[probabilities].type.rank() - 1)) {
-    return absent;
-  }
-  const ValueId logits = rewriter[probabilities].operands[0];
-  if (!rewriter[logits].is(ScalarOp::add)) return fuse(rewriter, id, logits, absent, guarded);
-  if (rewriter.uses(logits) != 1) return absent;
-  return rewriter.either_order(logits, [&](ValueId scores, ValueId mask) {
-    return fuse(rewriter, id, scores, mask, guarded);
-  });
+  const Weighing weighing{guarded ? behind_guard : node.operands[0], id, guarded};
+  const ir::Node& probabilities = rewriter[weighing.softmax];
+  const auto* softmax = probabilities.as<ir::Softmax>();
+  if (softmax == nullptr || softmax->log) return absent;
+
+  const auto decline = [&](std::string_view why) {
+    return rewriter.decline(weighing.softmax, why);
+  };
+  if (node.type.dtype != DType::f32) return decline("not attention: it is not in f32");
+  if (node.type.rank() < 2 || node.type.rank() > 4)
+    return decline("not attention: its rank is not from 2 to 4");
+  if (rewriter.uses(node.operands[0]) != 1 || rewriter.uses(weighing.softmax) != (guarded ? 2 : 1))
+    return decline("not attention: the probabilities have other users");
+  if (softmax->axis != -1 && softmax->axis != probabilities.type.rank() - 1)
+    return decline("not attention: it does not run along the keys");
+
+  decline("not attention: its input is not a scaled product with at most one mask added");
+  const ValueId logits = probabilities.operands[0];
+  if (!rewriter[logits].is(ScalarOp::add)) return fuse(rewriter, weighing, logits, absent);
+  if (rewriter.uses(logits) != 1) return decline("not attention: the scores have other users");
+  return rewriter.either_order(
+      logits, [&](ValueId scores, ValueId mask) { return fuse(rewriter, weighing, scores, mask); });
 }
 
 }  // namespace headrace::compiler

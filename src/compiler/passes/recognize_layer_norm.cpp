@@ -24,17 +24,25 @@ Mean match_mean(const Rewriter& rewriter, ValueId id) {
   return {node.operands[0], std::count(axes->begin(), axes->end(), false)};
 }
 
-// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), from its numerator and its denominator.
-ValueId match_quotient(Rewriter& rewriter, ValueId id, ValueId centred, ValueId deviation) {
-  if (!rewriter[centred].is(subtract) || !rewriter[deviation].is(sqrt)) return absent;
-  const Mean mean = match_mean(rewriter, rewriter[centred].operands[1]);
+// x / sqrt(mean(x^2) + epsilon), from its numerator and its denominator. It is a layer norm if x
+// is a value less its own mean.
+ValueId match_quotient(Rewriter& rewriter, ValueId id, ValueId x, ValueId deviation) {
+  if (!rewriter[deviation].is(sqrt)) return absent;
   const WithScalar sum = match_with_scalar(rewriter, rewriter[deviation].operands[0], add);
-  if (mean.of != rewriter[centred].operands[0] || !sum) return absent;
+  if (!sum || !rewriter[sum.value].is<ir::Reduce>()) return absent;
+  const ir::Node& square = rewriter[rewriter[sum.value].operands[0]];
+  if (!square.is(multiply) || square.operands != std::vector{x, x}) return absent;
   const Mean variance = match_mean(rewriter, sum.value);
-  if (variance.of == absent || variance.first_axis != mean.first_axis) return absent;
-  const ir::Node& square = rewriter[variance.of];
-  if (!square.is(multiply) || square.operands != std::vector{centred, centred}) return absent;
-  return rewriter.builder(id).add(ir::LayerNorm{mean.first_axis, sum.scalar}, {mean.of});
+  if (variance.of == absent)
+    return rewriter.decline(id, "not a norm: it does not take a mean over the last axes");
+
+  ir::Builder builder = rewriter.builder(id);
+  if (rewriter[x].is(subtract)) {
+    const Mean mean = match_mean(rewriter, rewriter[x].operands[1]);
+    if (mean.of == rewriter[x].operands[0] && mean.first_axis == variance.first_axis)
+      return builder.add(ir::LayerNorm{mean.first_axis, sum.scalar}, {mean.of});
+  }
+  return builder.add(ir::LayerNorm{variance.first_axis, sum.scalar, false}, {x});
 }
 
 std::span<const Index> without_leading_ones(std::span<const Index> sizes) {
@@ -68,7 +76,7 @@ ValueId absorb_layer_norm_affine(Rewriter& rewriter, ValueId id) {
     if (!given.is_static() || given.rank() > norm.type.rank() ||
         !std::ranges::equal(without_leading_ones(given.sizes),
                             without_leading_ones(std::span(norm.type.sizes).subspan(axis)))) {
-      return absent;
+      return rewriter.decline(id, "a norm takes in only one value for each element of a row");
     }
     return rewriter.builder(normalized)
         .add(norm.op,

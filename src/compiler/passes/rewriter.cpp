@@ -20,7 +20,8 @@ void Rewriter::sweep(ir::Program& program, std::vector<Rule> rules) {
   for (ir::Node& node : program.nodes) {
     for (ValueId& operand : node.operands) operand = rewriter.current(operand);
   }
-  program = program.extract(program.outputs);
+  const std::vector<ValueId> outputs = program.outputs;
+  program = std::move(program).extract(outputs);
 }
 
 std::optional<double> Rewriter::scalar_beside(ValueId id, ValueId other) const {

@@ -30,6 +30,13 @@ class Rewriter {
   /// Adds nodes that take the origin of `id`.
   ir::Builder builder(ValueId id) { return {program_, program_[id].origin}; }
 
+  /// For a rule that found its pattern but not all its conditions: leaves the reason, a literal,
+  /// for whoever inspects the plan. Gives `absent`.
+  ValueId decline(ValueId id, std::string_view reason) {
+    program_[id].unfused = reason;
+    return absent;
+  }
+
   /// How many operands and outputs refer to the value.
   int uses(ValueId id) const { return uses_[id]; }
 

@@ -9,6 +9,8 @@
 
 namespace headrace::compiler {
 
+class Packer;
+
 // legalize.cpp: what no kernel does directly. These run even with optimisation off.
 
 /// Turns a shape that is known into a constant, and an operator that waited for shapes into others.
@@ -42,6 +44,7 @@ Rewriter::Rule merge_duplicates();
 // recognize_*.cpp: operators that exporters spell out.
 
 ValueId recognize_gelu(Rewriter& rewriter, ValueId id);
+/// Also the root-mean-square norm.
 ValueId recognize_layer_norm(Rewriter& rewriter, ValueId id);
 ValueId absorb_layer_norm_affine(Rewriter& rewriter, ValueId id);
 ValueId recognize_attention(Rewriter& rewriter, ValueId id);
@@ -58,7 +61,7 @@ ValueId absorb_activation(Rewriter& rewriter, ValueId id);
 
 /// Makes one product of those that project one value into attention heads.
 Rewriter::Rule merge_projections(const ir::Program& program);
-/// Puts constant matrices and filters into the kernels' own form.
-Rewriter::Rule pack_weights(bool for_gpu);
+/// Puts constant matrices and filters into the kernels' own form, once `packer` has finished.
+Rewriter::Rule pack_weights(bool for_gpu, Packer& packer);
 
 }  // namespace headrace::compiler

@@ -20,6 +20,10 @@ ValueId simplify_elementwise(Rewriter& rewriter, ValueId id) {
   if (!node.is(ScalarOp::power) && !node.is(ScalarOp::divide)) return absent;
   const auto right = rewriter.scalar_beside(node.operands[1], x);
   if (right == 1.0) return x;
+  if (node.is(ScalarOp::divide) && is_floating(node.type.dtype) &&
+      rewriter.scalar_beside(x, node.operands[1]) == 1.0) {
+    return rewriter.builder(id).apply(ScalarOp::reciprocal, node.operands[1]);
+  }
   // In half precision the products would round twice, and the first could overflow.
   if (!node.is(ScalarOp::power) || size_of(node.type.dtype) < 4 || (right != 2.0 && right != 3.0)) {
     return absent;

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "compiler/lower/lower.hpp"
+#include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
 #include "kernels/cpu/kernel.hpp"
 
@@ -60,38 +61,29 @@ ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
                      {x, matrix, builder.add(ir::Concat{0}, std::move(biases))});
 }
 
-template <class Problem>
-std::shared_ptr<const Blob> pack(const Problem& problem, const ir::Node& weights,
-                                 std::size_t bytes) {
-  auto packed = std::make_shared<Blob>(bytes);
-  const auto kernel = kernels::cpu::make_kernel(problem, 1);
-  const Blob workspace(kernel->workspace_bytes());
-  void* const operands[] = {weights.as<ir::Constant>()->data->data(), packed->data(),
-                            workspace.data()};
-  for (std::size_t phase = 0; phase < kernel->phase_count(); ++phase) {
-    const std::size_t tiles = kernel->tile_count(phase);
-    for (std::size_t tile = 0; tile < tiles; ++tile) kernel->run_tile(phase, tile, operands);
-  }
-  return packed;
-}
-
-ir::Packed pack_matrix(const ir::Node& weights) {
+ir::Packed pack_matrix(const ir::Node& weights, bool last_use, Packer& packer) {
   const Indices& sizes = weights.type.sizes;
-  const kernels::PackMatrixProblem problem{sizes[0], sizes[1], sizes[1], 1};
-  return {pack(problem, weights, kernels::cpu::packed_bytes(problem))};
+  return {
+      packer.add({sizes[0], sizes[1], sizes[1], 1}, weights.as<ir::Constant>()->data, last_use)};
 }
 
-ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool for_gpu) {
-  const ir::Node& weights = program[node.operands[1]];
+ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool for_gpu,
+                        bool last_use, Packer& packer) {
+  using kernels::cpu::make_kernel;
+  const auto& data = program[node.operands[1]].as<ir::Constant>()->data;
   kernels::FilterProblem problem = filter_problem(program, node);
-  if (for_gpu) return {pack(kernels::gpu::filter_packing(problem), weights, weights.type.bytes())};
+  if (for_gpu) {
+    return {packer.add(make_kernel(kernels::gpu::filter_packing(problem), 1), data, data->size(),
+                       last_use)};
+  }
 
   // A batch of unknown size is taken to be one image, where latency matters most.
   Indices pixels = node.type.sizes;
   pixels[0] = std::max<Index>(pixels[0], 1);
   pixels[1] = 1;
   problem.expected_pixels = std::max<Index>(ir::product(pixels), 0);
-  return {pack(problem, weights, kernels::cpu::packed_bytes(problem)), problem.expected_pixels};
+  return {packer.add(make_kernel(problem, 1), data, kernels::cpu::packed_bytes(problem), last_use),
+          problem.expected_pixels};
 }
 
 }  // namespace
@@ -122,10 +114,11 @@ Rewriter::Rule merge_projections(const ir::Program& program) {
   };
 }
 
-Rewriter::Rule pack_weights(bool for_gpu) {
+Rewriter::Rule pack_weights(bool for_gpu, Packer& packer) {
   // Layers that share a weight, and use it alike, share its packed form.
   using Use = std::tuple<ValueId, Index, Indices, Indices>;
-  return [for_gpu, packed = std::map<Use, ValueId>()](Rewriter& rewriter, ValueId id) mutable {
+  return [for_gpu, &packer, packed = std::map<Use, ValueId>()](Rewriter& rewriter,
+                                                               ValueId id) mutable {
     const ir::Node& node = rewriter[id];
     const auto* convolution = node.as<ir::Convolution>();
     if (convolution == nullptr && !node.is<ir::Matmul>()) return absent;
@@ -145,10 +138,11 @@ Rewriter::Rule pack_weights(bool for_gpu) {
     ir::Builder builder = rewriter.builder(id);
     const auto [entry, added] = packed.try_emplace(use, absent);
     if (added) {
-      entry->second =
-          builder.leaf(convolution != nullptr ? pack_filters(rewriter.program(), node, for_gpu)
-                                              : pack_matrix(weights),
-                       weights.type);
+      const bool last_use = rewriter.uses(node.operands[1]) == 1;
+      entry->second = builder.leaf(
+          convolution != nullptr ? pack_filters(rewriter.program(), node, for_gpu, last_use, packer)
+                                 : pack_matrix(weights, last_use, packer),
+          weights.type);
     }
     std::vector<ValueId> operands = node.operands;
     operands[1] = entry->second;

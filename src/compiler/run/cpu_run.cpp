@@ -69,6 +69,11 @@ class CpuRun final : public StreamJob, TileJob {
     cursor_->run_tile(tile);
   }
 
+  bool is_brief() const override {
+    const auto& plan = stages_->bindings().plan;
+    return plan && plan->brief && !plan->rest;
+  }
+
   void finish(const Status& status) noexcept override {
     if (status.ok()) stages_->commit();
     // Whoever sees the run end must also see its memory back in the pool.

@@ -59,8 +59,7 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
   if (plan->on_device) return plan->on_device->summarize();
   PlanSummary summary{.arena_bytes = plan->arena_bytes, .complete = !plan->rest};
   for (const compiler::Launch& launch : plan->launches) {
-    summary.launches.push_back(
-        {std::string(launch.kernel->name()), launch.origin->describe(), launch.flops});
+    summary.launches.push_back(summary_of(launch, launch.kernel->name()));
   }
   return summary;
 }
@@ -70,6 +69,12 @@ std::size_t Executable::cached_plans() const { return compiled_->planner->cached
 Run Executable::run_async(const Stream& stream, const Feeds& feeds,
                           const RunDescriptor& descriptor) const {
   return run_async_into(stream, feeds, {}, descriptor);
+}
+
+Results Executable::run(const Stream& stream, const Feeds& feeds,
+                        const RunDescriptor& descriptor) const {
+  const detail::CallerWaits waits;
+  return run_async(stream, feeds, descriptor).get();
 }
 
 Run Executable::run_async_into(const Stream& stream, const Feeds& feeds, const Results& results,

@@ -115,6 +115,12 @@ Run Graph::run_async(const Stream& stream, const Feeds& feeds, const std::vector
   return run_cached(state, std::move(lock), std::move(wanted), {stream, {}, feeds, {}, descriptor});
 }
 
+Results Graph::run(const Stream& stream, const Feeds& feeds, const std::vector<Value>& targets,
+                   const std::vector<Node>& operations, const RunDescriptor& descriptor) const {
+  const detail::CallerWaits waits;
+  return run_async(stream, feeds, targets, operations, descriptor).get();
+}
+
 Run Graph::run_async_into(const Stream& stream, const Feeds& feeds, const Results& results,
                           const std::vector<Node>& operations,
                           const RunDescriptor& descriptor) const {

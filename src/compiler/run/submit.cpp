@@ -1,9 +1,11 @@
 #include "compiler/run/submit.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <random>
 
 #include "base/fail.hpp"
+#include "base/lent_thread.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "compiler/device/device_plan.hpp"
@@ -13,6 +15,8 @@
 
 namespace headrace::detail {
 namespace {
+
+constinit thread_local int callers_that_wait = 0;
 
 bool overlap(const Tensor& a, const Tensor& b) {
   if (!a || !b || !TensorState::of(a).placed() || !TensorState::of(b).placed()) return false;
@@ -158,6 +162,9 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
 
 }  // namespace
 
+CallerWaits::CallerWaits() noexcept { ++callers_that_wait; }
+CallerWaits::~CallerWaits() { --callers_that_wait; }
+
 Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request) {
   const Context context = request.stream.context();
   RunBindings bindings{graph, context, plan_target(*graph, context)};
@@ -178,7 +185,11 @@ Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunReque
   for (const auto& [signal, value] : descriptor.signals) job.signals.push_back({signal, value});
   const auto control = std::make_shared<RunControl>(job.label, bind_results(bindings, request),
                                                     descriptor, request.stream.priority());
-  Run run = control->attach(queue(request.stream, std::move(bindings), control, std::move(job)));
+  std::optional<LentThread> lent;
+  if (descriptor.wait_until_completed || callers_that_wait > 0) lent.emplace();
+  JobTicket ticket = queue(request.stream, std::move(bindings), control, std::move(job));
+  lent.reset();
+  Run run = control->attach(std::move(ticket));
   if (descriptor.wait_until_completed) run.wait();
   return run;
 }

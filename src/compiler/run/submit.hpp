@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/run/caller_waits.hpp"
 #include "compiler/run/compiled_graph.hpp"
 
 namespace headrace::detail {

@@ -43,6 +43,7 @@ struct Softmax {
 struct LayerNorm {
   Index axis = -1;
   double epsilon = 0;
+  bool centred = true;  ///< Only the compiler makes a root-mean-square norm, which is not.
 
   Type infer(const Operands& operands) const;
   bool operator==(const LayerNorm&) const = default;

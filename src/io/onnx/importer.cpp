@@ -49,7 +49,7 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors)
   catalogue_.survey(model.graph.nodes, info_, gaps_);
 
   Frame frame{.opset = info_.opset};
-  for (const TensorProto& tensor : model.graph.initializers) import_initializer(tensor, frame);
+  import_initializers(model.graph, frame);
   for (const ValueInfoProto& input : model.graph.inputs) import_input(input, frame);
   // With an unknown opset, or sparse weights that were not read, any node could be misread.
   if (info_.unsupported.empty()) {
@@ -58,6 +58,11 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors)
   for (const ValueInfoProto& output : model.graph.outputs) import_output(output, frame);
   if (model.graph.outputs.empty()) reject("its graph has no outputs");
   gaps_.list(info_.unsupported);
+}
+
+void Importer::import_initializers(const GraphProto& graph, Frame& frame) {
+  for (const TensorProto& tensor : graph.initializers) import_initializer(tensor, frame);
+  tensors_.finish_reads();
 }
 
 void Importer::import_initializer(const TensorProto& tensor, Frame& frame) {
@@ -69,7 +74,7 @@ void Importer::import_initializer(const TensorProto& tensor, Frame& frame) {
   }
   try {
     const ir::Type type = TensorReader::type(tensor);
-    define(tensor.name, builder.constant(type, tensors_.read(tensor)), frame);
+    define(tensor.name, builder.constant(type, tensors_.start_read(tensor)), frame);
     info_.weight_bytes += type.bytes();
   } catch (const Error& error) {
     builder.origin().blame(error);

@@ -43,6 +43,7 @@ class Importer {
   };
   static constexpr ValueId lacking = -2;
 
+  void import_initializers(const GraphProto& graph, Frame& frame);
   void import_initializer(const TensorProto& tensor, Frame& frame);
   void import_input(const ValueInfoProto& input, Frame& frame);
   void import_output(const ValueInfoProto& output, const Frame& frame);

@@ -43,7 +43,7 @@ Values Importer::Body::build(Frame& frame, const Values& inputs) {
   if (inputs.size() != proto_.inputs.size())
     reject("its graph takes {} inputs, but is given {}", proto_.inputs.size(), inputs.size());
   detail::GraphState& state = importer_.state_;
-  for (const TensorProto& tensor : proto_.initializers) importer_.import_initializer(tensor, frame);
+  importer_.import_initializers(proto_, frame);
   for (std::size_t index = 0; index < inputs.size(); ++index)
     frame.values[proto_.inputs[index].name] = state.id(inputs[index]);
   for (const NodeProto& node : proto_.nodes) importer_.import_node(node, frame);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <utility>
 
 #include "base/fail.hpp"
+#include "base/parallel.hpp"
 
 namespace headrace::onnx {
 namespace {
@@ -90,6 +92,35 @@ ir::Type TensorReader::type(const TensorProto& tensor) {
 }
 
 std::shared_ptr<const Blob> TensorReader::read(const TensorProto& tensor) {
+  std::shared_ptr<const Blob> blob = start_read(tensor);
+  finish_reads();
+  return blob;
+}
+
+void TensorReader::finish_reads() {
+  const std::vector<Piece> pieces = std::exchange(queued_, {});
+  share_out(pieces.size(), [&](std::size_t index, std::size_t /*thread*/) {
+    const auto& [file, file_offset, blob, offset, size] = pieces[index];
+    blob->prefault(offset, size);
+    file->read(file_offset + offset, {blob->data() + offset, size});
+  });
+}
+
+std::shared_ptr<Blob> TensorReader::queue_read(const io::InputFile& file, std::size_t offset,
+                                               std::size_t bytes) {
+  // Whole huge pages, so that two threads never wait for the same one.
+  constexpr std::size_t piece = std::size_t{4} << 20, least_shared = std::size_t{64} << 10;
+  auto blob = std::make_shared<Blob>(bytes);
+  if (bytes < least_shared) {
+    file.read(offset, {blob->data(), bytes});
+    return blob;
+  }
+  for (std::size_t done = 0; done < bytes; done += piece)
+    queued_.push_back({&file, offset, blob, done, std::min(piece, bytes - done)});
+  return blob;
+}
+
+std::shared_ptr<const Blob> TensorReader::start_read(const TensorProto& tensor) {
   const ir::Type stored = type(tensor);
   std::shared_ptr<Blob> blob;
   if (tensor.external) {
@@ -106,19 +137,18 @@ std::shared_ptr<const Blob> TensorReader::read(const TensorProto& tensor) {
     }
   }
   if (stored.dtype == DType::boolean) {
+    finish_reads();
     for (std::byte& flag : std::span(blob->data(), blob->size()))
       flag = static_cast<std::byte>(flag != std::byte{0});
   }
   return blob;
 }
 
-std::shared_ptr<Blob> TensorReader::read_raw(std::string_view raw) const {
+std::shared_ptr<Blob> TensorReader::read_raw(std::string_view raw) {
   // Reading a large tensor through the mapping would make it resident twice.
   constexpr std::size_t page = 4096;
   if (file_ == nullptr || raw.size() < page) return Blob::copy_of(raw.data(), raw.size());
-  auto blob = std::make_shared<Blob>(raw.size());
-  file_->read(raw.data() - model_.data(), {blob->data(), blob->size()});
-  return blob;
+  return queue_read(*file_, raw.data() - model_.data(), raw.size());
 }
 
 std::shared_ptr<Blob> TensorReader::read_external(const TensorProto& tensor, std::size_t bytes) {
@@ -131,7 +161,10 @@ std::shared_ptr<Blob> TensorReader::read_external(const TensorProto& tensor, std
     reject("its external data \"{}\" is not inside the model's folder", tensor.location);
   }
   const std::filesystem::path path = file_->path().parent_path() / location;
-  if (!external_ || external_->path() != path) external_.emplace(path);
+  if (!external_ || external_->path() != path) {
+    finish_reads();
+    external_.emplace(path);
+  }
 
   const std::size_t offset = parse_size(tensor.offset, 0);
   check_size(tensor, bytes, parse_size(tensor.length, bytes), "bytes");
@@ -139,9 +172,7 @@ std::shared_ptr<Blob> TensorReader::read_external(const TensorProto& tensor, std
     reject("{} is truncated: it has {} bytes, but {} are expected at offset {}", path.string(),
            external_->size(), bytes, offset);
   }
-  auto blob = std::make_shared<Blob>(bytes);
-  external_->read(offset, {blob->data(), bytes});
-  return blob;
+  return queue_read(*external_, offset, bytes);
 }
 
 }  // namespace headrace::onnx

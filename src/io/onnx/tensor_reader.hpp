@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/blob.hpp"
 #include "graph/type.hpp"
@@ -26,14 +27,27 @@ class TensorReader {
   /// Throws `unsupported` for an element type that Headrace lacks.
   static ir::Type type(const TensorProto& tensor);
   std::shared_ptr<const Blob> read(const TensorProto& tensor);
+  /// The same, but the elements may be missing until `finish_reads`, which uses several threads.
+  std::shared_ptr<const Blob> start_read(const TensorProto& tensor);
+  void finish_reads();
 
  private:
+  struct Piece {
+    const io::InputFile* file;
+    std::size_t file_offset;
+    std::shared_ptr<Blob> blob;
+    std::size_t offset, size;
+  };
+
+  std::shared_ptr<Blob> queue_read(const io::InputFile& file, std::size_t offset,
+                                   std::size_t bytes);
   std::shared_ptr<Blob> read_external(const TensorProto& tensor, std::size_t bytes);
-  std::shared_ptr<Blob> read_raw(std::string_view raw) const;
+  std::shared_ptr<Blob> read_raw(std::string_view raw);
 
   std::string_view model_;
   const io::InputFile* file_;
   std::optional<io::InputFile> external_;  // The last one used: there may be one for each tensor.
+  std::vector<Piece> queued_;
 };
 
 }  // namespace headrace::onnx

@@ -8,8 +8,8 @@
 namespace headrace::kernels::cpu {
 namespace {
 
-// Together these keep the scores within 128 KB, and repay the transposing of the keys.
-constexpr Index most_queries = 128, most_keys = 256;
+// Together these keep the scores near 128 KB, and repay the transposing of the keys.
+constexpr Index most_queries = 132, most_keys = 256;
 // The softmax of one score takes about as long as this many multiply-adds.
 constexpr Index softmax_cost = 48;
 
@@ -36,9 +36,10 @@ class AttentionKernel final : public Kernel {
     const Index wanted = std::min(divide_up(2 * static_cast<Index>(workers), heads_),
                                   head_work * 16 / gemm_.tile_limit());
     const Index needed = divide_up(head_work, gemm_.tile_limit());
-    const Index finest = divide_up(problem.queries, Index{2} * strip_rows);
-    query_blocks_ = std::max(divide_up(problem.queries, most_queries),
-                             std::min(std::max(wanted, needed), finest));
+    // Whole strips, since a short one runs slowly.
+    const Index strips = divide_up(problem.queries, strip_rows * std::max(wanted, needed));
+    block_queries_ = std::clamp(strips * strip_rows, Index{2} * strip_rows, most_queries);
+    query_blocks_ = divide_up(problem.queries, block_queries_);
     tiles_ =
         count_tiles(heads_ * query_blocks_, head_work / query_blocks_, gemm_.tile_limit(), workers);
     // Keys and values that several blocks use are packed once, in a phase of their own.
@@ -63,7 +64,7 @@ class AttentionKernel final : public Kernel {
     const Range blocks = even_part(heads_ * query_blocks_, tiles_, static_cast<Index>(tile));
     for (Index block = blocks.first; block < blocks.end(); ++block) {
       attend(block / query_blocks_,
-             even_part(problem_.queries, query_blocks_, block % query_blocks_), operands);
+             fixed_part(problem_.queries, block_queries_, block % query_blocks_), operands);
     }
   }
 
@@ -189,7 +190,7 @@ class AttentionKernel final : public Kernel {
   const RowRoutines* rows_ = &row_routines();
   Index heads_;  // Over the whole batch.
   Index key_blocks_, block_keys_;
-  Index query_blocks_ = 1, tiles_ = 1, pack_tiles_ = 0;
+  Index block_queries_ = 1, query_blocks_ = 1, tiles_ = 1, pack_tiles_ = 0;
 };
 
 }  // namespace

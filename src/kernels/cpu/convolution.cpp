@@ -64,10 +64,7 @@ const ConvolutionAlgorithm& choose_algorithm(const FilterProblem& filter) {
   if (filter.dtype == DType::f64) return plain_convolution;
   if (filter.dtype != DType::f32)
     reject("convolution is not defined for {}", to_string(filter.dtype));
-  if (filter.groups > 1 && filter.groups == filter.input_channels &&
-      filter.groups == filter.output_channels) {
-    return depthwise_convolution;
-  }
+  if (has_narrow_groups(filter)) return depthwise_convolution;
   return winograd_size(filter) > 0 ? winograd_convolution : direct_convolution;
 }
 

@@ -14,6 +14,9 @@ struct ConvolutionAlgorithm {
 
 extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution, winograd_convolution;
 
+/// Whether `depthwise_convolution` can serve.
+bool has_narrow_groups(const FilterProblem& filter);
+
 /// The side of the output patches with which Winograd's algorithm beats the direct one, or 0.
 Index winograd_size(const FilterProblem& filter);
 

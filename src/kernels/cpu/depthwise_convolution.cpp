@@ -1,5 +1,7 @@
-// Convolution with one filter for each channel. The filters are packed as [tap, channel].
+// Convolution with channels in the lanes: one filter for each channel, or groups so narrow that a
+// vector holds them whole. The filters are packed as [tap, input channel of the group, channel].
 
+#include <bit>
 #include <vector>
 
 #include "kernels/cpu/convolution.hpp"
@@ -7,15 +9,18 @@
 namespace headrace::kernels::cpu {
 namespace {
 
+Index group_size(const FilterProblem& filter) { return filter.input_channels / filter.groups; }
+
 std::size_t depthwise_filter_bytes(const FilterProblem& filter) {
-  return filter.groups * product(filter.window.size) * sizeof(float);
+  return filter.output_channels * group_size(filter) * product(filter.window.size) * sizeof(float);
 }
 
 KernelPointer make_depthwise_packer(const FilterProblem& filter, std::size_t workers) {
-  const Index taps = product(filter.window.size);
-  return make_kernel(ElementwiseProblem{.shape = {taps, filter.groups},
-                                        .inputs = {{DType::f32, {1, taps}}},
-                                        .output_strides = {filter.groups, 1}},
+  const Index taps = product(filter.window.size), size = group_size(filter);
+  const Index channels = filter.output_channels;
+  return make_kernel(ElementwiseProblem{.shape = {taps, size, channels},
+                                        .inputs = {{DType::f32, {1, taps, size * taps}}},
+                                        .output_strides = {size * channels, channels, 1}},
                      workers);
 }
 
@@ -23,28 +28,33 @@ class DepthwiseConvolution final : public Kernel {
  public:
   DepthwiseConvolution(const ConvolutionProblem& problem, std::size_t workers)
       : problem_(problem),
-        zeros_(problem.filter.groups),
+        zeros_(problem.filter.input_channels),
         blocks_{problem.sizes.output[0], divide_up(problem.sizes.output[1], depthwise_pixels)} {
     const Window& window = problem.filter.window;
     const ImageRoutines& routines = image_routines();
     if (window.dilation[1] == 1)
-      routine_ = routines.find_depthwise(window.size[1], window.stride[1]);
+      routine_ = routines.find_depthwise(window.size[1], window.stride[1], group_size_ > 1);
     if (routine_) {
       columns_ = (depthwise_pixels - 1) * window.stride[1] + window.size[1];
     } else {
       // Each tap counts as a filter row of width 1, with its own input for each pixel.
-      routine_ = routines.find_depthwise(1, 1);
+      routine_ = routines.find_depthwise(1, 1, group_size_ > 1);
       runs_per_row_ = window.size[1];
       column_step_ = window.stride[1];
     }
-    // An output costs its traffic, and about a quarter of a byte for each tap.
-    const Index output_cost = 4 + 4 * product(window.stride) + product(window.size) / 4;
+    // An output costs its traffic, and about a quarter of a byte for each product.
+    const Index output_cost =
+        4 + 4 * product(window.stride) + product(window.size) * group_size_ / 4;
     tiles_ = count_tiles(
-        block_count(), depthwise_pixels * round_up(problem.filter.groups, max_lanes) * output_cost,
+        block_count(),
+        depthwise_pixels * round_up(problem.filter.input_channels, max_lanes) * output_cost,
         tile_bytes, workers);
   }
 
-  std::string_view name() const override { return "depthwise convolution"; }
+  std::string_view name() const override {
+    return group_size_ == 1 ? "depthwise convolution" : "narrow-group convolution";
+  }
+  bool works_in_place() const override { return true; }
   std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
 
   void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* pointers) const override {
@@ -52,18 +62,20 @@ class DepthwiseConvolution final : public Kernel {
     const auto [height, width] = problem_.sizes.output;
     const Range range = even_part(block_count(), tiles_, static_cast<Index>(tile));
     const Window& window = problem_.filter.window;
-    const Index channels = problem_.filter.groups;
+    const Index channels = problem_.filter.input_channels;
     auto* inputs =
         scratch<const float*>(Scratch::pointers, window.size[0] * runs_per_row_ * columns_);
     for (Index done = 0; done < range.count;) {
       const Pixel place(range.first + done, blocks_);
       const Range rows = rows_in_image(place.y);
       const Index end = std::min(blocks_[1], place.x + range.count - done);
-      DepthwiseBlock block{.inputs = inputs,
-                           .filter_rows = rows.count * runs_per_row_,
-                           .filters = operands.filters + rows.first * window.size[1] * channels,
-                           .channels = channels,
-                           .input_step = depthwise_pixels * window.stride[1] * channels};
+      DepthwiseBlock block{
+          .inputs = inputs,
+          .filter_rows = rows.count * runs_per_row_,
+          .filters = operands.filters + rows.first * window.size[1] * channels * group_size_,
+          .channels = channels,
+          .group_size = group_size_,
+          .input_step = depthwise_pixels * window.stride[1] * channels};
       for (Index x = place.x, next = 0; x < end; x = next) {
         // Blocks that touch no padding differ only by an offset, so one call makes them all.
         next = x >= inner_.first && x < inner_.end() ? std::min(end, inner_.end()) : x + 1;
@@ -107,7 +119,7 @@ class DepthwiseConvolution final : public Kernel {
                       const float** inputs) const {
     const Window& window = problem_.filter.window;
     const auto [height, width] = problem_.sizes.input;
-    const Index channels = problem_.filter.groups;
+    const Index channels = problem_.filter.input_channels;
     for (Index row = rows.first; row < rows.end(); ++row) {
       const float* line =
           input +
@@ -122,6 +134,7 @@ class DepthwiseConvolution final : public Kernel {
   }
 
   ConvolutionProblem problem_;
+  Index group_size_ = group_size(problem_.filter);
   std::vector<float> zeros_;
   std::array<Index, 2> blocks_;  // In an image, down and across.
   Range inner_ = inner_blocks();
@@ -136,6 +149,12 @@ KernelPointer make_depthwise(const ConvolutionProblem& problem, std::size_t work
 }
 
 }  // namespace
+
+bool has_narrow_groups(const FilterProblem& filter) {
+  const Index size = group_size(filter);
+  return filter.groups > 1 && filter.input_channels == filter.output_channels &&
+         std::has_single_bit(static_cast<std::uint64_t>(size)) && size <= gemm_routines().lanes;
+}
 
 const ConvolutionAlgorithm depthwise_convolution{depthwise_filter_bytes, make_depthwise_packer,
                                                  make_depthwise};

@@ -70,6 +70,7 @@ class DirectConvolution final : public Kernel {
   std::string_view name() const override {
     return product(window().size) == 1 ? "pointwise convolution" : "direct convolution";
   }
+  bool works_in_place() const override { return true; }
   std::size_t phase_count() const override { return tiling_.phase_count(); }
   std::size_t tile_count(std::size_t /*phase*/) const override { return tiling_.tile_count(); }
 

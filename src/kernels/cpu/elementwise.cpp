@@ -13,7 +13,7 @@ namespace headrace::kernels::cpu {
 namespace {
 
 // Shorter blocks spend too long on calls. Longer ones let memory idle while the program computes.
-constexpr Index shortest_block = 128, longest_block = 512;
+constexpr Index shortest_block = 128, longest_block = 1024;
 // A plain copy needs no buffer, and its block only has to keep a transpose in cache.
 constexpr Index copy_block = 4096;
 // The cost of starting a block, in the unit of `Program::cost`.
@@ -53,6 +53,7 @@ class ElementwiseKernel final : public Kernel {
   }
 
   std::string_view name() const override { return program_.steps.empty() ? "copy" : "elementwise"; }
+  bool works_in_place() const override { return !program_.steps.empty(); }
   std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
 
   void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* operands) const override {
@@ -99,13 +100,19 @@ class ElementwiseKernel final : public Kernel {
   struct Frame {
     Value* values = nullptr;
     std::byte* buffers = nullptr;  // One for each input, then the program's.
+    ChainLink* links = nullptr;
   };
 
   // Picks the axis of a block's rows, moves it next to the innermost, and sizes the block.
   void choose_block() {
     Index widest = 1;
     for (const DType dtype : program_.types) widest = std::max<Index>(widest, size_of(dtype));
-    const Index live = program_.buffer_count + static_cast<Index>(input_count_);
+    // The inputs that are not one value, and the output.
+    Index live = program_.buffer_count + 1;
+    for (std::size_t input = 0; input < input_count_; ++input)
+      live += std::ranges::any_of(nest_.strides[input], [](Index stride) { return stride != 0; })
+                  ? 1
+                  : 0;
     const auto fitting =
         static_cast<Index>(std::bit_floor<std::size_t>(caches().level1 / (live * widest)));
     Index capacity =
@@ -140,15 +147,15 @@ class ElementwiseKernel final : public Kernel {
         round_up(std::max(block_rows_ * block_columns_, max_lanes) * widest, cache_line_bytes);
   }
 
-  // One step alone keeps the processor's own prefetcher busy, and small operands are in cache.
+  // One pass alone keeps the processor's own prefetcher busy, and small operands are in cache.
   void choose_streams() {
     const Index count = block_rows_ * block_columns_;
-    if (program_.steps.size() < 2 || blocks_ * count * operands_.back().bytes < caches().level2)
-      return;
+    const Index passes = std::ranges::count(program_.steps, false, &Program::Step::passes_on);
+    if (passes < 2 || blocks_ * count * operands_.back().bytes < caches().level2) return;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (is_dense(operands_[i].steps, block_rows_, block_columns_)) streamed_.push_back(i);
     }
-    prefetch_share_ = round_up(divide_up(count, std::ssize(program_.steps)), max_lanes);
+    prefetch_share_ = round_up(divide_up(count, passes), max_lanes);
   }
 
   Frame make_frame() const {
@@ -156,7 +163,8 @@ class ElementwiseKernel final : public Kernel {
     const auto value_count = static_cast<Index>(program_.types.size());
     const Index buffer_count = static_cast<Index>(input_count_) + program_.buffer_count;
     const Frame frame{scratch<Value>(Scratch::pointers, value_count),
-                      scratch<std::byte>(Scratch::block, buffer_count * buffer_bytes_)};
+                      scratch<std::byte>(Scratch::block, buffer_count * buffer_bytes_),
+                      scratch<ChainLink>(Scratch::left, std::ssize(program_.steps))};
     std::uninitialized_fill_n(frame.values, value_count, Value{});
     return frame;
   }
@@ -196,7 +204,7 @@ class ElementwiseKernel final : public Kernel {
     value = {buffer, source, rows, columns, step};
   }
 
-  // Between steps, asks for part of the next block, so that memory works while the program does.
+  // Between passes, asks for part of the next block, so that memory works while the program does.
   void prefetch_next(const Block& block, Range elements) const {
     const Index count = block.rows * block.columns;
     for (const std::size_t operand : streamed_) {
@@ -209,24 +217,37 @@ class ElementwiseKernel final : public Kernel {
     }
   }
 
+  // Runs the steps from `first` to `last` as one pass.
+  void run_pass(const Program::Step* first, const Program::Step* last, const Frame& frame,
+                void* target, Index count) const {
+    const auto input = [&](int value) { return frame.values[value].input(); };
+    if (first == last) {
+      const auto [a, b, c] = first->operands;
+      const LoopInput inputs[] = {input(a), input(b), input(c)};
+      return first->loop(inputs, target, count);
+    }
+    ChainLink* link = frame.links;
+    for (const Program::Step* step = first; step <= last; ++step)
+      *link++ = {step->op, step->reversed, input(step->operands[step->reversed ? 0 : 1])};
+    run_chain_(input(first->operands[0]), frame.links, last - first + 1, target, count);
+  }
+
   void evaluate(const Block& block, const Frame& frame) const {
     for (std::size_t input = 0; input < input_count_; ++input) fetch(block, input, frame);
     const Operand& output = operands_.back();
     const bool in_place = is_dense(output.steps, block.rows, block.columns);
-    Value* result = frame.values + input_count_;
     void* target = nullptr;
     Index fetched = 0;
-    for (const Program::Step& step : program_.steps) {
+    const Program::Step* const steps = program_.steps.data();
+    for (std::size_t first = 0, last = 0; first < program_.steps.size(); first = ++last) {
+      while (steps[last].passes_on) ++last;
       prefetch_next(block, {fetched, prefetch_share_});
       fetched += prefetch_share_;
-      const LoopInput inputs[] = {frame.values[step.operands[0]].input(),
-                                  frame.values[step.operands[1]].input(),
-                                  frame.values[step.operands[2]].input()};
-      target = in_place && &step == &program_.steps.back()
+      target = in_place && last + 1 == program_.steps.size()
                    ? address(block, input_count_)
-                   : frame.buffers + (input_count_ + step.buffer) * buffer_bytes_;
-      step.loop(inputs, target, block.rows * block.columns);
-      (result++)->data = target;
+                   : frame.buffers + (input_count_ + steps[last].buffer) * buffer_bytes_;
+      run_pass(steps + first, steps + last, frame, target, block.rows * block.columns);
+      frame.values[input_count_ + last].data = target;
     }
     if (in_place) return;
     copier_.copy(target, {block.columns, 1}, address(block, input_count_), output.steps, block.rows,
@@ -236,10 +257,11 @@ class ElementwiseKernel final : public Kernel {
   Program program_;
   std::size_t input_count_;
   BlockCopier copier_;
+  ChainRoutines::Run run_chain_ = chain_routines().run;
   LoopNest nest_;
   std::vector<Operand> operands_;  // The inputs, then the output.
   std::vector<std::size_t> streamed_;
-  Index prefetch_share_ = 0;  // Elements for each step.
+  Index prefetch_share_ = 0;  // Elements for each pass.
   Index rows_ = 1, columns_ = 1, block_rows_ = 1, block_columns_ = 1;
   Index buffer_bytes_ = 0, blocks_ = 0, tiles_ = 1;
 };

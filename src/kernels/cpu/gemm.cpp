@@ -41,7 +41,8 @@ Destination make_destination(const Epilogue& epilogue, const void* bias, const v
           .addend = epilogue.residual ? static_cast<const float*>(residual) : nullptr,
           .activation = epilogue.activation,
           .low = epilogue.low,
-          .high = epilogue.high};
+          .high = epilogue.high,
+          .slope = epilogue.slope};
 }
 
 Destination for_partial_sum(Destination destination, bool first, bool last) {

@@ -35,7 +35,10 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
   const Index columns = round_up(layout.n, layout.lanes);
   const Index row_work = columns * (k + store_cost);
   const Index matrix_work = std::max(shape.rows, memory_bound_rows) * row_work;
-  const Index work = tile_work(shape.matrices * matrix_work, gemm.tile_limit(), workers);
+  // That is the cost if B comes from memory. A loop finds it in the cache, four times as near.
+  const Index least_work = shape.rows == 1 ? gemm.tile_limit() / 4 : 0;
+  const Index work =
+      std::max(least_work, tile_work(shape.matrices * matrix_work, gemm.tile_limit(), workers));
   const Index tiles = divide_up(matrix_work, work);
 
   // Workers that split the rows each read all of B, and those that split the panels all of A.

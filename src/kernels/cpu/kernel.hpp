@@ -17,6 +17,9 @@ class Kernel {
   /// The algorithm, for plans and profiles: "gemm", "winograd convolution".
   virtual std::string_view name() const = 0;
 
+  /// Whether the output may lie exactly over an elementwise input or a residual.
+  virtual bool works_in_place() const { return false; }
+
   /// Phases run in order, and the tiles of one phase in any order, on any threads.
   virtual std::size_t phase_count() const { return 1; }
   /// At least 1.

@@ -30,6 +30,7 @@ class PackedMatmul final : public Kernel {
   }
 
   std::string_view name() const override { return rows_.shape.empty() ? "gemv" : "gemm"; }
+  bool works_in_place() const override { return true; }
   std::size_t phase_count() const override { return tiling_.phase_count(); }
   std::size_t tile_count(std::size_t /*phase*/) const override { return tiling_.tile_count(); }
 
@@ -183,14 +184,15 @@ KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers)
   const Gemm gemm;
   const Panels layout = gemm.layout(problem.k, problem.n);
   const Index row_blocks = divide_up(problem.k, block_rows);
-  const Index count = layout.count() * row_blocks;
+  const Index first_panel = divide_up(problem.first_column, layout.width);
+  const Index count = (divide_up(problem.end_column, layout.width) - first_panel) * row_blocks;
   const Index block_bytes = 2 * block_rows * layout.width * Index{sizeof(float)};
   return make_loop("pack matrix", count, count_tiles(count, block_bytes, tile_bytes, workers),
                    [=](Range blocks, void* const* operands) {
                      const MatrixView matrix{static_cast<const float*>(operands[0]),
                                              {problem.row_stride, problem.column_stride}};
                      for (Index block = blocks.first; block < blocks.end(); ++block) {
-                       const Index panel = block / row_blocks;
+                       const Index panel = first_panel + block / row_blocks;
                        const Range rows = fixed_part(problem.k, block_rows, block % row_blocks);
                        const Range columns = layout.columns(panel);
                        gemm.pack(

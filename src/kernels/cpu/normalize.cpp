@@ -31,19 +31,22 @@ void softmax_doubles(const double* input, Index stride, Index length, bool log, 
   }
 }
 
-void normalize_doubles(const double* input, Index length, const double* scale, const double* bias,
-                       double epsilon, double* output) {
+void normalize_doubles(const LayerNormProblem& problem, const double* input, const double* scale,
+                       const double* bias, double* output) {
+  const Index length = problem.length;
   const auto count = static_cast<double>(length);
   double mean = 0, correction = 0, squares = 0;
-  for (Index i = 0; i < length; ++i) mean += input[i];
-  mean /= count;
-  for (Index i = 0; i < length; ++i) correction += input[i] - mean;
-  correction /= count;
+  if (problem.centred) {
+    for (Index i = 0; i < length; ++i) mean += input[i];
+    mean /= count;
+    for (Index i = 0; i < length; ++i) correction += input[i] - mean;
+    correction /= count;
+  }
   for (Index i = 0; i < length; ++i) {
     output[i] = input[i] - mean - correction;
     squares += output[i] * output[i];
   }
-  const double factor = 1 / std::sqrt(squares / count + epsilon);
+  const double factor = 1 / std::sqrt(squares / count + problem.epsilon);
   for (Index i = 0; i < length; ++i) {
     output[i] = output[i] * factor * (scale ? scale[i] : 1) + (bias ? bias[i] : 0);
   }
@@ -53,15 +56,15 @@ template <class T, class Routine>
 KernelPointer make_layer_norm(const LayerNormProblem& problem, Routine normalize,
                               Index element_cost, std::size_t workers) {
   const Index work = problem.length * element_cost + row_cost;
-  return make_loop("layer norm", problem.rows, count_tiles(problem.rows, work, tile_bytes, workers),
-                   [=](Range rows, void* const* operands) {
-                     for (Index row = rows.first; row < rows.end(); ++row) {
-                       normalize(static_cast<const T*>(operands[0]) + row * problem.length,
-                                 problem.length, static_cast<const T*>(operands[1]),
-                                 static_cast<const T*>(operands[2]), problem.epsilon,
-                                 static_cast<T*>(operands[3]) + row * problem.length);
-                     }
-                   });
+  return make_loop(
+      problem.centred ? "layer norm" : "rms norm", problem.rows,
+      count_tiles(problem.rows, work, tile_bytes, workers), [=](Range rows, void* const* operands) {
+        for (Index row = rows.first; row < rows.end(); ++row) {
+          normalize(problem, static_cast<const T*>(operands[0]) + row * problem.length,
+                    static_cast<const T*>(operands[1]), static_cast<const T*>(operands[2]),
+                    static_cast<T*>(operands[3]) + row * problem.length);
+        }
+      });
 }
 
 }  // namespace

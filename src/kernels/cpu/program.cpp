@@ -43,7 +43,26 @@ int add_instruction(Program& program, ScalarOp op, std::array<int, 3> operands, 
   if (widen && is_half_type(result)) {
     return add_cast(program, add_step(program, loop, operands, DType::f32), result);
   }
-  return add_step(program, loop, operands, result);
+  const int value = add_step(program, loop, operands, result);
+  if (dtype == DType::f32) program.steps.back().op = op;
+  return value;
+}
+
+// A step passes its result on in registers if the next one reads it once, and no other does.
+void link_steps(Program& program, int input_count) {
+  std::vector<int> uses(program.types.size());
+  for (const Program::Step& step : program.steps) {
+    // An operand that a step lacks is value 0, which is an input.
+    for (const int value : step.operands) ++uses[value];
+  }
+  const auto has_link = chain_routines().has_link;
+  for (std::size_t next = 1; next < program.steps.size(); ++next) {
+    Program::Step &step = program.steps[next - 1], &user = program.steps[next];
+    const int value = input_count + static_cast<int>(next) - 1;
+    step.passes_on = has_link(step.op) && has_link(user.op) && uses[value] == 1 &&
+                     std::ranges::count(user.operands, value) == 1;
+    user.reversed = step.passes_on && user.operands[0] != value;
+  }
 }
 
 void assign_buffers(Program& program, int input_count) {
@@ -77,6 +96,7 @@ Program::Program(const ElementwiseProblem& problem) {
     }
     values.push_back(add_instruction(*this, instruction.op, operands, instruction.dtype));
   }
+  link_steps(*this, static_cast<int>(problem.inputs.size()));
   assign_buffers(*this, static_cast<int>(problem.inputs.size()));
 }
 

@@ -14,6 +14,10 @@ struct Program {
     /// Values: the inputs come first, and then the result of each step. Unused ones are 0.
     std::array<int, 3> operands{};
     int buffer = 0;  ///< Holds the result. Buffers are reused, so that a block stays in cache.
+    ScalarOp op = ScalarOp::cast;  ///< Set only if it is on f32.
+    /// Whether the next step takes its result in registers, and whether this one takes the result
+    /// before as its second operand.
+    bool passes_on = false, reversed = false;
   };
 
   explicit Program(const ElementwiseProblem& problem);

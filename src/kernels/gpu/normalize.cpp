@@ -32,11 +32,11 @@ constexpr std::string_view softmax_body = R"(
 constexpr std::string_view layer_norm_body = R"(
   SHARED T slots[GROUP_SIZE];
   FIND_LINE(GROUP);
-  const T origin = x[first];
+  const T origin = is_centred ? x[first] : 0;
   T mean = 0;
   for (idx i = lane; i < length; i += lanes) mean += x[first + i] - origin;
   ACROSS_LANES(mask) mean += exchange(mean, mask, slots);
-  mean /= (T)length;
+  mean = is_centred ? mean / (T)length : 0;
 
   T squares = 0;
   for (idx i = lane; i < length; i += lanes) {
@@ -74,12 +74,14 @@ KernelPointer make_kernel(const SoftmaxProblem& problem, const Target& target) {
 KernelPointer make_kernel(const LayerNormProblem& problem, const Target& target) {
   if (!supports(target, problem.dtype)) return nullptr;
   const Lines lines(target, problem.rows, problem.length, 1);
-  return single_step("layer norm", start(target, "layer_norm", problem.dtype, lines)
-                                       .optional_input("scale", "T", {1})
-                                       .optional_input("bias", "T", {2})
-                                       .output("y", "T", {3})
-                                       .number("epsilon", problem.epsilon, problem.dtype)
-                                       .finish(layer_norm_body, lines.groups));
+  return single_step(problem.centred ? "layer norm" : "rms norm",
+                     start(target, "layer_norm", problem.dtype, lines)
+                         .optional_input("scale", "T", {1})
+                         .optional_input("bias", "T", {2})
+                         .output("y", "T", {3})
+                         .integer("is_centred", problem.centred ? 1 : 0)
+                         .number("epsilon", problem.epsilon, problem.dtype)
+                         .finish(layer_norm_body, lines.groups));
 }
 
 }  // namespace headrace::kernels::gpu

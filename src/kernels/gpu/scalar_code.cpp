@@ -208,6 +208,8 @@ std::string activation_expression(Epilogue::Activation activation) {
     case Epilogue::Activation::tanh: return of(ScalarOp::tanh);
     case Epilogue::Activation::sigmoid: return of(ScalarOp::sigmoid);
     case Epilogue::Activation::silu: return "x * " + of(ScalarOp::sigmoid);
+    case Epilogue::Activation::hard_swish: return "x * (fmin(fmax(x + 3.0f, 0.0f), 6.0f) / 6.0f)";
+    case Epilogue::Activation::leaky_relu: return "x < 0.0f ? x * low : x";
     default: return "x < low ? low : x > high ? high : x";
   }
   // clang-format on
@@ -265,13 +267,16 @@ void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue) {
   // The commonest epilogues differ only in their arguments, and so share one kernel.
   constexpr float endless = std::numeric_limits<float>::infinity();
   const bool clips = epilogue.activation == Epilogue::Activation::clip;
+  const bool leaks = epilogue.activation == Epilogue::Activation::leaky_relu;
   const std::string activation = activation_expression(epilogue.activation);
   declare_scalar_functions(call, activation);
   call.input("bias", "float", {2})
       .input("residual", "float", {3})
       .integer("has_bias", epilogue.bias ? 1 : 0)
       .integer("has_residual", epilogue.residual ? 1 : 0)
-      .number("low", clips ? epilogue.low : -endless)
+      .number("low", leaks   ? epilogue.slope
+                     : clips ? epilogue.low
+                             : -endless)
       .number("high", clips ? epilogue.high : endless)
       .declare(fmt::format(
           "FUNCTION float activate(float x, float low, float high) {{ return {}; }}\n", activation))

@@ -75,6 +75,7 @@ class StreamState::AbortableJob final : public TileJob {
     check();
     job_->run_tile(tile);
   }
+  bool is_brief() const override { return job_->is_brief(); }
 
   void end(Status status) noexcept {
     job_.reset();

@@ -60,6 +60,13 @@ HWY_NOINLINE HWY_FLATTEN void finish(const float* sums, Index stride, Index rows
       return run([](Vector x) HWY_ATTR { return sigmoid(x); });
     case Activation::silu:
       return run([](Vector x) HWY_ATTR { return x * sigmoid(x); });
+    case Activation::hard_swish:
+      return run([](Vector x) HWY_ATTR {
+        return x * (at_most(at_least(x + splat(3), zero()), splat(6)) * splat(1.0F / 6));
+      });
+    case Activation::leaky_relu:
+      return run([slope = destination.slope](Vector x)
+                     HWY_ATTR { return hn::IfThenElse(x < zero(), x * splat(slope), x); });
   }
 }
 
@@ -143,8 +150,9 @@ void multiply(const MicroProduct& product) {
       HEADRACE_UNROLL
       for (int row = 0; row < Rows; ++row) rows[row] = a[row];
       for (Index k = 0; k < depth; ++k, b += b_stride, upcoming += upcoming_step) {
-        __builtin_prefetch(upcoming, 0, 2);
-        if constexpr (Vectors * lanes > 2 * line_floats) {
+        // One row reads B as fast as it can come, so asking ahead would only take its place.
+        if constexpr (Rows > 1) __builtin_prefetch(upcoming, 0, 2);
+        if constexpr (Rows > 1 && Vectors * lanes > 2 * line_floats) {
           __builtin_prefetch(upcoming + upcoming_gap, 0, 2);
         }
         Vector right[Vectors];

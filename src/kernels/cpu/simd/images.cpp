@@ -13,63 +13,108 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+// Adds one filter row's share to the sums. `read(column)` gives an input, and `weight(tap)` a
+// weight.
+template <int Width, int Stride, class Read, class Weight>
+HWY_INLINE void add_filter_row(Vector (&sums)[depthwise_pixels], const Read& read,
+                               const Weight& weight) {
+  Vector weights[Width];
+  HEADRACE_UNROLL
+  for (int tap = 0; tap < Width; ++tap) weights[tap] = weight(tap);
+  HEADRACE_UNROLL
+  for (int column = 0; column < (depthwise_pixels - 1) * Stride + Width; ++column) {
+    const Vector value = read(column);
+    HEADRACE_UNROLL
+    for (int pixel = 0; pixel < depthwise_pixels; ++pixel) {
+      const int tap = column - pixel * Stride;
+      if (tap >= 0 && tap < Width) sums[pixel] = hn::MulAdd(value, weights[tap], sums[pixel]);
+    }
+  }
+}
+
 // Makes the outputs from number `first` on, at most `depthwise_pixels` of them.
-template <int Width, int Stride>
+template <int Width, int Stride, bool Grouped>
 HWY_INLINE void depthwise_group(const DepthwiseBlock& block, Index first, Vector low, Vector high) {
   constexpr int columns = (depthwise_pixels - 1) * Stride + Width;
   const Destination& destination = block.destination;
   const Index moved = first / depthwise_pixels * block.input_step;
+  const Index tap_stride = block.channels * (Grouped ? block.group_size : 1);
   for_each_vector(block.channels, [&](Index channel, auto access) HWY_ATTR {
-    Vector sums[depthwise_pixels];
+    // A group's channels go to two sets of sums in turn, since each waits for its last addition.
+    Vector sums[depthwise_pixels], odd_sums[depthwise_pixels];
     const Vector bias = destination.bias ? access.load(destination.bias + channel) : zero();
     HEADRACE_UNROLL
-    for (Vector& sum : sums) sum = bias;
+    for (int pixel = 0; pixel < depthwise_pixels; ++pixel) {
+      sums[pixel] = bias;
+      odd_sums[pixel] = zero();
+    }
 
     const float* const* inputs = block.inputs;
     const float* filter = block.filters + channel;
-    for (Index row = 0; row < block.filter_rows; ++row, inputs += columns) {
-      Vector weights[Width];
-      HEADRACE_UNROLL
-      for (int tap = 0; tap < Width; ++tap, filter += block.channels)
-        weights[tap] = access.load(filter);
-      HEADRACE_UNROLL
-      for (int column = 0; column < columns; ++column) {
-        const Vector value = access.load(inputs[column] + (moved + channel));
+    for (Index row = 0; row < block.filter_rows; ++row) {
+      const auto read = [&](int column)
+                            HWY_ATTR { return access.load(inputs[column] + (moved + channel)); };
+      const auto weights_from = [&](const float* start) HWY_ATTR {
+        return [&, start](int tap) HWY_ATTR { return access.load(start + tap * tap_stride); };
+      };
+      if constexpr (Grouped) {
+        Vector values[columns];
         HEADRACE_UNROLL
-        for (int pixel = 0; pixel < depthwise_pixels; ++pixel) {
-          const int tap = column - pixel * Stride;
-          if (tap >= 0 && tap < Width) sums[pixel] = hn::MulAdd(value, weights[tap], sums[pixel]);
+        for (int column = 0; column < columns; ++column) values[column] = read(column);
+        // Each lane takes the input of one member of its own group.
+        auto source = hn::And(hn::Iota(Integers(), 0),
+                              hn::Set(Integers(), static_cast<int>(-block.group_size)));
+        const auto add_member = [&](Index member, Vector(&to)[depthwise_pixels]) HWY_ATTR {
+          const auto indices = hn::IndicesFromVec(Floats(), source);
+          add_filter_row<Width, Stride>(
+              to,
+              [&](int column) HWY_ATTR { return hn::TableLookupLanes(values[column], indices); },
+              weights_from(filter + member * block.channels));
+          source = source + hn::Set(Integers(), 1);
+        };
+        for (Index member = 0; member < block.group_size; member += 2) {
+          add_member(member, sums);
+          add_member(member + 1, odd_sums);
         }
+      } else {
+        add_filter_row<Width, Stride>(sums, read, weights_from(filter));
       }
+      inputs += columns;
+      filter += Width * tap_stride;
     }
 
     Index offset = first * destination.stride + channel;
     HEADRACE_UNROLL
     for (int pixel = 0; pixel < depthwise_pixels; ++pixel, offset += destination.stride) {
       if (first + pixel >= block.pixels) continue;
-      Vector value = sums[pixel];
+      Vector value = Grouped ? sums[pixel] + odd_sums[pixel] : sums[pixel];
       if (destination.addend) value += access.load(destination.addend + offset);
       access.store(at_most(at_least(value, low), high), destination.data + offset);
     }
   });
 }
 
-template <int Width, int Stride>
+template <int Width, int Stride, bool Grouped = false>
 HWY_FLATTEN void depthwise(const DepthwiseBlock& run) {
   const DepthwiseBlock block = run;  // A copy, which vector stores cannot change.
   const bool clip = block.destination.activation == Epilogue::Activation::clip;
   const Vector low = splat(clip ? block.destination.low : -infinity);
   const Vector high = splat(clip ? block.destination.high : infinity);
   for (Index first = 0; first < block.pixels; first += depthwise_pixels) {
-    depthwise_group<Width, Stride>(block, first, low, high);
+    depthwise_group<Width, Stride, Grouped>(block, first, low, high);
   }
 }
 
-ImageRoutines::Depthwise find_depthwise(Index width, Index stride) {
+ImageRoutines::Depthwise find_depthwise(Index width, Index stride, bool grouped) {
+  if (grouped) {
+    if (width == 1 && stride == 1) return depthwise<1, 1, true>;
+    return width == 3 && stride == 1 ? depthwise<3, 1, true> : nullptr;
+  }
   if (width == 1 && stride == 1) return depthwise<1, 1>;
   if (width == 3 && stride == 1) return depthwise<3, 1>;
   if (width == 3 && stride == 2) return depthwise<3, 2>;
   if (width == 5 && stride == 1) return depthwise<5, 1>;
+  if (width == 5 && stride == 2) return depthwise<5, 2>;
   if (width == 7 && stride == 1) return depthwise<7, 1>;
   return nullptr;
 }

@@ -59,10 +59,14 @@ HWY_INLINE Vector exp(Vector x) {
   x = at_most(at_least(x, splat(-104.5F)), splat(89));
   const Vector n =
       hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(rounder)) - splat(rounder);
+#if HWY_TARGET == HWY_AVX3
+  return Vector{_mm512_maskz_scalef_ps(0xFFFF, exp_remainder(x, n).raw, n.raw)};
+#else
   // 2^n may be out of range when the result is not, so it is applied in two halves.
   const Vector half = hn::MulAdd(n, splat(0.5F), splat(rounder));
   const Vector other_half = n - (half - splat(rounder)) + splat(rounder);
   return exp_remainder(x, n) * power_of_two(half) * power_of_two(other_half);
+#endif
 }
 
 /// A cheaper exp for x <= 0. It gives 0 for what would be subnormal, since arithmetic on subnormal

@@ -20,7 +20,7 @@ struct Destination {
   const float* bias = nullptr;    ///< Optional, one for each column.
   const float* addend = nullptr;  ///< Optional, and may be `data` itself.
   Epilogue::Activation activation = Epilogue::Activation::none;
-  float low = 0, high = 0;
+  float low = 0, high = 0, slope = 0;
 
   Destination at(Index row, Index column) const {
     Destination moved = *this;
@@ -86,6 +86,23 @@ struct ElementRoutines {
 };
 const ElementRoutines& element_routines();
 
+/// One f32 operation on what the links before it have made, and perhaps on one more operand.
+struct ChainLink {
+  ScalarOp op{};
+  bool reversed = false;  ///< Whether `other` is the first operand.
+  LoopInput other;
+};
+
+struct ChainRoutines {
+  using Run = void (*)(LoopInput start, const ChainLink* links, Index link_count, void* output,
+                       Index count);
+
+  bool (*has_link)(ScalarOp op) = nullptr;
+  /// Gives the very results of one elementwise loop for each link.
+  Run run = nullptr;
+};
+const ChainRoutines& chain_routines();
+
 /// The state of a softmax whose row arrives in pieces.
 struct RunningSoftmax {
   float max, sum;
@@ -109,8 +126,8 @@ struct RowRoutines {
   void (*softmax_row)(const float* input, Index length, bool log, float* output) = nullptr;
   void (*softmax_columns)(const float* input, Index stride, Index rows, Index columns, bool log,
                           float* output) = nullptr;
-  void (*normalize_row)(const float* input, Index length, const float* scale, const float* bias,
-                        double epsilon, float* output) = nullptr;
+  void (*normalize_row)(const LayerNormProblem& problem, const float* input, const float* scale,
+                        const float* bias, float* output) = nullptr;
   /// Replaces each score by exp(scale * score + mask - max), with the max of its row so far.
   void (*continue_softmax)(const ScoreBlock& block, RunningSoftmax* states) = nullptr;
   void (*scale_row)(const float* input, Index length, float factor, float* output) = nullptr;
@@ -125,8 +142,8 @@ struct DepthwiseBlock {
   /// [filter row, input column], for the columns under `depthwise_pixels` outputs.
   const float* const* inputs = nullptr;
   Index filter_rows = 0;
-  const float* filters = nullptr;  ///< [tap, channel]
-  Index channels = 0;
+  const float* filters = nullptr;  ///< [tap, input channel of the group, channel]
+  Index channels = 0, group_size = 1;
   /// The outputs to make. After each `depthwise_pixels` of them, all inputs move on by
   /// `input_step`.
   Index pixels = 0, input_step = 0;
@@ -137,8 +154,9 @@ struct ImageRoutines {
   using Depthwise = void (*)(const DepthwiseBlock&);
 
   /// The routine for undilated filter rows, or null. There is always one for width 1, stride 1.
-  /// It applies no activation but `clip`.
-  Depthwise (*find_depthwise)(Index width, Index stride) = nullptr;
+  /// It applies no activation but `clip`. With `grouped`, a group is 2, 4... up to a vector of
+  /// channels.
+  Depthwise (*find_depthwise)(Index width, Index stride, bool grouped) = nullptr;
   /// The maximum, or the sum times `scale`, of `count` pixels.
   void (*pool_pixel)(const float* const* pixels, Index count, Index channels, bool max, float scale,
                      float* output) = nullptr;

@@ -197,21 +197,22 @@ HWY_FLATTEN void continue_softmax(const ScoreBlock& piece, RunningSoftmax* state
   }
 }
 
-HWY_FLATTEN void normalize_row(const float* input, Index length, const float* scale,
-                               const float* bias, double epsilon, float* output) {
+HWY_FLATTEN void normalize_row(const LayerNormProblem& problem, const float* input,
+                               const float* scale, const float* bias, float* output) {
+  const Index length = problem.length;
   const double per_element = 1 / static_cast<double>(length);
   // The mean is kept as a rough value and a correction. One float would not do when the mean is
   // large beside the spread, but differences from the rough value are then exact.
-  const Vector rough =
-      splat(static_cast<float>(reduce_row(ReduceOp::sum, input, length) * per_element));
+  const Vector rough = splat(static_cast<float>(
+      problem.centred ? reduce_row(ReduceOp::sum, input, length) * per_element : 0));
   const auto offset = [&](Index i, auto access) HWY_ATTR { return access.load(input + i) - rough; };
-  const double correction = sum_terms(length, offset) * per_element;
+  const double correction = problem.centred ? sum_terms(length, offset) * per_element : 0;
   const double mean_square = per_element * sum_terms(length, [&](Index i, auto access) HWY_ATTR {
                                const Vector value = offset(i, access);
                                return value * value;
                              });
   const double variance = std::max(mean_square - correction * correction, 0.0);
-  const Vector factor = splat(1 / std::sqrt(static_cast<float>(variance + epsilon)));
+  const Vector factor = splat(1 / std::sqrt(static_cast<float>(variance + problem.epsilon)));
   const Vector shift = splat(static_cast<float>(correction));
   for_each_vector(length, [&](Index i, auto access) HWY_ATTR {
     Vector value = (offset(i, access) - shift) * factor;

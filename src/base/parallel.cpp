@@ -1,0 +1,72 @@
+#include "base/parallel.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+
+#include "base/cpu_set.hpp"
+#include "base/host_pool.hpp"
+
+namespace headrace {
+namespace {
+
+// A helper that comes after the caller has left finds no item, and so never touches `work_`.
+class SharedItems {
+ public:
+  SharedItems(std::size_t count, const std::function<void(std::size_t, std::size_t)>& work)
+      : work_(work), count_(count) {}
+
+  void take_part(std::size_t thread) {
+    std::unique_lock lock(mutex_);
+    while (next_ < count_) {
+      const std::size_t item = next_++;
+      ++running_;
+      lock.unlock();
+      std::exception_ptr thrown;
+      try {
+        work_(item, thread);
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      lock.lock();
+      --running_;
+      if (thrown) next_ = count_;
+      if (!failure_) failure_ = std::move(thrown);
+    }
+    if (running_ == 0) idle_.notify_all();
+  }
+
+  void wait() {
+    std::unique_lock lock(mutex_);
+    idle_.wait(lock, [this] { return running_ == 0; });
+    if (failure_) std::rethrow_exception(std::move(failure_));
+  }
+
+ private:
+  const std::function<void(std::size_t, std::size_t)>& work_;
+  const std::size_t count_;
+  std::mutex mutex_;  // Guards the members below.
+  std::condition_variable idle_;
+  std::size_t next_ = 0, running_ = 0;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+void share_out(std::size_t count, const std::function<void(std::size_t, std::size_t)>& work) {
+  if (count == 0) return;
+  const auto items = std::make_shared<SharedItems>(count, work);
+  const std::size_t threads =
+      count == 1 ? 1 : std::min({count, usable_core_count(), most_sharing_threads});
+  try {
+    for (std::size_t thread = 1; thread < threads; ++thread)
+      post_to_host(continuation_priority, [items, thread] { items->take_part(thread); });
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer can do the same work.
+  }
+  items->take_part(0);
+  items->wait();
+}
+
+}  // namespace headrace

@@ -1,0 +1,87 @@
+#include "compiler/passes/packing.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+
+#include "base/parallel.hpp"
+#include "kernels/cpu/tiling.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+// A smaller weight is packed at once. It lies in the heap, whose holes only later ones can fill.
+constexpr std::size_t least_queued_bytes = std::size_t{256} << 10;
+// A larger matrix is not held twice. Its columns are given back as they are packed, in strips that
+// are wide enough to hold whole pages.
+constexpr std::size_t most_doubled_bytes = std::size_t{32} << 20;
+constexpr kernels::Index strip_columns = 4096;
+
+void run_kernel(const kernels::cpu::Kernel& kernel, const std::byte* from, std::byte* to) {
+  const Blob workspace(kernel.workspace_bytes());
+  void* const operands[] = {const_cast<std::byte*>(from), to, workspace.data()};
+  for (std::size_t phase = 0; phase < kernel.phase_count(); ++phase) {
+    const std::size_t tiles = kernel.tile_count(phase);
+    for (std::size_t tile = 0; tile < tiles; ++tile) kernel.run_tile(phase, tile, operands);
+  }
+}
+
+void pack_and_discard(kernels::PackMatrixProblem problem, const Blob& from, std::byte* to) {
+  const std::size_t row_bytes = problem.n * sizeof(float);
+  for (; problem.first_column < problem.n; problem.first_column += strip_columns) {
+    problem.end_column = std::min(problem.n, problem.first_column + strip_columns);
+    run_kernel(*kernels::cpu::make_kernel(problem, 1), from.data(), to);
+    for (kernels::Index row = 0; row < problem.k; ++row)
+      from.discard(row * row_bytes, problem.end_column * sizeof(float));
+  }
+}
+
+}  // namespace
+
+Packer::Data Packer::add(kernels::cpu::KernelPointer kernel, const Data& weights, std::size_t bytes,
+                         bool last_use) {
+  if (bytes < least_queued_bytes) {
+    auto packed = std::make_shared<const Blob>(bytes);
+    run_kernel(*kernel, weights->data(), packed->data());
+    return packed;
+  }
+  const bool in_place = last_use && weights.use_count() == 1 && bytes == weights->size();
+  const auto pack = [kernel = std::shared_ptr(std::move(kernel))](
+                        const std::byte* from, std::byte* to) { run_kernel(*kernel, from, to); };
+  jobs_.push_back({weights, in_place ? weights : std::make_shared<const Blob>(bytes), pack});
+  return jobs_.back().to;
+}
+
+Packer::Data Packer::add(const kernels::PackMatrixProblem& problem, const Data& weights,
+                         bool last_use) {
+  const std::size_t bytes = kernels::cpu::packed_bytes(problem);
+  if (bytes <= most_doubled_bytes || problem.n < 2 * strip_columns || !last_use ||
+      weights.use_count() != 1) {
+    return add(kernels::cpu::make_kernel(problem, 1), weights, bytes, last_use);
+  }
+  const auto pack = [problem, blob = weights.get()](const std::byte* /*from*/, std::byte* to) {
+    pack_and_discard(problem, *blob, to);
+  };
+  jobs_.push_back({weights, std::make_shared<const Blob>(bytes), pack});
+  return jobs_.back().to;
+}
+
+void Packer::finish() {
+  // With the largest first, the threads end together and each one's spare memory only shrinks.
+  std::ranges::stable_sort(jobs_, std::greater(), [](const Job& job) { return job.from->size(); });
+  std::array<std::optional<Blob>, most_sharing_threads> spares;
+  share_out(jobs_.size(), [&](std::size_t index, std::size_t thread) {
+    const Job job = std::move(jobs_[index]);
+    const std::size_t bytes = job.from->size();
+    std::optional<Blob>& spare = spares[thread];
+    if (spare && spare->size() > 2 * bytes) spare.reset();
+    if (job.from != job.to) return job.pack(job.from->data(), job.to->data());
+    if (!spare) spare.emplace(bytes);
+    std::memcpy(spare->data(), job.from->data(), bytes);
+    job.pack(spare->data(), job.to->data());
+  });
+  jobs_.clear();
+}
+
+}  // namespace headrace::compiler
