@@ -33,7 +33,7 @@ CompileOptions compile_options(const ModelArguments& arguments) {
 Model load_model(const ModelArguments& arguments) {
   const Context context = open_context(arguments);
   const Progress progress("Loading");
-  Graph graph = load_onnx(arguments.model);
+  Graph graph = load_onnx(arguments.model, {.threads = arguments.threads});
   std::vector<ValueInfo> inputs = graph.inputs();
   return {std::move(inputs), std::move(graph).compile(context, compile_options(arguments))};
 }

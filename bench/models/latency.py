@@ -4,14 +4,16 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean, median
+from typing import Any
 
 import numpy as np
 from architectures import ARCHITECTURES, noise
 from check_models import TOLERANCE, relative_error
 from model_cache import MODELS, Feeds, Model, image_feeds, text_feeds
 from rounds import Ratio, Report, Settings, alternate, figure, milliseconds
-from runtimes import Runner, open_model, open_session
+from runtimes import Runner, load, open_model, open_session
 from small_models import write_elementwise_chain, write_perceptron
 
 LEAST_OTHER, LEAST_MEAN = 0.9, 1.1
@@ -25,6 +27,8 @@ class Case:
     target: float | None = None
     """Without one it counts towards the mean of the other models."""
     tolerance: float = TOLERANCE
+    plans_kept: bool = True
+    """If not, Headrace plans for each call as if it had never met its shapes."""
 
 
 def only(make: Callable[..., Feeds], *sizes: int) -> Callable[[], list[Feeds]]:
@@ -46,6 +50,8 @@ def list_cases() -> list[Case]:
             for batch, length, target in [(1, 16, 1.25), (1, 128, 1.15), (8, 128, 1.15)]:
                 cases.append(Case(model, only(text_feeds, batch, length), target))
             cases.append(Case(model, every_length, 1.15))
+            if model.name.endswith("xenova"):
+                cases.append(Case(model, every_length, 1.15, plans_kept=False))
         else:
             cases.append(Case(model, only(image_feeds, 1), IMAGE_TARGETS[model.name.split("-")[0]]))
             if model.name.endswith("dynamo"):
@@ -76,11 +82,18 @@ def open_rival(case: Case, inputs: list[Feeds], threads: int) -> Runner | None:
     return run
 
 
+def forgetful(path: Path, session: Any) -> Runner:
+    model = load("headrace").load_onnx(path).compile(session.executable.context, plan_cache_size=1)
+    return lambda feeds: list(model.run(feeds).values())
+
+
 def compare(case: Case, settings: Settings, peak: float, report: Report) -> float:
     path, inputs = case.model.path(), case.inputs()
-    name = f"{case.model.name} {describe(inputs)}"
+    shapes = describe(inputs) + ("" if case.plans_kept else ", planning each")
+    name = f"{case.model.name} {shapes}"
     session = open_session("headrace", path, settings.threads)
-    ours, peer = partial(session.run, None), open_model("onnxruntime", path, settings.threads)
+    ours = partial(session.run, None) if case.plans_kept else forgetful(path, session)
+    peer = open_model("onnxruntime", path, settings.threads)
     error = max(map(relative_error, ours(inputs[0]), peer(inputs[0])))
     report.at_most(f"{name}, error", error, case.tolerance)
 
@@ -101,7 +114,7 @@ def compare(case: Case, settings: Settings, peak: float, report: Report) -> floa
     flops = sum(launch.flops for plan in plans for launch in plan.launches) / len(plans)
     share = f"{flops / median(own) / 1e6 / peak:.0%}" if flops and plans[0].complete else ""
     cells = [*ratios, "fails"][:2]
-    report.row(case.model.name, describe(inputs), figure(median(own)), *cells, share)
+    report.row(case.model.name, shapes, figure(median(own)), *cells, share)
     return ratios[0].middle
 
 

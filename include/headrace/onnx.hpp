@@ -14,13 +14,18 @@
 
 namespace headrace {
 
+struct OnnxOptions {
+  /// The most threads that read the weights, or 0 for as many as are of use.
+  std::size_t threads = 0;
+};
+
 /// Reads an ONNX model, with its external data. The graph has the model's inputs as placeholders,
 /// its outputs as named outputs, and every other tensor under its name. It no longer needs the
 /// files. A model that Headrace cannot run throws one `unsupported` error that lists all that is
 /// missing.
-Graph load_onnx(const std::filesystem::path& path);
+Graph load_onnx(const std::filesystem::path& path, const OnnxOptions& options = {});
 /// The same, for a model in memory, which cannot have external data.
-Graph load_onnx(std::span<const std::byte> bytes);
+Graph load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options = {});
 
 struct ModelInfo {
   std::string producer;

@@ -806,7 +806,7 @@ class ModelInfo:
     @property
     def unsupported(self) -> list[str]: ...
 
-def load_onnx(model: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Graph:
+def load_onnx(model: str | os.PathLike[str] | bytes | bytearray | memoryview, *, threads: int = 0) -> Graph:
     """
     Reads an ONNX model from a path, with its external data, or from its bytes.
     """

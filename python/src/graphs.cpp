@@ -28,7 +28,11 @@ void bind_onnx(nb::module_& module) {
       .field("weight_bytes", &ModelInfo::weight_bytes)
       .field("unsupported", &ModelInfo::unsupported);
   module.def(
-      "load_onnx", [](const ModelSource& model) { return load_model(model); }, "model"_a,
+      "load_onnx",
+      [](const ModelSource& model, std::size_t threads) {
+        return load_model(model, {.threads = threads});
+      },
+      "model"_a, nb::kw_only(), "threads"_a = 0,
       "Reads an ONNX model from a path, with its external data, or from its bytes.");
   module.def(
       "inspect_onnx", [](const std::filesystem::path& path) { return inspect_onnx(path); },
@@ -39,20 +43,20 @@ void bind_onnx(nb::module_& module) {
 
 }  // namespace
 
-Graph load_model(nb::handle source) {
+Graph load_model(nb::handle source, const OnnxOptions& options) {
   if (PyObject_CheckBuffer(source.ptr()) != 0) {
     Py_buffer view;
     if (PyObject_GetBuffer(source.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
     const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
     const WithoutGil unlocked;
-    return load_onnx(std::span(static_cast<const std::byte*>(view.buf), view.len));
+    return load_onnx(std::span(static_cast<const std::byte*>(view.buf), view.len), options);
   }
   std::filesystem::path path;
   if (!nb::try_cast(source, path)) {
     throw nb::type_error("a model is given by its path or its bytes, such as SerializeToString()");
   }
   const WithoutGil unlocked;
-  return load_onnx(path);
+  return load_onnx(path, options);
 }
 
 void bind_graphs(nb::module_& module) {

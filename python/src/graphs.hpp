@@ -7,6 +7,7 @@
 #include "arrays.hpp"
 #include "compiler/run/caller_waits.hpp"
 #include "headrace/graph.hpp"
+#include "headrace/onnx.hpp"
 
 namespace headrace::python {
 
@@ -15,7 +16,7 @@ using FeedMap = Hinted<"headrace.typing.Feeds">;
 using ArrayResults = Hinted<"headrace.typing.Results[numpy.typing.NDArray[typing.Any]]">;
 
 /// From a path, or from a model's bytes.
-Graph load_model(nb::handle source);
+Graph load_model(nb::handle source, const OnnxOptions& options);
 
 /// From a `Value` or a name.
 ValueKey to_key(nb::handle key);

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "future.hpp"
 #include "graphs.hpp"
+#include "runtime/job.hpp"
 
 namespace headrace::python {
 namespace {
@@ -29,7 +30,7 @@ RunDescriptor descriptor_of(nb::handle options) {
 class Session {
  public:
   Session(const ModelSource& model, const Context& context, bool optimize)
-      : Session(load_model(model), context, optimize) {}
+      : Session(load_model(model, {.threads = worker_count(context)}), context, optimize) {}
 
   const std::vector<ValueInfo>& inputs() const { return inputs_; }
   const Executable& executable() const { return executable_; }

@@ -55,11 +55,12 @@ class SharedItems {
 
 }  // namespace
 
-void share_out(std::size_t count, const std::function<void(std::size_t, std::size_t)>& work) {
+void share_out(std::size_t count, std::size_t threads,
+               const std::function<void(std::size_t, std::size_t)>& work) {
   if (count == 0) return;
   const auto items = std::make_shared<SharedItems>(count, work);
-  const std::size_t threads =
-      count == 1 ? 1 : std::min({count, usable_core_count(), most_sharing_threads});
+  threads = std::min({count, threads == 0 ? count : threads, most_sharing_threads});
+  if (threads > 1) threads = std::min(threads, usable_core_count());
   try {
     for (std::size_t thread = 1; thread < threads; ++thread)
       post_to_host(continuation_priority, [items, thread] { items->take_part(thread); });

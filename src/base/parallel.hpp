@@ -12,6 +12,8 @@ inline constexpr std::size_t most_sharing_threads = 4;
 /// is under `most_sharing_threads`. It is for loading, which may block and so cannot use the
 /// compute workers. Host threads help the caller if they are free; it never waits for one to come.
 /// After an exception no more items start, and the first is thrown.
-void share_out(std::size_t count, const std::function<void(std::size_t, std::size_t)>& work);
+/// `threads` limits how many take part, unless it is 0.
+void share_out(std::size_t count, std::size_t threads,
+               const std::function<void(std::size_t, std::size_t)>& work);
 
 }  // namespace headrace

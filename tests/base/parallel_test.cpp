@@ -14,12 +14,16 @@ namespace {
 TEST(ShareOut, RunsEachItemOnceAndNoTwoAsTheSameThread) {
   std::vector<int> runs(5000);
   std::array<std::atomic<bool>, most_sharing_threads> busy{};
-  share_out(runs.size(), [&](std::size_t item, std::size_t thread) {
+  share_out(runs.size(), 0, [&](std::size_t item, std::size_t thread) {
     EXPECT_FALSE(busy.at(thread).exchange(true));
     ++runs[item];
     busy.at(thread) = false;
   });
   EXPECT_EQ(std::ranges::count(runs, 1), 5000);
+}
+
+TEST(ShareOut, KeepsToTheCallerWhenGivenOneThread) {
+  share_out(5000, 1, [](std::size_t /*item*/, std::size_t thread) { EXPECT_EQ(thread, 0); });
 }
 
 TEST(ShareOut, ThrowsOnlyWhenNoItemIsRunning) {
@@ -31,7 +35,7 @@ TEST(ShareOut, ThrowsOnlyWhenNoItemIsRunning) {
     std::ranges::sort(numbers);
     --running;
   };
-  EXPECT_THROW(share_out(1'000'000'000, work), std::length_error);
+  EXPECT_THROW(share_out(1'000'000'000, 0, work), std::length_error);
   EXPECT_EQ(running, 0);
 }
 

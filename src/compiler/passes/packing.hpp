@@ -21,7 +21,8 @@ class Packer {
            bool last_use);
   Data add(const kernels::PackMatrixProblem& problem, const Data& weights, bool last_use);
 
-  void finish();
+  /// `threads` is as for `share_out`.
+  void finish(std::size_t threads);
 
  private:
   struct Job {

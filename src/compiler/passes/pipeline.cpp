@@ -14,7 +14,7 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 
 }  // namespace
 
-void prepare_program(ir::Program& program, bool optimize, bool for_gpu) {
+void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::size_t threads) {
   if (!optimize) return;
   // Room to widen or rearrange a weight, but not to write out a large broadcast.
   const Rewriter::Rule fold = fold_constants(std::size_t{1} << 20, 2);
@@ -25,7 +25,7 @@ void prepare_program(ir::Program& program, bool optimize, bool for_gpu) {
   sweep(program, {fold, merge_projections(program)});
   Packer packer;
   sweep(program, {pack_weights(for_gpu, packer), prepare_loops(for_gpu)});
-  packer.finish();
+  packer.finish(threads);
 }
 
 void specialize_program(ir::Program& program, bool optimize) {

@@ -5,7 +5,7 @@
 namespace headrace::compiler {
 
 /// The work that no input shape changes, done once: folding, fusion and the packing of weights.
-void prepare_program(ir::Program& program, bool optimize, bool for_gpu);
+void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::size_t threads = 1);
 
 /// The work for one set of shapes, which the program's inputs already have. Afterwards every node
 /// can be lowered, unless its shape depends on data.

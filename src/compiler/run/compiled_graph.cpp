@@ -57,7 +57,8 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
 std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
                                                          const CompileOptions& options) && {
   compiled_->for_gpu = is_gpu(context);
-  compiler::prepare_program(program_, options.optimize, compiled_->for_gpu);
+  compiler::prepare_program(program_, options.optimize, compiled_->for_gpu,
+                            compiled_->for_gpu ? 1 : worker_count(context));
   compiled_->planner = std::make_unique<compiler::Planner>(std::move(program_), options);
   return std::move(compiled_);
 }

@@ -10,19 +10,20 @@ struct Loaded {
   ModelInfo info;
 };
 
-Loaded load(std::string_view bytes, const io::InputFile* file, const std::string& name) try {
+Loaded load(std::string_view bytes, const io::InputFile* file, const std::string& name,
+            const OnnxOptions& options) try {
   const onnx::ModelProto model = onnx::parse_model(bytes);
   if (file != nullptr) file->release_pages();
-  onnx::TensorReader tensors(bytes, file);
+  onnx::TensorReader tensors(bytes, file, options.threads);
   onnx::Importer importer(model, tensors);
   return {importer.take_graph(), importer.info()};
 } catch (const Error& error) {
   fail(error.code(), "cannot load {}: {}", name, error.what());
 }
 
-Loaded load(const std::filesystem::path& path) {
+Loaded load(const std::filesystem::path& path, const OnnxOptions& options) {
   io::InputFile file(path);
-  return load(file.map(), &file, path.string());
+  return load(file.map(), &file, path.string(), options);
 }
 
 Graph supported_graph(Loaded loaded, const std::string& name) {
@@ -34,16 +35,17 @@ Graph supported_graph(Loaded loaded, const std::string& name) {
 
 }  // namespace
 
-Graph load_onnx(const std::filesystem::path& path) {
-  return supported_graph(load(path), path.string());
+Graph load_onnx(const std::filesystem::path& path, const OnnxOptions& options) {
+  return supported_graph(load(path, options), path.string());
 }
 
-Graph load_onnx(std::span<const std::byte> bytes) {
+Graph load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options) {
   const std::string name = "the model";
   return supported_graph(
-      load({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, nullptr, name), name);
+      load({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, nullptr, name, options),
+      name);
 }
 
-ModelInfo inspect_onnx(const std::filesystem::path& path) { return load(path).info; }
+ModelInfo inspect_onnx(const std::filesystem::path& path) { return load(path, {}).info; }
 
 }  // namespace headrace

@@ -21,8 +21,9 @@ std::string type_name(std::int64_t data_type);
 /// Gets the elements of a model's tensors, wherever it keeps them.
 class TensorReader {
  public:
-  /// `file` is null for a model in memory.
-  TensorReader(std::string_view model, const io::InputFile* file) : model_(model), file_(file) {}
+  /// `file` is null for a model in memory. `threads` is as for `share_out`.
+  TensorReader(std::string_view model, const io::InputFile* file, std::size_t threads = 1)
+      : model_(model), file_(file), threads_(threads) {}
 
   /// Throws `unsupported` for an element type that Headrace lacks.
   static ir::Type type(const TensorProto& tensor);
@@ -46,6 +47,7 @@ class TensorReader {
 
   std::string_view model_;
   const io::InputFile* file_;
+  std::size_t threads_;
   std::optional<io::InputFile> external_;  // The last one used: there may be one for each tensor.
   std::vector<Piece> queued_;
 };
