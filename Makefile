@@ -12,10 +12,10 @@ help:
 	@echo 'make run                  classify handwritten digits'
 	@echo 'make run MODEL=file.onnx  benchmark that model (ARGS="--shape x=1x3" adds options)'
 	@echo 'make test                 build and run the tests (PRESET=debug, asan or tsan)'
-	@echo 'make test-models          compare public models with ONNX Runtime (downloads about 5 GB)'
+	@echo 'make test-models          compare with ONNX Runtime and PyTorch (downloads about 5 GB)'
 	@echo 'make test-pip             install the last commit with pip, from git and as a wheel'
 	@echo 'make python-stubs         rewrite the stubs of the Python extension'
-	@echo 'make bench                time those models beside ONNX Runtime and OpenVINO'
+	@echo 'make bench                time public models and training beside other runtimes'
 	@echo 'make bench-streams        time streams and the pool beside other libraries'
 	@echo 'make bench-monitor        time recording, analysis and device groups'
 	@echo 'make install PREFIX=DIR   install the libraries, headers, CMake package and program'
@@ -53,6 +53,7 @@ test-models: configure
 	cmake --build $(BUILD)
 	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_architectures.py $(ARGS)
+	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_training.py $(ARGS)
 	HEADRACE_TEST_MODELS=$$($(PYTHON) scripts/model_cache.py | paste -sd:) \
 		ctest --preset $(PRESET) --tests-regex CompilesTheKernelsOfModels
 

@@ -34,6 +34,14 @@ if(NOT CLI11_FOUND)
   headrace_fetch(CLI11 CLIUtils/CLI11 v2.1.2)
 endif()
 
+find_package(ZLIB 1.2.9 QUIET)
+if(NOT ZLIB_FOUND)
+  set(ZLIB_BUILD_EXAMPLES OFF CACHE BOOL "")
+  set(SKIP_INSTALL_ALL ON)
+  headrace_fetch(zlib madler/zlib v1.3.1)
+  add_library(ZLIB::ZLIB ALIAS zlibstatic)
+endif()
+
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 if(NOT PROTOZERO_INCLUDE_DIR)
   # Only its headers are wanted, and that folder holds no CMake project to add.

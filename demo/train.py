@@ -1,4 +1,4 @@
-"""Trains the demo's digit classifier, and writes it with the digits that it never saw.
+"""Trains the demo's digit classifier, and writes it with its two sets of digits.
 
 Run it as `$(scripts/python-env models)/bin/python demo/train.py`.
 """
@@ -69,6 +69,8 @@ def main() -> None:
         opset_version=17,
         dynamo=False,
     )
+    training = {"images": train_images, "labels": train_labels.astype(np.uint8)}
+    np.savez_compressed(folder / "training.npz", allow_pickle=False, **training)
     np.save(folder / "test_images.npy", test_images)
     np.save(folder / "test_labels.npy", test_labels.astype(np.uint8))
 

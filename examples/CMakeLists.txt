@@ -1,5 +1,5 @@
 # Each example checks its own result, and is run as a test.
-foreach(example double_buffering producer_consumer dependent_jobs device_group)
+foreach(example double_buffering producer_consumer dependent_jobs device_group train_digits)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE headrace_options headrace::runtime)
   target_compile_options(${example} PRIVATE -O0)
@@ -8,3 +8,6 @@ foreach(example double_buffering producer_consumer dependent_jobs device_group)
                        ENVIRONMENT "HEADRACE_CHECK=races;${HEADRACE_TEST_ENVIRONMENT}")
 endforeach()
 target_link_libraries(device_group PRIVATE headrace::headrace)
+target_link_libraries(train_digits PRIVATE headrace::headrace)
+set_tests_properties(example.train_digits PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                     TIMEOUT ${HEADRACE_TEST_TIMEOUT})

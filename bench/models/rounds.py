@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from statistics import median
 from typing import TypeVar
 
-from model_cache import Feeds
-from runtimes import Runner
-
 T = TypeVar("T")
 
 
@@ -32,7 +29,7 @@ def alternate(contestants: Sequence[Callable[[], T]], rounds: int) -> list[list[
     return results
 
 
-def milliseconds(run: Runner, inputs: Sequence[Feeds], seconds: float) -> float:
+def milliseconds(run: Callable[[T], object], inputs: Sequence[T], seconds: float) -> float:
     """The time of one call: the median over passes through all the inputs, after one to warm up."""
     samples: list[float] = []
     end = time.perf_counter() + seconds

@@ -7,6 +7,7 @@ import argparse
 import subprocess
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import latency
 import under_load
 from rounds import Report, Settings
 
-PARTS = ["latency", "footprint", "growth", "load"]
+PARTS = ["latency", "footprint", "growth", "load", "training"]
 
 
 def main() -> int:
@@ -50,6 +51,8 @@ def main() -> int:
         "footprint": lambda: footprint.measure(settings, report),
         "growth": lambda: footprint.measure_growth(settings, report),
         "load": lambda: under_load.measure(settings, report),
+        # Last, and imported only then, so that PyTorch's threads are no part of the others.
+        "training": lambda: import_module("training").measure(settings, report),
     }
     for part in arguments.part or PARTS:
         parts[part]()

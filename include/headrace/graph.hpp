@@ -35,6 +35,8 @@ class Graph {
   /// The placeholders and the named outputs, in the order in which they were added.
   std::vector<ValueInfo> inputs() const;
   std::vector<ValueInfo> outputs() const;
+  /// The variables, in the order in which they were added.
+  std::vector<Value> variables() const;
   /// The value of that name. Throws `not_found`.
   Value value(std::string_view name) const;
 

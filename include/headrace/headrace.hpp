@@ -4,6 +4,7 @@
 // headrace::runtime.
 
 #include "headrace/buffer.hpp"
+#include "headrace/checkpoint.hpp"
 #include "headrace/context.hpp"
 #include "headrace/control_flow.hpp"
 #include "headrace/custom_operator.hpp"
@@ -27,6 +28,7 @@
 #include "headrace/npy.hpp"
 #include "headrace/onnx.hpp"
 #include "headrace/ops.hpp"
+#include "headrace/optimizers.hpp"
 #include "headrace/percentiles.hpp"
 #include "headrace/performance_report.hpp"
 #include "headrace/run.hpp"

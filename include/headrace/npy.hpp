@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <span>
 
-#include "headrace/tensor.hpp"
+#include "headrace/tensor_map.hpp"
 
 namespace headrace {
 
@@ -16,5 +16,11 @@ Tensor load_npy(std::span<const std::byte> bytes);
 /// Waits for the tensor and writes it. The file appears whole or not at all. NumPy has no bf16, so
 /// such a tensor is written as f32, which holds it exactly.
 void save_npy(const std::filesystem::path& path, const Tensor& tensor);
+
+/// Reads all the arrays of an `.npz` file, plain or compressed, by their names.
+TensorMap load_npz(const std::filesystem::path& path);
+TensorMap load_npz(std::span<const std::byte> bytes);
+/// As `save_npy`, with each tensor under its name. It is not compressed.
+void save_npz(const std::filesystem::path& path, const TensorMap& tensors);
 
 }  // namespace headrace

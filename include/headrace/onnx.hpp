@@ -17,6 +17,10 @@ namespace headrace {
 struct OnnxOptions {
   /// The most threads that read the weights, or 0 for as many as are of use.
   std::size_t threads = 0;
+  /// Says which weights become variables, for fine-tuning. It is asked about each floating-point
+  /// initializer of the main graph that has an axis and an element, but for those that no gradient
+  /// should change: a batch norm's statistics, and the scales and region of a resize.
+  std::function<bool(const ValueInfo& weight)> is_variable = {};
 };
 
 /// Reads an ONNX model, with its external data. The graph has the model's inputs as placeholders,

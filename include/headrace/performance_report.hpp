@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "headrace/memory_pool.hpp"
@@ -57,6 +58,14 @@ struct DeviceReport {
   std::size_t peak_bytes_in_use = 0;  ///< Within the window.
   std::optional<double> temperature_celsius;
   std::optional<double> power_watts;
+};
+
+/// When a device was recorded and when it was busy, for joining the reports of several processes.
+struct DevicePeriods {
+  /// Starts and ends in order, as times since the epoch of `std::chrono::steady_clock`.
+  using List = std::vector<std::pair<std::chrono::nanoseconds, std::chrono::nanoseconds>>;
+
+  List observed, busy;
 };
 
 /// The finished work of one name on one device: a node of a graph, a kernel, a span.
@@ -150,6 +159,9 @@ class PerformanceReport {
   /// The sum of each device's `waiting` for the work of another.
   std::chrono::nanoseconds waiting_on_each_other = {};
   CriticalPath critical_path;
+
+  /// Of the one of `devices` at that place.
+  DevicePeriods periods(std::size_t device) const;
 
   /// Always valid UTF-8: a byte of a name that is not is spelled as `\xff`.
   std::string format(ReportFormat format) const;

@@ -1,6 +1,12 @@
 # Made from the extension by `make python-stubs`.
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Generator,
+    Mapping,
+    Sequence
+)
 import enum
 import logging
 import os
@@ -645,6 +651,9 @@ class Graph:
     def inputs(self) -> list[ValueInfo]: ...
 
     @property
+    def variables(self) -> list[Value]: ...
+
+    @property
     def outputs(self) -> list[ValueInfo]: ...
 
     def value(self, name: str) -> Value: ...
@@ -806,9 +815,9 @@ class ModelInfo:
     @property
     def unsupported(self) -> list[str]: ...
 
-def load_onnx(model: str | os.PathLike[str] | bytes | bytearray | memoryview, *, threads: int = 0) -> Graph:
+def load_onnx(model: str | os.PathLike[str] | bytes | bytearray | memoryview, *, threads: int = 0, variables: bool | Collection[str] | Callable[[ValueInfo], bool] = False) -> Graph:
     """
-    Reads an ONNX model from a path, with its external data, or from its bytes.
+    Reads an ONNX model from a path, with its external data, or from its bytes. The weights that become variables are none, all, those named, or those that a function accepts.
     """
 
 def inspect_onnx(path: str | os.PathLike[str]) -> ModelInfo:
@@ -1022,6 +1031,22 @@ def register_onnx_operator(domain: str, op: str, function: Callable[[OnnxNode], 
 
 def gradients(loss: Value, values: Sequence[Value]) -> list[Value]:
     """Adds nodes for the gradient of the loss by each value."""
+
+def sgd(variables: Sequence[Value], gradients: Sequence[Value], learning_rate: headrace.typing.Operand, *, momentum: float = 0.0, nesterov: bool = False, weight_decay: float = 0.0, name: str = 'sgd') -> list[Node]:
+    """The assignments of one step, to be the operations of a run."""
+
+def adam(variables: Sequence[Value], gradients: Sequence[Value], learning_rate: headrace.typing.Operand, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, weight_decay: float = 0.0, name: str = 'adam') -> list[Node]:
+    """The same for Adam. Its weight decay is that of AdamW."""
+
+def save_variables(graph: Graph, path: str | os.PathLike[str], variables: Sequence[Value] = ()) -> None:
+    """
+    Writes them, by default all, to an .npz file that appears whole or not at all.
+    """
+
+def load_variables(graph: Graph, path: str | os.PathLike[str], variables: Sequence[Value] = ()) -> None:
+    """
+    Reads them, by default all. If one is missing or does not fit, none changes.
+    """
 
 class Session:
     """The base of InferenceSession, and not for other use."""
@@ -1304,6 +1329,19 @@ class ReportFormat(enum.Enum):
 
     html = 4
 
+class DevicePeriods:
+    """Starts and ends, as time.monotonic() has them on Linux."""
+
+    def __repr__(self) -> str: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @property
+    def observed(self) -> list[tuple[float, float]]: ...
+
+    @property
+    def busy(self) -> list[tuple[float, float]]: ...
+
 class PerformanceReport:
     """What a monitor has found in a window of time."""
 
@@ -1348,6 +1386,9 @@ class PerformanceReport:
     def critical_path(self) -> CriticalPath: ...
 
     def format(self, format: ReportFormat) -> str: ...
+
+    def periods(self, device: int) -> DevicePeriods:
+        """Of the one of the devices at that place."""
 
     def summary(self) -> str: ...
 

@@ -5,6 +5,10 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 
+#include <set>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "graph/graph_state.hpp"
 #include "headrace/onnx.hpp"
 #include "interpreter.hpp"
@@ -15,6 +19,33 @@ namespace {
 std::string describe(const ValueInfo& info) {
   return '"' + info.name + "\" " + std::string(to_string(info.dtype)) + ' ' +
          (info.shape ? to_string(*info.shape) : "of any shape");
+}
+
+using WeightChoice =
+    Hinted<"bool | collections.abc.Collection[str] | collections.abc.Callable[[ValueInfo], bool]">;
+
+Graph load_with_variables(const ModelSource& model, std::size_t threads,
+                          const WeightChoice& choice) {
+  OnnxOptions options{.threads = threads};
+  std::set<std::string> unmet;
+  if (choice.is(nb::bool_(true))) {
+    options.is_variable = [](const ValueInfo&) { return true; };
+  } else if (PyCallable_Check(choice.ptr()) != 0) {
+    options.is_variable = [&](const ValueInfo& weight) {
+      return with_gil(
+          [&] { return static_cast<bool>(nb::bool_(call(choice, nb::make_tuple(weight)))); });
+    };
+  } else if (!choice.is(nb::bool_(false))) {
+    if (nb::isinstance<nb::str>(choice)) throw nb::type_error("variables must be a list of names");
+    for (const nb::handle name : choice) unmet.insert(to_key(name).name());
+    options.is_variable = [&](const ValueInfo& weight) { return unmet.erase(weight.name) != 0; };
+  }
+  Graph graph = load_model(model, options);
+  if (!unmet.empty()) {
+    fail(ErrorCode::not_found, "the model has no weight that can be a variable and is named {}",
+         quoted_list(unmet, std::identity()));
+  }
+  return graph;
 }
 
 void bind_onnx(nb::module_& module) {
@@ -28,12 +59,10 @@ void bind_onnx(nb::module_& module) {
       .field("weight_bytes", &ModelInfo::weight_bytes)
       .field("unsupported", &ModelInfo::unsupported);
   module.def(
-      "load_onnx",
-      [](const ModelSource& model, std::size_t threads) {
-        return load_model(model, {.threads = threads});
-      },
-      "model"_a, nb::kw_only(), "threads"_a = 0,
-      "Reads an ONNX model from a path, with its external data, or from its bytes.");
+      "load_onnx", &load_with_variables, "model"_a, nb::kw_only(), "threads"_a = 0,
+      "variables"_a = false,
+      "Reads an ONNX model from a path, with its external data, or from its bytes. The weights "
+      "that become variables are none, all, those named, or those that a function accepts.");
   module.def(
       "inspect_onnx", [](const std::filesystem::path& path) { return inspect_onnx(path); },
       "path"_a, nb::call_guard<WithoutGil>(), "Describes a model, also one that cannot be run.");
@@ -123,6 +152,7 @@ void bind_graphs(nb::module_& module) {
            "As a target, gives the variable a new value at the end of a successful run.")
       .def("output", &Graph::output, without_gil, "name"_a, "value"_a, "Adds a named output.")
       .def_prop_ro("inputs", &Graph::inputs, without_gil)
+      .def_prop_ro("variables", &Graph::variables, without_gil)
       .def_prop_ro("outputs", &Graph::outputs, without_gil)
       .def(
           "value", [](const Graph& self, const std::string& name) { return self.value(name); },

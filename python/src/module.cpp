@@ -12,6 +12,7 @@ void bind_graphs(nb::module_& module);
 void bind_runs(nb::module_& module);
 void bind_groups(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_training(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_logging(nb::module_& module);
 void bind_monitor(nb::module_& module);
@@ -40,6 +41,7 @@ NB_MODULE(_core, module) {
   bind_runs(module);
   bind_groups(module);
   bind_ops(module);
+  bind_training(module);
   bind_session(module);
   bind_logging(module);
   bind_monitor(module);

@@ -4,6 +4,7 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 
 #include "base/fail.hpp"
 #include "interpreter.hpp"
@@ -146,6 +147,10 @@ void bind_report(nb::module_& module) {
       .value("chrome_trace", ReportFormat::chrome_trace)
       .value("prometheus", ReportFormat::prometheus)
       .value("html", ReportFormat::html);
+  Record<DevicePeriods>(module, "DevicePeriods",
+                        "Starts and ends, as time.monotonic() has them on Linux.")
+      .field("observed", &DevicePeriods::observed)
+      .field("busy", &DevicePeriods::busy);
   using Report = PerformanceReport;
   Record<Report>(module, "PerformanceReport", "What a monitor has found in a window of time.")
       .field("window", &Report::window)
@@ -161,6 +166,7 @@ void bind_report(nb::module_& module) {
       .field("waiting_on_each_other", &Report::waiting_on_each_other)
       .field("critical_path", &Report::critical_path)
       ->def("format", &Report::format, "format"_a, nb::call_guard<WithoutGil>())
+      .def("periods", &Report::periods, "device"_a, "Of the one of the devices at that place.")
       .def("summary", &Report::summary)
       .def("save", &Report::save, "path"_a, "format"_a, nb::call_guard<WithoutGil>());
 }

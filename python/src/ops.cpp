@@ -4,7 +4,6 @@
 #include <nanobind/stl/string_view.h>
 
 #include "arrays.hpp"
-#include "headrace/gradients.hpp"
 #include "operands.hpp"
 
 namespace headrace::python {
@@ -281,8 +280,6 @@ void bind_ops(nb::module_& module) {
   bind_control_flow(ops);
   bind_custom_operators(module, ops.module);
   bind_operators(nb::borrow<nb::class_<Value>>(nb::type<Value>()));
-  Builder{module}.def("gradients", &gradients, "loss"_a, "values"_a,
-                      "Adds nodes for the gradient of the loss by each value.");
 }
 
 }  // namespace headrace::python

@@ -22,13 +22,16 @@ int write_all(int descriptor, std::span<const std::byte> bytes) {
   return 0;
 }
 
-int write_file(const std::filesystem::path& path, int flags, FileParts parts) {
+int write_file(const std::filesystem::path& path, int flags, const FileParts& parts) {
   const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666);
   if (descriptor < 0) return errno;
   int error = 0;
   for (const std::span<const std::byte> part : parts) {
     if (error == 0) error = write_all(descriptor, part);
   }
+  // Or a crash after the rename could leave an empty file in place of the old one.
+  if (error == 0 && (flags & O_CREAT) != 0 && fsync(descriptor) != 0 && errno != EINVAL)
+    error = errno;
   return close(descriptor) != 0 && error == 0 ? errno : error;
 }
 
@@ -53,7 +56,7 @@ void check_writable(std::string_view action, const std::filesystem::path& path) 
   if (is_directory(path, ignored)) fail_on_file(action, path, EISDIR);
 }
 
-void write_atomically(const std::filesystem::path& path, FileParts parts) {
+void write_atomically(const std::filesystem::path& path, const FileParts& parts) {
   if (is_device_or_pipe(path)) {
     if (const int error = write_file(path, O_APPEND, parts)) fail_on_file("write", path, error);
     return;

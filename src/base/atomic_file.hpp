@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <initializer_list>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace headrace {
 
@@ -15,10 +15,10 @@ namespace headrace {
 /// Throws as `fail_on_file` if it is plain already that the file could not be written.
 void check_writable(std::string_view action, const std::filesystem::path& path);
 
-using FileParts = std::initializer_list<std::span<const std::byte>>;
+using FileParts = std::vector<std::span<const std::byte>>;
 
-/// Writes the parts to a file beside `path`, and renames that when it is whole. A device or a pipe
-/// is written to directly.
-void write_atomically(const std::filesystem::path& path, FileParts parts);
+/// Writes the parts to a file beside `path`, and renames that when it is whole and on the disk. A
+/// device or a pipe is written to directly.
+void write_atomically(const std::filesystem::path& path, const FileParts& parts);
 
 }  // namespace headrace

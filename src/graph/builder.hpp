@@ -14,6 +14,7 @@ class Builder {
   Builder(Program& program, OriginPointer origin) : program_(program), origin_(std::move(origin)) {}
 
   const Program& program() const { return program_; }
+  Program& program() { return program_; }
   const Origin& origin() const { return *origin_; }
   const OriginPointer& origin_pointer() const { return origin_; }
   const Type& type(ValueId id) const { return program_[id].type; }

@@ -6,21 +6,10 @@
 
 #include "base/fail.hpp"
 #include "graph/graph_state.hpp"
-#include "runtime/job.hpp"
 
 namespace headrace {
-namespace {
 
 using detail::GraphState;
-
-std::shared_ptr<detail::VariableCell> make_cell(const Tensor& tensor) {
-  const std::shared_ptr<Blob> copy = detail::copy_elements(tensor);
-  auto cell = std::make_shared<detail::VariableCell>();
-  cell->copies = {wrap_host_memory(copy->data(), copy->size(), copy)};
-  return cell;
-}
-
-}  // namespace
 
 Graph::Graph() : state_(std::make_shared<GraphState>()) {}
 
@@ -45,18 +34,10 @@ Value Graph::constant(const Tensor& tensor) {
 }
 
 Value Graph::variable(const std::string& name, const Tensor& initial) {
-  auto variable = std::make_shared<detail::Variable>(
-      detail::Variable{name, initial.dtype(), initial.shape(), make_cell(initial)});
+  const std::shared_ptr<Blob> data = detail::copy_elements(initial);
   GraphState& state = GraphState::of(*this);
   const std::lock_guard lock(state.mutex);
-  const ir::ValueId id = state.program.size();
-  state.add_name(name, id);
-  state.program.append({ir::Input{id},
-                        {},
-                        {variable->dtype, variable->shape},
-                        std::make_shared<ir::Origin>(ir::Origin{"variable", name})});
-  state.variables.emplace(id, std::move(variable));
-  return state.value(id);
+  return state.value(state.add_variable(name, {initial.dtype(), initial.shape()}, data));
 }
 
 Node Graph::assign(const Value& variable, const Value& value) {
@@ -97,6 +78,15 @@ std::vector<ValueInfo> Graph::outputs() const {
   return infos;
 }
 
+std::vector<Value> Graph::variables() const {
+  GraphState& state = GraphState::of(*this);
+  const std::lock_guard lock(state.mutex);
+  std::vector<Value> values;
+  values.reserve(state.variables.size());
+  for (const auto& [id, variable] : state.variables) values.push_back(state.value(id));
+  return values;
+}
+
 Value Graph::value(std::string_view name) const {
   GraphState& state = GraphState::of(*this);
   const std::lock_guard lock(state.mutex);
@@ -113,9 +103,7 @@ void Graph::write_variable(const Value& variable, const Tensor& tensor) const {
            to_string(target->dtype), to_string(target->shape), to_string(tensor.dtype()),
            to_string(tensor.shape()));
   }
-  std::shared_ptr<detail::VariableCell> cell = make_cell(tensor);
-  const std::lock_guard lock(detail::use_order_mutex());
-  target->cell.swap(cell);
+  detail::write_together({target}, {tensor});
 }
 
 }  // namespace headrace

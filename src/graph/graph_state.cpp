@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "base/fail.hpp"
+#include "runtime/job.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -11,6 +13,14 @@ namespace {
 std::uint64_t next_serial() {
   static std::atomic<std::uint64_t> last = 0;
   return ++last;
+}
+
+// Runs never write into a cell's memory: an assignment replaces it.
+std::shared_ptr<VariableCell> make_cell(const std::shared_ptr<const Blob>& value) {
+  auto cell = std::make_shared<VariableCell>();
+  cell->copies = {
+      wrap_host_memory(value->data(), value->size(), std::const_pointer_cast<Blob>(value))};
+  return cell;
 }
 
 }  // namespace
@@ -95,6 +105,18 @@ ir::ValueId GraphState::add_placeholder(const ValueInfo& info) {
   return id;
 }
 
+ir::ValueId GraphState::add_variable(const std::string& name, const ir::Type& type,
+                                     const std::shared_ptr<const Blob>& initial) {
+  auto variable =
+      std::make_shared<Variable>(Variable{name, type.dtype, type.sizes, make_cell(initial)});
+  const ir::ValueId id = program.size();
+  add_name(name, id);
+  program.append(
+      {ir::Input{id}, {}, type, std::make_shared<ir::Origin>(ir::Origin{"variable", name})});
+  variables.emplace(id, std::move(variable));
+  return id;
+}
+
 void GraphState::add_name(const std::string& name, ir::ValueId id) {
   if (name.empty()) reject("a name cannot be empty");
   if (ids_.try_emplace(name, id).first->second != id) {
@@ -140,6 +162,17 @@ const std::shared_ptr<Variable>& GraphState::variable(ir::ValueId id) const {
   const auto found = variables.find(id);
   if (found == variables.end()) reject("{} is not a variable", program[id].origin->describe());
   return found->second;
+}
+
+void write_together(const std::vector<std::shared_ptr<Variable>>& variables,
+                    std::vector<Tensor> tensors) {
+  std::vector<std::shared_ptr<VariableCell>> cells;  // The old ones are dropped after the lock.
+  cells.reserve(tensors.size());
+  for (Tensor& tensor : tensors)
+    cells.push_back(make_cell(copy_elements(std::exchange(tensor, {}))));
+  const std::lock_guard lock(use_order_mutex());
+  for (std::size_t index = 0; index < cells.size(); ++index)
+    variables[index]->cell.swap(cells[index]);
 }
 
 std::shared_ptr<Blob> copy_elements(const Tensor& tensor) {

@@ -68,6 +68,9 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   ir::ValueId entropy();
   bool is_entropy(ir::ValueId id) const { return id == entropy_; }
   ir::ValueId add_placeholder(const ValueInfo& info);
+  ir::ValueId add_variable(const std::string& name, const ir::Type& type,
+                           const std::shared_ptr<const Blob>& initial);
+  bool has_name(const std::string& name) const { return ids_.contains(name); }
   /// Throws if another value has the name.
   void add_name(const std::string& name, ir::ValueId id);
   void prefer_name(const std::string& name, ir::ValueId id) { names_[id] = name; }
@@ -93,6 +96,10 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   std::unordered_map<ir::ValueId, std::string> names_;  // What each value with a name goes by.
   std::vector<std::string> symbols_;                    // Symbol -2 is the first.
 };
+
+/// Gives each variable a copy of its tensor, which must fit it. No run sees only some of them.
+void write_together(const std::vector<std::shared_ptr<Variable>>& variables,
+                    std::vector<Tensor> tensors);
 
 /// A copy of the tensor's elements on the host. It waits for the tensor.
 std::shared_ptr<Blob> copy_elements(const Tensor& tensor);

@@ -8,6 +8,7 @@
 #include "base/atomic_file.hpp"
 #include "base/fail.hpp"
 #include "io/file.hpp"
+#include "io/npy_format.hpp"
 
 namespace headrace {
 namespace {
@@ -110,7 +111,23 @@ Tensor from_fortran_order(const Tensor& source) {
   return result;
 }
 
+Tensor widen(const Tensor& tensor) {
+  const std::span<const BFloat16> narrow = tensor.span<BFloat16>();
+  std::vector<float> wide(narrow.size());
+  std::ranges::transform(narrow, wide.begin(),
+                         [](BFloat16 value) { return static_cast<float>(value); });
+  return Tensor::from(std::move(wide), tensor.shape());
+}
+
 Tensor read(std::string_view file, const std::string& name) try {
+  return io::decode_npy(file);
+} catch (const Error& error) {
+  fail(error.code(), "cannot read {}: {}", name, error.what());
+}
+
+}  // namespace
+
+Tensor io::decode_npy(std::string_view file) {
   const Header header = parse_header(file);
   const std::size_t width = size_of(header.dtype);
   const std::size_t expected = header.shape.element_count() * width;
@@ -126,19 +143,7 @@ Tensor read(std::string_view file, const std::string& name) try {
       std::ranges::reverse(bytes.subspan(at, width));
   }
   return header.fortran_order ? from_fortran_order(tensor) : tensor;
-} catch (const Error& error) {
-  fail(error.code(), "cannot read {}: {}", name, error.what());
 }
-
-Tensor widen(const Tensor& tensor) {
-  const std::span<const BFloat16> narrow = tensor.span<BFloat16>();
-  std::vector<float> wide(narrow.size());
-  std::ranges::transform(narrow, wide.begin(),
-                         [](BFloat16 value) { return static_cast<float>(value); });
-  return Tensor::from(std::move(wide), tensor.shape());
-}
-
-}  // namespace
 
 Tensor load_npy(const std::filesystem::path& path) {
   io::InputFile file(path);
@@ -149,7 +154,7 @@ Tensor load_npy(std::span<const std::byte> bytes) {
   return read({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "the array");
 }
 
-void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
+io::EncodedNpy io::encode_npy(const Tensor& tensor) {
   Tensor host = tensor.to_host();
   if (host.dtype() == DType::bf16) host = widen(host);
   const auto* code =
@@ -161,11 +166,16 @@ void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
   // The data starts at a multiple of 64.
   constexpr std::size_t prefix = 10;
   text.append(63 - (prefix + text.size()) % 64, ' ').push_back('\n');
-  if (text.size() > 0xFFFF) reject("cannot write {}: the tensor has too many axes", path.string());
+  if (text.size() > 0xFFFF) reject("the tensor has too many axes for an .npy file");
   const std::string header = std::string(magic) + '\1' + '\0' +
                              static_cast<char>(text.size() & 0xFF) +
                              static_cast<char>(text.size() >> 8) + text;
-  write_atomically(path, {std::as_bytes(std::span(header)), host.bytes()});
+  return {header, host};
+}
+
+void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  const auto [header, elements] = io::encode_npy(tensor);
+  write_atomically(path, {std::as_bytes(std::span(header)), elements.bytes()});
 }
 
 }  // namespace headrace

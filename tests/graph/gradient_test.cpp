@@ -100,6 +100,111 @@ TEST_F(Gradients, OfProductsMatchFiniteDifferences) {
   }
 }
 
+TEST_F(Gradients, OfProductsOfElementsMatchFiniteDifferencesAlsoAtZeros) {
+  const Value x = input(Tensor::from<double>({2, 3, -1, 0, 4, 5, 0, 0, 7}, {3, 3}));
+  for (const Value& y : {product(x, {1}), product(x, {0}, true)}) check(y, {x});
+}
+
+TEST_F(Gradients, OfIndexingMatchFiniteDifferences) {
+  const Value x = input(noise<double>({3, 4}), {{"rows", 4}});
+  const Value updates = real({2, 2});
+  const Value repeated = input(longs({2, -1, 0, 2}, {2, 2}));
+  const Value distinct = input(longs({2, 1, 0, 3}, {2, 2}));
+  const Value one_each = input(longs({3, 0, 3}, {3, 1}));
+  for (const Value& y :
+       {slice(x, 1, 1, 4, 2), slice(x, 0, -1, -9, -2), slice(x, 1, 3, 1), gather(x, repeated),
+        gather(x, repeated, 1), gather_elements(x, one_each, 1), gather_nd(x, repeated),
+        gather_nd(x, one_each, 1), top_k(x, 2).values, scatter_elements(x, distinct, updates, 1),
+        scatter_elements(x, repeated, updates, 0, ScatterMode::add),
+        scatter_nd(x, distinct, sum(updates, {0}))}) {
+    check(y, {x, updates});
+  }
+}
+
+TEST_F(Gradients, OfConvolutionsMatchFiniteDifferences) {
+  const Value x = input(noise<double>({2, 4, 5, 4}), {{"batch", 4, "height", 4}});
+  const Value filters = real({2, 4, 3, 2}), grouped = real({4, 2, 2, 2}), bias = real({2});
+  const Value depthwise = real({4, 1, 3, 3});
+  for (const ConvolutionOptions& options :
+       std::vector<ConvolutionOptions>{{},
+                                       {.padding = {1, 0, 2, 1}},
+                                       {.padding = {3, 2}},
+                                       {.strides = {2, 3}, .padding = {1, 1}},
+                                       {.strides = {2, 1}, .dilations = {2, 2}}}) {
+    check(convolution(x, filters, bias, options), {x, filters, bias});
+  }
+  check(convolution(x, grouped, {}, {.dilations = {1, 2}, .groups = 2}), {x, grouped});
+  check(convolution(x, grouped, {}, {.strides = {2, 2}, .groups = 2}), {x, grouped});
+  check(convolution(x, depthwise, {}, {.padding = {1, 1}, .groups = 4}), {x, depthwise});
+
+  const Value line = real({1, 2, 7}), short_filters = real({3, 2, 3});
+  check(convolution(line, short_filters, {}, {.strides = {2}}), {line, short_filters});
+  const Value volume = real({1, 2, 3, 3, 2}), cubes = real({2, 2, 2, 2, 2});
+  check(convolution(volume, cubes, {}, {.padding = {1, 0, 1}}), {volume, cubes});
+}
+
+TEST_F(Gradients, OfPoolsMatchFiniteDifferences) {
+  const Value x = input(noise<double>({2, 2, 5, 6}), {{"batch", 2, 5, 6}});
+  for (const PoolOptions& options : std::vector<PoolOptions>{
+           {},
+           {.strides = {1, 2}, .padding = {1, 1}},
+           {.strides = {2, 2}, .padding = {1, 0}, .round_up = true, .count_padding = true},
+           {.strides = {1, 1}, .dilations = {2, 2}}}) {
+    check(max_pool(x, {3, 2}, options), {x});
+    check(average_pool(x, {3, 2}, options), {x});
+  }
+  const Value line = real({1, 2, 150}), volume = real({1, 1, 4, 3, 2});
+  check(max_pool(line, {70}, {.strides = {40}}), {line});
+  check(max_pool(volume, {2, 2, 2}, {.strides = {1, 1, 1}}), {volume});
+}
+
+TEST_F(Gradients, OfNormsAndAttentionMatchFiniteDifferences) {
+  const Value x = input(noise<double>({2, 3, 3}), {{"batch", 3, 3}});
+  const Value scale = real({3}, 0.5, 2), bias = real({3}), mask = real({3, 3});
+  for (const Value& y : {layer_norm(x, scale, bias), rms_norm(x, scale),
+                         batch_norm(x, scale, bias, bias, scale), attention(x, x, x * bias, mask),
+                         einsum("bij,jk,k->bi", {x, mask, scale}), einsum("bii->bi", {x})}) {
+    check(y, {x, scale, bias, mask});
+  }
+}
+
+TEST_F(Gradients, OfValuesOfUnknownRankMatchFiniteDifferences) {
+  const Value x = graph.placeholder("x", DType::f64);
+  feeds[x] = noise<double>({2, 2, 3});
+  const Value w = real({3, 2});
+  for (const Value& y : {mean(x), max(x, {1}), transpose(x), matmul(x, w), layer_norm(x),
+                         softmax(x), concat({x, x}, 1), gather(x, input(longs({1})), -1)}) {
+    check(y, {x, w});
+  }
+}
+
+TEST_F(Gradients, OfGradientsMatchFiniteDifferences) {
+  const Value x = real({1, 1, 6}), filters = real({2, 1, 3});
+  const Value y = tanh(convolution(x, filters, {}, {.strides = {2}}));
+  for (const Value& first : gradients(y, {x, filters})) check(first, {x, filters});
+}
+
+TEST_F(Gradients, GoToTheFirstOfEqualMaximaInAWindow) {
+  const Value x = input(floats({1, 1, 0, 2, 1, 0, 2, 2}, {1, 1, 2, 4}));
+  EXPECT_TRUE(
+      holds(evaluate(gradients(max_pool(x, {2, 2}), {x})), {1, 1, 2, 4}, {1, 0, 0, 1, 0, 0, 0, 0}));
+}
+
+// These sizes reach the tuned f32 kernels, and the sums in parts.
+TEST_F(Gradients, InSinglePrecisionFollowThoseInDouble) {
+  const Value x = input(noise({6, 16, 20, 20})), filters = input(noise({32, 16, 3, 3}));
+  const auto derive = [&](DType dtype, std::int64_t stride) {
+    const Value y = convolution(cast(x, dtype), cast(filters, dtype) * 0.1, {},
+                                {.strides = {stride, stride}, .padding = {1, 1}});
+    return graph.compile(context, gradients(mean(sum(sin(y), {1})), {x, filters})).run(feeds);
+  };
+  for (const std::int64_t stride : {1, 2}) {
+    const Results single = derive(DType::f32, stride), wide = derive(DType::f64, stride);
+    for (const int index : {0, 1})
+      EXPECT_TRUE(agrees(single.begin()[index].second, wide.begin()[index].second, 1e-6));
+  }
+}
+
 TEST_F(Gradients, TrainAVariableInRunsThatAreNeverAwaited) {
   const Value x = input(noise({32, 2}), {{"batch", 2}});
   const Value w = graph.variable("w", floats({0, 0}));
@@ -110,9 +215,10 @@ TEST_F(Gradients, TrainAVariableInRunsThatAreNeverAwaited) {
 }
 
 TEST_F(Gradients, NameAnOperatorThatHasNone) {
-  const Value x = real({1, 1, 4});
-  EXPECT_TRUE(fails(ErrorCode::unsupported, R"(max_pool "pool": it has no gradient)",
-                    [&] { gradients(max_pool(x, {2}).named("pool"), {x}); }));
+  const Value x = real({2});
+  const Value y = scatter_elements(x, input(longs({1, 1})), x, 0, ScatterMode::max).named("best");
+  EXPECT_TRUE(fails(ErrorCode::unsupported, R"(scatter_elements "best": it has no gradient)",
+                    [&] { gradients(y, {x}); }));
   EXPECT_TRUE(rejects("not floating-point", [&] { gradients(x, {input(longs({1}))}); }));
 }
 

@@ -64,6 +64,39 @@ TEST(Npy, NamesWhatIsWrong) {
   EXPECT_TRUE(rejects("has no 'descr'", [] { load("{}  ", ""); }));
 }
 
+TEST(Npz, KeepsNamesAndTheirOrder) {
+  const ScratchFolder folder;
+  const TensorMap saved{{"z/ü", floats({1, 2})}, {"a", longs({}, {0, 3})}, {"", longs({7}, {})}};
+  save_npz(folder / "a.npz", saved);
+  const TensorMap back = load_npz(folder / "a.npz");
+  ASSERT_EQ(back.size(), saved.size());
+  for (auto entry = back.begin(); const auto& [key, tensor] : saved) {
+    EXPECT_EQ(entry->first.name(), key.name());
+    EXPECT_TRUE(agrees((entry++)->second, tensor, 0));
+  }
+  save_npz(folder / "a.npz", {});
+  EXPECT_TRUE(load_npz(folder / "a.npz").empty());
+}
+
+TEST(Npz, ReadsWhatNumPyCompressed) {
+  const TensorMap digits = load_npz(HEADRACE_SOURCE_DIR "/demo/training.npz");
+  EXPECT_EQ(digits.at("images").shape(), Shape({1257, 1, 8, 8}));
+  EXPECT_EQ(std::ranges::max(numbers(digits.at("labels"))), 9);
+}
+
+TEST(Npz, NoticesAnyTruncationAndAnyChangeOfAnArray) {
+  const ScratchFolder folder;
+  save_npz(folder / "a.npz", {{"a", floats({1, 2})}});
+  std::string file = folder.read("a.npz");
+  const auto first = [&](std::size_t size) {
+    return [&, size] { load_npz(std::as_bytes(std::span(file).first(size))); };
+  };
+  for (std::size_t size = 2; size < file.size(); ++size)
+    EXPECT_TRUE(rejects("truncated", first(size))) << size;
+  file[file.find("PK\1\2") - 1] ^= 1;
+  EXPECT_TRUE(rejects(R"(cannot read "a" in the archive: it is damaged)", first(file.size())));
+}
+
 TEST(Npy, LeavesNothingBehindWhenWritingFails) {
   const ScratchFolder folder;
   create_directory(folder / "taken.npy");

@@ -9,7 +9,7 @@ endif()
 function(pytest_entry name file)
   add_test(NAME python.${name} COMMAND ${HEADRACE_PYTHON} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/${file})
   set(environment ${ARGN} PYTHONPATH=${PROJECT_BINARY_DIR}/python
-      PYTHONPYCACHEPREFIX=${HEADRACE_TEST_CACHE}/python)
+      PYTHONPYCACHEPREFIX=${HEADRACE_TEST_CACHE}/python PYTHONDONTWRITEBYTECODE=)
   set_tests_properties(python.${name} PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS python
                        ENVIRONMENT "${environment}")
 endfunction()

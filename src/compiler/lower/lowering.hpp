@@ -107,6 +107,7 @@ View lower_node(Lowering& lowering, const ir::Range& op);
 View lower_node(Lowering& lowering, const ir::Transpose& op);
 View lower_node(Lowering& lowering, const ir::Expand& op);
 View lower_node(Lowering& lowering, const ir::Slice& op);
+View lower_node(Lowering& lowering, const ir::Unfold& op);
 View lower_node(Lowering& lowering, const ir::Concat& op);
 View lower_node(Lowering& lowering, const ir::Pad& op);
 View lower_node(Lowering& lowering, const ir::Gather& op);

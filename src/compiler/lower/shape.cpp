@@ -27,6 +27,15 @@ View lower_node(Lowering& lowering, const ir::Slice& /*op*/) {
   return view;
 }
 
+View lower_node(Lowering& lowering, const ir::Unfold& op) {
+  View view = lowering.operand(0);
+  const Index stride = view.strides[op.axis];
+  view.sizes = lowering.node().type.sizes;
+  view.strides[op.axis] = stride * op.stride;
+  view.strides.insert(view.strides.begin() + op.axis + 1, stride * op.dilation);
+  return view;
+}
+
 View lower_node(Lowering& lowering, const ir::Concat& op) {
   const ir::Node& node = lowering.node();
   const Index axis = ir::normalize_axis(op.axis, node.type.rank());

@@ -108,6 +108,10 @@ ValueId simplify(Rewriter& rewriter, ValueId id) {
   if (node.is<ir::Elementwise>()) return simplify_elementwise(rewriter, id);
   if (node.is<ir::Transpose>()) return simplify_transpose(rewriter, id);
   if (node.is_reshape() || node.is<ir::Expand>()) return simplify_reshape(rewriter, id);
+  if (node.is<ir::Pad>() && node.type.ranked) {
+    const std::optional<Indices> amounts = rewriter.program().integers(node.operands[2]);
+    if (amounts && std::ranges::count(*amounts, 0) == std::ssize(*amounts)) return node.operands[0];
+  }
   if (node.is<ir::Concat>() && node.operands.size() == 1 && node.type.ranked)
     return node.operands[0];
   return absent;

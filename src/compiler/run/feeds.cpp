@@ -11,6 +11,9 @@ std::size_t find_placeholder(std::span<const Placeholder> placeholders, const Va
   const auto found = std::ranges::find_if(
       placeholders, [&](const Placeholder& each) { return each.key.matches(key); });
   if (found == placeholders.end()) {
+    const auto is_namesake = [&](const Placeholder& each) { return each.info.name == key.name(); };
+    if (std::ranges::any_of(placeholders, is_namesake))
+      reject("the feed \"{}\" is keyed by a value of another graph; use its name", key.name());
     reject("\"{}\" is not an input of this graph, whose inputs are: {}", key.name(),
            quoted_list(placeholders, [](const Placeholder& each) { return each.info.name; }));
   }

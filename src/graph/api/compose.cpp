@@ -49,6 +49,24 @@ ValueId build_into(ir::Builder& into, std::span<const ValueId> operands,
   }
 }
 
+std::vector<ValueId> ids_of(NewNode& node, const Values& values) {
+  std::vector<ValueId> ids(values.size());
+  std::ranges::transform(values, ids.begin(),
+                         [&](const Value& each) { return node.optional(each); });
+  return ids;
+}
+
+bool are_settled(const ir::Program& program, const std::vector<ValueId>& sized,
+                 const std::vector<ValueId>& known) {
+  const auto is_sized = [&](ValueId id) {
+    return id == ir::absent || program[id].type.is_static();
+  };
+  const auto is_known = [&](ValueId id) {
+    return id == ir::absent || program[id].is<ir::Constant>();
+  };
+  return std::ranges::all_of(sized, is_sized) && std::ranges::all_of(known, is_known);
+}
+
 }  // namespace
 
 Scope::Scope(GraphState& graph, ir::OriginPointer origin)
@@ -105,32 +123,39 @@ Index integer_of(const Value& constant, Index fallback) {
   return elements.front();
 }
 
-Value when_sized(const Values& sized, const Values& known, const ir::Type& type, Build build) {
-  Values all = sized;
-  all.insert(all.end(), known.begin(), known.end());
-  NewNode node("", anchor_of("", all));
+ValueId when_sized(ir::Builder& builder, const std::vector<ValueId>& sized,
+                   const std::vector<ValueId>& known, const ir::Type& type, Build build) {
   ir::Deferred op;
   std::vector<ValueId> operands;
   std::vector<bool> present;
-  bool ready = true;
-  for (const Value& value : all) {
-    const bool by_size = present.size() < sized.size();
-    present.push_back(static_cast<bool>(value));
-    if (!value) continue;
-    const ir::Node& operand = node.program()[operands.emplace_back(node.operand(value))];
-    ready = ready && (by_size ? operand.type.is_static() : operand.is<ir::Constant>());
-    if (by_size) op.shape_operands = operands.size();
+  for (const auto* list : {&sized, &known}) {
+    op.shape_operands = operands.size();
+    for (const ValueId id : *list) {
+      present.push_back(id != ir::absent);
+      if (id != ir::absent) operands.push_back(id);
+    }
   }
-  try {
-    if (ready) return build(all);
-  } catch (const Error& error) {
-    node.origin().blame(error);
-  }
+  if (are_settled(builder.program(), sized, known))
+    return build_into(builder, operands, present, build);
   op.expand = std::make_shared<ir::Deferred::Expand>(
       [present, build = std::move(build)](ir::Builder& into, std::span<const ValueId> ids) {
         return build_into(into, ids, present, build);
       });
-  return node.result(node.add(std::move(op), std::move(operands), type));
+  return builder.add(std::move(op), std::move(operands), type);
+}
+
+Value when_sized(const Values& sized, const Values& known, const ir::Type& type, Build build) {
+  Values all = sized;
+  all.insert(all.end(), known.begin(), known.end());
+  NewNode node("", anchor_of("", all));
+  const std::vector<ValueId> sized_ids = ids_of(node, sized), known_ids = ids_of(node, known);
+  if (!are_settled(node.program(), sized_ids, known_ids))
+    return node.result(when_sized(node, sized_ids, known_ids, type, std::move(build)));
+  try {
+    return build(all);
+  } catch (const Error& error) {
+    node.origin().blame(error);
+  }
 }
 
 Value when_sized(const Values& sized, const Values& known, Build build) {
@@ -139,10 +164,7 @@ Value when_sized(const Values& sized, const Values& known, Build build) {
 
 Value node(ir::Op op, const Values& operands) {
   NewNode node("", anchor_of("", operands));
-  std::vector<ValueId> ids(operands.size());
-  std::ranges::transform(operands, ids.begin(),
-                         [&](const Value& each) { return node.optional(each); });
-  return node.result(std::move(op), std::move(ids));
+  return node.result(std::move(op), ids_of(node, operands));
 }
 
 Value scalar(const Value& beside, DType dtype, double number) {

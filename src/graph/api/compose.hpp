@@ -56,6 +56,10 @@ Value when_sized(const Values& sized, const Values& known, const ir::Type& type,
 /// For a result with the element type and the rank of the first operand.
 Value when_sized(const Values& sized, const Values& known, Build build);
 
+/// The same for nodes of a program, where `absent` stands for a null handle.
+ir::ValueId when_sized(ir::Builder& builder, const std::vector<ir::ValueId>& sized,
+                       const std::vector<ir::ValueId>& known, const ir::Type& type, Build build);
+
 /// Null handles are operands that are left out.
 Value node(ir::Op op, const Values& operands);
 

@@ -21,6 +21,13 @@ ir::Window::Axis first_axis(const ir::Window& window, const Indices& image, cons
   return window.resolve(part_of(image, 2), sizes).front();
 }
 
+Value merge_with_next(const Value& x, Index axis) {
+  Indices sizes = sizes_of(x);
+  sizes[axis + 1] *= sizes[axis];
+  sizes.erase(sizes.begin() + axis);
+  return reshape(x, sizes);
+}
+
 // Each output slice of the first spatial axis is an image of its own, whose channels are the slices
 // that its window covers.
 Value convolve_volume(const Value& x, const Value& filters, const Value& bias,
@@ -56,12 +63,37 @@ Indices tap_positions(const ir::Window::Axis& axis) {
 }
 
 Value unfold(const Value& x, Index axis, const ir::Window::Axis& window, const Operand& fill) {
-  Indices places = tap_positions(window);
-  const auto is_outside = [&](Index place) { return place < 0 || place >= window.input; };
-  const bool pads = std::ranges::any_of(places, is_outside);
-  std::ranges::replace_if(places, is_outside, window.input);
-  return gather(pads ? pad_axis(x, axis, 0, 1, fill) : x,
-                integers(x, places, {window.output, window.size}), axis);
+  const Index end = (window.output - 1) * window.stride + (window.size - 1) * window.dilation + 1;
+  const Index after = std::max<Index>(end - window.pad_begin - window.input, 0);
+  return node(
+      ir::Unfold{axis_of(x, axis), window.output, window.size, window.stride, window.dilation},
+      {pad_axis(x, axis, window.pad_begin, after, fill)});
+}
+
+// Taps that are a whole stride apart belong to neighbouring windows' places. So the taps are cut
+// into runs of one stride, each run is shifted by its number, and the runs are added.
+Value fold(const Value& windows, Index axis, const ir::Window::Axis& window) {
+  const Value taps = spaced_out(windows, axis + 1, window.dilation);
+  const Index reach = (window.size - 1) * window.dilation + 1;
+  const Index runs = (reach + window.stride - 1) / window.stride, rank = rank_of(taps);
+  Value total;
+  for (Index run = 0; run < runs; ++run) {
+    const Value part = slice(taps, axis + 1, run * window.stride, (run + 1) * window.stride);
+    Indices before(rank), after(rank);
+    before[axis] = run;
+    after[axis] = runs - 1 - run;
+    after[axis + 1] = window.stride - sizes_of(part)[axis + 1];
+    const Value shifted = pad(part, before, after);
+    total = total ? total + shifted : shifted;
+  }
+  total = merge_with_next(total, axis);
+  return pad_axis(total, axis, -window.pad_begin,
+                  window.pad_begin + window.input - sizes_of(total)[axis]);
+}
+
+Value spaced_out(const Value& x, Index axis, Index step) {
+  if (step == 1) return x;
+  return merge_with_next(pad_axis(unsqueeze(x, {axis + 1}), axis + 1, 0, step - 1), axis);
 }
 
 Value convolve(const Value& x, const Value& filters, const Value& bias, const ir::Window& window,

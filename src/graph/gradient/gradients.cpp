@@ -7,26 +7,43 @@
 #include "graph/gradient/rules.hpp"
 
 namespace headrace {
-namespace {
 
 using ir::absent;
 using ir::ValueId;
 
-// The floating-point nodes, up to `last`, that depend on one of the sources through others like
-// them.
-std::vector<bool> find_dependents(const ir::Program& program, const std::vector<ValueId>& sources,
-                                  ValueId last) {
-  std::vector<bool> depends(program.size());
-  for (const ValueId source : sources) depends[source] = true;
-  for (ValueId id = 0; id <= last; ++id) {
-    const auto reached = [&](ValueId operand) { return operand != absent && depends[operand]; };
-    if (is_floating(program[id].type.dtype) && std::ranges::any_of(program[id].operands, reached))
-      depends[id] = true;
+// It looks only at the nodes from the first source on, since it also serves for small parts of a
+// large program.
+std::vector<ValueId> ir::propagate_back(Program& program, ValueId last, ValueId gradient,
+                                        std::span<const ValueId> sources) {
+  const ValueId first = sources.empty() ? last : std::min(last, std::ranges::min(sources));
+  struct Entry {
+    bool depends = false;  // On a source, through floating-point nodes.
+    ValueId gradient = absent;
+  };
+  std::vector<Entry> entries(program.size() - first);
+  const auto at = [&](ValueId id) -> Entry& { return entries[id - first]; };
+  const auto depends = [&](ValueId id) { return id >= first && at(id).depends; };
+  for (const ValueId source : sources) at(source).depends = true;
+  for (ValueId id = first; id <= last; ++id) {
+    if (is_floating(program[id].type.dtype) && std::ranges::any_of(program[id].operands, depends))
+      at(id).depends = true;
   }
-  return depends;
-}
 
-}  // namespace
+  at(last).gradient = gradient;
+  for (ValueId id = last; id >= first; --id) {
+    if (at(id).gradient == absent) continue;
+    for (std::size_t index = 0; index < program[id].operands.size(); ++index) {
+      if (!depends(program[id].operands[index])) continue;
+      Backward step(program, id, index, at(id).gradient);
+      const ValueId part = operand_gradient(step);
+      ValueId& total = at(step.x).gradient;
+      if (part != absent) total = total == absent ? part : step.plus(total, part);
+    }
+  }
+  std::vector<ValueId> found;
+  for (const ValueId source : sources) found.push_back(at(source).gradient);
+  return found;
+}
 
 std::vector<Value> gradients(const Value& loss, const std::vector<Value>& values) {
   detail::NewNode node("gradients", loss);
@@ -48,28 +65,16 @@ std::vector<Value> gradients(const Value& loss, const std::vector<Value>& values
   const ValueId last = floating(loss);
   std::vector<ValueId> sources(values.size());
   std::ranges::transform(values, sources.begin(), floating);
-  const std::vector<bool> depends = find_dependents(program, sources, last);
-
-  std::vector<ValueId> gradient(program.size(), absent);
-  gradient[last] = filled_like(last, 1);
-  for (ValueId id = last; id >= 0; --id) {
-    if (gradient[id] == absent) continue;
-    for (std::size_t index = 0; index < program[id].operands.size(); ++index) {
-      const ValueId operand = program[id].operands[index];
-      if (operand == absent || !depends[operand]) continue;
-      ir::Backward step(program, id, index, gradient[id]);
-      const ValueId part = ir::operand_gradient(step);
-      if (part != absent)
-        gradient[operand] = gradient[operand] == absent ? part : step.plus(gradient[operand], part);
-    }
-  }
+  const std::vector<ValueId> derived =
+      ir::propagate_back(program, last, filled_like(last, 1), sources);
 
   std::vector<Value> results;
   results.reserve(sources.size());
   for (const ValueId source : sources) {
     // Each is a node of its own, with the shape of its value even where inference has lost track of
     // it.
-    const ValueId found = gradient[source] != absent ? gradient[source] : filled_like(source, 0);
+    const ValueId gradient = derived[results.size()];
+    const ValueId found = gradient != absent ? gradient : filled_like(source, 0);
     const ValueId id = node.identity(found);
     program[id].type = program[source].type;
     results.push_back(node.result(id));

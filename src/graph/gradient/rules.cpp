@@ -5,16 +5,43 @@
 namespace headrace::ir {
 namespace {
 
-[[noreturn]] void no_gradient(const Backward& s, const std::string& condition = {}) {
-  s.node.origin->blame(Error(ErrorCode::unsupported, "it has no gradient" + condition));
-}
-
 ValueId reduce_keeping(Backward& s, ReduceOp op, ValueId value, const Indices& axes) {
   return s.add(Reduce{.op = op, .keep_axes = true, .none_means_all = false},
                {value, s.integers(axes)});
 }
 
 ValueId spread(Backward& s, ValueId value) { return s.add(Expand{}, {value, s.shape_of(s.x)}); }
+
+// It is written out once more when its sizes are known, and those nodes are differentiated. The
+// compiler then merges them with the first ones.
+ValueId rule(Backward& s, const Deferred& op) {
+  if (s.index >= op.shape_operands) s.refuse_gradient(" by an operand that decides its shape");
+  const auto expand = [op, index = s.index](Builder& into, std::span<const ValueId> given) {
+    std::vector<ValueId> operands(given.begin() + 1, given.end());
+    // A node of its own, since one value may be several operands.
+    const ValueId x = operands[index] = into.identity(operands[index]);
+    const ValueId y = (*op.expand)(into, operands);
+    const ValueId gradient = propagate_back(into.program(), y, given.front(), {&x, 1}).front();
+    return gradient != absent ? gradient
+                              : into.add(Expand{}, {into.scalar_like(x, 0), into.shape_of(x)});
+  };
+  std::vector<ValueId> operands = s.node.operands;
+  std::erase(operands, absent);
+  operands.insert(operands.begin(), s.g);
+  const std::size_t sized = std::min(op.shape_operands + 1, operands.size());
+  return s.add(Deferred{std::make_shared<Deferred::Expand>(expand), sized}, std::move(operands),
+               s.type(s.x));
+}
+
+// For a rule that needs a rank or axes which only a plan will know. No operand may be absent but
+// the last ones.
+ValueId once_sized(Backward& s) {
+  const auto again = [op = s.node.op](Builder& into, std::span<const ValueId> operands) {
+    return into.add(op, {operands.begin(), operands.end()});
+  };
+  return rule(s, Deferred{std::make_shared<Deferred::Expand>(again),
+                          s.node.operands.size() - s.node.shape_operands().size()});
+}
 
 ValueId rule(Backward& s, const Elementwise& op) {
   const ValueId gradient = elementwise_gradient(s, op.op);
@@ -28,6 +55,7 @@ ValueId rule(Backward& s, const CheckParts& /*op*/) { return s.g; }
 ValueId rule(Backward& s, const SumTo& /*op*/) { return spread(s, s.g); }
 
 ValueId rule(Backward& s, const Transpose& op) {
+  if (!s.type(s.y).ranked) return once_sized(s);
   const Indices order = op.permutation(s.rank(s.y));
   Indices inverse(order.size());
   for (Index axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
@@ -52,24 +80,19 @@ ValueId rule(Backward& s, const Pad& /*op*/) {
   return s.sum_like(s.times(s.g, s.add(Pad{}, {inside, s.number(1), amounts})), s.x);
 }
 
-ValueId rule(Backward& s, const Slice& /*op*/) {
-  const Index rank = s.rank(s.x);
-  const auto taken = Slice::resolve({s.program(), s.node.operands});
-  if (!taken) no_gradient(s, " when its bounds are computed");
-  Indices amounts(2 * rank);
-  for (const Slice::Axis& axis : *taken) {
-    if (axis.step != 1 || !is_known(axis.count))
-      no_gradient(s, " with a step, or on an axis of unknown size");
-    amounts[axis.axis] = axis.start;
-    amounts[axis.axis + rank] = s.type(s.x).sizes[axis.axis] - axis.start - axis.count;
-  }
-  return s.add(Pad{}, {s.g, s.number(0), s.integers(amounts)});
+// The product of the other elements, also where some are zero.
+ValueId product_of_others(Backward& s, const Indices& axes) {
+  const ValueId is_zero = s.apply(ScalarOp::equal, s.x, s.number(0));
+  const ValueId factor = s.select(is_zero, s.number(1), s.x), own = s.cast(is_zero, s.dtype(s.x));
+  const ValueId no_other_zero =
+      s.apply(ScalarOp::equal, reduce_keeping(s, ReduceOp::sum, own, axes), own);
+  return s.select(no_other_zero, s.over(reduce_keeping(s, ReduceOp::product, factor, axes), factor),
+                  s.number(0));
 }
 
 ValueId rule(Backward& s, const Reduce& op) {
   const auto reduced = op.reduced_axes({s.program(), s.node.operands});
-  if (!reduced) no_gradient(s, " when its axes are not known");
-  if (op.op == ReduceOp::product) no_gradient(s);
+  if (!reduced) return once_sized(s);
   Indices axes;
   for (Index axis = 0; axis < std::ssize(*reduced); ++axis) {
     if ((*reduced)[axis]) axes.push_back(axis);
@@ -78,6 +101,7 @@ ValueId rule(Backward& s, const Reduce& op) {
     return op.keep_axes ? value : s.add(Unsqueeze{}, {value, s.integers(axes)});
   };
   if (op.op == ReduceOp::sum) return spread(s, kept(s.g));
+  if (op.op == ReduceOp::product) return s.times(kept(s.g), product_of_others(s, axes));
   if (op.op == ReduceOp::mean) {
     const ValueId count =
         s.add(Reduce{ReduceOp::product}, {s.add(Gather{}, {s.shape_of(s.x), s.integers(axes)})});
@@ -102,6 +126,7 @@ ValueId rule(Backward& s, const Softmax& op) {
 
 // In a graph that the user built, its scale and bias are still nodes of their own.
 ValueId rule(Backward& s, const LayerNorm& op) {
+  if (!s.type(s.x).ranked) return once_sized(s);
   Indices axes;
   for (Index axis = normalize_axis(op.axis, s.rank(s.x)); axis < s.rank(s.x); ++axis)
     axes.push_back(axis);
@@ -115,6 +140,7 @@ ValueId rule(Backward& s, const LayerNorm& op) {
 ValueId rule(Backward& s, const Matmul& /*op*/) {
   ValueId a = s.node.operands[0];
   ValueId b = s.node.operands[1];
+  if (!s.type(a).ranked || !s.type(b).ranked) return once_sized(s);
   ValueId g = s.g;
   const auto make_matrix = [&](ValueId& operand, Index axis) {
     if (s.rank(operand) != 1) return;
@@ -123,6 +149,11 @@ ValueId rule(Backward& s, const Matmul& /*op*/) {
   };
   make_matrix(b, -1);
   make_matrix(a, -2);
+  if (s.index == 1 && s.rank(b) == 2) {
+    // A matrix that serves the whole batch takes one product, and not one for each and then a sum.
+    a = s.add(Flatten{-1}, {a});
+    g = s.add(Flatten{-1}, {g});
+  }
   const ValueId gradient = s.index == 0
                                ? s.sum_like(s.add(Matmul{}, {g, transpose_matrices(s, b)}), a)
                                : s.sum_like(s.add(Matmul{}, {transpose_matrices(s, a), g}), b);
@@ -146,12 +177,22 @@ ValueId Backward::sum_like(ValueId value, ValueId like) {
              {value, type(like).is_static() ? integers(type(like).sizes) : shape_of(like)});
 }
 
+ValueId Backward::when_sized(const std::vector<ValueId>& sized, const std::vector<ValueId>& known,
+                             compose::Build build) {
+  return compose::when_sized(*this, sized, known, type(x), std::move(build));
+}
+
+void Backward::refuse_gradient(const std::string& condition) const {
+  node.origin->blame(Error(ErrorCode::unsupported, "it has no gradient" + condition));
+}
+
 ValueId operand_gradient(Backward& step) {
   if (step.node.is_reshape()) return step.add(Reshape{}, {step.g, step.shape_of(step.x)});
   return std::visit(
       [&](const auto& op) -> ValueId {
         if constexpr (requires { rule(step, op); }) return rule(step, op);
-        no_gradient(step);
+        if constexpr (requires { gradient_of(step, op); }) return gradient_of(step, op);
+        step.refuse_gradient();
       },
       step.node.op);
 }

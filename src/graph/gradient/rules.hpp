@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/api/compose.hpp"
 #include "graph/builder.hpp"
 
 namespace headrace::ir {
@@ -22,11 +23,32 @@ class Backward : public Builder {
   ValueId over(ValueId a, ValueId b) { return apply(ScalarOp::divide, a, b); }
   /// Undoes the broadcast of `like` to the shape of `value`.
   ValueId sum_like(ValueId value, ValueId like);
+  /// The gradient of `x`, as `compose::when_sized` builds it.
+  ValueId when_sized(const std::vector<ValueId>& sized, const std::vector<ValueId>& known,
+                     compose::Build build);
+  /// Throws that the node has no gradient, perhaps only under some `condition`.
+  [[noreturn]] void refuse_gradient(const std::string& condition = {}) const;
 };
+
+/// The gradients by `sources`, given that of `last`; `absent` where it is zero everywhere.
+std::vector<ValueId> propagate_back(Program& program, ValueId last, ValueId gradient,
+                                    std::span<const ValueId> sources);
 
 /// The gradient of the operand, or `absent` if it is zero everywhere. Throws if there is no rule.
 ValueId operand_gradient(Backward& step);
 /// The same for an elementwise node, before any broadcast is undone.
 ValueId elementwise_gradient(Backward& step, ScalarOp op);
+
+// indexing.cpp
+ValueId gradient_of(Backward& step, const Slice& op);
+ValueId gradient_of(Backward& step, const Gather& op);
+ValueId gradient_of(Backward& step, const GatherElements& op);
+ValueId gradient_of(Backward& step, const GatherND& op);
+ValueId gradient_of(Backward& step, const Scatter& op);
+
+// windows.cpp
+ValueId gradient_of(Backward& step, const Unfold& op);
+ValueId gradient_of(Backward& step, const Convolution& op);
+ValueId gradient_of(Backward& step, const Pool& op);
 
 }  // namespace headrace::ir

@@ -206,6 +206,17 @@ Type Slice::infer(const Operands& operands) {
   return x;
 }
 
+Type Unfold::infer(const Operands& operands) const {
+  Type x = operands[0];
+  if (!x.ranked) return x;
+  Index& length = x.sizes[normalize_axis(axis, x.rank())];
+  if (count > 0 && is_known(length) && (count - 1) * stride + (size - 1) * dilation >= length)
+    reject("{} windows do not fit a length of {}", count, length);
+  length = count;
+  x.sizes.insert(x.sizes.begin() + axis + 1, size);
+  return x;
+}
+
 Type CheckParts::infer(const Operands& operands) const {
   const Type& x = operands[0];
   const auto total = operands.integers(1);

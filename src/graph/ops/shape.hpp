@@ -82,6 +82,15 @@ struct Slice {
   bool operator==(const Slice&) const = default;
 };
 
+/// (x): spreads `axis` into [count, size], where window w has the elements from `w * stride` on,
+/// `dilation` apart. They must all lie in x.
+struct Unfold {
+  Index axis = 0, count = 0, size = 1, stride = 1, dilation = 1;
+
+  Type infer(const Operands& operands) const;
+  bool operator==(const Unfold&) const = default;
+};
+
 /// (x, total): x, checked to be as long on `axis` as the parts that are cut from it.
 struct CheckParts {
   Index axis = 0;

@@ -1,6 +1,7 @@
 #include "io/onnx/importer.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace headrace::onnx {
 namespace {
@@ -22,6 +23,21 @@ NodeProto with_arguments(NodeProto node, const std::vector<AttributeProto>& argu
   return node;
 }
 
+// The values that are floating-point like weights, but are not learnt. An exporter may give one
+// tensor to several layers through Identity nodes.
+std::set<std::string_view> find_settings(const GraphProto& graph) {
+  std::set<std::string_view> names;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    std::size_t first = node->inputs.size();
+    if (node->op_type == "BatchNormalization") first = 3;
+    if (node->op_type == "Resize" || node->op_type == "Upsample") first = 1;
+    if (node->op_type == "Identity" && !node->outputs.empty() && names.contains(node->outputs[0]))
+      first = 0;
+    for (; first < node->inputs.size(); ++first) names.insert(node->inputs[first]);
+  }
+  return names;
+}
+
 }  // namespace
 
 std::optional<ValueId> Importer::Frame::find(std::string_view name) const {
@@ -39,7 +55,7 @@ Importer::Frame Importer::Frame::inner() const {
   return {this, depth + 1, opset, prefix, arguments, steps};
 }
 
-Importer::Importer(const ModelProto& model, TensorReader& tensors)
+Importer::Importer(const ModelProto& model, TensorReader& tensors, const OnnxOptions& options)
     : state_(detail::GraphState::of(graph_)), tensors_(tensors), catalogue_(model) {
   info_.producer = model.producer;
   info_.opset = model.opset.value_or(0);
@@ -49,7 +65,7 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors)
   catalogue_.survey(model.graph.nodes, info_, gaps_);
 
   Frame frame{.opset = info_.opset};
-  import_initializers(model.graph, frame);
+  import_initializers(model.graph, frame, options);
   for (const ValueInfoProto& input : model.graph.inputs) import_input(input, frame);
   // With an unknown opset, or sparse weights that were not read, any node could be misread.
   if (info_.unsupported.empty()) {
@@ -60,12 +76,21 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors)
   gaps_.list(info_.unsupported);
 }
 
-void Importer::import_initializers(const GraphProto& graph, Frame& frame) {
-  for (const TensorProto& tensor : graph.initializers) import_initializer(tensor, frame);
+void Importer::import_initializers(const GraphProto& graph, Frame& frame,
+                                   const OnnxOptions& options) {
+  const auto settings = options.is_variable ? find_settings(graph) : std::set<std::string_view>();
+  for (const TensorProto& tensor : graph.initializers) {
+    const std::optional<DType> dtype = find_dtype(tensor.data_type);
+    const bool is_weight = options.is_variable && dtype && is_floating(*dtype) &&
+                           !tensor.shape.empty() && std::ranges::min(tensor.shape) > 0 &&
+                           !settings.contains(tensor.name);
+    import_initializer(
+        tensor, is_weight && options.is_variable({tensor.name, *dtype, tensor.shape}), frame);
+  }
   tensors_.finish_reads();
 }
 
-void Importer::import_initializer(const TensorProto& tensor, Frame& frame) {
+void Importer::import_initializer(const TensorProto& tensor, bool as_variable, Frame& frame) {
   ir::Builder builder(state_.program,
                       std::make_shared<ir::Origin>(ir::Origin{"initializer", tensor.name}));
   if (!find_dtype(tensor.data_type)) {
@@ -74,7 +99,11 @@ void Importer::import_initializer(const TensorProto& tensor, Frame& frame) {
   }
   try {
     const ir::Type type = TensorReader::type(tensor);
-    define(tensor.name, builder.constant(type, tensors_.start_read(tensor)), frame);
+    const std::shared_ptr<const Blob> data = tensors_.start_read(tensor);
+    define(
+        tensor.name,
+        as_variable ? state_.add_variable(tensor.name, type, data) : builder.constant(type, data),
+        frame);
     info_.weight_bytes += type.bytes();
   } catch (const Error& error) {
     builder.origin().blame(error);

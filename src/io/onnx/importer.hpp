@@ -14,7 +14,7 @@ namespace headrace::onnx {
 /// invalid throws.
 class Importer {
  public:
-  Importer(const ModelProto& model, TensorReader& tensors);
+  Importer(const ModelProto& model, TensorReader& tensors, const OnnxOptions& options);
 
   /// Of use only if nothing is unsupported.
   Graph take_graph() { return std::move(graph_); }
@@ -43,8 +43,8 @@ class Importer {
   };
   static constexpr ValueId lacking = -2;
 
-  void import_initializers(const GraphProto& graph, Frame& frame);
-  void import_initializer(const TensorProto& tensor, Frame& frame);
+  void import_initializers(const GraphProto& graph, Frame& frame, const OnnxOptions& options = {});
+  void import_initializer(const TensorProto& tensor, bool as_variable, Frame& frame);
   void import_input(const ValueInfoProto& input, Frame& frame);
   void import_output(const ValueInfoProto& output, const Frame& frame);
   void import_node(const NodeProto& written, Frame& frame);

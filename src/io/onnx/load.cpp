@@ -10,13 +10,29 @@ struct Loaded {
   ModelInfo info;
 };
 
+// Carries what the application's function threw past the handlers that reword errors.
+struct Foreign {
+  std::exception_ptr exception;
+};
+
 Loaded load(std::string_view bytes, const io::InputFile* file, const std::string& name,
-            const OnnxOptions& options) try {
+            OnnxOptions options) try {
+  if (options.is_variable) {
+    options.is_variable = [choose = options.is_variable](const ValueInfo& weight) {
+      try {
+        return choose(weight);
+      } catch (...) {
+        throw Foreign{std::current_exception()};
+      }
+    };
+  }
   const onnx::ModelProto model = onnx::parse_model(bytes);
   if (file != nullptr) file->release_pages();
   onnx::TensorReader tensors(bytes, file, options.threads);
-  onnx::Importer importer(model, tensors);
+  onnx::Importer importer(model, tensors, options);
   return {importer.take_graph(), importer.info()};
+} catch (const Foreign& thrown) {
+  std::rethrow_exception(thrown.exception);
 } catch (const Error& error) {
   fail(error.code(), "cannot load {}: {}", name, error.what());
 }
