@@ -6,7 +6,7 @@ BUILD := build/$(PRESET)
 HEADRACE := $(BUILD)/bin/headrace
 PYTHON = "$$(scripts/python-env models)/bin/python"
 
-.PHONY: help run test test-models test-pip python-stubs bench bench-streams bench-monitor install lint clean program configure
+.PHONY: help run test test-models test-pip soak fuzz python-stubs bench bench-streams bench-monitor install lint clean program configure
 
 help:
 	@echo 'make run                  classify handwritten digits'
@@ -14,6 +14,8 @@ help:
 	@echo 'make test                 build and run the tests (PRESET=debug, asan or tsan)'
 	@echo 'make test-models          compare with ONNX Runtime and PyTorch (downloads about 5 GB)'
 	@echo 'make test-pip             install the last commit with pip, from git and as a wheel'
+	@echo 'make soak                 submit, cancel, pause and destroy from many threads, for 10 minutes'
+	@echo 'make fuzz                 fuzz the three readers, for 10 minutes each'
 	@echo 'make python-stubs         rewrite the stubs of the Python extension'
 	@echo 'make bench                time public models and training beside other runtimes'
 	@echo 'make bench-streams        time streams and the pool beside other libraries'
@@ -60,6 +62,13 @@ test-models: configure
 test-pip:
 	@scripts/setup build python
 	scripts/check-pip $(ARGS)
+
+soak: configure
+	@cmake --build $(BUILD) --target soak >&2
+	$(BUILD)/bin/soak $(ARGS)
+
+fuzz:
+	scripts/fuzz $(ARGS)
 
 python-stubs: configure
 	@cmake --build $(BUILD) --target headrace_python >&2

@@ -46,7 +46,7 @@ Clients::Clients(const BenchArguments& arguments,
   std::vector<ValueInfo> inputs;
   {
     const Progress progress("Loading");
-    Graph graph = load_onnx(arguments.model);
+    Graph graph = load_onnx(arguments.model, {.threads = arguments.threads});
     inputs = graph.inputs();
     if (contexts_.size() == 1) {
       replicas_.push_back(std::move(graph).compile(contexts_.front(), options));

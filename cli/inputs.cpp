@@ -4,20 +4,31 @@
 #include <map>
 #include <random>
 
-#include "base/dispatch.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "headrace/npy.hpp"
+#include "convert.hpp"
+#include "headrace/tensor_file.hpp"
 #include "model.hpp"
+#include "noise.hpp"
 #include "text.hpp"
 
 namespace headrace::cli {
 namespace {
 
 struct Assignment {
-  const ValueInfo* input = nullptr;
+  const ValueInfo* input = nullptr;  ///< Null if none is named, and the model has several.
   std::string value;
 };
+
+std::string input_names(const Model& model) {
+  return quoted_list(model.inputs, [](const ValueInfo& input) { return input.name; });
+}
+
+[[noreturn]] void refuse_nameless(const Model& model, std::string_view flag,
+                                  const std::string& option) {
+  reject("{0} {1}: write NAME={1}, where the model's inputs are: {2}", flag, option,
+         input_names(model));
+}
 
 // Both names and paths may hold an equals sign, so the model's names decide where to split.
 Assignment parse_assignment(const Model& model, std::string_view flag, const std::string& option) {
@@ -32,16 +43,10 @@ Assignment parse_assignment(const Model& model, std::string_view flag, const std
 
   const std::size_t equals = option.find('=');
   std::error_code ignored;
-  if (model.inputs.size() == 1 &&
-      (equals == std::string::npos || std::filesystem::exists(option, ignored))) {
-    return {model.inputs.data(), option};
-  }
-  const std::string names =
-      quoted_list(model.inputs, [](const ValueInfo& input) { return input.name; });
-  if (equals == std::string::npos)
-    reject("{} {}: write NAME={}, where the model's inputs are: {}", flag, option, option, names);
+  if (equals == std::string::npos || std::filesystem::exists(option, ignored))
+    return {model.inputs.size() == 1 ? model.inputs.data() : nullptr, option};
   reject("{} {}: \"{}\" is not an input of the model, whose inputs are: {}", flag, option,
-         option.substr(0, equals), names);
+         option.substr(0, equals), input_names(model));
 }
 
 Shape parse_shape(const std::string& option, std::string_view text) {
@@ -85,20 +90,39 @@ Shape default_shape(const ValueInfo& input, const NamedSizes& sizes) {
   return shape;
 }
 
-// Integers are 0 or 1, which is valid as a mask, a token and an index alike.
-Tensor generate(DType dtype, const Shape& shape, std::mt19937_64& generator) {
-  Tensor tensor = Tensor::zeros(dtype, shape);
-  std::normal_distribution<float> normal;
-  dispatch(dtype, [&]<class T>(std::type_identity<T>) {
-    for (T& element : tensor.span<T>()) {
-      if constexpr (std::is_integral_v<T>) {
-        element = static_cast<T>(generator() % 2);
-      } else {
-        element = static_cast<T>(normal(generator));
-      }
-    }
-  });
-  return tensor;
+std::string names_in(const TensorMap& tensors) {
+  return quoted_list(tensors, [](const TensorMap::Entry& entry) { return entry.first.name(); });
+}
+
+void feed(const ValueInfo& input, const Tensor& tensor, const std::string& path, Feeds& feeds) {
+  if (feeds.contains(input.name)) reject("input \"{}\" is given twice", input.name);
+  feeds[input.name] = tensor;
+  if (tensor.dtype() == input.dtype) return;
+  const std::string mismatch = fmt::format("input \"{}\" is {}, but {} holds {}", input.name,
+                                           to_string(input.dtype), path, to_string(tensor.dtype()));
+  try {
+    feeds[input.name] = convert(tensor, input.dtype);
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", mismatch, error.what());
+  }
+  note(mismatch + "; converting it");
+}
+
+// A file of one tensor serves for any input.
+void feed_from_file(const ValueInfo& input, const std::string& path, Feeds& feeds) {
+  const TensorMap tensors = load_tensors(path);
+  if (tensors.size() != 1 && !tensors.contains(input.name))
+    reject("{} has no array named \"{}\"; it has {}", path, input.name, names_in(tensors));
+  feed(input, tensors.size() == 1 ? tensors.begin()->second : tensors.at(input.name), path, feeds);
+}
+
+void feed_by_names(const Model& model, const std::string& path, Feeds& feeds) {
+  const TensorMap tensors = load_tensors(path);
+  const std::size_t before = feeds.size();
+  for (const ValueInfo& input : model.inputs) {
+    if (tensors.contains(input.name)) feed(input, tensors.at(input.name), path, feeds);
+  }
+  if (feeds.size() == before) refuse_nameless(model, "--input", path);
 }
 
 }  // namespace
@@ -107,8 +131,7 @@ Feeds read_inputs(const Model& model, const std::vector<std::string>& options) {
   Feeds feeds;
   for (const std::string& option : options) {
     const auto [input, path] = parse_assignment(model, "--input", option);
-    if (feeds.contains(input->name)) reject("input \"{}\" is given twice", input->name);
-    feeds[input->name] = load_npy(path);
+    input != nullptr ? feed_from_file(*input, path, feeds) : feed_by_names(model, path, feeds);
   }
   return feeds;
 }
@@ -119,6 +142,7 @@ void generate_inputs(const Model& model, const std::vector<std::string>& options
   NamedSizes sizes;
   for (const std::string& option : options) {
     const auto [input, text] = parse_assignment(model, "--shape", option);
+    if (input == nullptr) refuse_nameless(model, "--shape", option);
     if (feeds.contains(input->name) || shapes.contains(input->name))
       reject("input \"{}\" is given twice", input->name);
     learn_sizes(*input, shapes[input->name] = parse_shape(option, text), sizes);
@@ -131,8 +155,8 @@ void generate_inputs(const Model& model, const std::vector<std::string>& options
     if (feeds.contains(input.name)) continue;
     const auto given = shapes.find(input.name);
     feeds[input.name] =
-        generate(input.dtype, given != shapes.end() ? given->second : default_shape(input, sizes),
-                 generator);
+        noise(input.dtype, given != shapes.end() ? given->second : default_shape(input, sizes),
+              generator);
   }
 }
 

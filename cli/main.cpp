@@ -30,9 +30,9 @@ void add_device_options(CLI::App& command, DeviceArguments& arguments) {
 void add_model_options(CLI::App& command, ModelArguments& arguments) {
   command.add_option("model", arguments.model, "An ONNX file")->required()->type_name("FILE");
   command
-      .add_option(
-          "-i,--input", arguments.inputs,
-          "Feed an input from a .npy file. Repeat it for each input; an only input needs no name")
+      .add_option("-i,--input", arguments.inputs,
+                  "Feed an input from an .npy, .npz or ONNX .pb file. Repeat it for each input. An "
+                  "only input needs no name, nor does a file that names its tensors")
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
   command.add_flag("--no-optimize", arguments.unoptimized, "Run each node as it is written");

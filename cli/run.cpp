@@ -1,11 +1,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <filesystem>
 #include <set>
 
 #include "base/dispatch.hpp"
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "headrace/npy.hpp"
 #include "model.hpp"
 #include "progress.hpp"
@@ -21,23 +23,31 @@ std::string safe_name(std::string name) {
   constexpr std::size_t longest = 200;
   std::ranges::replace_if(
       name, [](unsigned char byte) { return byte == '/' || byte == '\\' || byte < 0x20; }, '_');
-  if (name.starts_with('.')) name[0] = '_';
-  return name.substr(0, longest);
+  if (name.empty() || name.starts_with('.')) name.replace(0, 1, "_");
+  return std::string(cut_to(name, longest));
 }
 
 std::vector<std::string> file_names(const Results& results) {
-  // Names that need no change keep their files, whatever the others turn into.
   std::set<std::string> taken;
-  for (const auto& [key, tensor] : results) {
-    if (safe_name(key.name()) == key.name()) taken.insert(key.name());
-  }
+  // Some file systems ignore case.
+  const auto take = [&](std::string name) {
+    for (char& each : name)
+      each = static_cast<char>(std::tolower(static_cast<unsigned char>(each)));
+    return taken.insert(name).second;
+  };
+  // Names that need no change keep their files, whatever the others turn into.
   std::vector<std::string> names;
   for (const auto& [key, tensor] : results) {
+    const bool stays = safe_name(key.name()) == key.name() && take(key.name());
+    names.push_back(stays ? key.name() : "");
+  }
+  for (auto name = names.begin(); const auto& [key, tensor] : results) {
     const std::string stem = safe_name(key.name());
-    std::string name = stem;
-    for (int copy = 2; stem != key.name() && !taken.insert(name).second; ++copy)
-      name = fmt::format("{}-{}", stem, copy);
-    names.push_back(name + ".npy");
+    for (int copy = 1; name->empty(); ++copy) {
+      const std::string candidate = copy == 1 ? stem : fmt::format("{}-{}", stem, copy);
+      if (take(candidate)) *name = candidate;
+    }
+    *name++ += ".npy";
   }
   return names;
 }

@@ -19,3 +19,14 @@ install(EXPORT headrace NAMESPACE headrace:: FILE headrace-targets.cmake DESTINA
 write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/headrace-config.cmake ${PROJECT_BINARY_DIR}/headrace-config-version.cmake
         DESTINATION ${package})
+
+# For pkg-config. The paths are relative to the files, so they too can be moved.
+function(install_pkg_config name description link)
+  file(RELATIVE_PATH prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+  string(REGEX REPLACE "/$" "" prefix ${prefix})
+  file(RELATIVE_PATH headers ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(cmake/headrace.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+install_pkg_config(headrace "${PROJECT_DESCRIPTION}" "-lheadrace -lheadrace_runtime")
+install_pkg_config(headrace-runtime "Headrace's streams and memory, without graphs" -lheadrace_runtime)

@@ -28,6 +28,7 @@ if(HEADRACE_SANITIZE)
                          -fno-sanitize-recover=all -fno-omit-frame-pointer)
   # These are a quarter of the build's time, and AddressSanitizer finds most of what they would.
   target_compile_options(headrace_options INTERFACE -fno-sanitize=null,object-size,vptr)
+  target_compile_definitions(headrace_options INTERFACE HEADRACE_SANITIZED)
   target_link_options(headrace_options INTERFACE -fsanitize=${HEADRACE_SANITIZE})
 endif()
 

@@ -109,3 +109,18 @@ function(headrace_rerun name setup)
     endif()
   endforeach()
 endfunction()
+
+# headrace_python_test(SUITE NAME "A=b;..." arguments): the entry SUITE.NAME, which runs Python in the
+# calling folder with the package on its path.
+function(headrace_python_test suite name environment)
+  if(NOT HEADRACE_BUILD_PYTHON)
+    add_test(NAME ${suite}.${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: only the release build has the Python package")
+    set_tests_properties(${suite}.${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS ${suite})
+    return()
+  endif()
+  add_test(NAME ${suite}.${name} COMMAND ${HEADRACE_PYTHON} ${ARGN} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  list(APPEND environment PYTHONPATH=${PROJECT_BINARY_DIR}/python
+       PYTHONPYCACHEPREFIX=${HEADRACE_TEST_CACHE}/python PYTHONDONTWRITEBYTECODE=)
+  set_tests_properties(${suite}.${name} PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS ${suite}
+                       ENVIRONMENT "${environment}")
+endfunction()

@@ -7,3 +7,12 @@ headrace_layer(compiler)
 headrace_layer(io headrace_protozero ZLIB::ZLIB)
 headrace_library(headrace headrace graph kernels compiler io)
 target_link_libraries(headrace PUBLIC headrace_runtime)
+# What the Python extension uses beyond the public API.
+headrace_export(headrace detail::CallerWaits detail::GraphState)
+
+# Both in one library that hides nothing, for the tests and benchmarks of internals. It is never
+# installed, and no program may link it together with the others.
+if(HEADRACE_BUILD_TESTS)
+  headrace_library(headrace_whole whole base driver trace runtime monitor execution graph kernels compiler io)
+  target_link_options(headrace_whole PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
+endif()

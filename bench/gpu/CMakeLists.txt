@@ -1,7 +1,7 @@
 if(HEADRACE_WITH_CUDA)
   add_executable(gpu_bench gpu_bench.cpp)
   target_include_directories(gpu_bench PRIVATE ${PROJECT_SOURCE_DIR}/bench)
-  target_link_libraries(gpu_bench PRIVATE headrace_options headrace_cuda_headers headrace::runtime)
+  target_link_libraries(gpu_bench PRIVATE headrace_options headrace_cuda_headers headrace_whole)
 endif()
 
 add_library(model_runner MODULE model_runner.cpp)

@@ -1,5 +1,5 @@
 add_executable(fma_peak fma_peak.cpp)
-target_link_libraries(fma_peak PRIVATE headrace_options headrace::runtime)
+target_link_libraries(fma_peak PRIVATE headrace_options headrace_whole)
 
 add_executable(kernel_bench kernel_bench.cpp)
-target_link_libraries(kernel_bench PRIVATE headrace_kernels_layer headrace::runtime)
+target_link_libraries(kernel_bench PRIVATE headrace_options headrace_whole hwy::hwy)

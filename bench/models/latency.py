@@ -61,8 +61,8 @@ def list_cases() -> list[Case]:
     chain = Model("elementwise-12", write_elementwise_chain)
     cases.append(Case(chain, lambda: [{"x": noise(4096, 4096)}], 3))
     for each in ARCHITECTURES:
-        target = 0 if "quantized" in each.model.name else None  # The targets are for f32.
-        cases.append(Case(each.model, partial(first, each.cases), target, each.tolerance))
+        least = 0 if "quantized" in each.model.name else None  # The targets are for f32.
+        cases.append(Case(each.model, partial(first, each.cases), least, each.tolerance))
     return cases
 
 

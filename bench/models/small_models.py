@@ -50,9 +50,10 @@ def write_perceptron(layers: int, width: int, path: Path) -> None:
 
 def write_elementwise_chain(path: Path) -> None:
     chain = Chain(["rows", "columns"])
-    for step in [
+    steps: list[tuple[Any, ...]] = [
         *[("Mul", 1.5), ("Add", 0.25), ("Sigmoid",), ("Mul", "x"), ("Sub", 0.1), ("Tanh",)],
         *[("Mul", 0.5), ("Exp",), ("Add", "x"), ("Relu",), ("Mul", 0.75), ("Add", 1.0)],
-    ]:
+    ]
+    for step in steps:
         chain.then(*step)
     chain.save(path)

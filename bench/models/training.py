@@ -22,4 +22,6 @@ def measure(settings: Settings, report: Report) -> None:
         )
         ratio = Ratio.of(theirs, ours)
         report.at_least(f"a training step of the {network.name} network", ratio.middle, 1)
-        report.row(network.name, "x".join(map(str, batches[0][0].shape)), figure(median(ours)), ratio)
+        report.row(
+            network.name, "x".join(map(str, batches[0][0].shape)), figure(median(ours)), ratio
+        )

@@ -1,5 +1,5 @@
 if(HEADRACE_WITH_OPENCL)
   add_executable(opencl_bench opencl_bench.cpp)
   target_include_directories(opencl_bench PRIVATE ${PROJECT_SOURCE_DIR}/bench)
-  target_link_libraries(opencl_bench PRIVATE headrace_options headrace_opencl_headers headrace::runtime)
+  target_link_libraries(opencl_bench PRIVATE headrace_options headrace_opencl_headers headrace_whole)
 endif()

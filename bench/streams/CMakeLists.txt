@@ -1,7 +1,7 @@
 # A peer that is not installed is left out of the comparison, and the benchmark says so.
 add_executable(streams_bench streams_bench.cpp)
 target_include_directories(streams_bench PRIVATE ${PROJECT_SOURCE_DIR}/bench)
-target_link_libraries(streams_bench PRIVATE headrace_options headrace::runtime ${CMAKE_DL_LIBS})
+target_link_libraries(streams_bench PRIVATE headrace_options headrace_whole ${CMAKE_DL_LIBS})
 
 find_package(TBB QUIET)
 if(TBB_FOUND)

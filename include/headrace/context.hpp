@@ -78,7 +78,7 @@ class Context {
   Stream per_thread_stream() const;
   /// One of the two above, as the options chose.
   Stream default_stream() const;
-  /// The streams that have a handle or unfinished work.
+  /// The streams that have a handle or unfinished work, and default streams that have failed.
   std::vector<Stream> streams() const;
 
   /// A buffer over foreign memory of this device: an address, or on OpenCL a `cl_mem`. `deleter`

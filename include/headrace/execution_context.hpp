@@ -63,8 +63,8 @@ struct OperationOptions {
 
 struct ExecutionOptions {
   Logger logger = {};  ///< Instead of the process's logger.
-  std::size_t concurrency =
-      0;  ///< The most operations running at once; 0: 8, or one for each core.
+  /// The most operations running at once; 0: 8 or one for each core, whichever is more.
+  std::size_t concurrency = 0;
   std::size_t history = 10'000;  ///< How many finished operations can still be depended on by id.
   RecoveryOptions recovery = {};
   std::size_t max_pending_edges = 100'000;  ///< From `add_dependency`, with an end not submitted.

@@ -37,6 +37,7 @@
 #include "headrace/stream.hpp"
 #include "headrace/stream_pool.hpp"
 #include "headrace/tensor.hpp"
+#include "headrace/tensor_file.hpp"
 #include "headrace/tensor_map.hpp"
 #include "headrace/timeout.hpp"
 #include "headrace/value.hpp"

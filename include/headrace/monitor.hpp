@@ -20,7 +20,7 @@ class UserSpan;
 }
 
 struct MonitorOptions {
-  /// The size of the record, which takes 112 bytes for each. The oldest events are dropped.
+  /// The size of the record, which takes 120 bytes for each. The oldest events are dropped.
   std::size_t max_events = 100'000;
   std::chrono::nanoseconds analysis_interval = std::chrono::seconds(1);
   /// Is called on a host thread after each interval in which the monitor was on, with the report

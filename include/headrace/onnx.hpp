@@ -54,8 +54,8 @@ using OnnxAttribute = std::variant<std::int64_t, double, std::string, std::vecto
 using OnnxAttributes = std::map<std::string, OnnxAttribute>;
 
 struct OnnxNodeOptions {
-  std::size_t outputs =
-      1;  ///< How many to give. Some operators do more if they are asked for more.
+  /// How many to give. Some operators do more if they are asked for more.
+  std::size_t outputs = 1;
   std::int64_t opset = 29;  ///< The default stays as it is in later releases.
 };
 

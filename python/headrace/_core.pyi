@@ -1049,7 +1049,7 @@ def load_variables(graph: Graph, path: str | os.PathLike[str], variables: Sequen
     """
 
 class Session:
-    """The base of InferenceSession, and not for other use."""
+    """The inner part of InferenceSession, and not for other use."""
 
     def __init__(self, model: str | os.PathLike[str] | bytes | bytearray | memoryview, context: Context, optimize: bool) -> None: ...
 

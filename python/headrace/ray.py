@@ -104,7 +104,9 @@ class Predictor:
         return monitor
 
     def __call__(self, batch: Batch) -> dict[str, NDArray[Any]]:
-        if missing := [name for name in [*self._columns.values(), *self._keep] if name not in batch]:
+        if missing := [
+            name for name in [*self._columns.values(), *self._keep] if name not in batch
+        ]:
             raise NotFoundError(f"the batch lacks the columns {missing}; it has {list(batch)}")
         try:
             results = self._model.run({name: batch[each] for name, each in self._columns.items()})

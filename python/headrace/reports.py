@@ -16,6 +16,8 @@ WorkerReport = dict[str, Any]
 
 def _physical(device: str) -> str:
     """Each process numbers from 0 the CUDA devices that it may see."""
+    # A monitor tells a second context of one device apart as "cuda:0 #2".
+    device = device.partition(" #")[0]
     kind, _, number = device.partition(":")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     if kind != "cuda" or int(number) >= len(visible) or not visible[int(number)]:
@@ -116,7 +118,7 @@ class MergedDevice:
 
 @dataclass
 class MergedReport:
-    """One process may add many reports, if their windows do not overlap."""
+    """One process may add many reports, each of a new monitor, if they do not overlap in time."""
 
     devices: dict[tuple[str, str], MergedDevice] = field(default_factory=dict)
     """By host and device."""

@@ -69,6 +69,10 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+    enable_profiling: bool = False
+    profile_file_prefix: str = ""
+    optimized_model_filepath: str = ""
+    use_deterministic_compute: bool = False
     _entries: dict[str, str] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:

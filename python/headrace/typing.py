@@ -43,6 +43,9 @@ class Results(dict[str, _T]):
     def __contains__(self, key: object) -> bool:
         return super().__contains__(self._name(key))
 
+    def get(self, key: str | Value, default: Any = None) -> Any:
+        return super().get(self._name(key), default)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Values mean nothing in another process, so a copy is a plain dict."""
         return dict, (dict(self),)

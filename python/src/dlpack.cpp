@@ -191,7 +191,7 @@ Tensor copy_on_its_device(const Tensor& tensor) {
     return Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.bytes());
   }
   const Stream stream = tensor.buffer().context().create_stream({.non_blocking = true});
-  Tensor copy = Tensor::empty(stream, tensor.dtype(), tensor.shape());
+  Tensor copy = allocate_tensor(stream, tensor.dtype(), tensor.shape());
   stream.copy(copy.buffer(), tensor.buffer());
   wait_interruptibly([&](Timeout slice) { return stream.synchronize_for(slice); });
   return copy;
@@ -238,7 +238,7 @@ Tensor from_dlpack(nb::handle producer, Sharing sharing, const Stream* stream) {
   if (!dense) refuse("a tensor on a GPU must be contiguous");
   const Buffer memory = consumer->context().wrap_memory(data, bytes, [owner = source] {});
   Tensor tensor =
-      shareable ? Tensor::wrap(memory, dtype, shape) : Tensor::empty(*consumer, dtype, shape);
+      shareable ? Tensor::wrap(memory, dtype, shape) : allocate_tensor(*consumer, dtype, shape);
   if (!shareable) consumer->copy(tensor.buffer(), memory);
   const Event produced = consumer->record({.timing = false});
   const std::lock_guard lock(detail::use_order_mutex());

@@ -109,7 +109,8 @@ class Session {
 }  // namespace
 
 void bind_session(nb::module_& module) {
-  nb::class_<Session>(module, "Session", "The base of InferenceSession, and not for other use.")
+  nb::class_<Session>(module, "Session",
+                      "The inner part of InferenceSession, and not for other use.")
       .def(nb::init<const ModelSource&, const Context&, bool>(), "model"_a, "context"_a,
            "optimize"_a)
       .def_prop_ro("inputs", &Session::inputs, nb::rv_policy::copy)

@@ -163,8 +163,7 @@ void bind_events(nb::module_& module) {
       .def(
           "__await__",
           [](const Event& self) -> Hinted<"collections.abc.Generator[typing.Any, None, None]"> {
-            // Not the event's own future, which others share and a cancelled task would cancel.
-            return await_future(nb::cast(AnyFuture(AnyFuture(self.future()).typed())));
+            return await_future(nb::cast(AnyFuture(self.future())));
           });
 
   static constexpr auto wait_for = [](const Signal& self, std::uint64_t value, Timeout limit) {
@@ -212,7 +211,8 @@ void bind_streams(nb::module_& module) {
       .def_prop_ro(
           "native_handle",
           [](const Stream& self) { return reinterpret_cast<std::uintptr_t>(self.native_handle()); })
-      .def("allocate", &Stream::allocate, "size"_a, "So many bytes of uninitialised pool memory.")
+      .def("allocate", &Stream::allocate, "size"_a, nb::call_guard<WithoutGil>(),
+           "So many bytes of uninitialised pool memory.")
       .def("copy", &Stream::copy, "destination"_a, "source"_a, nb::call_guard<WithoutGil>())
       .def("fill", &fill, "buffer"_a, "value"_a, "dtype"_a = nb::none(),
            "Repeats a number of the given type, or a scalar of NumPy's.")

@@ -1,8 +1,9 @@
-// Element types, buffers and tensors.
+// Element types and tensors.
 
 #include "dlpack.hpp"
 #include "headrace/context.hpp"
 #include "interpreter.hpp"
+#include "waits.hpp"
 
 namespace headrace::python {
 namespace {
@@ -62,7 +63,7 @@ void bind_tensors(nb::module_& module) {
       .def_static(
           "empty",
           [](const Stream& stream, const DTypeLike& dtype, const Shape& shape) {
-            return Tensor::empty(stream, to_dtype(dtype), shape);
+            return allocate_tensor(stream, to_dtype(dtype), shape);
           },
           "stream"_a, "dtype"_a, "shape"_a, "Uninitialised memory on the stream's device.")
       .def_static(

@@ -27,4 +27,9 @@ bool synchronize(std::span<const Stream> streams, Timeout limit) {
   return true;
 }
 
+Tensor allocate_tensor(const Stream& stream, DType dtype, const Shape& shape) {
+  const WithoutGil unlocked;
+  return Tensor::empty(stream, dtype, shape);
+}
+
 }  // namespace headrace::python

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace headrace {
 namespace {
@@ -62,9 +63,15 @@ void write_atomically(const std::filesystem::path& path, const FileParts& parts)
     return;
   }
   static std::atomic<unsigned> counter = 0;
-  const std::filesystem::path temporary =
-      path.parent_path() / fmt::format(".headrace-{}-{}.tmp", getpid(), counter++);
-  int error = write_file(temporary, O_CREAT | O_EXCL, parts);
+  std::filesystem::path temporary;
+  int error = EEXIST;
+  // A process that was killed while it wrote may have had this one's number.
+  while (error == EEXIST) {
+    const std::string name = path.filename();
+    temporary =
+        path.parent_path() / fmt::format("{}.{}-{}.tmp", cut_to(name, 200), getpid(), counter++);
+    error = write_file(temporary, O_CREAT | O_EXCL, parts);
+  }
   if (error == 0 && rename(temporary.c_str(), path.c_str()) != 0) error = errno;
   if (error != 0) {
     unlink(temporary.c_str());

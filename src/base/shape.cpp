@@ -3,17 +3,17 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 
 namespace headrace {
 
 std::int64_t Shape::element_count() const {
-  // Leaves room to multiply by an element's size, and for strides, which skip over empty axes.
-  constexpr std::int64_t limit = std::int64_t{1} << 56;
   std::int64_t count = 1;
   bool empty_axis = false;
   for (const std::int64_t size : *this) {
     if (size < 0) reject("the shape {} has a negative size", to_string(*this));
-    if (size > limit / count) reject("the shape {} has too many elements", to_string(*this));
+    if (size > limits::elements / count)
+      reject("the shape {} has too many elements", to_string(*this));
     empty_axis |= size == 0;
     count *= std::max<std::int64_t>(size, 1);
   }

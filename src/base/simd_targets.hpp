@@ -7,7 +7,7 @@
 
 // An array of vectors stays in registers only if every loop over it is unrolled whole. A sanitizer
 // adds checks to each copy, and then unrolling only multiplies the compile time.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef HEADRACE_SANITIZED
 #define HEADRACE_UNROLL
 #else
 #define HEADRACE_UNROLL _Pragma("GCC unroll 32")

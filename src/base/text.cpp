@@ -45,6 +45,13 @@ std::string spelled_out(std::string_view text, bool keep_controls) {
 std::string printable(std::string_view text) { return spelled_out(text, false); }
 std::string valid_utf8(std::string_view text) { return spelled_out(text, true); }
 
+std::string_view cut_to(std::string_view text, std::size_t bytes) {
+  // A character has three more bytes at most.
+  const std::size_t least = bytes - std::min<std::size_t>(bytes, 3);
+  while (bytes > least && bytes < text.size() && (text[bytes] & 0xC0) == 0x80) --bytes;
+  return text.substr(0, bytes);
+}
+
 std::string format_bytes(std::size_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   double amount = static_cast<double>(bytes) / 1024;

@@ -14,6 +14,9 @@ std::string printable(std::string_view text);
 /// As `printable`, but for formats that can escape the ASCII controls themselves.
 std::string valid_utf8(std::string_view text);
 
+/// At most that many bytes of the text, ending between two characters.
+std::string_view cut_to(std::string_view text, std::size_t bytes);
+
 /// "1.5 MiB"
 std::string format_bytes(std::size_t bytes);
 /// "850 us", "12.3 ms"

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "compiler/device/device_plan.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/pipeline.hpp"
@@ -171,8 +172,10 @@ std::shared_ptr<const Plan> Planner::plan(std::span<const PlanInput> inputs,
   }
   std::shared_ptr<const Plan> plan = make_plan(inputs, target);
   const std::lock_guard lock(mutex_);
-  const auto [entry, added] = plans_.try_emplace(std::move(key), Entry{plan, {}});
-  if (added) entry->second.age = oldest_first_.insert(oldest_first_.end(), &entry->first);
+  decltype(oldest_first_) newest(1);  // Made first, so that a failure cannot leave half an entry.
+  const auto [entry, added] = plans_.try_emplace(std::move(key), Entry{plan, newest.begin()});
+  newest.front() = &entry->first;
+  if (added) oldest_first_.splice(oldest_first_.end(), newest);
   const auto is_crowded = [&] { return std::cmp_greater(census_.use_count(), *census_); };
   while (plans_.size() > options_.plan_cache_size || (plans_.size() > 1 && is_crowded())) {
     plans_.erase(plans_.find(*oldest_first_.front()));
@@ -207,7 +210,7 @@ Planner::Key Planner::key_for(std::span<const PlanInput> inputs, const PlanTarge
 }
 
 std::shared_ptr<const Plan> Planner::make_plan(std::span<const PlanInput> inputs,
-                                               const PlanTarget& target) const {
+                                               const PlanTarget& target) const try {
   ir::Program program = program_;
   std::vector<std::size_t> input_bytes(inputs.size());
   for (ir::Node& node : program.nodes) {
@@ -235,6 +238,8 @@ std::shared_ptr<const Plan> Planner::make_plan(std::span<const PlanInput> inputs
         DevicePlan::Options{.replay = options_.replay, .shapes_vary = shapes_vary_});
   }
   return plan;
+} catch (const std::bad_alloc&) {
+  fail(ErrorCode::out_of_memory, "there is too little memory to plan the run");
 }
 
 }  // namespace headrace::compiler

@@ -68,7 +68,7 @@ class Queue {
 
   /// How many entries it is given at most before the runtime holds work back, so that it never
   /// blocks a submitter; and how many it has been given, if a call can make more than one.
-  virtual std::uint64_t depth() const { return 448; }
+  virtual std::uint64_t depth() const = 0;
   virtual std::uint64_t entries() const { return 0; }
 
   /// Whether its work runs on the host's cores, where polling for it would only slow it down.
@@ -93,6 +93,7 @@ class Queue {
   /// False, with nothing queued, for a marker that this device cannot see.
   virtual bool try_wait(const Marker& marker) = 0;
   virtual bool finished() = 0;
+  /// If it throws, nothing of the queue runs any more either, so its memory may be freed.
   virtual void synchronize() = 0;
 };
 

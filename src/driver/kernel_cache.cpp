@@ -2,17 +2,16 @@
 
 #include "driver/kernel_cache.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <cstdlib>
 #include <fstream>
 #include <system_error>
 
+#include "base/atomic_file.hpp"
 #include "base/cache_folder.hpp"
 #include "base/log.hpp"
+#include "headrace/error.hpp"
 
 namespace headrace::driver {
 namespace {
@@ -32,29 +31,6 @@ std::string digest(std::string_view bytes) {
 fs::path variable(const char* name) {
   const char* const value = std::getenv(name);
   return value != nullptr ? value : "";
-}
-
-std::error_code last_error() { return {errno, std::generic_category()}; }
-
-// Readers see the old entry or the new one. There is no fsync, since the checksum catches an entry
-// that a power cut has left short.
-std::error_code write_atomically(const fs::path& path, std::string_view bytes) {
-  std::string aside = path.string() + ".XXXXXX";
-  const int file = mkstemp(aside.data());
-  if (file < 0) return last_error();
-  std::error_code error;
-  while (!bytes.empty() && !error) {
-    const ssize_t written = ::write(file, bytes.data(), bytes.size());
-    if (written >= 0) {
-      bytes.remove_prefix(written);
-    } else if (errno != EINTR) {
-      error = last_error();
-    }
-  }
-  if (close(file) != 0 && !error) error = last_error();
-  if (!error) fs::rename(aside, path, error);
-  if (error) unlink(aside.c_str());
-  return error;
 }
 
 }  // namespace
@@ -100,19 +76,21 @@ std::optional<std::string> KernelCache::load(const std::string& key) const {
   return std::string(body.substr(key.size()));
 }
 
-void KernelCache::store(const std::string& key, std::string_view code) const {
+void KernelCache::store(const std::string& key, std::string_view code) const try {
   if (!keeps(key)) return;
   std::error_code error;
   // It holds code that this user's programs will run.
   if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
-  const std::string body = key + std::string(code);
-  if (!error) error = write_atomically(path_of(key), digest(body) + body);
-  if (!error) return evict();
+  if (error) fail_on_file("make", folder_, error.value());
+  const std::string body = key + std::string(code), sum = digest(body);
+  write_atomically(path_of(key), {std::as_bytes(std::span(sum)), std::as_bytes(std::span(body))});
+  evict();
+} catch (const Error& error) {
   static std::atomic<bool> warned = false;
   log_message(warned.exchange(true) ? LogLevel::debug : LogLevel::warning,
-              "cannot keep compiled kernels in {}: {}; set HEADRACE_KERNEL_CACHE to another "
-              "folder, or to \"off\"",
-              folder_.string(), error.message());
+              "compiled kernels are not kept: {}; set HEADRACE_KERNEL_CACHE to another folder, or "
+              "to \"off\"",
+              error.what());
 }
 
 // The folder may hold other files. What a killed writer left aside is counted, and goes in its

@@ -103,7 +103,7 @@ class Scheduler final : public StallSource, public std::enable_shared_from_this<
   void adopt_into_process(const std::string& id);
   std::size_t count(Phase phase) const { return counts_[static_cast<std::size_t>(phase)]; }
 
-  // Those that take a transaction or a bare task need the lock.
+  // Those that take a transaction or a bare task need the lock, except `set_drained`.
   void watch_for_stop(const TaskPtr& task, const std::stop_token& stop_token);
   /// The task of this scheduler that the future waits for, or null.
   TaskPtr source_of(FutureCore& future) const;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "runtime/job.hpp"
 
 namespace headrace::detail {
@@ -65,6 +66,8 @@ ValueKey GraphState::key(ir::ValueId id, std::string name) const {
 }
 
 ir::Builder GraphState::builder(std::string_view op) {
+  if (parts_left == 0) reject("writing it out would take over {} steps", limits::operator_parts);
+  --parts_left;
   if (origin) return {program, origin};
   return {program, std::make_shared<ir::Origin>(
                        ir::Origin{std::string(op), fmt::format("{}_{}", op, program.size())})};

@@ -83,6 +83,8 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
 
   ir::Program program;
   ir::OriginPointer origin;  ///< Of all new nodes, while a `compose::Scope` lives.
+  /// How many more the builder may be asked for, within an operator that a file has chosen.
+  std::size_t parts_left = SIZE_MAX;
   /// Replaced and never changed, so that a run can keep it without the lock.
   std::shared_ptr<const std::vector<Placeholder>> placeholders;
   std::map<ir::ValueId, std::shared_ptr<Variable>> variables;

@@ -1,10 +1,12 @@
 #include "graph/program.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 #include "base/dispatch.hpp"
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 
 namespace headrace::ir {
 
@@ -35,6 +37,8 @@ std::span<const ValueId> Node::shape_operands() const {
 }
 
 ValueId Program::append(Node node) {
+  if (nodes.size() == limits::graph_nodes)
+    reject("the graph has reached the limit of {} nodes", limits::graph_nodes);
   nodes.push_back(std::move(node));
   return size() - 1;
 }
@@ -48,7 +52,13 @@ Type Program::infer(const Node& node) const {
           return node.type;
         },
         node.op);
-    type.element_count();  // Refuses a size that later arithmetic would overflow on.
+    limits::check_rank(type.sizes.size());
+    // Counting refuses sizes that later arithmetic would overflow on.
+    if (!is_known(type.element_count())) {
+      Indices known = type.sizes;
+      std::erase_if(known, std::not_fn(is_known));
+      product(known);
+    }
     return type;
   } catch (const Error& error) {
     node.origin->blame(error);

@@ -68,8 +68,8 @@ struct Node {
 /// Nodes, each after its operands.
 class Program {
  public:
-  std::deque<Node>
-      nodes;  ///< A deque, so that adding a node leaves references to the others valid.
+  /// A deque, so that adding a node leaves references to the others valid.
+  std::deque<Node> nodes;
   std::vector<ValueId> outputs;
 
   Node& operator[](ValueId id) { return nodes[id]; }

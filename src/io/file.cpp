@@ -55,25 +55,8 @@ void InputFile::release_pages() const {
   if (mapping_ != nullptr) madvise(mapping_, size_, MADV_DONTNEED);
 }
 
-std::string_view recognize_format(std::string_view start) {
-  if (start.empty()) return "empty";
-  constexpr std::pair<std::string_view, std::string_view> signatures[] = {
-      {"version https://git-lfs", "a Git LFS pointer (run `git lfs pull`)"},
-      {"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint or an .npz file"},
-      {"\x93NUMPY", "a NumPy array"},
-      {"\x1F\x8B", "compressed with gzip"},
-      {"<!", "a web page"},
-      {"<html", "a web page"},
-      {"\x80\x02", "a Python pickle"},
-      {"\x80\x04", "a Python pickle"},
-      {"GGUF", "a GGUF model"},
-      {"\x89PNG", "a PNG image"},
-      {"\xFF\xD8\xFF", "a JPEG image"},
-  };
-  for (const auto& [signature, description] : signatures) {
-    if (start.starts_with(signature)) return description;
-  }
-  return {};
+void normalize_booleans(std::span<std::byte> flags) {
+  for (std::byte& flag : flags) flag = static_cast<std::byte>(flag != std::byte{0});
 }
 
 }  // namespace headrace::io

@@ -31,8 +31,7 @@ class InputFile {
   void* mapping_ = nullptr;
 };
 
-/// What a file that starts with these bytes is, such as "a Git LFS pointer"; empty if that is
-/// unclear.
-std::string_view recognize_format(std::string_view start);
+/// A file may have any byte for true, but a `bool` must be 0 or 1.
+void normalize_booleans(std::span<std::byte> flags);
 
 }  // namespace headrace::io

@@ -7,15 +7,15 @@
 
 #include "base/atomic_file.hpp"
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "io/file.hpp"
 #include "io/npy_format.hpp"
+#include "io/recognize.hpp"
 
 namespace headrace {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
-
-constexpr std::string_view magic = "\x93NUMPY";
 
 constexpr std::pair<DType, std::string_view> type_codes[] = {
     {DType::boolean, "b1"}, {DType::i8, "i1"},  {DType::i16, "i2"}, {DType::i32, "i4"},
@@ -47,6 +47,7 @@ Shape parse_shape(std::string_view text) {
   for (std::size_t at = 1; (at = text.find_first_not_of(", L", at)) < end;) {
     const auto [next, error] = std::from_chars(&text[at], &text[end], shape.emplace_back());
     if (error != std::errc()) reject("its shape {} is not valid", text.substr(0, end + 1));
+    limits::check_rank(shape.size());
     at = next - text.data();
   }
   return shape;
@@ -67,10 +68,7 @@ void parse_type(std::string_view text, Header& header) {
 }
 
 Header parse_header(std::string_view file) {
-  if (!file.starts_with(magic)) {
-    const std::string_view format = io::recognize_format(file);
-    reject("it is not an .npy file{}{}", format.empty() ? "" : ", but ", format);
-  }
+  if (!file.starts_with(io::npy_signature)) io::refuse_format("an .npy file", file);
   if (file.size() < 12) reject("it is truncated inside its header");
   const int version = static_cast<unsigned char>(file[6]);
   if (version < 1 || version > 3)
@@ -142,6 +140,7 @@ Tensor io::decode_npy(std::string_view file) {
     for (std::size_t at = 0; at < expected; at += width)
       std::ranges::reverse(bytes.subspan(at, width));
   }
+  if (header.dtype == DType::boolean) io::normalize_booleans(tensor.bytes());
   return header.fortran_order ? from_fortran_order(tensor) : tensor;
 }
 
@@ -156,6 +155,7 @@ Tensor load_npy(std::span<const std::byte> bytes) {
 
 io::EncodedNpy io::encode_npy(const Tensor& tensor) {
   Tensor host = tensor.to_host();
+  limits::check_rank(host.shape().size());
   if (host.dtype() == DType::bf16) host = widen(host);
   const auto* code =
       std::ranges::find(type_codes, host.dtype(), &std::pair<DType, std::string_view>::first);
@@ -166,8 +166,7 @@ io::EncodedNpy io::encode_npy(const Tensor& tensor) {
   // The data starts at a multiple of 64.
   constexpr std::size_t prefix = 10;
   text.append(63 - (prefix + text.size()) % 64, ' ').push_back('\n');
-  if (text.size() > 0xFFFF) reject("the tensor has too many axes for an .npy file");
-  const std::string header = std::string(magic) + '\1' + '\0' +
+  const std::string header = std::string(io::npy_signature) + '\1' + '\0' +
                              static_cast<char>(text.size() & 0xFF) +
                              static_cast<char>(text.size() >> 8) + text;
   return {header, host};

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "headrace/npy.hpp"
 #include "io/npy_format.hpp"
+#include "io/recognize.hpp"
 
 namespace headrace {
 namespace io {
@@ -28,10 +29,7 @@ NpzFile::NpzFile(const std::filesystem::path& path)
 NpzFile::NpzFile(std::string_view bytes) : title_("the archive"), bytes_(bytes) { list_members(); }
 
 void NpzFile::list_members() try {
-  if (!bytes_.starts_with("PK")) {
-    const std::string_view format = recognize_format(bytes_);
-    reject("it is not an .npz file{}{}", format.empty() ? "" : ", but ", format);
-  }
+  if (!bytes_.starts_with(zip_signature)) refuse_format("an .npz file", bytes_);
   for (const ZipMember& member : list_zip(bytes_)) {
     if (member.name.ends_with("/data.pkl"))
       reject("it is not an .npz file, but a PyTorch checkpoint");
@@ -46,9 +44,12 @@ void NpzFile::list_members() try {
 
 Tensor NpzFile::read(const std::string& name) const try {
   std::string inflated;
-  const Tensor tensor = decode_npy(unzip(members_.at(name), inflated));
+  Tensor tensor = decode_npy(unzip(members_.at(name), inflated));
   if (file_) file_->release_pages();
   return tensor;
+} catch (const std::bad_alloc&) {
+  fail(ErrorCode::out_of_memory, "cannot read \"{}\" in {}: there is too little memory", name,
+       title_);
 } catch (const Error& error) {
   fail(error.code(), "cannot read \"{}\" in {}: {}", name, title_, error.what());
 }

@@ -7,6 +7,8 @@
 
 namespace headrace::kernels {
 
+constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
 /// `value / divisor`. Finding a tile takes dozens of these, and on many x86 cores one of 64 bits is
 /// three times slower than one of 32.
 constexpr Index quotient(Index value, Index divisor) {

@@ -80,7 +80,8 @@ Stream Context::default_stream() const {
 std::vector<Stream> Context::streams() const {
   std::vector<Stream> live;
   for (const auto& stream : state_->streams()) {
-    if (stream->has_handle() || !stream->end().passed()) live.push_back(stream->handle());
+    if (stream->has_handle() || !stream->end().passed() || !stream->error().ok())
+      live.push_back(stream->handle());
   }
   return live;
 }

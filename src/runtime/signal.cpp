@@ -177,7 +177,12 @@ Future<void> Signal::future(std::uint64_t value) const {
     const Status status = signal->rise_to(value).status;
     status.ok() ? promise.set_value() : promise.set_exception(status.exception());
   };
-  if (!state_->timeline().subscribe(value, complete)) complete();
+  Timeline::Ticket ticket;
+  if (!state_->timeline().subscribe(value, complete, &ticket)) complete();
+  // One that is cancelled must not stay with a signal that may never rise.
+  future.core().subscribe([signal = std::weak_ptr(state_), ticket] {
+    if (const auto alive = signal.lock()) alive->timeline().unsubscribe(ticket);
+  });
   return future;
 }
 

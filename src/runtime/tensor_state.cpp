@@ -1,12 +1,16 @@
 #include "runtime/tensor_state.hpp"
 
 #include "base/fail.hpp"
+#include "base/process.hpp"
 
 namespace headrace::detail {
 
 std::mutex& use_order_mutex() {
-  static std::mutex mutex;
-  return mutex;
+  // A forked child gets its own, since another thread may have held the parent's.
+  struct Lock {
+    std::mutex mutex;
+  };
+  return process_instance<Lock>().mutex;
 }
 
 void UseOrder::append_users(std::vector<Event>& events) const {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/spin.hpp"
+#include "base/text.hpp"
 
 namespace headrace::trace {
 namespace {
@@ -13,10 +14,7 @@ constexpr std::size_t max_details = 16;
 
 void shorten(std::string& text) {
   if (text.size() <= max_text_bytes) return;
-  std::size_t end = max_text_bytes - 3;
-  // Not within a character, which has three more bytes at most.
-  for (int back = 0; back < 3 && (text[end] & 0xC0) == 0x80; ++back) --end;
-  text = text.substr(0, end) + "...";
+  text = std::string(cut_to(text, max_text_bytes - 3)) + "...";
   text.shrink_to_fit();
 }
 

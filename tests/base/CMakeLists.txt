@@ -1,1 +1,1 @@
-headrace_test(base headrace::runtime)
+headrace_test(base headrace_whole)

@@ -1,4 +1,4 @@
-headrace_test(conformance headrace::runtime)
+headrace_test(conformance headrace_whole)
 headrace_rerun(conformance opencl FILTER */opencl_0)
 headrace_rerun(conformance stand_in FILTER */cuda_0)
 headrace_rerun(conformance harsh_stand_in FILTER */cuda_0)

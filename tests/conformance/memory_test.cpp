@@ -211,6 +211,15 @@ TEST_P(Conformance, ABlockThatSeveralStreamsUsedWaitsForAllOfThem) {
   EXPECT_EQ(place_of(stream.allocate(4 * mebibyte)), address);
 }
 
+TEST_P(Conformance, PinnedMemoryIsCountedApartOnAGpu) {
+  const Buffer pinned = context.memory_pool().allocate_pinned(4096);
+  const PoolStatistics pool = context.memory_pool().statistics();
+  const bool on_cpu = context.properties().kind == DeviceKind::cpu;
+  EXPECT_TRUE(pinned.host_accessible());
+  EXPECT_EQ(pool.pinned_bytes_reserved >= pinned.size(), !on_cpu);
+  EXPECT_EQ(pool.bytes_in_use, on_cpu ? pinned.size() : 0);
+}
+
 TEST_P(Conformance, ThePoolSplitsAndMergesBlocks) {
   const Place address = place_of(stream.allocate(8 * mebibyte));
   std::vector<Buffer> parts(8);

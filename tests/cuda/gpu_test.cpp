@@ -18,6 +18,12 @@ TEST_F(Cuda, PropertiesComeFromTheDevice) {
   const DeviceProperties listed = devices().at(1);
   EXPECT_EQ(listed.id, "cuda:0");
   EXPECT_EQ(listed.name, context->properties().name);
+  EXPECT_EQ(listed.vendor, "NVIDIA");
+  EXPECT_GE(std::stod(listed.compute_capability.value()), 5);
+  // The stand-in tells of no cache and no bus, and so neither may be guessed.
+  EXPECT_EQ(listed.l2_cache_size.has_value(), !stand_in::present());
+  EXPECT_EQ(listed.memory_bus_bits.has_value(), !stand_in::present());
+  EXPECT_EQ(listed.max_block_size.value()[2], 64);
   EXPECT_EQ(listed.warp_size, 32);
   EXPECT_EQ(listed.max_grid_size.value()[1], 65535);
   EXPECT_LT(listed.priority_range.most_urgent, 0);
@@ -218,7 +224,7 @@ TEST_F(CudaDeathTest, ExitDoesNotWaitForQueuedWork) {
 }
 
 TEST_F(Cuda, AForkedChildGetsAClearErrorAndAWorkingCpu) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef HEADRACE_SANITIZED
   GTEST_SKIP() << "the sanitizers do not survive a fork of several threads";
 #endif
   const Buffer word = stream->allocate(4);

@@ -1,1 +1,1 @@
-headrace_test(execution headrace::runtime)
+headrace_test(execution headrace_whole)

@@ -33,7 +33,7 @@ TEST(ProcessDeathTest, ExitDoesNotWaitForParkedStreamsOrBlockedHostWork) {
 class Fork : public ::testing::Test {
  protected:
   void SetUp() override {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef HEADRACE_SANITIZED
     GTEST_SKIP() << "sanitizers do not support threads after a fork";
 #endif
   }

@@ -175,6 +175,21 @@ TEST_F(Recovery, StatisticsGivePercentilesOfRunTime) {
   EXPECT_EQ(statistics.uptime, 5050s);
 }
 
+TEST_F(Recovery, StatisticsGiveQueueTimesStreamsAndLifetimeTotals) {
+  const ExecutionContext execution(context, options());
+  execution.add_dependency("late", "first");
+  const Future<void> late = execution.execute("late", [](OperationInfo&) {});
+  time = 7;
+  execution.execute("first", [](OperationInfo&) {});
+  late.get();
+  execution.track_resource("gone", nullptr, "table", 5);
+  execution.untrack_resource("gone").get();
+  const ExecutionStatistics statistics = execution.statistics();
+  EXPECT_EQ(statistics.queue_time.max, 7s);
+  EXPECT_EQ(statistics.streams.created + statistics.streams.reused, 2);
+  EXPECT_EQ(statistics.resources_ever.bytes, 5);
+}
+
 TEST_F(Recovery, TheEventManagerListsAndTimesEvents) {
   const EventManager events = ExecutionContext(context).event_manager();
   const Stream stream = context.create_stream();

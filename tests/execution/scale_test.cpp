@@ -12,7 +12,7 @@
 namespace headrace::testing {
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef HEADRACE_SANITIZED
 constexpr bool sanitized = true;
 #else
 constexpr bool sanitized = false;

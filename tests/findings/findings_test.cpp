@@ -67,6 +67,7 @@ class Findings : public ::testing::Test {
       const std::string both = ":\n" + planted.summary() + "\nMended:\n" + mended.summary();
       const auto finding = std::ranges::find(planted.findings, kind, &Finding::kind);
       if (finding == planted.findings.end()) return "it was not found" + both;
+      if (finding->advice.empty() || finding->evidence.empty()) return "it is bare" + both;
       if (std::ranges::count(mended.findings, kind, &Finding::kind) != 0)
         return "it is found when mended" + both;
       const auto saved = planted.active - mended.active;

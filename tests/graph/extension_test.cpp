@@ -1,6 +1,7 @@
 // Operators beyond the builder's functions: the application's own, and ONNX's by name.
 
 #include <numeric>
+#include <set>
 
 #include "graph/graph_fixture.hpp"
 #include "headrace/custom_operator.hpp"
@@ -42,6 +43,29 @@ TEST_F(Extensions, ACustomOperatorsFaultsNameIt) {
   EXPECT_FAILS(custom(op, {input(noise({2, 2}))}), invalid_argument, "row sums", "rank 2");
   op.compute = {};
   EXPECT_FAILS(custom(op, {input(noise({2, 2}))}), invalid_argument, "compute");
+}
+
+TEST_F(Extensions, AGraphPlansEachOfItsLatestSetsOfTargetsOnce) {
+  int plans = 0;
+  const CustomOperator op{.name = "counted",
+                          .shape = [&](const std::vector<Shape>& in) { return ++plans, in[0]; },
+                          .compute = [](const CustomTile& tile) { tile.output<float>()[0] = 0; }};
+  const Value x = input(floats({1}), {{"n"}}), y = custom(op, {x});
+  const auto plans_after = [&](const Value& target) { return graph.run(feeds, {target}), plans; };
+  const int first = plans_after(y);
+  EXPECT_EQ(plans_after(y), first);
+  for (int other = 0; other < 16; ++other) plans_after(x + other);
+  EXPECT_GT(plans_after(y), first);
+}
+
+TEST_F(Extensions, RandomNumbersWithNoSeedAreNewInEachRun) {
+  const Value y =
+      onnx_node(graph, "RandomUniform", {}, {{"shape", std::vector<std::int64_t>{4}}})[0];
+  const Executable model = graph.compile(context, {y});
+  std::set<std::vector<double>> seen;
+  // Many, since a run may end and drop its seed while it is still being submitted.
+  for (int count = 0; count < 300; ++count) seen.insert(numbers(model.run_async({}).get().at(y)));
+  EXPECT_EQ(seen.size(), 300);
 }
 
 TEST_F(Extensions, AnyOnnxOperatorCanBeBuilt) {

@@ -1,5 +1,9 @@
+#include <limits>
+
 #include "graph/graph_fixture.hpp"
+#include "headrace/control_flow.hpp"
 #include "headrace/gradients.hpp"
+#include "headrace/onnx.hpp"
 
 namespace headrace::test {
 namespace {
@@ -168,6 +172,14 @@ TEST_F(Gradients, OfNormsAndAttentionMatchFiniteDifferences) {
   }
 }
 
+TEST_F(Gradients, AreNotSpoiltByARowThatIsMaskedWholeAndThrownAway) {
+  const Value x = real({2, 3});
+  const Value blind = equal(input(longs({0, 1})), 1);
+  const Value p =
+      softmax(x + where(unsqueeze(blind, {1}), -std::numeric_limits<double>::infinity(), x * 0));
+  check(where(is_nan(p), 0, p), {x});
+}
+
 TEST_F(Gradients, OfValuesOfUnknownRankMatchFiniteDifferences) {
   const Value x = graph.placeholder("x", DType::f64);
   feeds[x] = noise<double>({2, 2, 3});
@@ -182,6 +194,15 @@ TEST_F(Gradients, OfGradientsMatchFiniteDifferences) {
   const Value x = real({1, 1, 6}), filters = real({2, 1, 3});
   const Value y = tanh(convolution(x, filters, {}, {.strides = {2}}));
   for (const Value& first : gradients(y, {x, filters})) check(first, {x, filters});
+}
+
+TEST_F(Gradients, StayRightWhereAnIntermediateValueWouldOverflow) {
+  const Value x = input(floats({-100, 0, 100}));
+  EXPECT_TRUE(holds(evaluate(gradients(softplus(x), {x})), {3}, {0, 0.5, 1}));
+  for (const char* op : {"Elu", "Celu"})
+    EXPECT_TRUE(holds(evaluate(gradients(onnx_node(graph, op, {x})[0], {x})), {3}, {0, 1, 1}));
+  const Value many = input(Tensor::zeros(DType::f16, {1 << 16}));
+  EXPECT_EQ(numbers(evaluate(gradients(mean(many), {many})))[0], 0x1p-16);
 }
 
 TEST_F(Gradients, GoToTheFirstOfEqualMaximaInAWindow) {
@@ -219,6 +240,11 @@ TEST_F(Gradients, NameAnOperatorThatHasNone) {
   const Value y = scatter_elements(x, input(longs({1, 1})), x, 0, ScatterMode::max).named("best");
   EXPECT_TRUE(fails(ErrorCode::unsupported, R"(scatter_elements "best": it has no gradient)",
                     [&] { gradients(y, {x}); }));
+  const auto twice = [](const Value&, const std::vector<Value>& states) {
+    return LoopStep{{states[0] * 2}};
+  };
+  EXPECT_TRUE(fails(ErrorCode::unsupported, "it has no gradient",
+                    [&] { gradients(loop(3, {x}, twice).states[0], {x}); }));
   EXPECT_TRUE(rejects("not floating-point", [&] { gradients(x, {input(longs({1}))}); }));
 }
 

@@ -239,6 +239,15 @@ TEST_F(Optimizer, SaysWhatItFusedAndWhyNot) {
   EXPECT_THAT(reasons({matmul(softmax(matmul(x, x), 1), x)}), HasSubstr("along the keys"));
 }
 
+TEST_F(Optimizer, LeavesALongPoolOfConstantsToTheRun) {
+  const auto pooled = [&](std::int64_t taps) {
+    const Value y = max_pool(weight({1, 1, 1}), {taps}, {.strides = {1}, .padding = {taps - 1}});
+    return graph.compile(Context("cpu"), {y}).prepare().launches.back().kernel;
+  };
+  EXPECT_EQ(pooled(4), "copy");
+  EXPECT_THAT(pooled(1 << 20), ::testing::HasSubstr("pool"));
+}
+
 TEST_F(Optimizer, CopesWithAVeryLongChain) {
   Value y = input(longs({0}));
   for (int step = 0; step < 30'000; ++step) y = y + 1;

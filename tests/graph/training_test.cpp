@@ -1,5 +1,8 @@
 // The optimisers, beside their formulas written out, and files of variables.
 
+#include <sys/resource.h>
+
+#include <csignal>
 #include <thread>
 
 #include "graph/graph_fixture.hpp"
@@ -101,6 +104,22 @@ TEST_F(Training, AFileThatDoesNotFitChangesNothingAndSaysWhy) {
   load_variables(graph, folder / "a.npz", {w});
   EXPECT_EQ(weight_now(), 9);
   EXPECT_TRUE(holds(graph.read_variable(b), {2}, {1, 2}));
+}
+
+TEST_F(Training, AFullDiskLeavesTheFileThatWasThere) {
+  graph.variable("large", noise({100'000}));
+  save_variables(graph, folder / "a.npz", {w});
+  const std::string before = folder.read("a.npz");
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit small{4096, usual.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  const Status status = testing::outcome_of([&] { save_variables(graph, folder / "a.npz"); });
+  setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_TRUE(testing::is_failure(status, ErrorCode::io_error, {"a.npz", "File too large"}));
+  EXPECT_EQ(folder.read("a.npz"), before);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
 
 TEST_F(Training, ABFloat16VariableSurvivesItsFile) {

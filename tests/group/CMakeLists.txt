@@ -1,4 +1,4 @@
-headrace_test(group headrace::headrace)
+headrace_test(group headrace_whole)
 headrace_rerun(group opencl FILTER OpenclGroup.*)
 headrace_rerun(group stand_in FILTER CudaGroup.*)
 headrace_rerun(group harsh_stand_in FILTER CudaGroup.*)

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "../../cli/noise.hpp"
 #include "base/cpu_set.hpp"
 #include "headrace/npy.hpp"
 #include "io/model_writer.hpp"
@@ -13,13 +14,13 @@
 namespace headrace::test {
 namespace {
 
-using testing::ContainsRegex;
-using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::IsEmpty;
-using testing::Not;
+using ::testing::ContainsRegex;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
 
-class CommandLine : public testing::Test {
+class CommandLine : public ::testing::Test {
  protected:
   CommandLine() {
     folder.write("add.onnx", adder().bytes());
@@ -161,16 +162,18 @@ TEST_F(CommandLine, RunWritesEachOutput) {
 
 TEST_F(CommandLine, RunKeepsOutputsInsideTheFolderAndApart) {
   ModelWriter model = adder();
-  for (const char* name : {"../up", "x/y", "x_y"}) model.node("Neg", {"a"}, {name}).output(name);
+  for (const char* name : {"../up", "x/y", "x_y", "Sum", ".."})
+    model.node("Neg", {"a"}, {name}).output(name);
   folder.write("names.onnx", model.bytes());
   EXPECT_EQ(headrace("run names.onnx" + both), 0) << err;
-  EXPECT_THAT(outputs(), ElementsAre("_._up.npy", "sum.npy", "x_y-2.npy", "x_y.npy"));
+  EXPECT_THAT(outputs(),
+              ElementsAre("Sum-2.npy", "_..npy", "_._up.npy", "sum.npy", "x_y-2.npy", "x_y.npy"));
 }
 
 TEST_F(CommandLine, RunNamesTheCauseOfBadInputAndWritesNothing) {
   folder.write("cut.onnx", adder().bytes().substr(0, 40));
   folder.write("cut.npy", folder.read("a b.npy").substr(0, 130));
-  save_npy(folder / "whole.npy", longs({1, 2}, {1, 2}));
+  save_npy(folder / "whole.npy", longs({1, (1 << 24) + 1}, {1, 2}));
   save_npy(folder / "wide.npy", floats({1, 2, 3}, {1, 3}));
   const std::string with_a = "add.onnx --output-dir out --input 'a=a b.npy' ";
   const std::pair<std::string, std::string> cases[] = {
@@ -183,11 +186,11 @@ TEST_F(CommandLine, RunNamesTheCauseOfBadInputAndWritesNothing) {
        R"("c" is not an input of the model, whose inputs are: "a", "b")"},
       {with_a + "--input wide.npy", "write NAME=wide.npy"},
       {with_a + "--input a=wide.npy", "given twice"},
-      {with_a + "--input b=whole.npy", R"(input "b" has the wrong type: expected f32, got i64)"},
+      {with_a + "--input b=whole.npy", R"(input "b" is f32, but whole.npy holds i64: element 1)"},
       {with_a + "--input b=wide.npy",
        R"(input "b" has the wrong shape: expected [batch,2], got [1,3])"},
       {with_a + "--input b=cut.npy", "cannot read cut.npy: it is truncated"},
-      {with_a + "--input b=add.onnx", "it is not an .npy file"},
+      {with_a + "--input b=add.onnx", "it is not a tensor, but an ONNX model"},
   };
   for (const auto& [arguments, message] : cases) {
     EXPECT_EQ(headrace("run " + arguments), 1) << arguments;
@@ -217,6 +220,15 @@ TEST_F(CommandLine, BenchGeneratesInputsAndCarriesNamedSizesOver) {
   EXPECT_THAT(err, HasSubstr(R"(input "a" is [batch,2]; using [1,2])"));
   EXPECT_EQ(headrace("bench add.onnx --shape a=5by2"), 1);
   EXPECT_THAT(err, HasSubstr("is not a shape"));
+}
+
+TEST(GeneratedInputs, FollowTheSeed) {
+  const auto from = [](std::uint64_t seed) {
+    std::mt19937_64 generator(seed);
+    return numbers(cli::noise(DType::f32, {4}, generator));
+  };
+  EXPECT_EQ(from(1), from(1));
+  EXPECT_NE(from(1), from(2));
 }
 
 TEST_F(CommandLine, BenchSharesRequestsOverAListOfDevices) {

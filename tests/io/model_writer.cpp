@@ -1,5 +1,6 @@
 #include "io/model_writer.hpp"
 
+#include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
 #include "headrace/onnx.hpp"
@@ -98,7 +99,7 @@ ModelWriter& ModelWriter::listed_weight(const std::string& name, const Tensor& t
 }
 
 ModelWriter& ModelWriter::external_weight(const std::string& name, const Shape& shape,
-                                          const std::string& location, int offset) {
+                                          const std::string& location, std::int64_t offset) {
   const auto entry = [](const std::string& key, const std::string& value) {
     return wrapped(13, wrapped(1, key) + wrapped(2, value));
   };
@@ -120,13 +121,22 @@ ModelWriter& ModelWriter::node(const std::string& op, const Names& inputs, const
   return *this;
 }
 
+ModelWriter& ModelWriter::function(const std::string& name, const ModelWriter& body) {
+  std::string bytes = wrapped(1, name) + wrapped(4, "x") + wrapped(5, "y") + wrapped(10, "own");
+  for (protozero::pbf_reader nodes(body.graph_); nodes.next();)
+    bytes += wrapped(7, nodes.get_string());
+  functions_ += wrapped(25, bytes);
+  return *this;
+}
+
 std::string ModelWriter::bytes() const {
   return message([&](Writer& writer) {
-    writer.add_int64(1, 9);
-    writer.add_string(2, "writer");
-    writer.add_bytes(7, graph_);
-    writer.add_bytes(8, message([&](Writer& opset) { opset.add_int64(2, opset_); }));
-  });
+           writer.add_int64(1, 9);
+           writer.add_string(2, "writer");
+           writer.add_bytes(7, graph_);
+           writer.add_bytes(8, message([&](Writer& opset) { opset.add_int64(2, opset_); }));
+         }) +
+         functions_;
 }
 
 Graph ModelWriter::load() const {

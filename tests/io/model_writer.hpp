@@ -30,10 +30,12 @@ class ModelWriter {
   /// With its elements in a list of their type, not as raw bytes. For f32, i32 and i64.
   ModelWriter& listed_weight(const std::string& name, const Tensor& tensor);
   ModelWriter& external_weight(const std::string& name, const Shape& shape,
-                               const std::string& location, int offset);
+                               const std::string& location, std::int64_t offset);
   /// `op` may start with a domain and a colon.
   ModelWriter& node(const std::string& op, const Names& inputs, const Names& outputs,
                     const std::map<std::string, Attribute>& attributes = {});
+  /// The operator "own:NAME", from "x" to "y". `body` has nothing but nodes.
+  ModelWriter& function(const std::string& name, const ModelWriter& body);
 
   Encoded as_subgraph() const { return {6, graph_}; }
   std::string bytes() const;
@@ -41,7 +43,7 @@ class ModelWriter {
 
  private:
   int opset_;
-  std::string graph_;
+  std::string graph_, functions_;
 };
 
 }  // namespace headrace::test

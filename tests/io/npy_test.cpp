@@ -20,7 +20,7 @@ TEST(Npy, WritesWhatNumPyReads) {
   save_npy(folder / "a.npy", Tensor::from(std::vector<std::int16_t>{1, 258}));
   const std::string file = folder.read("a.npy");
   EXPECT_THAT(
-      file, testing::StartsWith(
+      file, ::testing::StartsWith(
                 "\x93NUMPY\1\0\x76\0{'descr': '<i2', 'fortran_order': False, 'shape': (2,), }  "s));
   EXPECT_EQ(file.substr(127), "\n\1\0\2\1"s);
 }

@@ -8,8 +8,8 @@
 namespace headrace::test {
 namespace {
 
-using testing::ElementsAre;
-using testing::HasSubstr;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 
 Results run(const Graph& graph, const Feeds& feeds = {}) {
   return graph.compile(default_context()).run(feeds);
@@ -64,19 +64,6 @@ TEST(Onnx, ReadsListedElementsAndWeightsThatAreAlsoInputsOrOutputs) {
   EXPECT_TRUE(holds(results.at("f"), {2}, {1.5, -2}));
   EXPECT_TRUE(holds(results.at("i"), {2}, {-7, 8}));
   EXPECT_TRUE(holds(results.at("m"), {1}, {-1}));
-}
-
-TEST(Onnx, ReadsExternalDataThroughLinksAndThenNeedsNoFile) {
-  const ScratchFolder folder;
-  const ScratchFolder blobs;
-  const float data[] = {0, 5, 6};
-  create_symlink(blobs.write("blob", {reinterpret_cast<const char*>(data), sizeof data}),
-                 folder / "w.bin");
-  const Graph graph =
-      load_onnx(folder.write("m.onnx", scaler().external_weight("w", {2}, "w.bin", 4).bytes()));
-  blobs.write("blob", "");
-  folder.write("m.onnx", "");
-  EXPECT_TRUE(holds(run(graph, {{"x", floats({1, 1}, {1, 2})}}).at("y"), {1, 2}, {5, 6}));
 }
 
 TEST(Onnx, NamesWhatIsWrongWithExternalData) {

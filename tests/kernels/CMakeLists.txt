@@ -1,4 +1,4 @@
-headrace_test(kernels headrace_kernels_layer headrace::runtime)
+headrace_test(kernels headrace_whole hwy::hwy)
 # The float64 products would take most of the suite's time unoptimised.
 set_source_files_properties(reference.cpp harness.cpp launch.cpp PROPERTIES COMPILE_OPTIONS -O2)
 # Parsing GoogleTest once instead of once a file saves most of the compile time.

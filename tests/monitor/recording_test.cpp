@@ -173,6 +173,7 @@ TEST_F(Recording, HasOperationsWithTheirDependenciesAndFailures) {
 TEST_F(Recording, ASpanRunsUntilItsLastHandleGoes) {
   OperationHandle span = monitor.start_operation("frame 7", context,
                                                  {.type = "decode",
+                                                  .memory_bytes = 512,
                                                   .workgroup_size = Dim3{8, 8},
                                                   .buffer_sizes = {100, 20},
                                                   .metadata = {{"codec", "av1"}}});
@@ -188,6 +189,7 @@ TEST_F(Recording, ASpanRunsUntilItsLastHandleGoes) {
   EXPECT_EQ(arguments["bytes"], 120);
   EXPECT_EQ(arguments["threads"], 64);
   EXPECT_EQ(arguments["details"]["codec"], "av1");
+  EXPECT_EQ(arguments["details"]["memory bytes"], "512");
 }
 
 TEST_F(Recording, ASpanOnAStreamIsTimedByTheStream) {

@@ -1,7 +1,7 @@
 """The steps that random graphs are made of. Each takes a GraphMaker and adds a few nodes."""
 
 import numpy as np
-from graph_maker import UnfitError
+from graph_maker import GraphMaker, UnfitError
 from onnx import helper
 
 STEPS = []
@@ -442,3 +442,10 @@ def branches(g):
         then_branch=branch("Neg"),
         else_branch=branch("Transpose"),
     )
+
+
+def make_graph(seed):
+    maker = GraphMaker(seed)
+    for _ in range(maker.between(1, 7)):
+        maker.attempt(maker.one_of(STEPS))
+    return maker

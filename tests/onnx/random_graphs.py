@@ -10,16 +10,8 @@ import warnings
 
 import numpy as np
 import onnx
-from graph_maker import GraphMaker
-from graph_steps import STEPS
+from graph_steps import make_graph
 from headrace import backend
-
-
-def make_graph(seed):
-    maker = GraphMaker(seed)
-    for _ in range(maker.between(1, 7)):
-        maker.attempt(maker.one_of(STEPS))
-    return maker
 
 
 def difference(actual, expected, tolerance):

@@ -153,7 +153,7 @@ TEST_F(Opencl, ForeignObjectsOfTheWrongKindAreRefusedAtTheCall) {
 }
 
 TEST_F(Opencl, AForkedChildGetsAClearErrorAndAWorkingCpu) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef HEADRACE_SANITIZED
   GTEST_SKIP() << "the sanitizers do not survive a fork of several threads";
 #endif
   const Buffer word = stream->allocate(4);

@@ -1,4 +1,5 @@
-# Installs the build, moves it, and builds and runs the README's example against it.
+# Installs the build, moves it, and builds and runs the README's example against it, with CMake
+# and with pkg-config.
 function(run)
   execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${SOURCE} OUTPUT_VARIABLE output
                   ECHO_OUTPUT_VARIABLE COMMAND_ERROR_IS_FATAL ANY)
@@ -18,7 +19,16 @@ file(WRITE ${SCRATCH}/example.cpp "${CMAKE_MATCH_1}")
 run(${CMAKE_COMMAND} -S ${SOURCE}/tests/project/consumer -B ${SCRATCH}/build -G Ninja
     -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_PREFIX_PATH=${SCRATCH}/prefix -DEXAMPLE=${SCRATCH}/example.cpp)
 run(${CMAKE_COMMAND} --build ${SCRATCH}/build)
-run(${SCRATCH}/build/example)
-if(NOT output STREQUAL "The first digit is a 1\n")
-  message(FATAL_ERROR "The example printed: ${output}")
-endif()
+
+file(GLOB_RECURSE description ${SCRATCH}/prefix/*/headrace.pc)
+run(pkg-config --cflags --libs ${description})
+separate_arguments(flags UNIX_COMMAND "${output}")
+cmake_path(GET description PARENT_PATH folder)
+run(${COMPILER} -std=c++20 ${SCRATCH}/example.cpp ${flags} -Wl,-rpath,${folder}/.. -o ${SCRATCH}/example)
+
+foreach(example build/example example)
+  run(${SCRATCH}/${example})
+  if(NOT output STREQUAL "The first digit is a 1\n")
+    message(FATAL_ERROR "${example} printed: ${output}")
+  endif()
+endforeach()

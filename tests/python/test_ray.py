@@ -1,6 +1,7 @@
 """On a Ray of the test's own, with two workers and nothing but loopback."""
 
 import os
+import re
 import sys
 
 import headrace
@@ -80,6 +81,14 @@ def test_no_result_is_lost_or_doubled_when_an_actor_is_killed(ray, tmp_path):
             return results
 
     assert predict(ray, Mortal).operations == BATCHES + 1
+
+
+def test_the_example_of_the_manual_runs(ray, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/ray.md").read_text(), re.DOTALL)
+    names = {"images": IMAGES, "model_bytes": DIGITS.read_bytes()}
+    exec(example, names)
+    assert len(names["rows"]) == len(IMAGES)
+    assert "0 failed" in capsys.readouterr().out
 
 
 def test_a_worker_keeps_to_its_grant(ray):

@@ -48,7 +48,7 @@ def test_time_in_which_two_processes_are_busy_counts_once(context):
 def test_a_gpu_has_its_number_on_the_host(context, monkeypatch):
     class OnGpu:
         def to_dict(self):
-            return {"devices": [{"device": "cuda:1"}], "operators": [], "findings": []}
+            return {"devices": [{"device": "cuda:1 #2"}], "operators": [], "findings": []}
 
         def periods(self, device):
             return self

@@ -4,7 +4,7 @@ import queue
 import headrace
 import numpy as np
 import pytest
-from support import PATIENCE, floats
+from support import PATIENCE, eventually, floats
 
 
 def test_the_cpu_is_the_first_device(context):
@@ -172,3 +172,10 @@ def test_misuse_is_refused_at_the_call(stream, misuse, kind, words):
     with pytest.raises(kind, match=words):
         misuse(stream, stream.allocate(4))
     assert stream.finished()
+
+
+def test_synchronize_raises_the_error_of_a_default_stream_that_has_finished(context):
+    context.default_stream().enqueue(lambda: 1 / 0)
+    assert eventually(lambda: context.default_stream().finished())
+    with pytest.raises(ZeroDivisionError):
+        context.synchronize()

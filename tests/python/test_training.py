@@ -68,3 +68,20 @@ def test_fine_tuning_teaches_a_loaded_model_new_labels(context, optimiser, optio
     for _ in range(150):
         step.run({"pixels": pixels})
     assert accuracy() > 0.9
+
+
+def test_a_query_that_sees_no_key_adds_nothing_to_the_gradients(context):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 23]>
+        g (float[1,1,N,4] q, float[1,1,3,4] k, bool[N,3] mask) => (float[1,1,N,4] y) {
+            y = Attention(q, k, k, mask)
+        }""")
+    graph = headrace.load_onnx(model.SerializeToString())
+    [slope] = headrace.gradients(ops.sum(graph.value("y")), [graph.value("k")])
+    step = graph.compile(context, [slope])
+    q, k = np.random.default_rng(0).normal(size=(2, 1, 1, 3, 4)).astype(np.float32)
+    mask = np.array([[True, False, True], [True, True, True], [False, False, False]])
+
+    with_it = step.run({"q": q, "k": k, "mask": mask})[slope]
+    without = step.run({"q": q[:, :, :2], "k": k, "mask": mask[:2]})[slope]
+    np.testing.assert_allclose(with_it, without, atol=1e-6, equal_nan=False)

@@ -1,1 +1,1 @@
-headrace_test(runtime headrace::runtime)
+headrace_test(runtime headrace_whole)

@@ -23,7 +23,12 @@ inline std::uint64_t count(const char* counter) {
   return find<std::uint64_t(const char*)>("stand_in_count")(counter);
 }
 
-/// Sets a switch, such as "capture_fails" or "fault=1", for as long as this object lives.
+/// Sets a switch, such as "capture_fails" or "fault=1", and gives its value before.
+inline int set(const std::string& setting) {
+  return find<int(const char*)>("stand_in_set")(setting.c_str());
+}
+
+/// The same, for as long as this object lives.
 class Switch {
  public:
   explicit Switch(const std::string& setting)
@@ -33,11 +38,6 @@ class Switch {
   ~Switch() { set(restore_); }
 
  private:
-  /// Gives the value before.
-  static int set(const std::string& setting) {
-    return find<int(const char*)>("stand_in_set")(setting.c_str());
-  }
-
   const std::string restore_;
 };
 

@@ -79,6 +79,7 @@ class ManualDevice final : public driver::Device {
     NativeHandle native_handle() const override { return nullptr; }
     int priority() const override { return 0; }
     bool non_blocking() const override { return true; }
+    std::uint64_t depth() const override { return 448; }
     bool try_copy(const driver::Region& to, const driver::Region& from) override {
       device.add([=] { std::memcpy(to.host(), from.host(), to.size); });
       return true;

@@ -1,5 +1,6 @@
 // Convolution and pooling. The kernels work on two spatial axes, so one axis becomes a width.
 
+#include "base/limits.hpp"
 #include "compiler/lower/lowering.hpp"
 
 namespace headrace::compiler {
@@ -61,6 +62,8 @@ View lower_node(Lowering& lowering, const ir::Convolution& op) {
                                       op.epilogue};
   View filters = lowering.operand(1);
   const Index terms = filters.element_count() / problem.filter.output_channels;
+  // Filters with no input channel may claim any window, at no cost to their file.
+  if (terms == 0) limits::table_size(problem.filter.window.size[0], problem.filter.window.size[1]);
   if (!lowering.program()[node.operands[1]].is<ir::Packed>()) {
     // Packed for this launch alone, so in the form that costs least to make.
     problem.filter.expected_pixels = 1;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "kernels/cpu/tiling.hpp"
 
 namespace headrace::compiler {
@@ -133,6 +134,16 @@ View Lowering::constant(std::shared_ptr<const Blob> data) {
   plan_.constants.push_back(std::move(data));
   return add_block({Place::Kind::constant, plan_.constants.size() - 1}, node().type,
                    row_major(node().type.rank()));
+}
+
+void Lowering::check_size(const std::vector<View>& operands, double flops) const {
+  const auto is_huge = [](const View& view) {
+    return view.element_count() > limits::launch_elements;
+  };
+  if (flops > limits::launch_flops || std::ranges::any_of(operands, is_huge)) {
+    fail(ErrorCode::out_of_memory, "{}: it is past the limit of 2^38 elements or 2^50 operations",
+         node().origin->describe());
+  }
 }
 
 void Lowering::add_launch(Launch launch, std::vector<View> operands) {

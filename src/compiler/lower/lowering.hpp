@@ -49,6 +49,7 @@ class Lowering {
   /// Gives what the monitor will be told, which takes each operand to be touched whole.
   template <class Problem>
   trace::Work& launch(const Problem& problem, std::vector<View> operands, double flops = 0) {
+    check_size(operands, flops);
     Launch launch{.flops = flops};
     if (options_.gpu) launch.gpu_kernel = kernels::gpu::make_kernel(problem, *options_.gpu);
     if (!launch.gpu_kernel) launch.kernel = kernels::cpu::make_kernel(problem, options_.workers);
@@ -79,6 +80,7 @@ class Lowering {
   };
 
   View add_block(Place place, const ir::Type& type, const AxisOrder& order);
+  void check_size(const std::vector<View>& operands, double flops) const;
   void add_launch(Launch launch, std::vector<View> operands);
   void bind_outputs();
   std::vector<std::size_t> share_blocks(std::vector<ArenaBlock>& arena) const;

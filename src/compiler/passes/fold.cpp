@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/limits.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/rules.hpp"
 #include "compiler/plan_cursor.hpp"
@@ -9,23 +10,38 @@ namespace {
 
 bool is_foldable(const Rewriter& rewriter, const ir::Node& node) {
   const auto constant = [&](ValueId id) { return id == absent || rewriter[id].is<ir::Constant>(); };
-  return !node.operands.empty() && !node.is_control() &&
+  // Nothing tells how long a custom operator takes.
+  return !node.operands.empty() && !node.is_control() && !node.is<ir::Call>() &&
          std::ranges::all_of(node.operands, constant);
 }
 
+// Compiling cannot be cancelled, so a longer product, convolution or pool is left to the run.
+constexpr double most_folded_flops = 0x1p30;
+
+bool is_long_pool(const ir::Node& node) {
+  const auto* pool = node.as<ir::Pool>();
+  return pool != nullptr && static_cast<double>(node.type.element_count()) *
+                                    static_cast<double>(ir::product(pool->sizes)) >
+                                most_folded_flops;
+}
+
 // Runs the node through the very kernels that would run it later, so folding changes no result.
-ValueId evaluate(Rewriter& rewriter, ValueId id) {
+// Gives `absent` if that would cost too much.
+ValueId evaluate(Rewriter& rewriter, ValueId id, FoldBudget& budget) {
   ir::Node node = rewriter[id];
   ir::Builder builder = rewriter.builder(id);
   if (node.is_reshape()) {
     return builder.constant(node.type, rewriter[node.operands[0]].as<ir::Constant>()->data);
   }
+  if (is_long_pool(node) || !budget.take(node.type.bytes())) return absent;
   ir::Program program;
   for (ValueId& operand : node.operands) {
     if (operand != absent) operand = program.append(rewriter[operand]);
   }
   program.outputs = {program.append(std::move(node))};
   const Plan plan = lower(program, {.workers = 1, .fuse = false});
+  const auto is_long = [](const Launch& launch) { return launch.flops > most_folded_flops; };
+  if (std::ranges::any_of(plan.launches, is_long) || !budget.take(plan.arena_bytes)) return absent;
 
   const ir::Type& type = rewriter[id].type;
   auto result = std::make_shared<Blob>(type.bytes());
@@ -38,8 +54,21 @@ ValueId evaluate(Rewriter& rewriter, ValueId id) {
 
 }  // namespace
 
-Rewriter::Rule fold_constants(std::size_t free_bytes, std::size_t growth) {
-  return [=](Rewriter& rewriter, ValueId id) {
+FoldBudget::FoldBudget(const ir::Program& program) : left_(limits::free_folded_bytes) {
+  for (const ir::Node& node : program.nodes) {
+    if (const auto* constant = node.as<ir::Constant>())
+      left_ += limits::folded_growth * constant->data->size();
+  }
+}
+
+bool FoldBudget::take(std::size_t bytes) {
+  if (bytes > left_) return false;
+  left_ -= bytes;
+  return true;
+}
+
+Rewriter::Rule fold_constants(FoldBudget& budget, std::size_t free_bytes, std::size_t growth) {
+  return [&budget, free_bytes, growth](Rewriter& rewriter, ValueId id) {
     const ir::Node& node = rewriter[id];
     if (!is_foldable(rewriter, node)) return absent;
     std::size_t allowed = free_bytes;
@@ -49,7 +78,7 @@ Rewriter::Rule fold_constants(std::size_t free_bytes, std::size_t growth) {
     const bool widens = growth != 0 && node.is(ScalarOp::cast);
     if (!node.is_reshape() && !widens && node.type.bytes() > allowed) return absent;
     try {
-      return evaluate(rewriter, id);
+      return evaluate(rewriter, id, budget);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalid_argument) throw;
       return absent;  // It may lie in a branch that is never taken. If not, its run will fail.
@@ -57,7 +86,7 @@ Rewriter::Rule fold_constants(std::size_t free_bytes, std::size_t growth) {
   };
 }
 
-Rewriter::Rule fold_shape_operands(const ir::Program& program) {
+Rewriter::Rule fold_shape_operands(FoldBudget& budget, const ir::Program& program) {
   std::vector<bool> needed(program.size());
   for (ValueId id = program.size() - 1; id >= 0; --id) {
     const ir::Node& node = program[id];
@@ -66,9 +95,9 @@ Rewriter::Rule fold_shape_operands(const ir::Program& program) {
       if (operand != absent) needed[operand] = true;
     }
   }
-  return [needed = std::move(needed)](Rewriter& rewriter, ValueId id) {
+  return [&budget, needed = std::move(needed)](Rewriter& rewriter, ValueId id) {
     const bool wanted = id < std::ssize(needed) && needed[id];
-    return wanted && is_foldable(rewriter, rewriter[id]) ? evaluate(rewriter, id) : absent;
+    return wanted && is_foldable(rewriter, rewriter[id]) ? evaluate(rewriter, id, budget) : absent;
   };
 }
 

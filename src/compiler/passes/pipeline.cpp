@@ -16,8 +16,9 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 
 void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::size_t threads) {
   if (!optimize) return;
+  FoldBudget budget(program);
   // Room to widen or rearrange a weight, but not to write out a large broadcast.
-  const Rewriter::Rule fold = fold_constants(std::size_t{1} << 20, 2);
+  const Rewriter::Rule fold = fold_constants(budget, std::size_t{1} << 20, 2);
   sweep(program, {simplify, fold, merge_duplicates()});
   sweep(program, {simplify, fold, recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine,
                   absorb_channel_affine});
@@ -29,9 +30,10 @@ void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::siz
 }
 
 void specialize_program(ir::Program& program, bool optimize) {
-  if (!optimize) return sweep(program, {fold_shape_operands(program)});
+  FoldBudget budget(program);
+  if (!optimize) return sweep(program, {fold_shape_operands(budget, program)});
   // Each cached plan keeps what is folded here, so only small values are.
-  const Rewriter::Rule fold = fold_constants(std::size_t{16} << 10, 0);
+  const Rewriter::Rule fold = fold_constants(budget, std::size_t{16} << 10, 0);
   sweep(program, {simplify, merge_duplicates(), fold});
   sweep(program,
         {recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine, recognize_attention});

@@ -28,11 +28,22 @@ Rewriter::Rule prepare_loops(bool for_gpu);
 
 // fold.cpp
 
+/// The bytes that folding may still produce in one program. What is past it is left to the run,
+/// where the context's memory limit holds.
+class FoldBudget {
+ public:
+  explicit FoldBudget(const ir::Program& program);
+  bool take(std::size_t bytes);
+
+ private:
+  std::size_t left_;
+};
+
 /// Computes nodes whose operands are all constants, if the result has at most `free_bytes` more
 /// than `growth` times their size. With any growth, so is one that only has a wider type.
-Rewriter::Rule fold_constants(std::size_t free_bytes, std::size_t growth);
+Rewriter::Rule fold_constants(FoldBudget& budget, std::size_t free_bytes, std::size_t growth);
 /// Computes only the constant nodes that some shape depends on.
-Rewriter::Rule fold_shape_operands(const ir::Program& program);
+Rewriter::Rule fold_shape_operands(FoldBudget& budget, const ir::Program& program);
 
 // simplify.cpp
 

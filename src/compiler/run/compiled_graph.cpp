@@ -55,12 +55,15 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
 }
 
 std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
-                                                         const CompileOptions& options) && {
+                                                         const CompileOptions& options) &&
+    try {
   compiled_->for_gpu = is_gpu(context);
   compiler::prepare_program(program_, options.optimize, compiled_->for_gpu,
                             compiled_->for_gpu ? 1 : worker_count(context));
   compiled_->planner = std::make_unique<compiler::Planner>(std::move(program_), options);
   return std::move(compiled_);
+} catch (const std::bad_alloc&) {
+  fail(ErrorCode::out_of_memory, "there is too little memory to compile the graph");
 }
 
 compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context) {

@@ -155,6 +155,12 @@ void RunStages::allocate_outputs() {
   for (std::size_t index = 0; index < plan_->outputs.size(); ++index) {
     const bool direct =
         !has_next() && index < bindings_.results.size() && bindings_.results[index].direct;
+    // Its size is what the first stage was promised, and kernels must not write past it.
+    if (direct && plan_ != bindings_.plan) {
+      check_result_shape(bindings_.graph->targets[index],
+                         TensorState::of(bindings_.results[index].tensor).shape(),
+                         plan_->outputs[index]);
+    }
     outputs_.push_back(direct ? TensorState::of(bindings_.results[index].tensor).buffer()
                               : allocate_idle(context(), plan_->outputs[index].bytes()));
   }

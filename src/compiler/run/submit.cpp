@@ -127,6 +127,7 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
   const std::lock_guard lock(use_order_mutex());
   for (std::size_t index = 0; index < bindings.inputs.size(); ++index) {
     RunBindings::Input& input = bindings.inputs[index];
+    if (bindings.graph->inputs[index].entropy) continue;  // The job alone has it.
     if (input.feed) {
       TensorState& tensor = TensorState::of(input.feed);
       // Once its writer has ended, a tensor's memory knows whether it still holds that run's

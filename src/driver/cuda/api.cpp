@@ -19,8 +19,7 @@ std::string explain_start_failure(CUresult result) {
       return "the driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES";
     case CUDA_ERROR_SYSTEM_NOT_READY:
       return "the system is not ready; check that the driver's daemons, such as the fabric "
-             "manager, "
-             "are running";
+             "manager, are running";
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
       return "libcuda.so.1 and the kernel module have different versions; reboot or reinstall the "
              "driver";

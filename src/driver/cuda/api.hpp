@@ -82,7 +82,7 @@ struct Api {
   int version = 0;  ///< 1000 * major + 10 * minor.
   int device_count = 0;
 
-  /// For a function that Headrace does not use itself; null if the driver lacks it.
+  /// The function of that name; null if the driver lacks it.
   void* find(const char* name, int at_version = 12000) const;
   std::string describe(CUresult result) const;
   std::string version_text() const;

@@ -177,7 +177,14 @@ void CudaDevice::reach(const CudaDevice& peer) const {
 }
 
 int CudaDevice::attribute(CUdevice_attribute attribute) const {
-  return query(ordinal_, attribute).value_or(0);
+  CUdevice device = 0;
+  int value = 0;
+  check(api.cuDeviceGet(&device, ordinal_), "describe itself");
+  const CUresult result = api.cuDeviceGetAttribute(&value, attribute, device);
+  // That is how a driver answers for an attribute that it does not know.
+  if (result == CUDA_ERROR_INVALID_VALUE) return 0;
+  check(result, "describe itself");
+  return value;
 }
 
 std::optional<std::size_t> CudaDevice::free_memory() const {
@@ -252,6 +259,11 @@ bool CudaDevice::can_address(const Memory& memory) const {
          (memory.host != nullptr || memory.device->native_handle() == context_);
 }
 
+CUresult CudaDevice::wait_for(CUstream stream) const {
+  const CUresult result = api.cuStreamSynchronize(stream);
+  return result == CUDA_SUCCESS ? result : api.cuStreamSynchronize(stream);
+}
+
 // Each transfer has a stream to itself, so that reading a word never queues behind a large copy.
 void CudaDevice::copy_and_wait(CUdeviceptr to, CUdeviceptr from, std::size_t bytes) {
   const Scope scope(*this);
@@ -266,7 +278,7 @@ void CudaDevice::copy_and_wait(CUdeviceptr to, CUdeviceptr from, std::size_t byt
     check(api.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0), "create a stream");
   }
   CUresult result = api.cuMemcpyAsync(to, from, bytes, stream);
-  if (result == CUDA_SUCCESS) result = api.cuStreamSynchronize(stream);
+  if (result == CUDA_SUCCESS) result = wait_for(stream);
   lock.lock();
   spare_streams_.push_back(stream);
   lock.unlock();

@@ -73,6 +73,9 @@ class CudaDevice final : public Device {
   void reach(const CudaDevice& peer) const;
   int attribute(CUdevice_attribute attribute) const;
 
+  /// Asks twice, since the caller may free what the stream uses next. Only a fault fails again.
+  CUresult wait_for(CUstream stream) const;
+
   /// Events are recycled, which costs less than creating them. The context must be current.
   CUevent take_event(bool timed);
   /// Makes events ahead of need, since the driver may wait for the device to make room for more.

@@ -17,7 +17,7 @@ namespace {
 using Scope = CudaDevice::Scope;
 
 // A stream is said to take about 1000 entries before it blocks the caller, but nothing promises it.
-// This depth has passed the checks on a real GPU; twice as much has hung there once.
+// This depth passes the checks on a real GPU, where twice as much is not safe from hangs.
 constexpr std::uint64_t queue_depth = 224;
 
 /// A span of the calling thread's time, for profilers.
@@ -201,7 +201,7 @@ class CudaQueue final : public Queue {
   void synchronize() override {
     const Scope scope(*device_);
     const std::uint64_t kernels = kernels_->queued;
-    check(api_.cuStreamSynchronize(stream_), "wait for a stream");
+    check(device_->wait_for(stream_), "wait for a stream");
     kernels_->saw_end_of(kernels);
   }
 

@@ -6,7 +6,6 @@
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <memory>
 
 #include "base/fail.hpp"
@@ -41,10 +40,8 @@ struct Nvrtc {
   std::vector<int> architectures;
 };
 
-/// `folder` is empty for the loader's own search, or ends in a slash.
-std::unique_ptr<Nvrtc> load_from(const std::string& folder, int major) {
-  void* const handle =
-      dlopen(fmt::format("{}libnvrtc.so.{}", folder, major).c_str(), RTLD_NOW | RTLD_LOCAL);
+const Nvrtc* load_nvrtc(int driver_major) {
+  const auto [handle, folder] = open_toolkit_library("libnvrtc", driver_major);
   if (handle == nullptr) return nullptr;
   auto nvrtc = std::make_unique<Nvrtc>();
 #define HEADRACE_LOAD(name)                                                \
@@ -61,26 +58,13 @@ std::unique_ptr<Nvrtc> load_from(const std::string& folder, int major) {
   // NVRTC asks for this one by name alone, which finds it only if it is on the path or loaded.
   dlopen(fmt::format("{}libnvrtc-builtins.so.{}.{}", folder, nvrtc->major, nvrtc->minor).c_str(),
          RTLD_NOW | RTLD_LOCAL);
-  return nvrtc;
-}
-
-const Nvrtc* load_nvrtc(int major) {
-  std::vector<std::string> folders = {""};
-  for (const char* const variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const char* const root = std::getenv(variable))
-      folders.push_back(root + std::string("/lib64/"));
-  }
-  folders.emplace_back("/usr/local/cuda/lib64/");
-  for (const std::string& folder : folders) {
-    if (auto nvrtc = load_from(folder, major)) return nvrtc.release();
-  }
-  return nullptr;
+  return nvrtc.release();
 }
 
 const Nvrtc* find_compiler(int driver_major) {
   if (driver_major >= newest_major) {
     static const Nvrtc* const newest = load_nvrtc(newest_major);
-    if (newest != nullptr) return newest;
+    return newest;
   }
   static const Nvrtc* const oldest = load_nvrtc(oldest_major);
   return oldest;

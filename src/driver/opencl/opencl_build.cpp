@@ -80,7 +80,9 @@ class Builder {
   }
 
   std::string parameters_of(cl_kernel kernel) const {
-    const auto count = info<cl_uint>(api_.clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
+    cl_uint count = 0;
+    device_.check(api_.clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof(count), &count, nullptr),
+                  "count a kernel's parameters");
     std::string parameters;
     for (cl_uint index = 0; index < count; ++index) {
       cl_kernel_arg_address_qualifier space = 0;

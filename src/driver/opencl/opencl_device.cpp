@@ -62,7 +62,9 @@ OpenclDevice::OpenclDevice(Owned<cl_context> context, cl_device_id device, std::
       properties_(query_properties(device, index)),
       sub_buffer_alignment_(std::max<std::size_t>(
           info<cl_uint>(api.clGetDeviceInfo, device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 1)),
-      largest_buffer_(info<cl_ulong>(api.clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)) {}
+      largest_buffer_(info<cl_ulong>(api.clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)),
+      is_pocl_(info_text(api.clGetDeviceInfo, device, CL_DEVICE_VERSION).find("PoCL") !=
+               std::string::npos) {}
 
 std::size_t OpenclDevice::alignment() const {
   return std::max<std::size_t>(sub_buffer_alignment_, 256);
@@ -190,7 +192,9 @@ void OpenclDevice::write(const Region& to, const void* from) {
   check(api.clEnqueueWriteBuffer(queue.get(), buffer_of(to), CL_FALSE, to.offset, to.size, from, 0,
                                  nullptr, nullptr),
         "copy from the host");
-  check(api.clFinish(queue.get()), "copy from the host");
+  const cl_int result = api.clFinish(queue.get());
+  if (result != CL_SUCCESS) api.clFinish(queue.get());  // The caller may free the source next.
+  check(result, "copy from the host");
 }
 
 Owned<cl_event> OpenclDevice::stamp(cl_command_queue queue, cl_mem scratch) const {

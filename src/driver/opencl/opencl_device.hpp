@@ -45,7 +45,7 @@ class OpenclDevice final : public Device {
 
   /// PoCL aborts if a kernel runs twice at once and the later grid is the widest yet: it files the
   /// two under different entries of a cache, and releases the same one for both.
-  bool must_keep_launches_apart() const;
+  bool must_keep_launches_apart() const { return is_pocl_; }
 
   /// Throws if the device is lost or belongs to a parent process.
   void enter() const {
@@ -81,6 +81,7 @@ class OpenclDevice final : public Device {
   const DeviceProperties properties_;
   const std::size_t sub_buffer_alignment_;
   const std::size_t largest_buffer_;
+  const bool is_pocl_;
   std::atomic<std::size_t> allocated_ = 0;
   std::atomic<double> nanoseconds_per_tick_ = 0;
   mutable std::atomic<cl_int> failure_ = CL_SUCCESS;

@@ -77,11 +77,6 @@ class Buffers {
 
 }  // namespace
 
-bool OpenclDevice::must_keep_launches_apart() const {
-  return info_text(api.clGetDeviceInfo, device_, CL_DEVICE_VERSION).find("PoCL") !=
-         std::string::npos;
-}
-
 OpenclFunction::OpenclFunction(std::shared_ptr<OpenclDevice> device, std::string name,
                                Owned<cl_kernel> kernel, std::string parameters)
     : device_(std::move(device)),
@@ -90,10 +85,14 @@ OpenclFunction::OpenclFunction(std::shared_ptr<OpenclDevice> device, std::string
       takes_shared_memory_(parameters_.ends_with(local_parameter)),
       keeps_launches_apart_(device_->must_keep_launches_apart()),
       kernel_(std::move(kernel)) {
-  const auto query = device_->api.clGetKernelWorkGroupInfo;
-  max_threads_ = info<std::size_t>(query, kernel_.get(), device_->id(), CL_KERNEL_WORK_GROUP_SIZE);
-  const std::size_t fixed =
-      info<cl_ulong>(query, kernel_.get(), device_->id(), CL_KERNEL_LOCAL_MEM_SIZE);
+  const auto read = [&](cl_kernel_work_group_info what, auto value) {
+    device_->check(device_->api.clGetKernelWorkGroupInfo(kernel_.get(), device_->id(), what,
+                                                         sizeof(value), &value, nullptr),
+                   "describe a kernel");
+    return value;
+  };
+  max_threads_ = read(CL_KERNEL_WORK_GROUP_SIZE, std::size_t{});
+  const std::size_t fixed = read(CL_KERNEL_LOCAL_MEM_SIZE, cl_ulong{});
   const std::size_t limit = device_->properties().shared_memory_per_block.value_or(0);
   if (fixed > limit) {
     fail(ErrorCode::build_failed, "kernel \"{}\" has {} bytes of __local memory, but {} allows {}",

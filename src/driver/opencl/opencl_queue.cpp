@@ -174,11 +174,14 @@ class OpenclQueue final : public Queue {
     return tail.covered >= commands || record(false)->finished();
   }
 
-  void synchronize() override {
+  void synchronize() override try {
     const std::shared_ptr<Marker> marker = record(false);
     do {
       marker->sleep();
     } while (!marker->finished());
+  } catch (const Error&) {
+    if (!device_->lost() && !api_.inherited()) api_.clFinish(queue_);
+    throw;
   }
 
  private:

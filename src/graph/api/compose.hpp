@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/fail.hpp"
@@ -19,17 +20,22 @@ using Values = std::vector<Value>;
 /// While it lives, all nodes that are added to the graph belong to one operator of the user's.
 class Scope {
  public:
+  /// It limits how many there may be.
   Scope(detail::GraphState& graph, ir::OriginPointer origin);
   /// For a function of the builder. Within another scope it changes nothing.
   Scope(std::string_view op, const Value& anchor);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
-  ~Scope() { graph_.origin = std::move(outer_); }
+  ~Scope() {
+    graph_.origin = std::move(outer_);
+    if (outer_parts_) graph_.parts_left = *outer_parts_;
+  }
 
  private:
   detail::GraphState& graph_;
   const std::lock_guard<std::recursive_mutex> lock_;
   ir::OriginPointer outer_;
+  std::optional<std::size_t> outer_parts_;
 };
 
 /// The first handle that is not null. It throws, naming `op`, if there is none.

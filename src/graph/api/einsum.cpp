@@ -174,7 +174,7 @@ Value einsum(std::string_view equation, const std::vector<Value>& operands) {
       for (std::size_t index = 1; index < in.size(); ++index) {
         Labels needed;
         for (const Labels& later : std::span(labels).subspan(index + 1))
-          needed = joined({needed, later});
+          needed.insert(needed.end(), later.begin(), later.end());
         term = contract(term, term_at(index), needed);
       }
       return as(arranged(simplified(term, labels.back()), labels.back()), dtype);

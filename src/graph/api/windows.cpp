@@ -1,5 +1,7 @@
 #include "graph/api/windows.hpp"
 
+#include "base/limits.hpp"
+
 #include <algorithm>
 
 namespace headrace::compose {
@@ -54,7 +56,7 @@ Value convolve_volume(const Value& x, const Value& filters, const Value& bias,
 }  // namespace
 
 Indices tap_positions(const ir::Window::Axis& axis) {
-  Indices places(ir::product(Indices{axis.output, axis.size}));
+  Indices places(limits::table_size(axis.output, axis.size));
   for (Index index = 0; index < std::ssize(places); ++index) {
     places[index] =
         index / axis.size * axis.stride + index % axis.size * axis.dilation - axis.pad_begin;

@@ -25,8 +25,9 @@ std::vector<ValueId> ir::propagate_back(Program& program, ValueId last, ValueId 
   const auto depends = [&](ValueId id) { return id >= first && at(id).depends; };
   for (const ValueId source : sources) at(source).depends = true;
   for (ValueId id = first; id <= last; ++id) {
-    if (is_floating(program[id].type.dtype) && std::ranges::any_of(program[id].operands, depends))
-      at(id).depends = true;
+    // A loop has no type of its own, but its results depend on what goes into it.
+    const bool carries = is_floating(program[id].type.dtype) || program[id].is<While>();
+    if (carries && std::ranges::any_of(program[id].operands, depends)) at(id).depends = true;
   }
 
   at(last).gradient = gradient;

@@ -40,7 +40,7 @@ class Update {
 
   /// From `low` up to but not including `end`.
   void require(std::string_view what, double value, double low, double end) const {
-    if (!(value >= low && value < end))
+    if (std::isnan(value) || value < low || value >= end)
       reject("{}: {} must be in [{}, {}), but is {}", op_, what, low, end, value);
   }
   void require_unused(const std::string& name) const {

@@ -105,7 +105,8 @@ ValueId rule(Backward& s, const Reduce& op) {
   if (op.op == ReduceOp::mean) {
     const ValueId count =
         s.add(Reduce{ReduceOp::product}, {s.add(Gather{}, {s.shape_of(s.x), s.integers(axes)})});
-    return spread(s, s.over(kept(s.g), s.cast(count, s.dtype(s.g))));
+    const DType wide = std::max(s.dtype(s.g), DType::f32);  // The count may not fit an f16.
+    return spread(s, s.cast(s.over(s.cast(kept(s.g), wide), s.cast(count, wide)), s.dtype(s.g)));
   }
   // Equal extremes share the gradient.
   const ValueId chosen = s.cast(s.apply(ScalarOp::equal, s.x, kept(s.y)), s.dtype(s.g));
@@ -121,7 +122,11 @@ ValueId rule(Backward& s, const Softmax& op) {
     return reduce_keeping(s, ReduceOp::sum, value, {op.axis});
   };
   if (op.log) return s.minus(s.g, s.times(s.apply(ScalarOp::exp, s.y), total(s.g)));
-  return s.times(s.y, s.minus(s.g, total(s.times(s.g, s.y))));
+  const ValueId slope = s.times(s.y, s.minus(s.g, total(s.times(s.g, s.y))));
+  // A row that is masked whole is NaN. Where the graph throws it away, it must spoil nothing.
+  const ValueId unused = s.apply(ScalarOp::equal, s.g, s.number(0));
+  return s.select(s.apply(ScalarOp::logical_and, s.apply(ScalarOp::is_nan, s.y), unused), s.g,
+                  slope);
 }
 
 // In a graph that the user built, its scale and bias are still nodes of their own.

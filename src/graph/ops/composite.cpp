@@ -32,15 +32,18 @@ ValueId silu(Builder& builder, ValueId x) {
 }
 
 ValueId softplus(Builder& builder, ValueId x) {
-  // relu(x) + log(1 + exp(-|x|)), which cannot overflow. Where 1 + e rounds, scaling the logarithm
-  // by e over what was really added restores the lost digits.
+  // max(x, 0) + log(1 + exp(-|x|)), which cannot overflow. Where 1 + e rounds, scaling the
+  // logarithm by e over what was really added restores the lost digits.
   const ValueId one = builder.scalar_like(x, 1);
   const ValueId small = builder.apply(exp, builder.apply(negate, builder.apply(abs, x)));
   const ValueId sum = builder.apply(add, one, small);
-  const ValueId correction = builder.apply(divide, small, builder.apply(subtract, sum, one));
+  const ValueId is_lost = builder.apply(equal, sum, one);
+  // No division by 0 even where it is not chosen, since that would make the gradient NaN.
+  const ValueId added = builder.select(is_lost, one, builder.apply(subtract, sum, one));
+  const ValueId correction = builder.apply(divide, small, added);
   const ValueId corrected = builder.apply(multiply, builder.apply(log, sum), correction);
-  const ValueId tail = builder.select(builder.apply(equal, sum, one), small, corrected);
-  return builder.apply(add, builder.apply(relu, x), tail);
+  const ValueId tail = builder.select(is_lost, small, corrected);
+  return builder.apply(add, builder.apply(max, x, builder.scalar_like(x, 0)), tail);
 }
 
 ValueId layer_norm(Builder& builder, ValueId x, Index axis, double epsilon, ValueId scale,

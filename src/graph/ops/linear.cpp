@@ -143,6 +143,8 @@ Type Pool::infer(const Operands& operands) const {
     fail(ErrorCode::unsupported, "pooling {} is not supported", to_string(dtype));
   }
   check_list("window sizes", sizes, sizes.size(), 1);
+  if (product(sizes) > window_limit)
+    reject("the window {} has over {} taps", describe_values(sizes), window_limit);
   const Type x = operands.ranked() ? operands[0] : Type::of_rank(dtype, std::ssize(sizes) + 2);
   check_image(x);
   return slide(x, x.sizes[1], window, sizes);

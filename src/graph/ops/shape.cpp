@@ -4,19 +4,15 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 
 namespace headrace::ir {
 namespace {
 
-// Far above any real tensor, and low enough for lists of sizes to stay small and sums not to
-// overflow.
-constexpr Index rank_limit = 64;
-constexpr Index padding_limit = Index{1} << 56;
-
 // The length of a list of sizes or axes whose values are not known.
 Index list_length(const Type& list) {
   const Index length = list.element_count();
-  if (length > rank_limit) reject("{} axes are more than the limit of {}", length, rank_limit);
+  if (is_known(length)) limits::check_rank(length);
   return length;
 }
 
@@ -240,7 +236,7 @@ Type Concat::infer(const Operands& operands) const {
       Index& size = result.sizes[each];
       if (each == joined) {
         size = is_known(size) && is_known(part[each]) ? size + part[each] : unknown;
-        if (size > padding_limit) reject("the result has too many elements");
+        if (size > limits::elements) reject("the result has too many elements");
       } else {
         fits = !differ(size, part[each]);
         if (is_known(part[each])) size = part[each];
@@ -265,7 +261,7 @@ Type Pad::infer(const Operands& operands) {
     reject("cannot pad {} by {}", describe_sizes(operands[0].sizes), describe_values(*amounts));
   };
   const auto extreme = [](Index amount) {
-    return amount > padding_limit || amount < -padding_limit;
+    return amount > limits::elements || amount < -limits::elements;
   };
   if (std::ssize(*amounts) != 2 * x.rank() || std::ranges::any_of(*amounts, extreme)) refuse();
   for (Index axis = 0; axis < x.rank(); ++axis) {

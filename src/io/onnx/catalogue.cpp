@@ -1,6 +1,18 @@
 #include "io/onnx/catalogue.hpp"
 
+#include "base/limits.hpp"
+
 namespace headrace::onnx {
+
+void check_nesting(int depth) {
+  if (depth > limits::nesting)
+    reject("its subgraphs and functions lie more than {} deep", limits::nesting);
+}
+
+void check_node_count(std::size_t count) {
+  if (count > limits::model_nodes)
+    reject("with its functions written out, it has over {} nodes", limits::model_nodes);
+}
 
 std::string operator_name(const NodeProto& node) {
   return is_default_domain(node.domain) ? std::string(node.op_type)
@@ -54,21 +66,25 @@ Catalogue::Entry Catalogue::find(const NodeProto& node) const {
   return {found != operator_table().end() ? &found->second : nullptr};
 }
 
-void Catalogue::survey(const std::vector<NodeProto>& nodes, ModelInfo& info, Gaps& gaps,
-                       int depth) {
-  if (depth > depth_limit) reject("its subgraphs and functions lie more than {} deep", depth_limit);
+std::size_t Catalogue::survey(const std::vector<NodeProto>& nodes, ModelInfo& info, Gaps& gaps,
+                              int depth) {
+  check_nesting(depth);
+  std::size_t count = nodes.size();
   for (const NodeProto& node : nodes) {
+    check_node_count(count);
     const std::string name = operator_name(node);
     ++info.operators[name];
     bool has_references = false;
     for (const AttributeProto& attribute : node.attributes) {
       has_references = has_references || !attribute.reference.empty();
       if (!attribute.graph.empty())
-        survey(parse_graph(attribute.graph).nodes, info, gaps, depth + 1);
+        count += survey(parse_graph(attribute.graph).nodes, info, gaps, depth + 1);
     }
     const auto [op, function] = find(node);
     if (function != nullptr) {
-      if (surveyed_.insert(function).second) survey(function->nodes, info, gaps, depth + 1);
+      const auto [entry, is_new] = surveyed_.emplace(function, 0);
+      if (is_new) entry->second = survey(function->nodes, info, gaps, depth + 1);
+      count += entry->second;
       continue;
     }
     if (op != nullptr && has_references) continue;
@@ -77,6 +93,8 @@ void Catalogue::survey(const std::vector<NodeProto>& nodes, ModelInfo& info, Gap
         op != nullptr ? unsupported_use(*op, node, attributes) : "the operator " + name;
     if (!gap.empty()) gaps.note(gap, '"' + node_name(node) + '"');
   }
+  check_node_count(count);
+  return count;
 }
 
 }  // namespace headrace::onnx

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 
 #include "headrace/onnx.hpp"
@@ -17,15 +16,16 @@ std::string node_name(const NodeProto& node);
 /// Words for an opset that cannot be read, or nothing.
 std::string unsupported_opset(Index opset);
 
-/// How deep subgraphs and calls of functions may lie within each other.
-constexpr int depth_limit = 64;
+/// Throws past the limit for subgraphs and functions.
+void check_nesting(int depth);
+/// Throws past the limit for a model with its functions written out.
+void check_node_count(std::size_t count);
 
 /// What a model needs that Headrace lacks.
 class Gaps {
  public:
   void note(const std::string& what, const std::string& place);
   void note(const std::string& line) { gaps_.try_emplace(line); }
-  bool empty() const { return gaps_.empty(); }
   bool has(const std::string& what) const { return gaps_.contains(what); }
   void list(std::vector<std::string>& lines) const;
 
@@ -51,13 +51,15 @@ class Catalogue {
 
   Entry find(const NodeProto& node) const;
   /// Counts the nodes, with those of their subgraphs and functions, and notes what they lack. It
-  /// needs no inputs, so it also sees what lies behind an unsupported node.
-  void survey(const std::vector<NodeProto>& nodes, ModelInfo& info, Gaps& gaps, int depth = 0);
+  /// needs no inputs, so it also sees what lies behind an unsupported node. Gives the number of
+  /// nodes with the functions written out.
+  std::size_t survey(const std::vector<NodeProto>& nodes, ModelInfo& info, Gaps& gaps,
+                     int depth = 0);
 
  private:
   std::map<std::string, Operator> registered_;
   std::map<std::pair<std::string, std::string_view>, const FunctionProto*> functions_;
-  std::set<const FunctionProto*> surveyed_;
+  std::map<const FunctionProto*, std::size_t> surveyed_;  // With their numbers of nodes.
 };
 
 /// What the node asks of its operator that is not supported, or nothing.

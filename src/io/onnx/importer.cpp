@@ -1,13 +1,16 @@
 #include "io/onnx/importer.hpp"
 
+#include "base/limits.hpp"
+#include "base/text.hpp"
+
 #include <algorithm>
 #include <set>
 
 namespace headrace::onnx {
 namespace {
 
-// Functions that call each other twice over would otherwise make a small file endless to read.
-constexpr std::size_t node_limit = 2'000'000;
+// A call's name goes in front of that of every node in its function.
+constexpr std::size_t longest_prefix = 256;
 
 // With the caller's attributes in the places of those that refer to them.
 NodeProto with_arguments(NodeProto node, const std::vector<AttributeProto>& arguments) {
@@ -27,13 +30,14 @@ NodeProto with_arguments(NodeProto node, const std::vector<AttributeProto>& argu
 // tensor to several layers through Identity nodes.
 std::set<std::string_view> find_settings(const GraphProto& graph) {
   std::set<std::string_view> names;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    std::size_t first = node->inputs.size();
-    if (node->op_type == "BatchNormalization") first = 3;
-    if (node->op_type == "Resize" || node->op_type == "Upsample") first = 1;
-    if (node->op_type == "Identity" && !node->outputs.empty() && names.contains(node->outputs[0]))
+  for (std::size_t index = graph.nodes.size(); index-- > 0;) {
+    const NodeProto& node = graph.nodes[index];
+    std::size_t first = node.inputs.size();
+    if (node.op_type == "BatchNormalization") first = 3;
+    if (node.op_type == "Resize" || node.op_type == "Upsample") first = 1;
+    if (node.op_type == "Identity" && !node.outputs.empty() && names.contains(node.outputs[0]))
       first = 0;
-    for (; first < node->inputs.size(); ++first) names.insert(node->inputs[first]);
+    for (; first < node.inputs.size(); ++first) names.insert(node.inputs[first]);
   }
   return names;
 }
@@ -113,6 +117,7 @@ void Importer::import_initializer(const TensorProto& tensor, bool as_variable, F
 void Importer::import_input(const ValueInfoProto& input, Frame& frame) {
   // Older models list their weights among the inputs.
   if (frame.values.contains(input.name)) return;
+  if (info_.inputs.size() == limits::ports) reject("it has over {} inputs", limits::ports);
   const auto dtype = declared_dtype(input, "input");
   if (dtype) info_.inputs.push_back({std::string(input.name), *dtype, input.shape});
   define(input.name, dtype ? state_.add_placeholder(info_.inputs.back()) : lacking, frame);
@@ -131,14 +136,18 @@ void Importer::import_output(const ValueInfoProto& output, const Frame& frame) {
 }
 
 void Importer::import_node(const NodeProto& written, Frame& frame) {
-  if (++nodes_read_ > node_limit)
-    reject("with its functions written out, it has over {} nodes", node_limit);
+  check_node_count(++nodes_read_);  // The survey cannot count a graph that is passed to a function.
   std::optional<NodeProto> bound;
   const NodeProto& node = frame.arguments != nullptr
                               ? bound.emplace(with_arguments(written, *frame.arguments))
                               : written;
   const Scope scope(state_, std::make_shared<ir::Origin>(
                                 ir::Origin{operator_name(node), frame.prefix + node_name(node)}));
+  // Each call of a function copies the lists of its nodes again.
+  std::size_t listed = node.inputs.size();
+  for (const AttributeProto& each : node.attributes)
+    listed += each.ints.size() + each.floats.size();
+  if (frame.arguments != nullptr) tensors_.count_bytes(listed * sizeof(Index));
   std::vector<ValueId> inputs;
   inputs.reserve(node.inputs.size());
   for (const std::string_view name : node.inputs)
@@ -187,8 +196,9 @@ std::vector<ValueId> Importer::apply(const Operator& op, const NodeProto& node,
 std::vector<ValueId> Importer::call(const FunctionProto& function, const NodeProto& node,
                                     const std::vector<ValueId>& inputs, const Frame& caller) {
   const std::string user = state_.origin->describe();
-  if (caller.depth >= depth_limit)
-    reject("the function {} calls itself, or lies more than {} deep", function.name, depth_limit);
+  if (caller.depth >= limits::nesting)
+    reject("the function {} calls itself, or lies more than {} deep", function.name,
+           limits::nesting);
   if (inputs.size() > function.inputs.size() || node.outputs.size() > function.outputs.size()) {
     reject("{}: its function has only {} inputs and {} outputs", user, function.inputs.size(),
            function.outputs.size());
@@ -203,7 +213,7 @@ std::vector<ValueId> Importer::call(const FunctionProto& function, const NodePro
   Frame frame{nullptr,
               caller.depth + 1,
               function.opset.value_or(caller.opset),
-              state_.origin->name + '/',
+              std::string(cut_to(state_.origin->name, longest_prefix)) + '/',
               &arguments,
               caller.steps};
   for (std::size_t index = 0; index < function.inputs.size(); ++index) {

@@ -80,7 +80,8 @@ class Importer::Body final : public Subgraph {
 
  private:
   Values build(Frame& frame, const Values& inputs);
-  void guard_names(const GraphProto& graph, const Value& condition, bool taken_if, Frame& guards);
+  void guard_names(const GraphProto& graph, const Value& condition, bool taken_if, Frame& guards,
+                   int depth);
 
   Importer& importer_;
   const Frame& outer_;

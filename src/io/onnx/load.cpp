@@ -33,6 +33,8 @@ Loaded load(std::string_view bytes, const io::InputFile* file, const std::string
   return {importer.take_graph(), importer.info()};
 } catch (const Foreign& thrown) {
   std::rethrow_exception(thrown.exception);
+} catch (const std::bad_alloc&) {
+  fail(ErrorCode::out_of_memory, "cannot load {}: there is too little memory", name);
 } catch (const Error& error) {
   fail(error.code(), "cannot load {}: {}", name, error.what());
 }

@@ -3,7 +3,8 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/fail.hpp"
-#include "io/file.hpp"
+#include "base/limits.hpp"
+#include "io/recognize.hpp"
 
 namespace headrace::onnx {
 namespace {
@@ -56,6 +57,13 @@ class Fields {
 
   pbf_reader reader_;
 };
+
+// Two bytes of a file can stand for hundreds in a list, so each list has a limit.
+template <class T>
+void add_within(std::size_t limit, std::string_view what, std::vector<T>& list, T item) {
+  if (list.size() == limit) reject("it has over {} {}", limit, what);
+  list.push_back(std::move(item));
+}
 
 // The last field of that number, for messages of which little is needed.
 std::optional<std::string_view> field_bytes(std::string_view message, std::uint32_t number) {
@@ -183,7 +191,8 @@ NodeProto parse_node(std::string_view bytes) {
         node.op_type = fields.bytes();
         break;
       case 5:
-        node.attributes.push_back(parse_attribute(fields.bytes()));
+        add_within(limits::attributes, "attributes in one node", node.attributes,
+                   parse_attribute(fields.bytes()));
         break;
       case 7:
         node.domain = fields.bytes();
@@ -216,7 +225,7 @@ FunctionProto parse_function(std::string_view bytes) {
         function.outputs.push_back(fields.bytes());
         break;
       case 7:
-        function.nodes.push_back(parse_node(fields.bytes()));
+        add_within(limits::model_nodes, "nodes", function.nodes, parse_node(fields.bytes()));
         break;
       case 9:
         parse_opset(fields.bytes(), function.opset);
@@ -225,7 +234,8 @@ FunctionProto parse_function(std::string_view bytes) {
         function.domain = fields.bytes();
         break;
       case 11:
-        function.defaults.push_back(parse_attribute(fields.bytes()));
+        add_within(limits::attributes, "attributes in one function", function.defaults,
+                   parse_attribute(fields.bytes()));
         break;
       case 13:
         function.overload = fields.bytes();
@@ -254,14 +264,15 @@ ValueInfoProto parse_value_info(std::string_view bytes) {
     info.shape.emplace();
     for (Fields fields(*shape); fields.next();) {
       fields.number() == 1 ? info.shape->push_back(parse_dimension(fields.bytes())) : fields.skip();
+      if (info.shape->size() > limits::rank)
+        reject("\"{}\" has more axes than the limit of {}", info.name, limits::rank);
     }
   }
   return info;
 }
 
 [[noreturn]] void refuse_foreign(std::string_view bytes) {
-  const std::string_view format = io::recognize_format(bytes);
-  reject("it is not an ONNX model{}{}", format.empty() ? "" : ", but ", format);
+  io::refuse_format("an ONNX model", bytes);
 }
 
 }  // namespace
@@ -271,16 +282,17 @@ GraphProto parse_graph(std::string_view bytes) try {
   for (Fields fields(bytes); fields.next();) {
     switch (fields.number()) {
       case 1:
-        graph.nodes.push_back(parse_node(fields.bytes()));
+        add_within(limits::model_nodes, "nodes", graph.nodes, parse_node(fields.bytes()));
         break;
       case 5:
-        graph.initializers.push_back(parse_tensor(fields.bytes()));
+        add_within(limits::model_nodes, "weights", graph.initializers,
+                   parse_tensor(fields.bytes()));
         break;
       case 11:
-        graph.inputs.push_back(parse_value_info(fields.bytes()));
+        add_within(limits::model_nodes, "inputs", graph.inputs, parse_value_info(fields.bytes()));
         break;
       case 12:
-        graph.outputs.push_back(parse_value_info(fields.bytes()));
+        add_within(limits::ports, "outputs", graph.outputs, parse_value_info(fields.bytes()));
         break;
       case 15:
         graph.has_sparse_initializers = true;
@@ -292,6 +304,20 @@ GraphProto parse_graph(std::string_view bytes) try {
   return graph;
 } catch (const protozero::exception&) {
   reject("it is damaged: its graph is not valid ONNX");
+}
+
+std::optional<TensorProto> try_parse_tensor(std::string_view bytes) try {
+  TensorProto tensor = parse_tensor(bytes);
+  if (tensor.data_type == 0) return {};
+  return tensor;
+} catch (const protozero::exception&) {
+  return {};
+}
+
+bool is_model(std::string_view bytes) try {
+  return field_bytes(bytes, 7) && field_bytes(bytes, 8);
+} catch (const protozero::exception&) {
+  return false;
 }
 
 ModelProto parse_model(std::string_view bytes) {
@@ -311,7 +337,8 @@ ModelProto parse_model(std::string_view bytes) {
         has_opsets = true;
         parse_opset(fields.bytes(), model.opset);
       } else if (number == 25) {
-        model.functions.push_back(parse_function(fields.bytes()));
+        add_within(limits::model_nodes, "functions", model.functions,
+                   parse_function(fields.bytes()));
       } else {
         fields.skip();
       }

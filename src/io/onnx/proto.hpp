@@ -28,8 +28,8 @@ struct AttributeProto {
 
   std::string_view name;
   Type type = {};
-  std::string_view reference =
-      {};  ///< Within a function: the caller's attribute that it stands for.
+  /// Within a function: the caller's attribute that it stands for.
+  std::string_view reference = {};
   float f = 0;
   std::int64_t i = 0;
   std::string_view s;
@@ -78,6 +78,10 @@ struct ModelProto {
 /// Both throw `invalid_argument` for bytes that are truncated, damaged or something else.
 ModelProto parse_model(std::string_view bytes);
 GraphProto parse_graph(std::string_view bytes);
+/// Nothing for bytes that are not a tensor.
+std::optional<TensorProto> try_parse_tensor(std::string_view bytes);
+/// Whether they have a graph and an opset.
+bool is_model(std::string_view bytes);
 
 constexpr bool is_default_domain(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";

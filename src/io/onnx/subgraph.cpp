@@ -11,7 +11,7 @@ Values Importer::Body::call(const Values& inputs, const Value& step) {
 
 Values Importer::Body::branch(const Value& condition, bool taken_if) {
   Frame guards = outer_.inner();
-  guard_names(proto_, condition, taken_if, guards);
+  guard_names(proto_, condition, taken_if, guards, guards.depth);
   Frame frame = guards.inner();
   frame.depth = guards.depth;
   return build(frame, {});
@@ -19,7 +19,8 @@ Values Importer::Body::branch(const Value& condition, bool taken_if) {
 
 // All at the start, so that no guard comes to lie within a loop of the branch.
 void Importer::Body::guard_names(const GraphProto& graph, const Value& condition, bool taken_if,
-                                 Frame& guards) {
+                                 Frame& guards, int depth) {
+  check_nesting(depth);
   detail::GraphState& state = importer_.state_;
   const auto visit = [&](std::string_view name) {
     const ValueId id = outer_.find(name).value_or(absent);
@@ -30,15 +31,14 @@ void Importer::Body::guard_names(const GraphProto& graph, const Value& condition
     for (const std::string_view name : node.inputs) visit(name);
     for (const AttributeProto& attribute : node.attributes) {
       if (!attribute.graph.empty())
-        guard_names(parse_graph(attribute.graph), condition, taken_if, guards);
+        guard_names(parse_graph(attribute.graph), condition, taken_if, guards, depth + 1);
     }
   }
   for (const ValueInfoProto& output : graph.outputs) visit(output.name);
 }
 
 Values Importer::Body::build(Frame& frame, const Values& inputs) {
-  if (frame.depth > depth_limit)
-    reject("its subgraphs and functions lie more than {} deep", depth_limit);
+  check_nesting(frame.depth);
   if (proto_.has_sparse_initializers) fail(ErrorCode::unsupported, "sparse initializers");
   if (inputs.size() != proto_.inputs.size())
     reject("its graph takes {} inputs, but is given {}", proto_.inputs.size(), inputs.size());

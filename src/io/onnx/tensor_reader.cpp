@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "base/parallel.hpp"
+#include "io/onnx/external_data.hpp"
 
 namespace headrace::onnx {
 namespace {
@@ -86,8 +88,9 @@ std::string type_name(std::int64_t data_type) {
 ir::Type TensorReader::type(const TensorProto& tensor) {
   const auto dtype = find_dtype(tensor.data_type);
   if (!dtype) fail(ErrorCode::unsupported, "the element type {}", type_name(tensor.data_type));
-  tensor.shape
-      .element_count();  // Refuses a negative size, which the IR would take for an unknown one.
+  limits::check_rank(tensor.shape.size());
+  // Refuses a negative size, which the IR would take for an unknown one.
+  tensor.shape.element_count();
   return {*dtype, tensor.shape};
 }
 
@@ -127,9 +130,11 @@ std::shared_ptr<const Blob> TensorReader::start_read(const TensorProto& tensor) 
     blob = read_external(tensor, stored.bytes());
   } else if (tensor.raw) {
     check_size(tensor, stored.bytes(), tensor.raw->size(), "bytes");
+    count_bytes(stored.bytes());
     blob = read_raw(*tensor.raw);
   } else {
     check_size(tensor, stored.element_count(), tensor.words.size(), "values");
+    count_bytes(stored.bytes());
     blob = std::make_shared<Blob>(stored.bytes());
     const std::size_t width = size_of(stored.dtype);
     for (std::size_t index = 0; index < tensor.words.size(); ++index) {
@@ -138,10 +143,18 @@ std::shared_ptr<const Blob> TensorReader::start_read(const TensorProto& tensor) 
   }
   if (stored.dtype == DType::boolean) {
     finish_reads();
-    for (std::byte& flag : std::span(blob->data(), blob->size()))
-      flag = static_cast<std::byte>(flag != std::byte{0});
+    io::normalize_booleans({blob->data(), blob->size()});
   }
   return blob;
+}
+
+// Many tensors may name one part of a file, and a function's are read at each call.
+void TensorReader::count_bytes(std::size_t bytes) {
+  bytes_read_ += bytes;
+  if (bytes_read_ > limits::free_weight_bytes + limits::weight_growth * file_bytes_) {
+    reject("the model's tensors take over {} times the {} bytes of its files",
+           limits::weight_growth, file_bytes_);
+  }
 }
 
 std::shared_ptr<Blob> TensorReader::read_raw(std::string_view raw) {
@@ -154,24 +167,20 @@ std::shared_ptr<Blob> TensorReader::read_raw(std::string_view raw) {
 std::shared_ptr<Blob> TensorReader::read_external(const TensorProto& tensor, std::size_t bytes) {
   if (file_ == nullptr)
     reject("it is in the file \"{}\", so the model must be loaded by its path", tensor.location);
-  // Checked by its text and not by where links lead, since a Hugging Face cache is made of links.
-  const std::filesystem::path location(tensor.location);
-  if (location.empty() || location.is_absolute() ||
-      std::find(location.begin(), location.end(), "..") != location.end()) {
-    reject("its external data \"{}\" is not inside the model's folder", tensor.location);
-  }
-  const std::filesystem::path path = file_->path().parent_path() / location;
-  if (!external_ || external_->path() != path) {
+  if (!external_ || location_ != tensor.location) {
     finish_reads();
-    external_.emplace(path);
+    external_.emplace(find_external_data(file_->path(), tensor.location));
+    location_ = tensor.location;
+    if (externals_.insert(external_->path()).second) file_bytes_ += external_->size();
   }
 
   const std::size_t offset = parse_size(tensor.offset, 0);
   check_size(tensor, bytes, parse_size(tensor.length, bytes), "bytes");
   if (offset > external_->size() || bytes > external_->size() - offset) {
-    reject("{} is truncated: it has {} bytes, but {} are expected at offset {}", path.string(),
+    reject("{} is truncated: it has {} bytes, but {} are expected at offset {}", tensor.location,
            external_->size(), bytes, offset);
   }
+  count_bytes(bytes);
   return queue_read(*external_, offset, bytes);
 }
 

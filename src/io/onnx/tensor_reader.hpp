@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,7 @@ class TensorReader {
  public:
   /// `file` is null for a model in memory. `threads` is as for `share_out`.
   TensorReader(std::string_view model, const io::InputFile* file, std::size_t threads = 1)
-      : model_(model), file_(file), threads_(threads) {}
+      : model_(model), file_(file), threads_(threads), file_bytes_(model.size()) {}
 
   /// Throws `unsupported` for an element type that Headrace lacks.
   static ir::Type type(const TensorProto& tensor);
@@ -31,6 +32,8 @@ class TensorReader {
   /// The same, but the elements may be missing until `finish_reads`, which uses several threads.
   std::shared_ptr<const Blob> start_read(const TensorProto& tensor);
   void finish_reads();
+  /// Throws once the model has named far more bytes than its files hold.
+  void count_bytes(std::size_t bytes);
 
  private:
   struct Piece {
@@ -49,6 +52,9 @@ class TensorReader {
   const io::InputFile* file_;
   std::size_t threads_;
   std::optional<io::InputFile> external_;  // The last one used: there may be one for each tensor.
+  std::string location_;                   // How the model names that one.
+  std::set<std::filesystem::path> externals_;
+  std::size_t file_bytes_, bytes_read_ = 0;
   std::vector<Piece> queued_;
 };
 

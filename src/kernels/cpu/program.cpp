@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "kernels/arithmetic.hpp"
 #include "kernels/cpu/scalar_loops.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
-
-bool is_half_type(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
 // Memory moves about four bytes a cycle.
 Index cost_of(ScalarOp op, bool vector) {
@@ -24,7 +23,7 @@ int add_step(Program& program, ElementLoop loop, std::array<int, 3> operands, DT
 }
 
 int add_cast(Program& program, int value, DType to) {
-  program.cost += cost_of(ScalarOp::cast, false) * (is_half_type(to) ? 16 : 1);
+  program.cost += cost_of(ScalarOp::cast, false) * (is_half(to) ? 16 : 1);
   return add_step(program, find_cast_loop(program.types[value], to), {value}, to);
 }
 
@@ -32,7 +31,7 @@ int add_cast(Program& program, int value, DType to) {
 int add_instruction(Program& program, ScalarOp op, std::array<int, 3> operands, DType result) {
   if (op == ScalarOp::cast) return add_cast(program, operands[0], result);
   DType dtype = program.types[operands[op == ScalarOp::select ? 1 : 0]];
-  const bool widen = is_half_type(dtype) && op != ScalarOp::select;
+  const bool widen = is_half(dtype) && op != ScalarOp::select;
   if (widen) {
     dtype = DType::f32;
     for (int i = 0; i < operand_count(op); ++i) operands[i] = add_cast(program, operands[i], dtype);
@@ -40,7 +39,7 @@ int add_instruction(Program& program, ScalarOp op, std::array<int, 3> operands, 
   ElementLoop loop = dtype == DType::f32 ? element_routines().find_loop(op) : nullptr;
   program.cost += cost_of(op, loop != nullptr);
   if (!loop) loop = find_scalar_loop(op, dtype);
-  if (widen && is_half_type(result)) {
+  if (widen && is_half(result)) {
     return add_cast(program, add_step(program, loop, operands, DType::f32), result);
   }
   const int value = add_step(program, loop, operands, result);

@@ -74,7 +74,8 @@ Index tile_work(Index total, Index limit, std::size_t workers) {
 }
 
 Index count_tiles(Index items, Index item_work, Index limit, std::size_t workers) {
-  const Index total = items * item_work;
+  constexpr Index most = Index{1} << 61;
+  const Index total = item_work >> 20 != 0 && items > most / item_work ? most : items * item_work;
   Index tiles = divide_up(total, tile_work(total, limit, workers));
   const auto team = static_cast<Index>(workers);
   if (team > 1 && tiles > team) tiles = round_up(tiles, team);

@@ -89,7 +89,8 @@ std::unique_ptr<driver::Product> DeviceKernels::product(const driver::ProductSha
       library_works_[shape.precision] = true;
     } catch (const Error& error) {
       if (error.code() == ErrorCode::device_lost) throw;
-      library_works_[shape.precision] = false;
+      // A want of memory may pass, so then the next plan checks again.
+      if (error.code() != ErrorCode::out_of_memory) library_works_[shape.precision] = false;
       lock.unlock();
       log_message(LogLevel::warning, "{} multiplies matrices with Headrace's own kernels: {}",
                   device_->properties().id, error.what());

@@ -35,7 +35,7 @@ struct Target {
 /// One kernel's code. There is one object for each text, and it lives as long as the process.
 struct Source {
   std::string name;
-  std::string text;  ///< To follow the dialect's `prelude`.
+  std::string text;  ///< To follow what `spell` puts in front.
 };
 
 /// Where in the memory of a launch something lies.

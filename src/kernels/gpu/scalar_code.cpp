@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/fail.hpp"
+#include "kernels/arithmetic.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -63,8 +64,6 @@ FUNCTION u64 whole_power(u64 base, u64 exponent) {
     // A gate that closes at -infinity does so faster than x grows.
     Function{"GATED", "#define GATED(x, gate) ((x) == -ENDLESS ? 0 : (x) * (gate))\n"},
 };
-
-bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
 // In the patterns below, {0}, {1} and {2} are the operands, {T} their type and {f} the suffix of
 // its literals. Integers wrap in {W}.

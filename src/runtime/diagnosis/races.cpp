@@ -59,10 +59,9 @@ std::string describe_race(const AccessLog::Entry& first, const AccessLog::Entry&
   const auto verb = [](const AccessLog::Entry& entry) { return entry.writes ? "writes" : "reads"; };
   return fmt::format(
       "race on bytes {0} to {1} of a buffer: {2} (operation {3} of stream \"{4}\") {5} them and "
-      "{6} "
-      "(operation {7} of stream \"{8}\") {9} them, with nothing to order the two. Record an event "
-      "after the one that should come first, such as operation {3} of \"{4}\", and have \"{8}\" "
-      "wait for it before operation {7}",
+      "{6} (operation {7} of stream \"{8}\") {9} them, with nothing to order the two. Record an "
+      "event after the one that should come first, such as operation {3} of \"{4}\", and have "
+      "\"{8}\" wait for it before operation {7}",
       std::max(first.offset, second.offset),
       std::min(first.offset + first.size, second.offset + second.size), first.operation,
       first.point.sequence, first.point.progress->name, verb(first), second.operation,

@@ -29,6 +29,15 @@ bool announce_writes(const StreamState& stream, const Operation& operation,
   return awaited;
 }
 
+/// For when a call has failed, and so it is not known how far the device has come. If this fails
+/// too, the device is lost and runs nothing any more.
+void drain(driver::Queue& queue) noexcept {
+  try {
+    queue.synchronize();
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 }  // namespace
 
 IssuedWork::IssuedWork(StreamState& stream)
@@ -110,7 +119,7 @@ std::shared_ptr<driver::Marker> IssuedWork::marker_after(std::uint64_t sequence)
   try {
     marker = queue_.record(false);
   } catch (...) {
-    return nullptr;  // The watcher's next question to the queue meets the same fault.
+    return nullptr;  // The watcher asks the queue itself, and meets a fault that lasts.
   }
   lock.lock();
   if (!operations_.empty() && operations_.front()->sequence <= issued) {
@@ -176,6 +185,7 @@ void IssuedWork::look(bool ask_queue) noexcept {
   } catch (...) {
     const Status failure(std::current_exception());
     stream_.fail(failure);
+    drain(queue_);  // Retiring frees the memory that the work uses.
     retire_through(issued, failure);
   }
   looking_ = false;

@@ -140,8 +140,7 @@ class Launch final : public Operation {
     if (past == 0) return;
     reject(
         "kernel \"{}\": on {} a buffer must start on a multiple of {} bytes, but argument {} "
-        "starts "
-        "{} past one; pass the buffer that it is a slice of, and the offset as a scalar",
+        "starts {} past one; pass the buffer that it is a slice of, and the offset as a scalar",
         kernel_->name, device.properties().id, device.argument_alignment(), index, past);
   }
 

@@ -305,7 +305,12 @@ bool StreamState::await_point(const ProgressPoint& point) {
     if (!await_timeline({point.progress, &point.progress->issued}, point.sequence)) return false;
     const std::shared_ptr<StreamState> other = point.progress->stream.lock();
     const auto marker = other ? other->issued_work_->marker_after(point.sequence) : nullptr;
-    if (marker && queue_->try_wait(*marker)) return true;
+    try {
+      if (marker && queue_->try_wait(*marker)) return true;
+    } catch (const Error& error) {
+      // Later work counts on this order even if the operation fails, so the host keeps it instead.
+      if (error.code() == ErrorCode::device_lost) throw;
+    }
   }
   return await_completed(point);
 }

@@ -8,6 +8,7 @@
 #include "driver/cpu/cpu_device.hpp"
 #include "driver/cpu/cpu_jobs.hpp"
 #include "headrace/stream.hpp"
+#include "runtime/access.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/event_state.hpp"
 #include "runtime/stream/stream_state.hpp"
@@ -142,12 +143,6 @@ class Fill final : public Operation {
   const std::size_t width_;
 };
 
-Buffer borrow_host_memory(std::span<std::byte> bytes, std::function<void()> release = {}) {
-  const auto memory = driver::cpu_device()->wrap(bytes.data(), bytes.size());
-  memory->release = std::move(release);
-  return Allocation::from_memory(nullptr, memory, false);
-}
-
 /// Host memory that the stream's device copies without blocking. It is outside the pool's limit.
 Buffer allocate_staging(StreamState& stream, std::size_t bytes) {
   if (stream.queue() != nullptr) {
@@ -155,7 +150,7 @@ Buffer allocate_staging(StreamState& stream, std::size_t bytes) {
     return Allocation::from_pool(context.shared_from_this(), context.pinned_pool(), bytes, nullptr);
   }
   const std::shared_ptr<std::byte[]> heap(new std::byte[bytes]);
-  return borrow_host_memory({heap.get(), bytes}, [heap] {});
+  return wrap_host_memory(heap.get(), bytes, heap);
 }
 
 }  // namespace
@@ -199,8 +194,8 @@ void Stream::download_bytes(const Buffer& buffer, std::span<std::byte> bytes,
   }
   const bool staged = state_->queue() != nullptr && !buffer.host_accessible() &&
                       bytes.size() <= detail::max_staged_download;
-  Buffer landing =
-      staged ? detail::allocate_staging(*state_, bytes.size()) : detail::borrow_host_memory(bytes);
+  Buffer landing = staged ? detail::allocate_staging(*state_, bytes.size())
+                          : wrap_host_memory(bytes.data(), bytes.size(), {});
   const std::uint64_t sequence = state_->submit(
       std::make_unique<detail::Download>(buffer, std::move(landing), bytes, std::move(done)));
   detail::observe_point(future, {state_->progress(), sequence});

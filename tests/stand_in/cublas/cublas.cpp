@@ -265,6 +265,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         multiply(product, spans);
       };
     }
+    require(!is_refused(), CUDA_ERROR_OUT_OF_MEMORY);
     ++counters().products;
     submit(stream, std::move(work));
   });

@@ -23,6 +23,7 @@ std::atomic<int>& find_switch(Switches& all, const std::string& name) {
   STAND_IN_FIND(all, cublas_wrong)
   STAND_IN_FIND(all, cublas_declines)
   STAND_IN_FIND(all, capture_fails)
+  STAND_IN_FIND(all, refuse)
   STAND_IN_FIND(all, patience)
   violation("there is no switch \"%s\"", name.c_str());
 }
@@ -56,6 +57,8 @@ Switches& switches() {
   }();
   return *instance;
 }
+
+bool is_refused() { return switches().refuse > 0 && switches().refuse.fetch_sub(1) == 1; }
 
 Counters& counters() {
   static constinit Counters instance;

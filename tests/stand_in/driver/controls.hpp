@@ -11,9 +11,11 @@ namespace stand_in {
 struct Switches {
   std::atomic<int> harsh = 0, version = 13000, stub = 0, devices = 2, no_attributes = 0, fault = 0,
                    no_cublas = 0, cublas_wrong = 0, cublas_declines = 0, capture_fails = 0,
-                   patience = 30;
+                   refuse = 0, patience = 30;
 };
 Switches& switches();
+/// Counts a compilation or a product against the switch "refuse".
+bool is_refused();
 
 struct Counters {
   std::atomic<std::uint64_t> launches = 0, graph_launches = 0, captures = 0, products = 0,

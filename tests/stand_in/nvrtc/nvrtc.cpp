@@ -214,6 +214,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
     }
   }
   if (std::ranges::count(architectures, architecture) == 0) return NVRTC_ERROR_INVALID_OPTION;
+  if (is_refused()) return NVRTC_ERROR_OUT_OF_MEMORY;
   ++counters().compilations;
   const std::string library = compile(*prog, macros);
   if (library.empty()) return NVRTC_ERROR_COMPILATION;

@@ -34,16 +34,17 @@ Value import_hardmax(NodeImport& node) {
 }  // namespace
 
 void add_activation_operators(OperatorTable& table) {
+  // In these three, an overflow in the choice that is not taken would make the gradient NaN.
   table["Elu"] = activation([](NodeImport& node, const Value& x) {
-    return where(less(x, 0), expm1(x) * node.real("alpha", 1), x);
+    return where(less(x, 0), expm1(minimum(x, 0)) * node.real("alpha", 1), x);
   });
   table["Selu"] = activation([](NodeImport& node, const Value& x) {
-    return where(less(x, 0), expm1(x) * node.real("alpha", 1.67326319F), x) *
+    return where(less(x, 0), expm1(minimum(x, 0)) * node.real("alpha", 1.67326319F), x) *
            node.real("gamma", 1.05070102F);
   });
   table["Celu"] = activation([](NodeImport& node, const Value& x) {
     const double alpha = node.real("alpha", 1);
-    return relu(x) + minimum(expm1(x / alpha) * alpha, 0);
+    return where(less(x, 0), expm1(minimum(x, 0) / alpha) * alpha, x);
   });
   table["ThresholdedRelu"] = activation([](NodeImport& node, const Value& x) {
     return where(greater(x, node.real("alpha", 1)), x, 0);

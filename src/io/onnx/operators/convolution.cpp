@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/limits.hpp"
 #include "graph/api/windows.hpp"
 #include "graph/ops/composite.hpp"
 #include "io/onnx/node_import.hpp"
@@ -40,7 +41,7 @@ struct Transposed {
     Indices split{groups, shape[0] / groups, shape[1]}, tap_axes, phase_axes, sizes;
     Index phases = 1;
     for (Index place = 2; const Axis& axis : all) {
-      Indices source(taps(axis) * axis.stride);
+      Indices source(limits::table_size(taps(axis), axis.stride));
       for (Index index = 0; index < std::ssize(source); ++index) {
         const Index tap = (taps(axis) - 1 - index / axis.stride) * axis.stride * spacing(axis) +
                           index % axis.stride;
@@ -117,6 +118,9 @@ Value import_transposed(NodeImport& node) {
   node.find("kernel_shape");
   const Transposed rule{node.window(), node.integer("group", 1), node.list("output_padding"),
                         node.list("output_shape")};
+  for (const Indices& sizes : {rule.extra, rule.wanted}) {
+    Shape(sizes).element_count();  // Refuses a size that is negative or huge.
+  }
   Value y = rule.apply(widened(node[0]), widened(node[1]));
   if (node.maybe(2)) y = y + along(widened(node[2]), 1, rank_of(node[1]));
   return as(y, node[0].dtype());
@@ -207,10 +211,13 @@ Value import_max_unpool(NodeImport& node) {
     const std::vector<Axis> axes =
         op.window.resolve(Indices(part_of(sizes, 2).size(), ir::unknown), op.sizes);
     for (std::size_t place = 2; const Axis& axis : axes) {
-      sizes[place] = (sizes[place] - 1) * axis.stride + axis.size - axis.pad_begin - axis.pad_end;
+      sizes[place] = ir::product(Indices{sizes[place], axis.stride}) - axis.stride + axis.size -
+                     axis.pad_begin - axis.pad_end;
       ++place;
     }
     if (in[2]) sizes = integers_of(in[2]);
+    if (std::ssize(sizes) != rank_of(in[0]))
+      reject("output_shape must have {} entries, but has {}", rank_of(in[0]), sizes.size());
     const Value zeros = expand(scalar(in[0], in[0].dtype(), 0), {Shape(sizes).element_count()});
     return reshape(scatter_elements(zeros, reshape(in[1], {-1}), reshape(in[0], {-1})), sizes);
   });

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/limits.hpp"
 #include "headrace/custom_operator.hpp"
 #include "io/onnx/node_import.hpp"
 
@@ -149,6 +150,7 @@ struct Alignment {
       reject("the batch index {} is out of range for {} images", batch, image[0]);
     const std::vector<Sample> rows = samples(region[1], region[3], bins[0], image[2]),
                               columns = samples(region[0], region[2], bins[1], image[3]);
+    limits::table_size(std::ssize(rows), std::ssize(columns));
     const auto of_bin = [&](const std::vector<Sample>& all, int axis, Index bin) {
       return std::span(all).subspan(bin * all.size() / bins[axis], all.size() / bins[axis]);
     };

@@ -23,6 +23,7 @@ ValueId import_layer_norm(NodeImport& node) {
   const Index axis = node.integer("axis", -1);
   const double epsilon = node.real("epsilon", 1e-5F);
   const DType stash = find_dtype(node.integer("stash_type", 1)).value_or(DType::f32);
+  if (!is_floating(stash)) node.refuse("stash_type is not a floating-point type");
   const ValueId y = ir::layer_norm(node, x, axis, epsilon, node.input(1), node.optional_input(2));
   if (!node.has_output(1) && !node.has_output(2)) return y;
 

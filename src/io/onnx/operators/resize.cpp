@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "base/limits.hpp"
 #include "io/onnx/operators/interpolation.hpp"
 
 namespace headrace::onnx {
@@ -79,8 +81,11 @@ struct Resize {
   Value along_axis(const Value& x, const ResizedAxis& axis, Index place) const {
     const double squeeze = antialias ? std::min(axis.scale(), 1.0) : 1;
     const double reach = std::ceil((mode == Interpolation::cubic ? 2 : 1) / squeeze);
-    const auto count = static_cast<Index>(axis.output);
-    const Index taps = mode == Interpolation::nearest ? 1 : 2 * static_cast<Index>(reach);
+    const auto whole = [](double size) { return static_cast<Index>(std::min(size, 0x1p60)); };
+    const Index count = whole(axis.output);
+    const Index taps = mode == Interpolation::nearest ? 1 : 2 * whole(reach);
+    limits::table_size(count, taps);
+    if (std::cmp_greater(taps, limits::operator_parts)) reject("it would need {} taps", taps);
     std::vector<Indices> places(taps, Indices(count));
     std::vector<std::vector<double>> weights(taps, std::vector<double>(count));
     std::vector<double> is_inside(count);
@@ -128,7 +133,7 @@ struct Resize {
       axis.index = ir::normalize_axis(chosen[entry], std::ssize(shape));
       axis.input = static_cast<double>(shape[axis.index]);
       axis.times = sizes.empty() ? scales[entry] : static_cast<double>(sizes[entry]);
-      axis.over = sizes.empty() ? 1 : axis.input;
+      axis.over = sizes.empty() ? 1 : std::max(axis.input, 1.0);
       // In f32, where 0.7 times 10 is 7.
       axis.output =
           sizes.empty()

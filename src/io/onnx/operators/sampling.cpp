@@ -151,7 +151,8 @@ Value import_deformable(NodeImport& node) {
         const std::vector<ir::Window::Axis> axes = window.resolve(part_of(image, 2), block);
         Indices outputs;
         for (const auto& axis : axes) outputs.push_back(axis.output);
-        const Index images = image[0] * offset_groups, pixels = ir::product(outputs);
+        const Index images = ir::product(Indices{image[0], offset_groups}),
+                    pixels = ir::product(outputs);
         const Value offsets = reshape(widened(in[2]), {images, taps, count, pixels});
         Values points;
         for (Index axis = 0; axis < count; ++axis) {

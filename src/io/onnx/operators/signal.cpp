@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/limits.hpp"
 #include "graph/api/windows.hpp"
 #include "io/onnx/node_import.hpp"
 
@@ -36,7 +37,7 @@ Complex complex_product(const Complex& a, const Complex& b, Product times) {
 // exp(-2 pi i exponent(row, column) / order)
 Complex roots(const Value& like, Index rows, Index columns, Index order,
               Index (*exponent)(Index, Index)) {
-  std::vector<double> cosines(rows * columns), sines(rows * columns);
+  std::vector<double> cosines(limits::table_size(rows, columns)), sines(rows * columns);
   for (Index index = 0; index < rows * columns; ++index) {
     const Index step = exponent(index / columns, index % columns) % order;
     const double angle = -turn * static_cast<double>(step) / static_cast<double>(order);
@@ -105,7 +106,7 @@ Value fourier(const Value& x, Index length, bool inverse, bool one_sided) {
   const Indices sizes = sizes_of(x), batch = part_of(sizes, 0, std::ssize(sizes) - 2);
   const Index samples = sizes.rbegin()[1], parts = sizes.back();
   if (length == 0) length = inverse && one_sided ? 2 * (samples - 1) : samples;
-  if ((parts != 1 && parts != 2) || length < 1 || length > 1 << 28)
+  if ((parts != 1 && parts != 2) || length < 1 || length > limits::table / 4)
     reject("cannot take a transform of length {} of {}", length, ir::describe_sizes(sizes));
   const Value rows = reshape(widened(x), {ir::product(batch), samples, parts});
   Complex signal{pick(rows, 2, 0), parts == 2 ? pick(rows, 2, 1) : Value()};

@@ -14,7 +14,7 @@
 
 // Several calls of these functions overlap only if their instructions alternate, and on x86 GCC
 // leaves them in source order unless it is asked.
-#if HWY_COMPILER_GCC_ACTUAL && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if HWY_COMPILER_GCC_ACTUAL && !defined(HEADRACE_SANITIZED)
 #pragma GCC optimize("schedule-insns", "sched-pressure")
 #endif
 

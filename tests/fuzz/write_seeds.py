@@ -1,0 +1,150 @@
+"""Writes the fuzzer's first inputs into a folder for each reader."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "onnx"))
+from graph_steps import make_graph
+
+
+def fed(*shape, dtype=np.float32):
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def node(op, *inputs, outputs=1, opset=23, **attributes):
+    """A model of one node. A tuple is an input, None is left out, and the rest are weights."""
+    named = [("" if each is None else f"x{index}", each) for index, each in enumerate(inputs)]
+    results = [f"y{index}" for index in range(outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(op, [name for name, _ in named], results, **attributes)],
+        "",
+        [helper.make_tensor_value_info(name, *x) for name, x in named if isinstance(x, tuple)],
+        [onnx.ValueInfoProto(name=name) for name in results],
+        [
+            numpy_helper.from_array(np.asarray(x), name)
+            for name, x in named
+            if name and not isinstance(x, tuple)
+        ],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def single_nodes():
+    """The operators that the random graphs leave out, and that have sizes or attributes."""
+    image, matrix, sequence = fed(1, 2, 4, 4), fed(3, 4), fed(3, 1, 2)
+    small, scale, zero = fed(2, 2, dtype=np.uint8), np.float32(0.5), np.uint8(1)
+    heads, window = fed(1, 2, 3, 4), {"kernel_shape": [2, 2], "strides": [1, 2], "pads": [1] * 4}
+    for op, gates, outputs in [("RNN", 1, 2), ("GRU", 3, 2), ("LSTM", 4, 3)]:
+        weights, lengths = ones(1, 2 * gates, 2), np.array([2], np.int32)
+        yield node(op, sequence, weights, weights, None, lengths, outputs=outputs, hidden_size=2)
+    for mode in ["reflect", "edge", "wrap"]:
+        yield node("Pad", matrix, ints(1, 2), None, ints(1), mode=mode)
+    for op in ["HannWindow", "BlackmanWindow", "HammingWindow"]:
+        yield node(op, 8, periodic=0)
+    yield from [
+        node("AffineGrid", fed(1, 2, 3), ints(1, 1, 2, 2), align_corners=1),
+        node("Attention", heads, heads, heads, None, heads, heads, outputs=3, is_causal=1),
+        node("Attention", *[fed(1, 3, 4)] * 3, q_num_heads=2, kv_num_heads=2),
+        node("CenterCropPad", matrix, ints(5), axes=[1]),
+        node("Col2Im", fed(1, 4, 4), ints(3, 3), ints(2, 2), strides=[1, 1], pads=[0] * 4),
+        node("Compress", matrix, ones(3, dtype=bool), axis=0),
+        node("ConstantOfShape", ints(2, 3)),
+        node("Conv", fed(1, 1, 3, 3, 3), ones(1, 1, 2, 2, 2), strides=[1, 1, 1], group=1),
+        node("ConvInteger", fed(1, 1, 3, dtype=np.uint8), ones(1, 1, 2, dtype=np.uint8), zero),
+        node("ConvTranspose", image, ones(2, 1, 2, 2), output_shape=[5, 5], output_padding=[0, 0]),
+        node("DFT", fed(1, 6, 1), 8, 1, onesided=1),
+        node("DeformConv", image, ones(1, 2, 2, 2), fed(1, 8, 3, 3), group=1, offset_group=1),
+        node("DepthToSpace", fed(1, 4, 2, 2), blocksize=2),
+        node("DequantizeLinear", small, ones(2, 1), axis=1, block_size=2),
+        node("Det", fed(2, 3, 3)),
+        node("DynamicQuantizeLinear", matrix, outputs=3),
+        node("Einsum", matrix, fed(4, 4), equation="...j,jj->..."),
+        node("EyeLike", matrix, k=1, dtype=7),
+        node("GatherND", image, ints(1).reshape(1, 1), batch_dims=1),
+        node("GridSample", image, fed(1, 2, 2, 2), mode="cubic", padding_mode="reflection"),
+        node("GroupNormalization", image, ones(2), ones(2), num_groups=2),
+        node("InstanceNormalization", image, ones(2), ones(2)),
+        node("LRN", image, size=3),
+        node("LpPool", image, p=2, **window),
+        node("MatMulInteger", small, small, zero, zero),
+        node("MaxPool", image, outputs=2, storage_order=1, **window),
+        node("MaxUnpool", fed(1, 1, 2), ints(0, 3).reshape(1, 1, 2), kernel_shape=[2], strides=[2]),
+        node("MeanVarianceNormalization", image, axes=[0, 2]),
+        node("MelWeightMatrix", 4, 16, 8000, np.float32(0), np.float32(4000)),
+        node("Multinomial", matrix, sample_size=2, seed=1.0),
+        node("NonMaxSuppression", fed(1, 3, 4), fed(1, 1, 3), ints(2), ones(1)),
+        node("OneHot", ints(0, 2), 3, ones(2), axis=0),
+        node("QLinearMatMul", small, scale, zero, small, scale, zero, scale, zero),
+        node("QuantizeLinear", matrix, ones(4), ones(4, dtype=np.int8), axis=1),
+        node("RandomNormal", shape=[2, 3], seed=1.0),
+        node("Range", 0, 9, 2),
+        node("Resize", image, None, None, ints(1, 2, 2, 7), mode="cubic", antialias=1),
+        node("ReverseSequence", matrix, ints(1, 2, 3, 1), batch_axis=1, time_axis=0),
+        node("RoiAlign", image, ones(1, 4), ints(0), output_height=2, sampling_ratio=2),
+        node("RotaryEmbedding", heads, ones(1, 3, 2), ones(1, 3, 2), rotary_embedding_dim=4),
+        node("STFT", fed(1, 8, 1), 2, None, 4),
+        node("ScatterND", matrix, ints(1).reshape(1, 1), ones(1, 4), reduction="add"),
+        node("SoftmaxCrossEntropyLoss", matrix, ints(0, 1, 2), ones(4), ignore_index=1),
+        node("SpaceToDepth", image, blocksize=2),
+        node("Split", matrix, ints(1, 3), outputs=2, axis=1),
+        node("TensorScatter", heads, fed(1, 2, 1, 4), ints(1), opset=24, mode="circular"),
+        node("Tile", matrix, ints(2, 1)),
+        node("TopK", matrix, ints(2), outputs=2, axis=1),
+        node("Trilu", matrix, 1, upper=0),
+        node("Unique", matrix, outputs=4, axis=0, sorted=0),
+    ]
+
+
+NESTED = """
+<ir_version: 10, opset_import: ["": 21, "own": 1]>
+g (float[n, 2] x) => (float[n, 2] y, float[] all) <int64 count = {3}, bool yes = {1}> {
+    looped, all = Loop(count, yes, x) <body = b (int64 i, bool c, float[] s) => (bool d, t, u) {
+        d = Identity(c)
+        t = own.Twice <by = 0.5> (s)
+        u = Scan(t) <num_scan_inputs = 1, body = e (float[] row) => (r) { r = Neg(row) }>
+    }>
+    y = Add(looped, x)
+}
+<domain: "own", opset_import: ["": 21]>
+Twice <by> (a) => (c) {
+    b = LeakyRelu <alpha: float = @by> (a)
+    c = Add(b, b)
+}
+"""
+
+
+def arrays():
+    block = np.arange(6).reshape(2, 3)
+    yield from (block.astype(code) for code in ["?", "i1", ">u2", "<f2", ">f4", "<i8", "f8"])
+    yield from [np.asfortranarray(block), np.float32(1), np.zeros((0, 2))]
+
+
+def main(folder):
+    for reader in ["onnx", "npy", "npz"]:
+        (folder / reader).mkdir(parents=True, exist_ok=True)
+    models = [onnx.parser.parse_model(NESTED), *single_nodes()]
+    models += [make_graph(seed).model() for seed in range(600)]
+    for index, model in enumerate(each for each in models if each.ByteSize() < 2000):
+        onnx.save(model, folder / "onnx" / f"{index}.onnx")
+    for index, array in enumerate(arrays()):
+        with open(folder / "npy" / f"{index}.npy", "wb") as file:
+            np.lib.format.write_array(file, np.asarray(array), version=(1 + index % 3, 0))
+        np.savez(folder / "npz" / f"{index}.npz", a=array, b=array)
+        np.savez_compressed(folder / "npz" / f"{index}-deflated.npz", array)
+
+
+if __name__ == "__main__":
+    with np.errstate(all="ignore"):
+        main(Path(sys.argv[1]))

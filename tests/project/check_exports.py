@@ -1,0 +1,63 @@
+"""Checks what the two libraries export and import, and their size.
+
+check_exports.py INCLUDE_FOLDER LIBRARY...
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+MOST_BYTES = 10_000_000
+
+
+def symbols(library, *options):
+    """The kind and the readable name of each that is defined."""
+    listing = subprocess.check_output(["nm", "--defined-only", "-C", *options, library], text=True)
+    return [tuple(line.split(" ", 2)[1:]) for line in listing.splitlines()]
+
+
+def strangers(library, headers):
+    """Exports that are neither declared in the headers nor marked as private."""
+    for kind, name in symbols(library, "-D"):
+        if kind == "A" or name.endswith("@HEADRACE_PRIVATE"):
+            continue
+        found = re.search(r"headrace::(?:detail::)?(\w+)", name)
+        declared = found and re.search(rf"(class|struct) {found[1]} |\b{found[1]}\(", headers)
+        if not declared or not name.endswith("@HEADRACE"):
+            yield f"{library} exports {name}"
+
+
+def outbursts(library):
+    """The library never prints and never ends the process."""
+    listing = subprocess.check_output(["nm", "-DuC", library], text=True)
+    pattern = r" (std(?:out|err)|std::c(?:out|err|log)|\w*(?<!sn)printf\w*|puts|abort|_?exit)@"
+    return [f"{library} uses {name}" for name in re.findall(pattern, listing)]
+
+
+def state(library):
+    """The variables that would not be one if two libraries had them, like an inline function's."""
+    return {name for kind, name in symbols(library) if kind in "bBu" and "headrace::" in name}
+
+
+def stripped_bytes(library):
+    with tempfile.NamedTemporaryFile() as copy:
+        subprocess.check_call(["strip", "-o", copy.name, library])
+        return Path(copy.name).stat().st_size
+
+
+def main(include, *libraries):
+    headers = "".join(path.read_text() for path in Path(include).rglob("*.hpp"))
+    faults = [fault for library in libraries for fault in strangers(library, headers)]
+    faults += [fault for library in libraries for fault in outbursts(library)]
+    faults += [f"each has its own {name}" for name in set.intersection(*map(state, libraries))]
+    total = sum(map(stripped_bytes, libraries))
+    if total > MOST_BYTES:
+        faults.append(f"that is over {MOST_BYTES}")
+    print(f"Stripped, they take {total} bytes", *faults, sep="\n")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
