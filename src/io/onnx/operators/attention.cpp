@@ -85,14 +85,16 @@ struct AttentionRule {
     if (cap > 0) scores = tanh(scores / cap) * cap;
     if (stage == Stage::capped) return scores;
     const Value added = bias(q, keys, in[3], in[4], in[5]);
-    if (added) scores = scores + added;
-    if (stage == Stage::masked) return scores;
+    if (stage == Stage::masked) return added ? scores + added : scores;
+    // A query that may see no key gives zeros. Without a mask or lengths, it always sees its own.
+    const bool may_blind = added && rank_of(added) != 0 && (in[3] || in[5] || left >= 0);
+    const Value blind = may_blind ? equal(max(added, {-1}, true), lowest) : Value();
+    // Such a query is computed unmasked, since a NaN would reach the gradients.
+    if (added) scores = scores + (blind ? where(blind, 0, added) : added);
     Value y = softmax(scores);
     sizes_of(in[2], 4, "V");
     if (stage == Stage::result) y = matmul(y, repeat_heads(as(in[2], q.dtype()), 1, sizes[1]));
-    // A query that may see no key gives zeros. Without a mask or lengths, it always sees its own.
-    if (!added || rank_of(added) == 0 || (!in[3] && !in[5] && left < 0)) return y;
-    return where(equal(max(added, {-1}, true), lowest), 0, y);
+    return blind ? where(blind, 0, y) : y;
   }
 };
 
