@@ -148,6 +148,20 @@ struct AttentionProblem {
   bool zero_nan_probabilities = false;
 };
 
+/// A recurrent layer in f32, with ONNX's gates and their default activations: 1 for a plain cell, 3
+/// for a GRU that resets after its product, and 4 for an LSTM. Operands, all dense:
+///  - the output, [steps + states, batch, units]: the hidden state at each time, then the last one,
+///    and for an LSTM the last state of the cells;
+///  - the inputs' share of each gate, [steps, batch, gates, units];
+///  - an optional bias of the state's share, [gates, units];
+///  - the first hidden state, and for an LSTM that of the cells, [batch, units];
+///  - for each gate a matrix that the hidden state multiplies, [units, units].
+struct RecurrenceProblem {
+  Index gates = 1, steps = 0, batch = 1, units = 1;
+  bool backwards = false;
+  bool packed = false;  ///< Whether the matrices come from a `PackMatrixProblem`.
+};
+
 /// The one form behind every gather. For each point p of `shape`:
 ///   output[p] = data[dot(p, data_strides) + sum over j of index(p, j) * axes[j].stride]
 /// where index(p, j) = indices[dot(p, index_strides) + j * component_stride]. A negative index

@@ -130,6 +130,39 @@ def test_a_padded_sequence_gives_what_it_gives_alone(op, gates):
         assert not steps[length:, :, row].any()
 
 
+@pytest.mark.parametrize(("steps", "batch"), [(7, 1), (1, 9), (0, 2), (3, 0)])
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_the_kernel_of_a_recurrent_layer_gives_what_its_loop_does(op, gates, steps, batch):
+    states = ["h", "c"][: 1 + (op == "LSTM")]
+    weights = {"w": noise(2, gates * 70, 4), "r": noise(2, gates * 70, 70) / 8}
+    weights["b"] = noise(2, gates * 140)
+    feeds = {"x": noise(steps, batch, 4), **{name: noise(2, batch, 70) for name in states}}
+    outputs = ["y", *(f"last_{name}" for name in states)]
+    options = {"direction": "bidirectional", "hidden_size": 70}
+    options |= {"linear_before_reset": 1} if op == "GRU" else {}
+    graph = helper.make_graph(
+        [helper.make_node(op, ["x", *weights, "", *states], outputs, **options)],
+        "layer",
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * 3) for name in feeds],
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs],
+        [numpy_helper.from_array(array, name) for name, array in weights.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
+    loaded, cpu = headrace.load_onnx(model.SerializeToString()), headrace.Context("cpu")
+    tuned, written_out = loaded.compile(cpu), loaded.compile(cpu, optimize=False)
+
+    shapes = {name: array.shape for name, array in feeds.items()}
+    kernels = [launch.kernel for launch in tuned.prepare(shapes).launches]
+    assert kernels.count(op.lower()) == (2 if batch else 0)
+    assert not written_out.prepare(shapes).complete
+    actual, expected = tuned.run(feeds), written_out.run(feeds)
+    for name in outputs:
+        assert_allclose(actual[name], expected[name], atol=1e-5, strict=True)
+
+    with pytest.raises(headrace.Error, match="an initial state must be f32"):
+        tuned.run(feeds | {"h": noise(2, batch + 1, 70)})
+
+
 @pytest.mark.parametrize("length", [1, 400, 1024, 1031, 2 * 263])
 def test_long_and_prime_transforms_agree_with_numpy(length):
     x = noise(2, length, 2)

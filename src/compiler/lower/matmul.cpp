@@ -117,4 +117,23 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
   return result;
 }
 
+View lower_node(Lowering& lowering, const ir::Recurrence& op) {
+  const ir::Node& node = lowering.node();
+  const auto matrices = std::span(node.operands).subspan(ir::Recurrence::first_matrix);
+  const kernels::RecurrenceProblem problem{
+      .gates = std::ssize(matrices),
+      .steps = lowering.operand(0).sizes[0],
+      .batch = node.type.sizes[1],
+      .units = node.type.sizes[2],
+      .backwards = op.backwards,
+      .packed = lowering.program()[matrices[0]].is<ir::Packed>()};
+  std::vector<View> operands{lowering.allocate(node.type)};
+  for (std::size_t index = 0; index < node.operands.size(); ++index)
+    operands.push_back(lowering.dense_operand(index));
+  lowering.launch(
+      problem, operands,
+      2.0 * static_cast<double>(operands[1].element_count()) * static_cast<double>(problem.units));
+  return operands[0];
+}
+
 }  // namespace headrace::compiler

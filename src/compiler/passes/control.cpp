@@ -23,6 +23,7 @@ ValueId expand(Rewriter& rewriter, ValueId id) {
 ValueId resolve_control(Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
   if (node.is<ir::Deferred>()) return expand(rewriter, id);
+  if (node.is<ir::TunedForCpu>()) return rewriter.builder(id).scalar(DType::boolean, 0);
   if (!node.is<ir::Guard>() && !node.is<ir::Choose>()) return absent;
   const std::optional<double> condition = rewriter.program().scalar(node.operands.back());
   if (!condition) return absent;
@@ -34,6 +35,16 @@ ValueId resolve_control(Rewriter& rewriter, ValueId id) {
       truth ? node.as<ir::Choose>()->true_failure : node.as<ir::Choose>()->false_failure;
   if (!failure.empty()) rewriter.builder(id).refuse(failure);
   return node.operands[truth ? 0 : 1];
+}
+
+void choose_cpu_forms(ir::Program& program) {
+  if (std::ranges::none_of(program.nodes, &ir::Node::is<ir::TunedForCpu>)) return;
+  const auto choose = [](Rewriter& rewriter, ValueId id) {
+    const ir::Node& node = rewriter[id];
+    const bool asks = node.is<ir::Choose>() && rewriter[node.operands.back()].is<ir::TunedForCpu>();
+    return asks ? node.operands[0] : absent;
+  };
+  Rewriter::sweep(program, {choose});
 }
 
 Rewriter::Rule prepare_loops(bool for_gpu) {

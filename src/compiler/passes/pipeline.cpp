@@ -16,6 +16,7 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 
 void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::size_t threads) {
   if (!optimize) return;
+  if (!for_gpu) choose_cpu_forms(program);
   FoldBudget budget(program);
   // Room to widen or rearrange a weight, but not to write out a large broadcast.
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{1} << 20, 2);

@@ -23,6 +23,8 @@ ValueId widen(Rewriter& rewriter, ValueId id);
 /// Writes out what waited for sizes, and takes the branch of a condition that is known. It runs
 /// even with optimisation off.
 ValueId resolve_control(Rewriter& rewriter, ValueId id);
+/// Takes the first branch of each choice by `TunedForCpu`. For `resolve_control` that is false.
+void choose_cpu_forms(ir::Program& program);
 /// Does to a loop's body what `prepare_program` does.
 Rewriter::Rule prepare_loops(bool for_gpu);
 

@@ -86,6 +86,20 @@ ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool f
           problem.expected_pixels};
 }
 
+ValueId pack_recurrence(Rewriter& rewriter, ValueId id, Packer& packer) {
+  std::vector<ValueId> operands = rewriter[id].operands;
+  const auto matrices = std::span(operands).subspan(ir::Recurrence::first_matrix);
+  if (!std::ranges::all_of(matrices,
+                           [&](ValueId each) { return is_constant_matrix(rewriter[each]); }))
+    return absent;
+  ir::Builder builder = rewriter.builder(id);
+  for (ValueId& matrix : matrices) {
+    matrix = builder.leaf(pack_matrix(rewriter[matrix], rewriter.uses(matrix) == 1, packer),
+                          rewriter[matrix].type);
+  }
+  return builder.add(rewriter[id].op, std::move(operands));
+}
+
 }  // namespace
 
 Rewriter::Rule merge_projections(const ir::Program& program) {
@@ -120,6 +134,7 @@ Rewriter::Rule pack_weights(bool for_gpu, Packer& packer) {
   return [for_gpu, &packer, packed = std::map<Use, ValueId>()](Rewriter& rewriter,
                                                                ValueId id) mutable {
     const ir::Node& node = rewriter[id];
+    if (node.is<ir::Recurrence>()) return pack_recurrence(rewriter, id, packer);
     const auto* convolution = node.as<ir::Convolution>();
     if (convolution == nullptr && !node.is<ir::Matmul>()) return absent;
     const ir::Node& weights = rewriter[node.operands[1]];

@@ -154,6 +154,11 @@ Value compose::choose(const ir::Choose& op, const Value& if_true, const Value& i
   }
 }
 
+Value compose::tuned_for_cpu(const Value& beside) {
+  NewNode node("", beside);
+  return node.result(node.leaf(ir::TunedForCpu{}, {DType::boolean, {}}));
+}
+
 std::vector<Value> if_else(const Value& condition, const Branch& if_true, const Branch& if_false) {
   if (!if_true || !if_false) reject("if_else: a branch is an empty function");
   const Value flag = (compose::Scope("if_else", condition), compose::as_condition(condition));

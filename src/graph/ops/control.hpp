@@ -42,6 +42,12 @@ struct Choose {
   bool operator==(const Choose&) const = default;
 };
 
+/// A bool that is true where the program is optimised for the CPU. It chooses between an operator
+/// that only the CPU has a kernel for, and the same written out.
+struct TunedForCpu {
+  bool operator==(const TunedForCpu&) const = default;
+};
+
 /// A state of a loop whose body is being built.
 struct Parameter {
   bool operator==(const Parameter&) const = default;

@@ -82,6 +82,31 @@ Type Attention::infer(const Operands& operands) {
   return result;
 }
 
+Type Recurrence::infer(const Operands& operands) {
+  if (!operands.ranked()) return Type::of_rank(DType::f32, 3);
+  const auto require = [&](std::size_t index, std::string_view what, const Indices& sizes) {
+    if (!operands.has(index)) return;
+    const Type& type = operands[index];
+    const auto agree = [](Index a, Index b) { return !differ(a, b); };
+    if (type.dtype != DType::f32 || !std::ranges::equal(type.sizes, sizes, agree)) {
+      reject("{} must be f32 {}, but is {} {}", what, describe_sizes(sizes), to_string(type.dtype),
+             describe_sizes(type.sizes));
+    }
+  };
+  require(0, "the input", {unknown, unknown, unknown});
+  require(first_matrix, "a gate's matrix", {unknown, unknown});
+  const Index steps = operands[0].sizes[0], batch = operands[0].sizes[1];
+  const Index units = operands[first_matrix].sizes[0];
+  const Index columns = product(Indices{units, static_cast<Index>(operands.size() - first_matrix)});
+  require(0, "the product of the input", {steps, batch, columns});
+  require(1, "the bias", {columns});
+  for (const std::size_t state : {2, 3}) require(state, "an initial state", {batch, units});
+  for (std::size_t index = first_matrix; index < operands.size(); ++index)
+    require(index, "a gate's matrix", {units, units});
+  return {DType::f32,
+          {is_known(steps) ? steps + (operands.has(3) ? 2 : 1) : unknown, batch, units}};
+}
+
 std::vector<Window::Axis> Window::resolve(std::span<const Index> input,
                                           std::span<const Index> sizes) const {
   const std::size_t count = input.size();

@@ -29,6 +29,18 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+/// (inputs [steps, batch, gates * units], optional bias, hidden state, an LSTM's state of the
+/// cells, a matrix for each gate...): a `kernels::RecurrenceProblem`, which only the CPU has a
+/// kernel for.
+struct Recurrence {
+  static constexpr std::size_t first_matrix = 4;
+
+  bool backwards = false;
+
+  static Type infer(const Operands& operands);
+  bool operator==(const Recurrence&) const = default;
+};
+
 /// How a window moves over the spatial axes. An empty list takes the default for each of them.
 struct Window {
   /// The automatic kinds pad so that the output is the input divided by the stride, rounded up,

@@ -45,6 +45,7 @@ KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const AttentionProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const RecurrenceProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const GatherProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ScatterProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ScanProblem& problem, std::size_t workers);

@@ -114,6 +114,9 @@ KernelPointer make_kernel(const SortProblem& problem, const Target& target);
 inline KernelPointer make_kernel(const CallProblem& /*problem*/, const Target& /*target*/) {
   return nullptr;
 }
+inline KernelPointer make_kernel(const RecurrenceProblem& /*problem*/, const Target& /*target*/) {
+  return nullptr;
+}
 KernelPointer make_kernel(const IotaProblem& problem, const Target& target);
 KernelPointer make_kernel(const NonZeroProblem& problem, const Target& target);
 

@@ -1,8 +1,10 @@
-// The inputs of all steps go through one product, and a loop does what depends on the state.
+// The inputs of all steps go through one product, and a loop does what depends on the state. On the
+// CPU, one kernel takes the loop's place if the cell is a usual one.
 
 #include <algorithm>
 #include <cctype>
 
+#include "graph/api/branches.hpp"
 #include "headrace/control_flow.hpp"
 #include "io/onnx/node_import.hpp"
 
@@ -24,10 +26,14 @@ class Activations {
     std::string name(take(names_, fallback));
     std::ranges::transform(name, name.begin(),
                            [](unsigned char letter) { return std::tolower(letter); });
+    all_default_ = all_default_ && clip_ == 0 && name == fallback;
     Activation plain = named(name);
     if (clip_ == 0 || !clipped) return plain;
     return [plain, bound = clip_](const Value& x) { return plain(clip(x, -bound, bound)); };
   }
+
+  /// Of those that were given so far.
+  bool all_default() const { return all_default_; }
 
  private:
   template <class T>
@@ -58,6 +64,7 @@ class Activations {
   }
 
   double clip_;
+  bool all_default_ = true;
   std::vector<std::string_view> names_;
   std::vector<float> alphas_, betas_;
 };
@@ -118,6 +125,25 @@ Step memory_cell(NodeImport& node, const Layer& layer, Activations& activations)
   };
 }
 
+bool has_kernel(NodeImport& node, Index gates, const Activations& activations) {
+  if (node.maybe(4) || !activations.all_default() || wide_type(node[0]) != DType::f32) return false;
+  if (gates == 3) return node.flag("linear_before_reset");
+  return gates == 1 || (!node.maybe(7) && !node.flag("input_forget"));
+}
+
+// Offers the kernel beside the loop that gave `results`.
+void offer_kernel(const Layer& layer, Index gates, bool backwards, const Value& inputs,
+                  const Values& states, Values& results) {
+  Values operands{inputs, layer.bias, states[0], states.size() > 1 ? states[1] : Value()};
+  for (Index gate = 0; gate < gates; ++gate) operands.push_back(layer.gate(layer.recurrence, gate));
+  const Value all = compose::node(ir::Recurrence{backwards}, operands);
+  const Value condition = tuned_for_cpu(inputs);
+  const Index count = std::ssize(states);
+  results[0] = choose({}, slice(all, 0, 0, -count), results[0], condition);
+  for (Index state = 0; state < count; ++state)
+    results[1 + state] = choose({}, pick(all, 0, state - count), results[1 + state], condition);
+}
+
 // Gives the hidden state of each step, and then the last states. `x` is [time, batch, features].
 Values run_direction(NodeImport& node, const Value& x, Index direction, bool backwards,
                      const Values& initial, Index gates, Cell cell, Activations& activations) {
@@ -162,6 +188,8 @@ Values run_direction(NodeImport& node, const Value& x, Index direction, bool bac
   });
   results.states.insert(results.states.begin(),
                         backwards ? reversed(results.collected[0], 0) : results.collected[0]);
+  if (has_kernel(node, gates, activations))
+    offer_kernel(layer, gates, backwards, inputs, states, results.states);
   return results.states;
 }
 
