@@ -121,6 +121,7 @@ function(headrace_python_test suite name environment)
   add_test(NAME ${suite}.${name} COMMAND ${HEADRACE_PYTHON} ${ARGN} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   list(APPEND environment PYTHONPATH=${PROJECT_BINARY_DIR}/python
        PYTHONPYCACHEPREFIX=${HEADRACE_TEST_CACHE}/python PYTHONDONTWRITEBYTECODE=)
+  # pytest succeeds when it skips every test. Its last line then counts nothing else.
   set_tests_properties(${suite}.${name} PROPERTIES TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS ${suite}
-                       ENVIRONMENT "${environment}")
+                       ENVIRONMENT "${environment}" SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
 endfunction()
