@@ -132,6 +132,20 @@ TEST_F(Recording, HasArrowsForSignalsAndValues) {
   EXPECT_EQ(TraceEvents(monitor.analyze()).with("ph", "s").size(), 2);
 }
 
+TEST_F(Recording, HasAnArrowForAValueThatWasWrittenBeforeAnyoneWaited) {
+  const Stream other = context.create_stream({.non_blocking = true, .name = "other"});
+  const Buffer word = stream.allocate(4);
+  stream.enqueue([] {}, {.name = "producer"});
+  stream.write_value(word, 1);
+  stream.synchronize();
+  other.wait_value(word, 1);
+  other.enqueue([] {}, {.name = "consumer"});
+  other.synchronize();
+  const TraceEvents trace(monitor.analyze());
+  EXPECT_EQ(trace.track_of(trace.only("ph", "s")), "main");
+  EXPECT_EQ(start_of(trace.only("ph", "f")), start_of(trace.only("name", "consumer")));
+}
+
 TEST_F(Recording, HasThePoolsLevels) {
   stream.allocate(1 << 20);
   stream.synchronize();

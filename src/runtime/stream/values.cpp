@@ -43,6 +43,7 @@ class WriteValue final : public Operation {
     if (!device.can_address(*word_.memory) || !device.can_write_word(word_.size)) {
       return Stage::for_host;
     }
+    note_as_writer(stream);
     if (stream.queue() != nullptr) {
       stream.queue()->write_word(word_, value_);
       marker_ = stream.queue()->record(false);
@@ -52,12 +53,21 @@ class WriteValue final : public Operation {
     }
     return Stage::issued;
   }
-  void run_on_host(StreamState& /*stream*/) override { driver::store_word(word_, value_); }
+  void run_on_host(StreamState& stream) override {
+    note_as_writer(stream);
+    driver::store_word(word_, value_);
+  }
   std::shared_ptr<driver::Marker> marker() const override { return marker_; }
   std::optional<std::uint64_t> written_word() const override { return value_; }
   std::string describe() const override { return fmt::format("write_value({})", value_); }
 
  private:
+  // Before the word changes, since a wait may see it at once; and though no wait has come yet.
+  void note_as_writer(const StreamState& stream) const {
+    if (!stream.monitored()) return;
+    uses.front().allocation().value_watch(true)->note_writer({stream.progress()->id, sequence});
+  }
+
   const driver::Region word_;
   const std::uint64_t value_;
   std::shared_ptr<driver::Marker> marker_;
