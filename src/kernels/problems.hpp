@@ -91,6 +91,19 @@ struct MatmulProblem {
   Epilogue epilogue;
 };
 
+/// Rearranges a dense u8 or i8 [k, n] for a `ByteMatmulProblem`. Operands: matrix, packed.
+struct PackBytesProblem {
+  DType dtype{};
+  Index k = 0, n = 0;
+};
+
+/// The exact product `a (b - zero points)`, which wraps. Operands: dense i16 a [m, k], packed b,
+/// an i32 zero point for each column within the range of b's type, and dense i32 output [m, n].
+struct ByteMatmulProblem {
+  Index m = 0;
+  PackBytesProblem b;
+};
+
 /// A window that slides over height and width.
 struct Window {
   std::array<Index, 2> size{1, 1}, stride{1, 1}, dilation{1, 1};

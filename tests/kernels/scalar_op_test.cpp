@@ -264,6 +264,19 @@ TEST(ScalarOps, CastsToIntegersTruncateAndSaturate) {
   EXPECT_EQ(evaluate(ScalarOp::cast, DType::f64, DType::boolean, input), Values(5, 1));
 }
 
+TEST_ON_EACH_TARGET(ScalarOps, NarrowCastsAgreeWithThoseOfDoublesInWholeAndPartVectors) {
+  Values floats{not_a_number, infinity, -infinity, 1e30, -3e9, 255.9, -128.9, 32767.5, -0.9};
+  for (const double bound : {300.0, 70'000.0})
+    std::ranges::copy(random_values(23, -bound, bound), std::back_inserter(floats));
+  for (const DType dtype : {DType::u8, DType::i8, DType::i16, DType::i32}) {
+    const Values whole = evaluate(ScalarOp::cast, DType::f64, dtype, floats);
+    EXPECT_EQ(evaluate(ScalarOp::cast, DType::f32, dtype, floats), whole) << to_string(dtype);
+    Values rounded = whole;
+    for (double& value : rounded) value = static_cast<float>(value);
+    EXPECT_EQ(evaluate(ScalarOp::cast, dtype, DType::f32, whole), rounded) << to_string(dtype);
+  }
+}
+
 TEST(ScalarOps, HalvesRoundAfterEachOperation) {
   check_cases(DType::f16,
               {{ScalarOp::add, {2048, 2048, 65504}, {1, 3, 32}, {{2048, 2052, infinity}}}});

@@ -181,6 +181,37 @@ def test_integer_products_are_exact_beyond_the_digits_of_a_float():
     assert_array_equal(y, (a.astype(np.int64) - 1) @ (b.astype(np.int64) - 127))
 
 
+@pytest.mark.parametrize("a_shape", [(301,), (2, 7, 301), (0, 301)])
+@pytest.mark.parametrize("zero_shape", [(), (70,)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_matrix_of_bytes_is_packed_once_and_multiplied_as_bytes(dtype, zero_shape, a_shape):
+    def any_bytes(shape):
+        return random.integers(0, 256, shape, np.uint8).view(dtype)
+
+    a, weights = any_bytes(a_shape), {"b": any_bytes((301, 70)), "a_zero": any_bytes(())}
+    weights["b_zero"] = any_bytes(zero_shape)
+    element = helper.np_dtype_to_tensor_dtype(a.dtype)
+    graph = helper.make_graph(
+        [helper.make_node("MatMulInteger", ["a", *weights], ["y"])],
+        "product",
+        [helper.make_tensor_value_info("a", element, [None] * a.ndim)],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.INT32, None)],
+        [numpy_helper.from_array(array, name) for name, array in weights.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
+    loaded, cpu = headrace.load_onnx(model.SerializeToString()), headrace.Context("cpu")
+    tuned, written_out = loaded.compile(cpu), loaded.compile(cpu, optimize=False)
+
+    kernels = [launch.kernel for launch in tuned.prepare({"a": a_shape}).launches]
+    assert kernels == (["elementwise", "8-bit gemm"] if a.size else [])
+    left, right = a.astype(np.int32), weights["b"].astype(np.int32)
+    expected = (left - weights["a_zero"]) @ (right - weights["b_zero"])
+    for each in (tuned, written_out):
+        assert_array_equal(each.run({"a": a})["y"], expected, strict=True)
+    with pytest.raises(headrace.Error, match="inner sizes differ"):
+        tuned.run({"a": a[..., 1:]})
+
+
 def test_random_numbers_repeat_only_with_a_seed():
     prepared = backend.prepare(
         parse(

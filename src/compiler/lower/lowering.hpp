@@ -123,6 +123,7 @@ View lower_node(Lowering& lowering, const ir::Softmax& op);
 View lower_node(Lowering& lowering, const ir::LayerNorm& op);
 View lower_node(Lowering& lowering, const ir::Scan& op);
 View lower_node(Lowering& lowering, const ir::Matmul& op);
+View lower_node(Lowering& lowering, const ir::ByteMatmul& op);
 View lower_node(Lowering& lowering, const ir::Attention& op);
 View lower_node(Lowering& lowering, const ir::Recurrence& op);
 View lower_node(Lowering& lowering, const ir::Convolution& op);

@@ -72,6 +72,21 @@ View lower_node(Lowering& lowering, const ir::Matmul& op) {
   return result;
 }
 
+View lower_node(Lowering& lowering, const ir::ByteMatmul& /*op*/) {
+  View b = lowering.operand(1);
+  const kernels::PackBytesProblem matrix{b.dtype, b.sizes[0], b.sizes[1]};
+  if (!lowering.program()[lowering.node().operands[1]].is<ir::Packed>()) {
+    b = lowering.allocate_bytes(kernels::cpu::packed_bytes(matrix));
+    lowering.launch(matrix, {lowering.dense_operand(1), b});
+  }
+  View result = lowering.allocate(lowering.node().type);
+  lowering.launch(
+      kernels::ByteMatmulProblem{result.element_count() / matrix.n, matrix},
+      {lowering.dense_operand(0), b, lowering.dense_operand(2), result},
+      2.0 * static_cast<double>(result.element_count()) * static_cast<double>(matrix.k));
+  return result;
+}
+
 View lower_node(Lowering& lowering, const ir::Attention& op) {
   const ir::Type& type = lowering.node().type;
   const Index rank = type.rank();

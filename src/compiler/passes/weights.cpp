@@ -63,8 +63,12 @@ ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
 
 ir::Packed pack_matrix(const ir::Node& weights, bool last_use, Packer& packer) {
   const Indices& sizes = weights.type.sizes;
-  return {
-      packer.add({sizes[0], sizes[1], sizes[1], 1}, weights.as<ir::Constant>()->data, last_use)};
+  const auto& data = weights.as<ir::Constant>()->data;
+  if (weights.type.dtype == DType::f32)
+    return {packer.add({sizes[0], sizes[1], sizes[1], 1}, data, last_use)};
+  const kernels::PackBytesProblem problem{weights.type.dtype, sizes[0], sizes[1]};
+  return {packer.add(kernels::cpu::make_kernel(problem, 1), data,
+                     kernels::cpu::packed_bytes(problem), last_use)};
 }
 
 ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool for_gpu,
@@ -136,11 +140,12 @@ Rewriter::Rule pack_weights(bool for_gpu, Packer& packer) {
     const ir::Node& node = rewriter[id];
     if (node.is<ir::Recurrence>()) return pack_recurrence(rewriter, id, packer);
     const auto* convolution = node.as<ir::Convolution>();
-    if (convolution == nullptr && !node.is<ir::Matmul>()) return absent;
+    if (convolution == nullptr && !node.is<ir::Matmul>() && !node.is<ir::ByteMatmul>())
+      return absent;
     const ir::Node& weights = rewriter[node.operands[1]];
-    const bool suits = convolution != nullptr
-                           ? weights.is<ir::Constant>() && weights.type.element_count() > 0
-                           : is_constant_matrix(weights);
+    const bool suits = node.is<ir::Matmul>()
+                           ? is_constant_matrix(weights)
+                           : weights.is<ir::Constant>() && weights.type.element_count() > 0;
     // A GPU takes matrices as they lie, and may have to leave f64 filters to the CPU.
     if (!suits || (for_gpu && (convolution == nullptr || weights.type.dtype == DType::f64)))
       return absent;

@@ -54,11 +54,7 @@ Type slide(const Type& x, Index channels, const Window& window, std::span<const 
   return result;
 }
 
-}  // namespace
-
-Type Matmul::infer(const Operands& operands) {
-  operands.require_number();
-  const DType dtype = operands.common_dtype(0, operands.size());
+Type product_type(const Operands& operands, DType dtype) {
   if (!operands.ranked()) return Type::unranked(dtype);
   const std::span a(operands[0].sizes);
   const std::span b(operands[1].sizes);
@@ -75,6 +71,15 @@ Type Matmul::infer(const Operands& operands) {
   if (b.size() > 1) sizes.push_back(b.back());
   return {dtype, std::move(sizes)};
 }
+
+}  // namespace
+
+Type Matmul::infer(const Operands& operands) {
+  operands.require_number();
+  return product_type(operands, operands.common_dtype(0, operands.size()));
+}
+
+Type ByteMatmul::infer(const Operands& operands) { return product_type(operands, DType::i32); }
 
 Type Attention::infer(const Operands& operands) {
   Type result = operands[0];

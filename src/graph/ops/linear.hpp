@@ -19,6 +19,13 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
+/// (i16 a [..., k], u8 or i8 b [k, n], i32 zero points [n]): a `kernels::ByteMatmulProblem`, which
+/// only the CPU has a kernel for.
+struct ByteMatmul {
+  static Type infer(const Operands& operands);
+  bool operator==(const ByteMatmul&) const = default;
+};
+
 /// (q, k transposed, v, optional mask): `softmax(scale * q k + mask) v`. Only the compiler makes
 /// one, for static shapes of one rank from 2 to 4, where q has the result's batch axes.
 struct Attention {

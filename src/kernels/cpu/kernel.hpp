@@ -41,6 +41,8 @@ KernelPointer make_kernel(const SoftmaxProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const LayerNormProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const MatmulProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const PackBytesProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const ByteMatmulProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers);
@@ -56,6 +58,7 @@ KernelPointer make_kernel(const NonZeroProblem& problem, std::size_t workers);
 
 /// The size of a packed operand, which must be aligned to 64 bytes.
 std::size_t packed_bytes(const PackMatrixProblem& problem);
+std::size_t packed_bytes(const PackBytesProblem& problem);
 std::size_t packed_bytes(const FilterProblem& problem);
 
 }  // namespace headrace::kernels::cpu

@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "kernels/cpu/cursor.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
+#include "kernels/cpu/product_blocks.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -72,36 +73,6 @@ class PackedMatmul final : public Kernel {
 
 Steps matrix_steps(const Extents& strides) { return {strides[strides.size() - 2], strides.back()}; }
 
-// The blocks of a batch of outputs, numbered by batch, then column, then row.
-struct Blocks {
-  Index row_parts = 1, columns = 1, column_parts = 1;
-
-  struct Block {
-    Index batch = 0;
-    Range rows, columns;
-  };
-
-  Index count(const MatmulProblem& problem) const {
-    return product(problem.batch) * row_parts * column_parts;
-  }
-  Block at(const MatmulProblem& problem, Index number) const {
-    return {number / row_parts / column_parts, even_part(problem.m, row_parts, number % row_parts),
-            fixed_part(problem.n, columns, number / row_parts % column_parts)};
-  }
-};
-
-// Blocks of about `work`. They are tall before they are wide, since each packs its own columns of
-// B.
-Blocks choose_blocks(const MatmulProblem& problem, Index column_unit, Index element_work,
-                     Index work) {
-  const Index unit_work = std::min(problem.n, column_unit) * element_work;
-  const Index rows = std::min(problem.m, std::max<Index>(work / unit_work, Index{2} * strip_rows));
-  // A short block waits for B to arrive, and takes as long as one of 16 rows.
-  const Index columns =
-      column_unit * std::max<Index>(1, work / (std::max<Index>(rows, 16) * unit_work));
-  return {divide_up(problem.m, rows), columns, divide_up(problem.n, columns)};
-}
-
 KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
   const Gemm gemm;
   const Index element_work = problem.k + 32;
@@ -110,14 +81,15 @@ KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
   const Index total = product(problem.batch) * std::max<Index>(problem.m, 16) *
                       std::max(problem.n, lanes) * element_work;
   const Index work = tile_work(total, gemm.tile_limit(), workers);
-  const Blocks blocks = choose_blocks(problem, gemm.layout(problem.k, problem.n).width,
-                                      element_work * divide_up(lanes, problem.n), work);
-  const Index count = blocks.count(problem);
+  const ProductBlocks blocks(product(problem.batch), problem.m, problem.n,
+                             gemm.layout(problem.k, problem.n).width,
+                             element_work * divide_up(lanes, problem.n), work);
+  const Index count = blocks.count();
   const Index tiles = count_tiles(count, total / count, gemm.tile_limit(), workers);
   return make_loop("strided gemm", count, tiles, [=](Range numbers, void* const* operands) {
     const Destination destination = destination_of(problem.epilogue, problem.n, operands);
     for (Index number = numbers.first; number < numbers.end(); ++number) {
-      const auto [batch, rows, columns] = blocks.at(problem, number);
+      const auto [batch, rows, columns] = blocks[number];
       const MatrixView a{static_cast<const float*>(operands[a_operand]) +
                              offset_of(batch, problem.batch, problem.a_strides),
                          matrix_steps(problem.a_strides)};
@@ -131,7 +103,7 @@ KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
 }
 
 template <class T>
-void multiply_plainly(const MatmulProblem& problem, const Blocks::Block& block,
+void multiply_plainly(const MatmulProblem& problem, const ProductBlocks::Block& block,
                       void* const* operands) {
   const Steps a_steps = matrix_steps(problem.a_strides), b_steps = matrix_steps(problem.b_strides);
   const T* a = static_cast<const T*>(operands[a_operand]) +
@@ -163,12 +135,13 @@ KernelPointer make_plain(const MatmulProblem& problem, std::size_t workers) {
   }
   constexpr Index limit = 150'000;  // A multiply-add takes a little over a cycle.
   const Index total = product(problem.batch) * problem.m * problem.n * (problem.k + 1);
-  const Blocks blocks = choose_blocks(problem, 16, problem.k + 1, tile_work(total, limit, workers));
-  const Index count = blocks.count(problem);
+  const ProductBlocks blocks(product(problem.batch), problem.m, problem.n, 16, problem.k + 1,
+                             tile_work(total, limit, workers));
+  const Index count = blocks.count();
   return make_loop("scalar matmul", count, count_tiles(count, total / count, limit, workers),
                    [=](Range numbers, void* const* operands) {
                      for (Index number = numbers.first; number < numbers.end(); ++number) {
-                       multiply(problem, blocks.at(problem, number), operands);
+                       multiply(problem, blocks[number], operands);
                      }
                    });
 }

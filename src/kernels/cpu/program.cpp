@@ -23,8 +23,10 @@ int add_step(Program& program, ElementLoop loop, std::array<int, 3> operands, DT
 }
 
 int add_cast(Program& program, int value, DType to) {
-  program.cost += cost_of(ScalarOp::cast, false) * (is_half(to) ? 16 : 1);
-  return add_step(program, find_cast_loop(program.types[value], to), {value}, to);
+  const DType from = program.types[value];
+  const ElementLoop vector = element_routines().find_cast(from, to);
+  program.cost += cost_of(ScalarOp::cast, vector != nullptr) * (is_half(to) ? 16 : 1);
+  return add_step(program, vector ? vector : find_cast_loop(from, to), {value}, to);
 }
 
 // Gives the value that holds the result. 16-bit floats are widened first and rounded after.

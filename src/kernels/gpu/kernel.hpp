@@ -111,14 +111,14 @@ KernelPointer make_kernel(const ScatterProblem& problem, const Target& target);
 KernelPointer make_kernel(const ScanProblem& problem, const Target& target);
 /// Also null for rows so long that the CPU is faster.
 KernelPointer make_kernel(const SortProblem& problem, const Target& target);
-inline KernelPointer make_kernel(const CallProblem& /*problem*/, const Target& /*target*/) {
-  return nullptr;
-}
-inline KernelPointer make_kernel(const RecurrenceProblem& /*problem*/, const Target& /*target*/) {
-  return nullptr;
-}
 KernelPointer make_kernel(const IotaProblem& problem, const Target& target);
 KernelPointer make_kernel(const NonZeroProblem& problem, const Target& target);
+
+/// The other problems have kernels only on the CPU.
+template <class Problem>
+KernelPointer make_kernel(const Problem& /*problem*/, const Target& /*target*/) {
+  return nullptr;
+}
 
 /// The copy that packs filters for a GPU: to [height, width, input_channels / groups, outputs].
 ElementwiseProblem filter_packing(const FilterProblem& problem);

@@ -1,7 +1,9 @@
-// Integers that stand for floats. They are computed on by the floating-point kernels.
+// Integers that stand for floats. But for the CPU's products with a matrix of bytes, they are
+// computed on by the floating-point kernels.
 
 #include <bit>
 
+#include "graph/api/branches.hpp"
 #include "graph/api/windows.hpp"
 #include "io/onnx/node_import.hpp"
 
@@ -83,9 +85,29 @@ Value integer_product(const Value& a, const Value& b) {
                     [](const Values& in) { return integer_product(in[0], in[1]); });
 }
 
+bool holds_bytes(const Value& x, const Value& zero) {
+  return is_integer(x.dtype()) && size_of(x.dtype()) == 1 && (!zero || zero.dtype() == x.dtype());
+}
+
+bool is_byte_matrix(const Value& x, const Value& zero) {
+  const ir::Type type = type_of(x);
+  if (!holds_bytes(x, zero) || !type.is_static() || type.rank() != 2 || type.element_count() == 0)
+    return false;
+  return !zero || (type_of(zero).is_static() && rank_of(zero) <= 1);
+}
+
+Value centred_product(const Value& a, const Value& a_zero, const Value& b, const Value& b_zero) {
+  const Value left = centred(a, for_rows(a_zero, a));
+  Value written_out = integer_product(left, centred(b, b_zero));
+  if (!holds_bytes(a, a_zero) || !is_byte_matrix(b, b_zero)) return written_out;
+  const Value zero = b_zero ? reshape(cast(b_zero, DType::i32), {-1}) : scalar(b, DType::i32, 0);
+  const Value zeros = compose::node(ir::Expand{}, {zero, integers(b, {sizes_of(b)[1]})});
+  const Value tuned = compose::node(ir::ByteMatmul{}, {cast(left, DType::i16), b, zeros});
+  return choose({}, tuned, written_out, tuned_for_cpu(b));
+}
+
 Value import_quantized_matmul(NodeImport& node) {
-  const Value sums =
-      integer_product(centred(node[0], for_rows(node[2], node[0])), centred(node[3], node[5]));
+  const Value sums = centred_product(node[0], node[2], node[3], node[5]);
   const Value scale = widened(for_rows(node[1], node[0])) * widened(node[4]) / widened(node[6]);
   return quantized(cast(sums, scale.dtype()) * scale, node[7], node[7].dtype());
 }
@@ -182,8 +204,7 @@ void add_quantization_operators(OperatorTable& table) {
   table["DequantizeLinear"] = on_values(import_dequantize);
   table["DynamicQuantizeLinear"] = on_values(import_dynamic_quantize);
   table["MatMulInteger"] = on_values([](NodeImport& node) {
-    return integer_product(centred(node[0], for_rows(node.maybe(2), node[0])),
-                           centred(node[1], node.maybe(3)));
+    return centred_product(node[0], node.maybe(2), node[1], node.maybe(3));
   });
   table["QLinearMatMul"] = on_values(import_quantized_matmul);
   table["ConvInteger"] = on_values([](NodeImport& node) {

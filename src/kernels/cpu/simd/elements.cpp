@@ -75,6 +75,59 @@ HWY_FLATTEN void select(const LoopInput* inputs, void* output, Index count) {
   });
 }
 
+template <class T>
+HWY_FLATTEN void to_floats(const LoopInput* inputs, void* output, Index count) {
+  const hn::Rebind<T, Floats> tag;
+  const Reader<T> x(inputs[0]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    T part[lanes] = {};
+    const T* from = x.at(i);
+    if (access.count < lanes)
+      from = static_cast<T*>(std::memcpy(part, from, access.count * sizeof(T)));
+    hn::Vec<Integers> whole;
+    if constexpr (sizeof(T) == sizeof(float)) {
+      whole = hn::LoadU(tag, from);
+    } else {
+      whole = hn::PromoteTo(Integers(), hn::LoadU(tag, from));
+    }
+    access.store(hn::ConvertTo(Floats(), whole), static_cast<float*>(output) + i);
+  });
+}
+
+// It truncates and saturates, and NaN gives 0.
+template <class T>
+HWY_FLATTEN void from_floats(const LoopInput* inputs, void* output, Index count) {
+  const hn::Rebind<T, Floats> tag;
+  const Vector low = splat(std::numeric_limits<T>::min()),
+               high = splat(std::numeric_limits<T>::max());
+  const Reader<float> x(inputs[0]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    const Vector value = access.load(x.at(i));
+    const Vector bounded =
+        hn::IfThenZeroElse(hn::IsNaN(value), at_most(at_least(value, low), high));
+    const auto narrow = hn::DemoteTo(tag, hn::ConvertTo(Integers(), bounded));
+    T* const to = static_cast<T*>(output) + i;
+    if (access.count == lanes) return hn::StoreU(narrow, tag, to);
+    T part[lanes];
+    hn::StoreU(narrow, tag, part);
+    std::memcpy(to, part, access.count * sizeof(T));
+  });
+}
+
+ElementLoop find_cast(DType from, DType to) {
+  if (from != DType::f32 && to != DType::f32) return nullptr;
+  const bool widens = to == DType::f32;
+  switch (widens ? from : to) {
+      // clang-format off
+    case DType::u8: return widens ? to_floats<std::uint8_t> : from_floats<std::uint8_t>;
+    case DType::i8: return widens ? to_floats<std::int8_t> : from_floats<std::int8_t>;
+    case DType::i16: return widens ? to_floats<std::int16_t> : from_floats<std::int16_t>;
+    case DType::i32: return widens ? to_floats<std::int32_t> : nullptr;
+    default: return nullptr;
+      // clang-format on
+  }
+}
+
 HWY_INLINE Vector negate(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector absolute(Vector x) { return hn::Abs(x); }
 HWY_INLINE Vector relu(Vector x) { return at_least(x, zero()); }
@@ -222,7 +275,8 @@ void transpose(const float* from, Index from_stride, float* to, Index to_stride,
 #endif
 
 const ElementRoutines* table() {
-  static constexpr ElementRoutines routines{.find_loop = find_loop, .transpose = transpose};
+  static constexpr ElementRoutines routines{
+      .find_loop = find_loop, .find_cast = find_cast, .transpose = transpose};
   return &routines;
 }
 

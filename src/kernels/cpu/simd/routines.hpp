@@ -70,6 +70,24 @@ struct GemmRoutines {
 };
 const GemmRoutines& gemm_routines();
 
+/// A strip of A times a whole panel of an 8-bit B, plus `row_sums[row] * shifts[column]`.
+struct ByteStrip {
+  const std::int16_t* a = nullptr;  ///< Dense.
+  Index depth = 0;
+  const std::int8_t* b = nullptr;  ///< [pair of rows, column, 2]
+  const std::int32_t *row_sums = nullptr, *shifts = nullptr;
+  std::int32_t* output = nullptr;
+  Index output_stride = 0;
+};
+
+struct ByteGemmRoutines {
+  Index width = 1;  ///< Of a panel.
+  /// By rows - 1.
+  std::array<void (*)(const ByteStrip&), strip_rows> multiply{};
+  std::int32_t (*sum)(const std::int16_t* values, Index count) = nullptr;
+};
+const ByteGemmRoutines& byte_gemm_routines();
+
 /// An operand of an elementwise loop. With `step` 0 it is one value, repeated `max_lanes` times.
 struct LoopInput {
   const void* data = nullptr;
@@ -80,6 +98,8 @@ using ElementLoop = void (*)(const LoopInput* inputs, void* output, Index count)
 struct ElementRoutines {
   /// The loop whose numeric operands are f32, or null if `op` has no vector form.
   ElementLoop (*find_loop)(ScalarOp op) = nullptr;
+  /// The loop of a cast between f32 and a narrow integer type, or null for any other.
+  ElementLoop (*find_cast)(DType from, DType to) = nullptr;
   /// `to[row * to_stride + column] = from[column * from_stride + row]`, for any 4-byte type.
   void (*transpose)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
                     Index columns) = nullptr;

@@ -1,0 +1,115 @@
+// Products with an 8-bit matrix. It is packed into panels of [pair of rows, column, 2] signed
+// bytes, padded with zeros to whole pairs and panels.
+
+#include <array>
+
+#include "kernels/cpu/gemm.hpp"
+#include "kernels/cpu/product_blocks.hpp"
+
+namespace headrace::kernels::cpu {
+namespace {
+
+constexpr Index widest_panel = max_panel_vectors * max_lanes;
+
+// What packing takes from each element, to make it signed.
+int packing_offset(const PackBytesProblem& matrix) { return matrix.dtype == DType::u8 ? 128 : 0; }
+
+Index panel_bytes(const PackBytesProblem& matrix, Index width) {
+  return round_up(matrix.k, 2) * width;
+}
+
+void pack_byte_panel(const PackBytesProblem& matrix, const std::uint8_t* from, Index columns,
+                     Index width, std::uint8_t* to) {
+  const int offset = packing_offset(matrix);
+  std::fill_n(to, panel_bytes(matrix, width), 0);
+  for (Index row = 0; row < matrix.k; ++row, from += matrix.n) {
+    std::uint8_t* const pairs = to + row / 2 * 2 * width + row % 2;
+    for (Index column = 0; column < columns; ++column)
+      pairs[2 * column] = static_cast<std::uint8_t>(from[column] - offset);
+  }
+}
+
+void multiply_byte_block(const ByteMatmulProblem& problem, const ByteGemmRoutines& routines,
+                         const ProductBlocks::Block& block, void* const* operands) {
+  const Index k = problem.b.k, n = problem.b.n, width = routines.width;
+  const auto* a = static_cast<const std::int16_t*>(operands[0]) + block.rows.first * k;
+  const auto* zero_points = static_cast<const std::int32_t*>(operands[2]);
+  auto* output = static_cast<std::int32_t*>(operands[3]) + block.rows.first * n;
+
+  // The sums of the rows count only where a column's zero is not the packed form's.
+  const int offset = packing_offset(problem.b);
+  const bool shifted =
+      std::any_of(zero_points + block.columns.first, zero_points + block.columns.end(),
+                  [offset](std::int32_t zero) { return zero != offset; });
+  auto* row_sums = scratch<std::int32_t>(Scratch::left, block.rows.count);
+  for (Index row = 0; row < block.rows.count; ++row)
+    row_sums[row] = shifted ? routines.sum(a + row * k, k) : 0;
+
+  const Index strips = divide_up(block.rows.count, strip_rows);
+  std::array<std::int32_t, widest_panel> shifts{};
+  auto* ragged = scratch<std::int32_t>(Scratch::result, strip_rows * width);
+  for (Index first = block.columns.first; first < block.columns.end(); first += width) {
+    const Index columns = std::min(width, n - first);
+    for (Index i = 0; i < columns; ++i) shifts[i] = offset - zero_points[first + i];
+    const auto* panel = static_cast<const std::int8_t*>(operands[1]) +
+                        first / width * panel_bytes(problem.b, width);
+    for (Index strip = 0; strip < strips; ++strip) {
+      const Range rows = even_part(block.rows.count, strips, strip);
+      std::int32_t* const corner = output + rows.first * n + first;
+      const bool whole = columns == width;
+      routines.multiply[rows.count - 1]({.a = a + rows.first * k,
+                                         .depth = k,
+                                         .b = panel,
+                                         .row_sums = row_sums + rows.first,
+                                         .shifts = shifts.data(),
+                                         .output = whole ? corner : ragged,
+                                         .output_stride = whole ? n : width});
+      for (Index row = 0; !whole && row < rows.count; ++row)
+        std::copy_n(ragged + row * width, columns, corner + row * n);
+    }
+  }
+}
+
+}  // namespace
+
+std::size_t packed_bytes(const PackBytesProblem& problem) {
+  const Index width = byte_gemm_routines().width;
+  return divide_up(problem.n, width) * panel_bytes(problem, width);
+}
+
+KernelPointer make_kernel(const PackBytesProblem& problem, std::size_t workers) {
+  const Index width = byte_gemm_routines().width, bytes = panel_bytes(problem, width);
+  const Index panels = divide_up(problem.n, width);
+  return make_loop("pack bytes", panels, count_tiles(panels, 4 * bytes, tile_bytes, workers),
+                   [=](Range range, void* const* operands) {
+                     for (Index panel = range.first; panel < range.end(); ++panel) {
+                       const Range columns = fixed_part(problem.n, width, panel);
+                       pack_byte_panel(
+                           problem, static_cast<const std::uint8_t*>(operands[0]) + columns.first,
+                           columns.count, width,
+                           static_cast<std::uint8_t*>(operands[1]) + panel * bytes);
+                     }
+                   });
+}
+
+KernelPointer make_kernel(const ByteMatmulProblem& problem, std::size_t workers) {
+  const ByteGemmRoutines* routines = &byte_gemm_routines();
+  const Index n = round_up(problem.b.n, routines->width);
+  // Counted in multiply-adds of f32, which take as long as one of a pair.
+  const Index limit = Gemm().tile_limit(), element_work = problem.b.k / 2 + 16;
+  const Index total = std::max<Index>(problem.m, 16) * n * element_work;
+  const ProductBlocks blocks(1, problem.m, n, routines->width, element_work,
+                             tile_work(total, limit, workers));
+  const Index count = blocks.count();
+  return make_loop("8-bit gemm", count, count_tiles(count, total / count, limit, workers),
+                   [=](Range numbers, void* const* operands) {
+                     for (Index number = numbers.first; number < numbers.end(); ++number) {
+                       ProductBlocks::Block block = blocks[number];
+                       block.columns.count =
+                           std::min(block.columns.count, problem.b.n - block.columns.first);
+                       multiply_byte_block(problem, *routines, block, operands);
+                     }
+                   });
+}
+
+}  // namespace headrace::kernels::cpu
