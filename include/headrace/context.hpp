@@ -83,7 +83,7 @@ class Context {
 
   /// A buffer over foreign memory of this device: an address, or on OpenCL a `cl_mem`. `deleter`
   /// runs once, on any thread, after the last handle and the last queued use have gone; it must not
-  /// block or call Headrace. If this throws, it never runs.
+  /// block or call Headrace, and what it throws is logged. If this call throws, it never runs.
   Buffer wrap_memory(NativeHandle address, std::size_t bytes,
                      std::function<void()> deleter = {}) const;
 

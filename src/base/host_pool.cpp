@@ -76,7 +76,7 @@ void HostPool::get_help(Help help) {
   } else if (help == Help::start) {
     try {
       start_thread("headrace-host", [this] { serve(); });
-    } catch (const std::system_error&) {
+    } catch (const Error&) {
       // The system is out of threads. The tasks stay queued, and the watch tries again.
       const std::lock_guard guard(lock_);
       --threads_;

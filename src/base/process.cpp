@@ -3,10 +3,12 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <system_error>
 #include <thread>
 #include <utility>
 
 #include "base/cpu_set.hpp"
+#include "base/fail.hpp"
 
 namespace headrace {
 
@@ -42,7 +44,7 @@ class BlockedSignals {
 
 bool on_library_thread() noexcept { return is_library_thread; }
 
-void start_thread(const std::string& name, std::function<void()> body) {
+void start_thread(const std::string& name, std::function<void()> body) try {
   const BlockedSignals blocked;
   std::thread([name, body = std::move(body)] {
 #ifdef __linux__
@@ -52,6 +54,8 @@ void start_thread(const std::string& name, std::function<void()> body) {
     is_library_thread = true;
     body();
   }).detach();
+} catch (const std::system_error& error) {
+  fail(ErrorCode::unavailable, "the system refused the thread \"{}\": {}", name, error.what());
 }
 
 }  // namespace headrace

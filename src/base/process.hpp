@@ -43,7 +43,8 @@ T& process_instance() {
 bool on_library_thread() noexcept;
 
 /// Starts a thread that nobody joins, and that receives none of the process's signals. It may run
-/// on every core that the process may, whatever its creator is pinned to.
+/// on every core that the process may, whatever its creator is pinned to. Throws `unavailable` if
+/// the system has no thread to give.
 void start_thread(const std::string& name, std::function<void()> body);
 
 }  // namespace headrace

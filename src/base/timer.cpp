@@ -11,12 +11,15 @@ namespace headrace {
 
 class TimerQueue {
  public:
+  std::unique_lock<std::mutex> lock_started() {
+    std::unique_lock lock(mutex_);
+    if (!started_) start_thread("headrace-timer", [this] { serve(); });
+    started_ = true;
+    return lock;
+  }
+
   Timer add(Clock::time_point due, std::function<void()> function) {
-    const std::lock_guard guard(mutex_);
-    if (!started_) {
-      start_thread("headrace-timer", [this] { serve(); });
-      started_ = true;
-    }
+    const std::unique_lock lock = lock_started();
     Timer timer;
     timer.due_ = due;
     timer.id_ = ++last_id_;
@@ -66,6 +69,8 @@ void Timer::cancel() noexcept {
   process_instance<TimerQueue>().cancel(*this);
   id_ = 0;
 }
+
+void start_timer_thread() { process_instance<TimerQueue>().lock_started(); }
 
 Timer call_inline_at(Clock::time_point due, std::function<void()> function) {
   return process_instance<TimerQueue>().add(due, std::move(function));

@@ -28,6 +28,9 @@ class Timer {
   std::uint64_t id_ = 0;
 };
 
+/// Otherwise the first timer starts it, and that may be set where no failure can be reported.
+void start_timer_thread();
+
 /// Calls `function` on a host thread at `due`, or soon after.
 Timer call_at(std::chrono::steady_clock::time_point due, std::function<void()> function);
 

@@ -5,7 +5,6 @@
 #include <limits>
 #include <map>
 #include <mutex>
-#include <system_error>
 #include <utility>
 
 #include "base/cpu_set.hpp"
@@ -296,7 +295,7 @@ void WorkerPool::submit(TileJob& job, int priority, std::shared_ptr<WorkerShare>
           if (core >= 0) pin_this_thread({core});
           scheduler->serve(index);
         });
-      } catch (const std::system_error&) {
+      } catch (const Error&) {
         if (index == 0) throw;
         break;  // Fewer workers can do all the same work.
       }

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/host_pool.hpp"
+#include "base/log.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "driver/registry.hpp"
 #include "runtime/context_state.hpp"
@@ -31,6 +33,17 @@ std::shared_ptr<ContextState> open_context(std::shared_ptr<driver::Device> devic
   std::shared_ptr<ContextState> context = ContextState::create(std::move(device), options);
   if (ContextState::on_opened != nullptr) ContextState::on_opened(context);
   return context;
+}
+
+void call_deleter(const std::function<void()>& deleter) {
+  try {
+    deleter();
+  } catch (...) {
+    // Memory may be freed under a lock, where the logger must not run.
+    post_to_host(continuation_priority, [failure = Status(std::current_exception())] {
+      log_message(LogLevel::error, "the deleter of wrapped memory threw: {}", failure.message());
+    });
+  }
 }
 
 driver::QueueOptions queue_options(const StreamOptions& options) {
@@ -91,7 +104,7 @@ Buffer Context::wrap_memory(NativeHandle address, std::size_t bytes,
   if (address == nullptr && bytes > 0) reject("wrap_memory: {} bytes at a null address", bytes);
   const std::shared_ptr<driver::Memory> memory = state_->device()->wrap(address, bytes);
   Buffer buffer = detail::Allocation::from_memory(state_, memory, true);
-  memory->release = std::move(deleter);
+  if (deleter) memory->release = [deleter = std::move(deleter)] { call_deleter(deleter); };
   return buffer;
 }
 

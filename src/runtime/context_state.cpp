@@ -6,9 +6,11 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/timer.hpp"
 #include "base/worker_pool.hpp"
 #include "runtime/diagnosis/stalls.hpp"
 #include "runtime/memory/pool.hpp"
+#include "runtime/stream/device_watcher.hpp"
 #include "runtime/stream/stream_state.hpp"
 
 namespace headrace::detail {
@@ -61,6 +63,8 @@ ContextOptions with_environment(ContextOptions options) {
 
 std::shared_ptr<ContextState> ContextState::create(std::shared_ptr<driver::Device> device,
                                                    const ContextOptions& options) {
+  start_timer_thread();
+  if (device->workers() == nullptr) start_device_watcher();
   auto context = std::make_shared<ContextState>(std::move(device), with_environment(options));
   {
     const std::lock_guard guard(registry().lock);

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/cpu_set.hpp"
+#include "base/log.hpp"
 #include "base/worker_pool.hpp"
 #include "headrace/log.hpp"
 #include "runtime/job.hpp"
@@ -120,6 +121,24 @@ TEST(Workers, RefuseToBlockAndRunNoContinuations) {
                 {});
   EXPECT_FAILS(stream.synchronize(), deadlock, "kernel");
   EXPECT_FALSE(where.get());
+}
+
+TEST(Logging, ADeleterThatThrowsIsLoggedAndWithNoLoggerNothingIsPrinted) {
+  const Context context("cpu");
+  int word = 0;
+  const Promise<std::string> logged;
+  set_logger([logged](LogLevel, std::string_view text) { logged.set_value(std::string(text)); },
+             LogLevel::error);
+  context.wrap_memory(&word, sizeof word, [] { throw std::logic_error("still in use"); });
+  ASSERT_TRUE(logged.future().wait_for(patience));
+  EXPECT_TRUE(mentions(logged.future().get(), {"deleter", "still in use"}));
+
+  set_logger({});
+  ::testing::internal::CaptureStdout();
+  ::testing::internal::CaptureStderr();
+  log_message(LogLevel::error, "for nobody");
+  EXPECT_EQ(::testing::internal::GetCapturedStderr() + ::testing::internal::GetCapturedStdout(),
+            "");
 }
 
 TEST(Jobs, AFailureReachesThoseWhoNeedTheJobButNotItsStream) {

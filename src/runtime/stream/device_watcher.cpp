@@ -26,10 +26,15 @@ constexpr int empty_sweeps_before_sleep = 20;
 
 class DeviceWatcher {
  public:
+  void start() {
+    const std::lock_guard guard(mutex_);
+    if (!started_) start_thread("headrace-watch", [this] { serve(); });
+    started_ = true;
+  }
+
   void watch(std::shared_ptr<StreamState> stream) {
     const std::lock_guard guard(mutex_);
     arrivals_.push_back(std::move(stream));
-    if (!std::exchange(started_, true)) start_thread("headrace-watch", [this] { serve(); });
     if (dormant_) called_.notify_one();
   }
 
@@ -83,6 +88,8 @@ class DeviceWatcher {
 };
 
 }  // namespace
+
+void start_device_watcher() { process_instance<DeviceWatcher>().start(); }
 
 void watch_device_work(std::shared_ptr<StreamState> stream) {
   process_instance<DeviceWatcher>().watch(std::move(stream));

@@ -9,6 +9,9 @@
 
 namespace headrace::detail {
 
+/// For each context with queues, before it has any.
+void start_device_watcher();
+
 /// Watches the stream until its device queue is empty.
 void watch_device_work(std::shared_ptr<StreamState> stream);
 
