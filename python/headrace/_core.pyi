@@ -242,7 +242,7 @@ class DeviceProperties:
     def memory_bus_bits(self) -> int | None: ...
 
     @property
-    def unified_memory(self) -> bool: ...
+    def unified_memory(self) -> bool | None: ...
 
     @property
     def compute_units(self) -> int: ...
@@ -379,7 +379,7 @@ class ShutdownMode(enum.Enum):
 class Context:
     """A device's streams and memory pool."""
 
-    def __init__(self, device: str = 'cpu', *, memory_limit: int = 0, threads: int = 0, cores: Sequence[int] = (), default_stream: DefaultStream = DefaultStream.legacy, release_threshold: int = 0, release_after: float | None = 2.0, watchdog: float | None = None, check_races: bool = False) -> None:
+    def __init__(self, device: str = 'cpu', *, memory_limit: int = 0, threads: int = 0, cores: Sequence[int] = (), default_stream: DefaultStream = DefaultStream.legacy, release_threshold: int = 0, release_after: float | None = 2.0, watchdog: float | None = None, check_races: bool = False, allocation_wait: float | None = None) -> None:
         """The device is an id from devices(), or "auto"."""
 
     def __eq__(self, other: object | None) -> bool: ...
@@ -1038,7 +1038,7 @@ def sgd(variables: Sequence[Value], gradients: Sequence[Value], learning_rate: h
 def adam(variables: Sequence[Value], gradients: Sequence[Value], learning_rate: headrace.typing.Operand, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, weight_decay: float = 0.0, name: str = 'adam') -> list[Node]:
     """The same for Adam. Its weight decay is that of AdamW."""
 
-def save_variables(graph: Graph, path: str | os.PathLike[str], variables: Sequence[Value] = ()) -> None:
+def save_variables(graph: Graph, path: str | os.PathLike[str], variables: Sequence[Value] = (), timeout: float | None = None) -> None:
     """
     Writes them, by default all, to an .npz file that appears whole or not at all.
     """

@@ -101,16 +101,17 @@ void bind_contexts(nb::module_& module) {
           [](Context* self, const std::string& device, std::size_t memory_limit,
              std::size_t threads, const std::vector<int>& cores, DefaultStream default_stream,
              std::size_t release_threshold, Timeout release_after, Timeout watchdog,
-             bool check_races) {
+             bool check_races, Timeout allocation_wait) {
             const WithoutGil unlocked;
-            new (self) Context(device, {memory_limit, threads, cores, default_stream,
-                                        release_threshold, release_after, watchdog, check_races});
+            new (self)
+                Context(device, {memory_limit, threads, cores, default_stream, release_threshold,
+                                 release_after, watchdog, check_races, allocation_wait});
           },
           "device"_a = "cpu", nb::kw_only(), "memory_limit"_a = 0, "threads"_a = 0,
           "cores"_a = nb::tuple(), "default_stream"_a = DefaultStream::legacy,
           "release_threshold"_a = 0,
           "release_after"_a.none() = ContextOptions().release_after.duration(),
-          "watchdog"_a = nb::none(), "check_races"_a = false,
+          "watchdog"_a = nb::none(), "check_races"_a = false, "allocation_wait"_a = nb::none(),
           "The device is an id from devices(), or \"auto\".")
       .def_prop_ro("device", &Context::device)
       .def_prop_ro("properties", &Context::properties, nb::rv_policy::copy)

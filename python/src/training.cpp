@@ -37,6 +37,7 @@ void bind_training(nb::module_& module) {
       "name"_a = usual.name, "The same for Adam. Its weight decay is that of AdamW.");
 
   functions.def("save_variables", &save_variables, "graph"_a, "path"_a, "variables"_a = nb::tuple(),
+                "timeout"_a = nb::none(),
                 "Writes them, by default all, to an .npz file that appears whole or not at all.");
   functions.def("load_variables", &load_variables, "graph"_a, "path"_a, "variables"_a = nb::tuple(),
                 "Reads them, by default all. If one is missing or does not fit, none changes.");

@@ -44,12 +44,18 @@ Tensor as_stored_for(const detail::Variable& variable, const Tensor& tensor) {
 }  // namespace
 
 void save_variables(const Graph& graph, const std::filesystem::path& path,
-                    const std::vector<Value>& variables) {
+                    const std::vector<Value>& variables, Timeout limit) {
   const Chosen chosen = choose(graph, variables);
   // One run reads them all, so no assignment can come between two of them.
   const Context context = default_context();
   const Stream stream = context.create_stream({.non_blocking = true, .name = "save_variables"});
-  const Results values = graph.compile(context, chosen.values).run(stream, {});
+  const Run run = graph.compile(context, chosen.values).run_async(stream, {});
+  if (!run.wait_for(limit)) {
+    run.cancel();
+    fail(ErrorCode::timeout, "{} was not written: runs that assign the variables are still pending",
+         path.string());
+  }
+  const Results values = run.get();
   std::vector<TensorMap::Entry> named;
   for (const auto& [key, tensor] : values)
     named.emplace_back(chosen.variables[named.size()]->name, tensor);

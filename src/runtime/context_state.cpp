@@ -82,6 +82,7 @@ ContextState::ContextState(std::shared_ptr<driver::Device> device, const Context
       std::make_shared<Pool>(device_, Pool::Options{.limit = options.memory_limit,
                                                     .release_threshold = options.release_threshold,
                                                     .release_after = options.release_after,
+                                                    .allocation_wait = options.allocation_wait,
                                                     .tap = tap_});
   if (const WorkerPool* const workers = device_->workers()) {
     worker_share_ = std::make_shared<WorkerShare>();
@@ -89,9 +90,10 @@ ContextState::ContextState(std::shared_ptr<driver::Device> device, const Context
         options.threads == 0 ? workers->size() : std::min(options.threads, workers->size());
     pinned_pool_ = pool_;
   } else {
-    pinned_pool_ = std::make_shared<Pool>(
-        device_,
-        Pool::Options{.kind = driver::MemoryKind::pinned, .release_after = options.release_after});
+    pinned_pool_ =
+        std::make_shared<Pool>(device_, Pool::Options{.kind = driver::MemoryKind::pinned,
+                                                      .release_after = options.release_after,
+                                                      .allocation_wait = options.allocation_wait});
   }
 }
 

@@ -91,6 +91,26 @@ TEST_F(Training, GoesOnFromAFileAsIfItHadNeverStopped) {
   EXPECT_EQ(weight_now(), unbroken);
 }
 
+TEST_F(Training, SavingGivesUpAtItsTimeLimitAndWritesNothing) {
+  const Signal gate;
+  graph.run_async(context.create_stream(), {}, {}, {graph.assign(w, w + 1)},
+                  RunDescriptor().wait_for(gate, 1));
+  EXPECT_FAILS(save_variables(graph, folder / "a.npz", {}, std::chrono::milliseconds(1)), timeout,
+               "a.npz", "pending");
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+  gate.signal(1);
+  save_variables(graph, folder / "a.npz", {}, std::chrono::minutes(1));
+  EXPECT_TRUE(agrees(load_npz(folder / "a.npz").at("w"), floats({start + 1})));
+}
+
+TEST_F(Training, SavingAndReadingDoNotWaitForTheLegacyStream) {
+  const Signal gate;
+  for (const Context& each : {context, default_context()}) each.legacy_stream().wait(gate, 1);
+  EXPECT_NO_THROW(save_variables(graph, folder / "a.npz", {}, std::chrono::seconds(30)));
+  EXPECT_EQ(weight_now(), start);
+  gate.signal(1);
+}
+
 TEST_F(Training, AFileThatDoesNotFitChangesNothingAndSaysWhy) {
   const Value b = graph.variable("b", floats({1, 2}));
   graph.variable("c", floats({1}));

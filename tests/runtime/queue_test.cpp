@@ -91,6 +91,18 @@ TEST_F(Queues, UnderALimitSmallBuffersDoNotPinALargeSegment) {
   EXPECT_EQ(stream.allocate(52 * mebibyte).size(), 52 * mebibyte);
 }
 
+TEST_F(Queues, AnAllocationWaitsForRunningWorkOnlyAsLongAsItMay) {
+  const Context limited = device->make_context(
+      {.memory_limit = 8 * mebibyte, .allocation_wait = std::chrono::milliseconds(1)});
+  const Stream busy = limited.create_stream(), other = limited.create_stream();
+  busy.fill(busy.allocate(6 * mebibyte), 1);
+  EXPECT_FAILS(other.allocate(4 * mebibyte), out_of_memory, "6291456 held for queued work");
+  EXPECT_FALSE(limited.synchronize_for(std::chrono::milliseconds(1)));
+  device->run();
+  EXPECT_TRUE(limited.synchronize_for(patience));
+  EXPECT_EQ(other.allocate(4 * mebibyte).size(), 4 * mebibyte);
+}
+
 TEST_F(Queues, ALostDeviceFailsEverythingPendingOnItAndNothingElse) {
   const Stream elsewhere = device->make_context().create_stream();
   const Stream host = Context("cpu").create_stream();

@@ -115,6 +115,7 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
   if (Block* block = grow(lock, size, preferred_segment_size(size))) return block;
   const PoolSpan span(traced() ? options_.tap.get() : nullptr, trace::Kind::reclaim, bytes);
   const bool could_fit = options_.limit == 0 || size <= options_.limit;
+  const Clock::time_point deadline = options_.allocation_wait.deadline();
   while (could_fit) {
     store_.collect();
     if (stream != nullptr) store_.widen_pending(*stream);
@@ -124,7 +125,7 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
     }
     const bool released = trim(lock, 0) > 0;
     if (Block* block = grow(lock, size, size)) return block;
-    if (!wait_for_running_work(lock) && !released) break;
+    if (!wait_for_running_work(lock, deadline) && !released) break;
   }
   if (Block* block = could_fit ? take_last_resort(lock, size, stream) : nullptr) return block;
   const PoolStatistics totals = totals_;
@@ -195,14 +196,14 @@ Block* Pool::grow(Lock& lock, std::size_t size, std::size_t segment_size) {
 
 // Work that the device is already getting through will give its blocks back by itself. Held work
 // may be waiting for this very thread, so it is never waited for. True if it is worth trying again.
-bool Pool::wait_for_running_work(Lock& lock) {
+bool Pool::wait_for_running_work(Lock& lock, Clock::time_point deadline) {
   const std::vector<ProgressPoint> points = store_.awaited_points();
   lock.unlock();
-  const bool progressed = std::any_of(points.begin(), points.end(), [](const ProgressPoint& point) {
+  const bool progressed = std::ranges::any_of(points, [&](const ProgressPoint& point) {
     const std::shared_ptr<StreamState> stream = point.progress->stream.lock();
     if (stream && !on_compute_worker() && no_waiting_here == 0 &&
         stream->will_reach_unaided(point.sequence)) {
-      return point.wait({});
+      return point.wait(deadline - Clock::now());
     }
     return point.poll();
   });

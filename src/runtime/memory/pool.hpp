@@ -23,6 +23,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::size_t limit = 0;  ///< 0: none.
     std::size_t release_threshold = 0;
     Timeout release_after = {};
+    Timeout allocation_wait = {};
     std::shared_ptr<trace::Tap> tap = {};
   };
 
@@ -61,7 +62,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Block* grow(Lock& lock, std::size_t size, std::size_t segment_size);
   std::size_t preferred_segment_size(std::size_t size) const;
   std::size_t trim(Lock& lock, std::size_t keep);
-  bool wait_for_running_work(Lock& lock);
+  bool wait_for_running_work(Lock& lock, Timeout::Clock::time_point deadline);
   void watch_for_idleness(Lock& lock);
   void release_if_idle();
 
