@@ -59,7 +59,7 @@ void print_json(const std::vector<DeviceProperties>& devices) {
     set_if_known(json, "clock_mhz", device.clock_mhz);
     set_if_known(json, "total_memory", device.total_memory);
     set_if_known(json, "free_memory", device.free_memory);
-    json["unified_memory"] = device.unified_memory;
+    set_if_known(json, "unified_memory", device.unified_memory);
     set_if_known(json, "shared_memory_per_block", device.shared_memory_per_block);
     set_if_known(json, "l2_cache_size", device.l2_cache_size);
     set_if_known(json, "memory_bus_bits", device.memory_bus_bits);

@@ -47,8 +47,8 @@ struct DeviceProperties {
   std::optional<std::size_t> shared_memory_per_block;
   std::optional<std::size_t> l2_cache_size;
   std::optional<int> memory_bus_bits;
-  bool unified_memory = false;  ///< Whether host and device have the same physical memory.
-  int compute_units = 0;        ///< Multiprocessors, or the CPU's compute workers.
+  std::optional<bool> unified_memory;  ///< Whether host and device share their physical memory.
+  int compute_units = 0;  ///< Multiprocessors, or the CPU's compute workers. All drivers report it.
   std::optional<int> clock_mhz;
   std::optional<int> memory_clock_mhz;
   std::optional<int> warp_size;

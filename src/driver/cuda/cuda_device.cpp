@@ -83,7 +83,8 @@ DeviceProperties query_properties(int ordinal) {
   gpu.shared_memory_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   gpu.l2_cache_size = get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   gpu.memory_bus_bits = get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
-  gpu.unified_memory = get(CU_DEVICE_ATTRIBUTE_INTEGRATED).value_or(0) != 0;
+  if (const auto integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED))
+    gpu.unified_memory = *integrated != 0;
   gpu.compute_units = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).value_or(0);
   gpu.clock_mhz = megahertz(CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
   gpu.memory_clock_mhz = megahertz(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);

@@ -20,6 +20,10 @@ std::optional<To> reported(From value) {
   return value != 0 ? std::optional(static_cast<To>(value)) : std::nullopt;
 }
 
+std::optional<std::string> reported_text(const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(text);
+}
+
 }  // namespace
 
 std::string platform_text(cl_device_id device, cl_platform_info what) {
@@ -37,11 +41,13 @@ DeviceProperties query_properties(cl_device_id device, std::size_t index) {
   found.id = fmt::format("opencl:{}", index);
   found.kind = DeviceKind::opencl;
   found.name = text(CL_DEVICE_NAME);
-  found.vendor = text(CL_DEVICE_VENDOR);
-  found.driver_version = text(CL_DRIVER_VERSION);
+  found.vendor = reported_text(text(CL_DEVICE_VENDOR));
+  found.driver_version = reported_text(text(CL_DRIVER_VERSION));
   found.total_memory = reported<std::size_t>(wide(CL_DEVICE_GLOBAL_MEM_SIZE));
   found.shared_memory_per_block = reported<std::size_t>(wide(CL_DEVICE_LOCAL_MEM_SIZE));
-  found.unified_memory = number(CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE;
+  if (const auto unified = info_list<cl_bool>(query, device, CL_DEVICE_HOST_UNIFIED_MEMORY);
+      !unified.empty())
+    found.unified_memory = unified[0] != CL_FALSE;
   found.compute_units = static_cast<int>(number(CL_DEVICE_MAX_COMPUTE_UNITS));
   found.clock_mhz = reported<int>(number(CL_DEVICE_MAX_CLOCK_FREQUENCY));
   found.max_threads_per_block = reported<std::uint32_t>(
