@@ -49,12 +49,12 @@ class CustomTile {
 /// inputs alone, since it may be computed ahead of time. Any thread may call its functions, and
 /// what they throw fails the run.
 struct CustomOperator {
-  std::string name;
+  std::string name = {};
   DType dtype = DType::f32;  ///< Of the result.
   /// The result's shape, from those of the inputs.
-  std::function<Shape(const std::vector<Shape>&)> shape;
+  std::function<Shape(const std::vector<Shape>&)> shape = {};
   /// Called once for each tile, on the compute workers, so it must not block.
-  std::function<void(const CustomTile&)> compute;
+  std::function<void(const CustomTile&)> compute = {};
   /// How many tiles those inputs take; without it, one. A tile is the unit that urgent work can
   /// overtake: aim for 10 to 100 microseconds.
   std::function<std::size_t(const std::vector<Shape>&)> tiles = {};

@@ -32,7 +32,7 @@ struct RunDescriptor {
   Handler on_completed = {};
   /// Makes `run_async` return only when the run's future is ready.
   bool wait_until_completed = false;
-  /// A run that has not ended by then fails with `timeout`.
+  /// A run that has not ended by then fails with `timeout`, unless it is in a GPU's queue.
   std::optional<std::chrono::steady_clock::time_point> deadline = {};
   /// A stop request cancels the run.
   std::stop_token stop_token = {};
@@ -52,7 +52,8 @@ struct RunDescriptor {
 };
 
 /// A submitted run: a future of its results. A failure or a cancellation leaves its stream usable.
-/// `cancel()` ends a run that has not started at once, and one that has within a tile.
+/// `cancel()` ends a run that has not started at once, and one that has within a tile. One that is
+/// in a GPU's queue runs to its end.
 class Run : public Future<Results> {
  public:
   Run() = default;

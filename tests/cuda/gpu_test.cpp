@@ -23,6 +23,11 @@ TEST_F(Cuda, PropertiesComeFromTheDevice) {
   // The stand-in tells of no cache and no bus, and so neither may be guessed.
   EXPECT_EQ(listed.l2_cache_size.has_value(), !stand_in::present());
   EXPECT_EQ(listed.memory_bus_bits.has_value(), !stand_in::present());
+  EXPECT_EQ(listed.clock_mhz.has_value(), !stand_in::present());
+  EXPECT_EQ(listed.memory_clock_mhz.has_value(), !stand_in::present());
+  EXPECT_TRUE(listed.unified_memory.has_value());
+  EXPECT_FALSE(listed.instruction_set.has_value());
+  EXPECT_NE(listed.driver_version.value(), "");
   EXPECT_EQ(listed.max_block_size.value()[2], 64);
   EXPECT_EQ(listed.warp_size, 32);
   EXPECT_EQ(listed.max_grid_size.value()[1], 65535);

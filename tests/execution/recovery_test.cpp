@@ -215,6 +215,35 @@ TEST_F(Recovery, AppleSiliconIsToldByTheDevicesName) {
 #endif
 }
 
+TEST_F(Recovery, TheHealthCheckNoticesADeviceThatLosesData) {
+  const auto device = std::make_shared<ManualDevice>();
+  device->run();
+  device->drops_copies = true;
+  const HealthReport report = ExecutionContext(device->make_context()).check_health().get();
+  EXPECT_TRUE(mentions(report.components.at("device").issues.at(0), {"other data"}));
+}
+
+TEST_F(Recovery, OperationsAndTheHealthCheckDoNotWaitForTheLegacyStream) {
+  const Signal release;
+  context.legacy_stream().wait(release, 1);
+  const ExecutionContext execution(context);
+  const auto done =
+      execution.execute("job", [](OperationInfo& info) { info.stream.enqueue([] {}); });
+  EXPECT_TRUE(done.wait_for(patience));
+  EXPECT_TRUE(execution.check_health().get().components.at("device").healthy);
+  release.signal(1);
+}
+
+TEST_F(Recovery, ARetryWaitsOutItsBackoffWhileOtherOperationsRun) {
+  const ExecutionContext execution(context, {.recovery = {.backoff = 1h, .max_backoff = 1h}});
+  const auto job = execution.execute("job", failing(1, ErrorCode::unavailable), {.retries = 1});
+  ASSERT_TRUE(eventually([&] { return execution.statistics().retries == 1; }));
+  execution.execute("other", [](OperationInfo&) {}).get();
+  EXPECT_FALSE(job.ready());
+  job.cancel();
+  EXPECT_FAILS(job.get(), cancelled);
+}
+
 TEST_F(Recovery, TheHealthCheckReportsALostDevice) {
   const auto device = std::make_shared<ManualDevice>();
   const ExecutionContext execution(device->make_context());

@@ -1,11 +1,15 @@
 // Operators beyond the builder's functions: the application's own, and ONNX's by name.
 
+#include <sched.h>
+
 #include <numeric>
 #include <set>
+#include <thread>
 
 #include "graph/graph_fixture.hpp"
 #include "headrace/custom_operator.hpp"
 #include "headrace/onnx.hpp"
+#include "support/gate.hpp"
 #include "support/outcome.hpp"
 
 namespace headrace::test {
@@ -43,6 +47,42 @@ TEST_F(Extensions, ACustomOperatorsFaultsNameIt) {
   EXPECT_FAILS(custom(op, {input(noise({2, 2}))}), invalid_argument, "row sums", "rank 2");
   op.compute = {};
   EXPECT_FAILS(custom(op, {input(noise({2, 2}))}), invalid_argument, "compute");
+}
+
+TEST_F(Extensions, ACustomOperatorsOwnExceptionArrivesAsItWasThrown) {
+  CustomOperator op = row_sums();
+  op.compute = [](const CustomTile&) { throw std::out_of_range("mine"); };
+  EXPECT_THROW(evaluate(custom(op, {input(noise({2, 2}))})), std::out_of_range);
+}
+
+TEST_F(Extensions, ACancelledRunStartsNoFurtherTile) {
+  const testing::Gate gate;
+  const testing::Journal tiles;
+  CustomOperator op = row_sums();
+  op.compute = [=](const CustomTile&) { tiles.note(0), gate.pass(); };
+  const Value y = custom(op, {input(noise({50, 2}))});
+  const hr::Run run = graph.run_async(Context("cpu", {.threads = 1}).create_stream(), feeds, {y});
+  gate.await_arrivals();
+  run.cancel();
+  gate.open();
+  EXPECT_FAILS(run.get(), cancelled);
+  EXPECT_EQ(tiles.entries().size(), 1);
+}
+
+TEST_F(Extensions, ARunsHandlersStayOffTheWorkerThatComputedIt) {
+  std::thread::id worker, scheduled, completed;
+  CustomOperator op = row_sums();
+  op.compute = [&](const CustomTile&) { worker = std::this_thread::get_id(); };
+  const auto noting = [](std::thread::id& id) {
+    return [&id](const Results&, const Status&) { id = std::this_thread::get_id(); };
+  };
+  const Value y = custom(op, {input(noise({1, 2}))});
+  graph
+      .run_async(Context("cpu", {.cores = {sched_getcpu()}}).create_stream(), feeds, {y}, {},
+                 {.on_scheduled = noting(scheduled), .on_completed = noting(completed)})
+      .get();
+  EXPECT_NE(scheduled, worker);
+  EXPECT_NE(completed, worker);
 }
 
 TEST_F(Extensions, AGraphPlansEachOfItsLatestSetsOfTargetsOnce) {

@@ -70,6 +70,15 @@ TEST_F(Runs, TakeFeedsAndGiveResultsByNameOnTheDefaultStream) {
   EXPECT_TRUE(fails(ErrorCode::not_found, R"(there are: "doubled")", [&] { into.at("tripled"); }));
 }
 
+TEST_F(Runs, WithNoStreamWaitInTheDefaultStreamOfTheDefaultContext) {
+  default_context().default_stream().wait(gate, 1);
+  const hr::Run run = graph.run_async(feed({1}), {doubled});
+  const Tensor& result = run.results().at(doubled);
+  EXPECT_FALSE(result.wait_for(std::chrono::milliseconds(5)));
+  gate.signal(1);
+  EXPECT_TRUE(result.wait_for(patience));
+}
+
 TEST_F(Runs, BlockWhenAskedToWaitUntilCompleted) {
   EXPECT_TRUE(
       graph.run_async(stream, feed({1}), {doubled}, {}, {.wait_until_completed = true}).ready());

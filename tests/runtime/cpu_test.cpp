@@ -123,6 +123,26 @@ TEST(Workers, RefuseToBlockAndRunNoContinuations) {
   EXPECT_FALSE(where.get());
 }
 
+TEST(Workers, PassOnAKernelsExceptionAsItWasThrownAndRunNoCallback) {
+  const Stream stream = Context("cpu").create_stream();
+  const Promise<bool> on_worker;
+  stream.launch(Kernel("throws", {.cpu = [](auto&) { throw std::out_of_range("mine"); }}), {});
+  stream.callback([on_worker](const Status&) { on_worker.set_value(on_compute_worker()); });
+  EXPECT_THROW(stream.synchronize(), std::out_of_range);
+  EXPECT_FALSE(on_worker.future().get());
+}
+
+TEST(Cpu, HasThePropertiesOfThisMachineAndNoneOfAGpu) {
+  const DeviceProperties cpu = devices().at(0);
+  EXPECT_EQ(cpu.compute_units, usable_core_count());
+  EXPECT_EQ(cpu.total_memory, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  EXPECT_EQ(cpu.unified_memory, true);
+#ifdef __x86_64__
+  EXPECT_EQ(cpu.instruction_set.value().starts_with("avx"), __builtin_cpu_supports("avx2") != 0);
+#endif
+  EXPECT_FALSE(cpu.warp_size || cpu.compute_capability || cpu.memory_clock_mhz);
+}
+
 TEST(Logging, ADeleterThatThrowsIsLoggedAndWithNoLoggerNothingIsPrinted) {
   const Context context("cpu");
   int word = 0;

@@ -64,6 +64,7 @@ class ManualDevice final : public driver::Device {
   }
 
   std::atomic<int> marker_waits = 0;
+  std::atomic<bool> drops_copies = false;
 
  private:
   struct Marker final : driver::Marker {
@@ -81,7 +82,7 @@ class ManualDevice final : public driver::Device {
     bool non_blocking() const override { return true; }
     std::uint64_t depth() const override { return 448; }
     bool try_copy(const driver::Region& to, const driver::Region& from) override {
-      device.add([=] { std::memcpy(to.host(), from.host(), to.size); });
+      if (!device.drops_copies) device.add([=] { std::memcpy(to.host(), from.host(), to.size); });
       return true;
     }
     void fill(const driver::Region& to, std::uint64_t pattern, std::size_t width) override {
