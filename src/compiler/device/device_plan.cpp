@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/division.hpp"
 #include "base/log.hpp"
 
 namespace headrace::compiler {
@@ -78,8 +79,8 @@ bool DevicePlan::is_worth_replaying() const {
 }
 
 std::size_t DevicePlan::reserve(std::size_t bytes) {
-  return std::exchange(
-      arena_bytes_, arena_bytes_ + (bytes + slot_alignment - 1) / slot_alignment * slot_alignment);
+  return std::exchange(arena_bytes_,
+                       arena_bytes_ + round_up(static_cast<std::int64_t>(bytes), slot_alignment));
 }
 
 Region DevicePlan::failure_in(const Region& arena) const {

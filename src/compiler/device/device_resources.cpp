@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/division.hpp"
 #include "base/fail.hpp"
 #include "base/process.hpp"
 #include "runtime/job.hpp"
@@ -19,7 +20,7 @@ struct Registry {
 };
 
 std::size_t padded(std::size_t bytes) {
-  return (bytes + constant_alignment - 1) / constant_alignment * constant_alignment;
+  return round_up(static_cast<std::int64_t>(bytes), constant_alignment);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
 #include "kernels/cpu/kernel.hpp"
+#include "kernels/filter_packing.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -77,8 +78,8 @@ ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool f
   const auto& data = program[node.operands[1]].as<ir::Constant>()->data;
   kernels::FilterProblem problem = filter_problem(program, node);
   if (for_gpu) {
-    return {packer.add(make_kernel(kernels::gpu::filter_packing(problem), 1), data, data->size(),
-                       last_use)};
+    return {
+        packer.add(make_kernel(kernels::filter_packing(problem), 1), data, data->size(), last_use)};
   }
 
   // A batch of unknown size is taken to be one image, where latency matters most.

@@ -60,6 +60,4 @@ inline bool within(Index coordinate, Index length) {
   return coordinate >= 0 && coordinate < length;
 }
 
-inline Index output_pixels(const ImageSizes& sizes) { return sizes.batch * product(sizes.output); }
-
 }  // namespace headrace::kernels::cpu

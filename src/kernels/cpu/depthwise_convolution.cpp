@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/cpu/convolution.hpp"
+#include "kernels/filter_packing.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -16,12 +17,7 @@ std::size_t depthwise_filter_bytes(const FilterProblem& filter) {
 }
 
 KernelPointer make_depthwise_packer(const FilterProblem& filter, std::size_t workers) {
-  const Index taps = product(filter.window.size), size = group_size(filter);
-  const Index channels = filter.output_channels;
-  return make_kernel(ElementwiseProblem{.shape = {taps, size, channels},
-                                        .inputs = {{DType::f32, {1, taps, size * taps}}},
-                                        .output_strides = {size * channels, channels, 1}},
-                     workers);
+  return make_kernel(filter_packing(filter), workers);
 }
 
 class DepthwiseConvolution final : public Kernel {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/gpu/scalar_code.hpp"
+#include "kernels/gpu/epilogue.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/filter_packing.hpp"
+#include "kernels/gpu/epilogue.hpp"
 #include "kernels/gpu/gemm.hpp"
-#include "kernels/gpu/scalar_code.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -103,8 +104,6 @@ constexpr std::string_view pool_body = R"(
   y[place] = largest ? result : result / (T)terms;
 )";
 
-Index output_pixels(const ImageSizes& sizes) { return sizes.batch * product(sizes.output); }
-
 // A call that reads windows of the input `x`. `other_reach` is that of its other operands.
 Call window_call(const Target& target, const char* name, DType dtype, Index channels,
                  const Window& window, const ImageSizes& sizes, Index other_reach) {
@@ -164,16 +163,6 @@ void offer_library(Kernel& kernel, const ConvolutionProblem& problem, const Targ
 }
 
 }  // namespace
-
-ElementwiseProblem filter_packing(const FilterProblem& problem) {
-  const Index taps = product(problem.window.size);
-  const Index inputs = problem.input_channels / problem.groups;
-  const Index outputs = problem.output_channels;
-  return {{taps, inputs, outputs},
-          {{problem.dtype, {1, taps, inputs * taps}}},
-          {},
-          {inputs * outputs, outputs, 1}};
-}
 
 // Null for a type that the convolution will not take either, so that both run on the same device.
 KernelPointer make_kernel(const FilterProblem& problem, const Target& target) {

@@ -120,7 +120,4 @@ KernelPointer make_kernel(const Problem& /*problem*/, const Target& /*target*/) 
   return nullptr;
 }
 
-/// The copy that packs filters for a GPU: to [height, width, input_channels / groups, outputs].
-ElementwiseProblem filter_packing(const FilterProblem& problem);
-
 }  // namespace headrace::kernels::gpu

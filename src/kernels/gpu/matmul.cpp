@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "kernels/gpu/epilogue.hpp"
 #include "kernels/gpu/gemm.hpp"
-#include "kernels/gpu/scalar_code.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {

@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/epilogue.hpp"
 #include "base/scalar_op.hpp"
 #include "kernels/gpu/call.hpp"
 
@@ -26,10 +25,5 @@ std::string scalar_expression(ScalarOp op, DType dtype, DType result,
 
 /// Declares those functions of ours that `code` calls.
 void declare_scalar_functions(Call& call, std::string_view code);
-
-/// Adds an epilogue's parameters, and `FINISH(sum, column, place)`, which stores one element of
-/// the output `y`. Its operands are the last three of a matmul or a convolution. For f32 it also
-/// declares `activate(x, low, high)`.
-void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue);
 
 }  // namespace headrace::kernels::gpu

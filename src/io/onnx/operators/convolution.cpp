@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/division.hpp"
 #include "base/limits.hpp"
 #include "graph/api/windows.hpp"
 #include "graph/ops/composite.hpp"
@@ -11,8 +12,6 @@ namespace headrace::onnx {
 namespace {
 
 using Axis = ir::Window::Axis;
-
-Index divide_up(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
 
 struct Transposed {
   ir::Window window;
