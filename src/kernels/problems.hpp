@@ -135,6 +135,13 @@ struct ConvolutionProblem {
   Epilogue epilogue;
 };
 
+/// f32 convolutions of which each reads the result of the one before, and only the last may have a
+/// residual. Operands: input, packed filters and an optional bias for each, optional residual,
+/// output.
+struct ConvolutionChainProblem {
+  std::vector<ConvolutionProblem> stages;
+};
+
 /// Pools f32 or f64 images. The last window may reach past `pad_end`, and that part never counts.
 /// Operands: input, output.
 struct PoolProblem {

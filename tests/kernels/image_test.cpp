@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <deque>
 #include <limits>
 #include <string_view>
 
@@ -78,6 +79,58 @@ Window random_window() {
     window.pad_end[axis] = random_index(0, window.size[axis] - 1);
   }
   return window;
+}
+
+// Any convolution, a depthwise one and a pointwise one, against the same one after the other.
+void check_chain(Index height, std::size_t workers) {
+  const Index batch = random_index(1, 2), inputs = random_index(1, 9), wide = random_index(2, 40);
+  const Layer layers[] = {
+      {.inputs = inputs, .outputs = wide, .window = random_window(), .epilogue = {.bias = true}},
+      {.inputs = wide,
+       .outputs = wide,
+       .window = random_window(),
+       .groups = wide,
+       .epilogue = {.activation = Epilogue::Activation::silu}},
+      {.inputs = wide, .outputs = 19, .window = square_window(1)}};
+  ConvolutionChainProblem chain;
+  std::deque<Array> arrays;
+  std::array<Index, 2> size{height, 35};
+  const Array* const image =
+      &arrays.emplace_back(DType::f32, random_values(batch * height * 35 * inputs));
+  const Array *result = image, *residual = nullptr;
+  std::vector<const Array*> filters, biases;
+  for (const Layer& layer : layers) {
+    const FilterProblem filter{DType::f32, layer.inputs, layer.outputs, layer.groups, layer.window};
+    const ConvolutionProblem& stage = chain.stages.emplace_back(ConvolutionProblem{
+        filter, image_sizes(batch, size[0], size[1], layer.window), layer.epilogue});
+    size = stage.sizes.output;
+    const Index count = batch * size[0] * size[1] * layer.outputs;
+    const Array weights(DType::f32, random_values(layer.outputs * layer.inputs / layer.groups *
+                                                  layer.window.size[0] * layer.window.size[1]));
+    filters.push_back(&arrays.emplace_back(DType::u8, cpu::packed_bytes(filter), 64));
+    launch(filter, 1, {&weights, filters.back()});
+    biases.push_back(&arrays.emplace_back(DType::f32, random_values(layer.outputs)));
+    residual = &arrays.emplace_back(DType::f32, random_values(count));
+    const Array* const output = &arrays.emplace_back(DType::f32, count);
+    launch(stage, 1, {result, filters.back(), biases.back(), residual, output});
+    result = output;
+  }
+  const Values expected = result->values();
+  const Array output(DType::f32, std::ssize(expected));
+  launch(chain, workers,
+         {image, filters[0], biases[0], filters[1], nullptr, filters[2], biases[2], residual,
+          &output});
+  EXPECT_EQ(mismatch(output.values(), {expected, Values(expected.size(), 1e-4)}), "")
+      << height << " rows, " << workers << " workers";
+}
+
+TEST(Convolution, AChainGivesWhatItsStagesDoHoweverItIsCutIntoBands) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU launches each convolution alone";
+  for_each_target([](const char* target) {
+    SCOPED_TRACE(target);
+    for (const std::size_t workers : {1, 2, 3, 5, 7, 61})
+      check_chain(random_index(35, 50), workers);
+  });
 }
 
 TEST(Convolution, PointwiseFiltersMayStrideAndPad) {

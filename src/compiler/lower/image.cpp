@@ -1,7 +1,8 @@
 // Convolution and pooling. The kernels work on two spatial axes, so one axis becomes a width.
 
+#include "compiler/lower/image.hpp"
+
 #include "base/limits.hpp"
-#include "compiler/lower/lowering.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -35,6 +36,10 @@ Geometry convolution_geometry(const ir::Program& program, const ir::Node& node) 
                   std::span(program[node.operands[1]].type.sizes).subspan(2));
 }
 
+Index terms_of(const ir::Program& program, const ir::Node& node) {
+  return ir::product(std::span(program[node.operands[1]].type.sizes).subspan(1));
+}
+
 kernels::PoolProblem::Kind kernel_kind(ir::Pool::Kind kind) {
   using Kind = kernels::PoolProblem::Kind;
   if (kind == ir::Pool::Kind::max) return Kind::max;
@@ -55,13 +60,23 @@ kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node
       .expected_pixels = filters.is<ir::Packed>() ? filters.as<ir::Packed>()->expected_pixels : 0};
 }
 
+kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node) {
+  return {filter_problem(program, node), convolution_geometry(program, node).sizes,
+          node.as<ir::Convolution>()->epilogue};
+}
+
+double convolution_flops(const ir::Program& program, const ir::Node& node) {
+  return 2.0 * static_cast<double>(node.type.element_count()) *
+         static_cast<double>(terms_of(program, node));
+}
+
 View lower_node(Lowering& lowering, const ir::Convolution& op) {
   const ir::Node& node = lowering.node();
-  kernels::ConvolutionProblem problem{filter_problem(lowering.program(), node),
-                                      convolution_geometry(lowering.program(), node).sizes,
-                                      op.epilogue};
+  if (lowering.fused_into(node.operands[0]) == lowering.current())
+    return lower_convolution_chain(lowering);
+  kernels::ConvolutionProblem problem = convolution_problem(lowering.program(), node);
   View filters = lowering.operand(1);
-  const Index terms = filters.element_count() / problem.filter.output_channels;
+  const Index terms = terms_of(lowering.program(), node);
   // Filters with no input channel may claim any window, at no cost to their file.
   if (terms == 0) limits::table_size(problem.filter.window.size[0], problem.filter.window.size[1]);
   if (!lowering.program()[node.operands[1]].is<ir::Packed>()) {
@@ -77,9 +92,10 @@ View lower_node(Lowering& lowering, const ir::Convolution& op) {
   lowering.launch(problem,
                   {lowering.dense_operand(0, order), filters,
                    lowering.dense_operand(ir::bias_operand), residual, result},
-                  2.0 * static_cast<double>(result.element_count()) * static_cast<double>(terms));
+                  convolution_flops(lowering.program(), node));
   lowering.describe_fusion(op.epilogue);
   lowering.may_overwrite(residual, result);
+  explain_unchained(lowering);
   return result;
 }
 

@@ -70,6 +70,7 @@ Lowering::Lowering(const ir::Program& program, const LowerOptions& options)
       fused_into_(group_elementwise(program, options)),
       views_(program.size()) {
   for (const ValueId output : program.outputs) is_output_[output] = true;
+  group_convolutions(program, options, fused_into_);
 }
 
 Plan Lowering::run() && {
@@ -87,7 +88,10 @@ Plan Lowering::run() && {
 }
 
 View Lowering::dense_operand(std::size_t index, const AxisOrder& order) {
-  const ValueId id = node().operand(index);
+  return dense_value(node().operand(index), order);
+}
+
+View Lowering::dense_value(ValueId id, const AxisOrder& order) {
   if (id == absent) return {};
   if (views_[id].is_dense(order)) return views_[id];
   const auto [entry, added] = dense_copies_.try_emplace({id, order});

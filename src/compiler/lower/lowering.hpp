@@ -25,8 +25,9 @@ class Lowering {
   ir::Operands operands() const { return {program_, node().operands}; }
   ValueId current() const { return current_; }
   bool fuses() const { return options_.fuse; }
+  bool on_cpu() const { return !options_.gpu; }
   bool is_output(ValueId id) const { return is_output_[id]; }
-  /// The node whose launch computes this elementwise node. That is itself unless it is fused.
+  /// The node whose launch computes this node. That is itself unless it is fused.
   ValueId fused_into(ValueId id) const { return fused_into_[id]; }
 
   const View& view(ValueId id) const { return views_[id]; }
@@ -35,6 +36,8 @@ class Lowering {
   /// An operand that is left out gives a view of no block.
   View dense_operand(std::size_t index, const AxisOrder& order);
   View dense_operand(std::size_t index);
+  /// The same for any value that has been lowered, or `absent`.
+  View dense_value(ValueId id, const AxisOrder& order);
   View dense(const View& view, const AxisOrder& order);
   View reshape(const View& view, std::span<const Index> sizes);
 
@@ -100,6 +103,9 @@ class Lowering {
 
 /// For each node, the node whose launch computes it.
 std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOptions& options);
+/// Adds to those groups the chains of convolutions that the CPU runs as one launch.
+void group_convolutions(const ir::Program& program, const LowerOptions& options,
+                        std::vector<ValueId>& groups);
 
 // Each adds the launches for the current node, whose result is not empty, and gives its view.
 View lower_node(Lowering& lowering, const ir::Elementwise& op);

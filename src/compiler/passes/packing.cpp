@@ -21,10 +21,7 @@ constexpr kernels::Index strip_columns = 4096;
 void run_kernel(const kernels::cpu::Kernel& kernel, const std::byte* from, std::byte* to) {
   const Blob workspace(kernel.workspace_bytes());
   void* const operands[] = {const_cast<std::byte*>(from), to, workspace.data()};
-  for (std::size_t phase = 0; phase < kernel.phase_count(); ++phase) {
-    const std::size_t tiles = kernel.tile_count(phase);
-    for (std::size_t tile = 0; tile < tiles; ++tile) kernel.run_tile(phase, tile, operands);
-  }
+  kernel.run_all(operands);
 }
 
 void pack_and_discard(kernels::PackMatrixProblem problem, const Blob& from, std::byte* to) {

@@ -30,6 +30,14 @@ class Kernel {
   virtual std::size_t workspace_bytes() const { return 0; }
 
   virtual void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const = 0;
+
+  /// Runs every tile on the calling thread.
+  void run_all(void* const* operands) const {
+    for (std::size_t phase = 0; phase < phase_count(); ++phase) {
+      const std::size_t tiles = tile_count(phase);
+      for (std::size_t tile = 0; tile < tiles; ++tile) run_tile(phase, tile, operands);
+    }
+  }
 };
 
 using KernelPointer = std::unique_ptr<const Kernel>;
@@ -45,6 +53,7 @@ KernelPointer make_kernel(const PackBytesProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ByteMatmulProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const ConvolutionChainProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const AttentionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const RecurrenceProblem& problem, std::size_t workers);
@@ -55,6 +64,9 @@ KernelPointer make_kernel(const SortProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const CallProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const IotaProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const NonZeroProblem& problem, std::size_t workers);
+
+/// Whether the chain can run as one kernel, and is then faster than its stages one by one.
+bool gains_from_chaining(const ConvolutionChainProblem& problem, std::size_t workers);
 
 /// The size of a packed operand, which must be aligned to 64 bytes.
 std::size_t packed_bytes(const PackMatrixProblem& problem);
