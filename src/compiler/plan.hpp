@@ -25,6 +25,7 @@ struct Place {
   std::size_t offset = 0;  ///< In bytes.
   /// The block around it, beyond which the launch touches nothing.
   std::size_t block_offset = 0, block_bytes = 0;
+  std::byte* constant = nullptr;  ///< A constant's address on the host, with the offset.
 };
 
 /// It has one kernel. In a GPU's plan that is the CPU's only if the GPU has none for the problem.

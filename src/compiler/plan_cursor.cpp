@@ -1,6 +1,34 @@
 #include "compiler/plan_cursor.hpp"
 
+#include <algorithm>
+#include <span>
+
+#include "base/spin.hpp"
+
 namespace headrace::compiler {
+namespace {
+
+// These are inlined, since GCC drops the call of a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch(const void* start, std::size_t bytes) {
+  for (std::size_t offset = 0; offset < bytes; offset += cache_line)
+    __builtin_prefetch(static_cast<const char*>(start) + offset);
+}
+
+// The launches of a long plan lie all over the heap, and a small one would spend most of its time
+// waiting for its kernel and weights. The list of operands, which says where those are, comes
+// first.
+[[gnu::always_inline]] inline void fetch_ahead(std::span<const Launch> coming) {
+  constexpr std::size_t kernel_bytes = 256, most_constant_bytes = 1024;
+  if (coming.size() < 5) return;
+  const Launch &soon = coming[1], &later = coming[4];
+  prefetch(later.operands.data(), later.operands.size() * sizeof(Place));
+  prefetch(soon.kernel.get(), kernel_bytes);
+  for (const Place& place : soon.operands) {
+    if (place.constant) prefetch(place.constant, std::min(place.block_bytes, most_constant_bytes));
+  }
+}
+
+}  // namespace
 
 std::size_t PlanCursor::next_phase() {
   if (launch_ == nullptr || ++phase_ == launch_->kernel->phase_count()) {
@@ -11,6 +39,7 @@ std::size_t PlanCursor::next_phase() {
     phase_ = 0;
     operands_.clear();
     for (const Place& place : launch_->operands) operands_.push_back(address(place));
+    fetch_ahead(std::span(plan_.launches).subspan(next_launch_));
   }
   return launch_->kernel->tile_count(phase_);
 }
@@ -26,7 +55,7 @@ void PlanCursor::run_tile(std::size_t tile) {
 std::byte* PlanCursor::address(const Place& place) const {
   switch (place.kind) {
     case Place::Kind::constant:
-      return plan_.constants[place.index]->data() + place.offset;
+      return place.constant;
     case Place::Kind::input:
       return memory_.inputs[place.index] + place.offset;
     case Place::Kind::output:

@@ -266,6 +266,8 @@ void Lowering::resolve_places() {
       const Block& block = blocks_[place.index];
       const std::size_t start = arena[host[place.index]].offset;
       place = {block.place.kind, block.place.index, start + place.offset, start, block.bytes};
+      if (place.kind == Place::Kind::constant)
+        place.constant = plan_.constants[place.index]->data() + place.offset;
     }
   }
 }
