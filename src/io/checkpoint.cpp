@@ -55,7 +55,7 @@ void save_variables(const Graph& graph, const std::filesystem::path& path,
     fail(ErrorCode::timeout, "{} was not written: runs that assign the variables are still pending",
          path.string());
   }
-  const Results values = run.get();
+  const Results& values = run.get();
   std::vector<TensorMap::Entry> named;
   for (const auto& [key, tensor] : values)
     named.emplace_back(chosen.variables[named.size()]->name, tensor);
