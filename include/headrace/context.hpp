@@ -72,7 +72,8 @@ class Context {
 
   Stream create_stream(const StreamOptions& options = {}) const;
   /// Queues work on a foreign `CUstream` or in-order `cl_command_queue`, which stays the caller's
-  /// and must outlive that work. A `CUstream`'s own priority and flags replace those in `options`.
+  /// and must live until the stream's `synchronize` or `finished` has shown that work's end. A
+  /// `CUstream`'s own priority and flags replace those in `options`.
   Stream adopt_stream(NativeHandle stream, const StreamOptions& options = {}) const;
   /// Its work waits for earlier work in all blocking streams, and their later work waits for it.
   Stream legacy_stream() const;

@@ -103,6 +103,26 @@ TEST_F(Queues, AnAllocationWaitsForRunningWorkOnlyAsLongAsItMay) {
   EXPECT_EQ(other.allocate(4 * mebibyte).size(), 4 * mebibyte);
 }
 
+// The owner of an adopted queue may destroy it then.
+TEST_F(Queues, AreLeftAloneOnceTheirWorkIsSeenToHaveFinished) {
+  const auto second = std::make_shared<ManualDevice>();
+  const Stream bystander = second->make_context().create_stream();
+  device->run();
+  second->run();
+  for (int round = 0; round < 20; ++round) {
+    writer.fill(flag, round);
+    writer.synchronize();
+    const int records = device->records;
+    // Nobody waits for this work, so its buffer goes only when the watcher has been round.
+    int word = 0;
+    const Promise<void> swept;
+    bystander.fill(
+        bystander.context().wrap_memory(&word, sizeof word, [swept] { swept.set_value(); }), 1);
+    ASSERT_TRUE(swept.future().wait_for(patience));
+    ASSERT_EQ(device->records, records) << "round " << round;
+  }
+}
+
 TEST_F(Queues, ALostDeviceFailsEverythingPendingOnItAndNothingElse) {
   const Stream elsewhere = device->make_context().create_stream();
   const Stream host = Context("cpu").create_stream();

@@ -64,6 +64,7 @@ class ManualDevice final : public driver::Device {
   }
 
   std::atomic<int> marker_waits = 0;
+  std::atomic<int> records = 0;  ///< Asking whether a queue has finished counts as one.
   std::atomic<bool> drops_copies = false;
 
  private:
@@ -97,6 +98,7 @@ class ManualDevice final : public driver::Device {
       call(nullptr);
     }
     std::shared_ptr<driver::Marker> record(bool) override {
+      ++device.records;
       const auto marker = std::make_shared<Marker>();
       device.add([marker] { marker->reached = true; });
       return marker;

@@ -38,6 +38,14 @@ void drain(driver::Queue& queue) noexcept {
   }
 }
 
+std::shared_ptr<driver::Marker> try_record(driver::Queue& queue) noexcept {
+  try {
+    return queue.record(false);
+  } catch (...) {
+    return nullptr;
+  }
+}
+
 }  // namespace
 
 IssuedWork::IssuedWork(StreamState& stream)
@@ -114,13 +122,11 @@ std::shared_ptr<driver::Marker> IssuedWork::marker_after(std::uint64_t sequence)
   if (const auto mark = first_from(sequence); mark != marks_.end()) return mark->marker;
   // Read before recording, so the marker covers at least this much.
   const std::uint64_t issued = progress_.issued.value();
+  ++recording_;
   lock.unlock();
-  std::shared_ptr<driver::Marker> marker;
-  try {
-    marker = queue_.record(false);
-  } catch (...) {
-    return nullptr;  // The watcher asks the queue itself, and meets a fault that lasts.
-  }
+  std::shared_ptr<driver::Marker> marker = try_record(queue_);
+  --recording_;
+  if (!marker) return nullptr;  // The watcher asks the queue itself, and meets a fault that lasts.
   lock.lock();
   if (!operations_.empty() && operations_.front()->sequence <= issued) {
     marks_.insert(first_from(issued), {issued, marker});
@@ -158,6 +164,7 @@ std::uint64_t IssuedWork::finished_marks() {
 
 void IssuedWork::retire_through(std::uint64_t sequence, const Status& failure) noexcept {
   std::vector<Mark> passed;  // Markers go back to the driver outside the lock.
+  bool emptied = false;
   {
     const std::lock_guard guard(lock_);
     for (; !marks_.empty() && marks_.front().sequence <= sequence; marks_.pop_front()) {
@@ -167,8 +174,10 @@ void IssuedWork::retire_through(std::uint64_t sequence, const Status& failure) n
          operations_.pop_front()) {
       retiring_.push_back(std::move(operations_.front()));
     }
+    emptied = operations_.empty();
   }
   if (retiring_.empty()) return;
+  while (emptied && recording_ != 0) yield_thread();
   for (std::unique_ptr<Operation>& operation : retiring_) {
     if (operation->status.ok()) operation->status = failure;
     stream_.retire(std::move(operation));
@@ -177,11 +186,17 @@ void IssuedWork::retire_through(std::uint64_t sequence, const Status& failure) n
   stream_.settle();
 }
 
+bool IssuedWork::has_operations() {
+  const std::lock_guard guard(lock_);
+  return !operations_.empty();
+}
+
 void IssuedWork::look(bool ask_queue) noexcept {
   if (looking_.exchange(true)) return;
   const std::uint64_t issued = progress_.issued.value();
   try {
-    retire_through(ask_queue && queue_.finished() ? issued : finished_marks(), {});
+    const bool drained = ask_queue && has_operations() && queue_.finished();
+    retire_through(drained ? issued : finished_marks(), {});
   } catch (...) {
     const Status failure(std::current_exception());
     stream_.fail(failure);

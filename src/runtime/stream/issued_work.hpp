@@ -16,6 +16,9 @@ namespace headrace::detail {
 /// A marker after each would double the cost of a launch. So markers are recorded only now and
 /// then, and where somebody waits. Whoever finds one finished retires all the operations before it:
 /// the submitter in passing, a waiting thread, or the device watcher.
+///
+/// Once the last is retired, no thread calls the queue: if it was adopted, its owner may destroy
+/// it.
 class IssuedWork {
  public:
   explicit IssuedWork(StreamState& stream);
@@ -46,6 +49,7 @@ class IssuedWork {
   };
 
   bool publish_issued(std::uint64_t sequence);
+  bool has_operations();
   std::uint64_t finished_marks();
   void retire_through(std::uint64_t sequence, const Status& failure) noexcept;
   void look(bool ask_queue) noexcept;
@@ -54,7 +58,8 @@ class IssuedWork {
   driver::Queue& queue_;
   Progress& progress_;
   std::atomic<std::uint64_t> wanted_ = 0;  // The latest operation that somebody waits for.
-  std::atomic<bool> looking_ = false;      // Taken by the one thread that may retire.
+  std::atomic<int> recording_ = 0;     // Threads in the queue's `record`. It rises under the lock.
+  std::atomic<bool> looking_ = false;  // Taken by the one thread that may retire.
   std::vector<std::unique_ptr<Operation>> retiring_;  // That thread's own.
   std::uint64_t issued_when_watched_ = 0;             // The watcher's own.
 
