@@ -40,8 +40,8 @@ void call_deleter(const std::function<void()>& deleter) {
     deleter();
   } catch (...) {
     // Memory may be freed under a lock, where the logger must not run.
-    post_to_host(continuation_priority, [failure = Status(std::current_exception())] {
-      log_message(LogLevel::error, "the deleter of wrapped memory threw: {}", failure.message());
+    post_to_host(continuation_priority, [message = Status(std::current_exception()).message()] {
+      log_message(LogLevel::error, "the deleter of wrapped memory threw: {}", message);
     });
   }
 }
