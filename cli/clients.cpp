@@ -43,11 +43,12 @@ Clients::Clients(const BenchArguments& arguments,
   CompileOptions options = compile_options(arguments);
   if (adjust) adjust(options);
 
-  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> inputs, feedable;
   {
     const Progress progress("Loading");
     Graph graph = load_onnx(arguments.model, {.threads = arguments.threads});
     inputs = graph.inputs();
+    feedable = feedable_inputs(graph);
     if (contexts_.size() == 1) {
       replicas_.push_back(std::move(graph).compile(contexts_.front(), options));
     } else {
@@ -57,7 +58,7 @@ Clients::Clients(const BenchArguments& arguments,
   }
   load_seconds_ = seconds_since(start);
 
-  const Model model{std::move(inputs), executable()};
+  const Model model{std::move(inputs), std::move(feedable), executable()};
   feeds_ = read_inputs(model, arguments.inputs);
   generate_inputs(model, arguments.shapes, arguments.seed, feeds_);
   while (!group_ && streams_.size() < count_) {

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/fail.hpp"
+#include "base/size_name.hpp"
 #include "base/text.hpp"
 #include "convert.hpp"
 #include "headrace/tensor_file.hpp"
@@ -33,7 +34,7 @@ std::string input_names(const Model& model) {
 // Both names and paths may hold an equals sign, so the model's names decide where to split.
 Assignment parse_assignment(const Model& model, std::string_view flag, const std::string& option) {
   const ValueInfo* longest = nullptr;
-  for (const ValueInfo& input : model.inputs) {
+  for (const ValueInfo& input : model.feedable) {
     if (option.starts_with(input.name + '=') &&
         (longest == nullptr || input.name.size() > longest->name.size())) {
       longest = &input;
@@ -68,7 +69,7 @@ using NamedSizes = std::map<std::string, std::int64_t>;
 void learn_sizes(const ValueInfo& input, const Shape& shape, NamedSizes& sizes) {
   if (!input.shape || input.shape->size() != shape.size()) return;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (const std::string& name = (*input.shape)[axis].name(); !name.empty())
+    if (const std::string_view name = size_name((*input.shape)[axis]); !name.empty())
       sizes.emplace(name, shape[axis]);
   }
 }
@@ -119,7 +120,7 @@ void feed_from_file(const ValueInfo& input, const std::string& path, Feeds& feed
 void feed_by_names(const Model& model, const std::string& path, Feeds& feeds) {
   const TensorMap tensors = load_tensors(path);
   const std::size_t before = feeds.size();
-  for (const ValueInfo& input : model.inputs) {
+  for (const ValueInfo& input : model.feedable) {
     if (tensors.contains(input.name)) feed(input, tensors.at(input.name), path, feeds);
   }
   if (feeds.size() == before) refuse_nameless(model, "--input", path);
@@ -147,13 +148,16 @@ void generate_inputs(const Model& model, const std::vector<std::string>& options
       reject("input \"{}\" is given twice", input->name);
     learn_sizes(*input, shapes[input->name] = parse_shape(option, text), sizes);
   }
-  for (const ValueInfo& input : model.inputs) {
+  for (const ValueInfo& input : model.feedable) {
     if (feeds.contains(input.name)) learn_sizes(input, feeds.at(input.name).shape(), sizes);
   }
   std::mt19937_64 generator(seed);
-  for (const ValueInfo& input : model.executable.inputs()) {
-    if (feeds.contains(input.name)) continue;
+  const std::vector<ValueInfo> needed = model.executable.inputs();
+  for (const ValueInfo& input : model.feedable) {
     const auto given = shapes.find(input.name);
+    const bool wanted =
+        given != shapes.end() || std::ranges::count(needed, input.name, &ValueInfo::name) != 0;
+    if (!wanted || feeds.contains(input.name)) continue;
     feeds[input.name] =
         noise(input.dtype, given != shapes.end() ? given->second : default_shape(input, sizes),
               generator);

@@ -30,12 +30,18 @@ CompileOptions compile_options(const ModelArguments& arguments) {
   return {.optimize = !arguments.unoptimized, .precision = arguments.precision};
 }
 
+std::vector<ValueInfo> feedable_inputs(const Graph& graph) {
+  std::vector<ValueInfo> inputs = graph.inputs();
+  for (ValueInfo& input : graph.overridable_inputs()) inputs.push_back(std::move(input));
+  return inputs;
+}
+
 Model load_model(const ModelArguments& arguments) {
   const Context context = open_context(arguments);
   const Progress progress("Loading");
   Graph graph = load_onnx(arguments.model, {.threads = arguments.threads});
-  std::vector<ValueInfo> inputs = graph.inputs();
-  return {std::move(inputs), std::move(graph).compile(context, compile_options(arguments))};
+  return {graph.inputs(), feedable_inputs(graph),
+          std::move(graph).compile(context, compile_options(arguments))};
 }
 
 PlanSummary plan_for(const Executable& executable, const Feeds& feeds) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "headrace/executable.hpp"
+#include "headrace/graph.hpp"
 
 namespace headrace::cli {
 
@@ -11,9 +11,13 @@ Context open_context(const DeviceArguments& arguments);
 std::string describe_context(const Context& context, const DeviceArguments& arguments);
 
 struct Model {
-  std::vector<ValueInfo> inputs;  ///< Also those that no output needs.
+  std::vector<ValueInfo> inputs;    ///< Also those that no output needs.
+  std::vector<ValueInfo> feedable;  ///< Those, and then the inputs that have an initializer.
   Executable executable;
 };
+
+/// What a run of the graph may be fed.
+std::vector<ValueInfo> feedable_inputs(const Graph& graph);
 
 CompileOptions compile_options(const ModelArguments& arguments);
 Model load_model(const ModelArguments& arguments);

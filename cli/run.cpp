@@ -101,10 +101,11 @@ std::string first_values(const Tensor& tensor) {
 void run(const RunArguments& arguments) {
   const Model model = load_model(arguments);
   const Feeds feeds = read_inputs(model, arguments.inputs);
-  const Results results = [&] {
+  Results results;  // With one entry for an output that the model lists twice.
+  {
     const Progress progress("Running");
-    return model.executable.run(feeds);
-  }();
+    for (const auto& [key, tensor] : model.executable.run(feeds)) results[key.name()] = tensor;
+  }
 
   std::vector<std::string> paths;
   if (!arguments.output_folder.empty()) paths = save_outputs(results, arguments.output_folder);

@@ -35,6 +35,9 @@ class Graph {
   /// The placeholders and the named outputs, in the order in which they were added.
   std::vector<ValueInfo> inputs() const;
   std::vector<ValueInfo> outputs() const;
+  /// A model's inputs that have an initializer, which `inputs` leaves out. A run may feed them. The
+  /// first run to feed a given set of them compiles the graph again.
+  std::vector<ValueInfo> overridable_inputs() const;
   /// The variables, in the order in which they were added.
   std::vector<Value> variables() const;
   /// The value of that name. Throws `not_found`.

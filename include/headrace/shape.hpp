@@ -31,8 +31,8 @@ class Shape : public std::vector<std::int64_t> {
   std::int64_t element_count() const;
 };
 
-/// One axis of a symbolic shape: a size, a name that stands for the same size wherever it appears,
-/// or neither.
+/// One axis of a symbolic shape: a size, a name or neither. In a graph built in code a name stands
+/// for the same size wherever it appears; in a loaded model it is only a label.
 class Dimension {
  public:
   Dimension() = default;

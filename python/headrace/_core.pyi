@@ -651,6 +651,10 @@ class Graph:
     def inputs(self) -> list[ValueInfo]: ...
 
     @property
+    def overridable_inputs(self) -> list[ValueInfo]:
+        """A model's inputs that have an initializer. A run may feed them."""
+
+    @property
     def variables(self) -> list[Value]: ...
 
     @property
@@ -1057,14 +1061,17 @@ class Session:
     def inputs(self) -> list[ValueInfo]: ...
 
     @property
+    def overridable_inputs(self) -> list[ValueInfo]: ...
+
+    @property
     def executable(self) -> Executable: ...
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, headrace.typing.TensorLike], run_options: headrace.session.RunOptions | None = None) -> list[npt.NDArray[Any]]:
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, headrace.typing.TensorLike | None], run_options: headrace.session.RunOptions | None = None) -> list[npt.NDArray[Any]]:
         """
         Runs the model, and gives the outputs of those names; for None, all of them.
         """
 
-    def submit(self, output_names: Sequence[str] | None, input_feed: Mapping[str, headrace.typing.TensorLike], run_options: headrace.session.RunOptions | None = None) -> Future[list[npt.NDArray[Any]]]:
+    def submit(self, output_names: Sequence[str] | None, input_feed: Mapping[str, headrace.typing.TensorLike | None], run_options: headrace.session.RunOptions | None = None) -> Future[list[npt.NDArray[Any]]]:
         """As run, but gives a future at once."""
 
 def set_logger(logger: logging.Logger | None) -> None:

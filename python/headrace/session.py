@@ -182,7 +182,7 @@ class InferenceSession:
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, TensorLike],
+        input_feed: Mapping[str, TensorLike | None],
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
         """Gives the outputs of those names, or all of them for None."""
@@ -191,7 +191,7 @@ class InferenceSession:
     def run_async(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, TensorLike],
+        input_feed: Mapping[str, TensorLike | None],
         callback: Callable[[list[NDArray[Any]], Any, str], object] | None = None,
         user_data: Any = None,
         run_options: RunOptions | None = None,
@@ -216,6 +216,10 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self._session.inputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default, which `get_inputs` leaves out."""
+        return [_node_arg(info) for info in self._session.overridable_inputs]
 
     def get_outputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self.executable.outputs]

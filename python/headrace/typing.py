@@ -23,7 +23,8 @@ DTypeLike: TypeAlias = DType | np.dtype[Any] | type
 # A number takes the type of the values beside it.
 Operand: TypeAlias = Value | float | np.number[Any] | np.bool
 # The keys are names or values. A mapping's key type is invariant, so neither is spelled out.
-Feeds: TypeAlias = Mapping[Any, TensorLike]
+# A feed of None is left out.
+Feeds: TypeAlias = Mapping[Any, TensorLike | None]
 
 
 class Results(dict[str, _T]):

@@ -152,6 +152,8 @@ void bind_graphs(nb::module_& module) {
            "As a target, gives the variable a new value at the end of a successful run.")
       .def("output", &Graph::output, without_gil, "name"_a, "value"_a, "Adds a named output.")
       .def_prop_ro("inputs", &Graph::inputs, without_gil)
+      .def_prop_ro("overridable_inputs", &Graph::overridable_inputs, without_gil,
+                   "A model's inputs that have an initializer. A run may feed them.")
       .def_prop_ro("variables", &Graph::variables, without_gil)
       .def_prop_ro("outputs", &Graph::outputs, without_gil)
       .def(

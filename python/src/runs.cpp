@@ -33,6 +33,11 @@ struct ResultNames {
     }
     return {};
   }
+  bool has(const ValueKey& wanted) const {
+    return std::ranges::any_of(names, [&](const auto& entry) {
+      return entry.first.matches(wanted) && entry.first.name() == wanted.name();
+    });
+  }
 
   std::vector<std::pair<ValueKey, std::string>> names;
 };
@@ -42,8 +47,9 @@ nb::object to_results(const Results& results, const Convert& convert) {
   nb::object mapping = imported("headrace.typing", "Results")();
   ResultNames names;
   for (const auto& [key, tensor] : results) {
-    // The values of one node may share its name.
+    // A model may list an output twice, and the values of one node may share its name.
     std::string name = key.name();
+    if (PyDict_Contains(mapping.ptr(), nb::cast(name).ptr()) == 1 && names.has(key)) continue;
     for (int repeat = 1; PyDict_Contains(mapping.ptr(), nb::cast(name).ptr()) == 1; ++repeat) {
       name = key.name() + ':' + std::to_string(repeat);
     }
@@ -285,6 +291,8 @@ TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* strea
                         std::span<const ValueInfo> inputs) {
   std::vector<TensorMap::Entry> entries;
   for_each_item(mapping, [&](const ValueKey& key, nb::handle data) {
+    // As in ONNX Runtime, a feed of None is left out, whatever its name.
+    if (data.is_none() && sharing == Sharing::read) return;
     const auto input = std::ranges::find(inputs, key.name(), &ValueInfo::name);
     const auto plain_type = input == inputs.end() ? std::nullopt : std::optional(input->dtype);
     try {

@@ -10,7 +10,7 @@ namespace headrace::python {
 namespace {
 
 using OutputNames = Hinted<"collections.abc.Sequence[str]">;
-using InputFeed = Hinted<"collections.abc.Mapping[str, headrace.typing.TensorLike]">;
+using InputFeed = Hinted<"collections.abc.Mapping[str, headrace.typing.TensorLike | None]">;
 using RunOptions = Hinted<"headrace.session.RunOptions">;
 using Arrays = Hinted<"list[numpy.typing.NDArray[typing.Any]]">;
 
@@ -32,7 +32,12 @@ class Session {
   Session(const ModelSource& model, const Context& context, bool optimize)
       : Session(load_model(model, {.threads = worker_count(context)}), context, optimize) {}
 
-  const std::vector<ValueInfo>& inputs() const { return inputs_; }
+  std::vector<ValueInfo> inputs() const {
+    return {feedable_.begin(), feedable_.begin() + required_};
+  }
+  std::vector<ValueInfo> overridable_inputs() const {
+    return {feedable_.begin() + required_, feedable_.end()};
+  }
   const Executable& executable() const { return executable_; }
 
   Arrays run(const OutputNames& names, const InputFeed& feed, const RunOptions& options) const {
@@ -69,8 +74,10 @@ class Session {
 
  private:
   Session(Graph graph, const Context& context, bool optimize)
-      : inputs_(graph.inputs()),
+      : feedable_(graph.inputs()),
+        required_(std::ssize(feedable_)),
         executable_([&] {
+          std::ranges::move(graph.overridable_inputs(), std::back_inserter(feedable_));
           const WithoutGil unlocked;
           return std::move(graph).compile(context, {.optimize = optimize});
         }()),
@@ -98,10 +105,11 @@ class Session {
   }
 
   Feeds feeds_of(nb::handle feed, const Stream& stream) const {
-    return to_tensor_map(feed, Sharing::read, &stream, inputs_);
+    return to_tensor_map(feed, Sharing::read, &stream, feedable_);
   }
 
-  std::vector<ValueInfo> inputs_;
+  std::vector<ValueInfo> feedable_;  // The inputs that a run needs come first.
+  std::ptrdiff_t required_;
   Executable executable_;
   Stream background_;
 };
@@ -113,7 +121,8 @@ void bind_session(nb::module_& module) {
                       "The inner part of InferenceSession, and not for other use.")
       .def(nb::init<const ModelSource&, const Context&, bool>(), "model"_a, "context"_a,
            "optimize"_a)
-      .def_prop_ro("inputs", &Session::inputs, nb::rv_policy::copy)
+      .def_prop_ro("inputs", &Session::inputs)
+      .def_prop_ro("overridable_inputs", &Session::overridable_inputs)
       .def_prop_ro("executable", &Session::executable, nb::rv_policy::copy)
       .def("run", &Session::run, "output_names"_a.none(), "input_feed"_a,
            "run_options"_a = nb::none(),

@@ -6,8 +6,8 @@ namespace headrace {
 
 /// The operations on single elements, which the graph, the fuser and every device share.
 ///
-/// Operands have one type, which is also the result's, unless noted. f16 and bf16 compute as f32
-/// and round once. Integers wrap. NaN propagates as in NumPy, through `min`, `max` and `relu` too.
+/// Operands have one type, which is also the result's, unless noted. Kernels take f16 and bf16
+/// only in a cast. Integers wrap. NaN propagates as in NumPy, through `min`, `max` and `relu` too.
 enum class ScalarOp : std::uint8_t {
   // One operand of any type.
   cast,  ///< Float to integer truncates and saturates, NaN giving 0. To bool is `x != 0`.
@@ -51,6 +51,7 @@ enum class ScalarOp : std::uint8_t {
   subtract,
   multiply,
   divide,
+  atan2,      ///< Floating-point only: the angle of the point (second, first), as in C.
   power,      ///< An integer to a negative power is 0, unless the base is 1 or -1.
   modulo,     ///< Has the sign of the divisor.
   remainder,  ///< Has the sign of the dividend.

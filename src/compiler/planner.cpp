@@ -96,8 +96,9 @@ Plan split(const ir::Program& program, const std::vector<bool>& plannable,
       if (operand != absent) decides_shape[operand] = true;
     }
     const bool from_loop = node.is<ir::LoopResult>() && node.operands[0] == loop;
-    if (from_loop || node.is<ir::Input>() ||
-        (certain[id] && plannable[id] && !node.is<ir::Constant>() && !node.is<ir::Packed>())) {
+    // A narrowing stays, so that its operand is handed over and not its rounded result.
+    const bool stays = node.is<ir::Constant>() || node.is<ir::Packed>() || node.is_narrowing();
+    if (from_loop || node.is<ir::Input>() || (certain[id] && plannable[id] && !stays)) {
       node.op = ir::Input{id};
       node.operands.clear();
     }

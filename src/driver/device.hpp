@@ -144,6 +144,8 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual WorkerPool* workers() { return nullptr; }
   virtual std::unique_ptr<Queue> create_queue(const QueueOptions& options) = 0;
 
+  /// Whether its compiler can round f32 division and square roots correctly. OpenCL's need not.
+  virtual bool divides_exactly() const { return true; }
   virtual bool has_code(const KernelSource& source) const = 0;
   /// Compiles, which may take seconds. Throws `build_failed` with the compiler's log.
   virtual std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) = 0;

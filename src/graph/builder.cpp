@@ -1,6 +1,7 @@
 #include "graph/builder.hpp"
 
 #include "base/dispatch.hpp"
+#include "base/floats.hpp"
 
 namespace headrace::ir {
 
@@ -39,12 +40,18 @@ ValueId Builder::scalar(DType dtype, double value) {
                   }));
 }
 
+ValueId Builder::scalar_like(ValueId like, double value) {
+  const DType wanted = dtype(like);
+  return cast(scalar(is_half(wanted) ? DType::f32 : wanted, value), wanted);
+}
+
 ValueId Builder::select(ValueId condition, ValueId if_true, ValueId if_false) {
   return add(Elementwise{ScalarOp::select}, {condition, if_true, if_false});
 }
 
 ValueId Builder::cast(ValueId x, DType target) {
-  return dtype(x) == target ? x : add(Elementwise{ScalarOp::cast, target}, {x});
+  if (dtype(x) == target) return x;
+  return add(Elementwise{ScalarOp::cast, target, is_half(dtype(x)) || is_half(target)}, {x});
 }
 
 ValueId Builder::identity(ValueId x) { return add(Elementwise{ScalarOp::cast, dtype(x)}, {x}); }

@@ -35,13 +35,13 @@ class Builder {
   ValueId integers(std::initializer_list<Index> values) { return integers(std::span(values)); }
   /// A constant of rank 0. For an integer type the value must be in its range.
   ValueId scalar(DType dtype, double value);
-  /// The same, with the element type of `like`.
-  ValueId scalar_like(ValueId like, double value) { return scalar(dtype(like), value); }
+  /// The same, with the element type of `like`. Beside a 16-bit float it keeps f32's digits.
+  ValueId scalar_like(ValueId like, double value);
 
   ValueId apply(ScalarOp op, ValueId x) { return add(Elementwise{op}, {x}); }
   ValueId apply(ScalarOp op, ValueId x, ValueId y) { return add(Elementwise{op}, {x, y}); }
   ValueId select(ValueId condition, ValueId if_true, ValueId if_false);
-  /// Gives `x` itself if it has that type.
+  /// An implicit cast. Gives `x` itself if it has that type.
   ValueId cast(ValueId x, DType target);
   /// A new node with the value of `x`.
   ValueId identity(ValueId x);

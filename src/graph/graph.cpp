@@ -11,18 +11,31 @@ namespace headrace {
 
 using detail::GraphState;
 
+namespace {
+
+std::vector<ValueInfo> list_inputs(const GraphState& state, bool with_defaults) {
+  const std::lock_guard lock(state.mutex);
+  std::vector<ValueInfo> infos;
+  for (const detail::Placeholder& placeholder : *state.placeholders) {
+    if ((placeholder.default_data != nullptr) == with_defaults) infos.push_back(placeholder.info);
+  }
+  return infos;
+}
+
+}  // namespace
+
 Graph::Graph() : state_(std::make_shared<GraphState>()) {}
 
 Value Graph::placeholder(const std::string& name, DType dtype, const SymbolicShape& shape) {
   GraphState& state = GraphState::of(*this);
   const std::lock_guard lock(state.mutex);
-  return state.value(state.add_placeholder({name, dtype, shape}));
+  return state.value(state.add_placeholders({{.info = {name, dtype, shape}}}));
 }
 
 Value Graph::placeholder(const std::string& name, DType dtype) {
   GraphState& state = GraphState::of(*this);
   const std::lock_guard lock(state.mutex);
-  return state.value(state.add_placeholder({name, dtype, {}}));
+  return state.value(state.add_placeholders({{.info = {name, dtype, {}}}}));
 }
 
 Value Graph::constant(const Tensor& tensor) {
@@ -60,13 +73,10 @@ void Graph::output(const std::string& name, const Value& value) {
   state.outputs.push_back({name, state.id(value)});
 }
 
-std::vector<ValueInfo> Graph::inputs() const {
-  const GraphState& state = GraphState::of(*this);
-  const std::lock_guard lock(state.mutex);
-  std::vector<ValueInfo> infos;
-  for (const detail::Placeholder& placeholder : *state.placeholders)
-    infos.push_back(placeholder.info);
-  return infos;
+std::vector<ValueInfo> Graph::inputs() const { return list_inputs(GraphState::of(*this), false); }
+
+std::vector<ValueInfo> Graph::overridable_inputs() const {
+  return list_inputs(GraphState::of(*this), true);
 }
 
 std::vector<ValueInfo> Graph::outputs() const {
@@ -74,7 +84,7 @@ std::vector<ValueInfo> Graph::outputs() const {
   const std::lock_guard lock(state.mutex);
   std::vector<ValueInfo> infos;
   infos.reserve(state.outputs.size());
-  for (const auto& [name, id] : state.outputs) infos.push_back(state.info(id, name));
+  for (const auto& [name, id] : state.outputs) infos.push_back(state.declared_info(id, name));
   return infos;
 }
 

@@ -79,33 +79,39 @@ ir::ValueId GraphState::entropy() {
   return entropy_;
 }
 
-ir::ValueId GraphState::add_placeholder(const ValueInfo& info) {
-  ir::Node node{ir::Input{program.size()},
-                {},
-                ir::Type::unranked(info.dtype),
-                std::make_shared<ir::Origin>(ir::Origin{"placeholder", info.name})};
-  node.type.ranked = info.shape.has_value();
-  for (const Dimension& dimension : info.shape.value_or(SymbolicShape())) {
-    if (dimension.size()) {
-      if (*dimension.size() < 0) {
+ir::Index GraphState::symbol_for(const std::string& name, bool is_label) {
+  const ir::Index fresh = ir::symbol(std::ssize(symbol_names_), is_label && !name.empty());
+  const ir::Index symbol =
+      name.empty() ? fresh : named_symbols_.try_emplace({name, is_label}, fresh).first->second;
+  if (symbol == fresh) symbol_names_.push_back(name);
+  return symbol;
+}
+
+ir::ValueId GraphState::add_placeholders(std::vector<Placeholder> added) {
+  const ir::ValueId first = program.size();
+  auto longer = std::make_shared<std::vector<Placeholder>>(*placeholders);
+  for (Placeholder& placeholder : added) {
+    const ValueInfo& info = placeholder.info;
+    ir::Node node{ir::Input{program.size()},
+                  {},
+                  {info.dtype, {}, info.shape.has_value()},
+                  std::make_shared<ir::Origin>(ir::Origin{"placeholder", info.name})};
+    for (const Dimension& dimension : info.shape.value_or(SymbolicShape())) {
+      if (dimension.size().value_or(0) < 0) {
         reject("{}: the shape {} has a negative size", node.origin->describe(),
                to_string(*info.shape));
       }
-      node.type.sizes.push_back(*dimension.size());
-      continue;
+      node.type.sizes.push_back(dimension.size()
+                                    ? *dimension.size()
+                                    : symbol_for(dimension.name(), placeholder.names_are_labels));
     }
-    auto symbol =
-        dimension.name().empty() ? symbols_.end() : std::ranges::find(symbols_, dimension.name());
-    if (symbol == symbols_.end()) symbol = symbols_.insert(symbol, dimension.name());
-    node.type.sizes.push_back(ir::unknown - 1 - (symbol - symbols_.begin()));
+    node.type = program.infer(node);
+    add_name(info.name, program.size());
+    placeholder.key = key(program.append(std::move(node)), info.name);
+    longer->push_back(std::move(placeholder));
   }
-  node.type = program.infer(node);
-  add_name(info.name, program.size());
-  const ir::ValueId id = program.append(std::move(node));
-  auto longer = std::make_shared<std::vector<Placeholder>>(*placeholders);
-  longer->push_back({key(id, info.name), info});
   placeholders = std::move(longer);
-  return id;
+  return first;
 }
 
 ir::ValueId GraphState::add_variable(const std::string& name, const ir::Type& type,
@@ -155,10 +161,24 @@ ValueInfo GraphState::info(ir::ValueId id, std::string name) const {
     if (ir::is_known(size)) {
       shape.emplace_back(size);
     } else {
-      shape.emplace_back(size == ir::unknown ? "" : symbols_[ir::unknown - 1 - size]);
+      shape.emplace_back(size == ir::unknown ? "" : symbol_names_[ir::symbol_number(size)]);
     }
   }
   return info;
+}
+
+ValueInfo GraphState::declared_info(ir::ValueId id, std::string name) const {
+  ValueInfo merged = info(id, std::move(name));
+  const auto found = declared_shapes.find(id);
+  if (found == declared_shapes.end()) return merged;
+  const SymbolicShape& declared = found->second;
+  if (!merged.shape) merged.shape = declared;
+  if (merged.shape->size() != declared.size()) return merged;
+  for (std::size_t axis = 0; axis < declared.size(); ++axis) {
+    Dimension& dimension = (*merged.shape)[axis];
+    if (!dimension.size() && declared[axis] != Dimension()) dimension = declared[axis];
+  }
+  return merged;
 }
 
 const std::shared_ptr<Variable>& GraphState::variable(ir::ValueId id) const {

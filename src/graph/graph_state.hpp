@@ -14,8 +14,13 @@
 namespace headrace::detail {
 
 struct Placeholder {
-  ValueKey key;
+  ValueKey key = "";
   ValueInfo info;
+  /// As in a loaded model, where one name of a size may stand for several sizes.
+  bool names_are_labels = false;
+  /// If set, the placeholder is this constant in each run that does not feed it.
+  std::shared_ptr<const Blob> default_data = {};
+  ir::Indices default_sizes = {};
 };
 
 /// A variable's value, and the runs that use it.
@@ -67,7 +72,8 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   /// A u64 that is new in each run.
   ir::ValueId entropy();
   bool is_entropy(ir::ValueId id) const { return id == entropy_; }
-  ir::ValueId add_placeholder(const ValueInfo& info);
+  /// Gives them their keys and consecutive ids, and returns the first.
+  ir::ValueId add_placeholders(std::vector<Placeholder> added);
   ir::ValueId add_variable(const std::string& name, const ir::Type& type,
                            const std::shared_ptr<const Blob>& initial);
   bool has_name(const std::string& name) const { return ids_.contains(name); }
@@ -77,7 +83,10 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   /// Throws `not_found`.
   ir::ValueId find(const ValueKey& key) const;
   std::string name(ir::ValueId id) const;
+  /// With the shape that has been inferred.
   ValueInfo info(ir::ValueId id, std::string name) const;
+  /// The same, but with what a model declares wherever inference has found no number.
+  ValueInfo declared_info(ir::ValueId id, std::string name) const;
   /// Throws if the value is not a variable.
   const std::shared_ptr<Variable>& variable(ir::ValueId id) const;
 
@@ -89,14 +98,19 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   std::shared_ptr<const std::vector<Placeholder>> placeholders;
   std::map<ir::ValueId, std::shared_ptr<Variable>> variables;
   std::vector<NamedOutput> outputs;
+  /// Of a model's outputs. They are only reported, since files often declare them wrongly.
+  std::map<ir::ValueId, SymbolicShape> declared_shapes;
   std::shared_ptr<CompileCache> compile_cache;
 
  private:
+  ir::Index symbol_for(const std::string& name, bool is_label);
+
   const std::uint64_t serial_;
   ir::ValueId entropy_ = ir::absent;
   std::unordered_map<std::string, ir::ValueId> ids_;
   std::unordered_map<ir::ValueId, std::string> names_;  // What each value with a name goes by.
-  std::vector<std::string> symbols_;                    // Symbol -2 is the first.
+  std::vector<std::string> symbol_names_;
+  std::map<std::pair<std::string, bool>, ir::Index> named_symbols_;  // By name, and if a label.
 };
 
 /// Gives each variable a copy of its tensor, which must fit it. No run sees only some of them.

@@ -6,6 +6,7 @@
 
 #include "base/dispatch.hpp"
 #include "base/fail.hpp"
+#include "base/floats.hpp"
 #include "base/limits.hpp"
 
 namespace headrace::ir {
@@ -20,6 +21,10 @@ void Origin::blame(const Error& error) const {
 
 bool Node::is_reshape() const {
   return is<Reshape>() || is<Flatten>() || is<Squeeze>() || is<Unsqueeze>();
+}
+
+bool Node::is_narrowing() const {
+  return is(ScalarOp::cast) && as<Elementwise>()->implicit && is_half(type.dtype);
 }
 
 bool Node::is_control() const {

@@ -56,6 +56,8 @@ struct Node {
   bool is(ScalarOp scalar) const { return is<Elementwise>() && as<Elementwise>()->op == scalar; }
   /// Whether it only gives its first operand's elements another shape.
   bool is_reshape() const;
+  /// Whether it is an implicit cast to a 16-bit float. Its operand is the value before rounding.
+  bool is_narrowing() const;
   /// Whether the planner must deal with it, since no kernel can.
   bool is_control() const;
 

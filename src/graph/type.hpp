@@ -13,11 +13,14 @@ namespace headrace::ir {
 using Index = std::int64_t;
 using Indices = std::vector<Index>;
 
-/// A size that is not known yet. Values below it are symbols: equal symbols are equal sizes.
+/// A size that is not known yet. Values below it are symbols, which the graph numbers.
 constexpr Index unknown = -1;
 constexpr bool is_known(Index size) { return size >= 0; }
+/// Equal symbols are equal sizes, unless they are labels, which only carry a name. Labels are odd.
+constexpr Index symbol(Index number, bool is_label) { return -2 * number - (is_label ? 3 : 2); }
+constexpr Index symbol_number(Index size) { return -size / 2 - 1; }
 /// Whether two sizes are sure to be equal.
-constexpr bool same(Index a, Index b) { return a == b && a != unknown; }
+constexpr bool same(Index a, Index b) { return a == b && (is_known(a) || a % 2 == 0); }
 /// Whether two sizes are sure to differ.
 constexpr bool differ(Index a, Index b) { return a != b && is_known(a) && is_known(b); }
 

@@ -3,11 +3,10 @@
 #include <span>
 
 #include "base/division.hpp"
+#include "base/floats.hpp"
 #include "kernels/problems.hpp"
 
 namespace headrace::kernels {
-
-constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
 constexpr Index product(std::span<const Index> extents) {
   Index result = 1;

@@ -126,6 +126,9 @@ struct FilterProblem {
   /// Output pixels in a typical launch, over the whole batch, or 0 if unknown. It may steer the
   /// choice of algorithm, and limits nothing.
   Index expected_pixels = 0;
+  /// Asks for plain sums of products, which keep whole numbers whole, and cannot fall below 0 if
+  /// no term does.
+  bool plain_sums = false;
 };
 
 /// Operands: input, packed filters, optional bias, optional residual, output. f64 has no epilogue.

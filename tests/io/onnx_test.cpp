@@ -146,15 +146,14 @@ TEST(Onnx, ANodeThatNeedsARankWaitsForIt) {
 }
 
 TEST(Onnx, RefusesOpsetsWhoseMeaningItDoesNotKnow) {
-  for (const int opset : {6, 99}) {
+  for (const int opset : {-1, 99}) {
     EXPECT_TRUE(fails(ErrorCode::unsupported, "opset " + std::to_string(opset),
                       [&] { one_node(opset, "Relu", {floats({1})}); }));
   }
 }
 
 TEST(Onnx, NamesTheFaultOfAnInvalidModel) {
-  EXPECT_TRUE(
-      rejects(R"(Mul "y" uses "w", which nothing before it gives)", [] { scaler().load(); }));
+  EXPECT_TRUE(rejects(R"(Mul "y" uses "w", which nothing gives)", [] { scaler().load(); }));
   EXPECT_TRUE(rejects(R"(Mul "y": shapes do not broadcast: [?,2] and [3])",
                       [] { scaler().weight("w", floats({1, 2, 3})).load(); }));
   EXPECT_TRUE(rejects(R"(two values are named "y")",

@@ -121,9 +121,4 @@ std::string mismatch(const Values& actual, const Expected& expected) {
   return {};
 }
 
-double roundoff(DType dtype) {
-  if (!is_floating(dtype)) return 0;
-  return dtype == DType::f64 ? 0x1p-53 : 0x1p-24;
-}
-
 }  // namespace headrace::kernels::test

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/floats.hpp"
 #include "kernels/problems.hpp"
 
 namespace headrace::kernels::test {
@@ -58,8 +59,5 @@ struct Expected {
 
 /// Describes the first difference, or is empty. NaN and infinity match only themselves.
 std::string mismatch(const Values& actual, const Expected& expected);
-
-/// The largest relative error of one rounding.
-double roundoff(DType dtype);
 
 }  // namespace headrace::kernels::test

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <limits>
+#include <optional>
 #include <string_view>
 
 #include "kernels/launch.hpp"
@@ -23,8 +24,15 @@ struct Layer {
   Epilogue epilogue{true, true, Epilogue::Activation::clip, -2, 3};
   DType dtype = DType::f32;
   Index expected_pixels = 0;
-  Values special = {};  // Each replaces one element of the input.
+  Values special = {};                 // Each replaces one element of the input.
+  std::optional<double> dimming = {};  // A factor for some rectangles of the input.
 };
+
+Values alternating_signs(std::size_t count) {
+  Values signs(count, 1);
+  for (std::size_t index = 1; index < count; index += 2) signs[index] = -1;
+  return signs;
+}
 
 // `algorithm` is what the CPU is to choose, or empty if that depends on its vectors.
 void check_layer(const Layer& c, std::string_view algorithm) {
@@ -38,13 +46,18 @@ void check_layer(const Layer& c, std::string_view algorithm) {
   Values input = random_values(c.batch * c.height * c.width * c.inputs);
   const Values filters =
       random_values(c.outputs * c.inputs / c.groups * c.window.size[0] * c.window.size[1]);
-  Expected expected = reference_convolution(problem, input, filters);
-  if (on_cpu() && algorithm == "winograd convolution") {
-    // The transforms mix neighbouring outputs, so each shares the rounding of the largest.
-    std::ranges::fill(expected.tolerances, 2 * std::ranges::max(expected.tolerances));
+  for (Index pixel = 0; c.dimming && pixel < c.batch * c.height * c.width; ++pixel) {
+    if (pixel % c.width % 13 > 6 || pixel / c.width % 11 < 3) continue;
+    for (double& value : std::span(input).subspan(pixel * c.inputs, c.inputs)) value *= *c.dimming;
   }
   for (const double value : c.special) input[random_index(0, std::ssize(input) - 1)] = value;
-  if (!c.special.empty()) expected.values = reference_convolution(problem, input, filters).values;
+  Expected expected = reference_convolution(problem, input, filters);
+  if (on_cpu() && algorithm == "winograd convolution") {
+    // Its error follows the size of the values in a window, whichever taps they meet.
+    const Expected sizes = reference_convolution(problem, input, alternating_signs(filters.size()));
+    std::ranges::transform(sizes.tolerances, expected.tolerances.begin(),
+                           [](double tolerance) { return 2 * tolerance; });
+  }
   const Values bias = random_values(c.outputs),
                residual = random_values(std::ssize(expected.values));
   apply_epilogue(c.epilogue, bias, residual, expected);
@@ -209,6 +222,26 @@ TEST(Convolution, WinogradKeepsNaNAndInfinityToTheWindowsThatReadThem) {
     if (round % 3 == 0) layer.epilogue = {};
     layer.expected_pixels = round % 2 == 0 ? 100 : 10'000;
     layer.special = {std::numeric_limits<double>::quiet_NaN(), infinity, -infinity};
+    check_layer(layer, "winograd convolution");
+  }
+}
+
+TEST(Convolution, WinogradGivesZeroForAWindowOfZerosAndKeepsLargeValuesToTheirWindows) {
+  for (const Index channels : {21, 130}) {
+    for (const double dimming : {0.0, 0x1p-20, 0x1p-100, 0x1p70}) {
+      Layer layer{2, 14, 17, channels, channels + 3, square_window(3, 1, 1), 1, {}};
+      layer.dimming = dimming;
+      layer.special = {1e9};
+      layer.expected_pixels = channels == 21 && dimming == 0x1p-20 ? 100 : 10'000;
+      check_layer(layer, "winograd convolution");
+    }
+  }
+}
+
+TEST(Convolution, WinogradAppliesTheWholeEpilogueToTheOutputsThatItMakesAgain) {
+  for (const auto activation : {Epilogue::Activation::clip, Epilogue::Activation::silu}) {
+    Layer layer{1, 14, 17, 16, 70, square_window(3, 1, 1), 1, {true, true, activation, 0, 1}};
+    layer.dimming = 0;
     check_layer(layer, "winograd convolution");
   }
 }

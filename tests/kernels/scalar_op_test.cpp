@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <numeric>
 
 #include "headrace/error.hpp"
@@ -119,7 +120,7 @@ constexpr Accuracy accuracies[] = {{ScalarOp::negate},
 
 // A GPU's functions are its vendor's. These are the loosest bounds that OpenCL allows them.
 Accuracy on_this_device(const Accuracy& accuracy) {
-  if (on_cpu() || accuracy.ulps == 0) return accuracy;
+  if (on_cpu() || accuracy.ulps <= 0.5) return accuracy;
   const bool gelu = accuracy.op == ScalarOp::gelu || accuracy.op == ScalarOp::gelu_tanh;
   return {accuracy.op, gelu || accuracy.op == ScalarOp::erf ? 16.0 : 6.0,
           gelu ? 4e-7 : accuracy.absolute};
@@ -163,10 +164,11 @@ TEST(ScalarOps, DoubleFunctionsKeepTheirPrecision) {
   check_cases(DType::f64, cases);
 }
 
-TEST_ON_EACH_TARGET(ScalarOps, ArithmeticAndComparisonAgreeInEveryNumberType) {
+TEST_ON_EACH_TARGET(ScalarOps, ArithmeticAndComparisonAgreeInEveryTypeThatIsComputedIn) {
   const Values a{6, 3, 0, 5}, b{2, 3, 4, 1};
   for (int number = static_cast<int>(DType::i8); number <= static_cast<int>(DType::f64); ++number) {
     const auto dtype = static_cast<DType>(number);
+    if (is_half(dtype)) continue;
     check_cases(dtype, {{ScalarOp::add, a, b, {{8, 6, 4, 6}}},
                         {ScalarOp::subtract, a, {2, 3, 0, 1}, {{4, 0, 0, 4}}},
                         {ScalarOp::multiply, a, b, {{12, 9, 0, 5}}},
@@ -184,7 +186,7 @@ TEST_ON_EACH_TARGET(ScalarOps, ArithmeticAndComparisonAgreeInEveryNumberType) {
 
 TEST_ON_EACH_TARGET(ScalarOps, NanPassesThroughMinAndMaxAndComparesFalse) {
   const Values a{not_a_number, 1, not_a_number}, b{1, not_a_number, not_a_number};
-  for (const DType dtype : {DType::f16, DType::f32, DType::f64}) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
     check_cases(dtype, {{ScalarOp::min, a, b, {Values(3, not_a_number)}},
                         {ScalarOp::max, a, b, {Values(3, not_a_number)}},
                         {ScalarOp::equal, a, b, {{0, 0, 0}}},
@@ -277,13 +279,33 @@ TEST_ON_EACH_TARGET(ScalarOps, NarrowCastsAgreeWithThoseOfDoublesInWholeAndPartV
   }
 }
 
-TEST(ScalarOps, HalvesRoundAfterEachOperation) {
-  check_cases(DType::f16,
-              {{ScalarOp::add, {2048, 2048, 65504}, {1, 3, 32}, {{2048, 2052, infinity}}}});
-  check_cases(DType::bf16, {{ScalarOp::add, {256, 256}, {1, 3}, {{256, 260}}}});
+TEST_ON_EACH_TARGET(ScalarOps, FloatsRoundToTheNearestHalfAndTiesToEven) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    // The middle between each two neighbours, and the floats on both sides of it.
+    const Array all(dtype, dtype == DType::f16 ? 0x7C00 : 0x7F80);
+    std::iota(all.as<std::uint16_t>().begin(), all.as<std::uint16_t>().end(), 0);
+    Values steps = all.values(), floats{not_a_number, infinity, -FLT_MAX, 0x1p-149};
+    steps.push_back(2 * steps.back() - steps.rbegin()[1]);
+    for (std::size_t index = 1; index < steps.size(); ++index) {
+      const auto middle = static_cast<float>((steps[index - 1] + steps[index]) / 2);
+      floats.insert(floats.end(), {middle, -middle, std::nextafter(middle, 0.0F),
+                                   std::nextafter(middle, FLT_MAX)});
+    }
+    const Values expected = Array(dtype, floats).values();
+    EXPECT_EQ(mismatch(evaluate(ScalarOp::cast, DType::f32, dtype, floats), {expected}), "");
+  }
 }
 
-TEST(ScalarOps, EveryHalfSurvivesTheWayToFloatAndBack) {
+TEST(ScalarOps, Atan2KnowsTheQuadrantAndTheSignOfZero) {
+  constexpr double pi = std::numbers::pi;
+  const Values y{0, -0.0, 0, 1, -2}, x{-1, -1, 0, 0, -2};
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Expected angles{{pi, -pi, 0, pi / 2, -0.75 * pi}, Values(5, 16 * roundoff(dtype))};
+    check_cases(dtype, {{ScalarOp::atan2, y, x, angles}});
+  }
+}
+
+TEST_ON_EACH_TARGET(ScalarOps, EveryHalfSurvivesTheWayToFloatAndBack) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     const Array all(dtype, 1 << 16);
     std::iota(all.as<std::uint16_t>().begin(), all.as<std::uint16_t>().end(), 0);

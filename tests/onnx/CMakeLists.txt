@@ -1,8 +1,12 @@
 # ONNX's own cases and random graphs, through the Python package.
 headrace_python_test(onnx node_cases "${HEADRACE_TEST_ENVIRONMENT}" node_cases.py)
 headrace_python_test(onnx models "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_models.py)
+headrace_python_test(onnx files "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_untidy_files.py test_old_opsets.py)
+set(value_tests -m pytest test_exact_values.py test_half_precision.py)
+headrace_python_test(onnx values "${HEADRACE_TEST_ENVIRONMENT}" ${value_tests})
 headrace_python_test(onnx random_graphs "${HEADRACE_TEST_ENVIRONMENT}" random_graphs.py --count 2000)
 headrace_python_test(onnx operator_table "${HEADRACE_TEST_ENVIRONMENT}" ${PROJECT_SOURCE_DIR}/scripts/list_operators.py --check)
 if(DEFINED headrace_setup_opencl)
   headrace_python_test(onnx random_graphs.on_opencl "${headrace_setup_opencl}" random_graphs.py --count 15 --device opencl:0)
+  headrace_python_test(onnx values.on_opencl "${headrace_setup_opencl};HEADRACE_TEST_DEVICE=opencl:0" ${value_tests})
 endif()

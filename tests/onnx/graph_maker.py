@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 
@@ -16,6 +16,8 @@ class GraphMaker:
         self.opset = self.one_of([11, 12, 13, 17, 18, 21, 23])
         self.floats = self.one_of([np.float32] * 3 + [np.float64])
         self.tolerance = 2e-4 if self.floats == np.float32 else 1e-6
+        # An f16 graph is worked out in f32, as Headrace must, from inputs that f16 can hold.
+        self.half = self.floats == np.float32 and self.chance(0.25)
         self.nodes, self.values, self.feeds, self.constants = [], {}, {}, {}
         # Results that later steps may use, and values that every runtime must get to the last bit.
         # Only those may be rounded or compared.
@@ -55,8 +57,14 @@ class GraphMaker:
             array.flat[self.between(0, array.size - 1)] = self.one_of(odd)
         return array
 
+    def stored(self, array):
+        """As the model holds it."""
+        return array.astype(np.float16) if self.half and array.dtype == np.float32 else array
+
     def define(self, array, table=None):
         name = f"v{len(self.values)}"
+        if table is not None:
+            array = self.stored(np.asarray(array)).astype(array.dtype)
         self.values[name] = array
         if table is not None:
             table[name] = array
@@ -145,14 +153,17 @@ class GraphMaker:
         except UnfitError:
             return
 
-    def model(self):
-        def declared(name):
-            array = self.values[name]
-            shape = [None if self.chance(0.3) else size for size in array.shape]
-            return helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(array.dtype), shape
-            )
+    def declared(self, name):
+        """The name of a free size says nothing, since any two axes may share one."""
+        array = self.stored(self.values[name])
+        shape = [
+            self.one_of([None, "n", "n", "m", "?"]) if self.chance(0.3) else size
+            for size in array.shape
+        ]
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        return helper.make_tensor_value_info(name, element, shape)
 
+    def model(self):
         if not self.usable:
             self.usable.append(self.pick())
         read = {name for node in self.nodes for name in node.input}
@@ -161,11 +172,22 @@ class GraphMaker:
             for name in self.values
             if (name in self.usable and name not in read) or self.chance(0.08)
         ]
+        while self.chance(0.15):
+            outputs.insert(self.between(0, len(outputs)), self.one_of(outputs))
+        order = np.arange(len(self.nodes))
+        if self.chance(0.4):
+            self.random.shuffle(order)
         graph = helper.make_graph(
-            self.nodes,
+            [self.nodes[index] for index in order],
             "random",
-            [declared(name) for name in self.feeds],
+            [self.declared(name) for name in self.feeds],
             [onnx.ValueInfoProto(name=name) for name in outputs],
-            [numpy_helper.from_array(array, name) for name, array in self.constants.items()],
+            [
+                numpy_helper.from_array(self.stored(array), name)
+                for name, array in self.constants.items()
+            ],
         )
+        for node in graph.node:
+            if self.half and node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
+                node.attribute[0].i = TensorProto.FLOAT16
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])

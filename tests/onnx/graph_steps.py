@@ -340,7 +340,7 @@ def folded_statistics(g):
 
 @step
 def large_statistics(g):
-    need(g.opset >= 17)
+    need(g.opset >= 17 and not g.half)
     shape = [*g.shape(g.between(0, 2)), g.between(2, 40)]
     small = g.array(shape, g.floats, True)
     x = g.define(small + g.floats(g.one_of([1e3, 1e5, -1e6])), g.feeds)
@@ -352,6 +352,42 @@ def large_statistics(g):
         expect=expected,
         epsilon=0.25,
     )
+
+
+@step
+def past_the_range_of_f16(g):
+    """Values that are large only on their way: in a norm, or in scores that are masked twice."""
+    x = g.pick(g.floats, exact=True, tame=True)
+    need(g.values[x].ndim > 0 and g.values[x].size > 0 and g.opset >= 13)
+    usable = len(g.usable)
+    if g.chance(0.5):
+        x = g.node("Mul", [x, g.number(g.one_of([256, 32768]))])
+        total = g.with_axes("ReduceSum", g.node("Mul", [x, x]), [-1], 13)
+        g.node("Div", [x, g.node("Sqrt", [g.node("Add", [total, g.number(1)])])])
+    else:
+        for _ in range(2):
+            mask = np.where(g.random.random(g.values[x].shape) < 0.7, -65504, 0)
+            x = g.node("Add", [x, g.constant(mask, g.floats)])
+        g.node("Softmax", [x])
+    del g.usable[usable:-1]
+
+
+@step
+def zero_regions(g):
+    """A layer that is wide enough for Winograd's algorithm, over an image that is partly blank."""
+    height, width = g.between(7, 20), g.between(7, 20)
+    image = g.random.uniform(0.5, 2, (1, 16, height, width))
+    for _ in range(g.between(1, 3)):
+        top, left = g.between(0, height - 1), g.between(0, width - 1)
+        image[..., top : top + g.between(3, 9), left : left + g.between(3, 9)] = 0
+    counts = g.chance(0.4)
+    filters = g.random.uniform(-0.2, 1, (16, 16, 3, 3))
+    if counts:
+        image, filters = image > 0, filters > 0
+    inputs = [g.define(image.astype(g.floats), g.feeds), g.constant(filters, g.floats)]
+    y = g.node("Conv", inputs, exact=counts, pads=[g.between(0, 1)] * 4)
+    g.usable.pop()
+    g.node("Floor" if counts else "Sign", [y])
 
 
 @step

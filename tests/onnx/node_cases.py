@@ -1,12 +1,14 @@
 """Runs ONNX's own node cases whose inputs and outputs are tensors of the 13 types.
 
-It fails if a case fails that known_failures.txt does not list, or passes though it is listed.
+It fails if a case fails that known_failures.txt does not list, or for another reason than the one
+listed there, or passes though it is listed.
 """
 
 import argparse
 import collections
 import fnmatch
 import logging.handlers
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -52,13 +54,29 @@ def failure_of(case, prepare):
                 [as_array(each) for each in expected], run(feeds), rtol=1e-3, atol=case.atol
             )
     except Exception as error:
-        return " ".join(str(error).split())[:300] or repr(error)
+        return " ".join([f"{type(error).__name__}:", *str(error).split()])[:1000]
     return None
 
 
 def known_failures():
-    lines = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
+    """For each pattern of names, the regular expression that its failures must match."""
+    reasons = {}
+    for line in Path(__file__).with_name("known_failures.txt").read_text().splitlines():
+        if line.startswith("fails with "):
+            reason = line.removeprefix("fails with ")
+        elif line and not line.startswith("#"):
+            reasons[line] = reason
+    return reasons
+
+
+def surprise(failures, reason):
+    """What is not as listed, or None. The first failure is that of the optimised run."""
+    if reason and failures[0] is None and not re.search(reason, "passes"):
+        return "it passes, but is listed as a known failure"
+    for way, failure in zip(["", "unoptimised: "], failures, strict=False):
+        if failure and not (reason and re.search(reason, failure)):
+            return way + failure + (f" (it is listed with: {reason})" if reason else "")
+    return None
 
 
 def run_peer(cases):
@@ -102,14 +120,11 @@ def main():
             )
             for optimize in ([True, False] if arguments.device == "cpu" else [True])
         ]
-        listed = any(fnmatch.fnmatch(case.name, pattern) for pattern in known)
+        reason = next((known[each] for each in known if fnmatch.fnmatch(case.name, each)), None)
         totals["passed"] += failures[0] is None
         totals["fell back"] += any("has no kernel" in each.getMessage() for each in log.buffer)
-        if listed and failures[0] is None:
-            print(f"{case.name} passes, but is listed as a known failure", flush=True)
-            totals["unexpected"] += 1
-        elif not listed and any(failures):
-            print(f"{case.name}: {failures[0] or 'unoptimised: ' + failures[1]}", flush=True)
+        if text := surprise(failures, reason):
+            print(f"{case.name}: {text}", flush=True)
             totals["unexpected"] += 1
     print(f"onnx {onnx.__version__} on {arguments.device}: {len(cases)} cases, {dict(totals)}")
     return 1 if totals["unexpected"] else 0

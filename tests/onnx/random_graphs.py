@@ -1,7 +1,9 @@
 """Seeded random graphs, run optimised and not, and on another device, against ONNX's reference.
 
 The graphs aim at rewrites whose conditions nearly hold, empty tensors, 64-bit integers, NaN and
-infinity, old opsets, ties, window edges, and outputs that are inputs or constants.
+infinity, old opsets, ties, window edges, blank parts of images, and f16 values that are large on
+their way. Nodes come in any order, sizes share names, and outputs may be inputs or constants,
+or be listed twice.
 """
 
 import argparse
@@ -21,6 +23,7 @@ def difference(actual, expected, tolerance):
     if expected.dtype.kind != "f":
         same = actual == expected
     else:
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         same = np.isclose(actual, expected, rtol=0, atol=tolerance * (1 + largest), equal_nan=True)
     return None if np.all(same) else f"{actual[~same][:4]} is not {expected[~same][:4]}"
@@ -28,13 +31,16 @@ def difference(actual, expected, tolerance):
 
 def check(maker, devices):
     model = maker.model()
+    feeds = {name: maker.stored(array) for name, array in maker.feeds.items()}
+    expected = [maker.stored(maker.values[output.name]) for output in model.graph.output]
+    tolerance = max(maker.tolerance, 2e-3 if maker.half else 0)
     for device, optimize in [("cpu", True), ("cpu", False), *((each, True) for each in devices)]:
         try:
-            results = backend.prepare(model, device, optimize=optimize).run(maker.feeds)
+            results = backend.prepare(model, device, optimize=optimize).run(feeds)
             faults = [
                 f"{output.name}: {why}"
-                for output, actual in zip(model.graph.output, results, strict=True)
-                if (why := difference(actual, maker.values[output.name], maker.tolerance))
+                for output, *pair in zip(model.graph.output, results, expected, strict=True)
+                if (why := difference(*pair, tolerance))
             ]
         except Exception as error:
             faults = [repr(error)]

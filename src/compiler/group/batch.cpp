@@ -5,6 +5,7 @@
 
 #include "base/blob.hpp"
 #include "base/fail.hpp"
+#include "base/size_name.hpp"
 #include "compiler/run/feeds.hpp"
 #include "runtime/job.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 
 // Empty if the first axis has no name.
 std::string_view first_axis_name(const ValueInfo& info) {
-  return info.shape && !info.shape->empty() ? info.shape->front().name() : std::string_view();
+  return info.shape && !info.shape->empty() ? size_name(info.shape->front()) : std::string_view();
 }
 
 void check_batch_axis(std::string_view role, const ValueInfo& info, std::string_view batch) {

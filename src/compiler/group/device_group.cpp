@@ -53,7 +53,7 @@ DeviceGroup::DeviceGroup(Graph graph, std::vector<Context> contexts,
   if (other_sort != contexts.end()) other = graph.compile(*other_sort, options.compile).compiled_;
   const Executable first = std::move(graph).compile(contexts.front(), options.compile);
 
-  detail::Replicas model{{}, first.compiled_->placeholders, first.inputs()};
+  detail::Replicas model{{}, first.compiled_};
   for (const Context& context : contexts) {
     model.executables.push_back(
         {context, detail::is_gpu(context) == first_is_gpu ? first.compiled_ : other});

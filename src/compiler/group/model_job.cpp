@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "compiler/group/batch.hpp"
 #include "compiler/run/feeds.hpp"
+#include "compiler/run/overrides.hpp"
 #include "runtime/job.hpp"
 #include "runtime/tensor_state.hpp"
 
@@ -24,12 +25,24 @@ void refuse_if_lost(const ValueInfo& input, const Tensor& feed) {
 
 ModelJob::ModelJob(std::shared_ptr<const Replicas> model, const Feeds& feeds, bool split)
     : model_(std::move(model)), split_(split) {
-  if (split_) check_splittable(model_->inputs, model_->executables.front().outputs());
-  const std::vector<Tensor> given = match_feeds(*model_->placeholders, feeds);
-  feeds_.reserve(model_->inputs.size());
-  for (const ValueInfo& input : model_->inputs) {
-    if (!feeds_.emplace_back(given[find_placeholder(*model_->placeholders, input.name)]))
-      reject("input \"{}\" is not fed: expected {}", input.name, describe(input));
+  const CompiledGraph& graph = *model_->graph;
+  const std::vector<Tensor> given = match_feeds(*graph.placeholders, feeds);
+  const auto take = [&](std::size_t index) {
+    inputs_.push_back(placeholders_.emplace_back(&(*graph.placeholders)[index])->info);
+    feeds_.push_back(given[index]);
+  };
+  for (const CompiledGraph::Input& input : graph.inputs) {
+    if (input.is_placeholder()) take(input.placeholder);
+  }
+  if (graph.overrides) {
+    for (const std::size_t index : graph.overrides->candidates()) {
+      if (given[index]) take(index);
+    }
+  }
+  if (split_) check_splittable(inputs_, graph.targets);
+  for (std::size_t index = 0; index < feeds_.size(); ++index) {
+    if (!feeds_[index])
+      reject("input \"{}\" is not fed: expected {}", inputs_[index].name, describe(inputs_[index]));
   }
   const auto has_shape = [](const Tensor& feed) { return TensorState::of(feed).placed(); };
   if (std::ranges::all_of(feeds_, has_shape)) check_shapes();
@@ -46,27 +59,26 @@ std::vector<Event> ModelJob::writers() const {
 void ModelJob::check_shapes() const {
   ShapeChecker checker;
   for (std::size_t index = 0; index < feeds_.size(); ++index)
-    checker.check(model_->inputs[index], feeds_[index].shape());
-  if (split_) count_rows(model_->inputs, feeds_);
+    checker.check(*placeholders_[index], feeds_[index].shape());
+  if (split_) count_rows(inputs_, feeds_);
 }
 
 GroupJob::Demand ModelJob::demand() {
   check_shapes();
   std::int64_t elements = 0;
   for (const Tensor& feed : feeds_) elements += feed.element_count();
-  const std::int64_t rows =
-      split_ ? std::max<std::int64_t>(1, count_rows(model_->inputs, feeds_)) : 1;
+  const std::int64_t rows = split_ ? std::max<std::int64_t>(1, count_rows(inputs_, feeds_)) : 1;
   return {rows, static_cast<double>(std::max(elements, rows)) / static_cast<double>(rows)};
 }
 
 GroupJob::Part ModelJob::start(std::size_t device, const Stream& stream, std::int64_t first_row,
                                std::int64_t rows) {
   // The group takes an empty batch for one row.
-  if (split_) rows = std::min(rows, count_rows(model_->inputs, feeds_));
+  if (split_) rows = std::min(rows, count_rows(inputs_, feeds_));
   std::vector<Feeds::Entry> entries;
   entries.reserve(feeds_.size());
   for (std::size_t index = 0; index < feeds_.size(); ++index) {
-    const ValueInfo& input = model_->inputs[index];
+    const ValueInfo& input = inputs_[index];
     const Tensor& feed = feeds_[index];
     refuse_if_lost(input, feed);
     entries.emplace_back(input.name,

@@ -5,17 +5,16 @@
 #include <mutex>
 #include <vector>
 
+#include "compiler/run/compiled_graph.hpp"
 #include "execution/group/group_job.hpp"
-#include "graph/graph_state.hpp"
 #include "headrace/executable.hpp"
 
 namespace headrace::detail {
 
 /// A group's model.
 struct Replicas {
-  std::vector<Executable> executables;  ///< One for each device.
-  std::shared_ptr<const std::vector<Placeholder>> placeholders;
-  std::vector<ValueInfo> inputs;  ///< Those placeholders that a run needs.
+  std::vector<Executable> executables;         ///< One for each device.
+  std::shared_ptr<const CompiledGraph> graph;  ///< That of any of them.
 };
 
 /// One request for a run of a group's model.
@@ -39,7 +38,11 @@ class ModelJob final : public GroupJob, public std::enable_shared_from_this<Mode
 
   const std::shared_ptr<const Replicas> model_;
   const bool split_;
-  std::vector<Tensor> feeds_;  // One for each of the model's inputs.
+  // These three have an entry for each input that the run needs, and each default that it
+  // overrides.
+  std::vector<const Placeholder*> placeholders_;
+  std::vector<ValueInfo> inputs_;
+  std::vector<Tensor> feeds_;
   const Promise<Results> promise_;
 
   std::mutex mutex_;                       // Guards `parts_`.

@@ -51,13 +51,14 @@ kernels::PoolProblem::Kind kernel_kind(ir::Pool::Kind kind) {
 kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node& node) {
   const ir::Node& filters = program[node.operands[1]];
   const Index groups = node.as<ir::Convolution>()->groups;
-  return {
-      .dtype = filters.type.dtype,
-      .input_channels = filters.type.sizes[1] * groups,
-      .output_channels = filters.type.sizes[0],
-      .groups = groups,
-      .window = convolution_geometry(program, node).window,
-      .expected_pixels = filters.is<ir::Packed>() ? filters.as<ir::Packed>()->expected_pixels : 0};
+  const auto* packed = filters.as<ir::Packed>();
+  return {.dtype = filters.type.dtype,
+          .input_channels = filters.type.sizes[1] * groups,
+          .output_channels = filters.type.sizes[0],
+          .groups = groups,
+          .window = convolution_geometry(program, node).window,
+          .expected_pixels = packed != nullptr ? packed->expected_pixels : 0,
+          .plain_sums = packed != nullptr && packed->plain_sums};
 }
 
 kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node) {

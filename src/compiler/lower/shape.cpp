@@ -39,16 +39,18 @@ View lower_node(Lowering& lowering, const ir::Unfold& op) {
 View lower_node(Lowering& lowering, const ir::Concat& op) {
   const ir::Node& node = lowering.node();
   const Index axis = ir::normalize_axis(op.axis, node.type.rank());
+  std::vector<ValueId> parts = node.operands;
+  std::erase_if(parts, [&](ValueId id) { return lowering.view(id).element_count() == 0; });
+  const View& first = lowering.view(parts.front());
   // Images stay channels-last; anything else is most likely wanted row-major.
   AxisOrder order = row_major(node.type.rank());
-  if (node.type.rank() > 2 && !lowering.is_output(lowering.current()) &&
-      !lowering.operand(0).is_dense(order) &&
-      lowering.operand(0).is_dense(channels_last(node.type.rank()))) {
+  if (node.type.rank() > 2 && !lowering.is_output(lowering.current()) && !first.is_dense(order) &&
+      first.is_dense(channels_last(node.type.rank()))) {
     order = channels_last(node.type.rank());
   }
   View result = lowering.allocate(node.type, order);
   Index start = 0;
-  for (const ValueId operand : node.operands) {
+  for (const ValueId operand : parts) {
     const View& part = lowering.view(operand);
     lowering.copy(part, result.sliced(axis, start, part.sizes[axis]));
     start += part.sizes[axis];

@@ -86,13 +86,9 @@ Index channels_of(const Rewriter& rewriter, ValueId x, const Producer& producer,
 
 // Whether multiplying or dividing a weight by each of these constants is sure not to overflow.
 bool has_moderate_factors(const ir::Node& node, ScalarOp op) {
-  const auto* constant = node.as<ir::Constant>();
-  if (constant == nullptr) return false;
-  const std::span values(reinterpret_cast<const float*>(constant->data->data()),
-                         constant->data->size() / sizeof(float));
-  return std::ranges::all_of(values, [&](float value) {
-    return std::abs(op == ScalarOp::divide ? 1 / value : value) < 1e12F;
-  });
+  return node.is<ir::Constant>() && std::ranges::all_of(floats_of(node), [&](float value) {
+           return std::abs(op == ScalarOp::divide ? 1 / value : value) < 1e12F;
+         });
 }
 
 ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId parameter) {
@@ -110,6 +106,8 @@ ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId para
     return producer.decline(
         "a factor goes into weights only if both are constant, unshared and of moderate size");
   }
+  if (scales && !producer.is_matmul() && has_whole_filter(rewriter[weights]))
+    return producer.decline("filters of whole numbers would no longer give exact sums");
   // Adding to a product of two computed values is left to the attention and residual rules.
   const ir::Type& weights_type = rewriter[weights].type;
   if (producer.is_matmul() && weights_type.rank() != 2) return absent;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/floats.hpp"
 #include "base/limits.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/rules.hpp"
@@ -10,9 +11,9 @@ namespace {
 
 bool is_foldable(const Rewriter& rewriter, const ir::Node& node) {
   const auto constant = [&](ValueId id) { return id == absent || rewriter[id].is<ir::Constant>(); };
-  // Nothing tells how long a custom operator takes.
+  // Nothing tells how long a custom operator takes. The users of a narrowing read through it.
   return !node.operands.empty() && !node.is_control() && !node.is<ir::Call>() &&
-         std::ranges::all_of(node.operands, constant);
+         !node.is_narrowing() && std::ranges::all_of(node.operands, constant);
 }
 
 // Compiling cannot be cancelled, so a longer product, convolution or pool is left to the run.
@@ -31,7 +32,12 @@ ValueId evaluate(Rewriter& rewriter, ValueId id, FoldBudget& budget) {
   ir::Node node = rewriter[id];
   ir::Builder builder = rewriter.builder(id);
   if (node.is_reshape()) {
-    return builder.constant(node.type, rewriter[node.operands[0]].as<ir::Constant>()->data);
+    return builder.leaf(rewriter[node.operands[0]].op, node.type);
+  }
+  std::optional<DType> widened_from;
+  if (const DType from = rewriter[node.operands[0]].type.dtype;
+      node.is(ScalarOp::cast) && is_half(from)) {
+    widened_from = from;
   }
   if (is_long_pool(node) || !budget.take(node.type.bytes())) return absent;
   ir::Program program;
@@ -49,7 +55,7 @@ ValueId evaluate(Rewriter& rewriter, ValueId id, FoldBudget& budget) {
   const Blob arena(plan.arena_bytes);
   PlanCursor cursor(plan, {.arena = arena.data(), .outputs = {result->data()}});
   run_all_tiles(cursor);
-  return builder.constant(type, std::move(result));
+  return builder.leaf(ir::Constant{std::move(result), widened_from}, type);
 }
 
 }  // namespace

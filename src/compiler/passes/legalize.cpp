@@ -23,7 +23,7 @@ DType kernel_dtype(const ir::Node& node, DType dtype) {
   const bool words_only = node.is<ir::Matmul>() || node.is<ir::Scan>();
   const bool combines = node.is<ir::Scatter>() && node.as<ir::Scatter>()->combine;
   if (!floating_only && !words_only && !combines && !node.is<ir::Reduce>()) return dtype;
-  if (is_floating(dtype)) return std::max(dtype, DType::f32);
+  if (is_floating(dtype)) return dtype;
   if (floating_only) return size_of(dtype) < 4 ? DType::f32 : DType::f64;
   return words_only && size_of(dtype) < 4 ? DType::i32 : dtype;
 }

@@ -1,23 +1,57 @@
 #include "compiler/passes/match.hpp"
 
+#include <algorithm>
+#include <cmath>
+
+#include "base/floats.hpp"
+
 namespace headrace::compiler {
+namespace {
+
+WithScalar with_scalar(const Rewriter& rewriter, ValueId value, ValueId constant) {
+  const std::optional<double> scalar = rewriter.scalar_beside(constant, value);
+  if (!scalar) return {};
+  const ir::Node& node = rewriter[constant];
+  return {value, *scalar,
+          roundoff(node.as<ir::Constant>()->widened_from.value_or(node.type.dtype))};
+}
+
+}  // namespace
 
 WithScalar match_with_scalar(const Rewriter& rewriter, ValueId id, ScalarOp op) {
   if (!rewriter[id].is(op)) return {};
-  WithScalar result;
-  result.value = rewriter.either_order(id, [&](ValueId value, ValueId constant) {
-    const auto scalar = rewriter.scalar_beside(constant, value);
-    result.scalar = scalar.value_or(0);
-    return scalar ? value : absent;
-  });
-  return result;
+  const ValueId a = rewriter[id].operands[0], b = rewriter[id].operands[1];
+  const WithScalar in_order = with_scalar(rewriter, a, b);
+  return in_order ? in_order : with_scalar(rewriter, b, a);
 }
 
 WithScalar match_scaled(const Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
   if (!node.is(ScalarOp::divide)) return match_with_scalar(rewriter, id, ScalarOp::multiply);
-  const auto divisor = rewriter.scalar_beside(node.operands[1], node.operands[0]);
-  return divisor ? WithScalar{node.operands[0], 1 / *divisor} : WithScalar{};
+  WithScalar divided = with_scalar(rewriter, node.operands[0], node.operands[1]);
+  if (divided) divided.scalar = 1 / divided.scalar;
+  return divided;
+}
+
+bool has_whole_filter(const ir::Node& filters) {
+  const std::span taps = floats_of(filters);
+  if (taps.empty()) return false;
+  const std::size_t length = taps.size() / filters.type.sizes[0];
+  for (std::size_t first = 0; first < taps.size(); first += length) {
+    const std::span filter = taps.subspan(first, length);
+    if (std::ranges::all_of(filter, [](float tap) { return tap == std::trunc(tap); }) &&
+        std::ranges::any_of(filter, [](float tap) { return tap != 0; })) {
+      return true;
+    }
+  }
+  return false;
+}
+
+std::span<const float> floats_of(const ir::Node& node) {
+  const auto* constant = node.as<ir::Constant>();
+  if (constant == nullptr || node.type.dtype != DType::f32) return {};
+  return {reinterpret_cast<const float*>(constant->data->data()),
+          constant->data->size() / sizeof(float)};
 }
 
 }  // namespace headrace::compiler

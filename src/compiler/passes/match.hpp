@@ -10,6 +10,7 @@ namespace headrace::compiler {
 struct WithScalar {
   ValueId value = absent;
   double scalar = 0;
+  double roundoff = 0;  ///< Of the type that the constant was written in.
 
   explicit operator bool() const { return value != absent; }
 };
@@ -19,6 +20,12 @@ WithScalar match_with_scalar(const Rewriter& rewriter, ValueId id, ScalarOp op);
 
 /// If `id` multiplies or divides a value by a scalar constant: the value and the factor.
 WithScalar match_scaled(const Rewriter& rewriter, ValueId id);
+
+/// The elements of an f32 constant, and none for any other node.
+std::span<const float> floats_of(const ir::Node& node);
+
+/// Whether constant f32 filters have an output channel whose taps are whole numbers, not all 0.
+bool has_whole_filter(const ir::Node& filters);
 
 /// A value, and what is applied to it.
 struct Activated {

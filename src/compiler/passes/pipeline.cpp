@@ -8,7 +8,7 @@ namespace {
 
 // Folding runs a node's kernels, so whatever a rule adds must be made fit for them first.
 void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
-  rules.insert(rules.begin(), {resolve_control, resolve_shapes, widen});
+  rules.insert(rules.begin(), {resolve_control, resolve_shapes, widen_halves, widen});
   Rewriter::sweep(program, std::move(rules));
 }
 
@@ -17,6 +17,8 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::size_t threads) {
   if (!optimize) return;
   if (!for_gpu) choose_cpu_forms(program);
+  // Before any folding, so that layers which share a weight share its widened form.
+  if (has_halves(program)) sweep(program, {merge_duplicates()});
   FoldBudget budget(program);
   // Room to widen or rearrange a weight, but not to write out a large broadcast.
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{1} << 20, 2);

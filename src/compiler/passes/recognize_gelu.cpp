@@ -13,8 +13,9 @@ using enum ScalarOp;
 
 // The value that `id` multiplies by `factor`, as nearly as its type can write that.
 ValueId scaled_by(const Rewriter& rewriter, ValueId id, double factor) {
-  const double tolerance = rewriter[id].type.dtype == DType::f32 ? 2e-7 : 1e-15;
   const WithScalar scaled = match_scaled(rewriter, id);
+  const double tolerance =
+      std::max(rewriter[id].type.dtype == DType::f32 ? 2e-7 : 1e-15, scaled.roundoff);
   return scaled && std::abs(scaled.scalar / factor - 1) <= tolerance ? scaled.value : absent;
 }
 
@@ -46,7 +47,7 @@ std::optional<ScalarOp> match_gate(const Rewriter& rewriter, ValueId gate, Value
 }  // namespace
 
 ValueId recognize_gelu(Rewriter& rewriter, ValueId id) {
-  if (!rewriter[id].is(multiply) || rewriter[id].type.dtype < DType::f32) return absent;
+  if (!rewriter[id].is(multiply) || !is_floating(rewriter[id].type.dtype)) return absent;
   // The factors 0.5, x and the gate come in any order and grouping.
   return rewriter.either_order(id, [&](ValueId pair, ValueId third) {
     if (!rewriter[pair].is(multiply)) return absent;

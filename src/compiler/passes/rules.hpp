@@ -15,8 +15,14 @@ class Packer;
 
 /// Turns a shape that is known into a constant, and an operator that waited for shapes into others.
 ValueId resolve_shapes(Rewriter& rewriter, ValueId id);
-/// Computes in a wider type where a kernel family lacks the node's own.
+/// Computes in a wider type where a kernel family lacks the node's integer type.
 ValueId widen(Rewriter& rewriter, ValueId id);
+
+// halves.cpp
+
+/// Keeps the values between f16 and bf16 nodes in f32. It runs even with optimisation off.
+ValueId widen_halves(Rewriter& rewriter, ValueId id);
+bool has_halves(const ir::Program& program);
 
 // control.cpp
 

@@ -24,10 +24,7 @@ ValueId simplify_elementwise(Rewriter& rewriter, ValueId id) {
       rewriter.scalar_beside(x, node.operands[1]) == 1.0) {
     return rewriter.builder(id).apply(ScalarOp::reciprocal, node.operands[1]);
   }
-  // In half precision the products would round twice, and the first could overflow.
-  if (!node.is(ScalarOp::power) || size_of(node.type.dtype) < 4 || (right != 2.0 && right != 3.0)) {
-    return absent;
-  }
+  if (!node.is(ScalarOp::power) || (right != 2.0 && right != 3.0)) return absent;
   ir::Builder builder = rewriter.builder(id);
   const ValueId square = builder.apply(ScalarOp::multiply, x, x);
   return right == 2.0 ? square : builder.apply(ScalarOp::multiply, square, x);

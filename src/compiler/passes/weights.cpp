@@ -2,6 +2,7 @@
 #include <map>
 
 #include "compiler/lower/lower.hpp"
+#include "compiler/passes/match.hpp"
 #include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
 #include "kernels/cpu/kernel.hpp"
@@ -72,6 +73,13 @@ ir::Packed pack_matrix(const ir::Node& weights, bool last_use, Packer& packer) {
                      kernels::cpu::packed_bytes(problem), last_use)};
 }
 
+// Filters that count or average are written by hand, and what follows them relies on exact whole
+// numbers or on a sign. Learnt filters show within a few taps that they are neither.
+bool counts_or_averages(const ir::Node& filters) {
+  const std::span taps = floats_of(filters);
+  return has_whole_filter(filters) || std::ranges::none_of(taps, [](float tap) { return tap < 0; });
+}
+
 ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool for_gpu,
                         bool last_use, Packer& packer) {
   using kernels::cpu::make_kernel;
@@ -87,8 +95,9 @@ ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool f
   pixels[0] = std::max<Index>(pixels[0], 1);
   pixels[1] = 1;
   problem.expected_pixels = std::max<Index>(ir::product(pixels), 0);
+  problem.plain_sums = counts_or_averages(program[node.operands[1]]);
   return {packer.add(make_kernel(problem, 1), data, kernels::cpu::packed_bytes(problem), last_use),
-          problem.expected_pixels};
+          problem.expected_pixels, problem.plain_sums};
 }
 
 ValueId pack_recurrence(Rewriter& rewriter, ValueId id, Packer& packer) {

@@ -6,27 +6,28 @@
 #include "base/worker_pool.hpp"
 #include "compiler/device/device_resources.hpp"
 #include "compiler/passes/pipeline.hpp"
+#include "compiler/run/overrides.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "runtime/job.hpp"
 
 namespace headrace::detail {
 
 Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>& targets,
-                         const std::vector<ir::ValueId>& assignments)
-    : compiled_(std::make_shared<CompiledGraph>()) {
+                         const std::vector<ir::ValueId>& assignments) {
   std::vector<ir::ValueId> roots;
   for (const auto& [name, id] : targets) {
     roots.push_back(id);
-    compiled_->target_keys.push_back(graph.key(id, name));
-    compiled_->targets.push_back(graph.info(id, name));
+    compiled_.target_keys.push_back(graph.key(id, name));
+    compiled_.targets.push_back(graph.info(id, name));
+    compiled_.declared_targets.push_back(graph.declared_info(id, name));
   }
   for (const ir::ValueId id : assignments) {
     const std::shared_ptr<Variable>& variable = graph.variable(graph.program[id].operands[1]);
-    if (std::ranges::count(compiled_->assigned, variable) != 0) {
+    if (std::ranges::count(compiled_.assigned, variable) != 0) {
       reject("two of the operations assign the variable \"{}\"", variable->name);
     }
     roots.push_back(id);
-    compiled_->assigned.push_back(variable);
+    compiled_.assigned.push_back(variable);
   }
   program_ = graph.program.extract(roots);
 
@@ -37,31 +38,41 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
     if (node.is<ir::Parameter>())
       reject("a value of the body of {} is used outside it", node.origin->describe());
   }
-  compiled_->placeholders = graph.placeholders;
+  compiled_.placeholders = graph.placeholders;
   std::size_t placeholder = 0;
   for (const auto& [id, node] : inputs) {
-    node->op = ir::Input{static_cast<int>(compiled_->inputs.size())};
+    node->op = ir::Input{static_cast<int>(compiled_.inputs.size())};
     if (graph.is_entropy(id)) {
-      compiled_->inputs.push_back({.entropy = true});
+      compiled_.inputs.push_back({.entropy = true});
       continue;
     }
     if (graph.variables.contains(id)) {
-      compiled_->inputs.push_back({.variable = graph.variable(id)});
+      compiled_.inputs.push_back({.variable = graph.variable(id)});
       continue;
     }
     while (graph.find((*graph.placeholders)[placeholder].key) != id) ++placeholder;
-    compiled_->inputs.push_back({placeholder});
+    compiled_.inputs.push_back({placeholder});
   }
 }
 
 std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
-                                                         const CompileOptions& options) &&
-    try {
-  compiled_->for_gpu = is_gpu(context);
-  compiler::prepare_program(program_, options.optimize, compiled_->for_gpu,
-                            compiled_->for_gpu ? 1 : worker_count(context));
-  compiled_->planner = std::make_unique<compiler::Planner>(std::move(program_), options);
-  return std::move(compiled_);
+                                                         const CompileOptions& options) && {
+  compiled_.for_gpu = is_gpu(context);
+  const std::size_t threads = compiled_.for_gpu ? 1 : worker_count(context);
+  if (!Overrides::are_possible(compiled_))
+    return add_planner(std::move(compiled_), std::move(program_), options, threads);
+  const auto overrides =
+      std::make_shared<Overrides>(std::move(compiled_), std::move(program_), options, threads);
+  const std::shared_ptr<CompiledGraph> with_defaults = overrides->compile({});
+  with_defaults->overrides = overrides;
+  return with_defaults;
+}
+
+std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program program,
+                                           const CompileOptions& options, std::size_t threads) try {
+  compiler::prepare_program(program, options.optimize, graph.for_gpu, threads);
+  graph.planner = std::make_shared<compiler::Planner>(std::move(program), options);
+  return std::make_shared<CompiledGraph>(std::move(graph));
 } catch (const std::bad_alloc&) {
   fail(ErrorCode::out_of_memory, "there is too little memory to compile the graph");
 }

@@ -8,8 +8,10 @@
 
 namespace headrace::detail {
 
+class Overrides;
+
 /// The part of a graph that some targets need, compiled. It refers to no context, and to no weight
-/// that it has packed.
+/// that it has packed unless a run could feed that weight.
 struct CompiledGraph {
   /// A placeholder, by its place among the graph's, or a variable, or a number new to each run.
   struct Input {
@@ -24,11 +26,18 @@ struct CompiledGraph {
   std::vector<Input> inputs;
   /// The program's outputs are the targets, and then a value for each assigned variable.
   std::vector<ValueKey> target_keys;
-  std::vector<ValueInfo> targets;
+  std::vector<ValueInfo> targets;           ///< With the shapes that have been inferred.
+  std::vector<ValueInfo> declared_targets;  ///< As users are told of them.
   std::vector<std::shared_ptr<Variable>> assigned;
   bool for_gpu = false;  ///< Which form its weights are packed in.
-  std::unique_ptr<compiler::Planner> planner;
+  std::shared_ptr<compiler::Planner> planner;
+  /// Set if placeholders have been replaced by their defaults, and so are not among `inputs`.
+  std::shared_ptr<Overrides> overrides;
 };
+
+/// Does the work that no input shape changes, and gives `graph` a planner for the result.
+std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program program,
+                                           const CompileOptions& options, std::size_t threads);
 
 /// A graph's part that is cut out under the graph's lock, and then compiled without it.
 class Compilation {
@@ -40,7 +49,7 @@ class Compilation {
                                               const CompileOptions& options) &&;
 
  private:
-  std::shared_ptr<CompiledGraph> compiled_;
+  CompiledGraph compiled_;
   ir::Program program_;
 };
 

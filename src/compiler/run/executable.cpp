@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "compiler/device/device_plan.hpp"
 #include "compiler/run/feeds.hpp"
+#include "compiler/run/overrides.hpp"
 #include "compiler/run/submit.hpp"
 
 namespace headrace {
@@ -31,7 +32,7 @@ std::vector<ValueInfo> Executable::inputs() const {
   return infos;
 }
 
-const std::vector<ValueInfo>& Executable::outputs() const { return compiled_->targets; }
+const std::vector<ValueInfo>& Executable::outputs() const { return compiled_->declared_targets; }
 
 PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& shapes) const {
   const std::vector<detail::Placeholder>& placeholders = *compiled_->placeholders;
@@ -40,10 +41,12 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
     shape.element_count();  // Refuses a negative size.
     given[detail::find_placeholder(placeholders, key)] = shape;
   }
+  const auto compiled = detail::with_overrides(
+      compiled_, [&](std::size_t index) { return given[index].has_value(); });
   detail::ShapeChecker checker;
   const Shape one_element;
   std::vector<compiler::PlanInput> inputs;
-  for (const detail::CompiledGraph::Input& input : compiled_->inputs) {
+  for (const detail::CompiledGraph::Input& input : compiled->inputs) {
     if (!input.is_placeholder()) {
       inputs.push_back({input.variable ? &input.variable->shape : &one_element});
       continue;
@@ -51,11 +54,11 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
     const ValueInfo& info = placeholders[input.placeholder].info;
     std::optional<Shape>& shape = given[input.placeholder];
     if (!shape) shape = fixed_shape(info);
-    checker.check(info, *shape);
-    inputs.push_back({&*shape});
+    checker.check(placeholders[input.placeholder], *shape);
+    inputs.push_back({&detail::shape_as_read(info, *shape)});
   }
 
-  const auto plan = compiled_->planner->plan(inputs, detail::plan_target(*compiled_, context_));
+  const auto plan = compiled->planner->plan(inputs, detail::plan_target(*compiled, context_));
   if (plan->on_device) return plan->on_device->summarize();
   PlanSummary summary{.arena_bytes = plan->arena_bytes, .complete = !plan->rest};
   for (const compiler::Launch& launch : plan->launches) {

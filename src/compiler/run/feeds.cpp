@@ -14,8 +14,12 @@ std::size_t find_placeholder(std::span<const Placeholder> placeholders, const Va
     const auto is_namesake = [&](const Placeholder& each) { return each.info.name == key.name(); };
     if (std::ranges::any_of(placeholders, is_namesake))
       reject("the feed \"{}\" is keyed by a value of another graph; use its name", key.name());
+    std::vector<std::string_view> required;
+    for (const Placeholder& each : placeholders) {
+      if (!each.default_data) required.push_back(each.info.name);
+    }
     reject("\"{}\" is not an input of this graph, whose inputs are: {}", key.name(),
-           quoted_list(placeholders, [](const Placeholder& each) { return each.info.name; }));
+           quoted_list(required, std::identity()));
   }
   return found - placeholders.begin();
 }
@@ -36,8 +40,15 @@ std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const
   return tensors;
 }
 
-void ShapeChecker::check(const ValueInfo& info, const Shape& shape) {
+const Shape& shape_as_read(const ValueInfo& input, const Shape& fed) {
+  static const Shape no_axes;
+  return input.shape && input.shape->empty() && fed.element_count() == 1 ? no_axes : fed;
+}
+
+void ShapeChecker::check(const Placeholder& placeholder, const Shape& fed) {
+  const ValueInfo& info = placeholder.info;
   if (!info.shape) return;
+  const Shape& shape = shape_as_read(info, fed);
   const auto fits = [](const Dimension& expected, std::int64_t size) {
     return expected.size().value_or(size) == size;
   };
@@ -45,6 +56,7 @@ void ShapeChecker::check(const ValueInfo& info, const Shape& shape) {
     reject("input \"{}\" has the wrong shape: expected {}, got {}", info.name,
            to_string(*info.shape), to_string(shape));
   }
+  if (placeholder.names_are_labels) return;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     const std::string& name = (*info.shape)[axis].name();
     if (name.empty()) continue;

@@ -16,11 +16,14 @@ std::size_t find_placeholder(std::span<const Placeholder> placeholders, const Va
 /// The tensor for each placeholder, or null if it is not fed. Checks names and element types.
 std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const Feeds& feeds);
 
+/// The shape that a feed is read with. An input of rank 0 takes any tensor of one element.
+const Shape& shape_as_read(const ValueInfo& input, const Shape& fed);
+
 /// Checks the shapes of one run's feeds, each against its placeholder and all against each other.
 class ShapeChecker {
  public:
-  /// `info` must outlive the checker.
-  void check(const ValueInfo& info, const Shape& shape);
+  /// `placeholder` must outlive the checker.
+  void check(const Placeholder& placeholder, const Shape& fed);
 
  private:
   struct Binding {

@@ -12,8 +12,12 @@ namespace {
 constexpr std::size_t gpu_operand_alignment = 16;
 
 const Shape& input_shape(const RunBindings& bindings, std::size_t index) {
-  const Tensor& feed = bindings.inputs[index].feed;
-  return feed ? TensorState::of(feed).shape() : bindings.graph->inputs[index].variable->shape;
+  const CompiledGraph::Input& input = bindings.graph->inputs[index];
+  if (input.variable) return input.variable->shape;
+  const Shape& fed = TensorState::of(bindings.inputs[index].feed).shape();
+  return input.entropy
+             ? fed
+             : shape_as_read((*bindings.graph->placeholders)[input.placeholder].info, fed);
 }
 
 }  // namespace
@@ -25,8 +29,7 @@ void RunBindings::make_plan() {
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     shapes.push_back({&input_shape(*this, index)});
     if (graph->inputs[index].is_placeholder()) {
-      checker.check((*graph->placeholders)[graph->inputs[index].placeholder].info,
-                    *shapes.back().shape);
+      checker.check((*graph->placeholders)[graph->inputs[index].placeholder], *shapes.back().shape);
     }
   }
   plan = graph->planner->plan(shapes, target);

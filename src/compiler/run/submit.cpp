@@ -12,6 +12,7 @@
 #include "compiler/run/cpu_run.hpp"
 #include "compiler/run/device_run.hpp"
 #include "compiler/run/feeds.hpp"
+#include "compiler/run/overrides.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -44,6 +45,9 @@ std::uint64_t next_entropy() {
 
 void bind_inputs(RunBindings& bindings, const RunRequest& request) {
   const std::vector<Tensor> feeds = match_feeds(request.placeholders, request.feeds);
+  bindings.graph = with_overrides(std::move(bindings.graph), [&](std::size_t index) {
+    return static_cast<bool>(feeds[index]);
+  });
   bindings.inputs.reserve(bindings.graph->inputs.size());
   for (const CompiledGraph::Input& input : bindings.graph->inputs) {
     Tensor& feed = bindings.inputs.emplace_back().feed;

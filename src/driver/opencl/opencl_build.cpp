@@ -130,6 +130,11 @@ class Builder {
 
 }  // namespace
 
+bool OpenclDevice::divides_exactly() const {
+  return (info<cl_device_fp_config>(api.clGetDeviceInfo, device_, CL_DEVICE_SINGLE_FP_CONFIG) &
+          CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+}
+
 std::unique_ptr<Function> OpenclDevice::build(const std::string& name, const KernelSource& source) {
   enter();
   const ExitDelay delay;

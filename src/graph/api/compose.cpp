@@ -82,7 +82,11 @@ Value numbers(const Value& beside, DType dtype, const std::vector<double>& eleme
   return node.result(node.constant({dtype, sizes}, data));
 }
 
-Value as(const Value& x, DType dtype) { return x.dtype() == dtype ? x : cast(x, dtype); }
+Value as(const Value& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  NewNode node("cast", x);
+  return node.result(node.cast(node.anchor(), dtype));
+}
 
 DType wide_type(const Value& x) {
   const NewNode node("", x);
@@ -145,6 +149,13 @@ Value pad_axis(const Value& x, Index axis, Index before, Index after, const Oper
   first[axis_of(x, axis)] = before;
   last[axis_of(x, axis)] = after;
   return pad(x, first, last, fill);
+}
+
+Value merge_with_next(const Value& x, Index axis) {
+  Indices sizes = sizes_of(x);
+  sizes[axis + 1] *= sizes[axis];
+  sizes.erase(sizes.begin() + axis);
+  return reshape(x, sizes);
 }
 
 Value regroup(const Value& x, const Indices& sizes) {

@@ -76,9 +76,10 @@ Value integers(const Value& beside, const Indices& elements, const Indices& size
 Value numbers(const Value& beside, DType dtype, const std::vector<double>& elements,
               const Indices& sizes);
 
-/// `x` itself if it has that type.
+/// An implicit cast, or `x` itself if it has that type.
 Value as(const Value& x, DType dtype);
-/// f32 for 16-bit floats, so that a result is rounded once. Anything but a float is an error.
+/// f32 for 16-bit floats, so that an operator's own constants are not rounded. Anything but a float
+/// is an error.
 DType wide_type(const Value& x);
 inline Value widened(const Value& x) { return as(x, wide_type(x)); }
 
@@ -100,6 +101,8 @@ Value stack(Values parts, Index axis);
 Value reversed(const Value& x, Index axis);
 /// Pads one axis of `x` with `fill`, or crops it by a negative amount.
 Value pad_axis(const Value& x, Index axis, Index before, Index after, const Operand& fill = 0);
+/// Makes one axis of that one and the next. The sizes must be known.
+Value merge_with_next(const Value& x, Index axis);
 /// A reshape in which a size of 0 stands for that of `x` on the same axis.
 Value regroup(const Value& x, const Indices& sizes);
 

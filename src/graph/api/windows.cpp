@@ -23,13 +23,6 @@ ir::Window::Axis first_axis(const ir::Window& window, const Indices& image, cons
   return window.resolve(part_of(image, 2), sizes).front();
 }
 
-Value merge_with_next(const Value& x, Index axis) {
-  Indices sizes = sizes_of(x);
-  sizes[axis + 1] *= sizes[axis];
-  sizes.erase(sizes.begin() + axis);
-  return reshape(x, sizes);
-}
-
 // Each output slice of the first spatial axis is an image of its own, whose channels are the slices
 // that its window covers.
 Value convolve_volume(const Value& x, const Value& filters, const Value& bias,

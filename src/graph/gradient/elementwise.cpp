@@ -115,6 +115,10 @@ ValueId elementwise_gradient(Backward& step, ScalarOp op) {
       return by(other);
     case divide:
       return s.index == 0 ? s.over(s.g, second) : against(s.over(s.y, second));
+    case atan2: {
+      const ValueId slope = s.over(other, s.plus(s.times(first, first), s.times(second, second)));
+      return s.index == 0 ? by(slope) : against(slope);
+    }
     case power:
       return by(power_slope(s, first, second));
     case modulo:

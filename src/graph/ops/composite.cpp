@@ -48,7 +48,6 @@ ValueId softplus(Builder& builder, ValueId x) {
 
 ValueId layer_norm(Builder& builder, ValueId x, Index axis, double epsilon, ValueId scale,
                    ValueId bias) {
-  // Half-precision results are rounded once, at the end.
   const DType dtype = builder.dtype(x);
   const DType wide = is_floating(dtype) ? std::max(dtype, DType::f32) : dtype;
   const auto widen = [&](ValueId value) {

@@ -29,6 +29,10 @@ void place(Window::Axis& axis, const Window& window) {
     return;
   }
   const Index padded = axis.input + axis.pad_begin + axis.pad_end;
+  if (window.may_overhang && axis.input > 0 && padded < reach && reach - padded < 2 * axis.stride) {
+    axis.output = reach - padded < axis.stride ? 1 : 0;
+    return;
+  }
   const Index room = padded - reach + (window.round_up ? axis.stride - 1 : 0);
   if (room < 0) reject("a window of {} does not fit a padded length of {}", reach, padded);
   axis.output = room / axis.stride + 1;

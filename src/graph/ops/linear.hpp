@@ -64,6 +64,9 @@ struct Window {
   Indices pads;  ///< The amounts before each axis, then those after.
   Padding padding = Padding::given;
   bool round_up = false;  ///< A last window that only partly fits counts too.
+  /// A window that is longer than the padded input is no error. As in ONNX Runtime's pools, it
+  /// gives one output if it is too long by less than a stride, and none if by less than two.
+  bool may_overhang = false;
 
   std::vector<Axis> resolve(std::span<const Index> input, std::span<const Index> sizes) const;
   bool operator==(const Window&) const = default;

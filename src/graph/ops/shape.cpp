@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/limits.hpp"
+#include "graph/ops/control.hpp"
 
 namespace headrace::ir {
 namespace {
@@ -227,26 +228,42 @@ Type CheckParts::infer(const Operands& operands) const {
 Type Concat::infer(const Operands& operands) const {
   const DType dtype = operands.common_dtype(0, operands.size());
   if (!operands.ranked()) return Type::unranked(dtype);
-  Type result = operands[0];
-  const Index joined = normalize_axis(axis, result.rank());
-  for (std::size_t index = 1; index < operands.size(); ++index) {
-    const Indices& part = operands[index].sizes;
-    bool fits = part.size() == result.sizes.size();
-    for (Index each = 0; fits && each < result.rank(); ++each) {
-      Index& size = result.sizes[each];
-      if (each == joined) {
-        size = is_known(size) && is_known(part[each]) ? size + part[each] : unknown;
-        if (size > limits::elements) reject("the result has too many elements");
-      } else {
-        fits = !differ(size, part[each]);
-        if (is_known(part[each])) size = part[each];
-      }
+  const Type* widest = &operands[0];
+  for (std::size_t index = 1; skips_empty && index < operands.size(); ++index) {
+    if (operands[index].rank() > widest->rank()) widest = &operands[index];
+  }
+  const Index joined = normalize_axis(axis, widest->rank());
+
+  // The other sizes are those of the parts that are sure to count, or else what all agree on.
+  std::optional<Type> counted;
+  const Type* first_counted = widest;
+  Type agreed = *widest;
+  Index length = 0;
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    const Type& part = operands[index];
+    const auto refuse = [&] {
+      reject("cannot join {} and {} along axis {}", describe_sizes(first_counted->sizes),
+             describe_sizes(part.sizes), axis);
+    };
+    if (part.rank() != widest->rank()) {
+      if (!skips_empty || differ(part.element_count(), 0)) refuse();
+      continue;
     }
-    if (!fits) {
-      reject("cannot join {} and {} along axis {}", describe_sizes(operands[0].sizes),
-             describe_sizes(part), axis);
+    const Index added = part.sizes[joined];
+    length = is_known(length) && is_known(added) ? length + added : unknown;
+    if (length > limits::elements) reject("the result has too many elements");
+    if (skips_empty && !differ(added, 0)) {
+      agreed = either(agreed, part);
+      continue;
+    }
+    if (!counted) counted = *(first_counted = &part);
+    for (Index each = 0; each < part.rank(); ++each) {
+      if (each != joined && differ(counted->sizes[each], part.sizes[each])) refuse();
+      if (is_known(part.sizes[each])) counted->sizes[each] = part.sizes[each];
     }
   }
+  Type result = counted ? *counted : length == 0 ? *widest : agreed;
+  result.sizes[joined] = operands.size() == 1 ? widest->sizes[joined] : length;
   return result;
 }
 

@@ -103,6 +103,8 @@ struct CheckParts {
 /// (parts...)
 struct Concat {
   Index axis = 0;
+  /// A part that is empty along the axis may have any other sizes, and an empty one fewer axes.
+  bool skips_empty = false;
 
   Type infer(const Operands& operands) const;
   bool operator==(const Concat&) const = default;

@@ -26,7 +26,7 @@ DType result_dtype(const Elementwise& node, const Operands& operands) {
   if (between(op, equal, less_equal)) return DType::boolean;
   if (op == logical_not || between(op, logical_and, logical_xor)) {
     require_boolean(dtype);
-  } else if (between(op, floor, is_inf)) {
+  } else if (between(op, floor, is_inf) || op == atan2) {
     operands.require_floating();
   } else if (between(op, bit_and, shift_right) && !is_integer(dtype)) {
     reject("expected integers, got {}", to_string(dtype));

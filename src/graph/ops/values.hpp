@@ -22,13 +22,17 @@ struct Input {
 /// Dense, row-major and immutable.
 struct Constant {
   std::shared_ptr<const Blob> data;
+  /// The 16-bit type that the elements were stored in, if folding has widened them.
+  std::optional<DType> widened_from = {};
   bool operator==(const Constant&) const = default;
 };
 
 /// A constant in the form that one kernel family reads, so that nothing else can.
 struct Packed {
   std::shared_ptr<const Blob> data;
-  Index expected_pixels = 0;  ///< What a filter was packed for.
+  // What a filter was packed for.
+  Index expected_pixels = 0;
+  bool plain_sums = false;
   bool operator==(const Packed&) const = default;
 };
 
@@ -42,6 +46,8 @@ struct Assign {
 struct Elementwise {
   ScalarOp op{};
   DType target{};  ///< For a cast.
+  /// A cast to or from a 16-bit float that is part of another operator, and so need not round.
+  bool implicit = false;
 
   Type infer(const Operands& operands) const;
   bool operator==(const Elementwise&) const = default;

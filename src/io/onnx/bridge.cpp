@@ -52,10 +52,11 @@ std::vector<Value> import_registered(const OnnxImport& import, onnx::NodeImport&
   OnnxNode view{node.around().graph.graph(), node.origin().name, {}, {}, node.output_count()};
   for (std::size_t index = 0; index < node.input_count(); ++index)
     view.inputs.push_back(node.maybe(index));
-  while (const auto name = node.unread()) {
-    if (!view.attributes.emplace(*name, read_attribute(*node.find(*name), node.around().tensors))
+  for (const AttributeProto& attribute : node.proto().attributes) {
+    const std::string_view name = attribute.name;
+    if (!view.attributes.emplace(name, read_attribute(*node.find(name), node.around().tensors))
              .second) {
-      node.refuse(fmt::format("it has the attribute {} twice", *name));
+      node.refuse(fmt::format("it has the attribute {} twice", name));
     }
   }
   return import(view);

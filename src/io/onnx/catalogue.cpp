@@ -24,8 +24,8 @@ std::string node_name(const NodeProto& node) {
 }
 
 std::string unsupported_opset(Index opset) {
-  // Before 7, operators broadcast by other rules. After the last, any of them may have changed.
-  constexpr Index first = 7, last = 29;
+  // After the last, any operator may have changed.
+  constexpr Index first = 1, last = 29;
   return opset >= first && opset <= last
              ? ""
              : fmt::format("opset {} (supported: {} to {})", opset, first, last);

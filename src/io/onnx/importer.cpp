@@ -42,6 +42,21 @@ std::set<std::string_view> find_settings(const GraphProto& graph) {
   return names;
 }
 
+// An input that has the initializer as its default. A declaration that the initializer does not
+// fit counts for nothing.
+detail::Placeholder overridable_input(const ValueInfoProto& declared, const ir::Type& type,
+                                      std::shared_ptr<const Blob> data) {
+  const auto fits = [](const Dimension& dimension, Index size) {
+    return dimension.size().value_or(size) == size;
+  };
+  const bool holds = !declared.shape || std::ranges::equal(*declared.shape, type.sizes, fits);
+  return {.info = {std::string(declared.name), type.dtype,
+                   holds ? declared.shape : SymbolicShape(type.sizes)},
+          .names_are_labels = true,
+          .default_data = std::move(data),
+          .default_sizes = type.sizes};
+}
+
 }  // namespace
 
 std::optional<ValueId> Importer::Frame::find(std::string_view name) const {
@@ -51,7 +66,7 @@ std::optional<ValueId> Importer::Frame::find(std::string_view name) const {
 
 ValueId Importer::Frame::at(std::string_view name, const std::string& user) const {
   const std::optional<ValueId> id = find(name);
-  if (!id) reject("{} uses \"{}\", which nothing before it gives", user, name);
+  if (!id) reject("{} uses \"{}\", which nothing gives", user, name);
   return *id;
 }
 
@@ -69,7 +84,10 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors, const OnnxOpt
   catalogue_.survey(model.graph.nodes, info_, gaps_);
 
   Frame frame{.opset = info_.opset};
-  import_initializers(model.graph, frame, options);
+  // Before IR version 4 every weight had to be listed as an input, so there that means nothing.
+  import_initializers(
+      model.graph, frame, options,
+      model.ir_version >= 4 ? model.graph.inputs : std::span<const ValueInfoProto>());
   for (const ValueInfoProto& input : model.graph.inputs) import_input(input, frame);
   // With an unknown opset, or sparse weights that were not read, any node could be misread.
   if (info_.unsupported.empty()) {
@@ -81,46 +99,61 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors, const OnnxOpt
 }
 
 void Importer::import_initializers(const GraphProto& graph, Frame& frame,
-                                   const OnnxOptions& options) {
+                                   const OnnxOptions& options,
+                                   std::span<const ValueInfoProto> feedable) {
   const auto settings = options.is_variable ? find_settings(graph) : std::set<std::string_view>();
+  const auto is_variable = [&](const std::string& name, const ir::Type& type) {
+    return options.is_variable && is_floating(type.dtype) && type.rank() > 0 &&
+           type.element_count() > 0 && !settings.contains(name) &&
+           options.is_variable({name, type.dtype, type.sizes});
+  };
+  std::unordered_map<std::string_view, const ValueInfoProto*> declared;
+  for (const ValueInfoProto& input : feedable) declared.emplace(input.name, &input);
+  // Of two with one name the last counts, as in ONNX Runtime.
+  std::unordered_map<std::string_view, const TensorProto*> last;
+  for (const TensorProto& tensor : graph.initializers) last[tensor.name] = &tensor;
+
+  std::vector<detail::Placeholder> overridable;
+  std::vector<std::string_view> overridable_names;
   for (const TensorProto& tensor : graph.initializers) {
-    const std::optional<DType> dtype = find_dtype(tensor.data_type);
-    const bool is_weight = options.is_variable && dtype && is_floating(*dtype) &&
-                           !tensor.shape.empty() && std::ranges::min(tensor.shape) > 0 &&
-                           !settings.contains(tensor.name);
-    import_initializer(
-        tensor, is_weight && options.is_variable({tensor.name, *dtype, tensor.shape}), frame);
+    if (last[tensor.name] != &tensor) continue;
+    ir::Builder builder(state_.program,
+                        std::make_shared<ir::Origin>(ir::Origin{"initializer", tensor.name}));
+    if (!find_dtype(tensor.data_type)) {
+      gaps_.note("the element type " + type_name(tensor.data_type), builder.origin().describe());
+      define(tensor.name, lacking, frame);
+      continue;
+    }
+    try {
+      const ir::Type type = TensorReader::type(tensor);
+      const std::shared_ptr<const Blob> data = tensors_.start_read(tensor);
+      info_.weight_bytes += type.bytes();
+      if (is_variable(tensor.name, type)) {
+        define(tensor.name, state_.add_variable(tensor.name, type, data), frame);
+      } else if (const auto input = declared.find(tensor.name); input != declared.end()) {
+        overridable.push_back(overridable_input(*input->second, type, data));
+        overridable_names.push_back(tensor.name);
+      } else {
+        define(tensor.name, builder.constant(type, data), frame);
+      }
+    } catch (const Error& error) {
+      builder.origin().blame(error);
+    }
   }
   tensors_.finish_reads();
-}
-
-void Importer::import_initializer(const TensorProto& tensor, bool as_variable, Frame& frame) {
-  ir::Builder builder(state_.program,
-                      std::make_shared<ir::Origin>(ir::Origin{"initializer", tensor.name}));
-  if (!find_dtype(tensor.data_type)) {
-    gaps_.note("the element type " + type_name(tensor.data_type), builder.origin().describe());
-    return define(tensor.name, lacking, frame);
-  }
-  try {
-    const ir::Type type = TensorReader::type(tensor);
-    const std::shared_ptr<const Blob> data = tensors_.start_read(tensor);
-    define(
-        tensor.name,
-        as_variable ? state_.add_variable(tensor.name, type, data) : builder.constant(type, data),
-        frame);
-    info_.weight_bytes += type.bytes();
-  } catch (const Error& error) {
-    builder.origin().blame(error);
-  }
+  if (overridable.empty()) return;
+  ValueId id = state_.add_placeholders(std::move(overridable));
+  for (const std::string_view name : overridable_names) define(name, id++, frame);
 }
 
 void Importer::import_input(const ValueInfoProto& input, Frame& frame) {
-  // Older models list their weights among the inputs.
-  if (frame.values.contains(input.name)) return;
+  if (frame.values.contains(input.name)) return;  // It has an initializer.
   if (info_.inputs.size() == limits::ports) reject("it has over {} inputs", limits::ports);
   const auto dtype = declared_dtype(input, "input");
-  if (dtype) info_.inputs.push_back({std::string(input.name), *dtype, input.shape});
-  define(input.name, dtype ? state_.add_placeholder(info_.inputs.back()) : lacking, frame);
+  if (!dtype) return define(input.name, lacking, frame);
+  info_.inputs.push_back({std::string(input.name), *dtype, input.shape});
+  define(input.name,
+         state_.add_placeholders({{.info = info_.inputs.back(), .names_are_labels = true}}), frame);
 }
 
 void Importer::import_output(const ValueInfoProto& output, const Frame& frame) {
@@ -128,8 +161,9 @@ void Importer::import_output(const ValueInfoProto& output, const Frame& frame) {
   const ValueId id = info_.unsupported.empty() ? frame.at(name, "the list of outputs") : lacking;
   std::optional<DType> dtype;
   if (output.typed) dtype = declared_dtype(output, "output");
-  if (id != lacking && std::ranges::count(state_.outputs, name, &detail::NamedOutput::name) == 0) {
+  if (id != lacking) {
     state_.outputs.push_back({name, id});
+    if (output.shape) state_.declared_shapes.emplace(id, *output.shape);
     dtype = state_.program[id].type.dtype;
   }
   if (dtype) info_.outputs.push_back({name, *dtype, output.shape});

@@ -11,7 +11,7 @@
 namespace headrace::onnx {
 
 /// Builds the graph of a model. It goes on past what is unsupported, to list all of it; anything
-/// invalid throws.
+/// invalid throws. The nodes of its graph and of its functions must be sorted.
 class Importer {
  public:
   Importer(const ModelProto& model, TensorReader& tensors, const OnnxOptions& options);
@@ -43,8 +43,9 @@ class Importer {
   };
   static constexpr ValueId lacking = -2;
 
-  void import_initializers(const GraphProto& graph, Frame& frame, const OnnxOptions& options = {});
-  void import_initializer(const TensorProto& tensor, bool as_variable, Frame& frame);
+  /// An initializer that is named among `feedable` becomes the default of an input.
+  void import_initializers(const GraphProto& graph, Frame& frame, const OnnxOptions& options = {},
+                           std::span<const ValueInfoProto> feedable = {});
   void import_input(const ValueInfoProto& input, Frame& frame);
   void import_output(const ValueInfoProto& output, const Frame& frame);
   void import_node(const NodeProto& written, Frame& frame);
@@ -71,10 +72,9 @@ class Importer::Body final : public Subgraph {
   /// Leaves the node, whose subgraph has met something unsupported that has been noted.
   struct Lacking {};
 
-  Body(Importer& importer, const Frame& outer, std::string_view bytes)
-      : importer_(importer), outer_(outer), proto_(parse_graph(bytes)) {}
+  Body(Importer& importer, const Frame& outer, std::string_view bytes);
 
-  const GraphProto& proto() const override { return proto_; }
+  std::vector<ValueInfoProto> parameters(std::size_t count) const override;
   Values call(const Values& inputs, const Value& step) override;
   Values branch(const Value& condition, bool taken_if) override;
 
@@ -85,7 +85,7 @@ class Importer::Body final : public Subgraph {
 
   Importer& importer_;
   const Frame& outer_;
-  const GraphProto proto_;
+  GraphProto proto_;
 };
 
 }  // namespace headrace::onnx

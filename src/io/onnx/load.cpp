@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "headrace/onnx.hpp"
 #include "io/onnx/importer.hpp"
+#include "io/onnx/node_order.hpp"
 
 namespace headrace {
 namespace {
@@ -26,7 +27,9 @@ Loaded load(std::string_view bytes, const io::InputFile* file, const std::string
       }
     };
   }
-  const onnx::ModelProto model = onnx::parse_model(bytes);
+  onnx::ModelProto model = onnx::parse_model(bytes);
+  onnx::sort_nodes(model.graph.nodes);
+  for (onnx::FunctionProto& function : model.functions) onnx::sort_nodes(function.nodes);
   if (file != nullptr) file->release_pages();
   onnx::TensorReader tensors(bytes, file, options.threads);
   onnx::Importer importer(model, tensors, options);

@@ -45,9 +45,11 @@ Indices Attributes::list(std::string_view name) {
 }
 
 std::optional<std::string_view> Attributes::unread() const {
-  const auto found = std::find(read_.begin(), read_.end(), false);
-  if (found == read_.end()) return {};
-  return node_.attributes[found - read_.begin()].name;
+  for (std::size_t index = 0; index < read_.size(); ++index) {
+    const std::string_view name = node_.attributes[index].name;
+    if (!read_[index] && !name.starts_with("__")) return name;
+  }
+  return {};
 }
 
 ValueId NodeImport::input(std::size_t index) const {
@@ -129,6 +131,7 @@ ir::Window NodeImport::window() {
 
 std::vector<ValueId> import_outputs_now(const Operator& op, NodeImport& node) try {
   const ValueId first_new = node.program().size();
+  if (node.opset() < 6) node.find("consumed_inputs");  // A hint for working in place.
   std::vector<ValueId> outputs{op.import(node)};
   outputs.insert(outputs.end(), node.more_outputs.begin(), node.more_outputs.end());
   outputs.resize(std::max(outputs.size(), node.output_count()), absent);
@@ -160,13 +163,13 @@ const OperatorTable& operator_table() {
   static const OperatorTable table = [] {
     OperatorTable all;
     for (const auto add :
-         {add_activation_operators, add_attention_operators, add_control_operators,
-          add_convolution_operators, add_detection_operators, add_elementwise_operators,
-          add_layout_operators, add_loss_operators, add_matrix_operators,
-          add_normalization_operators, add_quantization_operators, add_random_operators,
-          add_recurrent_operators, add_reduction_operators, add_resize_operators,
-          add_sampling_operators, add_search_operators, add_shape_operators,
-          add_signal_operators}) {
+         {add_activation_operators,   add_attention_operators,     add_control_operators,
+          add_convolution_operators,  add_detection_operators,     add_elementwise_operators,
+          add_experimental_operators, add_layout_operators,        add_loss_operators,
+          add_matrix_operators,       add_normalization_operators, add_quantization_operators,
+          add_random_operators,       add_recurrent_operators,     add_reduction_operators,
+          add_resize_operators,       add_sampling_operators,      add_search_operators,
+          add_shape_operators,        add_signal_operators,        add_transposed_convolution}) {
       add(all);
     }
     return all;

@@ -37,7 +37,8 @@ class Attributes {
     return index < node_.outputs.size() && !node_.outputs[index].empty();
   }
   std::size_t output_count() const { return node_.outputs.size(); }
-  /// The first attribute that nobody has read.
+  /// The first attribute that nobody has read. One whose name begins with "__" is a tool's own
+  /// note, and need not be.
   std::optional<std::string_view> unread() const;
 
  private:
@@ -53,7 +54,8 @@ class Subgraph {
  public:
   virtual ~Subgraph() = default;
 
-  virtual const GraphProto& proto() const = 0;
+  /// The inputs that it declares for a call with that many values.
+  virtual std::vector<ValueInfoProto> parameters(std::size_t count) const = 0;
   /// Adds its nodes, and gives its outputs. `step` tells apart the steps of a loop.
   virtual Values call(const Values& inputs, const Value& step) = 0;
   /// The same for a branch, which reads what is around it through guards.
@@ -151,6 +153,7 @@ void add_control_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
 void add_detection_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
+void add_experimental_operators(OperatorTable& table);
 void add_layout_operators(OperatorTable& table);
 void add_loss_operators(OperatorTable& table);
 void add_matrix_operators(OperatorTable& table);
@@ -164,5 +167,6 @@ void add_sampling_operators(OperatorTable& table);
 void add_search_operators(OperatorTable& table);
 void add_shape_operators(OperatorTable& table);
 void add_signal_operators(OperatorTable& table);
+void add_transposed_convolution(OperatorTable& table);
 
 }  // namespace headrace::onnx

@@ -248,10 +248,9 @@ FunctionProto parse_function(std::string_view bytes) {
 }
 
 Dimension parse_dimension(std::string_view bytes) {
-  // Some exporters mark a free size with -1, or with a name that says only that it is free.
+  // Some exporters mark a free size with -1.
   if (const auto size = field_integer(bytes, 1)) return *size >= 0 ? Dimension(*size) : Dimension();
-  const std::string name(field_bytes(bytes, 2).value_or(""));
-  return name == "?" || name == "None" || name == "-1" ? Dimension() : Dimension(name);
+  return std::string(field_bytes(bytes, 2).value_or(""));
 }
 
 ValueInfoProto parse_value_info(std::string_view bytes) {
@@ -329,7 +328,9 @@ ModelProto parse_model(std::string_view bytes) {
   try {
     for (Fields fields(bytes); fields.next();) {
       const std::uint32_t number = fields.number();
-      if (number == 2 || number == 3) {
+      if (number == 1) {
+        model.ir_version = fields.integer();
+      } else if (number == 2 || number == 3) {
         model.producer.append(model.producer.empty() ? "" : " ").append(fields.bytes());
       } else if (number == 7) {
         graph = fields.bytes();
@@ -351,7 +352,9 @@ ModelProto parse_model(std::string_view bytes) {
     refuse_foreign(bytes);
   }
   if (!graph && !starts_as_model) refuse_foreign(bytes);
-  if (!graph || !has_opsets) {
+  // Models name their opsets only from IR version 3 on.
+  if (!has_opsets && (model.ir_version == 1 || model.ir_version == 2)) model.opset = 1;
+  if (!graph || (!has_opsets && !model.opset)) {
     reject("it is truncated, or not an ONNX model: it has no {}", graph ? "opset" : "graph");
   }
   model.graph = parse_graph(*graph);

@@ -69,6 +69,7 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  std::int64_t ir_version = 0;
   std::string producer;
   std::optional<std::int64_t> opset;  ///< Of the default domain.
   GraphProto graph;

@@ -1,7 +1,28 @@
+#include <set>
+
 #include "graph/api/branches.hpp"
 #include "io/onnx/importer.hpp"
+#include "io/onnx/node_order.hpp"
 
 namespace headrace::onnx {
+
+Importer::Body::Body(Importer& importer, const Frame& outer, std::string_view bytes)
+    : importer_(importer), outer_(outer), proto_(parse_graph(bytes)) {
+  sort_nodes(proto_.nodes, [&](std::string_view name) { return outer.find(name).has_value(); });
+}
+
+// IR version 3 lists the initializers among the inputs.
+std::vector<ValueInfoProto> Importer::Body::parameters(std::size_t count) const {
+  std::vector<ValueInfoProto> inputs = proto_.inputs;
+  if (inputs.size() > count) {
+    std::set<std::string_view> weights;
+    for (const TensorProto& tensor : proto_.initializers) weights.insert(tensor.name);
+    std::erase_if(inputs, [&](const ValueInfoProto& each) { return weights.contains(each.name); });
+  }
+  if (inputs.size() != count)
+    reject("its graph takes {} inputs, but is given {}", inputs.size(), count);
+  return inputs;
+}
 
 Values Importer::Body::call(const Values& inputs, const Value& step) {
   Frame frame = outer_.inner();
@@ -40,12 +61,11 @@ void Importer::Body::guard_names(const GraphProto& graph, const Value& condition
 Values Importer::Body::build(Frame& frame, const Values& inputs) {
   check_nesting(frame.depth);
   if (proto_.has_sparse_initializers) fail(ErrorCode::unsupported, "sparse initializers");
-  if (inputs.size() != proto_.inputs.size())
-    reject("its graph takes {} inputs, but is given {}", proto_.inputs.size(), inputs.size());
+  const std::vector<ValueInfoProto> declared = parameters(inputs.size());
   detail::GraphState& state = importer_.state_;
   importer_.import_initializers(proto_, frame);
   for (std::size_t index = 0; index < inputs.size(); ++index)
-    frame.values[proto_.inputs[index].name] = state.id(inputs[index]);
+    frame.values[declared[index].name] = state.id(inputs[index]);
   for (const NodeProto& node : proto_.nodes) importer_.import_node(node, frame);
   Values outputs;
   for (const ValueInfoProto& output : proto_.outputs) {

@@ -1,6 +1,7 @@
 #include "io/onnx/tensor_reader.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cstring>
 #include <utility>
@@ -78,6 +79,14 @@ int data_type_of(DType dtype) {
   int number = 1;
   while (find_dtype(number) != dtype) ++number;
   return number;
+}
+
+int data_type_named(std::string_view name) {
+  const auto* const found = std::ranges::find_if(element_types, [&](const ElementType& type) {
+    return std::ranges::equal(name, type.name, {},
+                              [](unsigned char each) { return std::tolower(each); });
+  });
+  return found != std::end(element_types) ? static_cast<int>(found - element_types) : 0;
 }
 
 std::string type_name(std::int64_t data_type) {

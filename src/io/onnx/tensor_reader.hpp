@@ -16,6 +16,8 @@ namespace headrace::onnx {
 /// Nothing for an element type that Headrace lacks.
 std::optional<DType> find_dtype(std::int64_t data_type);
 int data_type_of(DType dtype);
+/// By its name in any case, or 0.
+int data_type_named(std::string_view name);
 /// ONNX's name for an element type.
 std::string type_name(std::int64_t data_type);
 

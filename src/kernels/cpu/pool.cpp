@@ -7,11 +7,11 @@ namespace headrace::kernels::cpu {
 namespace {
 
 template <class T>
-using PoolPixel = void (*)(const T* const* pixels, Index count, Index channels, bool max, T scale,
+using PoolPixel = void (*)(const T* const* pixels, Index count, Index channels, bool max, T divisor,
                            T* output);
 
-void pool_doubles(const double* const* pixels, Index count, Index channels, bool max, double scale,
-                  double* output) {
+void pool_doubles(const double* const* pixels, Index count, Index channels, bool max,
+                  double divisor, double* output) {
   for (Index channel = 0; channel < channels; ++channel) {
     double result = max ? -std::numeric_limits<double>::infinity() : 0;
     for (Index i = 0; i < count; ++i) {
@@ -19,7 +19,7 @@ void pool_doubles(const double* const* pixels, Index count, Index channels, bool
       if (!max) result += value;
       if (max && (value > result || std::isnan(value))) result = value;
     }
-    output[channel] = max ? result : result * scale;
+    output[channel] = max ? result : result / divisor;
   }
 }
 
@@ -53,7 +53,7 @@ void pool_range(const PoolProblem& problem, PoolPixel<T> pool_pixel, Range range
                               ? padded_taps(problem, 0, pixel.y) * padded_taps(problem, 1, pixel.x)
                               : count;
     pool_pixel(pixels, count, problem.channels, problem.kind == PoolProblem::Kind::max,
-               1 / static_cast<T>(divisor), output + i * problem.channels);
+               static_cast<T>(divisor), output + i * problem.channels);
   }
 }
 

@@ -25,25 +25,17 @@ int add_step(Program& program, ElementLoop loop, std::array<int, 3> operands, DT
 int add_cast(Program& program, int value, DType to) {
   const DType from = program.types[value];
   const ElementLoop vector = element_routines().find_cast(from, to);
-  program.cost += cost_of(ScalarOp::cast, vector != nullptr) * (is_half(to) ? 16 : 1);
+  program.cost += cost_of(ScalarOp::cast, vector != nullptr) * (is_half(to) && !vector ? 16 : 1);
   return add_step(program, vector ? vector : find_cast_loop(from, to), {value}, to);
 }
 
-// Gives the value that holds the result. 16-bit floats are widened first and rounded after.
+// Gives the value that holds the result.
 int add_instruction(Program& program, ScalarOp op, std::array<int, 3> operands, DType result) {
   if (op == ScalarOp::cast) return add_cast(program, operands[0], result);
-  DType dtype = program.types[operands[op == ScalarOp::select ? 1 : 0]];
-  const bool widen = is_half(dtype) && op != ScalarOp::select;
-  if (widen) {
-    dtype = DType::f32;
-    for (int i = 0; i < operand_count(op); ++i) operands[i] = add_cast(program, operands[i], dtype);
-  }
+  const DType dtype = program.types[operands[op == ScalarOp::select ? 1 : 0]];
   ElementLoop loop = dtype == DType::f32 ? element_routines().find_loop(op) : nullptr;
   program.cost += cost_of(op, loop != nullptr);
   if (!loop) loop = find_scalar_loop(op, dtype);
-  if (widen && is_half(result)) {
-    return add_cast(program, add_step(program, loop, operands, DType::f32), result);
-  }
   const int value = add_step(program, loop, operands, result);
   if (dtype == DType::f32) program.steps.back().op = op;
   return value;

@@ -172,6 +172,7 @@ ElementLoop floating_loop(ScalarOp op) {
     case ScalarOp::asin: return unary<T>([](T x) { return std::asin(x); });
     case ScalarOp::acos: return unary<T>([](T x) { return std::acos(x); });
     case ScalarOp::atan: return unary<T>([](T x) { return std::atan(x); });
+    case ScalarOp::atan2: return binary<T>([](T y, T x) { return std::atan2(y, x); });
     case ScalarOp::sinh: return unary<T>([](T x) { return std::sinh(x); });
     case ScalarOp::cosh: return unary<T>([](T x) { return std::cosh(x); });
     case ScalarOp::asinh: return unary<T>([](T x) { return std::asinh(x); });
@@ -263,11 +264,10 @@ ElementLoop typed_loop(ScalarOp op) {
 
 ElementLoop find_scalar_loop(ScalarOp op, DType dtype) {
   const ElementLoop loop = dispatch(dtype, [op]<class T>(std::type_identity<T>) -> ElementLoop {
-    if (op == ScalarOp::select) return select<T>;
     if constexpr (is_half<T>) {
       return nullptr;
     } else {
-      return typed_loop<T>(op);
+      return op == ScalarOp::select ? select<T> : typed_loop<T>(op);
     }
   });
   if (!loop) {

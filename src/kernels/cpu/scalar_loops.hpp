@@ -4,8 +4,8 @@
 
 namespace headrace::kernels::cpu {
 
-/// The exact loop for `op` on operands of `dtype`, which may be f16 or bf16 only for `select`.
-/// Throws `invalid_argument` if the operation is not defined for that type.
+/// The exact loop for `op` on operands of `dtype`. Throws `invalid_argument` if the operation is
+/// not defined for that type.
 ElementLoop find_scalar_loop(ScalarOp op, DType dtype);
 
 ElementLoop find_cast_loop(DType from, DType to);

@@ -121,12 +121,13 @@ class WinogradKernel : public Kernel {
     return pixels;
   }
 
-  // The four corner positions read all of a patch's pixels between them, and any output channel
-  // sums over all the input's.
-  bool has_finite_inputs(const float* sums, Index position_stride) const {
-    const Index last = form_.size + 1, last_row = last * (last + 1);
-    return std::isfinite(sums[0] + sums[last * position_stride] + sums[last_row * position_stride] +
-                         sums[(last_row + last) * position_stride]);
+  // In a patch of size 2 each output is made from its own window alone, so there only a NaN or an
+  // infinity needs care. The four corner positions read all of a patch's pixels between them, and
+  // any output channel sums over all the input's.
+  bool may_be_spoilt(const float* sums, Index position_stride) const {
+    return form_.size != 2 ||
+           !std::isfinite(sums[0] + sums[3 * position_stride] + sums[12 * position_stride] +
+                          sums[15 * position_stride]);
   }
 
   // In both of these, `planes` holds the patches from number `base` on.
@@ -141,23 +142,25 @@ class WinogradKernel : public Kernel {
   void transform_outputs(const Planes& planes, Index base, Range patches,
                          const ConvolutionOperands& operands) const {
     const auto [height, width] = problem_.sizes.output;
+    WinogradRepair repair(form_.gemm, form_.layout, form_.routines);
     Pixel patch(patches.first, grid_);
     for (Index i = patches.first; i < patches.end(); ++i, patch.advance(grid_)) {
       const Range rows = fixed_part(height, form_.size, patch.y);
       const Range columns = fixed_part(width, form_.size, patch.x);
-      const Destination corner =
-          operands.destination.at((patch.image * height + rows.first) * width + columns.first, 0);
+      const Index first_output = (patch.image * height + rows.first) * width + columns.first;
+      const Destination corner = operands.destination.at(first_output, 0);
       form_.routines.output(planes.at(0, i - base), planes.position_stride, form_.layout.n,
                             rows.count, columns.count, width, corner);
-      if (!has_finite_inputs(planes.at(0, i - base), planes.position_stride)) {
-        const auto pixels = pixels_of(operands.input, patch);
-        repair_patch({form_.size, pixels, rows.count, columns.count, width, corner},
-                     operands.filters, form_.layout, form_.routines);
-      }
       for (Index row = 0; row < rows.count; ++row) {
         form_.gemm.activate_late(corner.at(row * width, 0), columns.count, form_.layout.n);
       }
+      if (may_be_spoilt(planes.at(0, i - base), planes.position_stride)) {
+        const auto pixels = pixels_of(operands.input, patch);
+        repair.inspect({form_.size, std::span(pixels).first(form_.positions), rows.count,
+                        columns.count, first_output, width});
+      }
     }
+    repair.run(operands.filters, operands.destination);
   }
 
   static const float** point_at(const Planes& planes, Index position, Range patches, Index depth) {
@@ -304,7 +307,7 @@ KernelPointer make_winograd(const ConvolutionProblem& problem, std::size_t worke
 Index winograd_size(const FilterProblem& filter) {
   constexpr std::array<Index, 2> ones{1, 1}, threes{3, 3};
   const Window& window = filter.window;
-  if (filter.groups != 1 || window.size != threes || window.stride != ones ||
+  if (filter.plain_sums || filter.groups != 1 || window.size != threes || window.stride != ones ||
       window.dilation != ones) {
     return 0;
   }

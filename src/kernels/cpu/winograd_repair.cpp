@@ -2,70 +2,78 @@
 
 #include <algorithm>
 #include <cmath>
-#include <vector>
+#include <numeric>
 
 namespace headrace::kernels::cpu {
 namespace {
 
-constexpr Index window_taps = 9;
+// An energy is a sum of squares. An output's error grows as the root of its patch's, which in an
+// even image is 4 times its window's.
+constexpr float most_energy_ratio = 128;
+// Below this, squares may have vanished.
+constexpr float least_energy = 1e-30F;
 
-const float* pixel_under(const WinogradPatch& patch, Index output, Index tap) {
-  const Index row = output / patch.columns + tap / 3;
-  return patch.pixels[row * (patch.size + 2) + output % patch.columns + tap % 3];
-}
-
-// An output whose window holds a NaN is NaN already. Leaving those out keeps an image that is all
-// NaN nearly as fast as any other.
-std::vector<Index> outputs_without_nan(const WinogradPatch& patch, Index channels) {
-  std::vector<Index> outputs;
-  for (Index output = 0; output < patch.rows * patch.columns; ++output) {
-    bool clean = true;
-    for (Index tap = 0; clean && tap < window_taps; ++tap) {
-      const float* pixel = pixel_under(patch, output, tap);
-      clean = std::none_of(pixel, pixel + channels, [](float value) { return std::isnan(value); });
-    }
-    if (clean) outputs.push_back(output);
-  }
-  return outputs;
-}
-
-void store(const float* sums, Index count, const Destination& to) {
-  for (Index column = 0; column < count; ++column) {
-    float value = sums[column];
-    if (to.bias) value += to.bias[column];
-    if (to.addend) value += to.addend[column];
-    const bool clips = to.activation == Epilogue::Activation::clip;
-    to.data[column] = clips ? std::clamp(value, to.low, to.high) : value;
-  }
+bool is_all_zero(const WinogradPatch& patch, Index channels) {
+  return std::ranges::all_of(patch.pixels, [&](const float* pixel) {
+    return std::all_of(pixel, pixel + channels, [](float value) { return value == 0; });
+  });
 }
 
 }  // namespace
 
-void repair_patch(const WinogradPatch& patch, const float* filters, const Panels& layout,
-                  const WinogradRoutines& routines) {
-  const std::vector<Index> outputs = outputs_without_nan(patch, layout.k);
-  if (outputs.empty()) return;
-  std::vector<float> weights(window_taps * layout.width);
-  std::vector<float> sums;
-  for (Index panel = 0; panel < layout.count(); ++panel) {
-    const Index stride = layout.stride(panel);
-    sums.assign(outputs.size() * stride, 0);
-    for (Index channel = 0; channel < layout.k; ++channel) {
-      routines.restore_filter(filters + layout.offset(panel, channel), layout.size(), stride,
-                              weights.data());
-      for (Index i = 0; i < std::ssize(outputs); ++i) {
-        for (Index tap = 0; tap < window_taps; ++tap) {
-          const float value = pixel_under(patch, outputs[i], tap)[channel];
-          for (Index column = 0; column < stride; ++column) {
-            sums[i * stride + column] += value * weights[tap * stride + column];
-          }
-        }
-      }
+void WinogradRepair::inspect(const WinogradPatch& patch) {
+  const Index side = patch.size + 2;
+  std::array<float, 36> energies;
+  routines_.energies(patch.pixels.data(), layout_.k, energies.data());
+  const float total = std::reduce(energies.begin(), energies.begin() + side * side);
+  if (total == 0 && is_all_zero(patch, layout_.k)) return;
+  const float enough = std::max(total / most_energy_ratio, least_energy);
+  const bool finite = std::isfinite(total);
+
+  for (Index row = 0; row < patch.rows; ++row) {
+    std::array<float, 6> columns;
+    const float* const line = energies.data() + row * side;
+    for (Index x = 0; x < side; ++x) columns[x] = line[x] + line[side + x] + line[2 * side + x];
+    for (Index column = 0; column < patch.columns; ++column) {
+      const float own = columns[column] + columns[column + 1] + columns[column + 2];
+      // With a NaN in its window it is NaN already, which keeps an image of NaN as fast as any.
+      if ((finite && own >= enough) || std::isnan(own)) continue;
+      Output& output = doubtful_.emplace_back();
+      output.pixel = patch.first_output + row * patch.width + column;
+      for (Index tap = 0; tap < taps; ++tap)
+        output.window[tap] = patch.pixels[(row + tap / 3) * side + column + tap % 3];
     }
-    const Range columns = layout.columns(panel);
-    for (Index i = 0; i < std::ssize(outputs); ++i) {
-      const Index pixel = outputs[i] / patch.columns * patch.width + outputs[i] % patch.columns;
-      store(&sums[i * stride], columns.count, patch.destination.at(pixel, columns.first));
+  }
+}
+
+void WinogradRepair::run(const float* filters, const Destination& destination) const {
+  const Index rows = std::ssize(doubtful_), depth = layout_.k;
+  if (rows == 0) return;
+  auto* const windows = scratch<const float*>(Scratch::pointers, taps * rows);
+  for (Index row = 0; row < rows; ++row) {
+    for (Index tap = 0; tap < taps; ++tap) windows[tap * rows + row] = doubtful_[row].window[tap];
+  }
+  auto* const weights = scratch<float>(Scratch::right, taps * depth * layout_.width);
+  auto* const sums = scratch<float>(Scratch::result, rows * layout_.width);
+  for (Index panel = 0; panel < layout_.count(); ++panel) {
+    const Index stride = layout_.stride(panel);
+    for (Index channel = 0; channel < depth; ++channel) {
+      routines_.restore_filter(filters + layout_.offset(panel, channel), layout_.size(), stride,
+                               weights + channel * stride, depth * stride);
+    }
+    gemm_.multiply({.a = windows,
+                    .rows = rows,
+                    .segments = taps,
+                    .depth = depth,
+                    .b = weights,
+                    .layout = {taps * depth, stride, stride, layout_.lanes},
+                    .panels = {0, 1},
+                    .destination = {sums, stride},
+                    .resident = true});
+    const Range columns = layout_.columns(panel);
+    for (Index row = 0; row < rows; ++row) {
+      gemm_.routines().finish(sums + row * stride, 0, 1, columns.count,
+                              destination.at(doubtful_[row].pixel, columns.first));
     }
   }
 }

@@ -1,6 +1,11 @@
 #pragma once
 
+// Winograd's transforms mix the pixels of a patch, so each output takes on the rounding error of
+// the largest of them, and any NaN or infinity, though its own window may not hold that pixel.
+
+#include <array>
 #include <span>
+#include <vector>
 
 #include "kernels/cpu/gemm.hpp"
 
@@ -11,14 +16,32 @@ struct WinogradPatch {
   Index size = 0;
   std::span<const float* const> pixels;  ///< Its (size + 2)^2 input pixels.
   Index rows = 0, columns = 0;           ///< How many of its outputs lie inside the image.
-  Index width = 0;                       ///< Of the output image.
-  Destination destination;
+  Index first_output = 0, width = 0;     ///< In the output image, in pixels.
 };
 
-/// The transforms mix a patch's pixels, so one NaN or infinity spoils outputs whose windows never
-/// read it. This makes the outputs again as plain sums, from the taps that the packed filters hold.
-/// Like the output transform, it applies no activation but `clip`.
-void repair_patch(const WinogradPatch& patch, const float* filters, const Panels& layout,
-                  const WinogradRoutines& routines);
+/// Finds the outputs that the rest of their patch may have spoilt, and makes them again as plain
+/// sums, from the taps that the packed filters hold. It serves one tile.
+class WinogradRepair {
+ public:
+  WinogradRepair(const Gemm& gemm, const Panels& layout, const WinogradRoutines& routines)
+      : gemm_(gemm), layout_(layout), routines_(routines) {}
+
+  void inspect(const WinogradPatch& patch);
+  /// Uses the scratch slots `pointers`, `right` and `result`.
+  void run(const float* filters, const Destination& destination) const;
+
+ private:
+  static constexpr Index taps = 9;
+
+  struct Output {
+    Index pixel = 0;
+    std::array<const float*, taps> window{};
+  };
+
+  const Gemm& gemm_;
+  const Panels& layout_;
+  const WinogradRoutines& routines_;
+  std::vector<Output> doubtful_;
+};
 
 }  // namespace headrace::kernels::cpu

@@ -43,7 +43,8 @@ const driver::Function& DeviceKernels::function(const Source& source) {
   lock.unlock();
   const std::lock_guard building(build.mutex);
   if (!build.function) {
-    build.function = device_->build(source.name, spell(source, dialect_));
+    build.function =
+        device_->build(source.name, spell(source, dialect_, device_->divides_exactly()));
     log_message(LogLevel::debug, "built kernel \"{}\" for {}", source.name,
                 device_->properties().id);
   }

@@ -50,9 +50,31 @@ typedef unsigned LONG u64;
 #define LESSER(a, b) ((b) < (a) ? (b) : (a))
 )";
 
+constexpr std::string_view exact_division = R"(
+#define QUOTIENT(a, b) ((a) / (b))
+#define ROOT(x) sqrt(x)
+)";
+
+// OpenCL allows f32 division 2.5 ulp of error and a square root 3, but its fma is exact. So the
+// residual is too, and one step of Newton's method removes the error. f64 has none.
+constexpr std::string_view refined_division = R"(
+FUNCTION float corrected(float rough, float residual, float slope) {
+  const float better = rough + residual / slope;
+  return residual != 0 && fabs(better) < ENDLESS ? better : rough;
+}
+FUNCTION float refined_quotient(float a, float b, float rough) {
+  return corrected(rough, fma(-rough, b, a), b);
+}
+FUNCTION float refined_root(float x, float rough) {
+  return corrected(rough, fma(-rough, rough, x), 2 * rough);
+}
+#define QUOTIENT(a, b) (sizeof((a) / (b)) == 4 ? refined_quotient(a, b, (a) / (b)) : (a) / (b))
+#define ROOT(x) (sizeof(x) == 4 ? refined_root(x, sqrt(x)) : sqrt(x))
+)";
+
 }  // namespace
 
-KernelSource spell(const Source& source, Dialect dialect) {
+KernelSource spell(const Source& source, Dialect dialect, bool divides_exactly) {
   const bool cuda = dialect == Dialect::cuda;
   std::string text = fmt::format("#define GROUP_SIZE {}\n", group_size);
   if (!cuda) text += "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n";
@@ -60,10 +82,14 @@ KernelSource spell(const Source& source, Dialect dialect) {
     text += fmt::format("#define {} {}\n", spelling.macro, cuda ? spelling.cuda : spelling.opencl);
   }
   text += common;
+  text += divides_exactly ? exact_division : refined_division;
   text += source.text;
   if (cuda) return {.cuda = std::move(text)};
   // Some drivers print warnings, and general code earns a few: an unsigned number is never below 0.
-  return {.opencl = std::move(text), .opencl_options = {"-w"}};
+  KernelSource spelled{.opencl = std::move(text), .opencl_options = {"-w"}};
+  if (divides_exactly)
+    spelled.opencl_options.emplace_back("-cl-fp32-correctly-rounded-divide-sqrt");
+  return spelled;
 }
 
 std::string_view stored_type(DType dtype) {

@@ -101,7 +101,7 @@ constexpr std::string_view pool_body = R"(
       }
     }
   }
-  y[place] = largest ? result : result / (T)terms;
+  y[place] = largest ? result : QUOTIENT(result, (T)terms);
 )";
 
 // A call that reads windows of the input `x`. `other_reach` is that of its other operands.

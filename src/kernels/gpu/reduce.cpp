@@ -100,7 +100,7 @@ void define_operation(Call& call, const ReduceProblem& problem) {
                 fmt::format("(A)(({0})a {1} ({0})b)", is_floating(problem.dtype) ? "A" : "u64",
                             multiplies ? '*' : '+'));
     if (op == ReduceOp::mean) {
-      result = is_floating(problem.dtype) ? "total / (A)terms"
+      result = is_floating(problem.dtype) ? "QUOTIENT(total, (A)terms)"
                                           : "(T)(terms == 0 ? 0 : total / (A)terms)";
     }
   }

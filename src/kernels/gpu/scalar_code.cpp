@@ -73,8 +73,8 @@ std::string_view floating_pattern(ScalarOp op) {
     case ScalarOp::floor: return "floor({0})";
     case ScalarOp::ceil: return "ceil({0})";
     case ScalarOp::round: return "rint({0})";
-    case ScalarOp::sqrt: return "sqrt({0})";
-    case ScalarOp::reciprocal: return "1 / {0}";
+    case ScalarOp::sqrt: return "ROOT({0})";
+    case ScalarOp::reciprocal: return "QUOTIENT(({T})1, {0})";
     case ScalarOp::exp: return "exp({0})";
     case ScalarOp::log: return "log({0})";
     case ScalarOp::sin: return "sin({0})";
@@ -83,6 +83,7 @@ std::string_view floating_pattern(ScalarOp op) {
     case ScalarOp::asin: return "asin({0})";
     case ScalarOp::acos: return "acos({0})";
     case ScalarOp::atan: return "atan({0})";
+    case ScalarOp::atan2: return "atan2({0}, {1})";
     case ScalarOp::sinh: return "sinh({0})";
     case ScalarOp::cosh: return "cosh({0})";
     case ScalarOp::asinh: return "asinh({0})";
@@ -101,7 +102,7 @@ std::string_view floating_pattern(ScalarOp op) {
     case ScalarOp::add: return "{0} + {1}";
     case ScalarOp::subtract: return "{0} - {1}";
     case ScalarOp::multiply: return "{0} * {1}";
-    case ScalarOp::divide: return "{0} / {1}";
+    case ScalarOp::divide: return "QUOTIENT({0}, {1})";
     // A GPU's pow is slow, and not exact even for small whole numbers.
     case ScalarOp::power:
       return "{1} == 2 ? {0} * {0} : {1} == 3 ? {0} * {0} * {0} : {1} == 4 ? {0} * {0} * ({0} * {0})"

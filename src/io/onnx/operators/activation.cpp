@@ -39,8 +39,10 @@ void add_activation_operators(OperatorTable& table) {
     return where(less(x, 0), expm1(minimum(x, 0)) * node.real("alpha", 1), x);
   });
   table["Selu"] = activation([](NodeImport& node, const Value& x) {
-    return where(less(x, 0), expm1(minimum(x, 0)) * node.real("alpha", 1.67326319F), x) *
-           node.real("gamma", 1.05070102F);
+    const bool old = node.opset() < 6;
+    const double alpha = node.real("alpha", old ? 1.6732F : 1.67326319F);
+    return where(less(x, 0), expm1(minimum(x, 0)) * alpha, x) *
+           node.real("gamma", old ? 1.0507F : 1.05070102F);
   });
   table["Celu"] = activation([](NodeImport& node, const Value& x) {
     const double alpha = node.real("alpha", 1);

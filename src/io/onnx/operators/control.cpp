@@ -53,11 +53,10 @@ Values import_loop(NodeImport& node) {
   const LoopResults results = loop(
       where(start, count, 0), node.inputs_from(2), [&](const Value& step, const Values& states) {
         // A body may declare these two as lists of one.
+        const std::vector<ValueInfoProto> inputs = body->parameters(2 + states.size());
         const auto declared = [&](std::size_t index, const Value& value) {
-          const auto& inputs = body->proto().inputs;
-          return index < inputs.size() && inputs[index].shape && inputs[index].shape->size() == 1
-                     ? unsqueeze(value, {0})
-                     : value;
+          const std::optional<SymbolicShape>& shape = inputs[index].shape;
+          return shape && shape->size() == 1 ? unsqueeze(value, {0}) : value;
         };
         const Values outputs =
             body->call(both({declared(0, step), declared(1, yes)}, states), step);

@@ -1,9 +1,8 @@
-// Convolutions and pooling, and their reverses.
+// Convolution, pooling, and the operators that undo a pool or an im2col.
 
 #include <algorithm>
 
 #include "base/division.hpp"
-#include "base/limits.hpp"
 #include "graph/api/windows.hpp"
 #include "graph/ops/composite.hpp"
 #include "io/onnx/node_import.hpp"
@@ -13,121 +12,10 @@ namespace {
 
 using Axis = ir::Window::Axis;
 
-struct Transposed {
-  ir::Window window;
-  Index groups = 1;
-  Indices extra, wanted;  // The attributes output_padding and output_shape.
-
-  // The axes with nothing known of the image.
-  std::vector<Axis> axes(const Indices& filters) const {
-    if (filters.size() < 3 || groups < 1 || filters[0] % groups != 0) {
-      reject("the filters {} do not fit {} group(s)", ir::describe_sizes(filters), groups);
-    }
-    return window.resolve(Indices(filters.size() - 2, ir::unknown), part_of(filters, 2));
-  }
-  static Index reach(const Axis& axis) { return (axis.size - 1) * axis.dilation + 1; }
-  // With a stride, a dilation is written out as zeros.
-  static Index spacing(const Axis& axis) { return axis.stride == 1 ? axis.dilation : 1; }
-  static Index taps(const Axis& axis) {
-    return divide_up(reach(axis), axis.stride * spacing(axis));
-  }
-
-  // The outputs at each offset within a stride come from an ordinary convolution with every
-  // stride-th tap. These are all those filters: [groups * strides... * outputs, inputs, taps...].
-  Value phase_filters(Value filters) const {
-    const Indices shape = sizes_of(filters);
-    const std::vector<Axis> all = axes(shape);
-    Indices split{groups, shape[0] / groups, shape[1]}, tap_axes, phase_axes, sizes;
-    Index phases = 1;
-    for (Index place = 2; const Axis& axis : all) {
-      Indices source(limits::table_size(taps(axis), axis.stride));
-      for (Index index = 0; index < std::ssize(source); ++index) {
-        const Index tap = (taps(axis) - 1 - index / axis.stride) * axis.stride * spacing(axis) +
-                          index % axis.stride;
-        source[index] =
-            tap % axis.dilation == 0 && tap < reach(axis) ? tap / axis.dilation : axis.size;
-      }
-      filters = gather(pad_axis(filters, place, 0, 1), integers(filters, source), place);
-      ++place;
-      tap_axes.push_back(std::ssize(split));
-      phase_axes.push_back(std::ssize(split) + 1);
-      split.insert(split.end(), {taps(axis), axis.stride});
-      sizes.push_back(taps(axis));
-      phases *= axis.stride;
-    }
-    return reshape(transpose(reshape(filters, split), joined({{0}, phase_axes, {2, 1}, tap_axes})),
-                   joined({{groups * phases * shape[1], shape[0] / groups}, sizes}));
-  }
-
-  // Interleaves the phases, with the channels last in memory, and cuts the padding off.
-  Value assemble(const Value& phases, const Indices& image, const Indices& filters) const {
-    const std::vector<Axis> all = axes(filters);
-    const Index count = std::ssize(all);
-    if ((!extra.empty() && std::ssize(extra) != count) ||
-        (!wanted.empty() && std::ssize(wanted) < count)) {
-      reject("output_padding and output_shape must have {} entries", count);
-    }
-    const Indices steps = part_of(sizes_of(phases), 2);
-    Indices strides, order{0}, merged{image[0]}, before(count + 2), after(count + 2);
-    for (Index index = 0; index < count; ++index) {
-      const Axis& axis = all[index];
-      strides.push_back(axis.stride);
-      order.insert(order.end(), {3 + count + index, 2 + index});
-      merged.push_back(steps[index] * axis.stride);
-      const Index whole =
-          (image[2 + index] - 1) * axis.stride + reach(axis) + (extra.empty() ? 0 : extra[index]);
-      Index length = whole - axis.pad_begin - axis.pad_end, begin = axis.pad_begin;
-      if (!wanted.empty() || window.padding != ir::Window::Padding::given) {
-        length =
-            wanted.empty() ? image[2 + index] * axis.stride : wanted[wanted.size() - count + index];
-        const Index total = wanted.empty() ? whole - length : std::max<Index>(whole - length, 0);
-        begin =
-            window.padding == ir::Window::Padding::extra_after ? total >> 1 : total - (total >> 1);
-      }
-      before[2 + index] = -begin;
-      after[2 + index] = begin + length - merged.back();
-    }
-    const Value split = reshape(phases, joined({{image[0], groups}, strides, {filters[1]}, steps}));
-    const Value y = move_axis(reshape(transpose(split, joined({order, {1, 2 + count}})),
-                                      joined({merged, {groups * filters[1]}})),
-                              -1, 1);
-    return pad(y, before, after);
-  }
-
-  Value apply(const Value& x, const Value& filters) const {
-    const Transposed rule = *this;
-    if (!type_of(filters).is_static())
-      return when_sized({x, filters}, {},
-                        [rule](const Values& in) { return rule.apply(in[0], in[1]); });
-    const Indices shape = sizes_of(filters);
-    Indices pads, dilations;
-    for (const Axis& axis : axes(shape)) {
-      pads.push_back((taps(axis) - 1) * spacing(axis));
-      dilations.push_back(spacing(axis));
-    }
-    const Value phases = convolve(x, phase_filters(filters), {},
-                                  {.dilations = dilations, .pads = joined({pads, pads})}, groups);
-    return when_sized({phases, x}, {}, [rule, shape](const Values& in) {
-      return rule.assemble(in[0], sizes_of(in[1]), shape);
-    });
-  }
-};
-
-Value import_transposed(NodeImport& node) {
-  node.find("kernel_shape");
-  const Transposed rule{node.window(), node.integer("group", 1), node.list("output_padding"),
-                        node.list("output_shape")};
-  for (const Indices& sizes : {rule.extra, rule.wanted}) {
-    Shape(sizes).element_count();  // Refuses a size that is negative or huge.
-  }
-  Value y = rule.apply(widened(node[0]), widened(node[1]));
-  if (node.maybe(2)) y = y + along(widened(node[2]), 1, rank_of(node[1]));
-  return as(y, node[0].dtype());
-}
-
 ir::Pool read_pool(NodeImport& node, ir::Pool::Kind kind) {
   ir::Window window = node.window();
   window.round_up = node.flag("ceil_mode");
+  window.may_overhang = true;
   const Indices& sizes = node.required("kernel_shape").ints;
   if (!std::ranges::all_of(sizes, ir::is_known))
     reject("kernel_shape is {}", ir::describe_values(sizes));
@@ -190,9 +78,13 @@ Values import_max_pool(NodeImport& node) {
                      [=](const Values& in) { return places_of_maxima(in[0], op, column_major); })};
 }
 
+double norm_power(NodeImport& node) {
+  return node.opset() == 1 ? node.real("p", 2) : static_cast<double>(node.integer("p", 2));
+}
+
 Value import_lp_pool(NodeImport& node) {
   const ir::Pool op = read_pool(node, {});
-  const auto power = static_cast<double>(node.integer("p", 2));
+  const double power = norm_power(node);
   return when_sized({node[0]}, {}, [=](const Values& in) {
     Value x = pow(abs(widened(in[0])), power);
     for (Index place = 2; const Axis& axis : axes_of(op, in[0])) {
@@ -267,7 +159,6 @@ void add_convolution_operators(OperatorTable& table) {
     node.find("kernel_shape");
     return convolve(node[0], node[1], node.maybe(2), node.window(), node.integer("group", 1));
   });
-  table["ConvTranspose"] = on_values(import_transposed);
   table["Col2Im"] = on_values(import_col2im);
   table["MaxPool"] = on_values(import_max_pool);
   table["MaxUnpool"] = on_values(import_max_unpool);
@@ -281,7 +172,7 @@ void add_convolution_operators(OperatorTable& table) {
   table["GlobalAveragePool"] = {
       [](NodeImport& node) { return ir::global_pool(node, node.input(), ReduceOp::mean); }};
   table["GlobalLpPool"] = on_values([](NodeImport& node) {
-    const auto power = static_cast<double>(node.integer("p", 2));
+    const double power = norm_power(node);
     const Value sums = node.value(
         ir::global_pool(node, node.id(pow(abs(widened(node[0])), power)), ReduceOp::sum));
     return as(pow(sums, 1 / power), node[0].dtype());

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "graph/ops/composite.hpp"
 #include "io/onnx/node_import.hpp"
+#include "io/onnx/operators/atan2.hpp"
 
 namespace headrace::onnx {
 namespace {
@@ -14,6 +15,34 @@ ValueId fold_inputs(NodeImport& node, ScalarOp op) {
   return result;
 }
 
+// Before opset 7, an attribute says on which axis of the first input the second one starts.
+ValueId second_input(NodeImport& node) {
+  if (node.opset() >= 7) return node.input(1);
+  const bool placed = node.find("axis") != nullptr;
+  if (!node.flag("broadcast") || !placed) return node.input(1);
+  const Index rank = rank_of(node[0]), own = rank_of(node[1]);
+  if (own == 0) return node.input(1);
+  const Index after = rank - own - ir::normalize_axis(node.integer("axis", 0), rank);
+  if (after < 0 && type_of(node[1]).element_count() != 1)
+    reject("from that axis on, the first input has fewer axes than the second's {}", own);
+  return after > 0 ? node.id(unsqueeze(node[1], count_from(own, own + after))) : node.input(1);
+}
+
+// Before opset 7, a list of slopes has one for each channel.
+ValueId import_prelu(NodeImport& node) {
+  const bool by_channel = node.opset() < 7 && rank_of(node[1]) == 1 && rank_of(node[0]) > 2;
+  return ir::leaky_relu(node, node.input(0),
+                        by_channel ? node.id(along(node[1], 1, rank_of(node[0]))) : node.input(1));
+}
+
+ValueId import_where(NodeImport& node) {
+  if (node.input_count() != 3)
+    node.refuse(fmt::format("expected 3 input(s), got {}", node.input_count()));
+  const ValueId chosen = node.select(node.input(0), node.input(1), node.input(2));
+  const std::optional<Point> point = match_atan2(node.program(), chosen);
+  return point ? node.apply(ScalarOp::atan2, point->y, point->x) : chosen;
+}
+
 ValueId import_pow(NodeImport& node) {
   const DType base = node.dtype(node.input(0));
   const DType exponent = node.dtype(node.input(1));
@@ -22,7 +51,7 @@ ValueId import_pow(NodeImport& node) {
   if (base != exponent && is_floating(base)) wide = std::max(base, DType::f32);
   if (is_integer(base) && is_floating(exponent)) wide = DType::f64;
   const ValueId x = node.cast(node.input(0), wide);
-  return node.cast(node.apply(ScalarOp::power, x, node.cast(node.input(1), wide)), base);
+  return node.cast(node.apply(ScalarOp::power, x, node.cast(second_input(node), wide)), base);
 }
 
 ValueId import_clip(NodeImport& node) {
@@ -62,7 +91,13 @@ ValueId import_cast(NodeImport& node, DType target) {
   // These only concern 8-bit floats.
   node.find("saturate");
   node.find("round_mode");
-  return node.cast(node.input(), target);
+  return node.add(ir::Elementwise{ScalarOp::cast, target}, {node.input()});
+}
+
+// Before opset 6 the type is given by its name.
+Index cast_target(Attributes& node) {
+  const AttributeProto* to = node.find("to");
+  return to != nullptr && !to->s.empty() ? data_type_named(to->s) : node.integer("to", 1);
 }
 
 void add_direct_operators(OperatorTable& table) {
@@ -107,7 +142,6 @@ void add_direct_operators(OperatorTable& table) {
                                                           {"Sqrt", ScalarOp::sqrt},
                                                           {"Sub", ScalarOp::subtract},
                                                           {"Tanh", ScalarOp::tanh},
-                                                          {"Where", ScalarOp::select},
                                                           {"Xor", ScalarOp::logical_xor}};
   for (const auto& [name, op] : direct) {
     table[name] = {[op = op](NodeImport& node) {
@@ -115,11 +149,13 @@ void add_direct_operators(OperatorTable& table) {
         node.refuse(
             fmt::format("expected {} input(s), got {}", operand_count(op), node.input_count()));
       }
-      return node.add(ir::Elementwise{op}, node.all_inputs());
+      return operand_count(op) == 1 ? node.apply(op, node.input())
+                                    : node.apply(op, node.input(), second_input(node));
     }};
   }
-  table["Greater"] = {
-      [](NodeImport& node) { return node.apply(ScalarOp::less, node.input(1), node.input(0)); }};
+  table["Greater"] = {[](NodeImport& node) {
+    return node.apply(ScalarOp::less, second_input(node), node.input(0));
+  }};
   table["GreaterOrEqual"] = {[](NodeImport& node) {
     return node.apply(ScalarOp::less_equal, node.input(1), node.input(0));
   }};
@@ -127,6 +163,7 @@ void add_direct_operators(OperatorTable& table) {
     return node.apply(node.flag("fmod") ? ScalarOp::remainder : ScalarOp::modulo, node.input(0),
                       node.input(1));
   }};
+  table["Where"] = {import_where};
   table["Pow"] = {import_pow};
   table["IsInf"] = {import_is_inf};
   table["Max"] = {[](NodeImport& node) { return fold_inputs(node, ScalarOp::max); }};
@@ -151,8 +188,7 @@ void add_activations(OperatorTable& table) {
     const ValueId x = floating_input(node);
     return ir::leaky_relu(node, x, node.scalar_like(x, node.real("alpha", 0.01F)));
   }};
-  table["PRelu"] = {
-      [](NodeImport& node) { return ir::leaky_relu(node, node.input(0), node.input(1)); }};
+  table["PRelu"] = {import_prelu};
   table["HardSigmoid"] = {[](NodeImport& node) {
     return ir::hard_sigmoid(node, floating_input(node), node.real("alpha", 0.2F),
                             node.real("beta", 0.5));
@@ -186,12 +222,14 @@ void add_elementwise_operators(OperatorTable& table) {
   }};
   table["CastLike"] = {
       [](NodeImport& node) { return import_cast(node, node.dtype(node.input(1))); }};
-  table["Cast"] = {
-      [](NodeImport& node) { return import_cast(node, *find_dtype(node.required("to").i)); },
-      [](Attributes& node) {
-        const Index target = node.integer("to", 1);
-        return find_dtype(target) ? "" : "the element type " + type_name(target);
-      }};
+  table["Cast"] = {[](NodeImport& node) {
+                     node.required("to");
+                     return import_cast(node, *find_dtype(cast_target(node)));
+                   },
+                   [](Attributes& node) {
+                     const Index target = cast_target(node);
+                     return find_dtype(target) ? "" : "the element type " + type_name(target);
+                   }};
 }
 
 }  // namespace headrace::onnx

@@ -43,7 +43,8 @@ Value pad_from_inside(Value x, const Value& amounts, PadMode mode) {
 
 Value import_pad(NodeImport& node) {
   const Value x = node[0];
-  Value amounts = node.opset() >= 11 ? node[1] : integers(x, node.required("pads").ints);
+  const std::string_view attribute = node.opset() == 1 ? "paddings" : "pads";
+  Value amounts = node.opset() >= 11 ? node[1] : integers(x, node.required(attribute).ints);
   if (node.maybe(3)) amounts = amounts_for_all_axes(amounts, node[3], rank_of(x));
   const Value fill =
       node.maybe(2) ? node[2] : as(scalar(x, DType::f32, node.real("value", 0)), x.dtype());

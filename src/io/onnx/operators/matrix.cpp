@@ -9,6 +9,7 @@ namespace headrace::onnx {
 namespace {
 
 ValueId import_gemm(NodeImport& node) {
+  if (node.opset() < 7) node.find("broadcast");
   const auto matrix = [&](std::size_t index, std::string_view transposed) {
     const ValueId x = node.input(index);
     if (index == 0 && node.opset() >= 29) {

@@ -52,7 +52,9 @@ ValueId import_instance_norm(NodeImport& node) {
 
 Values import_batch_norm(NodeImport& node) {
   const double epsilon = node.real("epsilon", 1e-5F), momentum = node.real("momentum", 0.9F);
-  if (!node.flag("spatial", true)) {
+  if (node.opset() < 7) node.find("is_test");  // Its outputs say whether it trains.
+  // Files that have `spatial=0` often have one value for each channel all the same.
+  if (!node.flag("spatial", true) && rank_of(node[3]) != 1) {
     const Value y = (widened(node[0]) - widened(node[3])) / sqrt(widened(node[4]) + epsilon);
     return {as(y * widened(node[1]) + widened(node[2]), node[0].dtype())};
   }
@@ -105,8 +107,12 @@ Value import_lp_norm(NodeImport& node) {
 
 Value import_standardisation(NodeImport& node) {
   const Value x = widened(node[0]);
-  const Axes axes = node.find("axes") != nullptr ? node.list("axes") : Axes{0, 2, 3};
+  Axes axes = node.find("axes") != nullptr ? node.list("axes") : Axes{0, 2, 3};
+  // Until opset 9 it was experimental, and had other attributes.
+  const bool old = node.opset() < 9;
+  if (old && node.flag("across_channels")) axes = {0, 1, 2, 3};
   const Value centred = x - mean(x, axes, true);
+  if (old && !node.flag("normalize_variance", true)) return as(centred, node[0].dtype());
   return as(centred / (sqrt(mean(centred * centred, axes, true)) + node.real("epsilon", 1e-9F)),
             node[0].dtype());
 }

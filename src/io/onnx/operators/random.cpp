@@ -72,6 +72,7 @@ Value import_multinomial(NodeImport& node) {
 
 Values import_dropout(NodeImport& node) {
   node.find("ratio");
+  if (node.opset() < 7) node.find("is_test");
   const Index seed = node.integer("seed", 0);
   const Value x = node[0];
   if (!node.maybe(2) || node.program().scalar(node.input(2)) == 0.0) {

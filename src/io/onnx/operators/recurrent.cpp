@@ -190,12 +190,17 @@ Values run_direction(NodeImport& node, const Value& x, Index direction, bool bac
                         backwards ? reversed(results.collected[0], 0) : results.collected[0]);
   if (has_kernel(node, gates, activations))
     offer_kernel(layer, gates, backwards, inputs, states, results.states);
+  // A loop hides sizes, but programs size their own copy of the state from these.
+  const Index batch = std::max<Index>(sizes_of(x)[1], 0);
+  for (Value& state : std::span(results.states).subspan(1))
+    state = regroup(state, {batch, layer.hidden});
   return results.states;
 }
 
 Operator recurrent(Index gates, std::size_t states, Cell cell) {
   return on_values([=](NodeImport& node) {
     const bool batch_first = node.flag("layout");
+    if (node.opset() < 7) node.find("output_sequence");
     const int direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
     const auto input = [&](const Value& x) {
       return x ? transpose(widened(x), batch_first ? Axes{1, 0, 2} : Axes{0, 1, 2}) : x;

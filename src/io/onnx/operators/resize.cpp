@@ -33,6 +33,23 @@ struct ResizedAxis {
   double scale() const { return times / over; }
 };
 
+// A file can hold a scale such as 1/3 or 1.6 only as the nearest f32, by which a position that
+// should be whole falls just short. This gives the simple fraction that rounds to the scale, if
+// there is one. It is among the convergents of the scale's continued fraction.
+std::pair<double, double> as_fraction(double scale) {
+  constexpr double most_complex = 0x1p23;  // Past this product, any f32 has such a fraction.
+  double times = 1, over = 0, last_times = 0, last_over = 1;
+  for (double rest = scale; scale > 0;) {
+    const double whole = std::floor(rest);
+    last_times = std::exchange(times, whole * times + last_times);
+    last_over = std::exchange(over, whole * over + last_over);
+    if (!(times * over <= most_complex)) break;
+    if (static_cast<float>(times / over) == static_cast<float>(scale)) return {times, over};
+    rest = 1 / (rest - whole);
+  }
+  return {scale, 1};
+}
+
 struct Resize {
   Interpolation mode = Interpolation::nearest;
   Mapping mapping = Mapping::asymmetric;
@@ -132,13 +149,15 @@ struct Resize {
       ResizedAxis& axis = all[entry];
       axis.index = ir::normalize_axis(chosen[entry], std::ssize(shape));
       axis.input = static_cast<double>(shape[axis.index]);
-      axis.times = sizes.empty() ? scales[entry] : static_cast<double>(sizes[entry]);
-      axis.over = sizes.empty() ? 1 : std::max(axis.input, 1.0);
-      // In f32, where 0.7 times 10 is 7.
-      axis.output =
-          sizes.empty()
-              ? std::floor(static_cast<float>(axis.times) * static_cast<float>(axis.input))
-              : axis.times;
+      if (sizes.empty()) {
+        std::tie(axis.times, axis.over) = as_fraction(scales[entry]);
+        // In f32, where 0.7 times 10 is 7.
+        axis.output =
+            std::floor(static_cast<float>(scales[entry]) * static_cast<float>(axis.input));
+      } else {
+        axis.output = axis.times = static_cast<double>(sizes[entry]);
+        axis.over = std::max(axis.input, 1.0);
+      }
       if (crops) std::tie(axis.start, axis.end) = std::pair(region[entry], region[count + entry]);
       const bool in_range = axis.output >= 0 && axis.output < 0x1p31;
       if (!in_range || (axis.input == 0 && axis.output != 0)) {
@@ -192,7 +211,11 @@ Value import_upsample(NodeImport& node) {
                         ? Interpolation::nearest
                         : Interpolation::linear};
   if (node.opset() >= 9) return resize(rule, node[0], {}, node[1], {});
-  const std::vector<float>& scales = node.required("scales").floats;
+  // Exporters wrote the list of opset 7 into earlier models too.
+  const std::vector<float> scales = node.opset() < 7 && node.find("scales") == nullptr
+                                        ? std::vector<float>{1, 1, node.required("height_scale").f,
+                                                             node.required("width_scale").f}
+                                        : node.required("scales").floats;
   return resize(rule, node[0], {},
                 numbers(node[0], DType::f32, {scales.begin(), scales.end()}, {std::ssize(scales)}),
                 {});

@@ -49,7 +49,9 @@ ValueId entry(NodeImport& node, ValueId list, Index index) {
 ValueId import_split(NodeImport& node) {
   ValueId x = node.input();
   const Index count = node.integer("num_outputs", static_cast<Index>(node.output_count()));
-  const ValueId lengths = node.list_input("split", 13, 1);
+  ValueId lengths = node.list_input("split", 13, 1);
+  // Opset 1 also takes them as an input, of the data's type.
+  if (node.opset() == 1 && node.maybe(1)) lengths = node.cast(node.input(1), DType::i64);
   if (count < 1 || std::cmp_not_equal(count, node.output_count()) ||
       (lengths != absent && ir::differ(node.type(lengths).element_count(), count))) {
     node.refuse(
@@ -80,10 +82,18 @@ ValueId import_split(NodeImport& node) {
   return parts.front();
 }
 
+// Before opset 6 it repeats along one axis, and both numbers may be of any type.
+ValueId repeats_of(NodeImport& node) {
+  if (node.opset() >= 6) return node.input(1);
+  const auto number = [&](std::size_t index) { return reshape(as(node[index], DType::i64), {1}); };
+  return node.id(
+      scatter_elements(integers(node[0], Indices(rank_of(node[0]), 1)), number(2), number(1)));
+}
+
 // Each axis gets a new one in front of it, to broadcast along, and then the two are merged.
 ValueId import_tile(NodeImport& node) {
   const ValueId x = node.input(0);
-  const ValueId repeats = node.input(1);
+  const ValueId repeats = repeats_of(node);
   const Index rank = node.rank(x);
   if (rank == 0) return x;
   Indices new_axes;
@@ -118,7 +128,7 @@ ValueId import_trilu(NodeImport& node) {
 void add_rearrangements(OperatorTable& table) {
   table["Reshape"] = {[](NodeImport& node) {
     return node.add(ir::Reshape{.zero_copies = !node.flag("allowzero")},
-                    {node.input(0), node.input(1)});
+                    {node.input(0), node.list_input("shape", 5, 1)});
   }};
   table["Flatten"] = {[](NodeImport& node) {
     return node.add(ir::Flatten{node.integer("axis", 1)}, {node.input()});
@@ -134,7 +144,8 @@ void add_rearrangements(OperatorTable& table) {
   table["Expand"] = {
       [](NodeImport& node) { return node.add(ir::Expand{}, {node.input(0), node.input(1)}); }};
   table["Concat"] = {[](NodeImport& node) {
-    return node.add(ir::Concat{node.required("axis").i}, node.all_inputs());
+    const Index axis = node.opset() < 4 ? node.integer("axis", 1) : node.required("axis").i;
+    return node.add(ir::Concat{.axis = axis, .skips_empty = true}, node.all_inputs());
   }};
   table["Slice"] = {[](NodeImport& node) {
     return node.add(ir::Slice{},

@@ -75,7 +75,63 @@ HWY_FLATTEN void select(const LoopInput* inputs, void* output, Index count) {
   });
 }
 
+using Words = hn::Vec<Integers>;
+
+HWY_INLINE Words word(std::int32_t value) { return hn::Set(Integers(), value); }
+HWY_INLINE Words bits_of(Vector x) { return hn::BitCast(Integers(), x); }
+HWY_INLINE Vector with_bits(Words bits) { return hn::BitCast(Floats(), bits); }
+
+HWY_INLINE Vector from_integer(Words whole) { return hn::ConvertTo(Floats(), whole); }
+
+// It truncates and saturates, and NaN gives 0.
 template <class T>
+HWY_INLINE Words to_integer(Vector x) {
+  const Vector low = splat(std::numeric_limits<T>::min()),
+               high = splat(std::numeric_limits<T>::max());
+  return hn::ConvertTo(Integers(),
+                       hn::IfThenZeroElse(hn::IsNaN(x), at_most(at_least(x, low), high)));
+}
+
+// Highway's own conversions of 16-bit floats truncate on some targets, and lose infinity and NaN.
+HWY_INLINE Vector from_f16(Words bits) {
+  const Words size = bits & word(0x7FFF), moved = hn::ShiftLeft<13>(size);
+  const Words subnormal = bits_of(from_integer(size) * splat(0x1p-24F));
+  const Words normal =
+      hn::IfThenElse(size < word(0x7C00), moved + word(0x38000000), moved | word(0x7F800000));
+  return with_bits(hn::IfThenElse(size < word(0x400), subnormal, normal) |
+                   hn::ShiftLeft<16>(bits ^ size));
+}
+
+// Drops the lowest bits of a number that is not negative, rounding to nearest and ties to even.
+template <int Bits>
+HWY_INLINE Words round_off(Words size) {
+  const Words odd = hn::ShiftRight<Bits>(size) & word(1);
+  return hn::ShiftRight<Bits>(size + word((1 << (Bits - 1)) - 1) + odd);
+}
+
+// `narrow` is the result for the magnitude of a number.
+HWY_INLINE Words with_sign(Vector x, Words narrow, std::int32_t not_a_number) {
+  const Words sign = hn::ShiftRight<16>(bits_of(x)) & word(0x8000);
+  return hn::IfThenElse(hn::RebindMask(Integers(), hn::IsNaN(x)), word(not_a_number), narrow) |
+         sign;
+}
+
+HWY_INLINE Words to_f16(Vector x) {
+  const Words size = hn::Min(bits_of(x) & word(0x7FFFFFFF), word(0x47800000));  // 2^16 is infinite.
+  // The last place of 0.5 is that of a subnormal f16, so the addition rounds.
+  const Words subnormal = bits_of(with_bits(size) + splat(0.5F)) - bits_of(splat(0.5F));
+  const Words normal = round_off<13>(size) - word(0x38000000 >> 13);
+  return with_sign(x, hn::IfThenElse(size < word(0x38800000), subnormal, normal), 0x7E00);
+}
+
+HWY_INLINE Vector from_bf16(Words bits) { return with_bits(hn::ShiftLeft<16>(bits)); }
+
+HWY_INLINE Words to_bf16(Vector x) {
+  return with_sign(x, round_off<16>(hn::Min(bits_of(x) & word(0x7FFFFFFF), word(0x7F800000))),
+                   0x7FC0);
+}
+
+template <class T, Vector (*Widen)(Words) = from_integer>
 HWY_FLATTEN void to_floats(const LoopInput* inputs, void* output, Index count) {
   const hn::Rebind<T, Floats> tag;
   const Reader<T> x(inputs[0]);
@@ -84,28 +140,22 @@ HWY_FLATTEN void to_floats(const LoopInput* inputs, void* output, Index count) {
     const T* from = x.at(i);
     if (access.count < lanes)
       from = static_cast<T*>(std::memcpy(part, from, access.count * sizeof(T)));
-    hn::Vec<Integers> whole;
+    Words words;
     if constexpr (sizeof(T) == sizeof(float)) {
-      whole = hn::LoadU(tag, from);
+      words = hn::LoadU(tag, from);
     } else {
-      whole = hn::PromoteTo(Integers(), hn::LoadU(tag, from));
+      words = hn::PromoteTo(Integers(), hn::LoadU(tag, from));
     }
-    access.store(hn::ConvertTo(Floats(), whole), static_cast<float*>(output) + i);
+    access.store(Widen(words), static_cast<float*>(output) + i);
   });
 }
 
-// It truncates and saturates, and NaN gives 0.
-template <class T>
+template <class T, Words (*Narrow)(Vector) = to_integer<T>>
 HWY_FLATTEN void from_floats(const LoopInput* inputs, void* output, Index count) {
   const hn::Rebind<T, Floats> tag;
-  const Vector low = splat(std::numeric_limits<T>::min()),
-               high = splat(std::numeric_limits<T>::max());
   const Reader<float> x(inputs[0]);
   for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
-    const Vector value = access.load(x.at(i));
-    const Vector bounded =
-        hn::IfThenZeroElse(hn::IsNaN(value), at_most(at_least(value, low), high));
-    const auto narrow = hn::DemoteTo(tag, hn::ConvertTo(Integers(), bounded));
+    const auto narrow = hn::DemoteTo(tag, Narrow(access.load(x.at(i))));
     T* const to = static_cast<T*>(output) + i;
     if (access.count == lanes) return hn::StoreU(narrow, tag, to);
     T part[lanes];
@@ -115,6 +165,7 @@ HWY_FLATTEN void from_floats(const LoopInput* inputs, void* output, Index count)
 }
 
 ElementLoop find_cast(DType from, DType to) {
+  using Half = std::uint16_t;
   if (from != DType::f32 && to != DType::f32) return nullptr;
   const bool widens = to == DType::f32;
   switch (widens ? from : to) {
@@ -123,6 +174,8 @@ ElementLoop find_cast(DType from, DType to) {
     case DType::i8: return widens ? to_floats<std::int8_t> : from_floats<std::int8_t>;
     case DType::i16: return widens ? to_floats<std::int16_t> : from_floats<std::int16_t>;
     case DType::i32: return widens ? to_floats<std::int32_t> : nullptr;
+    case DType::f16: return widens ? to_floats<Half, from_f16> : from_floats<Half, to_f16>;
+    case DType::bf16: return widens ? to_floats<Half, from_bf16> : from_floats<Half, to_bf16>;
     default: return nullptr;
       // clang-format on
   }

@@ -120,14 +120,14 @@ ImageRoutines::Depthwise find_depthwise(Index width, Index stride, bool grouped)
 }
 
 HWY_FLATTEN void pool_pixel(const float* const* pixels, Index count, Index channels, bool max,
-                            float scale, float* output) {
+                            float divisor, float* output) {
   for_each_vector(channels, [&](Index channel, auto access) HWY_ATTR {
     Vector value = splat(max ? -infinity : 0);
     if (max) {
       for (Index i = 0; i < count; ++i) value = maximum(value, access.load(pixels[i] + channel));
     } else {
       for (Index i = 0; i < count; ++i) value += access.load(pixels[i] + channel);
-      value *= splat(scale);
+      value = value / splat(divisor);
     }
     access.store(value, output + channel);
   });

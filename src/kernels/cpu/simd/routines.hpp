@@ -98,7 +98,7 @@ using ElementLoop = void (*)(const LoopInput* inputs, void* output, Index count)
 struct ElementRoutines {
   /// The loop whose numeric operands are f32, or null if `op` has no vector form.
   ElementLoop (*find_loop)(ScalarOp op) = nullptr;
-  /// The loop of a cast between f32 and a narrow integer type, or null for any other.
+  /// The loop of a cast between f32 and a narrow integer or a 16-bit float, or null for any other.
   ElementLoop (*find_cast)(DType from, DType to) = nullptr;
   /// `to[row * to_stride + column] = from[column * from_stride + row]`, for any 4-byte type.
   void (*transpose)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
@@ -177,9 +177,9 @@ struct ImageRoutines {
   /// It applies no activation but `clip`. With `grouped`, a group is 2, 4... up to a vector of
   /// channels.
   Depthwise (*find_depthwise)(Index width, Index stride, bool grouped) = nullptr;
-  /// The maximum, or the sum times `scale`, of `count` pixels.
-  void (*pool_pixel)(const float* const* pixels, Index count, Index channels, bool max, float scale,
-                     float* output) = nullptr;
+  /// The maximum, or the sum over `divisor`, of `count` pixels.
+  void (*pool_pixel)(const float* const* pixels, Index count, Index channels, bool max,
+                     float divisor, float* output) = nullptr;
 };
 const ImageRoutines& image_routines();
 
@@ -189,8 +189,10 @@ struct WinogradRoutines {
   /// From [tap, channel]. Here `channels` is a whole number of vectors.
   void (*filter)(const float* taps, Index channels, float* to, Index position_stride) = nullptr;
   /// The inverse of `filter`, but for rounding.
-  void (*restore_filter)(const float* from, Index position_stride, Index channels,
-                         float* taps) = nullptr;
+  void (*restore_filter)(const float* from, Index position_stride, Index channels, float* taps,
+                         Index tap_stride) = nullptr;
+  /// The sum of the squares in each input pixel of a patch.
+  void (*energies)(const float* const* pixels, Index channels, float* sums) = nullptr;
   /// From a pointer to each input pixel of a patch.
   void (*input)(const float* const* pixels, Index channels, float* to,
                 Index position_stride) = nullptr;

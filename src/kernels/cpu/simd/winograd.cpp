@@ -125,14 +125,34 @@ HWY_FLATTEN void filter(const float* taps, Index channels, float* to, Index posi
 }
 
 template <int Size>
-void restore_filter(const float* from, Index position_stride, Index channels, float* taps) {
+void restore_filter(const float* from, Index position_stride, Index channels, float* taps,
+                    Index tap_stride) {
   for (Index channel = 0; channel < channels; channel += lanes) {
     transform_square<Size + 2, 3, Transform<Size>::restore_filter>(
         [&](Index row, Index column) HWY_ATTR {
           return load(from + (row * (Size + 2) + column) * position_stride + channel);
         },
         [&](Index row, Index column, Vector value)
-            HWY_ATTR { store(value, taps + (row * 3 + column) * channels + channel); });
+            HWY_ATTR { store(value, taps + (row * 3 + column) * tap_stride + channel); });
+  }
+}
+
+template <int Size>
+HWY_FLATTEN void energies(const float* const* pixels, Index channels, float* sums) {
+  constexpr int side = Size + 2;
+  for (int row = 0; row < side; ++row, pixels += side, sums += side) {
+    Vector squares[side];
+    HEADRACE_UNROLL
+    for (Vector& each : squares) each = zero();
+    for_each_vector(channels, [&](Index channel, auto access) HWY_ATTR {
+      HEADRACE_UNROLL
+      for (int column = 0; column < side; ++column) {
+        const Vector value = access.load(pixels[column] + channel);
+        squares[column] = hn::MulAdd(value, value, squares[column]);
+      }
+    });
+    HEADRACE_UNROLL
+    for (int column = 0; column < side; ++column) sums[column] = sum_of_lanes(squares[column]);
   }
 }
 
@@ -175,8 +195,9 @@ HWY_FLATTEN void output(const float* from, Index position_stride, Index channels
 }
 
 const WinogradSizes* table() {
-  static constexpr WinogradSizes routines{{{filter<2>, restore_filter<2>, input<2>, output<2>},
-                                           {filter<4>, restore_filter<4>, input<4>, output<4>}}};
+  static constexpr WinogradSizes routines{
+      {{filter<2>, restore_filter<2>, energies<2>, input<2>, output<2>},
+       {filter<4>, restore_filter<4>, energies<4>, input<4>, output<4>}}};
   return &routines;
 }
 

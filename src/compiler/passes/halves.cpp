@@ -1,0 +1,131 @@
+// f16 and bf16 are how values are stored, not how they are computed. Each node that computes on
+// them is made again in f32, and followed by a narrowing: an implicit cast back to its old type.
+// Its users read through that in turn, so a narrowing is left, and rounds, only in front of an
+// output, a variable or an operator that reads the bits. Weights and feeds keep their type while
+// they are only moved, so a table of embeddings is widened a row at a time.
+
+#include <algorithm>
+
+#include "base/floats.hpp"
+#include "compiler/passes/rules.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+ValueId explicit_cast(ir::Builder& builder, ValueId x, DType target) {
+  return builder.dtype(x) == target ? x : builder.add(ir::Elementwise{ScalarOp::cast, target}, {x});
+}
+
+// The value in f32. Unless `rounded`, that is the one before any cast to 16 bits, as in ONNX
+// Runtime, whose converter wraps such casts around each operator that it leaves in f32.
+ValueId in_f32(ir::Builder& builder, ValueId x, bool rounded) {
+  const ir::Node& node = builder.program()[x];
+  const bool skips_cast = node.is_narrowing() || (node.is(ScalarOp::cast) && !rounded);
+  return explicit_cast(builder, skips_cast ? node.operands[0] : x, DType::f32);
+}
+
+bool computes(const ir::Node& node) {
+  const auto* scatter = node.as<ir::Scatter>();
+  return node.is<ir::Elementwise>() || node.is<ir::Range>() || node.is<ir::Reduce>() ||
+         node.is<ir::Softmax>() || node.is<ir::LayerNorm>() || node.is<ir::Scan>() ||
+         node.is<ir::Matmul>() || node.is<ir::Convolution>() || node.is<ir::Pool>() ||
+         node.is<ir::While>() || (scatter != nullptr && scatter->combine);
+}
+
+// Whether a rounding of its operand could change the result by a whole step.
+bool is_stepwise(const ir::Node& node) {
+  using enum ScalarOp;
+  return !is_floating(node.type.dtype) ||
+         std::ranges::any_of(std::array{sign, floor, ceil, round, modulo, remainder},
+                             [&](ScalarOp op) { return node.is(op); });
+}
+
+ValueId widen_cast(ir::Builder& builder, const ir::Node& node) {
+  const ValueId x = node.operands[0];
+  const DType from = builder.dtype(x), to = node.type.dtype;
+  if (from == to) return is_half(to) ? x : absent;
+  if (!node.as<ir::Elementwise>()->implicit) {
+    const ir::Node& source = builder.program()[x];
+    return source.is_narrowing() ? explicit_cast(builder, source.operands[0], to) : absent;
+  }
+  if (from == DType::f32) return absent;
+  const ValueId wide =
+      is_half(from) ? in_f32(builder, x, is_stepwise(node)) : explicit_cast(builder, x, DType::f32);
+  return builder.cast(wide, to);
+}
+
+bool gives_halves(const ir::Program& body) {
+  return std::ranges::any_of(body.outputs,
+                             [&](ValueId id) { return is_half(body[id].type.dtype); });
+}
+
+// The body takes and gives f32, so that a state is not rounded between steps.
+ir::While with_wide_body(ir::While loop) {
+  ir::Program body = *loop.body;
+  for (ValueId id = 0; id < loop.body->size(); ++id) {
+    if (!body[id].is<ir::Input>() || !is_half(body[id].type.dtype)) continue;
+    ir::Node input = body[id];
+    input.type.dtype = DType::f32;
+    body[id].op = ir::Elementwise{ScalarOp::cast, body[id].type.dtype, true};
+    body[id].operands = {body.append(std::move(input))};
+  }
+  std::vector<ValueId> outputs = body.outputs;
+  for (ValueId& output : outputs) {
+    if (is_half(body[output].type.dtype))
+      output = ir::Builder(body, body[output].origin).cast(output, DType::f32);
+  }
+  loop.body = std::make_shared<const ir::Program>(std::move(body).extract(outputs));
+  return loop;
+}
+
+// A narrowing is never folded, but the elements of these operands must become known.
+ValueId round_known_operands(ir::Builder& builder, const ir::Node& node) {
+  std::vector<ValueId> operands = node.operands;
+  for (ValueId& operand : std::span(operands).last(node.shape_operands().size())) {
+    const ir::Node& source = builder.program()[operand];
+    if (source.is_narrowing())
+      operand = explicit_cast(builder, source.operands[0], source.type.dtype);
+  }
+  return operands != node.operands ? builder.add(node.op, std::move(operands), node.type) : absent;
+}
+
+}  // namespace
+
+bool has_halves(const ir::Program& program) {
+  return std::ranges::any_of(program.nodes,
+                             [](const ir::Node& node) { return is_half(node.type.dtype); });
+}
+
+ValueId widen_halves(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  const auto is_narrow = [&](ValueId each) {
+    return each != absent && is_half(rewriter[each].type.dtype);
+  };
+  const auto* loop = node.as<ir::While>();
+  const bool takes_halves = std::ranges::any_of(node.operands, is_narrow);
+  if (!takes_halves && !is_narrow(id) && (loop == nullptr || !gives_halves(*loop->body)))
+    return absent;
+  if (node.is<ir::BitCast>() || node.is<ir::Call>() || node.is<ir::Assign>()) return absent;
+  ir::Builder builder = rewriter.builder(id);
+  if (node.is(ScalarOp::cast)) return widen_cast(builder, node);
+  if (node.is<ir::Deferred>()) return round_known_operands(builder, node);
+
+  const auto was_computed = [&](ValueId each) {
+    return each != absent && rewriter[each].is_narrowing();
+  };
+  if (!computes(node) && !node.is<ir::LoopResult>() &&
+      std::ranges::none_of(node.operands, was_computed)) {
+    return absent;
+  }
+  std::vector<ValueId> operands = node.operands;
+  for (ValueId& operand : operands) {
+    if (is_narrow(operand)) operand = in_f32(builder, operand, is_stepwise(node));
+  }
+  ir::Type type = node.type;
+  if (is_half(type.dtype)) type.dtype = DType::f32;
+  const ValueId wide = builder.add(loop != nullptr ? with_wide_body(*loop) : node.op,
+                                   std::move(operands), std::move(type));
+  return builder.cast(wide, node.type.dtype);
+}
+
+}  // namespace headrace::compiler

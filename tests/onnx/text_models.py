@@ -1,0 +1,47 @@
+"""Models from the text of a graph, and runs of them on the device under test."""
+
+import os
+
+import headrace
+import numpy as np
+import onnx
+from numpy.testing import assert_allclose, assert_array_equal
+
+f16, f32, f64, i64 = np.float16, np.float32, np.float64, np.int64
+DEVICE = os.environ.get("HEADRACE_TEST_DEVICE", "cpu")
+
+
+def build(text, opset=17, ir=10, **weights):
+    """The keyword arguments are its initializers."""
+    header = f'<ir_version: {ir}, opset_import: ["" : {opset}, "local" : 1]>'
+    model = onnx.parser.parse_model(header + text)
+    for name, value in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def load(model, optimize=True):
+    options = headrace.SessionOptions()
+    if not optimize:
+        options.graph_optimization_level = headrace.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return headrace.InferenceSession(model.SerializeToString(), options, device=DEVICE)
+
+
+def launches(model, **shapes):
+    return load(model).executable.prepare(shapes).launches
+
+
+def check(model, feeds, *expected, rtol=0, atol=0):
+    """Its outputs are these, optimised and not. On a GPU only the first is tried."""
+    for optimize in [True, False] if DEVICE == "cpu" else [True]:
+        outputs = load(model, optimize).run(None, feeds)
+        for actual, wanted in zip(outputs, expected, strict=True):
+            assert actual.shape == np.shape(wanted), f"optimize={optimize}"
+            if rtol or atol:
+                assert_allclose(f64(actual), wanted, rtol, atol, err_msg=f"optimize={optimize}")
+            else:
+                assert_array_equal(actual, wanted, err_msg=f"optimize={optimize}")
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, dtype=f32)
