@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import headrace
@@ -9,6 +10,14 @@ import numpy as np
 import onnxruntime
 from architectures import ARCHITECTURES, decoding_feeds
 from check_models import relative_error
+from model_cache import Feeds
+from published_models import HALF_PRECISION, KOKORO, PUBLISHED, kokoro_feeds, voiced_sound
+
+# Kokoro turns a rounding into another waveform, so ONNX Runtime differs from itself when its
+# optimisation is switched off. Headrace's spectrogram may be this many times as far from it, and
+# its loudness this far outside the two.
+MOST_SPREADS = 1.6
+MOST_DECIBELS = 3
 
 
 def generate(session: Any, count: int) -> list[int]:
@@ -24,6 +33,46 @@ def generate(session: Any, count: int) -> list[int]:
     return tokens
 
 
+def listen(session: Any) -> Any:
+    """Silero's chance of speech in each 32 ms, with a state of the size that the model declares."""
+    declared = session.get_outputs()[1].shape
+    state = np.zeros([size if isinstance(size, int) else 1 for size in declared], np.float32)
+    chances = []
+    for window in np.lib.stride_tricks.sliding_window_view(voiced_sound(32000), 576)[::512]:
+        chance, state = session.run(None, {"input": [window], "state": state, "sr": [16000]})
+        chances.append(chance.item())
+    return np.array(chances)
+
+
+def classes(session: Any, feeds: Feeds) -> list[int]:
+    return list(session.run(None, feeds)[0].argmax(1))
+
+
+def spectrogram(sound: Any) -> Any:
+    """In decibels."""
+    frames = np.lib.stride_tricks.sliding_window_view(sound, 1024)[::256]
+    return 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(1024))) + 0.01)
+
+
+def check_kokoro(device: str, report: Callable[[str, str, bool], None]) -> None:
+    plain = onnxruntime.SessionOptions()
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    sessions = [
+        headrace.InferenceSession(KOKORO.path(), device=device),
+        onnxruntime.InferenceSession(KOKORO.path()),
+        onnxruntime.InferenceSession(KOKORO.path(), plain),
+    ]
+    for feeds in kokoro_feeds():
+        sounds = [session.run(None, feeds)[0][0] for session in sessions]
+        ours, peer, unoptimised = map(spectrogram, sounds)
+        spreads = np.abs(ours - peer).mean() / np.abs(unoptimised - peer).mean()
+        report(KOKORO.name, f"spectrogram, {spreads:.2f} of the spread", spreads <= MOST_SPREADS)
+        level, *levels = (20 * np.log10(sound.std()) for sound in sounds)
+        low, high = sorted(levels)
+        within = low - MOST_DECIBELS <= level <= high + MOST_DECIBELS
+        report(KOKORO.name, f"{level:.1f} dB, beside {low:.1f} and {high:.1f}", within)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="check the models whose names hold this")
@@ -36,7 +85,8 @@ def main() -> int:
         verdicts.append(passed)
         print(f"{name:24} {text:36} {'ok' if passed else 'FAILED'}", flush=True)
 
-    for each in (each for each in ARCHITECTURES if arguments.only in each.model.name):
+    everything = ARCHITECTURES + HALF_PRECISION + PUBLISHED
+    for each in (each for each in everything if arguments.only in each.model.name):
         name, path = each.model.name, each.model.path()
         ours = headrace.InferenceSession(path, device=arguments.device)
         peer = onnxruntime.InferenceSession(path)
@@ -46,8 +96,15 @@ def main() -> int:
             report(name, f"{shape:27} {error:.1e}", error <= each.tolerance)
         if name == "distilgpt2":
             report(name, "40 generated tokens", generate(ours, 40) == generate(peer, 40))
+        if name.startswith("magika"):
+            report(name, "the same classes", classes(ours, feeds) == classes(peer, feeds))
+        if name == "silero-vad":
+            error = relative_error(listen(ours), listen(peer))
+            report(name, f"{'two seconds, step by step':27} {error:.1e}", error <= each.tolerance)
+    if arguments.only in KOKORO.name:
+        check_kokoro(arguments.device, report)
     print(f"{sum(verdicts)} passed, {verdicts.count(False)} failed")
-    return 0 if all(verdicts) else 1
+    return 0 if verdicts and all(verdicts) else 1
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import numpy as np
 from architectures import ARCHITECTURES, noise
 from check_models import TOLERANCE, relative_error
 from model_cache import MODELS, Feeds, Model, image_feeds, text_feeds
+from published_models import HALF_PRECISION
 from rounds import Ratio, Report, Settings, alternate, figure, milliseconds
 from runtimes import Runner, load, open_model, open_session
 from small_models import write_elementwise_chain, write_perceptron
@@ -63,6 +64,8 @@ def list_cases() -> list[Case]:
     for each in ARCHITECTURES:
         least = 0 if "quantized" in each.model.name else None  # The targets are for f32.
         cases.append(Case(each.model, partial(first, each.cases), least, each.tolerance))
+    for each in HALF_PRECISION:
+        cases.append(Case(each.model, partial(first, each.cases), 1, each.tolerance))
     return cases
 
 
