@@ -86,6 +86,35 @@ def test_a_cast_rounds_for_another_cast_a_comparison_or_a_floor():
     check(build(text), {"x": x, "h": h}, f32(h), [True] * 3, [0, np.inf, 3])
 
 
+PEAKS = {
+    "one cast": "h = Cast<to = 10>(x)  top = ReduceMax(h)",
+    "two casts": "h = Cast<to = 10>(x)  again = Cast<to = 10>(x)  top = ReduceMax(again)",
+    "moved": "t = Cast<to = 10>(x)  h = Transpose(t)  top = ReduceMax(t)",
+}
+
+
+@pytest.mark.parametrize("nodes", PEAKS.values(), ids=PEAKS)
+def test_all_users_of_a_cast_see_one_value(nodes):
+    text = f"g (float[3] x) => (y) {{ {nodes}  y = Equal(h, top) }}"
+    check(build(text), {"x": f32([0.1, 0.7, 0.3])}, [False, True, False])
+
+
+AFTER_A_CAST = {
+    "Gemm": "t = Gemm(h, eye)",
+    "views": "u = Transpose(h)  v = Mul(u, one)  t = Transpose(v)",
+    "activation": "t = LeakyRelu(h)",
+    "beside its shape": "size = Shape(h)  u = Expand(one, size)  t = Mul(h, u)",
+    "operator that waits for sizes": 't = Resize<mode = "linear">(h, "", same)',
+}
+
+
+@pytest.mark.parametrize("nodes", AFTER_A_CAST.values(), ids=AFTER_A_CAST)
+def test_arithmetic_takes_the_value_before_a_cast(nodes):
+    text = f"g (float[1,n] x) => (y) {{ h = Cast<to = 10>(x)  {nodes}  y = Sqrt(t) }}"
+    model = build(text, eye=f16(np.eye(2)), one=f16(1), same=f32([1, 1]))
+    check(model, {"x": f32([[90000, 160000]])}, [[300, 400]])
+
+
 def test_the_bits_of_a_computed_value_are_those_of_its_type():
     text = "g (float16[2] x) => (y) { s = Mul(x, x)  y = BitCast<to = 4>(s) }"
     check(build(text, 26), {"x": f16([1.5, 300])}, f16([2.25, np.inf]).view(np.uint16))
@@ -133,4 +162,5 @@ def test_a_table_is_widened_only_where_it_is_read():
     text = "g (int64[2] ids) => (y) { rows = Gather(table, ids)  y = Add(rows, rows) }"
     model = build(text, table=f16(normal(1000, 64)))
     plan = headrace.load_onnx(model.SerializeToString()).compile(headrace.Context(DEVICE)).prepare()
-    assert plan.arena_bytes == 2 * 64 * 2
+    assert 0 < plan.arena_bytes < 1000
+    assert [launch.kernel for launch in plan.launches] == ["gather", "elementwise"]

@@ -16,12 +16,13 @@ ValueId explicit_cast(ir::Builder& builder, ValueId x, DType target) {
   return builder.dtype(x) == target ? x : builder.add(ir::Elementwise{ScalarOp::cast, target}, {x});
 }
 
-// The value in f32. Unless `rounded`, that is the one before any cast to 16 bits, as in ONNX
-// Runtime, whose converter wraps such casts around each operator that it leaves in f32.
-ValueId in_f32(ir::Builder& builder, ValueId x, bool rounded) {
+ValueId in_f32(ir::Builder& builder, ValueId x) {
   const ir::Node& node = builder.program()[x];
-  const bool skips_cast = node.is_narrowing() || (node.is(ScalarOp::cast) && !rounded);
-  return explicit_cast(builder, skips_cast ? node.operands[0] : x, DType::f32);
+  return explicit_cast(builder, node.is_narrowing() ? node.operands[0] : x, DType::f32);
+}
+
+bool reads_bits(const ir::Node& node) {
+  return node.is<ir::BitCast>() || node.is<ir::Call>() || node.is<ir::Assign>();
 }
 
 bool computes(const ir::Node& node) {
@@ -33,25 +34,44 @@ bool computes(const ir::Node& node) {
 }
 
 // Whether a rounding of its operand could change the result by a whole step.
-bool is_stepwise(const ir::Node& node) {
+bool is_stepwise(const ir::Program& program, const ir::Node& node) {
   using enum ScalarOp;
+  // Where the two pieces of an activation meet, as at LeakyRelu's 0.
+  const auto is_joint = [&](ValueId id) {
+    return program[id].is_narrowing() && program[program[id].operands[0]].is<ir::Constant>();
+  };
+  if (node.is<ir::Elementwise>() && node.type.dtype == DType::boolean)
+    return std::ranges::none_of(node.operands, is_joint);
   return !is_floating(node.type.dtype) ||
          std::ranges::any_of(std::array{sign, floor, ceil, round, modulo, remainder},
                              [&](ScalarOp op) { return node.is(op); });
+}
+
+bool is_explicit_cast(const ir::Node& node) {
+  return node.is(ScalarOp::cast) && !node.as<ir::Elementwise>()->implicit;
+}
+
+// What becomes of a 16-bit value. Of its uses, the greatest counts.
+enum class Use : std::uint8_t { stored, computed_with, needs_rounding };
+
+Use use_by(const ir::Program& program, const ir::Node& user, DType dtype, Use of_result) {
+  if (user.is<ir::ShapeOf>() || reads_bits(user)) return Use::stored;
+  if (user.is(ScalarOp::cast) && user.type.dtype == dtype) return of_result;
+  if (user.is<ir::While>()) return Use::computed_with;
+  if (is_explicit_cast(user) || is_stepwise(program, user)) return Use::needs_rounding;
+  return computes(user) || user.is<ir::Deferred>() ? Use::computed_with : of_result;
 }
 
 ValueId widen_cast(ir::Builder& builder, const ir::Node& node) {
   const ValueId x = node.operands[0];
   const DType from = builder.dtype(x), to = node.type.dtype;
   if (from == to) return is_half(to) ? x : absent;
-  if (!node.as<ir::Elementwise>()->implicit) {
+  if (is_explicit_cast(node)) {
     const ir::Node& source = builder.program()[x];
     return source.is_narrowing() ? explicit_cast(builder, source.operands[0], to) : absent;
   }
   if (from == DType::f32) return absent;
-  const ValueId wide =
-      is_half(from) ? in_f32(builder, x, is_stepwise(node)) : explicit_cast(builder, x, DType::f32);
-  return builder.cast(wide, to);
+  return builder.cast(in_f32(builder, x), to);
 }
 
 bool gives_halves(const ir::Program& body) {
@@ -96,6 +116,29 @@ bool has_halves(const ir::Program& program) {
                              [](const ir::Node& node) { return is_half(node.type.dtype); });
 }
 
+void relax_casts(ir::Program& program) {
+  std::vector<Use> uses(program.size(), Use::stored);
+  // Kept by the casts' operand, so that two casts of one value agree.
+  std::vector<Use> uses_when_cast(program.size(), Use::stored);
+  const auto narrows = [&](const ir::Node& node) {
+    return is_explicit_cast(node) && is_half(node.type.dtype) &&
+           program[node.operands[0]].type.dtype != node.type.dtype;
+  };
+  const auto raise = [](Use& use, Use other) { use = std::max(use, other); };
+  for (ValueId id = program.size() - 1; id >= 0; --id) {
+    const ir::Node& node = program[id];
+    if (narrows(node)) raise(uses_when_cast[node.operands[0]], uses[id]);
+    for (const ValueId operand : node.operands) {
+      if (operand != absent && is_half(program[operand].type.dtype))
+        raise(uses[operand], use_by(program, node, program[operand].type.dtype, uses[id]));
+    }
+  }
+  for (ir::Node& node : program.nodes) {
+    if (narrows(node) && uses_when_cast[node.operands[0]] == Use::computed_with)
+      std::get<ir::Elementwise>(node.op).implicit = true;
+  }
+}
+
 ValueId widen_halves(Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
   const auto is_narrow = [&](ValueId each) {
@@ -105,7 +148,7 @@ ValueId widen_halves(Rewriter& rewriter, ValueId id) {
   const bool takes_halves = std::ranges::any_of(node.operands, is_narrow);
   if (!takes_halves && !is_narrow(id) && (loop == nullptr || !gives_halves(*loop->body)))
     return absent;
-  if (node.is<ir::BitCast>() || node.is<ir::Call>() || node.is<ir::Assign>()) return absent;
+  if (reads_bits(node)) return absent;
   ir::Builder builder = rewriter.builder(id);
   if (node.is(ScalarOp::cast)) return widen_cast(builder, node);
   if (node.is<ir::Deferred>()) return round_known_operands(builder, node);
@@ -119,7 +162,7 @@ ValueId widen_halves(Rewriter& rewriter, ValueId id) {
   }
   std::vector<ValueId> operands = node.operands;
   for (ValueId& operand : operands) {
-    if (is_narrow(operand)) operand = in_f32(builder, operand, is_stepwise(node));
+    if (is_narrow(operand)) operand = in_f32(builder, operand);
   }
   ir::Type type = node.type;
   if (is_half(type.dtype)) type.dtype = DType::f32;

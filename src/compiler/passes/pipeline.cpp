@@ -17,8 +17,11 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::size_t threads) {
   if (!optimize) return;
   if (!for_gpu) choose_cpu_forms(program);
-  // Before any folding, so that layers which share a weight share its widened form.
-  if (has_halves(program)) sweep(program, {merge_duplicates()});
+  if (has_halves(program)) {
+    relax_casts(program);
+    // Before any folding, so that layers which share a weight share its widened form.
+    sweep(program, {merge_duplicates()});
+  }
   FoldBudget budget(program);
   // Room to widen or rearrange a weight, but not to write out a large broadcast.
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{1} << 20, 2);
@@ -34,7 +37,10 @@ void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::siz
 
 void specialize_program(ir::Program& program, bool optimize) {
   FoldBudget budget(program);
-  if (!optimize) return sweep(program, {fold_shape_operands(budget, program)});
+  if (!optimize) {
+    relax_casts(program);
+    return sweep(program, {fold_shape_operands(budget, program)});
+  }
   // Each cached plan keeps what is folded here, so only small values are.
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{16} << 10, 0);
   sweep(program, {simplify, merge_duplicates(), fold});

@@ -22,6 +22,9 @@ ValueId widen(Rewriter& rewriter, ValueId id);
 
 /// Keeps the values between f16 and bf16 nodes in f32. It runs even with optimisation off.
 ValueId widen_halves(Rewriter& rewriter, ValueId id);
+/// Makes a cast to 16 bits implicit if it feeds arithmetic and nothing that depends on its
+/// rounding. ONNX Runtime's converter wraps such casts around each operator that it leaves in f32.
+void relax_casts(ir::Program& program);
 bool has_halves(const ir::Program& program);
 
 // control.cpp
