@@ -110,20 +110,21 @@ void feed(const ValueInfo& input, const Tensor& tensor, const std::string& path,
 }
 
 // A file of one tensor serves for any input.
-void feed_from_file(const ValueInfo& input, const std::string& path, Feeds& feeds) {
-  const TensorMap tensors = load_tensors(path);
+void feed_from_file(const ValueInfo& input, const TensorMap& tensors, const std::string& path,
+                    Feeds& feeds) {
   if (tensors.size() != 1 && !tensors.contains(input.name))
     reject("{} has no array named \"{}\"; it has {}", path, input.name, names_in(tensors));
   feed(input, tensors.size() == 1 ? tensors.begin()->second : tensors.at(input.name), path, feeds);
 }
 
-void feed_by_names(const Model& model, const std::string& path, Feeds& feeds) {
-  const TensorMap tensors = load_tensors(path);
+// Whether the file has any array that is named after an input.
+bool feed_by_names(const Model& model, const TensorMap& tensors, const std::string& path,
+                   Feeds& feeds) {
   const std::size_t before = feeds.size();
   for (const ValueInfo& input : model.feedable) {
     if (tensors.contains(input.name)) feed(input, tensors.at(input.name), path, feeds);
   }
-  if (feeds.size() == before) refuse_nameless(model, "--input", path);
+  return feeds.size() != before;
 }
 
 }  // namespace
@@ -132,7 +133,11 @@ Feeds read_inputs(const Model& model, const std::vector<std::string>& options) {
   Feeds feeds;
   for (const std::string& option : options) {
     const auto [input, path] = parse_assignment(model, "--input", option);
-    input != nullptr ? feed_from_file(*input, path, feeds) : feed_by_names(model, path, feeds);
+    const TensorMap tensors = load_tensors(path);
+    const bool is_named = path != option;
+    if (!is_named && feed_by_names(model, tensors, path, feeds)) continue;
+    if (input == nullptr) refuse_nameless(model, "--input", path);
+    feed_from_file(*input, tensors, path, feeds);
   }
   return feeds;
 }

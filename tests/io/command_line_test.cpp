@@ -160,6 +160,15 @@ TEST_F(CommandLine, RunWritesEachOutput) {
   EXPECT_THAT(out, ContainsRegex(R"(sum +f32 \[1,2\] +3 6)"));
 }
 
+TEST_F(CommandLine, RunOverridesAnInitializerThatTheFileNames) {
+  folder.write("default.onnx", adder().weight("b", floats({10, 10}, {1, 2})).bytes());
+  save_npz(folder / "both.npz", {{"a", floats({1, 2}, {1, 2})}, {"b", floats({5, 5}, {1, 2})}});
+  EXPECT_EQ(headrace("run default.onnx --input 'a b.npy'"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("11 12"));
+  EXPECT_EQ(headrace("run default.onnx --input both.npz"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("6 7"));
+}
+
 TEST_F(CommandLine, RunKeepsOutputsInsideTheFolderAndApart) {
   ModelWriter model = adder();
   for (const char* name : {"../up", "x/y", "x_y", "Sum", ".."})

@@ -43,6 +43,25 @@ def test_a_count_is_divided_after_it_is_complete():
     check(build(text, ones=ones, all=f32(288)), {"x": holes()}, f32(convolve(holes(), ones) / 288))
 
 
+def test_a_product_of_whole_numbers_is_divided_after_it_is_complete():
+    text = "g (float[n,4] x) => (y) { p = MatMul(x, w)  y = Div(p, nine) }"
+    x, w = np.rint(normal(100, 4) * 20), np.rint(normal(4, 4, seed=1) * 5)
+    check(build(text, w=w, nine=f32(9)), {"x": x}, x @ w / f32(9))
+
+
+def test_a_slope_filter_in_eighths_gives_zero_on_a_flat_image():
+    filters = f32(np.eye(32)[..., None, None] * [[1, 0, -1], [2, 0, -2], [1, 0, -1]] / 8)
+    check(build(CONV, filters=filters), {"x": holes() * 77}, convolve(holes() * 77, filters))
+
+
+def test_a_causal_convolution_does_not_see_the_rows_below():
+    filters, x = normal(32, 32, 3, 3), normal(1, 32, 32, 32)
+    filters[:, :, 2] = x[:, :, :9] = 0
+    (y,) = load(build(CONV, filters=filters)).run(None, {"x": x})
+    assert not y[:, :, :9].any()
+    assert_allclose(y, convolve(x, filters), atol=1e-4)
+
+
 def test_an_average_of_one_channel_is_not_moved_off_zero_by_another():
     filters = f32(np.eye(32)[..., None, None] * [[0, 0.2, 0], [0.2, 0.2, 0.2], [0, 0.2, 0]])
     x = np.maximum(normal(1, 32, 32, 32), 0)
@@ -157,6 +176,21 @@ def test_pytorchs_written_out_atan2_is_right_on_the_axes(name, dtype):
     y, x = dtype(np.meshgrid(*[[-2, -0.0, 0, 3, np.inf, np.nan]] * 2)).reshape(2, -1)
     rtol = 2 * np.finfo(dtype).eps
     check(written_out_atan2(name, dtype), {"y": y, "x": x}, np.arctan2(f64(y), f64(x)), rtol=rtol)
+
+
+@pytest.mark.parametrize("constant", "yx")
+def test_it_is_so_with_a_constant_coordinate_whose_test_was_folded(constant):
+    point = {"y": f32([0, 0, 1, -1]), "x": f32([-1, 0, -1, -1])}
+    expected, values = np.arctan2(point["y"], point["x"]), point.pop(constant)
+    name, truths = ("above", values > 0) if constant == "y" else ("left", values < 0)
+    test = "left = Less(x, zero)" if constant == "y" else "above = Greater(y, zero)"
+    text = f"""g (float[4] {"".join(point)}) => (angle) {{
+        slope = Div(y, x)  a = Atan(slope)  {test}  up = Add(a, pi)  down = Sub(a, pi)
+        turned = Where(above, up, down)  angle = Where(left, turned, a) }}"""
+    numbers = {"zero": f32(0), "pi": f32(np.pi), constant: values}
+    check(build(text, **numbers, **{name: truths}), point, expected, rtol=1e-6)
+    (other,) = load(build(text, **numbers, **{name: ~truths})).run(None, point)
+    assert abs(other[3] - expected[3]) > 3
 
 
 def test_a_form_that_only_resembles_atan2_is_computed_as_written():

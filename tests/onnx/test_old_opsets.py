@@ -38,6 +38,7 @@ CASES = [
     (1, "ImageScaler<scale = 2.0, bias = [1.0, 2.0, 3.0]>(x)", 2 * x + by_channel),
     (1, "Crop<border = [1, 0, 0, 2]>(x)", x[..., :1, 1:]),
     (1, "Crop<border = [0, 1, 0, 0], scale = [2, 1]>(x)", x[..., 1:, :1]),
+    (1, "Scale<scale = 2.0>(x)", 2 * x),
     (1, "Affine<alpha = 2.0, beta = 3.0>(x)", 2 * x + 3),
     (1, "ScaledTanh<alpha = 2.0, beta = 3.0>(x)", 2 * np.tanh(3 * x)),
     (1, "ParametricSoftplus<alpha = 2.0, beta = 3.0>(x)", 2 * np.logaddexp(0, 3 * x)),

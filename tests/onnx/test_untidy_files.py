@@ -138,6 +138,15 @@ def test_an_input_that_has_an_initializer_may_be_fed():
         session.run(None, {"x": x, "w": normal(3, 2)})
 
 
+def test_a_default_that_does_not_fit_fails_only_the_runs_that_rely_on_it():
+    text = "g (float[6] x, int64[2] to) => (y) { y = Reshape(x, to) }"
+    session, x = load(build(text, to=i64([4, 4]))), normal(6)
+    assert [each.name for each in session.get_inputs()] == ["x"]
+    assert session.run(None, {"x": x, "to": i64([2, 3])})[0].shape == (2, 3)
+    with pytest.raises(headrace.InvalidArgumentError, match=r"cannot reshape \[6\] to \[4,4\]"):
+        session.run(None, {"x": x})
+
+
 def test_a_graph_and_a_device_group_take_such_a_feed_too():
     graph = headrace.load_onnx(build(DEFAULTS, **WEIGHTS).SerializeToString())
     feeds = {"x": f32([[1, 1]]), "bias": f32([0, 1])}

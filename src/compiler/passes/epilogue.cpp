@@ -106,8 +106,10 @@ ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId para
     return producer.decline(
         "a factor goes into weights only if both are constant, unshared and of moderate size");
   }
-  if (scales && !producer.is_matmul() && has_whole_filter(rewriter[weights]))
-    return producer.decline("filters of whole numbers would no longer give exact sums");
+  if (scales && (producer.is_matmul() ? are_multiples(floats_of(rewriter[weights]), 1)
+                                      : has_filter_of_multiples(rewriter[weights], 1))) {
+    return producer.decline("weights that are whole numbers would no longer give exact sums");
+  }
   // Adding to a product of two computed values is left to the attention and residual rules.
   const ir::Type& weights_type = rewriter[weights].type;
   if (producer.is_matmul() && weights_type.rank() != 2) return absent;

@@ -33,16 +33,18 @@ WithScalar match_scaled(const Rewriter& rewriter, ValueId id) {
   return divided;
 }
 
-bool has_whole_filter(const ir::Node& filters) {
+bool are_multiples(std::span<const float> weights, float unit) {
+  return std::ranges::all_of(weights,
+                             [&](float each) { return each / unit == std::trunc(each / unit); }) &&
+         std::ranges::any_of(weights, [](float each) { return each != 0; });
+}
+
+bool has_filter_of_multiples(const ir::Node& filters, float unit) {
   const std::span taps = floats_of(filters);
   if (taps.empty()) return false;
   const std::size_t length = taps.size() / filters.type.sizes[0];
   for (std::size_t first = 0; first < taps.size(); first += length) {
-    const std::span filter = taps.subspan(first, length);
-    if (std::ranges::all_of(filter, [](float tap) { return tap == std::trunc(tap); }) &&
-        std::ranges::any_of(filter, [](float tap) { return tap != 0; })) {
-      return true;
-    }
+    if (are_multiples(taps.subspan(first, length), unit)) return true;
   }
   return false;
 }

@@ -24,8 +24,10 @@ WithScalar match_scaled(const Rewriter& rewriter, ValueId id);
 /// The elements of an f32 constant, and none for any other node.
 std::span<const float> floats_of(const ir::Node& node);
 
-/// Whether constant f32 filters have an output channel whose taps are whole numbers, not all 0.
-bool has_whole_filter(const ir::Node& filters);
+/// Whether the weights are whole multiples of `unit`, a power of two, and not all 0.
+bool are_multiples(std::span<const float> weights, float unit);
+/// Whether that holds of some output channel of constant f32 filters.
+bool has_filter_of_multiples(const ir::Node& filters, float unit);
 
 /// A value, and what is applied to it.
 struct Activated {

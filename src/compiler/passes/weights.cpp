@@ -73,11 +73,24 @@ ir::Packed pack_matrix(const ir::Node& weights, bool last_use, Packer& packer) {
                      kernels::cpu::packed_bytes(problem), last_use)};
 }
 
-// Filters that count or average are written by hand, and what follows them relies on exact whole
-// numbers or on a sign. Learnt filters show within a few taps that they are neither.
-bool counts_or_averages(const ir::Node& filters) {
+// Whether some place of the window is 0 in every filter, as in a causal convolution.
+bool is_masked(const ir::Node& filters) {
   const std::span taps = floats_of(filters);
-  return has_whole_filter(filters) || std::ranges::none_of(taps, [](float tap) { return tap < 0; });
+  const auto places =
+      static_cast<std::size_t>(ir::product(std::span(filters.type.sizes).subspan(2)));
+  for (std::size_t place = 0; place < places; ++place) {
+    std::size_t tap = place;
+    while (tap < taps.size() && taps[tap] == 0) tap += places;
+    if (tap >= taps.size()) return true;
+  }
+  return false;
+}
+
+// Filters that count, average, differentiate or mask are written by hand, and what follows them
+// relies on exact numbers or on a sign. Learnt filters show within a few taps that they are not.
+bool needs_plain_sums(const ir::Node& filters) {
+  return has_filter_of_multiples(filters, 1.0F / 256) || is_masked(filters) ||
+         std::ranges::none_of(floats_of(filters), [](float tap) { return tap < 0; });
 }
 
 ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool for_gpu,
@@ -95,7 +108,7 @@ ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool f
   pixels[0] = std::max<Index>(pixels[0], 1);
   pixels[1] = 1;
   problem.expected_pixels = std::max<Index>(ir::product(pixels), 0);
-  problem.plain_sums = counts_or_averages(program[node.operands[1]]);
+  problem.plain_sums = needs_plain_sums(program[node.operands[1]]);
   return {packer.add(make_kernel(problem, 1), data, kernels::cpu::packed_bytes(problem), last_use),
           problem.expected_pixels, problem.plain_sums};
 }

@@ -63,7 +63,7 @@ std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
     return add_planner(std::move(compiled_), std::move(program_), options, threads);
   const auto overrides =
       std::make_shared<Overrides>(std::move(compiled_), std::move(program_), options, threads);
-  const std::shared_ptr<CompiledGraph> with_defaults = overrides->compile({});
+  const std::shared_ptr<CompiledGraph> with_defaults = overrides->compile_with_defaults();
   with_defaults->overrides = overrides;
   return with_defaults;
 }

@@ -67,7 +67,9 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
   return summary;
 }
 
-std::size_t Executable::cached_plans() const { return compiled_->planner->cached_plans(); }
+std::size_t Executable::cached_plans() const {
+  return compiled_->planner ? compiled_->planner->cached_plans() : 0;
+}
 
 Run Executable::run_async(const Stream& stream, const Feeds& feeds,
                           const RunDescriptor& descriptor) const {

@@ -27,16 +27,30 @@ Overrides::Overrides(CompiledGraph graph, ir::Program program, const CompileOpti
   }
 }
 
-std::shared_ptr<CompiledGraph> Overrides::compile(const Fed& fed) const {
+bool Overrides::stays(const CompiledGraph::Input& input, const Fed& fed) const {
+  return !has_default(graph_, input) || std::ranges::binary_search(fed, input.placeholder);
+}
+
+CompiledGraph Overrides::describe(const Fed& fed) const {
   CompiledGraph graph = graph_;
-  graph.inputs.clear();
+  std::erase_if(graph.inputs,
+                [&](const CompiledGraph::Input& input) { return !stays(input, fed); });
+  return graph;
+}
+
+std::shared_ptr<CompiledGraph> Overrides::compile_with_defaults() const try {
+  return compile({});
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::invalid_argument) throw;
+  return std::make_shared<CompiledGraph>(describe({}));
+}
+
+std::shared_ptr<CompiledGraph> Overrides::compile(const Fed& fed) const {
   std::vector<int> new_index;  // Of each input, or -1 if it takes its default.
-  for (const CompiledGraph::Input& input : graph_.inputs) {
-    const bool stays =
-        !has_default(graph_, input) || std::ranges::binary_search(fed, input.placeholder);
-    new_index.push_back(stays ? static_cast<int>(graph.inputs.size()) : -1);
-    if (stays) graph.inputs.push_back(input);
-  }
+  new_index.reserve(graph_.inputs.size());
+  int count = 0;
+  for (const CompiledGraph::Input& input : graph_.inputs)
+    new_index.push_back(stays(input, fed) ? count++ : -1);
 
   ir::Program program = program_;
   // A branch reads a constant with no guard, so that it can fold and pack it.
@@ -57,7 +71,7 @@ std::shared_ptr<CompiledGraph> Overrides::compile(const Fed& fed) const {
       node.type = {node.type.dtype, placeholder.default_sizes};
     }
   }
-  return add_planner(std::move(graph), std::move(program).extract(program_.outputs), options_,
+  return add_planner(describe(fed), std::move(program).extract(program_.outputs), options_,
                      threads_);
 }
 
@@ -82,7 +96,7 @@ std::shared_ptr<const CompiledGraph> with_overrides(
   if (!graph->overrides) return graph;
   Overrides::Fed fed;
   std::ranges::copy_if(graph->overrides->candidates(), std::back_inserter(fed), is_fed);
-  return fed.empty() ? graph : graph->overrides->find(fed);
+  return fed.empty() && graph->planner ? graph : graph->overrides->find(fed);
 }
 
 }  // namespace headrace::detail

@@ -25,13 +25,19 @@ class Overrides {
 
   /// The graph's placeholders that have a default.
   const Fed& candidates() const { return candidates_; }
-  /// With every candidate but these replaced by its default.
-  std::shared_ptr<CompiledGraph> compile(const Fed& fed) const;
-  /// The same, from a small cache. Any thread may call it.
+  /// For runs that feed no candidate. It has no planner if the defaults do not fit the graph, which
+  /// is an error only for a run that relies on them.
+  std::shared_ptr<CompiledGraph> compile_with_defaults() const;
+  /// With every candidate but these replaced by its default, from a small cache. Any thread may
+  /// call it.
   std::shared_ptr<const CompiledGraph> find(const Fed& fed);
 
  private:
   using Entry = std::pair<Fed, std::shared_ptr<const CompiledGraph>>;
+
+  bool stays(const CompiledGraph::Input& input, const Fed& fed) const;
+  CompiledGraph describe(const Fed& fed) const;
+  std::shared_ptr<CompiledGraph> compile(const Fed& fed) const;
 
   const CompiledGraph graph_;
   const ir::Program program_;

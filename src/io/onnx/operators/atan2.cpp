@@ -7,6 +7,17 @@
 #include "base/floats.hpp"
 
 namespace headrace::onnx {
+namespace {
+
+// Whether both are constants of one shape, and `fits` holds of each pair of their elements.
+template <class Fits>
+bool fit_in_pairs(const ir::Program& program, ir::ValueId tests, ir::ValueId values, Fits fits) {
+  if (program[tests].type.sizes != program[values].type.sizes) return false;
+  const auto truths = program.numbers(tests), numbers = program.numbers(values);
+  return truths && numbers && std::ranges::equal(*truths, *numbers, fits);
+}
+
+}  // namespace
 
 std::optional<Point> match_atan2(const ir::Program& program, ir::ValueId id) {
   const ir::Node& outer = program[id];
@@ -34,14 +45,24 @@ std::optional<Point> match_atan2(const ir::Program& program, ir::ValueId id) {
     return (first == angle && is_number(second, turn)) ||
            (second == angle && is_number(first, turn));
   };
+  if (!turns_by(program[inner.operands[1]], std::numbers::pi) ||
+      !turns_by(program[inner.operands[2]], -std::numbers::pi)) {
+    return {};
+  }
+
+  // An exporter folds the test of a coordinate that is constant.
   const ir::Node &left = program[outer.operands[0]], &above = program[inner.operands[0]];
-  const bool matches = left.is(ScalarOp::less) && left.operands[0] == point.x &&
-                       is_number(left.operands[1], 0) &&
-                       (above.is(ScalarOp::less) || above.is(ScalarOp::less_equal)) &&
-                       above.operands[1] == point.y && is_number(above.operands[0], 0) &&
-                       turns_by(program[inner.operands[1]], std::numbers::pi) &&
-                       turns_by(program[inner.operands[2]], -std::numbers::pi);
-  return matches ? std::optional(point) : std::nullopt;
+  const bool tests_x =
+      left.is(ScalarOp::less)
+          ? left.operands[0] == point.x && is_number(left.operands[1], 0)
+          : fit_in_pairs(program, outer.operands[0], point.x,
+                         [](double truth, double x) { return (truth != 0) == (x < 0); });
+  const bool tests_y =
+      above.is(ScalarOp::less) || above.is(ScalarOp::less_equal)
+          ? above.operands[1] == point.y && is_number(above.operands[0], 0)
+          : fit_in_pairs(program, inner.operands[0], point.y,
+                         [](double truth, double y) { return y == 0 || (truth != 0) == (y > 0); });
+  return tests_x && tests_y ? std::optional(point) : std::nullopt;
 }
 
 }  // namespace headrace::onnx

@@ -45,6 +45,7 @@ Operator with_two_factors(Value (*formula)(const Value&, double, double), double
 void add_experimental_operators(OperatorTable& table) {
   table["ImageScaler"] = on_values(import_image_scaler);
   table["Crop"] = on_values(import_crop);
+  table["Scale"] = on_values([](NodeImport& node) { return node[0] * node.real("scale", 1); });
   table["Affine"] =
       with_two_factors([](const Value& x, double a, double b) { return x * a + b; }, 0);
   table["ScaledTanh"] =
