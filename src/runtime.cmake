@@ -47,7 +47,7 @@ target_link_options(headrace_runtime PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,no
 headrace_export(headrace_runtime
   Blob LentThread Timer allocate_idle allocate_idle_pinned call_at check_writable cut_to
   device_of fail_formatted fail_on_file format_bytes format_seconds format_table host_address keep_with
-  log_formatted post_to_host printable region_of share_out submit_job worker_count wrap_host_memory
+  log_formatted monitor_time post_to_host printable region_of share_out submit_job worker_count wrap_host_memory
   write_atomically detail::Dispatcher detail::ProgressPoint detail::TensorState detail::UseOrder
   detail::generation detail::races detail::use_order_mutex driver::copy_blocking driver::cpu_device
   trace::make_label)

@@ -28,12 +28,14 @@ struct DeviceGroupOptions {
   CompileOptions compile = {};
 };
 
-/// How one request to a group is stopped.
+/// How one request to a group is stopped and named.
 struct RequestOptions {
   /// A request that has not ended by then fails with `timeout`.
   std::optional<std::chrono::steady_clock::time_point> deadline = {};
   /// A stop request cancels it.
   std::stop_token stop_token = {};
+  /// As `RunDescriptor::name`. A monitor counts the request as one run, even if it is split.
+  std::string name = {};
 };
 
 /// Totals since the group was made. A run is a whole request, or one part of a split batch.

@@ -62,8 +62,8 @@ class Monitor {
   explicit Monitor(MonitorOptions options = {});
 
   /// Records all work of the context that starts from now on. It does not keep the context alive.
-  /// Measuring the peaks blocks for about 0.2 s, once for each kind of device on a machine, and is
-  /// best done while nothing else runs. Adding a context again does nothing.
+  /// Measuring the peaks blocks for about 0.2 s, until two measurements that no other work
+  /// disturbed have agreed and are cached. Adding a context again does nothing.
   void add_device(const Context& context) const;
 
   /// Throws `not_found` for a context that was not added.

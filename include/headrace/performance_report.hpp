@@ -58,6 +58,50 @@ struct DeviceReport {
   std::size_t peak_bytes_in_use = 0;  ///< Within the window.
   std::optional<double> temperature_celsius;
   std::optional<double> power_watts;
+  /// Other work competed with the measurement of the peaks, so the true ones may be higher.
+  bool peaks_contended = false;
+};
+
+/// How runs ended. Each run is in one count.
+struct RunCounts {
+  std::uint64_t succeeded = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t cancelled = 0;
+  /// Stopped by its deadline, started or not, or finished after it.
+  std::uint64_t missed_deadline = 0;
+
+  std::uint64_t total() const { return succeeded + failed + cancelled + missed_deadline; }
+  bool operator==(const RunCounts&) const = default;
+};
+
+/// The runs of one stream, or of one name, that ended on one device.
+struct RunReport {
+  std::string device, name;
+  RunCounts counts;
+  /// From the call that submitted a run to its end. Failed and cancelled runs are left out.
+  TimePercentiles latency;
+};
+
+/// What a run's time went to.
+enum class DelayCause {
+  own_work,       ///< It was running.
+  earlier_work,   ///< Work that was ahead of it in its stream.
+  wait,           ///< Its stream waited for an event, a signal, a value or another stream's run.
+  other_streams,  ///< Their work had the device.
+  submission,     ///< It was not queued yet: it was being planned, or was submitted too late.
+  unrecorded,     ///< It was ready, and nothing in the record ran.
+};
+
+/// A run that missed its deadline, and what took the most of its time until then.
+struct MissedDeadline {
+  std::string device, stream, name;
+  std::chrono::nanoseconds allowed = {};  ///< From its submission to its deadline.
+  std::chrono::nanoseconds latency = {};
+  DelayCause cause = DelayCause::own_work;
+  std::chrono::nanoseconds delay = {};  ///< The part of `allowed` that went to `cause`.
+  /// The work or wait that took the most of `delay`, and its stream. For `own_work` it is the run's
+  /// longest kernel. Empty if there is none to name.
+  std::string behind, behind_stream;
 };
 
 /// When a device was recorded and when it was busy, for joining the reports of several processes.
@@ -104,6 +148,10 @@ enum class FindingKind {
   imbalance,
   poor_workgroup_size,
   memory_pressure,
+  missed_deadline,
+  failure,
+  under_roofline,
+  fallback,
 };
 
 enum class Severity { info, warning, critical };
@@ -111,6 +159,7 @@ enum class Severity { info, warning, critical };
 /// The names as they are spelled above.
 std::string_view to_string(FindingKind kind);
 std::string_view to_string(Severity severity);
+std::string_view to_string(DelayCause cause);
 
 struct Finding {
   struct Evidence {
@@ -159,6 +208,13 @@ class PerformanceReport {
   /// The sum of each device's `waiting` for the work of another.
   std::chrono::nanoseconds waiting_on_each_other = {};
   CriticalPath critical_path;
+
+  RunReport runs;  ///< All that ended in the window, with no device or name.
+  /// Those with the most misses and failures first, and then those with the most runs. Streams that
+  /// share a name count as one. Past 256 for a device, the rest are joined as "other".
+  std::vector<RunReport> runs_by_stream, runs_by_name;
+  std::vector<MissedDeadline> missed_deadlines;  ///< The latest 100 of each device.
+  RunCounts lifetime_runs;  ///< Since the monitor was made, with those that the record dropped.
 
   /// Of the one of `devices` at that place.
   DevicePeriods periods(std::size_t device) const;

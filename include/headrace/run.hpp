@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <stop_token>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -38,6 +39,9 @@ struct RunDescriptor {
   std::stop_token stop_token = {};
   std::vector<std::pair<Signal, std::uint64_t>> waits = {};
   std::vector<std::pair<Signal, std::uint64_t>> signals = {};
+  /// What errors, stall reports and a monitor call the run. A monitor gives latencies for each
+  /// name, so name a kind of request, such as "search", and not each request.
+  std::string name = {};
 
   /// The run, and so the later work of its stream, waits until the signal is at least `value`.
   RunDescriptor& wait_for(const Signal& signal, std::uint64_t value) {

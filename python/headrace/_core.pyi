@@ -676,24 +676,24 @@ class Graph:
         """
 
     @overload
-    def run_async(self, stream: Stream, feeds: headrace.typing.Feeds, targets: Sequence[Value | str], operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None) -> Run: ...
+    def run_async(self, stream: Stream, feeds: headrace.typing.Feeds, targets: Sequence[Value | str], operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None, *, name: str = '') -> Run: ...
 
     @overload
-    def run_async(self, feeds: headrace.typing.Feeds, targets: Sequence[Value | str], operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None) -> Run:
+    def run_async(self, feeds: headrace.typing.Feeds, targets: Sequence[Value | str], operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None, *, name: str = '') -> Run:
         """Queues a run of what the targets and operations need."""
 
     @overload
-    def run_async_into(self, stream: Stream, feeds: headrace.typing.Feeds, results: headrace.typing.Feeds, operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None) -> Run: ...
+    def run_async_into(self, stream: Stream, feeds: headrace.typing.Feeds, results: headrace.typing.Feeds, operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None, *, name: str = '') -> Run: ...
 
     @overload
-    def run_async_into(self, feeds: headrace.typing.Feeds, results: headrace.typing.Feeds, operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None) -> Run:
+    def run_async_into(self, feeds: headrace.typing.Feeds, results: headrace.typing.Feeds, operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None, *, name: str = '') -> Run:
         """The targets are the keys of the results to fill."""
 
     @overload
-    def run(self, stream: Stream, feeds: headrace.typing.Feeds, targets: Sequence[Value | str], operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None) -> headrace.typing.Results[npt.NDArray[Any]]: ...
+    def run(self, stream: Stream, feeds: headrace.typing.Feeds, targets: Sequence[Value | str], operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None, *, name: str = '') -> headrace.typing.Results[npt.NDArray[Any]]: ...
 
     @overload
-    def run(self, feeds: headrace.typing.Feeds, targets: Sequence[Value | str], operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None) -> headrace.typing.Results[npt.NDArray[Any]]:
+    def run(self, feeds: headrace.typing.Feeds, targets: Sequence[Value | str], operations: Sequence[Node] = (), descriptor: RunDescriptor | None = None, *, name: str = '') -> headrace.typing.Results[npt.NDArray[Any]]:
         """Blocks until the run ends."""
 
 class Value:
@@ -844,7 +844,7 @@ class RunDescriptor:
     How a run is ordered, watched and stopped. Handlers run on a host thread, and the timeout counts from each submission.
     """
 
-    def __init__(self, *, on_scheduled: Callable[[headrace.typing.Results[Tensor], BaseException | None], object] | None = None, on_completed: Callable[[headrace.typing.Results[Tensor], BaseException | None], object] | None = None, timeout: float | None = None, stop_token: StopToken | None = None, waits: Sequence[tuple[Signal, int]] = (), signals: Sequence[tuple[Signal, int]] = ()) -> None: ...
+    def __init__(self, *, on_scheduled: Callable[[headrace.typing.Results[Tensor], BaseException | None], object] | None = None, on_completed: Callable[[headrace.typing.Results[Tensor], BaseException | None], object] | None = None, timeout: float | None = None, stop_token: StopToken | None = None, waits: Sequence[tuple[Signal, int]] = (), signals: Sequence[tuple[Signal, int]] = (), name: str = '') -> None: ...
 
 class Run(Future[headrace.typing.Results[npt.NDArray[Any]]]):
     """A submitted run: a future of its results, as NumPy arrays by name."""
@@ -922,24 +922,24 @@ class Executable:
         """
 
     @overload
-    def run_async(self, stream: Stream, feeds: headrace.typing.Feeds, descriptor: RunDescriptor | None = None) -> Run: ...
+    def run_async(self, stream: Stream, feeds: headrace.typing.Feeds, descriptor: RunDescriptor | None = None, *, name: str = '') -> Run: ...
 
     @overload
-    def run_async(self, feeds: headrace.typing.Feeds, descriptor: RunDescriptor | None = None) -> Run:
+    def run_async(self, feeds: headrace.typing.Feeds, descriptor: RunDescriptor | None = None, *, name: str = '') -> Run:
         """Queues a run. Feeds are not copied, so leave them until it ends."""
 
     @overload
-    def run_async_into(self, stream: Stream, feeds: headrace.typing.Feeds, results: headrace.typing.Feeds, descriptor: RunDescriptor | None = None) -> Run: ...
+    def run_async_into(self, stream: Stream, feeds: headrace.typing.Feeds, results: headrace.typing.Feeds, descriptor: RunDescriptor | None = None, *, name: str = '') -> Run: ...
 
     @overload
-    def run_async_into(self, feeds: headrace.typing.Feeds, results: headrace.typing.Feeds, descriptor: RunDescriptor | None = None) -> Run:
+    def run_async_into(self, feeds: headrace.typing.Feeds, results: headrace.typing.Feeds, descriptor: RunDescriptor | None = None, *, name: str = '') -> Run:
         """Queues a run that fills the given results."""
 
     @overload
-    def run(self, stream: Stream, feeds: headrace.typing.Feeds, descriptor: RunDescriptor | None = None) -> headrace.typing.Results[npt.NDArray[Any]]: ...
+    def run(self, stream: Stream, feeds: headrace.typing.Feeds, descriptor: RunDescriptor | None = None, *, name: str = '') -> headrace.typing.Results[npt.NDArray[Any]]: ...
 
     @overload
-    def run(self, feeds: headrace.typing.Feeds, descriptor: RunDescriptor | None = None) -> headrace.typing.Results[npt.NDArray[Any]]:
+    def run(self, feeds: headrace.typing.Feeds, descriptor: RunDescriptor | None = None, *, name: str = '') -> headrace.typing.Results[npt.NDArray[Any]]:
         """Blocks until the run ends."""
 
 class GroupMemberStatistics:
@@ -996,16 +996,16 @@ class DeviceGroup:
 
     def statistics(self) -> DeviceGroupStatistics: ...
 
-    def run_async(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None) -> Future[headrace.typing.Results[npt.NDArray[Any]]]:
+    def run_async(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None, name: str = '') -> Future[headrace.typing.Results[npt.NDArray[Any]]]:
         """Queues a request for the device that should finish it first."""
 
-    def run_split_async(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None) -> Future[headrace.typing.Results[npt.NDArray[Any]]]:
+    def run_split_async(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None, name: str = '') -> Future[headrace.typing.Results[npt.NDArray[Any]]]:
         """Shares out the rows of a batch, and joins the results."""
 
-    def run(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None) -> headrace.typing.Results[npt.NDArray[Any]]:
+    def run(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None, name: str = '') -> headrace.typing.Results[npt.NDArray[Any]]:
         """Blocks until the request ends."""
 
-    def run_split(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None) -> headrace.typing.Results[npt.NDArray[Any]]:
+    def run_split(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None, name: str = '') -> headrace.typing.Results[npt.NDArray[Any]]:
         """Blocks until all the rows have ended."""
 
 class OnnxNode:

@@ -9,10 +9,12 @@ namespace {
 
 template <auto queue>
 FutureOf<ArrayResults> request(const DeviceGroup& self, const FeedMap& feed_map,
-                               const Timeout& timeout, const OptionalStopToken& stop_token) {
+                               const Timeout& timeout, const OptionalStopToken& stop_token,
+                               const std::string& name) {
   release_dropped();
   const Feeds feeds = to_tensor_map(feed_map, Sharing::read, nullptr);
-  const RequestOptions options{deadline_after(timeout), stop_token.value_or(std::stop_token())};
+  const RequestOptions options{deadline_after(timeout), stop_token.value_or(std::stop_token()),
+                               name};
   const WithoutGil unlocked;
   return AnyFuture((self.*queue)(feeds, options), to_arrays);
 }
@@ -60,15 +62,17 @@ void bind_groups(nb::module_& module) {
       .def("statistics", &DeviceGroup::statistics);
   const auto def_request = [&](const char* name, auto function, const char* doc) {
     group.def(name, function, "feeds"_a, nb::kw_only(), "timeout"_a = nb::none(),
-              "stop_token"_a = nb::none(), doc);
+              "stop_token"_a = nb::none(), "name"_a = "", doc);
   };
   constexpr auto whole = &request<&DeviceGroup::run_async>;
   constexpr auto split = &request<&DeviceGroup::run_split_async>;
   def_request("run_async", whole, "Queues a request for the device that should finish it first.");
   def_request("run_split_async", split, "Shares out the rows of a batch, and joins the results.");
-  def_request("run", &blocking<whole, DeviceGroup, FeedMap, Timeout, OptionalStopToken>,
+  def_request("run",
+              &blocking<whole, DeviceGroup, FeedMap, Timeout, OptionalStopToken, std::string>,
               "Blocks until the request ends.");
-  def_request("run_split", &blocking<split, DeviceGroup, FeedMap, Timeout, OptionalStopToken>,
+  def_request("run_split",
+              &blocking<split, DeviceGroup, FeedMap, Timeout, OptionalStopToken, std::string>,
               "Blocks until all the rows have ended.");
 }
 

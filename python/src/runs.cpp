@@ -86,6 +86,7 @@ RunDescriptor::Handler to_handler(nb::handle function) {
 
 /// `queue` takes the feeds and the descriptor. It may compile or plan, so it runs without the GIL.
 PythonRun submit(const Stream& stream, nb::handle feed_map, const OptionalDescriptor& given,
+                 const std::string& name,
                  const std::function<Run(const Feeds&, const RunDescriptor&)>& queue) {
   release_dropped();
   const Feeds feeds = to_tensor_map(feed_map, Sharing::read, &stream);
@@ -94,6 +95,7 @@ PythonRun submit(const Stream& stream, nb::handle feed_map, const OptionalDescri
     descriptor = given->fixed;
     descriptor.deadline = deadline_after(given->timeout);
   }
+  if (!name.empty()) descriptor.name = name;
   const WithoutGil unlocked;
   return PythonRun(queue(feeds, descriptor));
 }
@@ -133,36 +135,41 @@ std::vector<Value> to_values(const Graph& graph, nb::handle targets) {
 }
 
 PythonRun run_executable(const Executable& self, const Stream& stream, const FeedMap& feed_map,
-                         const OptionalDescriptor& given) {
-  return submit(stream, feed_map, given, [&](const Feeds& feeds, const RunDescriptor& descriptor) {
-    return self.run_async(stream, feeds, descriptor);
-  });
+                         const OptionalDescriptor& given, const std::string& name) {
+  return submit(stream, feed_map, given, name,
+                [&](const Feeds& feeds, const RunDescriptor& descriptor) {
+                  return self.run_async(stream, feeds, descriptor);
+                });
 }
 
 PythonRun run_executable_into(const Executable& self, const Stream& stream, const FeedMap& feed_map,
-                              const FeedMap& result_map, const OptionalDescriptor& given) {
+                              const FeedMap& result_map, const OptionalDescriptor& given,
+                              const std::string& name) {
   const Results results = to_tensor_map(result_map, Sharing::write, &stream);
-  return submit(stream, feed_map, given, [&](const Feeds& feeds, const RunDescriptor& descriptor) {
-    return self.run_async_into(stream, feeds, results, descriptor);
-  });
+  return submit(stream, feed_map, given, name,
+                [&](const Feeds& feeds, const RunDescriptor& descriptor) {
+                  return self.run_async_into(stream, feeds, results, descriptor);
+                });
 }
 
 PythonRun run_graph(const Graph& self, const Stream& stream, const FeedMap& feed_map,
                     const Targets& targets, const std::vector<Node>& operations,
-                    const OptionalDescriptor& given) {
+                    const OptionalDescriptor& given, const std::string& name) {
   const std::vector<Value> values = to_values(self, targets);
-  return submit(stream, feed_map, given, [&](const Feeds& feeds, const RunDescriptor& descriptor) {
-    return self.run_async(stream, feeds, values, operations, descriptor);
-  });
+  return submit(stream, feed_map, given, name,
+                [&](const Feeds& feeds, const RunDescriptor& descriptor) {
+                  return self.run_async(stream, feeds, values, operations, descriptor);
+                });
 }
 
 PythonRun run_graph_into(const Graph& self, const Stream& stream, const FeedMap& feed_map,
                          const FeedMap& result_map, const std::vector<Node>& operations,
-                         const OptionalDescriptor& given) {
+                         const OptionalDescriptor& given, const std::string& name) {
   const Results results = to_tensor_map(result_map, Sharing::write, &stream);
-  return submit(stream, feed_map, given, [&](const Feeds& feeds, const RunDescriptor& descriptor) {
-    return self.run_async_into(stream, feeds, results, operations, descriptor);
-  });
+  return submit(stream, feed_map, given, name,
+                [&](const Feeds& feeds, const RunDescriptor& descriptor) {
+                  return self.run_async_into(stream, feeds, results, operations, descriptor);
+                });
 }
 
 Executable compile(const Graph& self, const Context& context, const Targets& targets,
@@ -202,17 +209,18 @@ void bind_run(nb::module_& module) {
           "__init__",
           [](Descriptor* self, const Handler& on_scheduled, const Handler& on_completed,
              Timeout timeout, const OptionalStopToken& stop_token, const SignalValues& waits,
-             const SignalValues& signals) {
+             const SignalValues& signals, const std::string& name) {
             new (self) Descriptor{{.on_scheduled = to_handler(on_scheduled),
                                    .on_completed = to_handler(on_completed),
                                    .stop_token = stop_token.value_or(std::stop_token()),
                                    .waits = waits,
-                                   .signals = signals},
+                                   .signals = signals,
+                                   .name = name},
                                   timeout};
           },
           nb::kw_only(), "on_scheduled"_a = nb::none(), "on_completed"_a = nb::none(),
           "timeout"_a = nb::none(), "stop_token"_a = nb::none(), "waits"_a = nb::tuple(),
-          "signals"_a = nb::tuple());
+          "signals"_a = nb::tuple(), "name"_a = "");
 
   nb::class_<PythonRun, AnyFuture>(
       module, "Run",
@@ -249,13 +257,17 @@ void bind_executable(nb::module_& module) {
       .def("prepare", &prepare, "shapes"_a = nb::none(),
            "Plans for these shapes of the inputs now, so that the first such run need not.");
   const auto descriptor = "descriptor"_a = nb::none();
+  const auto name = "name"_a = "";
   def_with_optional_stream(executable, "run_async", &run_executable, "feeds"_a, descriptor,
+                           nb::kw_only(), name,
                            "Queues a run. Feeds are not copied, so leave them until it ends.");
   def_with_optional_stream(executable, "run_async_into", &run_executable_into, "feeds"_a,
-                           "results"_a, descriptor, "Queues a run that fills the given results.");
+                           "results"_a, descriptor, nb::kw_only(), name,
+                           "Queues a run that fills the given results.");
   def_with_optional_stream(
-      executable, "run", &blocking<run_executable, Executable, Stream, FeedMap, OptionalDescriptor>,
-      "feeds"_a, descriptor, "Blocks until the run ends.");
+      executable, "run",
+      &blocking<run_executable, Executable, Stream, FeedMap, OptionalDescriptor, std::string>,
+      "feeds"_a, descriptor, nb::kw_only(), name, "Blocks until the run ends.");
 
   auto graph = nb::borrow<nb::class_<Graph>>(nb::type<Graph>());
   const auto operations = "operations"_a = nb::tuple();
@@ -265,14 +277,16 @@ void bind_executable(nb::module_& module) {
             "precision"_a = defaults.precision, "replay"_a = defaults.replay,
             "Compiles for the targets and operations, or with neither for the named outputs.");
   def_with_optional_stream(graph, "run_async", &run_graph, "feeds"_a, "targets"_a, operations,
-                           descriptor, "Queues a run of what the targets and operations need.");
+                           descriptor, nb::kw_only(), name,
+                           "Queues a run of what the targets and operations need.");
   def_with_optional_stream(graph, "run_async_into", &run_graph_into, "feeds"_a, "results"_a,
-                           operations, descriptor,
+                           operations, descriptor, nb::kw_only(), name,
                            "The targets are the keys of the results to fill.");
-  def_with_optional_stream(
-      graph, "run",
-      &blocking<run_graph, Graph, Stream, FeedMap, Targets, std::vector<Node>, OptionalDescriptor>,
-      "feeds"_a, "targets"_a, operations, descriptor, "Blocks until the run ends.");
+  def_with_optional_stream(graph, "run",
+                           &blocking<run_graph, Graph, Stream, FeedMap, Targets, std::vector<Node>,
+                                     OptionalDescriptor, std::string>,
+                           "feeds"_a, "targets"_a, operations, descriptor, nb::kw_only(), name,
+                           "Blocks until the run ends.");
 }
 
 }  // namespace

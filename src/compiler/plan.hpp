@@ -39,12 +39,17 @@ struct Launch {
   std::string fused;      ///< What it does beside its origin's operator.
   /// The nodes in it that a fusion passed over, and why.
   std::vector<std::pair<ir::OriginPointer, std::string_view>> unfused;
-  trace::Work work;  ///< For the monitor. A GPU's label is its `DevicePlan`'s to make.
+  trace::Work work;    ///< For the monitor. A GPU's label is its `DevicePlan`'s to make.
+  bool exact = false;  ///< As `trace::Label::exact`.
 };
 
-inline trace::LabelPointer label_of(const Launch& launch, std::string_view kernel) {
-  return trace::make_label(
-      {launch.origin->name, std::string(launch.type), {{"kernel", std::string(kernel)}}});
+inline trace::LabelPointer label_of(const Launch& launch, std::string_view kernel,
+                                    bool falls_back = false) {
+  return trace::make_label({launch.origin->name,
+                            std::string(launch.type),
+                            {{"kernel", std::string(kernel)}},
+                            falls_back,
+                            launch.exact});
 }
 
 inline PlanSummary::Launch summary_of(const Launch& launch, std::string_view kernel) {

@@ -12,6 +12,7 @@
 #include "runtime/memory/pool.hpp"
 #include "runtime/signal_state.hpp"
 #include "runtime/stream/stream_state.hpp"
+#include "runtime/tracing/run_record.hpp"
 #include "runtime/tracing/stream_trace.hpp"
 
 namespace headrace {
@@ -22,6 +23,13 @@ namespace {
 struct JobControl : EventState {
   SpinLock lock;  // Guards `abandoned`.
   Status abandoned;
+  std::optional<RunRecord> record;
+
+  void record_outcome(const StreamState& stream, std::uint64_t sequence, const Status& outcome) {
+    if (!record) return;
+    record->place(stream, sequence);
+    record->close(outcome);
+  }
 };
 
 std::vector<SignalValue> signal_values(const std::vector<SignalPoint>& points) {
@@ -53,12 +61,15 @@ class JobOperation final : public Operation {
                    .keeps_handles = true,
                    .marks_writes = true}),
         label_(std::move(request.label)),
+        name_(std::move(request.name)),
         job_(std::move(request.job)),
         control_(std::move(control)),
         waits_(signal_values(request.waits)),
         signals_(signal_values(request.signals)),
         reads_(std::move(request.reads)),
         writes_(std::move(request.writes)) {
+    if (request.called != 0 && RunRecord::Parts::current() == nullptr)
+      control_->record.emplace(make_label(), request.called, request.deadline);
     for (const Event& event : request.after) {
       if (event) make_extras().after.push_back({Handles::state(event)->point, "an earlier run"});
     }
@@ -148,13 +159,16 @@ class JobOperation final : public Operation {
 
   void retire(StreamState& stream) noexcept override {
     control_->status = status;
+    control_->record_outcome(stream, sequence, status);
     for (const SignalValue& signal : signals_) signal.signal->raise(signal.value, stream, *this);
   }
 
   std::shared_ptr<driver::Marker> marker() const override { return control_->marker; }
   std::string describe() const override { return label_; }
   trace::Kind kind() const override { return trace::Kind::run; }
-  trace::Work outline() const override { return {trace::make_label({label_, "run"})}; }
+  trace::Work outline() const override {
+    return {control_->record ? control_->record->label() : make_label()};
+  }
   void list_links(Links& links) const override {
     for (const auto& event : needs_) links.points.push_back({event->point, "an input"});
     links.awaited_signals = waits_;
@@ -162,6 +176,10 @@ class JobOperation final : public Operation {
   }
 
  private:
+  trace::LabelPointer make_label() const {
+    return trace::make_label({name_.empty() ? label_ : name_, "run"});
+  }
+
   // Scratch is the one use that is both read and written.
   static bool is_result(const Use& use) { return use.access == Access::out; }
 
@@ -181,7 +199,7 @@ class JobOperation final : public Operation {
     }
   }
 
-  const std::string label_;
+  const std::string label_, name_;
   std::shared_ptr<StreamJob> job_;
   const std::shared_ptr<JobControl> control_;
   std::vector<std::shared_ptr<EventState>> needs_;
@@ -200,6 +218,10 @@ class JobOperation final : public Operation {
 
 using detail::Handles;
 
+trace::Time monitor_time(const Stream& stream) {
+  return Handles::state(stream)->monitored() ? trace::now() : 0;
+}
+
 JobTicket submit_job(const Stream& stream, JobRequest request) {
   detail::StreamState& state = *Handles::state(stream);
 
@@ -209,13 +231,18 @@ JobTicket submit_job(const Stream& stream, JobRequest request) {
   auto operation = std::make_unique<detail::JobOperation>(std::move(request), control);
   control->point = {state.progress(), state.submit(std::move(operation))};
   if (scratch) Handles::allocation(scratch)->note_use(state.progress(), control->point.sequence);
+  if (const auto* parts = detail::RunRecord::Parts::current(); parts && parts->whole)
+    parts->whole->place(state, control->point.sequence);
 
   const auto abandon = [control](const Status& status) {
     {
       const std::lock_guard guard(control->lock);
       if (control->abandoned.ok()) control->abandoned = status;
     }
-    if (const auto parked = control->point.progress->stream.lock()) parked->wake();
+    if (const auto parked = control->point.progress->stream.lock()) {
+      control->record_outcome(*parked, control->point.sequence, status);
+      parked->wake();
+    }
   };
   return {Handles::event(control), abandon};
 }

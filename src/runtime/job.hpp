@@ -2,10 +2,12 @@
 
 // How the layers above put their own computations into a stream.
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -62,7 +64,7 @@ struct SignalPoint {
 /// One stream operation. Its failure does not fail the stream: it goes to `finish`, to the job's
 /// event, and to those who wait for its signals. On a failed stream it is skipped with that error.
 struct JobRequest {
-  std::string label;  ///< Names the job in stall, race and monitor reports.
+  std::string label;  ///< Names the job in stall and race reports.
   std::shared_ptr<StreamJob> job;
   std::vector<Event> after;        ///< Ordering only: their errors are ignored.
   std::vector<Event> needs;        ///< If one of them carries an error, the job is skipped with it.
@@ -72,13 +74,22 @@ struct JobRequest {
   std::vector<Buffer> writes;
   /// From `Stream::allocate`. It goes back to the pool at once, for the stream's later work.
   Buffer scratch;
+
+  // The rest is for a monitor.
+  std::string name;        ///< If empty, the label.
+  trace::Time called = 0;  ///< From `monitor_time`. With 0, the job's outcome is not recorded.
+  std::optional<std::chrono::steady_clock::time_point> deadline;
 };
+
+/// The time now, or 0 if no monitor is recording the stream.
+trace::Time monitor_time(const Stream& stream);
 
 struct JobTicket {
   /// Completes, with the job's status, in stream order and after every event in `after`.
   Event done;
   /// If the job has not started, it stops waiting for `needs` and `waits`, and is skipped with the
   /// given status. Otherwise nothing happens. It may be called from any thread, at any time.
+  /// A monitor is told that the job ended then, so call it only for one that will not run.
   std::function<void(const Status&)> abandon;
 };
 

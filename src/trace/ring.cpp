@@ -25,6 +25,7 @@ void Ring::write(const Facts& facts, const TrackPointer& track, std::uint32_t de
   static_cast<Facts&>(slot) = facts;
   slot.track = track;
   slot.device = device;
+  if (facts.kind == Kind::outcome) count_run(slot);
   ++written_;
   if (++next_ == slots_.size()) next_ = 0;
   if (next_ + prefetch_distance < slots_.size()) {
@@ -34,10 +35,17 @@ void Ring::write(const Facts& facts, const TrackPointer& track, std::uint32_t de
   }
 }
 
+void Ring::count_run(const Span& outcome) {
+  if (outcome.device >= tallies_.size()) tallies_.resize(outcome.device + std::size_t{1});
+  tallies_[outcome.device].by_stream.add(outcome.track->name, outcome.outcome);
+  tallies_[outcome.device].by_name.add(outcome.work.label->name, outcome.outcome);
+}
+
 Ring::Contents Ring::read(Time since) const {
   Contents contents;
   std::unique_lock lock(record_lock());
   const std::uint64_t end = written_;
+  contents.tallies = tallies_;
   lock.unlock();
   contents.spans.reserve(std::min<std::uint64_t>(end, slots_.size()));
   std::vector<Span> turn;  // Touching new memory under the lock would hold the writers up.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/spin.hpp"
+#include "trace/run_tally.hpp"
 #include "trace/span.hpp"
 
 namespace headrace::trace {
@@ -20,8 +21,9 @@ class Ring {
 
   struct Contents {
     std::vector<Span> spans;
-    std::uint64_t dropped = 0;  ///< Ever.
-    Time complete_since = 0;    ///< No span that was dropped ends later.
+    std::uint64_t dropped = 0;        ///< Ever.
+    Time complete_since = 0;          ///< No span that was dropped ends later.
+    std::vector<RunTallies> tallies;  ///< Ever, by device. The last devices may be missing.
   };
 
   explicit Ring(std::size_t capacity) : slots_(capacity) {}
@@ -35,10 +37,13 @@ class Ring {
   Time off_since = never;
 
  private:
+  void count_run(const Span& outcome);
+
   std::vector<Span> slots_;
   std::size_t next_ = 0;
   std::uint64_t written_ = 0;
   Time complete_since_ = 0;
+  std::vector<RunTallies> tallies_;
 };
 
 }  // namespace headrace::trace

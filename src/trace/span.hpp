@@ -32,7 +32,10 @@ enum class Kind : std::uint8_t {
   growth,     ///< The pool takes memory from the device.
   reclaim,    ///< The pool is out of room, and looks for some.
   pause,      ///< Recording was off.
+  outcome,    ///< A run as its caller saw it. See run_outcome.hpp.
 };
+
+enum class Outcome : std::uint8_t { succeeded, failed, cancelled, missed_deadline };
 
 constexpr bool is_stream_work(Kind kind) { return kind >= Kind::host && kind <= Kind::native; }
 constexpr bool is_work(Kind kind) { return kind >= Kind::host && kind <= Kind::operation; }
@@ -41,6 +44,11 @@ struct Label {
   std::string name;
   std::string type;  ///< What latencies are grouped by: "upload", "MatMul".
   std::vector<std::pair<std::string, std::string>> details = {};
+  // These two are for the kernels of a run.
+  bool falls_back = false;  ///< The CPU runs it, since its device cannot.
+  /// It does all its FLOPs as f32 multiply-adds and touches all its bytes, so its speed is one that
+  /// the device can reach.
+  bool exact = false;
 };
 using LabelPointer = std::shared_ptr<const Label>;
 
@@ -54,6 +62,7 @@ LabelPointer permanent_label(std::string_view name, std::string_view type);
 struct Track {
   std::uint64_t id = 0;
   std::string name;
+  int priority = 0;
 };
 using TrackPointer = std::shared_ptr<const Track>;
 
@@ -76,8 +85,9 @@ struct Work {
 struct Facts {
   Kind kind = Kind::none;
   bool failed = false;
-  bool running = false;    ///< Its end is only the time at which somebody looked.
-  bool has_steps = false;  ///< Then they carry the FLOPs and bytes.
+  bool running : 1 = false;    ///< Its end is only the time at which somebody looked.
+  bool has_steps : 1 = false;  ///< Then they carry the FLOPs and bytes.
+  Outcome outcome = Outcome::succeeded;
   std::uint32_t device = 0;
   Work work = {};
   Time submitted = 0;

@@ -17,9 +17,9 @@ struct GroupState {
   std::shared_ptr<Dispatcher> dispatcher;
 
   Future<Results> submit(const Feeds& feeds, const RequestOptions& options, bool split) const {
-    const auto job = std::make_shared<ModelJob>(model, feeds, split);
-    job->promise().on_cancel(
-        dispatcher->submit({job, job->writers(), options.deadline, options.stop_token}));
+    const auto job = std::make_shared<ModelJob>(model, feeds, split, options.name);
+    job->promise().on_cancel(dispatcher->submit(
+        {job, job->writers(), options.deadline, options.stop_token, options.name}));
     return job->promise().future();
   }
 };

@@ -23,8 +23,9 @@ void refuse_if_lost(const ValueInfo& input, const Tensor& feed) {
 
 }  // namespace
 
-ModelJob::ModelJob(std::shared_ptr<const Replicas> model, const Feeds& feeds, bool split)
-    : model_(std::move(model)), split_(split) {
+ModelJob::ModelJob(std::shared_ptr<const Replicas> model, const Feeds& feeds, bool split,
+                   std::string name)
+    : model_(std::move(model)), split_(split), name_(std::move(name)) {
   const CompiledGraph& graph = *model_->graph;
   const std::vector<Tensor> given = match_feeds(*graph.placeholders, feeds);
   const auto take = [&](std::size_t index) {
@@ -85,7 +86,7 @@ GroupJob::Part ModelJob::start(std::size_t device, const Stream& stream, std::in
                          split_ && is_batched(input) ? slice_rows(feed, first_row, rows) : feed);
   }
   const auto run = std::make_shared<Run>(
-      model_->executables[device].run_async(stream, Feeds(std::move(entries))));
+      model_->executables[device].run_async(stream, Feeds(std::move(entries)), {.name = name_}));
   return {{run, &run->core()}, [self = shared_from_this(), run, first_row, rows] {
             self->collect(run->get(), first_row, rows);
           }};

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "compiler/run/compiled_graph.hpp"
@@ -21,7 +22,7 @@ struct Replicas {
 class ModelJob final : public GroupJob, public std::enable_shared_from_this<ModelJob> {
  public:
   /// Throws whatever can already be seen to be wrong with the feeds.
-  ModelJob(std::shared_ptr<const Replicas> model, const Feeds& feeds, bool split);
+  ModelJob(std::shared_ptr<const Replicas> model, const Feeds& feeds, bool split, std::string name);
 
   const Promise<Results>& promise() const { return promise_; }
   /// The ends of the runs that write its feeds.
@@ -38,6 +39,7 @@ class ModelJob final : public GroupJob, public std::enable_shared_from_this<Mode
 
   const std::shared_ptr<const Replicas> model_;
   const bool split_;
+  const std::string name_;
   // These three have an entry for each input that the run needs, and each default that it
   // overrides.
   std::vector<const Placeholder*> placeholders_;

@@ -155,7 +155,10 @@ void Lowering::add_launch(Launch launch, std::vector<View> operands) {
       launch.kernel ? launch.kernel->workspace_bytes() : launch.gpu_kernel->workspace_bytes;
   launch.origin = node().origin;
   launch.type = type_of(node());
-  launch.work = {launch.kernel ? label_of(launch, launch.kernel->name()) : nullptr, launch.flops};
+  launch.work = {launch.kernel
+                     ? label_of(launch, launch.kernel->name(), static_cast<bool>(options_.gpu))
+                     : nullptr,
+                 launch.flops};
   for (const View& view : operands) {
     if (view.block >= 0)
       launch.work.bytes += std::min(view.distinct_bytes(), blocks_[view.block].bytes);

@@ -54,6 +54,10 @@ class Lowering {
   trace::Work& launch(const Problem& problem, std::vector<View> operands, double flops = 0) {
     check_size(operands, flops);
     Launch launch{.flops = flops};
+    if constexpr (std::is_same_v<Problem, kernels::MatmulProblem>) {
+      launch.exact =
+          !options_.gpu && problem.dtype == DType::f32 && operands[0].block != operands[1].block;
+    }
     if (options_.gpu) launch.gpu_kernel = kernels::gpu::make_kernel(problem, *options_.gpu);
     if (!launch.gpu_kernel) launch.kernel = kernels::cpu::make_kernel(problem, options_.workers);
     add_launch(std::move(launch), std::move(operands));

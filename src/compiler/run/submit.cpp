@@ -113,7 +113,8 @@ Results bind_results(RunBindings& bindings, const RunRequest& request) {
   return Results(std::move(entries));
 }
 
-std::string label_of(const CompiledGraph& graph) {
+std::string label_of(const CompiledGraph& graph, const std::string& name) {
+  if (!name.empty()) return "the run \"" + name + '"';
   if (!graph.targets.empty()) return "the run of \"" + graph.targets.front().name + '"';
   return graph.assigned.empty() ? "the run"
                                 : "the run that assigns \"" + graph.assigned.front()->name + '"';
@@ -171,6 +172,7 @@ CallerWaits::CallerWaits() noexcept { ++callers_that_wait; }
 CallerWaits::~CallerWaits() { --callers_that_wait; }
 
 Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request) {
+  const trace::Time called = monitor_time(request.stream);
   const Context context = request.stream.context();
   RunBindings bindings{graph, context, plan_target(*graph, context)};
   bind_inputs(bindings, request);
@@ -180,7 +182,10 @@ Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunReque
   if (std::ranges::all_of(bindings.inputs, has_shape)) bindings.make_plan();
 
   const RunDescriptor& descriptor = request.descriptor;
-  JobRequest job{.label = label_of(*graph)};
+  JobRequest job{.label = label_of(*graph, descriptor.name),
+                 .name = descriptor.name,
+                 .called = called,
+                 .deadline = descriptor.deadline};
   // In stream order, so that runs in one stream's queue share an arena. Before the results, so that
   // it tends to lie where it did last time, and a capture made there serves again.
   if (bindings.plan && bindings.plan->on_device) {

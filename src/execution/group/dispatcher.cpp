@@ -5,6 +5,9 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "runtime/handles.hpp"
+#include "runtime/stream/stream_state.hpp"
+#include "trace/run_outcome.hpp"
 
 namespace headrace::detail {
 
@@ -27,6 +30,7 @@ Dispatcher::Dispatcher(const std::vector<Context>& contexts, const std::string& 
 std::function<void()> Dispatcher::submit(Submission submission) {
   const auto request = std::make_shared<Request>();
   request->job = std::move(submission.job);
+  request->record = open_record(submission);
   const Promise<void> submitted;
   submitted.set_value();
   request->submitted = submitted.future();
@@ -57,6 +61,20 @@ std::function<void()> Dispatcher::submit(Submission submission) {
     request->stop_callback.emplace(submission.stop_token, cancel);
   admit_after(id, std::move(submission.inputs));
   return cancel;
+}
+
+// Until a device gets a part of the request, it counts for the first one that is monitored.
+std::unique_ptr<RunRecord> Dispatcher::open_record(const Submission& submission) const {
+  for (const Lane& lane : lanes_) {
+    const StreamState& stream = *Handles::state(lane.stream);
+    if (!stream.monitored()) continue;
+    auto record = std::make_unique<RunRecord>(
+        trace::make_label({submission.name.empty() ? label_ : submission.name, "run"}),
+        trace::now(), submission.deadline);
+    record->place(stream, trace::never_queued);
+    return record;
+  }
+  return nullptr;
 }
 
 // In a stream, a request that waits for an input would hold up the others, and spoil the timing.
@@ -122,6 +140,7 @@ void Dispatcher::settle(Lock lock, std::uint64_t id, const Status& failure) {
   lock.unlock();
 
   for (const auto& part : to_cancel) part->cancel();
+  if (ended && ended->record) ended->record->close(ended->failure);
   if (ended) ended->job->finish(ended->failure);
   for (const Promise<void>& promise : to_wake) promise.set_value();
 }

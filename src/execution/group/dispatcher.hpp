@@ -18,6 +18,7 @@
 #include "execution/group/serial_queue.hpp"
 #include "headrace/context.hpp"
 #include "headrace/event.hpp"
+#include "runtime/tracing/run_record.hpp"
 
 namespace headrace::detail {
 
@@ -30,6 +31,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     std::vector<Event> inputs;  ///< The job joins the queue when these have finished.
     std::optional<Balancer::Time> deadline;
     std::stop_token stop_token;
+    std::string name = {};  ///< For a monitor.
   };
   struct Tally {
     std::uint64_t completed = 0, rows = 0, failed = 0, rerouted = 0;
@@ -61,6 +63,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     /// Ready from the start. Reading it tells the race checker what the submitter had waited for.
     Future<void> submitted;
     std::optional<std::stop_callback<std::function<void()>>> stop_callback;
+    std::unique_ptr<RunRecord> record;  ///< Null unless a device is monitored.
 
     // The dispatcher's mutex guards these.
     Timer deadline;
@@ -71,6 +74,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   };
   using Lock = std::unique_lock<std::mutex>;
 
+  std::unique_ptr<RunRecord> open_record(const Submission& submission) const;
   void admit_after(std::uint64_t id, std::vector<Event> inputs);
   void admit(std::uint64_t id);
   void stop(std::uint64_t id, const Status& reason);

@@ -56,6 +56,7 @@ void Dispatcher::start_part(const std::shared_ptr<Request>& request, const Place
   try {
     failure().throw_if_failed();
     request->submitted.wait();
+    const RunRecord::Parts parts(request->record.get());
     part = request->job->start(device, lanes_[device].stream, portion.first_row, portion.rows);
   } catch (...) {
     return end_part(placement, now(), Status(std::current_exception()));

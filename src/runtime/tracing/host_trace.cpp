@@ -48,7 +48,10 @@ class HostTrace final : public StreamTrace {
   std::shared_ptr<driver::Marker> ended(const Operation& operation) noexcept override {
     const trace::Time start = started_.load(std::memory_order_relaxed);
     if (start == 0) return nullptr;
+    // A kernel that was stopped has not done all its FLOPs and bytes.
+    step_.failed = !operation.status.ok();
     if (step_.work.label) step(nullptr);
+    step_.failed = false;
     span_.end = std::max(trace::now(), start);
     span_.start = start;
     span_.failed = !operation.status.ok();

@@ -13,6 +13,30 @@ namespace {
 // Legacy work comes after every blocking stream, and must not flush the ring with them.
 constexpr int max_links = 8;
 
+// What an operation must wait for, in words: `work in stream "bulk", a signal`.
+std::string describe_gates(const Operation& operation, std::uint64_t own_stream) {
+  std::vector<std::string> gates;
+  const auto add = [&](std::string gate) {
+    if (std::ranges::find(gates, gate) == gates.end()) gates.push_back(std::move(gate));
+  };
+  const auto add_points = [&](const std::vector<Dependency>& points) {
+    for (const auto& [point, reason] : points) {
+      if (point.progress && point.progress->id != own_stream && std::ssize(gates) < max_links)
+        add("work in stream \"" + point.progress->name + '"');
+    }
+  };
+  Links links;
+  operation.list_links(links);
+  if (operation.extras) add_points(operation.extras->after);
+  add_points(links.points);
+  if (!links.awaited_signals.empty()) add("a signal");
+  if (links.awaited_word != nullptr) add("a value in memory");
+  if (links.awaits_compiler) add("a kernel to be built");
+  std::string text;
+  for (const std::string& gate : gates) text += (text.empty() ? "" : ", ") + gate;
+  return text;
+}
+
 }  // namespace
 
 std::unique_ptr<StreamTrace> StreamTrace::create(StreamState& stream) {
@@ -22,8 +46,8 @@ std::unique_ptr<StreamTrace> StreamTrace::create(StreamState& stream) {
 StreamTrace::StreamTrace(StreamState& stream)
     : stream_(stream),
       tap_(stream.context().tap()),
-      track_(std::make_shared<trace::Track>(
-          trace::Track{stream.progress()->id, trace::shortened(stream.name())})) {}
+      track_(std::make_shared<trace::Track>(trace::Track{
+          stream.progress()->id, trace::shortened(stream.name()), stream.priority()})) {}
 
 void StreamTrace::parked(const Operation& operation) noexcept {
   if (parked_sequence_ == operation.sequence) return;
@@ -67,10 +91,14 @@ trace::Facts StreamTrace::facts_of(const Operation& operation) {
           .sequence = operation.sequence};
 }
 
-trace::Facts StreamTrace::wait_of(const Operation& operation, trace::Time start, trace::Time end) {
+trace::Facts StreamTrace::wait_of(const Operation& operation, trace::Time start,
+                                  trace::Time end) const {
   const char* const prefix = operation.kind() == trace::Kind::none ? "" : "wait before ";
+  trace::Label label{prefix + operation.describe(), "wait"};
+  if (std::string gates = describe_gates(operation, track_->id); !gates.empty())
+    label.details.emplace_back("for", std::move(gates));
   return {.kind = trace::Kind::wait,
-          .work = {trace::make_label({prefix + operation.describe(), "wait"})},
+          .work = {trace::make_label(std::move(label))},
           .start = start,
           .end = end,
           .sequence = operation.sequence};

@@ -18,6 +18,8 @@ class StreamTrace : public trace::StepTimer {
   StreamTrace& operator=(const StreamTrace&) = delete;
   virtual ~StreamTrace() = default;
 
+  const trace::TrackPointer& track() const { return track_; }
+
   /// The operation cannot pass its gates yet.
   void parked(const Operation& operation) noexcept;
   /// It has passed them, and is about to be started. True if it is traced from here on.
@@ -41,7 +43,7 @@ class StreamTrace : public trace::StepTimer {
   trace::Time parked_since(const Operation& operation) const noexcept;
   /// With no times but that of its submission.
   static trace::Facts facts_of(const Operation& operation);
-  static trace::Facts wait_of(const Operation& operation, trace::Time start, trace::Time end);
+  trace::Facts wait_of(const Operation& operation, trace::Time start, trace::Time end) const;
   /// The wait of the first operation that has not started, if it is parked.
   void list_parked(std::vector<trace::Span>& spans, trace::Time not_before);
 
