@@ -14,7 +14,8 @@ std::string_view to_string(LogLevel level);
 /// Headrace's work, and what it throws is ignored.
 using Logger = std::function<void(LogLevel, std::string_view)>;
 
-/// Sets the process's logger. There is none at first, and an empty function removes it.
+/// Sets the process's logger. There is none at first, and an empty function removes it. Without
+/// one, the race checker and the watchdog write to stderr, and nothing else is printed.
 void set_logger(Logger logger, LogLevel least = LogLevel::info);
 
 }  // namespace headrace

@@ -1,7 +1,11 @@
 #include "interpreter.hpp"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <thread>
+
+#include "base/host_pool.hpp"
 
 namespace headrace::python {
 namespace {
@@ -17,6 +21,10 @@ constexpr auto exit_grace = 2s;
 std::atomic<bool> exiting = false;
 std::atomic<int> visitors = 0;  // Threads that are using the interpreter, and that exit waits for.
 thread_local int calls_on_this_thread = 0;
+
+// A forked child has none of the other threads, and its exit must not wait for them.
+[[maybe_unused]] const int visitors_after_fork =
+    pthread_atfork(nullptr, nullptr, [] { visitors = calls_on_this_thread; });
 
 bool enter() {
   ++visitors;
@@ -71,12 +79,14 @@ void queue_release(Dropped* entry) {
 }  // namespace
 
 WithoutGil::~WithoutGil() {
+  const WaitInLine in_line;
   sleep_if_ended_in([this] { PyEval_RestoreThread(state_); });
 }
 
 WithGil::WithGil() {
   if (!enter()) throw_exiting();
   ++calls_on_this_thread;
+  const WaitInLine in_line;
   sleep_if_ended_in([this] { state_ = PyGILState_Ensure(); });
 }
 

@@ -17,6 +17,8 @@ class Forwarder : public std::enable_shared_from_this<Forwarder> {
 
   void add(LogLevel level, std::string_view text) {
     const std::lock_guard lock(mutex_);
+    // In a forked child, the thread that was forwarding the parent's messages is gone.
+    if (std::exchange(generation_, process_generation()) != process_generation()) messages_.clear();
     messages_.emplace_back(level, text);
     if (messages_.size() > 1) return;
     post_to_host(continuation_priority, [self = shared_from_this()] { self->forward_all(); });
@@ -48,6 +50,7 @@ class Forwarder : public std::enable_shared_from_this<Forwarder> {
   const Held log_;
   std::mutex mutex_;  // Guards `messages_`, whose first is the one being forwarded.
   std::deque<std::pair<LogLevel, std::string>> messages_;
+  std::uint32_t generation_ = process_generation();
 };
 
 }  // namespace

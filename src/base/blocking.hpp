@@ -26,13 +26,29 @@ bool poll_before_sleeping(Timeout limit, Predicate done) {
   return spin_of_waiting_thread().until(std::min(budget, limit.duration()), done);
 }
 
-/// `wait_until` that takes `Clock::time_point::max()` as no limit.
-template <class Predicate>
-bool sleep_until(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
-                 Clock::time_point deadline, Predicate done) {
-  if (deadline != Clock::time_point::max()) return changed.wait_until(lock, deadline, done);
-  changed.wait(lock, done);
-  return true;
-}
+/// Puts one thread to sleep. It belongs to that one wait, so no forked child ever waits on it.
+class Sleeper {
+ public:
+  /// Call it after making the sleeper's condition true.
+  void wake() {
+    {
+      const std::lock_guard guard(mutex_);
+    }
+    woken_.notify_one();
+  }
+
+  /// False if the deadline comes first. `Clock::time_point::max()` is none.
+  template <class Predicate>
+  bool sleep(Clock::time_point deadline, Predicate done) {
+    std::unique_lock lock(mutex_);
+    if (deadline != Clock::time_point::max()) return woken_.wait_until(lock, deadline, done);
+    woken_.wait(lock, done);
+    return true;
+  }
+
+ private:
+  Mutex mutex_;  // Orders the wake-up after the sleeper's last look at its condition.
+  std::condition_variable_any woken_;
+};
 
 }  // namespace headrace

@@ -37,8 +37,9 @@ bool FutureCore::wait(Timeout limit) {
   if (observer_) observer_->before_wait(limit, ready_);
   const auto done = [this] { return ready_.load(); };
   if (!poll_before_sleeping(limit, done)) {
-    std::unique_lock lock(mutex_);
-    sleep_until(became_ready_, lock, deadline, done);
+    const auto sleeper = std::make_shared<Sleeper>();
+    const std::uint64_t ticket = subscribe([sleeper] { sleeper->wake(); });
+    if (!sleeper->sleep(deadline, done)) unsubscribe(ticket);
   }
   return ready();
 }
@@ -52,7 +53,6 @@ void FutureCore::publish(Status status) noexcept {
   const auto hook = std::exchange(cancel_hook_, nullptr);
   source_.reset();
   lock.unlock();
-  became_ready_.notify_all();
   for (const Subscriber& subscriber : subscribers) {
     if (subscriber.function) subscriber.function();
   }

@@ -18,7 +18,12 @@ constexpr auto search_time = std::chrono::microseconds(20);
 // With tasks waiting, fewer than this many starts in this time means that the threads are stuck.
 constexpr auto stall_interval = std::chrono::microseconds(500);
 constexpr std::uint64_t starts_when_healthy = 4;
+// While enough threads are active, one more is added only if no task starts for a time that grows
+// fourfold with each of them, up to this.
+constexpr auto longest_patience = std::chrono::milliseconds(200);
 constexpr auto idle_lifetime = std::chrono::seconds(10);
+
+constinit thread_local ThreadActivity* own_activity = nullptr;
 
 void run(std::function<void()>& function) noexcept {
   try {
@@ -31,6 +36,39 @@ void run(std::function<void()>& function) noexcept {
 }
 
 }  // namespace
+
+WaitInLine::WaitInLine() noexcept {
+  if (own_activity != nullptr) own_activity->in_line = true;
+}
+
+WaitInLine::~WaitInLine() {
+  if (own_activity != nullptr) own_activity->in_line = false;
+}
+
+/// A thread's entry in the pool's list. It allocates nothing, so a thread cannot fail to join.
+class HostPool::Awake {
+ public:
+  explicit Awake(HostPool& pool) : pool_(pool) {}
+
+  void join() {
+    const std::lock_guard guard(pool_.awake_mutex_);
+    next = std::exchange(pool_.awake_, this);
+    link_ = &pool_.awake_;
+    if (next != nullptr) next->link_ = &next;
+  }
+  void leave() {
+    const std::lock_guard guard(pool_.awake_mutex_);
+    *link_ = next;
+    if (next != nullptr) next->link_ = link_;
+  }
+
+  ThreadActivity activity;
+  Awake* next = nullptr;
+
+ private:
+  HostPool& pool_;
+  Awake** link_ = nullptr;  // What points at this entry.
+};
 
 HostPool::HostPool()
     : HostPool(std::max<std::size_t>(2, usable_core_count()),
@@ -62,7 +100,8 @@ HostPool::Help HostPool::choose_help() {
     return Help::wake;
   }
   if (std::exchange(watching_, true)) return Help::none;
-  taken_when_watched_ = arrivals_ - tasks_.size();
+  const std::uint64_t taken = arrivals_ - tasks_.size();
+  if (std::exchange(taken_when_watched_, taken) != taken) last_progress_ = Clock::now();
   return Help::watch;
 }
 
@@ -89,11 +128,27 @@ void HostPool::get_help(Help help) {
   }
 }
 
+std::size_t HostPool::count_active_threads(Clock::time_point now) {
+  const std::lock_guard guard(awake_mutex_);
+  std::size_t count = 0;
+  for (Awake* thread = awake_; thread != nullptr; thread = thread->next)
+    count += thread->activity.is_active(now) ? 1 : 0;
+  return count;
+}
+
 void HostPool::check_for_stall() {
+  const Clock::time_point now = Clock::now();
+  const std::size_t active = count_active_threads(now);
+  Clock::duration patience = stall_interval;
+  for (std::size_t each = eager_threads_; each <= active && patience < longest_patience; ++each)
+    patience = std::min<Clock::duration>(4 * patience, longest_patience);
+
   std::unique_lock lock(lock_);
   watching_ = false;
+  const std::uint64_t starts = arrivals_ - tasks_.size() - taken_when_watched_;
   const bool stalled = !tasks_.empty() && searching_ == 0 &&
-                       arrivals_ - tasks_.size() - taken_when_watched_ < starts_when_healthy;
+                       (active < eager_threads_ ? starts < starts_when_healthy
+                                                : starts == 0 && now - last_progress_ >= patience);
   Help help = Help::none;
   if (stalled && sleeping_ > 0) {
     --sleeping_;
@@ -112,6 +167,9 @@ void HostPool::check_for_stall() {
 
 void HostPool::serve() {
   AdaptiveSpin spin;
+  Awake self(*this);
+  own_activity = &self.activity;
+  self.join();
   for (;;) {
     const bool found = spin.until(search_time, [this] { return has_waiting(); });
     std::unique_lock lock(lock_);
@@ -120,7 +178,9 @@ void HostPool::serve() {
       --searching_;
       ++sleeping_;
       lock.unlock();
-      if (!sleep()) return;
+      self.leave();
+      if (!sleep()) break;
+      self.join();
       continue;
     }
     std::pop_heap(tasks_.begin(), tasks_.end());
@@ -135,6 +195,7 @@ void HostPool::serve() {
     lock.lock();
     ++searching_;
   }
+  own_activity = nullptr;
 }
 
 // False if the thread has been idle so long that it should end.

@@ -1,5 +1,6 @@
 #include "base/log.hpp"
 
+#include <cstdio>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -16,8 +17,7 @@ struct Sink {
 };
 
 Sink& sink() {
-  static auto* const instance = new Sink;
-  return *instance;
+  return made_once([] { return Sink(); });
 }
 
 }  // namespace
@@ -41,6 +41,15 @@ void set_logger(Logger logger, LogLevel least) {
   const std::lock_guard guard(sink().lock);
   sink().logger.swap(shared);
   sink().least = least;
+}
+
+void log_finding(LogLevel level, std::string_view message) noexcept {
+  std::unique_lock lock(sink().lock);
+  const bool has_logger = sink().logger != nullptr;
+  lock.unlock();
+  if (has_logger) return log_message(level, "{}", message);
+  if (message.ends_with('\n')) message.remove_suffix(1);
+  std::fprintf(stderr, "headrace: %.*s\n", static_cast<int>(message.size()), message.data());
 }
 
 void log_formatted(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept {

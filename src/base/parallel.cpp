@@ -8,6 +8,7 @@
 
 #include "base/cpu_set.hpp"
 #include "base/host_pool.hpp"
+#include "base/yielding.hpp"
 
 namespace headrace {
 namespace {
@@ -19,11 +20,13 @@ class SharedItems {
       : work_(work), count_(count) {}
 
   void take_part(std::size_t thread) {
+    const WorkPriority priority(priority_);
     std::unique_lock lock(mutex_);
     while (next_ < count_) {
       const std::size_t item = next_++;
       ++running_;
       lock.unlock();
+      yield_to_urgent_work();
       std::exception_ptr thrown;
       try {
         work_(item, thread);
@@ -47,8 +50,9 @@ class SharedItems {
  private:
   const std::function<void(std::size_t, std::size_t)>& work_;
   const std::size_t count_;
-  std::mutex mutex_;  // Guards the members below.
-  std::condition_variable idle_;
+  const int priority_ = WorkPriority::current();
+  Mutex mutex_;  // Guards the members below.
+  std::condition_variable_any idle_;
   std::size_t next_ = 0, running_ = 0;
   std::exception_ptr failure_;
 };

@@ -18,9 +18,6 @@ namespace {
 
 constinit thread_local bool is_library_thread = false;
 
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork(nullptr, nullptr, [] { ++detail::generation; });
-
 /// A new thread inherits its creator's mask, so blocking here leaves it no window.
 class BlockedSignals {
  public:
@@ -41,6 +38,8 @@ class BlockedSignals {
 };
 
 }  // namespace
+
+void yield_thread() noexcept { std::this_thread::yield(); }
 
 bool on_library_thread() noexcept { return is_library_thread; }
 

@@ -39,6 +39,9 @@ T& process_instance() {
   return holder->value;
 }
 
+/// Offers the core to other threads.
+void yield_thread() noexcept;
+
 /// Whether the calling thread came from `start_thread`.
 bool on_library_thread() noexcept;
 

@@ -52,6 +52,15 @@ std::optional<std::size_t> RunningJob::claim_tile(std::size_t seat) {
   return std::nullopt;
 }
 
+std::size_t RunningJob::claim_all_tiles() {
+  std::size_t count = 0;
+  for (Seat& seat : seats_) {
+    const std::uint64_t range = seat.range.exchange(0);
+    count += end_of(range) - begin_of(range);
+  }
+  return count;
+}
+
 void RunningJob::run_tile(std::size_t tile) noexcept {
   if (failed_) return;
   try {

@@ -32,6 +32,8 @@ class RunningJob {
   /// True for exactly one caller, who must begin the first phase.
   bool claim_start() { return unstarted_ && unstarted_.exchange(false); }
   std::optional<std::size_t> claim_tile(std::size_t seat);
+  /// If the job has failed, claims every tile that is left, and says how many those were.
+  std::size_t claim_skipped_tiles() { return failed_ ? claim_all_tiles() : 0; }
   void run_tile(std::size_t tile) noexcept;
   /// Reports claimed tiles as done. If true, they were the last: the caller begins the next phase.
   bool finish_tiles(std::size_t count) { return (unfinished_tiles_ -= count) == 0; }
@@ -55,6 +57,7 @@ class RunningJob {
     std::atomic<bool> taken = false;
   };
 
+  std::size_t claim_all_tiles();
   void record_failure() noexcept;
 
   TileJob& job_;

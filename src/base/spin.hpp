@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/locks.hpp"
 #include "base/process.hpp"
 
 namespace headrace {
@@ -20,8 +21,6 @@ inline void cpu_relax() noexcept {
   asm volatile("isb");
 #endif
 }
-
-void yield_thread() noexcept;
 
 /// Polls `done` for about `budget`, and says whether it came true. Past the first microseconds it
 /// offers the core to other threads, one of which may be the thread that it waits for.
@@ -41,22 +40,5 @@ bool spin_until(Clock::duration budget, Predicate done) {
     if (spent >= selfish_time) yield_thread();
   }
 }
-
-/// For sections of a few instructions, where sleeping in the kernel would cost more than the work.
-/// In a forked child, a lock that a thread of the parent held counts as free.
-class SpinLock {
- public:
-  // Acquire and release, as for any lock.
-  void lock() noexcept {
-    const std::uint32_t mine = process_generation();
-    if (holder_.exchange(mine, std::memory_order_acquire) == mine) lock_contended();
-  }
-  void unlock() noexcept { holder_.store(0, std::memory_order_release); }
-
- private:
-  void lock_contended() noexcept;
-
-  std::atomic<std::uint32_t> holder_ = 0;
-};
 
 }  // namespace headrace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 
 namespace headrace {
@@ -21,6 +22,9 @@ class TileJob {
 
   /// Whether all of it takes about as long as one tile may, and runs none of the user's code.
   virtual bool is_brief() const { return false; }
+
+  /// Roughly how long one worker would take over all of it, or 0 if that is not known.
+  virtual std::chrono::nanoseconds expected_time() const { return {}; }
 };
 
 /// Runs the job on the calling thread.

@@ -50,21 +50,10 @@ bool Timeline::wait(std::uint64_t value, Timeout limit) {
   const auto done = [&] { return reached(value); };
   if (poll_before_sleeping(limit, done)) return true;
 
-  struct Sleeper {
-    std::mutex mutex;  // Orders the wake-up after the sleeper's last look at the counter.
-    std::condition_variable woken;
-  };
   const auto sleeper = std::make_shared<Sleeper>();
-  const auto wake = [sleeper] {
-    {
-      const std::lock_guard guard(sleeper->mutex);
-    }
-    sleeper->woken.notify_one();
-  };
   Ticket ticket;
-  if (!subscribe(value, wake, &ticket)) return true;
-  std::unique_lock lock(sleeper->mutex);
-  if (sleep_until(sleeper->woken, lock, limit.deadline(), done)) return true;
+  if (!subscribe(value, [sleeper] { sleeper->wake(); }, &ticket)) return true;
+  if (sleeper->sleep(limit.deadline(), done)) return true;
   unsubscribe(ticket);
   return false;
 }

@@ -11,7 +11,7 @@ namespace headrace {
 
 class TimerQueue {
  public:
-  std::unique_lock<std::mutex> lock_started() {
+  std::unique_lock<Mutex> lock_started() {
     std::unique_lock lock(mutex_);
     if (!started_) start_thread("headrace-timer", [this] { serve(); });
     started_ = true;
@@ -56,8 +56,8 @@ class TimerQueue {
     }
   }
 
-  std::mutex mutex_;  // Guards every member.
-  std::condition_variable changed_;
+  Mutex mutex_;  // Guards every member.
+  std::condition_variable_any changed_;
   Calls calls_;
   Clock::time_point asleep_until_ = Clock::time_point::min();
   std::uint64_t last_id_ = 0;

@@ -10,6 +10,7 @@
 #include "base/cpu_set.hpp"
 #include "base/lent_thread.hpp"
 #include "base/running_job.hpp"
+#include "base/yielding.hpp"
 
 namespace headrace {
 namespace {
@@ -22,11 +23,13 @@ constexpr auto idle_spin = microseconds(50);
 constexpr auto phase_spin = microseconds(150);
 // With other jobs waiting, idling is worth only a short gap between phases.
 constexpr auto contended_phase_spin = microseconds(10);
-// While jobs compete, each worker chooses again this often.
-constexpr auto review_interval = microseconds(500);
-// Once in this time, the job that has been passed over longest gets a worker until its next review:
-// 5% of one core.
-constexpr auto starvation_limit = microseconds(10'000);
+// Among equally urgent jobs, one of the newest overtakes a job that is so many times as long, and
+// not itself short. A job's length is what it expects to take, or what it has had if that is more.
+constexpr int overtaking_ratio = 4, overtaking_candidates = 8;
+constexpr auto shortest_overtaken = microseconds(2000);
+// Short jobs earn half of the workers' time to overtake with, and save up at most this much of each
+// worker's. So a flood of them divides the workers with the long ones as equals do.
+constexpr auto most_saved_time = microseconds(100'000);
 
 constinit thread_local bool is_worker = false;
 constinit std::atomic<std::size_t> jobs_in_all_pools = 0;
@@ -47,6 +50,8 @@ class WorkerPool::Scheduler {
     entry->share = std::move(share);
     entry->done = std::move(done);
     entry->last_attended = Clock::now();
+    entry->expected_time = job.expected_time();
+    entry->workers = static_cast<std::ptrdiff_t>(seats);
     {
       const std::lock_guard guard(lock_);
       // A forked child has none of the workers that its parent had counted.
@@ -56,6 +61,7 @@ class WorkerPool::Scheduler {
       job_count_ = queue_.size();
       ++jobs_in_all_pools;
     }
+    count_urgent_workers(priority, static_cast<std::ptrdiff_t>(seats));
     call_workers(1);
   }
 
@@ -91,6 +97,11 @@ class WorkerPool::Scheduler {
     std::function<void(Status)> done;
     Queue::iterator position;
     Clock::time_point last_attended;
+    Clock::duration expected_time{}, attended_time{};
+    std::ptrdiff_t workers = 0;
+    std::atomic<bool> overtakes = false;
+
+    Clock::duration length() const { return std::max(expected_time, attended_time); }
   };
 
   struct Worker {
@@ -99,7 +110,8 @@ class WorkerPool::Scheduler {
     std::size_t seat = 0;
     bool idle = false;
     std::uint64_t seen_calls = 0;
-    Clock::time_point review_at = {};
+    Clock::time_point chosen_at = {};
+    bool spends_saved_time = false;
   };
 
   static constexpr int nothing_attended = std::numeric_limits<int>::min();
@@ -154,6 +166,33 @@ class WorkerPool::Scheduler {
     return best;
   }
 
+  static bool is_much_shorter(const Entry& entry, const Entry& other) {
+    return other.length() >=
+           std::max<Clock::duration>(shortest_overtaken, overtaking_ratio * entry.length());
+  }
+
+  /// The job that is to go before `best` for being much shorter, or `best` itself.
+  Entry* overtaking_job(Worker& worker, Entry* best, Clock::time_point now) {
+    const auto workers = std::ssize(attended_priority_);
+    const auto earned = std::min<Clock::duration>(now - saved_at_, 2 * most_saved_time) / 2;
+    saved_time_ =
+        std::min<Clock::duration>(saved_time_ + earned * workers, most_saved_time * workers);
+    saved_at_ = now;
+
+    const auto [oldest, end] = queue_.equal_range(best->priority);
+    Entry *shortest = best, *longest = oldest->second.get();
+    auto position = end;
+    for (int seen = 0; seen < overtaking_candidates && position != oldest; ++seen) {
+      Entry& entry = *(--position)->second;
+      if (entry.length() > longest->length()) longest = &entry;
+      if (saved_time_.count() > 0 && is_much_shorter(entry, *shortest) && can_join(entry))
+        shortest = &entry;
+    }
+    worker.spends_saved_time = shortest != best || is_much_shorter(*shortest, *longest);
+    shortest->overtakes = worker.spends_saved_time && saved_time_.count() > 0;
+    return shortest;
+  }
+
   void choose_job(Worker& worker) {
     const std::shared_ptr<Entry> previous = std::move(worker.entry);
     const Clock::time_point now = Clock::now();
@@ -165,15 +204,21 @@ class WorkerPool::Scheduler {
     if (previous) {
       previous->leave_seat(worker.seat);
       previous->last_attended = now;
+      previous->attended_time += now - worker.chosen_at;
+      if (std::exchange(worker.spends_saved_time, false))
+        saved_time_ =
+            std::max<Clock::duration>(saved_time_ - (now - worker.chosen_at), -starvation_limit);
       --previous->share->busy;
     }
     Entry* chosen = queue_.size() > 1 ? starving_job(now) : nullptr;
-
-    if (chosen == nullptr) chosen = best_job(previous.get());
+    if (chosen == nullptr) {
+      chosen = best_job(previous.get());
+      if (chosen != nullptr && queue_.size() > 1) chosen = overtaking_job(worker, chosen, now);
+    }
     if (chosen != nullptr) {
       worker.entry = chosen->position->second;
       worker.seat = chosen->take_seat(worker.index);
-      worker.review_at = now + review_interval;
+      worker.chosen_at = now;
       worker.idle = false;
       --idle_workers_;
       ++chosen->share->busy;
@@ -189,7 +234,8 @@ class WorkerPool::Scheduler {
   }
 
   bool should_review(const Worker& worker) const {
-    return calls_ != worker.seen_calls || (job_count_ > 1 && Clock::now() >= worker.review_at);
+    return calls_ != worker.seen_calls ||
+           (job_count_ > 1 && Clock::now() >= worker.chosen_at + review_interval);
   }
 
   /// Runs tiles until the job ends, it has none to give, or another job may matter more.
@@ -204,7 +250,7 @@ class WorkerPool::Scheduler {
         const std::optional<std::size_t> tile = entry.claim_tile(worker.seat);
         if (!tile) break;
         entry.run_tile(*tile);
-        ++tiles_run;
+        tiles_run += 1 + entry.claim_skipped_tiles();
         review = should_review(worker);
       }
       if (tiles_run > 0 && entry.finish_tiles(tiles_run)) {
@@ -237,7 +283,7 @@ class WorkerPool::Scheduler {
     entry.publish_phase(tiles);
     const std::size_t attendance = entry.attendance();
     if (tiles > attendance && entry.has_free_seat() &&
-        (idle_workers_ > 0 || least_urgent_attended_ > entry.priority)) {
+        (idle_workers_ > 0 || least_urgent_attended_ > entry.priority || entry.overtakes)) {
       call_workers(std::min(tiles, entry.share->limit) - attendance);
       // Its own call is no reason for this worker to choose again.
       ++worker.seen_calls;
@@ -254,6 +300,7 @@ class WorkerPool::Scheduler {
     }
     entry.publish_end();
     std::exchange(entry.done, nullptr)(entry.take_status());
+    count_urgent_workers(entry.priority, -entry.workers);
     if (stopping_) stop();
   }
 
@@ -264,14 +311,15 @@ class WorkerPool::Scheduler {
   std::atomic<int> least_urgent_attended_ = nothing_attended;
   std::atomic<bool> stopping_ = false;
 
-  // Guards the three members below, the jobs' seats and `last_attended`, and the shares' counts.
+  // Guards the members down to `saved_time_`, the jobs' seats and times, and the shares' counts.
   alignas(cache_line) SpinLock lock_;
   Queue queue_;
   std::vector<int> attended_priority_;
-  Clock::time_point next_starvation_check_;
+  Clock::time_point next_starvation_check_, saved_at_;
+  Clock::duration saved_time_{};
 
-  std::mutex sleep_mutex_;  // Orders a call after a sleeper's last look at `calls_`.
-  std::condition_variable called_;
+  Mutex sleep_mutex_;  // Orders a call after a sleeper's last look at `calls_`.
+  std::condition_variable_any called_;
   std::atomic<std::size_t> sleepers_ = 0;
 };
 

@@ -12,6 +12,12 @@
 
 namespace headrace {
 
+/// While jobs compete, each worker chooses again this often.
+inline constexpr auto review_interval = std::chrono::microseconds(500);
+/// Once in this time, the job that has been passed over longest gets a worker until its next
+/// review: 5% of one core.
+inline constexpr auto starvation_limit = std::chrono::microseconds(10'000);
+
 /// Caps how many workers attend a set of jobs at once.
 struct WorkerShare {
   std::size_t limit = 1;
@@ -21,7 +27,8 @@ struct WorkerShare {
 };
 
 /// The compute workers of one CPU device. They start on first use, and again in a forked child.
-/// Between tiles each turns to the most urgent job; equally urgent jobs divide the workers.
+/// Between tiles each turns to the most urgent job; equally urgent jobs divide the workers, except
+/// that a much shorter one may go first.
 class WorkerPool {
  public:
   /// If `cores` is not empty, worker i is pinned to `cores[i]`.

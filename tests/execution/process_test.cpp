@@ -1,8 +1,12 @@
 // Exit and fork.
 
+#include <gmock/gmock.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <fstream>
+
+#include "base/locks.hpp"
 #include "execution/group/serial_queue.hpp"
 #include "headrace/execution_context.hpp"
 #include "support/gate.hpp"
@@ -74,6 +78,26 @@ class Fork : public ::testing::Test {
     gate.await_arrivals();
   }
 
+  /// Forks while another thread is half way through a change under this lock.
+  template <class Lock>
+  static void expect_whole_in_child() {
+    Lock lock;
+    int first = 0, second = 0;
+    const Gate half_way;
+    const std::jthread changer([&] {
+      const std::lock_guard guard(lock);
+      first = 1;
+      half_way.open();
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      second = 1;
+    });
+    half_way.pass();
+    EXPECT_TRUE(passes_in_child([&] {
+      const std::lock_guard guard(lock);
+      EXPECT_EQ(first, second);
+    }));
+  }
+
   const Gate gate;
   const Context context{"cpu", {.memory_limit = 4 << 20, .threads = 1}};
 };
@@ -87,6 +111,60 @@ TEST_F(Fork, TheCpuWorksInTheChild) {
       expect_working(Context("cpu").default_stream());
     }));
   }
+}
+
+TEST_F(Fork, TheChildFindsEveryKindOfLockFreeAndItsDataWhole) {
+  expect_whole_in_child<Mutex>();
+  expect_whole_in_child<RecursiveMutex>();
+  expect_whole_in_child<SpinLock>();
+}
+
+TEST_F(Fork, ALockThatIsNeverLetGoStopsNeitherTheForkNorTheChild) {
+  RecursiveMutex mutex;
+  const std::jthread holder([&] {
+    const std::lock_guard guard(mutex);
+    gate.pass();
+  });
+  gate.await_arrivals();
+  EXPECT_TRUE(passes_in_child([&] { const std::lock_guard guard(mutex); }));
+  gate.open();
+}
+
+TEST_F(Fork, TheChildCanCompleteAFutureThatTheParentWaitsFor) {
+  const Promise<int> promise;
+  const std::jthread waiter([future = promise.future(), arrived = gate] {
+    arrived.open();
+    future.wait();
+  });
+  gate.pass();
+  EXPECT_TRUE(passes_in_child([&] {
+    promise.set_value(1);
+    EXPECT_EQ(promise.future().get(), 1);
+  }));
+  promise.set_value(2);
+}
+
+TEST(ProcessDeathTest, ChecksThatWereSwitchedOnWriteToStderrWithNoLogger) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto race_and_stall = [] {
+    const Context context("cpu", {.watchdog = std::chrono::milliseconds(4), .check_races = true});
+    const Stream a = context.create_stream({.name = "a"}), b = context.create_stream({.name = "b"});
+    const Buffer buffer = a.allocate(256);
+    const Signal never;
+    a.enqueue([] {}, {.writes = {buffer}});
+    b.enqueue([] {}, {.writes = {buffer}});
+    a.wait(never, 1);
+    // Its standard error is a file.
+    eventually([] {
+      std::ifstream written("/proc/self/fd/2");
+      const std::string text(std::istreambuf_iterator<char>(written), {});
+      return mentions(text, {"race", "is blocked"});
+    });
+    _exit(0);
+  };
+  EXPECT_EXIT(race_and_stall(), ::testing::ExitedWithCode(0),
+              ::testing::AllOf(::testing::ContainsRegex("headrace: [^\n]*race"),
+                               ::testing::ContainsRegex("headrace: [^\n]*no progress")));
 }
 
 TEST_F(Fork, AGroupsQueueDoesNotWaitForTheParentsThread) {

@@ -1,10 +1,11 @@
 import asyncio
+import threading
 
 import headrace
 import numpy as np
 import pytest
 from headrace import ops
-from support import PATIENCE, doubler, floats
+from support import PATIENCE, doubler, floats, run_script
 
 
 def finish(coroutine):
@@ -63,3 +64,42 @@ def test_a_closed_loop_is_not_called(caplog, mailbox):
     signal.signal(1)
     assert mailbox.take()[0].result() is None
     assert not caplog.records
+
+
+def test_thousands_of_awaited_runs_need_few_threads():
+    script = """
+        import asyncio, pathlib, headrace, numpy as np
+
+        def host_threads():
+            names = pathlib.Path("/proc/self/task").glob("*/comm")
+            return sum(name.read_text() == "headrace-host\\n" for name in names)
+
+        session = headrace.InferenceSession("demo/digits.onnx")
+        feeds = {"pixels": np.load("demo/test_images.npy")[:1]}
+
+        async def request():
+            return await session.run_async(None, feeds)
+
+        async def main():
+            await asyncio.gather(*(request() for _ in range(5000)))
+
+        asyncio.run(main())
+        print(host_threads() - session.executable.context.properties.compute_units)
+    """
+    finished = run_script(script)
+    assert int(finished.stdout) <= 10, finished.stderr
+
+
+def test_callbacks_that_block_do_not_keep_an_await_from_ending(stream):
+    released, signal = threading.Event(), headrace.Signal()
+    for _ in range(20):
+        signal.future(1).add_done_callback(lambda _: released.wait(PATIENCE))
+    signal.signal(1)
+
+    async def main():
+        return await doubler().run_async(stream, {"x": floats(1)}, ["y"])
+
+    try:
+        assert asyncio.run(asyncio.wait_for(main(), PATIENCE / 2))["y"] == 2
+    finally:
+        released.set()

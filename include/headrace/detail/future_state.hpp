@@ -1,15 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <type_traits>
 #include <vector>
 
+#include "headrace/detail/mutex.hpp"
 #include "headrace/error.hpp"
 #include "headrace/timeout.hpp"
 
@@ -84,8 +83,7 @@ class FutureCore {
   std::shared_ptr<const void> history_;  // Likewise: what the race checker knew of the completer.
   std::shared_ptr<FutureObserver> observer_;
 
-  std::mutex mutex_;  // Guards the members below, and the change of `ready_`.
-  std::condition_variable became_ready_;
+  Mutex mutex_;                          // Guards the members below, and the change of `ready_`.
   std::vector<Subscriber> subscribers_;  // In order of their tickets.
   std::uint64_t last_ticket_ = 0;
   std::size_t withdrawn_ = 0;

@@ -197,7 +197,7 @@ void check(StreamState& stream, const Operation& operation) {
   if (!stream.context().options().check_races) return;
   for (const std::string& report : reports) {
     stream.context().add_race(report);
-    log_message(LogLevel::error, "{}", report);
+    log_finding(LogLevel::error, report);
   }
 }
 

@@ -64,9 +64,11 @@ struct Watchdog {
     sightings = std::move(current);
     if (!stuck.empty()) {
       const std::string stalls = describe_stalls(*alive);
-      log_message(LogLevel::warning, "{} on {} has made no progress for {} ms\n{}", stuck,
-                  alive->properties().id, patience / std::chrono::milliseconds(1),
-                  stalls.empty() ? "it is not blocked: its work is still running" : stalls);
+      log_finding(
+          LogLevel::warning,
+          fmt::format("{} on {} has made no progress for {} ms\n{}", stuck, alive->properties().id,
+                      patience / std::chrono::milliseconds(1),
+                      stalls.empty() ? "it is not blocked: its work is still running" : stalls));
     }
     std::move(*this).schedule();
   }

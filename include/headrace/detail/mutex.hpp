@@ -1,0 +1,19 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace headrace::detail {
+
+/// The library's lock. Unlike `std::mutex`, it is safe to use in the child of a fork.
+class Mutex {
+ public:
+  void lock() noexcept;
+  void unlock() noexcept;
+
+ private:
+  // 0, or twice the generation of the holder's process, plus 1 if others may be asleep on it.
+  std::atomic<std::uint32_t> state_ = 0;
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,180 @@
+#include "base/locks.hpp"
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <memory>
+#include <thread>
+
+#include "base/spin.hpp"
+
+namespace headrace {
+namespace {
+
+// A thread that holds a lock may be waiting for one that the fork keeps out. So the fork keeps
+// threads out only for so long at a time, and lets them go on in between.
+constexpr auto fork_attempt_time = std::chrono::milliseconds(2);
+constexpr auto fork_patience = std::chrono::seconds(1);
+
+/// How many locks one thread holds. These are never freed, and pass from thread to thread.
+struct alignas(cache_line) LockCount {
+  std::atomic<int> held = 0;
+  std::atomic<bool> in_use = true;
+  LockCount* next = nullptr;
+};
+
+constinit std::atomic<LockCount*> all_lock_counts = nullptr;
+constinit thread_local LockCount* own_lock_count = nullptr;
+constinit thread_local bool is_forking = false;
+alignas(cache_line) constinit std::atomic<int> forks_under_way = 0;
+
+void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(20)); }
+
+[[gnu::noinline]] LockCount& claim_lock_count() noexcept {
+  // A key's destructor runs after those of a thread's own objects, which may take locks.
+  static constinit pthread_key_t key{};
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    pthread_key_create(&key, [](void* count) {
+      own_lock_count = nullptr;
+      static_cast<LockCount*>(count)->in_use = false;
+    });
+  });
+  LockCount* count = all_lock_counts;
+  while (count != nullptr && (count->in_use || count->in_use.exchange(true))) count = count->next;
+  if (count == nullptr) {
+    void* const memory = std::aligned_alloc(cache_line, sizeof(LockCount));
+    if (memory == nullptr) std::terminate();
+    count = std::construct_at(static_cast<LockCount*>(memory));
+    count->next = all_lock_counts;
+    while (!all_lock_counts.compare_exchange_weak(count->next, count)) {
+    }
+  }
+  pthread_setspecific(key, count);
+  return *(own_lock_count = count);
+}
+
+LockCount& lock_count() noexcept {
+  LockCount* const count = own_lock_count;
+  return count != nullptr ? *count : claim_lock_count();
+}
+
+// Only the thread itself writes its count. Release, so that a fork which reads 0 has all that the
+// thread did under its locks.
+int count_lock(LockCount& count, int change) noexcept {
+  const int held = count.held.load(std::memory_order_relaxed) + change;
+  count.held.store(held, std::memory_order_release);
+  return held;
+}
+
+// `try_take` is a sequentially consistent exchange, which also orders the count before the look at
+// `forks_under_way`. A fork does the reverse, so one of the two always sees the other.
+template <class TryTake, class Wait, class Release>
+void take_lock(const TryTake& try_take, const Wait& wait, const Release& release) noexcept {
+  LockCount& count = lock_count();
+  for (;;) {
+    const bool outermost = count_lock(count, 1) == 1;
+    const bool taken = try_take();
+    if (taken && (!outermost || forks_under_way == 0 || is_forking)) [[likely]]
+      return;
+    if (taken) release();
+    count_lock(count, -1);
+    if (!taken) wait();
+    while (taken && forks_under_way != 0) pause_briefly();
+  }
+}
+
+bool others_hold_locks() {
+  for (const LockCount* count = all_lock_counts; count != nullptr; count = count->next) {
+    if (count != own_lock_count && count->held > 0) return true;
+  }
+  return false;
+}
+
+void before_fork() {
+  is_forking = true;
+  const Clock::time_point deadline = Clock::now() + fork_patience;
+  for (;;) {
+    ++forks_under_way;
+    const bool quiet = spin_until(fork_attempt_time, [] { return !others_hold_locks(); });
+    if (quiet || Clock::now() > deadline) return;
+    --forks_under_way;
+    std::this_thread::sleep_for(fork_attempt_time);
+  }
+}
+
+void after_fork_in_parent() {
+  is_forking = false;
+  --forks_under_way;
+}
+
+// The counts of the threads that are gone stay in use, since a recursive mutex may name one.
+void after_fork_in_child() {
+  ++detail::generation;
+  for (LockCount* count = all_lock_counts; count != nullptr; count = count->next) {
+    if (count != own_lock_count) count->held = 0;
+  }
+  is_forking = false;
+  forks_under_way = 0;
+}
+
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+
+void release_mutex(std::atomic<std::uint32_t>& state) noexcept {
+  if (state.exchange(0) % 2 != 0) state.notify_one();
+}
+
+}  // namespace
+
+void detail::Mutex::lock() noexcept {
+  const std::uint32_t held = 2 * process_generation(), contended = held + 1;
+  bool has_waited = false;
+  const auto try_take = [&] {
+    std::uint32_t free = 0;
+    if (!has_waited && state_.compare_exchange_strong(free, held)) return true;
+    has_waited = true;
+    return (state_.exchange(contended) | 1) != contended;
+  };
+  take_lock(try_take, [&] { state_.wait(contended); }, [&] { release_mutex(state_); });
+}
+
+void detail::Mutex::unlock() noexcept {
+  release_mutex(state_);
+  count_lock(lock_count(), -1);
+}
+
+void SpinLock::lock() noexcept {
+  const std::uint32_t mine = process_generation();
+  // The relaxed read only spares the cache line; the exchange decides.
+  const auto is_free = [&] { return holder_.load(std::memory_order_relaxed) != mine; };
+  const auto wait = [&] {
+    // Sleeping lets a holder of lower scheduling priority run, which yielding does not.
+    while (!spin_until(std::chrono::microseconds(50), is_free)) pause_briefly();
+  };
+  take_lock([&] { return holder_.exchange(mine) != mine; }, wait, [&] { holder_ = 0; });
+}
+
+void SpinLock::unlock() noexcept {
+  holder_.store(0, std::memory_order_release);  // As for any lock.
+  count_lock(lock_count(), -1);
+}
+
+// Relaxed: a thread finds itself as the owner only if it wrote that itself.
+void RecursiveMutex::lock() noexcept {
+  const void* const self = &lock_count();
+  if (owner_.load(std::memory_order_relaxed) != self) {
+    mutex_.lock();
+    owner_.store(self, std::memory_order_relaxed);
+    depth_ = 0;
+  }
+  ++depth_;
+}
+
+void RecursiveMutex::unlock() noexcept {
+  if (--depth_ > 0) return;
+  owner_.store(nullptr, std::memory_order_relaxed);
+  mutex_.unlock();
+}
+
+}  // namespace headrace

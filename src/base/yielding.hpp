@@ -1,0 +1,39 @@
+#pragma once
+
+// Loading, compiling and planning run outside the compute workers, where the system would share the
+// cores evenly between them and an urgent job. So they stand back by themselves.
+
+#include <cstddef>
+
+#include "base/tile_job.hpp"
+
+namespace headrace {
+
+/// Sleeps while more urgent jobs need the cores, for at most 10 ms in every 10.5. Long work outside
+/// the workers calls it about as often as a tile ends.
+void yield_to_urgent_work() noexcept;
+
+/// Runs the job on the calling thread, and yields between its tiles.
+void run_yielding(TileJob& job);
+
+/// As `std::memcpy`, but it yields.
+void copy_yielding(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
+
+/// While it lives, the thread works for a stream of this priority, and not of the default one.
+class WorkPriority {
+ public:
+  explicit WorkPriority(int priority) noexcept;
+  WorkPriority(const WorkPriority&) = delete;
+  WorkPriority& operator=(const WorkPriority&) = delete;
+  ~WorkPriority();
+
+  static int current() noexcept;
+
+ private:
+  const int previous_;
+};
+
+/// For the worker pools: a job that can use so many workers has come, or if negative has gone.
+void count_urgent_workers(int priority, std::ptrdiff_t workers) noexcept;
+
+}  // namespace headrace
