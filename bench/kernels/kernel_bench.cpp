@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/cpu/kernel.hpp"
+#include "kernels/cpu/kernel_run.hpp"
 #include "monitor/multiply_adds.hpp"
 
 namespace headrace::kernels {
@@ -191,10 +191,9 @@ void measure(const Layer& layer, double peak) {
   const double seconds = best_seconds([&](int run) {
     operands[1] = buffers[1].get() + run % copies * layer.sizes[1];
     tiles = 0;
-    for (std::size_t phase = 0; phase < kernel.phase_count(); ++phase) {
-      const std::size_t count = kernel.tile_count(phase);
-      for (std::size_t tile = 0; tile < count; ++tile)
-        kernel.run_tile(phase, tile, operands.data());
+    cpu::KernelRun launch(kernel, operands.data());
+    while (const std::size_t count = launch.next_phase()) {
+      for (std::size_t tile = 0; tile < count; ++tile) launch.run_tile(tile);
       tiles += count;
     }
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -69,8 +70,9 @@ struct Plan {
   std::size_t arena_bytes = 0;
   std::vector<std::size_t> input_bytes;
   std::vector<ir::Type> outputs;
-  bool brief = false;                     ///< As `TileJob::is_brief`.
-  std::shared_ptr<DevicePlan> on_device;  ///< Null for the CPU.
+  bool brief = false;                        ///< As `TileJob::is_brief`.
+  std::chrono::nanoseconds expected_time{};  ///< As `TileJob::expected_time`.
+  std::shared_ptr<DevicePlan> on_device;     ///< Null for the CPU.
 
   /// One of this plan's inputs or outputs, or one of its loop's results.
   struct Source {

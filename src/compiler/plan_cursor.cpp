@@ -31,22 +31,21 @@ namespace {
 }  // namespace
 
 std::size_t PlanCursor::next_phase() {
-  if (launch_ == nullptr || ++phase_ == launch_->kernel->phase_count()) {
-    const bool done = next_launch_ == plan_.launches.size();
-    if (steps_ != nullptr) steps_->step(done ? nullptr : &plan_.launches[next_launch_].work);
-    if (done) return 0;
-    launch_ = &plan_.launches[next_launch_++];
-    phase_ = 0;
-    operands_.clear();
-    for (const Place& place : launch_->operands) operands_.push_back(address(place));
-    fetch_ahead(std::span(plan_.launches).subspan(next_launch_));
-  }
-  return launch_->kernel->tile_count(phase_);
+  if (const std::size_t tiles = run_.next_phase()) return tiles;
+  const bool done = next_launch_ == plan_.launches.size();
+  if (steps_ != nullptr) steps_->step(done ? nullptr : &plan_.launches[next_launch_].work);
+  if (done) return 0;
+  launch_ = &plan_.launches[next_launch_++];
+  operands_.clear();
+  for (const Place& place : launch_->operands) operands_.push_back(address(place));
+  fetch_ahead(std::span(plan_.launches).subspan(next_launch_));
+  run_.start(*launch_->kernel, operands_.data());
+  return run_.next_phase();
 }
 
 void PlanCursor::run_tile(std::size_t tile) {
   try {
-    launch_->kernel->run_tile(phase_, tile, operands_.data());
+    run_.run_tile(tile);
   } catch (const Error& error) {
     launch_->origin->blame(error);
   }

@@ -2,6 +2,7 @@
 
 #include "base/tile_job.hpp"
 #include "compiler/plan.hpp"
+#include "kernels/cpu/kernel_run.hpp"
 
 namespace headrace::compiler {
 
@@ -29,8 +30,8 @@ class PlanCursor final : public TileJob {
   trace::StepTimer* const steps_;
   const Launch* launch_ = nullptr;
   std::size_t next_launch_ = 0;
-  std::size_t phase_ = 0;
   std::vector<void*> operands_;
+  kernels::cpu::KernelRun run_;
 };
 
 }  // namespace headrace::compiler

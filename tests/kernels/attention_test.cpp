@@ -100,6 +100,14 @@ TEST(Attention, RowsMaskedWholeGiveNanOrZeroAndLongMaskedPrefixesDoNot) {
   check_attention(problem, mask);
 }
 
+TEST(Attention, VeryManyKeysTakeTurns) {
+  if (!on_cpu()) GTEST_SKIP() << "only the CPU has tiles";
+  AttentionProblem problem = attention_of(1, 2, 36'001, 3, 5);
+  problem.batch = 1;
+  check_attention(problem);
+  EXPECT_GE(tiles_launched, 4U);
+}
+
 TEST(Attention, NoKeysGiveZero) { check_attention(attention_of(2, 3, 0, 4, 5)); }
 
 }  // namespace

@@ -46,6 +46,7 @@ TEST(ByteMatmul, ExtremeValuesDoNotSaturateAndASumTooLargeWraps) {
     SCOPED_TRACE(target);
     for (const Index k : {1000, 70'001})
       check_byte_product({1, {DType::i8, k, 2}}, Values(k, 255), Values(2 * k, -128), {0, 127});
+    EXPECT_GE(tiles_launched, 3U) << "a deep product is cut into short tiles";
   });
 }
 

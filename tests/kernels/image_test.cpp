@@ -274,6 +274,19 @@ TEST(Convolution, DepthwiseIsRightForCommonAndOddWindows) {
   check_layer({1, 57, 55, 48, 48, square_window(3, 1, 1), 48}, "depthwise convolution");
 }
 
+TEST(Convolution, VeryLongFiltersAreCutIntoShortTiles) {
+  if (!on_cpu()) GTEST_SKIP() << "only the CPU has tiles";
+  const auto long_window = [](Index rows, Index taps) {
+    return Window{{rows, taps}, {1, 1}, {1, 1}, {rows / 2, 1}, {0, 1}};
+  };
+  check_layer({1, 2, 40'000, 2, 2, long_window(3, 40'001), 2}, "depthwise convolution");
+  EXPECT_GE(tiles_launched, 2U);
+  check_layer({1, 1, 20'000, 3, 2, long_window(1, 20'000)}, "direct convolution");
+  EXPECT_GE(tiles_launched, 3U);
+  check_layer({1, 1, 2999, 7, 1, long_window(1, 3000), 1, {}, DType::f64}, "scalar convolution");
+  EXPECT_GE(tiles_launched, 4U);
+}
+
 TEST(Convolution, DoublesKeepTheirPrecision) {
   check_layer({2, 11, 10, 6, 9, random_window(), 3, {}, DType::f64}, "scalar convolution");
 }

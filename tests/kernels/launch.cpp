@@ -108,11 +108,16 @@ void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset) {
   pointers[0] = static_cast<std::byte*>(pointers[0]) + first_offset;
 
   for (std::size_t phase = 0; phase < kernel.phase_count(); ++phase) {
-    std::vector<std::size_t> tiles(kernel.tile_count(phase));
-    if (tiles.empty()) throw std::logic_error("a phase has no tiles");
+    if (kernel.tile_count(phase) == 0) throw std::logic_error("a phase has no tiles");
+  }
+  cpu::KernelRun run(kernel, pointers.data());
+  tiles_launched = 0;
+  while (const std::size_t count = run.next_phase()) {
+    std::vector<std::size_t> tiles(count);
     std::iota(tiles.begin(), tiles.end(), 0);
     std::ranges::shuffle(tiles, shuffler);
-    for (const std::size_t tile : tiles) kernel.run_tile(phase, tile, pointers.data());
+    for (const std::size_t tile : tiles) run.run_tile(tile);
+    tiles_launched += count;
   }
   for (const Array* array : arrays) {
     if (array && !array->guards_intact()) throw std::logic_error("a kernel wrote out of bounds");

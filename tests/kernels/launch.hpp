@@ -7,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "kernels/cpu/kernel.hpp"
+#include "kernels/cpu/kernel_run.hpp"
 #include "kernels/gpu/kernel.hpp"
 #include "kernels/harness.hpp"
 #include "support/test_device.hpp"
@@ -27,6 +27,9 @@ bool interpreted();
 
 /// The current target, if the device under test is a GPU.
 std::optional<gpu::Target> gpu_target();
+
+/// How many tiles the last launch on the CPU came to. A resumable tile counts for each turn.
+inline std::size_t tiles_launched = 0;
 
 /// Each phase's tiles run in a shuffled order.
 void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset);

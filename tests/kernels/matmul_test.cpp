@@ -113,6 +113,20 @@ TEST(Matmul, ADeepProductAppliesItsEpilogueOnce) {
   }
 }
 
+TEST(Matmul, TheDepthOfTwoFeedsIsCutIntoShortTiles) {
+  if (!on_cpu()) GTEST_SKIP() << "only the CPU has tiles";
+  for (const Product& product :
+       {Product{.m = 1, .k = 70'001, .n = 1, .b = Order::by_columns, .epilogue = full_epilogue},
+        {.m = 2, .k = 50'001, .n = 5, .epilogue = full_epilogue},
+        {.m = 2, .k = 20'001, .n = 3, .dtype = DType::f64},
+        {.m = 2, .k = 20'001, .n = 3, .dtype = DType::i32}}) {
+    Product unpacked = product;
+    unpacked.packed = false;
+    check_product(unpacked);
+    EXPECT_GE(tiles_launched, 3U);
+  }
+}
+
 TEST(Matmul, TilesCoverTallWideAndLargeProducts) {
   for (const bool packed : {false, true}) {
     check_product({.m = 3001, .k = 17, .n = 99, .packed = packed, .epilogue = full_epilogue});

@@ -5,6 +5,7 @@
 
 #include "base/division.hpp"
 #include "base/log.hpp"
+#include "kernels/cpu/kernel_run.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -34,12 +35,10 @@ class KernelJob final : public TileJob {
   KernelJob(const Launch& launch, std::vector<void*> operands)
       : launch_(launch), operands_(std::move(operands)) {}
 
-  std::size_t next_phase() override {
-    return phases_ < launch_.kernel->phase_count() ? launch_.kernel->tile_count(phases_++) : 0;
-  }
+  std::size_t next_phase() override { return run_.next_phase(); }
   void run_tile(std::size_t tile) override {
     try {
-      launch_.kernel->run_tile(phases_ - 1, tile, operands_.data());
+      run_.run_tile(tile);
     } catch (const Error& error) {
       launch_.origin->blame(error);
     }
@@ -48,7 +47,7 @@ class KernelJob final : public TileJob {
  private:
   const Launch& launch_;
   const std::vector<void*> operands_;
-  std::size_t phases_ = 0;
+  kernels::cpu::KernelRun run_{*launch_.kernel, operands_.data()};
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/limits.hpp"
+#include "base/yielding.hpp"
 #include "kernels/cpu/tiling.hpp"
 
 namespace headrace::compiler {
@@ -48,6 +49,17 @@ bool is_brief(const ir::Program& program, const Plan& plan) {
          std::ranges::none_of(program.nodes, &ir::Node::is<ir::Call>);
 }
 
+// Of a modest core. It need only tell a short run from a long one.
+std::chrono::nanoseconds expected_time(const Plan& plan) {
+  constexpr double flops_per_nanosecond = 64, bytes_per_nanosecond = 8, longest = 1e15;
+  double time = 0;
+  for (const Launch& launch : plan.launches) {
+    time += std::max(launch.flops / flops_per_nanosecond,
+                     static_cast<double>(launch.work.bytes) / bytes_per_nanosecond);
+  }
+  return std::chrono::nanoseconds(static_cast<std::int64_t>(std::min(time, longest)));
+}
+
 }  // namespace
 
 View lower_node(Lowering& lowering, const ir::Call& op) {
@@ -76,6 +88,7 @@ Lowering::Lowering(const ir::Program& program, const LowerOptions& options)
 Plan Lowering::run() && {
   for (current_ = 0; current_ < program_.size(); ++current_) {
     if (fused_into_[current_] != current_) continue;
+    yield_to_urgent_work();
     const std::size_t launches = plan_.launches.size();
     views_[current_] = lower_current(*this);
     if (plan_.launches.size() > launches && !node().is<ir::Elementwise>())
@@ -84,6 +97,7 @@ Plan Lowering::run() && {
   bind_outputs();
   resolve_places();
   plan_.brief = is_brief(program_, plan_);
+  plan_.expected_time = expected_time(plan_);
   return std::move(plan_);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/floats.hpp"
 #include "base/limits.hpp"
+#include "base/yielding.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/rules.hpp"
 #include "compiler/plan_cursor.hpp"
@@ -54,7 +55,7 @@ ValueId evaluate(Rewriter& rewriter, ValueId id, FoldBudget& budget) {
   result->prefault(0, result->size());
   const Blob arena(plan.arena_bytes);
   PlanCursor cursor(plan, {.arena = arena.data(), .outputs = {result->data()}});
-  run_all_tiles(cursor);
+  run_yielding(cursor);
   return builder.leaf(ir::Constant{std::move(result), widened_from}, type);
 }
 

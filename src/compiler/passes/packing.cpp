@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <optional>
 
 #include "base/parallel.hpp"
+#include "base/yielding.hpp"
+#include "kernels/cpu/kernel_run.hpp"
 #include "kernels/cpu/tiling.hpp"
 
 namespace headrace::compiler {
@@ -21,7 +22,8 @@ constexpr kernels::Index strip_columns = 4096;
 void run_kernel(const kernels::cpu::Kernel& kernel, const std::byte* from, std::byte* to) {
   const Blob workspace(kernel.workspace_bytes());
   void* const operands[] = {const_cast<std::byte*>(from), to, workspace.data()};
-  kernel.run_all(operands);
+  kernels::cpu::KernelRun run(kernel, operands);
+  run_yielding(run);
 }
 
 void pack_and_discard(kernels::PackMatrixProblem problem, const Blob& from, std::byte* to) {
@@ -75,7 +77,7 @@ void Packer::finish(std::size_t threads) {
     if (spare && spare->size() > 2 * bytes) spare.reset();
     if (job.from != job.to) return job.pack(job.from->data(), job.to->data());
     if (!spare) spare.emplace(bytes);
-    std::memcpy(spare->data(), job.from->data(), bytes);
+    copy_yielding(spare->data(), job.from->data(), bytes);
     job.pack(spare->data(), job.to->data());
   });
   jobs_.clear();

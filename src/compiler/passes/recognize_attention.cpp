@@ -64,6 +64,10 @@ ValueId fuse(Rewriter& rewriter, const Weighing& weighing, ValueId scores, Value
     if (node.type.sizes.size() != result.size() || node.type.element_count() <= 0)
       return decline("not attention: the operands differ in rank, or one is empty");
   }
+  // The kernel cannot be interrupted along the depth of a head, as two products can.
+  constexpr ir::Index deepest_heads = 2048;
+  if (rewriter[q].type.sizes.back() + result.back() > deepest_heads)
+    return decline("not attention: its heads are too deep");
   if (!std::equal(result.begin(), result.end() - 1, rewriter[q].type.sizes.begin()) ||
       rewriter[weighing.softmax].type != product.type) {
     return decline("not attention: the queries or the scores would have to be broadcast");

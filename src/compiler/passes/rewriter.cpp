@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/yielding.hpp"
+
 namespace headrace::compiler {
 
 Rewriter::Rewriter(ir::Program& program, std::vector<Rule> rules)
@@ -47,6 +49,7 @@ ValueId Rewriter::current(ValueId id) const {
 
 void Rewriter::visit(ValueId id) {
   if (uses_[id] == 0) return;
+  yield_to_urgent_work();
   ir::Node& node = program_[id];
   for (ValueId& operand : node.operands) operand = current(operand);
   if (!node.operands.empty()) node.type = program_.infer(node);

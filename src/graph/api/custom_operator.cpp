@@ -1,6 +1,7 @@
 #include "headrace/custom_operator.hpp"
 
 #include "graph/api/compose.hpp"
+#include "graph/api/resumable_operator.hpp"
 
 namespace headrace {
 
@@ -11,12 +12,12 @@ struct detail::CustomCall {
   std::vector<Shape> shapes;
   Shape result;
 
-  void operator()(std::size_t index, void* const* operands) const {
+  CustomTile tile_of(std::size_t index, void* const* operands) const {
     CustomTile tile;
     tile.index = index;
     tile.call_ = this;
     tile.operands_ = operands;
-    op->compute(tile);
+    return tile;
   }
 };
 
@@ -44,7 +45,11 @@ void* CustomTile::output_data(DType dtype) const {
 }
 
 Value custom(const CustomOperator& op, const std::vector<Value>& inputs) {
-  if (op.name.empty() || !op.shape || !op.compute)
+  return compose::resumable(op, nullptr, inputs);
+}
+
+Value compose::resumable(const CustomOperator& op, ResumableCompute start, const Values& inputs) {
+  if (op.name.empty() || !op.shape || (!op.compute && !start))
     reject("custom: an operator needs a name, a shape function and a compute function");
   if (inputs.empty()) reject("{}: it needs at least one input", op.name);
   for (const Value& input : inputs) compose::anchor_of(op.name, {input});
@@ -53,7 +58,8 @@ Value custom(const CustomOperator& op, const std::vector<Value>& inputs) {
                                 : ir::Type::unranked(op.dtype);
   return compose::when_sized(
       inputs, {}, type,
-      [op = std::make_shared<const CustomOperator>(op)](const compose::Values& in) {
+      [op = std::make_shared<const CustomOperator>(op),
+       start = std::move(start)](const compose::Values& in) {
         detail::CustomCall call{op};
         for (const Value& input : in) {
           call.dtypes.push_back(input.dtype());
@@ -65,10 +71,17 @@ Value custom(const CustomOperator& op, const std::vector<Value>& inputs) {
           reject("its shape {} does not have rank {}", to_string(call.result), *op->rank);
         const ir::Type result{op->dtype, call.result};
         const std::size_t tiles = op->tiles ? std::max<std::size_t>(op->tiles(call.shapes), 1) : 1;
-        return compose::node(
-            ir::Call{std::make_shared<TileFunction>(TileFunction{op->name, tiles, std::move(call)}),
-                     result},
-            in);
+        const auto function = std::make_shared<TileFunction>(TileFunction{op->name, tiles});
+        if (start) {
+          function->start = [call, start](std::size_t index, void* const* operands) {
+            return start(call.tile_of(index, operands));
+          };
+        } else {
+          function->run = [call](std::size_t index, void* const* operands) {
+            call.op->compute(call.tile_of(index, operands));
+          };
+        }
+        return compose::node(ir::Call{function, result}, in);
       });
 }
 

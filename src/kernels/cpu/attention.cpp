@@ -2,6 +2,7 @@
 // block of keys to the next, so the scores of a whole row never exist at once.
 
 #include <limits>
+#include <vector>
 
 #include "kernels/cpu/gemm.hpp"
 
@@ -42,6 +43,8 @@ class AttentionKernel final : public Kernel {
     query_blocks_ = divide_up(problem.queries, block_queries_);
     tiles_ =
         count_tiles(heads_ * query_blocks_, head_work / query_blocks_, gemm_.tile_limit(), workers);
+    resumable_ = head_work / query_blocks_ > longest_whole_tile * gemm_.tile_limit();
+    if (resumable_) tiles_ = heads_ * query_blocks_;
     // Keys and values that several blocks use are packed once, in a phase of their own.
     if (query_blocks_ > 2 && problem.keys > 0) {
       pack_tiles_ = count_tiles(heads_ * key_blocks_, packed_floats() * 16, tile_bytes, workers);
@@ -62,13 +65,49 @@ class AttentionKernel final : public Kernel {
       return pack(even_part(heads_ * key_blocks_, pack_tiles_, static_cast<Index>(tile)), operands);
     }
     const Range blocks = even_part(heads_ * query_blocks_, tiles_, static_cast<Index>(tile));
-    for (Index block = blocks.first; block < blocks.end(); ++block) {
-      attend(block / query_blocks_,
-             fixed_part(problem_.queries, block_queries_, block % query_blocks_), operands);
+    auto* const sums = scratch<float>(Scratch::result, block_queries_ * problem_.value_depth);
+    for (Index number = blocks.first; number < blocks.end(); ++number) {
+      QueryBlock block(*this, number, sums);
+      for (Index keys = 0; keys < key_blocks_; ++keys) add_keys(block, keys, operands);
+      store(block, operands);
     }
   }
 
+  // With very many keys, each block of queries is a resumable tile.
+  bool is_resumable(std::size_t phase) const override {
+    return resumable_ && phase + 1 == phase_count();
+  }
+  Resumable start_tile(std::size_t /*phase*/, std::size_t tile,
+                       void* const* operands) const override {
+    std::vector<float> sums(block_queries_ * problem_.value_depth);
+    QueryBlock block(*this, static_cast<Index>(tile), sums.data());
+    const Index work = std::max<Index>(block.queries.count, 16) * most_keys *
+                       (problem_.depth + problem_.value_depth + softmax_cost);
+    for (Index keys = 0; keys < key_blocks_; ++keys) {
+      add_keys(block, keys, operands);
+      co_yield work* Resumable::turn / gemm_.tile_limit();
+    }
+    store(block, operands);
+  }
+
  private:
+  // Some queries of one head, and their softmax over the keys so far.
+  struct QueryBlock {
+    QueryBlock(const AttentionKernel& kernel, Index number, float* memory)
+        : head(number / kernel.query_blocks_),
+          queries(fixed_part(kernel.problem_.queries, kernel.block_queries_,
+                             number % kernel.query_blocks_)),
+          sums(memory) {
+      std::fill_n(states.begin(), queries.count,
+                  RunningSoftmax{-std::numeric_limits<float>::infinity(), 0, 0});
+    }
+
+    Index head;
+    Range queries;
+    float* sums;  ///< [query, value depth]
+    std::array<RunningSoftmax, most_queries> states;
+  };
+
   // The right-hand matrix of one of the two products, and its place in the workspace if it has one.
   struct Factor {
     MatrixView matrix;
@@ -146,32 +185,30 @@ class AttentionKernel final : public Kernel {
     block.mask_stride = block.length;
   }
 
-  void attend(Index head, Range queries, void* const* operands) const {
+  void add_keys(QueryBlock& so_far, Index number, void* const* operands) const {
+    auto& [head, queries, sums, states] = so_far;
     const MatrixView q{start(operands[q_operand], problem_.q, head, queries.first),
                        {problem_.q[2], 1}};
     const Index depth = problem_.value_depth;
     auto* scores = scratch<float>(Scratch::block, queries.count * block_keys_);
-    auto* sums = scratch<float>(Scratch::result, queries.count * depth);
-    std::array<RunningSoftmax, most_queries> states;
-    std::fill_n(states.begin(), queries.count,
-                RunningSoftmax{-std::numeric_limits<float>::infinity(), 0, 0});
-
-    for (Index number = 0; number < key_blocks_; ++number) {
-      const auto [k, v] = factors(head, number, operands);
-      multiply(q, queries.count, k, {scores, block_keys_});
-      ScoreBlock block{scores, block_keys_, queries.count, k.n, problem_.scale};
-      if (problem_.mask) {
-        attach_mask(block, start(operands[mask_operand], *problem_.mask, head, queries.first),
-                    number * most_keys);
-      }
-      rows_->continue_softmax(block, states.data());
-      for (Index row = 0; number > 0 && row < queries.count; ++row) {
-        rows_->scale_row(sums + row * depth, depth, states[row].factor, sums + row * depth);
-      }
-      multiply({scores, {block_keys_, 1}}, queries.count, v,
-               for_partial_sum({sums, depth}, number == 0, true));
+    const auto [k, v] = factors(head, number, operands);
+    multiply(q, queries.count, k, {scores, block_keys_});
+    ScoreBlock block{scores, block_keys_, queries.count, k.n, problem_.scale};
+    if (problem_.mask) {
+      attach_mask(block, start(operands[mask_operand], *problem_.mask, head, queries.first),
+                  number * most_keys);
     }
+    rows_->continue_softmax(block, states.data());
+    for (Index row = 0; number > 0 && row < queries.count; ++row) {
+      rows_->scale_row(sums + row * depth, depth, states[row].factor, sums + row * depth);
+    }
+    multiply({scores, {block_keys_, 1}}, queries.count, v,
+             for_partial_sum({sums, depth}, number == 0, true));
+  }
 
+  void store(const QueryBlock& block, void* const* operands) const {
+    const auto& [head, queries, sums, states] = block;
+    const Index depth = problem_.value_depth;
     float* output = start(operands[result_operand], problem_.output, head, queries.first);
     for (Index row = 0; row < queries.count; ++row) {
       float* result = output + row * problem_.output[2];
@@ -191,6 +228,7 @@ class AttentionKernel final : public Kernel {
   Index heads_;  // Over the whole batch.
   Index key_blocks_, block_keys_;
   Index block_queries_ = 1, query_blocks_ = 1, tiles_ = 1, pack_tiles_ = 0;
+  bool resumable_ = false;
 };
 
 }  // namespace

@@ -13,6 +13,11 @@ class CallKernel final : public Kernel {
   void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* operands) const override {
     function_->run(tile, operands);
   }
+  bool is_resumable(std::size_t /*phase*/) const override { return !function_->run; }
+  Resumable start_tile(std::size_t /*phase*/, std::size_t tile,
+                       void* const* operands) const override {
+    return function_->start(tile, operands);
+  }
 
  private:
   const std::shared_ptr<const TileFunction> function_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/cpu/convolution.hpp"
+#include "kernels/cpu/kernel_run.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -109,7 +110,8 @@ class ConvolutionChain final : public Kernel {
                   : scratch<float>(index % 2 == 0 ? Scratch::block : Scratch::result, step.floats);
       void* const own[] = {input, operands[1 + 2 * index], operands[2 + 2 * index], residual,
                            output};
-      step.kernel->run_all(own);
+      KernelRun run(*step.kernel, own);
+      run_all_tiles(run);
       input = output;
     }
   }

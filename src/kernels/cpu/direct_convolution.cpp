@@ -24,26 +24,31 @@ KernelPointer make_direct_packer(const FilterProblem& filter, std::size_t worker
   const Gemm gemm;
   const Panels layout = layout_of(gemm, filter);
   const Index taps = product(filter.window.size), depth = filter.input_channels / filter.groups;
-  const Index block_channels = divide_up(64, taps);  // Keeps a block in the first-level cache.
+  // A block is whole channels, or part of one, and stays in the first-level cache.
+  const Index block_channels = divide_up(64, taps), block_taps = std::min<Index>(taps, 128);
   const Index channel_blocks = divide_up(depth, block_channels);
-  const Index count = filter.groups * layout.count() * channel_blocks;
-  const Index block_bytes = 2 * block_channels * taps * layout.width * Index{sizeof(float)};
+  const Index tap_blocks = divide_up(taps, block_taps);
+  const Index count = filter.groups * layout.count() * channel_blocks * tap_blocks;
+  const Index block_floats = block_channels * block_taps * layout.width;
   return make_loop(
-      "pack filters", count, count_tiles(count, block_bytes, tile_bytes, workers),
+      "pack filters", count, count_tiles(count, 8 * block_floats, tile_bytes, workers),
       [=](Range blocks, void* const* operands) {
-        auto* transposed = scratch<float>(Scratch::block, block_channels * taps * layout.width);
-        for (Index block = blocks.first; block < blocks.end(); ++block) {
+        auto* transposed = scratch<float>(Scratch::block, block_floats);
+        for (Index number = blocks.first; number < blocks.end(); ++number) {
+          const Range part = fixed_part(taps, block_taps, number % tap_blocks);
+          const Index block = number / tap_blocks;
           const Range channels = fixed_part(depth, block_channels, block % channel_blocks);
           const Index panel = block / channel_blocks % layout.count();
           const Index group = block / channel_blocks / layout.count();
           const Range columns = layout.columns(panel);
           const Index stride = layout.stride(panel);
           const MatrixView filters{static_cast<const float*>(operands[0]), {1, layout.k}};
-          gemm.pack(filters.at(channels.first * taps, group * layout.n + columns.first),
-                    channels.count * taps, columns.count, transposed);
+          gemm.pack(
+              filters.at(channels.first * taps + part.first, group * layout.n + columns.first),
+              channels.count * part.count, columns.count, transposed);
           float* packed = static_cast<float*>(operands[1]) + group * layout.size();
-          for (Index tap = 0; tap < taps; ++tap) {
-            gemm.copier().copy(transposed + tap * stride, {taps * stride, 1},
+          for (Index tap = part.first; tap < part.end(); ++tap) {
+            gemm.copier().copy(transposed + (tap - part.first) * stride, {taps * stride, 1},
                                packed + layout.offset(panel, tap * depth + channels.first),
                                {stride, 1}, channels.count, stride);
           }
@@ -98,7 +103,7 @@ class DirectConvolution final : public Kernel {
   // Fills in [segment, row] for a tile, one row of the output image at a time.
   void point_at_image(const GemmTiling::Tile& tile, const float* input, const float** rows) const {
     const auto [height, width] = problem_.sizes.input;
-    const Index segments = tile.segments.count, run = run_taps_ * depth_;
+    const Index segments = tile.segments.count, run = tile.depth.count;
     float* patches =
         run_taps_ > 1 ? scratch<float>(Scratch::left, tile.rows.count * segments * run) : nullptr;
     const Index first_tap = tile.segments.first * run_taps_;
@@ -113,7 +118,7 @@ class DirectConvolution final : public Kernel {
         const std::span entries(rows + segment * tile.rows.count + done, count);
         if (within(y, height)) {
           point_at_line(input + (pixel.image * height + y) * width * problem_.filter.input_channels,
-                        input_coordinate(window(), 1, pixel.x, column), tile.depth.first, entries,
+                        input_coordinate(window(), 1, pixel.x, column), tile.depth, entries,
                         patches);
         } else {
           std::ranges::fill(entries, zeros_.data());
@@ -131,18 +136,20 @@ class DirectConvolution final : public Kernel {
   }
 
   // Points at the runs of one image row that start at column `x` and at each stride after it.
-  void point_at_line(const float* line, Index x, Index skipped, std::span<const float*> entries,
+  void point_at_line(const float* line, Index x, Range depth, std::span<const float*> entries,
                      float*& patches) const {
     const Index channels = problem_.filter.input_channels, stride = window().stride[1];
     const Index width = problem_.sizes.input[1];
     // A run that is partly in the padding is copied and completed with zeros.
-    const auto padded = [&](Index start) -> const float* {
-      const Index first = std::max<Index>(start, 0), end = std::min(start + run_taps_, width);
-      if (first >= end) return zeros_.data();
-      float* patch = std::exchange(patches, patches + run_taps_ * channels);
-      std::fill_n(patch, run_taps_ * channels, 0.0F);
-      std::copy(line + first * channels, line + end * channels, patch + (first - start) * channels);
-      return patch + skipped;
+    const auto padded = [&](Index column) -> const float* {
+      if (column + run_taps_ <= 0 || column >= width) return zeros_.data();
+      const Index start = column * channels + depth.first;
+      const Index first = std::max<Index>(start, 0);
+      const Index end = std::min(start + depth.count, width * channels);
+      float* patch = std::exchange(patches, patches + depth.count);
+      std::fill_n(patch, depth.count, 0.0F);
+      if (first < end) std::copy(line + first, line + end, patch + (first - start));
+      return patch;
     };
     Index first = 0, end = std::ssize(entries);
     for (; first < end && x + first * stride < 0; ++first)
@@ -150,7 +157,8 @@ class DirectConvolution final : public Kernel {
     for (; first < end && x + (end - 1) * stride + run_taps_ > width; --end) {
       entries[end - 1] = padded(x + (end - 1) * stride);
     }
-    for (Index i = first; i < end; ++i) entries[i] = line + (x + i * stride) * channels + skipped;
+    for (Index i = first; i < end; ++i)
+      entries[i] = line + (x + i * stride) * channels + depth.first;
   }
 
   Gemm gemm_;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 
+#include "base/resumable.hpp"
 #include "kernels/problems.hpp"
 
 namespace headrace::kernels::cpu {
@@ -29,14 +30,14 @@ class Kernel {
   /// uninitialised bytes, aligned to 64, as one more operand after the problem's own.
   virtual std::size_t workspace_bytes() const { return 0; }
 
-  virtual void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const = 0;
-
-  /// Runs every tile on the calling thread.
-  void run_all(void* const* operands) const {
-    for (std::size_t phase = 0; phase < phase_count(); ++phase) {
-      const std::size_t tiles = tile_count(phase);
-      for (std::size_t tile = 0; tile < tiles; ++tile) run_tile(phase, tile, operands);
-    }
+  /// Whether the tiles of a phase may be long. They then come from `start_tile` instead of
+  /// `run_tile`. `KernelRun` runs both kinds.
+  virtual bool is_resumable(std::size_t /*phase*/) const { return false; }
+  virtual void run_tile(std::size_t /*phase*/, std::size_t /*tile*/,
+                        void* const* /*operands*/) const {}
+  virtual Resumable start_tile(std::size_t /*phase*/, std::size_t /*tile*/,
+                               void* const* /*operands*/) const {
+    return {};
   }
 };
 

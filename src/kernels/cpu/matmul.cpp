@@ -75,19 +75,21 @@ Steps matrix_steps(const Extents& strides) { return {strides[strides.size() - 2]
 
 KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
   const Gemm gemm;
-  const Index element_work = problem.k + 32;
+  const Index width = gemm.layout(problem.k, problem.n).width;
+  const Index step = phase_depth(problem.k, width, gemm.tile_limit()), element_work = step + 32;
   const Index lanes = gemm.routines().lanes;
   // Against a thin matrix, time goes with the bytes of the other one and not with the arithmetic.
   const Index total = product(problem.batch) * std::max<Index>(problem.m, 16) *
                       std::max(problem.n, lanes) * element_work;
   const Index work = tile_work(total, gemm.tile_limit(), workers);
-  const ProductBlocks blocks(product(problem.batch), problem.m, problem.n,
-                             gemm.layout(problem.k, problem.n).width,
+  const ProductBlocks blocks(product(problem.batch), problem.m, problem.n, width,
                              element_work * divide_up(lanes, problem.n), work);
   const Index count = blocks.count();
   const Index tiles = count_tiles(count, total / count, gemm.tile_limit(), workers);
-  return make_loop("strided gemm", count, tiles, [=](Range numbers, void* const* operands) {
-    const Destination destination = destination_of(problem.epilogue, problem.n, operands);
+  const auto multiply = [=](Range numbers, Range depth, void* const* operands) {
+    const Destination destination =
+        for_partial_sum(destination_of(problem.epilogue, problem.n, operands), depth.first == 0,
+                        depth.end() == problem.k);
     for (Index number = numbers.first; number < numbers.end(); ++number) {
       const auto [batch, rows, columns] = blocks[number];
       const MatrixView a{static_cast<const float*>(operands[a_operand]) +
@@ -96,14 +98,16 @@ KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
       const MatrixView b{static_cast<const float*>(operands[b_operand]) +
                              offset_of(batch, problem.batch, problem.b_strides),
                          matrix_steps(problem.b_strides)};
-      gemm.multiply(a.at(rows.first, 0), b.at(0, columns.first), rows.count, problem.k,
-                    columns.count, destination.at(batch * problem.m + rows.first, columns.first));
+      gemm.multiply(a.at(rows.first, depth.first), b.at(depth.first, columns.first), rows.count,
+                    depth.count, columns.count,
+                    destination.at(batch * problem.m + rows.first, columns.first));
     }
-  });
+  };
+  return make_deep_loop("strided gemm", count, tiles, problem.k, step, multiply);
 }
 
 template <class T>
-void multiply_plainly(const MatmulProblem& problem, const ProductBlocks::Block& block,
+void multiply_plainly(const MatmulProblem& problem, const ProductBlocks::Block& block, Range depth,
                       void* const* operands) {
   const Steps a_steps = matrix_steps(problem.a_strides), b_steps = matrix_steps(problem.b_strides);
   const T* a = static_cast<const T*>(operands[a_operand]) +
@@ -115,8 +119,8 @@ void multiply_plainly(const MatmulProblem& problem, const ProductBlocks::Block& 
   for (Index row = block.rows.first; row < block.rows.end(); ++row) {
     T* sums = static_cast<T*>(operands[output_operand]) +
               (block.batch * problem.m + row) * problem.n + block.columns.first;
-    std::fill_n(sums, columns, T{0});
-    for (Index k = 0; k < problem.k; ++k) {
+    if (depth.first == 0) std::fill_n(sums, columns, T{0});
+    for (Index k = depth.first; k < depth.end(); ++k) {
       const T left = a[row * a_steps.row + k * a_steps.column];
       for (Index i = 0; i < columns; ++i) sums[i] += left * b[k * b_steps.row + i * b_steps.column];
     }
@@ -134,16 +138,17 @@ KernelPointer make_plain(const MatmulProblem& problem, std::size_t workers) {
                                            : multiply_plainly<std::uint64_t>;
   }
   constexpr Index limit = 150'000;  // A multiply-add takes a little over a cycle.
-  const Index total = product(problem.batch) * problem.m * problem.n * (problem.k + 1);
-  const ProductBlocks blocks(product(problem.batch), problem.m, problem.n, 16, problem.k + 1,
+  constexpr Index width = 16;
+  const Index step = phase_depth(problem.k, std::min(width, problem.n), limit);
+  const Index total = product(problem.batch) * problem.m * problem.n * (step + 1);
+  const ProductBlocks blocks(product(problem.batch), problem.m, problem.n, width, step + 1,
                              tile_work(total, limit, workers));
-  const Index count = blocks.count();
-  return make_loop("scalar matmul", count, count_tiles(count, total / count, limit, workers),
-                   [=](Range numbers, void* const* operands) {
-                     for (Index number = numbers.first; number < numbers.end(); ++number) {
-                       multiply(problem, blocks[number], operands);
-                     }
-                   });
+  const Index count = blocks.count(), tiles = count_tiles(count, total / count, limit, workers);
+  return make_deep_loop("scalar matmul", count, tiles, problem.k, step,
+                        [=](Range numbers, Range depth, void* const* operands) {
+                          for (Index number = numbers.first; number < numbers.end(); ++number)
+                            multiply(problem, blocks[number], depth, operands);
+                        });
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -31,29 +32,68 @@ Index padded_taps(const PoolProblem& problem, int axis, Index output) {
   return std::clamp<Index>(divide_up(room, window.dilation[axis]), 0, window.size[axis]);
 }
 
+// Points at the pixels under some of a window's taps, leaves out the padding, and counts them.
+template <class T>
+Index point_at_window(const PoolProblem& problem, const Pixel& pixel, Range rows, Range columns,
+                      const T* input, const T** pixels) {
+  const auto [height, width] = problem.sizes.input;
+  Index count = 0;
+  for (Index row = rows.first; row < rows.end(); ++row) {
+    const Index y = input_coordinate(problem.window, 0, pixel.y, row);
+    if (!within(y, height)) continue;
+    const T* line = input + (pixel.image * height + y) * width * problem.channels;
+    for (Index column = columns.first; column < columns.end(); ++column) {
+      const Index x = input_coordinate(problem.window, 1, pixel.x, column);
+      if (within(x, width)) pixels[count++] = line + x * problem.channels;
+    }
+  }
+  return count;
+}
+
+Index divisor_of(const PoolProblem& problem, const Pixel& pixel, Index pixels_inside) {
+  return problem.kind == PoolProblem::Kind::average_with_padding
+             ? padded_taps(problem, 0, pixel.y) * padded_taps(problem, 1, pixel.x)
+             : pixels_inside;
+}
+
 template <class T>
 void pool_range(const PoolProblem& problem, PoolPixel<T> pool_pixel, Range range, const T* input,
                 T* output) {
-  const Window& window = problem.window;
-  const auto [height, width] = problem.sizes.input;
-  auto* pixels = scratch<const T*>(Scratch::pointers, product(window.size));
+  const auto [rows, columns] = problem.window.size;
+  auto* pixels = scratch<const T*>(Scratch::pointers, rows * columns);
   Pixel pixel(range.first, problem.sizes.output);
   for (Index i = range.first; i < range.end(); ++i, pixel.advance(problem.sizes.output)) {
-    Index count = 0;
-    for (Index row = 0; row < window.size[0]; ++row) {
-      const Index y = input_coordinate(window, 0, pixel.y, row);
-      if (!within(y, height)) continue;
-      const T* line = input + (pixel.image * height + y) * width * problem.channels;
-      for (Index column = 0; column < window.size[1]; ++column) {
-        const Index x = input_coordinate(window, 1, pixel.x, column);
-        if (within(x, width)) pixels[count++] = line + x * problem.channels;
-      }
-    }
-    const Index divisor = problem.kind == PoolProblem::Kind::average_with_padding
-                              ? padded_taps(problem, 0, pixel.y) * padded_taps(problem, 1, pixel.x)
-                              : count;
+    const Index count = point_at_window(problem, pixel, {0, rows}, {0, columns}, input, pixels);
     pool_pixel(pixels, count, problem.channels, problem.kind == PoolProblem::Kind::max,
-               static_cast<T>(divisor), output + i * problem.channels);
+               static_cast<T>(divisor_of(problem, pixel, count)), output + i * problem.channels);
+  }
+}
+
+// One output pixel, a block of channels and a stretch of one row of taps at a time. The result so
+// far joins each stretch as one more pixel.
+template <class T>
+Resumable pool_in_turns(PoolProblem problem, PoolPixel<T> pool_pixel, Index number, const T* input,
+                        T* output) {
+  constexpr Index block_channels = 256, stretch_taps = 256;
+  const bool max = problem.kind == PoolProblem::Kind::max;
+  const auto [rows, columns] = problem.window.size;
+  const Pixel pixel(number, problem.sizes.output);
+  const Index stretches = divide_up(columns, stretch_taps);
+  std::array<const T*, stretch_taps + 1> pixels;
+  for (Index first = 0; first < problem.channels; first += block_channels) {
+    const Index channels = std::min(block_channels, problem.channels - first);
+    T* const result = output + number * problem.channels + first;
+    Index inside = 0;
+    for (Index part = 0; part < rows * stretches; ++part) {
+      const Range taps = fixed_part(columns, stretch_taps, part % stretches);
+      Index count = point_at_window(problem, pixel, {part / stretches, 1}, taps, input + first,
+                                    pixels.data());
+      inside += count;
+      if (part > 0) pixels[count++] = result;
+      const Index divisor = part + 1 == rows * stretches ? divisor_of(problem, pixel, inside) : 1;
+      pool_pixel(pixels.data(), count, channels, max, static_cast<T>(divisor), result);
+      co_yield (taps.count + 8) * (2 + channels * Index{sizeof(T)} / 8);
+    }
   }
 }
 
@@ -62,6 +102,12 @@ KernelPointer make_pool(const PoolProblem& problem, PoolPixel<T> pool_pixel, std
   const Index pixels = output_pixels(problem.sizes);
   const Index work = round_up(problem.channels, max_lanes) * (product(problem.window.size) + 4) *
                      (problem.dtype == DType::f32 ? 2 : 16);
+  if (work > longest_whole_tile * tile_bytes) {
+    return make_resumable("pool", pixels, [=](Index pixel, void* const* operands) {
+      return pool_in_turns(problem, pool_pixel, pixel, static_cast<const T*>(operands[0]),
+                           static_cast<T*>(operands[1]));
+    });
+  }
   return make_loop("pool", pixels, count_tiles(pixels, work, tile_bytes, workers),
                    [=](Range range, void* const* operands) {
                      pool_range(problem, pool_pixel, range, static_cast<const T*>(operands[0]),

@@ -5,7 +5,15 @@
 
 namespace headrace::kernels::cpu {
 
-/// Cuts a batch of [m, n] products into blocks, each over the whole depth. They are numbered by
+/// The depth that the smallest block of a product, `columns` wide, has time for in a tile of
+/// `limit` multiply-adds. A deeper product adds up in its output, over several phases. The parts
+/// are nearly equal, and all but the last have an even length.
+inline Index phase_depth(Index depth, Index columns, Index limit) {
+  const Index most = std::max<Index>(2, limit / (16 * columns));
+  return depth <= most ? depth : round_up(divide_up(depth, divide_up(depth, most)), 2);
+}
+
+/// Cuts a batch of [m, n] products into blocks, each over one phase's depth. They are numbered by
 /// batch, then column, then row.
 class ProductBlocks {
  public:

@@ -13,6 +13,8 @@ namespace {
 
 // Columns that are reduced together. Their partial results stay in the first-level cache.
 constexpr Index most_columns = 256;
+// Columns whose pieces are merged together: few, since there may be thousands of pieces.
+constexpr Index merged_columns = 8;
 // Rows that the vector routine adds in f32 before the sum moves to a double.
 constexpr Index most_float_rows = 512;
 
@@ -153,7 +155,8 @@ class ReduceKernel final : public Kernel {
         1, std::min(divide_up(problem.length * row_work, work), problem.length / 128));
     tiles_ = count_tiles(items() * pieces_, (problem.length / pieces_ + 8) * row_work + 64,
                          tile_bytes, workers);
-    merge_tiles_ = count_tiles(items(), pieces_ * row_work * 4, tile_bytes, workers);
+    merge_tiles_ = count_tiles(
+        merge_items(), pieces_ * std::min(problem.inner, merged_columns) * 32, tile_bytes, workers);
   }
 
   std::string_view name() const override { return "reduce"; }
@@ -170,12 +173,14 @@ class ReduceKernel final : public Kernel {
     if (phase == 0) {
       reduce(even_part(items() * pieces_, tiles_, static_cast<Index>(tile)), operands);
     } else {
-      merge(even_part(items(), merge_tiles_, static_cast<Index>(tile)), operands);
+      merge(even_part(merge_items(), merge_tiles_, static_cast<Index>(tile)), operands);
     }
   }
 
  private:
   Index items() const { return problem_.outer * groups_; }
+  Index merge_groups() const { return divide_up(problem_.inner, merged_columns); }
+  Index merge_items() const { return problem_.outer * merge_groups(); }
 
   void reduce(Range range, void* const* operands) const {
     const Index inner = problem_.inner;
@@ -206,8 +211,8 @@ class ReduceKernel final : public Kernel {
   void merge(Range range, void* const* operands) const {
     const Reduction<W> reduction(problem_);
     for (Index item = range.first; item < range.end(); ++item) {
-      const Index outer = item / groups_;
-      const Range columns = fixed_part(problem_.inner, most_columns, item % groups_);
+      const Index outer = item / merge_groups();
+      const Range columns = fixed_part(problem_.inner, merged_columns, item % merge_groups());
       Partial<W>* totals = partials_of(outer, 0, operands) + columns.first;
       for (Index piece = 1; piece < pieces_; ++piece) {
         const Partial<W>* next = partials_of(outer, piece, operands) + columns.first;

@@ -7,6 +7,8 @@
 #include <new>
 #include <utility>
 
+#include "base/locks.hpp"
+
 namespace headrace::kernels::cpu {
 namespace {
 
@@ -31,6 +33,54 @@ class LoopKernel final : public Kernel {
   std::string_view name_;
   Index items_, tiles_;
   RangeFunction function_;
+};
+
+class DeepKernel final : public Kernel {
+ public:
+  DeepKernel(std::string_view name, Index items, Index tiles, Index depth, Index phase_depth,
+             DeepFunction function)
+      : name_(name),
+        items_(items),
+        tiles_(tiles),
+        depth_(depth),
+        phase_depth_(std::max<Index>(1, phase_depth)),
+        function_(std::move(function)) {}
+
+  std::string_view name() const override { return name_; }
+  std::size_t phase_count() const override {
+    return std::max<Index>(1, divide_up(depth_, phase_depth_));
+  }
+  std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
+
+  void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
+    function_(even_part(items_, tiles_, static_cast<Index>(tile)),
+              fixed_part(depth_, phase_depth_, static_cast<Index>(phase)), operands);
+  }
+
+ private:
+  std::string_view name_;
+  Index items_, tiles_, depth_, phase_depth_;
+  DeepFunction function_;
+};
+
+class ResumableKernel final : public Kernel {
+ public:
+  ResumableKernel(std::string_view name, Index items, ResumableFunction function)
+      : name_(name), items_(items), function_(std::move(function)) {}
+
+  std::string_view name() const override { return name_; }
+  std::size_t tile_count(std::size_t /*phase*/) const override { return items_; }
+  bool is_resumable(std::size_t /*phase*/) const override { return true; }
+
+  Resumable start_tile(std::size_t /*phase*/, std::size_t tile,
+                       void* const* operands) const override {
+    return function_(static_cast<Index>(tile), operands);
+  }
+
+ private:
+  std::string_view name_;
+  Index items_;
+  ResumableFunction function_;
 };
 
 struct AlignedDelete {
@@ -83,8 +133,7 @@ Index count_tiles(Index items, Index item_work, Index limit, std::size_t workers
 }
 
 const Caches& caches() {
-  static const Caches sizes = query_caches();
-  return sizes;
+  return made_once([] { return query_caches(); });
 }
 
 void* scratch_bytes(Scratch slot, std::size_t bytes) {
@@ -100,6 +149,15 @@ void* scratch_bytes(Scratch slot, std::size_t bytes) {
 
 KernelPointer make_loop(std::string_view name, Index items, Index tiles, RangeFunction function) {
   return std::make_unique<LoopKernel>(name, items, tiles, std::move(function));
+}
+
+KernelPointer make_deep_loop(std::string_view name, Index items, Index tiles, Index depth,
+                             Index phase_depth, DeepFunction function) {
+  return std::make_unique<DeepKernel>(name, items, tiles, depth, phase_depth, std::move(function));
+}
+
+KernelPointer make_resumable(std::string_view name, Index items, ResumableFunction function) {
+  return std::make_unique<ResumableKernel>(name, items, std::move(function));
 }
 
 }  // namespace headrace::kernels::cpu

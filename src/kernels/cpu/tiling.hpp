@@ -18,6 +18,13 @@ constexpr Index cache_line_bytes = 64;
 /// What one core moves to or from memory in a tile's time, at a modest 8 GB/s.
 constexpr Index tile_bytes = Index{512} * 1024;
 
+/// What a row of a softmax or a norm costs beside its elements: it ends in sums across the lanes.
+constexpr Index line_cost = 256;
+
+/// Work that cannot be shared among workers is made resumable if it would fill more tiles than
+/// this. Its costs are upper bounds, and the resumable forms are a little slower.
+constexpr Index longest_whole_tile = 3;
+
 struct Range {
   Index first = 0, count = 0;
 
@@ -66,5 +73,33 @@ using RangeFunction = std::function<void(Range items, void* const* operands)>;
 
 /// A kernel of one phase that shares `items` evenly among `tiles`. `name` must be a literal.
 KernelPointer make_loop(std::string_view name, Index items, Index tiles, RangeFunction function);
+
+using DeepFunction = std::function<void(Range items, Range depth, void* const* operands)>;
+
+/// As `make_loop`, with a phase for each `phase_depth` of a depth that every item sums over.
+KernelPointer make_deep_loop(std::string_view name, Index items, Index tiles, Index depth,
+                             Index phase_depth, DeepFunction function);
+
+using ResumableFunction = std::function<Resumable(Index item, void* const* operands)>;
+
+/// A kernel with a resumable tile for each of `items`.
+KernelPointer make_resumable(std::string_view name, Index items, ResumableFunction function);
+
+/// These two call `line.run(pass, piece)` for each of `Line::passes` along `length` elements: once,
+/// or for each piece with a turn to itself.
+template <class Line>
+void run_at_once(Line line, Index length) {
+  for (int pass = 0; pass < Line::passes; ++pass) line.run(pass, {0, length});
+}
+
+template <class Line>
+Resumable run_in_pieces(Line line, Index length, Index piece_length) {
+  for (int pass = 0; pass < Line::passes; ++pass) {
+    for (Index piece = 0; piece * piece_length < length; ++piece) {
+      line.run(pass, fixed_part(length, piece_length, piece));
+      co_yield Resumable::turn;
+    }
+  }
+}
 
 }  // namespace headrace::kernels::cpu

@@ -139,8 +139,9 @@ class WinogradKernel : public Kernel {
     }
   }
 
-  void transform_outputs(const Planes& planes, Index base, Range patches,
-                         const ConvolutionOperands& operands) const {
+  // It gives what is left to do.
+  WinogradRepair transform_outputs(const Planes& planes, Index base, Range patches,
+                                   const ConvolutionOperands& operands) const {
     const auto [height, width] = problem_.sizes.output;
     WinogradRepair repair(form_.gemm, form_.layout, form_.routines);
     Pixel patch(patches.first, grid_);
@@ -160,7 +161,7 @@ class WinogradKernel : public Kernel {
                         columns.count, first_output, width});
       }
     }
-    repair.run(operands.filters, operands.destination);
+    return repair;
   }
 
   static const float** point_at(const Planes& planes, Index position, Range patches, Index depth) {
@@ -213,7 +214,8 @@ class FusedWinograd final : public WinogradKernel {
            .band_strips = strips.count,
            .following = position + 1 < form_.positions ? filters + form_.layout.size() : nullptr});
     }
-    transform_outputs(sums, first, patches, operands);
+    WinogradRepair repair = transform_outputs(sums, first, patches, operands);
+    while (!repair.done()) repair.advance(operands.filters, operands.destination);
   }
 
  private:
@@ -242,19 +244,18 @@ class PhasedWinograd final : public WinogradKernel {
   }
   std::size_t workspace_bytes() const override { return plane_floats(fewest_ + 1) * sizeof(float); }
 
+  // A repair reads all the filters.
+  bool is_resumable(std::size_t phase) const override {
+    return static_cast<Index>(phase) % steps_ == steps_ - 1;
+  }
+
   void run_tile(std::size_t phase, std::size_t number, void* const* pointers) const override {
     const ConvolutionOperands operands(problem_, pointers);
     const Range round = round_of(phase);
     const auto [inputs, sums] = planes_in(static_cast<float*>(pointers[5]), fewest_ + 1);
-    const auto share = [&](Index tiles) {
-      const Range part = even_part(round.count, tiles, static_cast<Index>(number));
-      return Range{round.first + part.first, part.count};
-    };
     const Index step = static_cast<Index>(phase) % steps_;
     if (step == 0) {
-      transform_inputs(operands.input, share(input_tiles_), inputs, round.first);
-    } else if (step == steps_ - 1) {
-      transform_outputs(sums, round.first, share(output_tiles_), operands);
+      transform_inputs(operands.input, share_of(round, input_tiles_, number), inputs, round.first);
     } else {
       GemmTiling::Tile tile = tilings_[round.count - fewest_].tile(step - 1, number);
       run_tile_product(form_.gemm, tile, point_at(inputs, tile.matrix, tile.rows, tile.depth.first),
@@ -262,7 +263,25 @@ class PhasedWinograd final : public WinogradKernel {
     }
   }
 
+  Resumable start_tile(std::size_t phase, std::size_t number,
+                       void* const* pointers) const override {
+    const ConvolutionOperands operands(problem_, pointers);
+    const Range round = round_of(phase);
+    const Planes sums = planes_in(static_cast<float*>(pointers[5]), fewest_ + 1)[1];
+    WinogradRepair repair =
+        transform_outputs(sums, round.first, share_of(round, output_tiles_, number), operands);
+    while (!repair.done()) {
+      co_yield Resumable::turn;
+      repair.advance(operands.filters, operands.destination);
+    }
+  }
+
  private:
+  static Range share_of(Range round, Index tiles, std::size_t number) {
+    const Range part = even_part(round.count, tiles, static_cast<Index>(number));
+    return {round.first + part.first, part.count};
+  }
+
   Index count_rounds(std::size_t workers) const {
     constexpr Index enough_patches = 96;  // To repay streaming the filters again.
     const Index fitting = static_cast<Index>(workers) * caches().level2 / 2 /
@@ -314,6 +333,7 @@ Index winograd_size(const FilterProblem& filter) {
   // With few channels the transforms cost more than the products save.
   const auto [fewest, most] = std::minmax(filter.input_channels, filter.output_channels);
   if (fewest < 16) return 0;
+  if (most > 8192) return 0;  // One patch's transform would be too long for a tile.
   // Filters grow by 16/9 for size 2 and by 4 for size 4. That pays only if enough pixels use them,
   // and the rule keeps the large filters of a network's last, smallest images as they are.
   const Index pixels = filter.expected_pixels > 0 ? filter.expected_pixels : 512;

@@ -12,6 +12,8 @@ namespace {
 constexpr float most_energy_ratio = 128;
 // Below this, squares may have vanished.
 constexpr float least_energy = 1e-30F;
+// Their transformed filters for one panel are about what a tile has time to read.
+constexpr Index channels_per_step = 64;
 
 bool is_all_zero(const WinogradPatch& patch, Index channels) {
   return std::ranges::all_of(patch.pixels, [&](const float* pixel) {
@@ -46,35 +48,36 @@ void WinogradRepair::inspect(const WinogradPatch& patch) {
   }
 }
 
-void WinogradRepair::run(const float* filters, const Destination& destination) const {
-  const Index rows = std::ssize(doubtful_), depth = layout_.k;
-  if (rows == 0) return;
+void WinogradRepair::advance(const float* filters, const Destination& destination) {
+  const Index rows = std::ssize(doubtful_), stride = layout_.stride(panel_);
+  const Range channels{channel_, std::min(channels_per_step, layout_.k - channel_)};
+  const Index depth = channels.count;
   auto* const windows = scratch<const float*>(Scratch::pointers, taps * rows);
   for (Index row = 0; row < rows; ++row) {
-    for (Index tap = 0; tap < taps; ++tap) windows[tap * rows + row] = doubtful_[row].window[tap];
+    for (Index tap = 0; tap < taps; ++tap)
+      windows[tap * rows + row] = doubtful_[row].window[tap] + channels.first;
   }
-  auto* const weights = scratch<float>(Scratch::right, taps * depth * layout_.width);
-  auto* const sums = scratch<float>(Scratch::result, rows * layout_.width);
-  for (Index panel = 0; panel < layout_.count(); ++panel) {
-    const Index stride = layout_.stride(panel);
-    for (Index channel = 0; channel < depth; ++channel) {
-      routines_.restore_filter(filters + layout_.offset(panel, channel), layout_.size(), stride,
-                               weights + channel * stride, depth * stride);
-    }
-    gemm_.multiply({.a = windows,
-                    .rows = rows,
-                    .segments = taps,
-                    .depth = depth,
-                    .b = weights,
-                    .layout = {taps * depth, stride, stride, layout_.lanes},
-                    .panels = {0, 1},
-                    .destination = {sums, stride},
-                    .resident = true});
-    const Range columns = layout_.columns(panel);
-    for (Index row = 0; row < rows; ++row) {
-      gemm_.routines().finish(sums + row * stride, 0, 1, columns.count,
-                              destination.at(doubtful_[row].pixel, columns.first));
-    }
+  auto* const weights = scratch<float>(Scratch::right, taps * depth * stride);
+  for (Index i = 0; i < depth; ++i) {
+    routines_.restore_filter(filters + layout_.offset(panel_, channels.first + i), layout_.size(),
+                             stride, weights + i * stride, depth * stride);
+  }
+  sums_.resize(rows * layout_.width);
+  gemm_.multiply({.a = windows,
+                  .rows = rows,
+                  .segments = taps,
+                  .depth = depth,
+                  .b = weights,
+                  .layout = {taps * depth, stride, stride, layout_.lanes},
+                  .panels = {0, 1},
+                  .destination = for_partial_sum({sums_.data(), stride}, channels.first == 0, true),
+                  .resident = true});
+  channel_ = channels.end() % layout_.k;
+  if (channel_ != 0) return;
+  const Range columns = layout_.columns(panel_++);
+  for (Index row = 0; row < rows; ++row) {
+    gemm_.routines().finish(sums_.data() + row * stride, 0, 1, columns.count,
+                            destination.at(doubtful_[row].pixel, columns.first));
   }
 }
 

@@ -27,8 +27,9 @@ class WinogradRepair {
       : gemm_(gemm), layout_(layout), routines_(routines) {}
 
   void inspect(const WinogradPatch& patch);
-  /// Uses the scratch slots `pointers`, `right` and `result`.
-  void run(const float* filters, const Destination& destination) const;
+  bool done() const { return doubtful_.empty() || panel_ == layout_.count(); }
+  /// Does about a tile's worth of the repair. Uses the scratch slots `pointers` and `right`.
+  void advance(const float* filters, const Destination& destination);
 
  private:
   static constexpr Index taps = 9;
@@ -42,6 +43,8 @@ class WinogradRepair {
   const Panels& layout_;
   const WinogradRoutines& routines_;
   std::vector<Output> doubtful_;
+  Index panel_ = 0, channel_ = 0;  // How far the repair has come.
+  std::vector<float> sums_;        // [output, column of that panel]
 };
 
 }  // namespace headrace::kernels::cpu

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/limits.hpp"
-#include "headrace/custom_operator.hpp"
+#include "graph/api/resumable_operator.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
@@ -31,29 +31,70 @@ struct Box {
   }
 };
 
+struct Candidate {
+  float score;
+  Index box;
+
+  // The better is the greater. Of equal scores, that is the earlier box.
+  bool operator<(const Candidate& other) const {
+    return score != other.score ? score < other.score : box > other.box;
+  }
+};
+
+// Adds to a heap the boxes from `first` on whose scores are high enough.
+void nominate(std::span<const float> scores, Index first, float least_score,
+              std::vector<Candidate>& heap) {
+  for (const float score : scores) {
+    const Index box = first++;
+    if (std::isnan(score) || score <= least_score) continue;
+    heap.push_back({score, box});
+    std::push_heap(heap.begin(), heap.end());
+  }
+}
+
+bool overlaps_any(const Box& box, std::span<const Box> others, float most_overlap) {
+  return std::ranges::any_of(
+      others, [&](const Box& other) { return other.overlap_over_union(box) > most_overlap; });
+}
+
 // One class of one image. It gives the boxes that it keeps, best first, and then -1.
-void suppress(const CustomTile& tile, bool centred) {
+Resumable suppress(CustomTile tile, bool centred) {
+  constexpr Index stretch = 2048, comparison_steps = 3, heap_steps = 64;
   const Index classes = tile.input_shape(1)[1], count = tile.input_shape(1)[2],
               line = static_cast<Index>(tile.index);
   const float* const boxes = &tile.input<float>(0)[line / classes * count * 4];
   const std::span scores = tile.input<float>(1).subspan(line * count, count);
+  const std::span output = tile.output<Index>().subspan(line * count, count);
   const Index most = tile.input<Index>(2)[0];
   const float most_overlap = tile.input<float>(3)[0], least_score = tile.input<float>(4)[0];
-  Indices order = count_from(0, count);
-  std::erase_if(order,
-                [&](Index box) { return std::isnan(scores[box]) || scores[box] <= least_score; });
-  std::ranges::stable_sort(order, std::greater(), [&](Index box) { return scores[box]; });
 
-  const std::span output = tile.output<Index>().subspan(line * count, count);
-  std::ranges::fill(output, -1);
+  // Reserved whole, since growing copies. Pages that are never used cost nothing.
+  std::vector<Candidate> heap;
   std::vector<Box> kept;
-  for (auto next = order.begin(); next != order.end() && std::ssize(kept) < most; ++next) {
-    const Box box(boxes + 4 * *next, centred);
-    if (std::ranges::any_of(
-            kept, [&](const Box& each) { return each.overlap_over_union(box) > most_overlap; }))
-      continue;
-    output[kept.size()] = *next;
-    kept.push_back(box);
+  heap.reserve(count);
+  kept.reserve(std::clamp<Index>(most, 0, count));
+  for (Index first = 0; first < count; first += stretch) {
+    const Index length = std::min(stretch, count - first), before = std::ssize(heap);
+    nominate(scores.subspan(first, length), first, least_score, heap);
+    std::ranges::fill(output.subspan(first, length), -1);
+    co_yield length + (std::ssize(heap) - before) * heap_steps / 4;
+  }
+  while (!heap.empty() && std::ssize(kept) < most) {
+    std::pop_heap(heap.begin(), heap.end());
+    const Index best = heap.back().box;
+    heap.pop_back();
+    const Box box(boxes + 4 * best, centred);
+    bool suppressed = false;
+    for (Index first = 0; first < std::ssize(kept) && !suppressed; first += stretch) {
+      const Index length = std::min(stretch, std::ssize(kept) - first);
+      suppressed = overlaps_any(box, std::span(kept).subspan(first, length), most_overlap);
+      co_yield length* comparison_steps;
+    }
+    if (!suppressed) {
+      output[kept.size()] = best;
+      kept.push_back(box);
+    }
+    co_yield heap_steps;
   }
 }
 
@@ -71,16 +112,18 @@ Value import_suppression(NodeImport& node) {
                                 reject("the boxes {} do not fit the scores {}", to_string(in[0]),
                                        to_string(in[1]));
                               },
-                          .compute = [centred = node.flag("center_point_box")](
-                                         const CustomTile& tile) { suppress(tile, centred); },
                           .tiles =
                               [](const std::vector<Shape>& in) {
                                 return static_cast<std::size_t>(in[1][0] * in[1][1]);
                               },
                           .rank = 3};
+  const auto start = [centred = node.flag("center_point_box")](CustomTile tile) {
+    return suppress(tile, centred);
+  };
   const Value kept =
-      custom(op, {as(node[0], DType::f32), as(node[1], DType::f32), setting(2, DType::i64, 0),
-                  setting(3, DType::f32, 0), setting(4, DType::f32, NAN)});
+      resumable(op, start,
+                {as(node[0], DType::f32), as(node[1], DType::f32), setting(2, DType::i64, 0),
+                 setting(3, DType::f32, 0), setting(4, DType::f32, NAN)});
   const Value places = transpose(non_zero(greater_equal(kept, 0)));
   return concat({slice(places, 1, 0, 2), unsqueeze(gather_nd(kept, places), {1})}, 1);
 }
@@ -97,9 +140,24 @@ struct Alignment {
   double scale = 1;
   bool half_pixel = true, takes_max = false;
 
-  // Those of each bin in turn.
-  std::vector<Sample> samples(double first, double last, Index bin_count, Index size) const {
-    const double start = first * scale - (half_pixel ? 0.5 : 0);
+  /// A region's extent along one axis of the image, and its samples, those of each bin in turn.
+  struct Side {
+    double start = 0, length = 0;
+    Index per_bin = 0, count = 0, size = 0;
+
+    Sample operator[](Index index) const {
+      const double point =
+          start + (static_cast<double>(index) + 0.5) * length / static_cast<double>(count);
+      if (size == 0 || std::isnan(point) || point < -1 || point > static_cast<double>(size))
+        return {};
+      const double inside = std::clamp(point, 0.0, static_cast<double>(size - 1));
+      const auto low = static_cast<Index>(inside);
+      const double beyond = inside - static_cast<double>(low);
+      return {{low, std::min(low + 1, size - 1)}, {1 - beyond, beyond}};
+    }
+  };
+
+  Side side(double first, double last, Index bin_count, Index size) const {
     const double length =
         half_pixel ? (last - first) * scale : std::max((last - first) * scale, 1.0);
     const double each = ratio > 0
@@ -107,60 +165,66 @@ struct Alignment {
                             : std::max(std::ceil(length / static_cast<double>(bin_count)), 0.0);
     if (!(each * static_cast<double>(bin_count) <= 1 << 20))
       reject("a region from {} to {} takes too many samples", first, last);
-    std::vector<Sample> all(static_cast<Index>(each) * bin_count);
-    for (std::size_t index = 0; index < all.size(); ++index) {
-      const double point =
-          start + (static_cast<double>(index) + 0.5) * length / static_cast<double>(all.size());
-      if (size == 0 || std::isnan(point) || point < -1 || point > static_cast<double>(size))
-        continue;
-      const double inside = std::clamp(point, 0.0, static_cast<double>(size - 1));
-      const auto low = static_cast<Index>(inside);
-      all[index] = {{low, std::min(low + 1, size - 1)},
-                    {1 - (inside - std::floor(inside)), inside - std::floor(inside)}};
-    }
-    return all;
+    const auto per_bin = static_cast<Index>(each);
+    return {first * scale - (half_pixel ? 0.5 : 0), length, per_bin, per_bin * bin_count, size};
   }
 
-  template <class T>
-  T pool_bin(const T* plane, Index width, std::span<const Sample> rows,
-             std::span<const Sample> columns) const {
+  struct Pooled {
     double total = 0, highest = -HUGE_VAL;
-    for (const Sample& y : rows) {
-      for (const Sample& x : columns) {
-        for (const int corner : {0, 1, 2, 3}) {
-          const double weight = y.weight[corner / 2] * x.weight[corner % 2];
-          const double term =
-              weight != 0 ? weight * plane[y.place[corner / 2] * width + x.place[corner % 2]] : 0;
-          total += term;
-          highest = std::max(highest, term);
-        }
+  };
+
+  template <class T>
+  static Pooled pool(Pooled pooled, const T* plane, Index width, const Sample& y,
+                     std::span<const Sample> columns) {
+    for (const Sample& x : columns) {
+      for (const int corner : {0, 1, 2, 3}) {
+        const double weight = y.weight[corner / 2] * x.weight[corner % 2];
+        const double term =
+            weight != 0 ? weight * plane[y.place[corner / 2] * width + x.place[corner % 2]] : 0;
+        pooled.total += term;
+        pooled.highest = std::max(pooled.highest, term);
       }
     }
-    const auto count = static_cast<double>(rows.size() * columns.size());
-    return static_cast<T>(count == 0 ? 0 : takes_max ? highest : total / count);
+    return pooled;
   }
 
   // One region.
   template <class T>
-  void compute(const CustomTile& tile) const {
+  Resumable compute(CustomTile tile) const {
+    constexpr Index stretch = 4096, sample_steps = 8;
     const Shape& image = tile.input_shape(0);
     const T* const region = &tile.input<T>(1)[4 * tile.index];
     const Index batch = tile.input<Index>(2)[tile.index];
     if (batch < 0 || batch >= image[0])
       reject("the batch index {} is out of range for {} images", batch, image[0]);
-    const std::vector<Sample> rows = samples(region[1], region[3], bins[0], image[2]),
-                              columns = samples(region[0], region[2], bins[1], image[3]);
-    limits::table_size(std::ssize(rows), std::ssize(columns));
-    const auto of_bin = [&](const std::vector<Sample>& all, int axis, Index bin) {
-      return std::span(all).subspan(bin * all.size() / bins[axis], all.size() / bins[axis]);
-    };
+    const Side down = side(region[1], region[3], bins[0], image[2]),
+               across = side(region[0], region[2], bins[1], image[3]);
+    limits::table_size(down.count, across.count);
+    std::vector<Sample> samples;  // Those down the region, and then those across it.
+    samples.reserve(down.count + across.count);
+    for (Index index = 0; index < down.count + across.count; ++index) {
+      samples.push_back(index < down.count ? down[index] : across[index - down.count]);
+      co_yield sample_steps;
+    }
+    const auto count = static_cast<double>(down.per_bin * across.per_bin);
     T* output = &tile.output<T>()[tile.index * image[1] * bins[0] * bins[1]];
-    for (Index channel = 0; channel < image[1]; ++channel) {
-      const T* const plane =
-          tile.input<T>(0).data() + (batch * image[1] + channel) * image[2] * image[3];
+    const T* plane = tile.input<T>(0).data() + batch * image[1] * image[2] * image[3];
+    for (Index channel = 0; channel < image[1]; ++channel, plane += image[2] * image[3]) {
       for (Index bin = 0; bin < bins[0] * bins[1]; ++bin) {
-        *output++ = pool_bin(plane, image[3], of_bin(rows, 0, bin / bins[1]),
-                             of_bin(columns, 1, bin % bins[1]));
+        const Sample* const rows = samples.data() + bin / bins[1] * down.per_bin;
+        const Sample* const columns = samples.data() + down.count + bin % bins[1] * across.per_bin;
+        Pooled pooled;
+        for (Index row = 0; count != 0 && row < down.per_bin; ++row) {
+          for (Index first = 0; first < across.per_bin; first += stretch) {
+            const Index length = std::min(stretch, across.per_bin - first);
+            pooled = pool(pooled, plane, image[3], rows[row], std::span(columns + first, length));
+            co_yield length* sample_steps;
+          }
+        }
+        *output++ = static_cast<T>(count == 0  ? 0
+                                   : takes_max ? pooled.highest
+                                               : pooled.total / count);
+        co_yield sample_steps;
       }
     }
   }
@@ -187,13 +251,12 @@ Value import_roi_align(NodeImport& node) {
             reject("the image {}, regions {} and indices {} do not fit", to_string(in[0]),
                    to_string(in[1]), to_string(in[2]));
           },
-      .compute =
-          [=](const CustomTile& tile) {
-            wide == DType::f32 ? rule.compute<float>(tile) : rule.compute<double>(tile);
-          },
       .tiles = [](const std::vector<Shape>& in) { return static_cast<std::size_t>(in[2][0]); },
       .rank = 4};
-  return as(custom(op, {as(node[0], wide), as(node[1], wide), as(node[2], DType::i64)}),
+  const auto start = [=](CustomTile tile) {
+    return wide == DType::f32 ? rule.compute<float>(tile) : rule.compute<double>(tile);
+  };
+  return as(resumable(op, start, {as(node[0], wide), as(node[1], wide), as(node[2], DType::i64)}),
             node[0].dtype());
 }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/api/resumable_operator.hpp"
 #include "graph/ops/composite.hpp"
-#include "headrace/custom_operator.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
@@ -33,24 +33,38 @@ ValueId import_gemm(NodeImport& node) {
   return node.apply(ScalarOp::add, product, scaled(node.input(2), "beta"));
 }
 
-// By elimination, with the largest element of each column as its pivot.
-double determinant(std::vector<double> matrix, Index size) {
+void subtract_multiple(double* row, const double* pivot_row, Index count) {
+  const double factor = *row / *pivot_row;
+  for (Index place = 0; place < count; ++place) row[place] -= factor * pivot_row[place];
+}
+
+// One matrix, by elimination, with the largest element of each column as its pivot.
+Resumable determinant(CustomTile tile) {
+  constexpr Index steps_per_row = 8;  // Going down a column misses the cache.
+  const Index size = tile.input_shape(0).back();
+  const double* const input = tile.input<double>(0).data() + tile.index * size * size;
+  std::vector<double> matrix;
+  matrix.reserve(size * size);
+  for (Index each = 0; each < size; ++each) {
+    matrix.insert(matrix.end(), input + each * size, input + (each + 1) * size);
+    co_yield 2 * size;
+  }
   double result = 1;
-  const auto row = [&](Index index) { return matrix.begin() + index * size; };
   for (Index column = 0; column < size && result != 0; ++column) {
-    Index pivot = column;
-    for (Index each = column + 1; each < size; ++each) {
-      if (std::abs(row(each)[column]) > std::abs(row(pivot)[column])) pivot = each;
+    const Index rest = size - column;
+    double* const corner = matrix.data() + column * size + column;
+    double* pivot = corner;
+    for (Index below = 1; below < rest; ++below) {
+      if (std::abs(corner[below * size]) > std::abs(*pivot)) pivot = corner + below * size;
     }
-    if (pivot != column) std::swap_ranges(row(pivot), row(pivot + 1), row(column));
-    result *= pivot != column ? -row(column)[column] : row(column)[column];
-    for (Index each = column + 1; each < size; ++each) {
-      const double factor = row(each)[column] / row(column)[column];
-      for (Index place = column; place < size; ++place)
-        row(each)[place] -= factor * row(column)[place];
+    if (pivot != corner) std::swap_ranges(pivot, pivot + rest, corner);
+    result *= pivot != corner ? -*corner : *corner;
+    for (Index below = 1; below < rest; ++below) {
+      subtract_multiple(corner + below * size, corner, rest);
+      co_yield rest + steps_per_row;
     }
   }
-  return result;
+  tile.output<double>()[tile.index] = result;
 }
 
 Value import_determinant(NodeImport& node) {
@@ -63,20 +77,12 @@ Value import_determinant(NodeImport& node) {
   const CustomOperator op{.name = "determinant",
                           .dtype = DType::f64,
                           .shape = batch_of,
-                          .compute =
-                              [](const CustomTile& tile) {
-                                const Index size = tile.input_shape(0).back();
-                                const std::span matrix = tile.input<double>(0).subspan(
-                                    tile.index * size * size, size * size);
-                                tile.output<double>()[tile.index] =
-                                    determinant({matrix.begin(), matrix.end()}, size);
-                              },
                           .tiles =
                               [=](const std::vector<Shape>& in) {
                                 return static_cast<std::size_t>(batch_of(in).element_count());
                               },
                           .rank = std::max<Index>(rank_of(node[0]) - 2, 0)};
-  return as(custom(op, {as(widened(node[0]), DType::f64)}), node[0].dtype());
+  return as(resumable(op, determinant, {as(widened(node[0]), DType::f64)}), node[0].dtype());
 }
 
 }  // namespace

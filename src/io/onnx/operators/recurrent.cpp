@@ -188,7 +188,9 @@ Values run_direction(NodeImport& node, const Value& x, Index direction, bool bac
   });
   results.states.insert(results.states.begin(),
                         backwards ? reversed(results.collected[0], 0) : results.collected[0]);
-  if (has_kernel(node, gates, activations))
+  // A tile of the kernel reads a panel of each gate's weights whole, which for more is too long.
+  constexpr Index most_units = 4096;
+  if (layer.hidden <= most_units && has_kernel(node, gates, activations))
     offer_kernel(layer, gates, backwards, inputs, states, results.states);
   // A loop hides sizes, but programs size their own copy of the state from these.
   const Index batch = std::max<Index>(sizes_of(x)[1], 0);

@@ -77,10 +77,10 @@ void multiply_bytes(const ByteStrip& given) {
   const std::int8_t* b = strip.b;
   const std::int16_t* const last = strip.a + (strip.depth & ~Index{1});
   for (const std::int16_t* a = strip.a; a != last; a += 2, b += 2 * byte_panel_width)
-    add_pairs<Rows>(sums, a, strip.depth, b);
+    add_pairs<Rows>(sums, a, strip.a_stride, b);
   if (strip.depth % 2 != 0) {
     std::int16_t padded[2 * Rows] = {};
-    for (Index row = 0; row < Rows; ++row) padded[2 * row] = last[row * strip.depth];
+    for (Index row = 0; row < Rows; ++row) padded[2 * row] = last[row * strip.a_stride];
     add_pairs<Rows>(sums, padded, 2, b);
   }
 

@@ -72,8 +72,8 @@ const GemmRoutines& gemm_routines();
 
 /// A strip of A times a whole panel of an 8-bit B, plus `row_sums[row] * shifts[column]`.
 struct ByteStrip {
-  const std::int16_t* a = nullptr;  ///< Dense.
-  Index depth = 0;
+  const std::int16_t* a = nullptr;
+  Index a_stride = 0, depth = 0;
   const std::int8_t* b = nullptr;  ///< [pair of rows, column, 2]
   const std::int32_t *row_sums = nullptr, *shifts = nullptr;
   std::int32_t* output = nullptr;
@@ -138,16 +138,43 @@ struct ScoreBlock {
   Index mask_stride = 0;
 };
 
+/// Some rows of neighbouring lines of a softmax.
+struct SoftmaxColumns {
+  const float* input = nullptr;
+  float* output = nullptr;
+  Index stride = 0, rows = 0, columns = 0;
+  bool log = false;
+};
+
+/// Sums over a row that is to be normalised. Its mean is kept as a rough value and a correction.
+/// One float would not do when the mean is large beside the spread, but differences from the rough
+/// value are then exact.
+struct Moments {
+  float rough_mean = 0;
+  double differences = 0, squares = 0;
+};
+
 struct RowRoutines {
   /// `op` is `sum`, `min` or `max`.
   double (*reduce_row)(ReduceOp op, const float* row, Index length) = nullptr;
   void (*reduce_columns)(ReduceOp op, const float* input, Index stride, Index rows, Index columns,
                          float* results) = nullptr;
   void (*softmax_row)(const float* input, Index length, bool log, float* output) = nullptr;
-  void (*softmax_columns)(const float* input, Index stride, Index rows, Index columns, bool log,
-                          float* output) = nullptr;
+  void (*softmax_columns)(const SoftmaxColumns& lines) = nullptr;
+  /// The second pass of that, given each column's maximum. It stores the terms, or with `log` their
+  /// exponents, and gives each column's sum of all terms and of those under 1.
+  void (*softmax_terms)(const SoftmaxColumns& lines, const float* max, float* sums,
+                        float* small_sums) = nullptr;
+  /// The third: `output * factor - offset`, with one of each for a column.
+  void (*finish_softmax)(const SoftmaxColumns& lines, const float* factors,
+                         const float* offsets) = nullptr;
   void (*normalize_row)(const LayerNormProblem& problem, const float* input, const float* scale,
                         const float* bias, float* output) = nullptr;
+  /// The second and third passes of that, over `count` elements of the row.
+  void (*add_moments)(const LayerNormProblem& problem, const float* input, Index count,
+                      Moments& moments) = nullptr;
+  void (*finish_norm)(const LayerNormProblem& problem, const Moments& moments, const float* input,
+                      Index count, const float* scale, const float* bias, float* output) = nullptr;
   /// Replaces each score by exp(scale * score + mask - max), with the max of its row so far.
   void (*continue_softmax)(const ScoreBlock& block, RunningSoftmax* states) = nullptr;
   void (*scale_row)(const float* input, Index length, float factor, float* output) = nullptr;

@@ -133,32 +133,61 @@ HWY_FLATTEN void softmax_row(const float* input, Index length, bool take_log, fl
   });
 }
 
-HWY_FLATTEN void softmax_columns(const float* input, Index stride, Index rows, Index columns,
-                                 bool take_log, float* output) {
-  for_each_vector(columns, [&](Index column, auto access) HWY_ATTR {
-    const float* from = input + column;
-    float* to = output + column;
-    Vector max = splat(-infinity);
-    for (Index row = 0; row < rows; ++row) max = hn::Max(max, access.load(from + row * stride));
-    Vector sum = zero(), small = zero();
-    for (Index first = 0; first < rows; first += terms_per_lane) {
-      Vector partial = zero();
-      for (Index row = first; row < std::min(rows, first + terms_per_lane); ++row) {
-        const Vector shifted = access.load(from + row * stride) - max;
-        const Vector value = exp_nonpositive(shifted);
-        access.store(take_log ? shifted : value, to + row * stride);
-        partial += value;
-        small += hn::IfThenElseZero(shifted < zero(), value);
-      }
-      sum += partial;
+template <class Access>
+HWY_INLINE void add_terms(const SoftmaxColumns& lines, Index column, Access access, Vector max,
+                          Vector& sum, Vector& small) {
+  const auto [input, output, stride, rows, columns, take_log] = lines;
+  for (Index first = 0; first < rows; first += terms_per_lane) {
+    Vector partial = zero(), partial_small = zero();
+    for (Index row = first; row < std::min(rows, first + terms_per_lane); ++row) {
+      const Vector shifted = access.load(input + row * stride + column) - max;
+      const Vector value = exp_nonpositive(shifted);
+      access.store(take_log ? shifted : value, output + row * stride + column);
+      partial += value;
+      partial_small += hn::IfThenElseZero(shifted < zero(), value);
     }
-    const Vector factor = take_log ? splat(1) : splat(1) / sum;
+    sum += partial;
+    small += partial_small;
+  }
+}
+
+template <class Access>
+HWY_INLINE void scale_terms(const SoftmaxColumns& lines, Index column, Access access, Vector factor,
+                            Vector offset) {
+  const Index stride = lines.stride, rows = lines.rows;
+  float* const to = lines.output + column;
+  for (Index row = 0; row < rows; ++row)
+    access.store(hn::MulSub(access.load(to + row * stride), factor, offset), to + row * stride);
+}
+
+HWY_FLATTEN void softmax_columns(const SoftmaxColumns& lines) {
+  for_each_vector(lines.columns, [&](Index column, auto access) HWY_ATTR {
+    Vector max = splat(-infinity), sum = zero(), small = zero();
+    for (Index row = 0; row < lines.rows; ++row)
+      max = hn::Max(max, access.load(lines.input + row * lines.stride + column));
+    add_terms(lines, column, access, max, sum, small);
     // As for a row: the first terms of the series for log(1 + small).
     const Vector series = small * (splat(1) - small * (splat(0.5F) - small * splat(1.0F / 3)));
-    const Vector offset = take_log ? hn::IfThenElse(sum < splat(1.01F), series, log(sum)) : zero();
-    for (Index row = 0; row < rows; ++row) {
-      access.store(hn::MulSub(access.load(to + row * stride), factor, offset), to + row * stride);
-    }
+    scale_terms(lines, column, access, lines.log ? splat(1) : splat(1) / sum,
+                lines.log ? hn::IfThenElse(sum < splat(1.01F), series, log(sum)) : zero());
+  });
+}
+
+HWY_FLATTEN void softmax_terms(const SoftmaxColumns& lines, const float* max, float* sums,
+                               float* small_sums) {
+  for_each_vector(lines.columns, [&](Index column, auto access) HWY_ATTR {
+    Vector sum = zero(), small = zero();
+    add_terms(lines, column, access, access.load(max + column), sum, small);
+    access.store(sum, sums + column);
+    access.store(small, small_sums + column);
+  });
+}
+
+HWY_FLATTEN void finish_softmax(const SoftmaxColumns& lines, const float* factors,
+                                const float* offsets) {
+  for_each_vector(lines.columns, [&](Index column, auto access) HWY_ATTR {
+    scale_terms(lines, column, access, access.load(factors + column),
+                access.load(offsets + column));
   });
 }
 
@@ -197,29 +226,41 @@ HWY_FLATTEN void continue_softmax(const ScoreBlock& piece, RunningSoftmax* state
   }
 }
 
-HWY_FLATTEN void normalize_row(const LayerNormProblem& problem, const float* input,
-                               const float* scale, const float* bias, float* output) {
-  const Index length = problem.length;
-  const double per_element = 1 / static_cast<double>(length);
-  // The mean is kept as a rough value and a correction. One float would not do when the mean is
-  // large beside the spread, but differences from the rough value are then exact.
-  const Vector rough = splat(static_cast<float>(
-      problem.centred ? reduce_row(ReduceOp::sum, input, length) * per_element : 0));
+HWY_FLATTEN void add_moments(const LayerNormProblem& problem, const float* input, Index count,
+                             Moments& moments) {
+  const Vector rough = splat(moments.rough_mean);
   const auto offset = [&](Index i, auto access) HWY_ATTR { return access.load(input + i) - rough; };
-  const double correction = problem.centred ? sum_terms(length, offset) * per_element : 0;
-  const double mean_square = per_element * sum_terms(length, [&](Index i, auto access) HWY_ATTR {
-                               const Vector value = offset(i, access);
-                               return value * value;
-                             });
-  const double variance = std::max(mean_square - correction * correction, 0.0);
+  if (problem.centred) moments.differences += sum_terms(count, offset);
+  moments.squares += sum_terms(count, [&](Index i, auto access) HWY_ATTR {
+    const Vector value = offset(i, access);
+    return value * value;
+  });
+}
+
+HWY_FLATTEN void finish_norm(const LayerNormProblem& problem, const Moments& moments,
+                             const float* input, Index count, const float* scale, const float* bias,
+                             float* output) {
+  const double per_element = 1 / static_cast<double>(problem.length);
+  const double correction = moments.differences * per_element;
+  const double variance = std::max(moments.squares * per_element - correction * correction, 0.0);
   const Vector factor = splat(1 / std::sqrt(static_cast<float>(variance + problem.epsilon)));
-  const Vector shift = splat(static_cast<float>(correction));
-  for_each_vector(length, [&](Index i, auto access) HWY_ATTR {
-    Vector value = (offset(i, access) - shift) * factor;
+  const Vector rough = splat(moments.rough_mean), shift = splat(static_cast<float>(correction));
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    Vector value = (access.load(input + i) - rough - shift) * factor;
     if (scale) value *= access.load(scale + i);
     if (bias) value += access.load(bias + i);
     access.store(value, output + i);
   });
+}
+
+HWY_FLATTEN void normalize_row(const LayerNormProblem& problem, const float* input,
+                               const float* scale, const float* bias, float* output) {
+  const Index length = problem.length;
+  const double per_element = 1 / static_cast<double>(length);
+  Moments moments{static_cast<float>(
+      problem.centred ? reduce_row(ReduceOp::sum, input, length) * per_element : 0)};
+  add_moments(problem, input, length, moments);
+  finish_norm(problem, moments, input, length, scale, bias, output);
 }
 
 const RowRoutines* table() {
@@ -227,7 +268,11 @@ const RowRoutines* table() {
                                         .reduce_columns = reduce_columns,
                                         .softmax_row = softmax_row,
                                         .softmax_columns = softmax_columns,
+                                        .softmax_terms = softmax_terms,
+                                        .finish_softmax = finish_softmax,
                                         .normalize_row = normalize_row,
+                                        .add_moments = add_moments,
+                                        .finish_norm = finish_norm,
                                         .continue_softmax = continue_softmax,
                                         .scale_row = scale_row};
   return &routines;

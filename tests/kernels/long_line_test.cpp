@@ -1,0 +1,152 @@
+// A line that takes a long time is cut into many short tiles or turns, and comes out the same.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <thread>
+
+#include "kernels/cpu/tiling.hpp"
+#include "kernels/launch.hpp"
+#include "kernels/reference.hpp"
+
+namespace headrace::kernels::test {
+namespace {
+
+class LongLines : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!on_cpu()) GTEST_SKIP() << "only the CPU has tiles";
+  }
+};
+
+void check_sort(const SortProblem& problem, const Values& input) {
+  const auto is_less = [](double a, double b) {
+    return !std::isnan(a) && (std::isnan(b) || a < b);
+  };
+  Values expected;
+  for (Index row = 0; row < problem.rows; ++row) {
+    const double* const values = input.data() + row * problem.length;
+    Extents order(problem.length);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](Index a, Index b) {
+      return problem.descending ? is_less(values[b], values[a]) : is_less(values[a], values[b]);
+    });
+    expected.insert(expected.end(), order.begin(), order.begin() + problem.count);
+  }
+  const Array from(problem.dtype, input), to(DType::i64, std::ssize(expected));
+  launch(problem, 3, {&from, &to});
+  EXPECT_EQ(mismatch(to.values(), {expected}), "") << problem.count << " of " << problem.length;
+}
+
+TEST_F(LongLines, ASortOrTopKKeepsEqualElementsInOrderAcrossItsPieces) {
+  Values input = random_integers(70'002, -500, 500);
+  input[5] = input[40'000] = not_a_number;
+  for (const Index count : {1, 256, 257, 5000, 35'001}) {
+    check_sort({DType::f32, 2, 35'001, count, count % 2 == 0}, input);
+    EXPECT_GE(tiles_launched, 8U);
+  }
+  // Each element displaces the best so far.
+  std::iota(input.begin(), input.end(), 0);
+  check_sort({DType::i32, 1, 70'002, 3, true}, input);
+  for (const Index length : {1, 33, 2048, 2049})
+    check_sort({DType::i8, 3, length, (length + 1) / 2}, random_integers(3 * length, -9, 9));
+}
+
+TEST_F(LongLines, ManyLongRowsShareASmallWorkspace) {
+  constexpr Index rows = 300, length = 2100;
+  const SortProblem problem{DType::i32, rows, length, length};
+  EXPECT_EQ(
+      cpu::make_kernel(problem, 2)->workspace_bytes(),
+      cpu::make_kernel(SortProblem{DType::i32, 100 * rows, length, length}, 2)->workspace_bytes());
+  const Array from(DType::i32, rows * length), to(DType::i64, rows * length);
+  std::vector<Index> expected(rows * length);
+  for (Index place = 0; place < rows * length; ++place) {
+    const Index rank = (place + place / length) % length;
+    from.as<std::int32_t>()[place] = static_cast<std::int32_t>(rank);
+    expected[place / length * length + rank] = place % length;
+  }
+  launch(problem, 2, {&from, &to});
+  EXPECT_TRUE(std::ranges::equal(to.as<Index>(), expected));
+}
+
+TEST_F(LongLines, ASoftmaxTakesTurns) {
+  for (SoftmaxProblem problem : {SoftmaxProblem{DType::f32, 2, 140'003, 1},
+                                 {DType::f32, 1, 9001, 19},
+                                 {DType::f64, 1, 13'001, 2}}) {
+    Values input = random_values(problem.outer * problem.length * problem.inner, 900, 910);
+    // One line starts with pieces that are masked whole, and then has one term that dwarfs the
+    // rest.
+    for (Index i = 0; i < problem.length * 3 / 4; ++i) input[i * problem.inner] = -infinity;
+    input[(problem.length - 2) * problem.inner] = 935;
+    for (const bool log : {false, true}) {
+      problem.log = log;
+      if (log) input.back() = not_a_number;
+      const Array from(problem.dtype, input), to(problem.dtype, std::ssize(input));
+      launch(problem, 2, {&from, &to});
+      EXPECT_EQ(mismatch(to.values(), reference_softmax(problem, input)), "") << problem.length;
+      EXPECT_GE(tiles_launched, 12U);
+    }
+  }
+}
+
+TEST_F(LongLines, ALayerNormTakesTurns) {
+  for (const LayerNormProblem& problem : {LayerNormProblem{DType::f32, 1, 200'003, 1e-12},
+                                          {DType::f32, 1, 200'003, 1e-12, false},
+                                          {DType::f64, 2, 30'001, 1e-12}}) {
+    const Values input = random_values(problem.rows * problem.length, 1e5 - 1, 1e5 + 1);
+    const Values scale = random_values(problem.length), bias = random_values(problem.length);
+    const Array from(problem.dtype, input), scales(problem.dtype, scale),
+        biases(problem.dtype, bias), to(problem.dtype, std::ssize(input));
+    launch(problem, 2, {&from, &scales, &biases, &to});
+    EXPECT_EQ(mismatch(to.values(), reference_layer_norm(problem, input, scale, bias)), "");
+    EXPECT_GE(tiles_launched, 6U);
+  }
+}
+
+TEST_F(LongLines, APoolsLargeWindowTakesTurns) {
+  const Window window{{9, 300}, {1, 7}, {1, 1}, {2, 20}, {0, 0}};
+  for (const int kind : {0, 1, 2}) {
+    const PoolProblem problem{static_cast<PoolProblem::Kind>(kind),
+                              kind == 1 ? DType::f64 : DType::f32, kind == 1 ? 40 : 290, window,
+                              image_sizes(1, 7, 290, window)};
+    Values input = random_values(Index{7} * 290 * problem.channels);
+    input[input.size() / 2] = not_a_number;
+    const Expected expected = reference_pool(problem, input);
+    const Array image(problem.dtype, input), output(problem.dtype, std::ssize(expected.values));
+    launch(problem, 2, {&image, &output});
+    EXPECT_EQ(mismatch(output.values(), expected), "") << "kind " << kind;
+    EXPECT_GE(tiles_launched, 4U);
+  }
+}
+
+Resumable count_in_turns(std::atomic<int>& under_way, std::atomic<int>& most, int& count) {
+  const int now = ++under_way;
+  for (int seen = most; seen < now && !most.compare_exchange_weak(seen, now);) {
+  }
+  for (; count < 5; ++count) co_yield Resumable::turn;
+  --under_way;
+}
+
+TEST_F(LongLines, NoMoreResumableTilesAreUnderWayThanThereAreWorkers) {
+  std::atomic<int> under_way = 0, most = 0;
+  std::vector<int> counts(50);
+  const auto kernel = cpu::make_resumable("count", 50, [&](Index item, void* const* /*operands*/) {
+    return count_in_turns(under_way, most, counts[item]);
+  });
+  cpu::KernelRun run(*kernel, nullptr);
+  while (const std::size_t tiles = run.next_phase()) {
+    std::atomic<std::size_t> next = 0;
+    const auto work = [&] {
+      for (std::size_t tile = next++; tile < tiles; tile = next++) run.run_tile(tile);
+    };
+    const std::jthread other(work);
+    work();
+  }
+  EXPECT_EQ(counts, std::vector<int>(50, 5));
+  EXPECT_LE(most, 2);
+}
+
+}  // namespace
+}  // namespace headrace::kernels::test
