@@ -72,17 +72,12 @@ class Executable {
   /// Blocks until the run ends, and throws its failure.
   Results run(const Stream& stream, const Feeds& feeds, const RunDescriptor& descriptor = {}) const;
 
-  // The same, on the default stream of `context()`.
-  Run run_async(const Feeds& feeds, const RunDescriptor& descriptor = {}) const {
-    return run_async(context_.default_stream(), feeds, descriptor);
-  }
+  // The same, on the default stream of `context()`. Such a run holds up a more urgent stream only
+  // where they use the same bytes.
+  Run run_async(const Feeds& feeds, const RunDescriptor& descriptor = {}) const;
   Run run_async_into(const Feeds& feeds, const Results& results,
-                     const RunDescriptor& descriptor = {}) const {
-    return run_async_into(context_.default_stream(), feeds, results, descriptor);
-  }
-  Results run(const Feeds& feeds, const RunDescriptor& descriptor = {}) const {
-    return run(context_.default_stream(), feeds, descriptor);
-  }
+                     const RunDescriptor& descriptor = {}) const;
+  Results run(const Feeds& feeds, const RunDescriptor& descriptor = {}) const;
 
  private:
   friend class DeviceGroup;

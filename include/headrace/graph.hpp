@@ -79,23 +79,16 @@ class Graph {
   Results run(const Stream& stream, const Feeds& feeds, const std::vector<Value>& targets,
               const std::vector<Node>& operations = {}, const RunDescriptor& descriptor = {}) const;
 
-  // The same, on the default stream of `default_context()`.
+  // The same, on the default stream of `default_context()`. Such a run holds up a more urgent
+  // stream only where they use the same bytes.
   Run run_async(const Feeds& feeds, const std::vector<Value>& targets,
                 const std::vector<Node>& operations = {},
-                const RunDescriptor& descriptor = {}) const {
-    return run_async(default_context().default_stream(), feeds, targets, operations, descriptor);
-  }
+                const RunDescriptor& descriptor = {}) const;
   Run run_async_into(const Feeds& feeds, const Results& results,
                      const std::vector<Node>& operations = {},
-                     const RunDescriptor& descriptor = {}) const {
-    return run_async_into(default_context().default_stream(), feeds, results, operations,
-                          descriptor);
-  }
+                     const RunDescriptor& descriptor = {}) const;
   Results run(const Feeds& feeds, const std::vector<Value>& targets,
-              const std::vector<Node>& operations = {},
-              const RunDescriptor& descriptor = {}) const {
-    return run(default_context().default_stream(), feeds, targets, operations, descriptor);
-  }
+              const std::vector<Node>& operations = {}, const RunDescriptor& descriptor = {}) const;
 
   bool operator==(const Graph&) const = default;
 

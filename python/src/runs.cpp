@@ -84,12 +84,19 @@ RunDescriptor::Handler to_handler(nb::handle function) {
   };
 }
 
-/// `queue` takes the feeds and the descriptor. It may compile or plan, so it runs without the GIL.
-PythonRun submit(const Stream& stream, nb::handle feed_map, const OptionalDescriptor& given,
-                 const std::string& name,
-                 const std::function<Run(const Feeds&, const RunDescriptor&)>& queue) {
+/// The stream of a run: the caller's, or the default for want of one.
+struct RunStream {
+  Stream stream;
+  bool is_given = true;
+};
+
+/// `queue` takes the descriptor, the stream if one was given, and the feeds. It may compile or
+/// plan, so it runs without the GIL.
+template <class Queue>
+PythonRun submit(const RunStream& on, nb::handle feed_map, const OptionalDescriptor& given,
+                 const std::string& name, const Queue& queue) {
   release_dropped();
-  const Feeds feeds = to_tensor_map(feed_map, Sharing::read, &stream);
+  const Feeds feeds = to_tensor_map(feed_map, Sharing::read, &on.stream);
   RunDescriptor descriptor;
   if (given) {
     descriptor = given->fixed;
@@ -97,7 +104,7 @@ PythonRun submit(const Stream& stream, nb::handle feed_map, const OptionalDescri
   }
   if (!name.empty()) descriptor.name = name;
   const WithoutGil unlocked;
-  return PythonRun(queue(feeds, descriptor));
+  return PythonRun(on.is_given ? queue(descriptor, on.stream, feeds) : queue(descriptor, feeds));
 }
 
 Stream default_stream(const Executable& executable) {
@@ -108,13 +115,18 @@ Stream default_stream(const Graph& /*graph*/) { return default_context().default
 /// Binds a call that takes a stream first, and the same call on the default stream.
 template <class Self, class Result, class... Arguments, class... Extra>
 void def_with_optional_stream(nb::class_<Self> type, const char* name,
-                              Result (*function)(const Self&, const Stream&, Arguments...),
+                              Result (*function)(const Self&, const RunStream&, Arguments...),
                               const Extra&... extra) {
-  type.def(name, function, "stream"_a, extra...);
+  type.def(
+      name,
+      [function](const Self& self, const Stream& stream, Arguments... arguments) {
+        return function(self, {stream}, arguments...);
+      },
+      "stream"_a, extra...);
   type.def(
       name,
       [function](const Self& self, Arguments... arguments) {
-        return function(self, default_stream(self), arguments...);
+        return function(self, {default_stream(self), false}, arguments...);
       },
       extra...);
 }
@@ -134,41 +146,41 @@ std::vector<Value> to_values(const Graph& graph, nb::handle targets) {
   return values;
 }
 
-PythonRun run_executable(const Executable& self, const Stream& stream, const FeedMap& feed_map,
+PythonRun run_executable(const Executable& self, const RunStream& on, const FeedMap& feed_map,
                          const OptionalDescriptor& given, const std::string& name) {
-  return submit(stream, feed_map, given, name,
-                [&](const Feeds& feeds, const RunDescriptor& descriptor) {
-                  return self.run_async(stream, feeds, descriptor);
+  return submit(on, feed_map, given, name,
+                [&](const RunDescriptor& descriptor, const auto&... first) {
+                  return self.run_async(first..., descriptor);
                 });
 }
 
-PythonRun run_executable_into(const Executable& self, const Stream& stream, const FeedMap& feed_map,
+PythonRun run_executable_into(const Executable& self, const RunStream& on, const FeedMap& feed_map,
                               const FeedMap& result_map, const OptionalDescriptor& given,
                               const std::string& name) {
-  const Results results = to_tensor_map(result_map, Sharing::write, &stream);
-  return submit(stream, feed_map, given, name,
-                [&](const Feeds& feeds, const RunDescriptor& descriptor) {
-                  return self.run_async_into(stream, feeds, results, descriptor);
+  const Results results = to_tensor_map(result_map, Sharing::write, &on.stream);
+  return submit(on, feed_map, given, name,
+                [&](const RunDescriptor& descriptor, const auto&... first) {
+                  return self.run_async_into(first..., results, descriptor);
                 });
 }
 
-PythonRun run_graph(const Graph& self, const Stream& stream, const FeedMap& feed_map,
+PythonRun run_graph(const Graph& self, const RunStream& on, const FeedMap& feed_map,
                     const Targets& targets, const std::vector<Node>& operations,
                     const OptionalDescriptor& given, const std::string& name) {
   const std::vector<Value> values = to_values(self, targets);
-  return submit(stream, feed_map, given, name,
-                [&](const Feeds& feeds, const RunDescriptor& descriptor) {
-                  return self.run_async(stream, feeds, values, operations, descriptor);
+  return submit(on, feed_map, given, name,
+                [&](const RunDescriptor& descriptor, const auto&... first) {
+                  return self.run_async(first..., values, operations, descriptor);
                 });
 }
 
-PythonRun run_graph_into(const Graph& self, const Stream& stream, const FeedMap& feed_map,
+PythonRun run_graph_into(const Graph& self, const RunStream& on, const FeedMap& feed_map,
                          const FeedMap& result_map, const std::vector<Node>& operations,
                          const OptionalDescriptor& given, const std::string& name) {
-  const Results results = to_tensor_map(result_map, Sharing::write, &stream);
-  return submit(stream, feed_map, given, name,
-                [&](const Feeds& feeds, const RunDescriptor& descriptor) {
-                  return self.run_async_into(stream, feeds, results, operations, descriptor);
+  const Results results = to_tensor_map(result_map, Sharing::write, &on.stream);
+  return submit(on, feed_map, given, name,
+                [&](const RunDescriptor& descriptor, const auto&... first) {
+                  return self.run_async_into(first..., results, operations, descriptor);
                 });
 }
 
@@ -266,7 +278,7 @@ void bind_executable(nb::module_& module) {
                            "Queues a run that fills the given results.");
   def_with_optional_stream(
       executable, "run",
-      &blocking<run_executable, Executable, Stream, FeedMap, OptionalDescriptor, std::string>,
+      &blocking<run_executable, Executable, RunStream, FeedMap, OptionalDescriptor, std::string>,
       "feeds"_a, descriptor, nb::kw_only(), name, "Blocks until the run ends.");
 
   auto graph = nb::borrow<nb::class_<Graph>>(nb::type<Graph>());
@@ -283,8 +295,8 @@ void bind_executable(nb::module_& module) {
                            operations, descriptor, nb::kw_only(), name,
                            "The targets are the keys of the results to fill.");
   def_with_optional_stream(graph, "run",
-                           &blocking<run_graph, Graph, Stream, FeedMap, Targets, std::vector<Node>,
-                                     OptionalDescriptor, std::string>,
+                           &blocking<run_graph, Graph, RunStream, FeedMap, Targets,
+                                     std::vector<Node>, OptionalDescriptor, std::string>,
                            "feeds"_a, "targets"_a, operations, descriptor, nb::kw_only(), name,
                            "Blocks until the run ends.");
 }

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "future.hpp"
 #include "graphs.hpp"
+#include "request_streams.hpp"
 #include "runtime/job.hpp"
 
 namespace headrace::python {
@@ -62,14 +63,15 @@ class Session {
   }
 
   FutureOf<Arrays> submit(const OutputNames& names, const InputFeed& feed,
-                          const RunOptions& options) const {
+                          const RunOptions& options) {
     const auto convert = [positions = positions_of(names)](const Results& results) {
       return arrays_at(results, positions);
     };
-    const Feeds feeds = feeds_of(feed, background_);
+    const Feeds feeds = feeds_of(feed, background_.intake());
+    const Stream stream = background_.for_request(feeds);
     const RunDescriptor descriptor = descriptor_of(options);
     const WithoutGil unlocked;
-    return AnyFuture(executable_.run_async(background_, feeds, descriptor), convert);
+    return AnyFuture(executable_.run_async(stream, feeds, descriptor), convert);
   }
 
  private:
@@ -81,7 +83,7 @@ class Session {
           const WithoutGil unlocked;
           return std::move(graph).compile(context, {.optimize = optimize});
         }()),
-        background_(context.create_stream({.non_blocking = true, .name = "run_async"})) {}
+        background_(context) {}
 
   std::vector<std::size_t> positions_of(nb::handle names) const {
     const std::vector<ValueInfo>& outputs = executable_.outputs();
@@ -111,7 +113,7 @@ class Session {
   std::vector<ValueInfo> feedable_;  // The inputs that a run needs come first.
   std::ptrdiff_t required_;
   Executable executable_;
-  Stream background_;
+  RequestStreams background_;
 };
 
 }  // namespace

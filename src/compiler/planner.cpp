@@ -164,25 +164,35 @@ Planner::Planner(ir::Program program, const CompileOptions& options, std::vector
 std::shared_ptr<const Plan> Planner::plan(std::span<const PlanInput> inputs,
                                           const PlanTarget& target) {
   Key key = key_for(inputs, target);
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto found = plans_.find(key); found != plans_.end()) {
-      oldest_first_.splice(oldest_first_.end(), oldest_first_, found->second.age);
-      return found->second.plan;
-    }
-  }
+  if (std::shared_ptr<const Plan> found = find(key)) return found;
   std::shared_ptr<const Plan> plan = make_plan(inputs, target);
-  const std::lock_guard lock(mutex_);
   decltype(oldest_first_) newest(1);  // Made first, so that a failure cannot leave half an entry.
+  std::unique_lock lock(mutex_);
   const auto [entry, added] = plans_.try_emplace(std::move(key), Entry{plan, newest.begin()});
   newest.front() = &entry->first;
   if (added) oldest_first_.splice(oldest_first_.end(), newest);
   const auto is_crowded = [&] { return std::cmp_greater(census_.use_count(), *census_); };
   while (plans_.size() > options_.plan_cache_size || (plans_.size() > 1 && is_crowded())) {
-    plans_.erase(plans_.find(*oldest_first_.front()));
+    auto evicted = plans_.extract(*oldest_first_.front());
     oldest_first_.pop_front();
+    lock.unlock();
+    evicted = {};
+    lock.lock();
   }
   return plan;
+}
+
+std::shared_ptr<const Plan> Planner::find(std::span<const PlanInput> inputs,
+                                          const PlanTarget& target) {
+  return find(key_for(inputs, target));
+}
+
+std::shared_ptr<const Plan> Planner::find(const Key& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = plans_.find(key);
+  if (found == plans_.end()) return nullptr;
+  oldest_first_.splice(oldest_first_.end(), oldest_first_, found->second.age);
+  return found->second.plan;
 }
 
 std::size_t Planner::cached_plans() const {

@@ -39,6 +39,8 @@ class Planner {
           Census census = {});
 
   std::shared_ptr<const Plan> plan(std::span<const PlanInput> inputs, const PlanTarget& target);
+  /// The same if it has been made already, and otherwise null.
+  std::shared_ptr<const Plan> find(std::span<const PlanInput> inputs, const PlanTarget& target);
 
   bool is_by_value(std::size_t input) const { return input < by_value_.size() && by_value_[input]; }
   std::size_t cached_plans() const;
@@ -50,6 +52,7 @@ class Planner {
     std::list<const Key*>::iterator age;
   };
 
+  std::shared_ptr<const Plan> find(const Key& key);
   Key key_for(std::span<const PlanInput> inputs, const PlanTarget& target) const;
   std::shared_ptr<const Plan> make_plan(std::span<const PlanInput> inputs,
                                         const PlanTarget& target) const;
@@ -61,7 +64,7 @@ class Planner {
   std::vector<DType> input_dtypes_;
   bool shapes_vary_ = false;
 
-  mutable std::mutex mutex_;  // Guards the two below. Planning happens outside it.
+  mutable std::mutex mutex_;  // Guards the two below. Plans are made and freed outside it.
   std::map<Key, Entry> plans_;
   std::list<const Key*> oldest_first_;
 };

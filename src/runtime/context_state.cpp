@@ -11,6 +11,7 @@
 #include "runtime/diagnosis/stalls.hpp"
 #include "runtime/memory/pool.hpp"
 #include "runtime/stream/device_watcher.hpp"
+#include "runtime/stream/legacy_order.hpp"
 #include "runtime/stream/stream_state.hpp"
 
 namespace headrace::detail {
@@ -171,17 +172,23 @@ std::vector<std::shared_ptr<StallSource>> ContextState::stall_sources() {
 }
 
 void ContextState::add_legacy_dependencies(StreamState& stream, Operation& operation) {
-  const auto come_after = [&](const StreamState& other, const char* reason) {
+  const auto come_after = [&](const StreamState& other, std::uint64_t end, const char* reason) {
     // The race checker needs the edge even if this run's timing has made it moot.
-    const std::uint64_t end = other.submitted();
     if (end == 0 || (other.progress()->completed.reached(end) && !races::tracking())) return;
     if (other.orphaned()) return;
     operation.make_extras().after.push_back({{other.progress(), end}, reason});
   };
-  if (!stream.is_legacy()) return come_after(*legacy_, "earlier work in the legacy stream");
+  if (stream.legacy_order() == nullptr) {
+    const StreamState& legacy = *legacy_;
+    std::uint64_t end = legacy.submitted();
+    if (stream.priority() < legacy.priority() && !legacy.progress()->completed.reached(end))
+      end = std::min(end, legacy.legacy_order()->last_before(operation));
+    return come_after(legacy, end, "earlier work in the legacy stream");
+  }
   for (const auto& other : streams()) {
     if (other.get() != &stream && !other->non_blocking()) {
-      come_after(*other, "earlier work in blocking streams, as all legacy work does");
+      come_after(*other, other->submitted(),
+                 "earlier work in blocking streams, as all legacy work does");
     }
   }
 }

@@ -10,6 +10,7 @@
 #include "base/spin.hpp"
 #include "driver/device.hpp"
 #include "headrace/context.hpp"
+#include "runtime/memory/memory_queue.hpp"
 #include "runtime/tracing/device_clock.hpp"
 #include "trace/tap.hpp"
 
@@ -48,6 +49,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   Pool& pool() const { return *pool_; }
   /// The same as `pool()` on the CPU.
   Pool& pinned_pool() const { return *pinned_pool_; }
+  MemoryQueue& memory_queue() { return memory_queue_; }
 
   std::shared_ptr<StreamState> create_stream(const driver::QueueOptions& options,
                                              std::size_t max_pending);
@@ -100,6 +102,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::shared_ptr<WorkerShare> worker_share_;
   std::shared_ptr<Pool> pool_;
   std::shared_ptr<Pool> pinned_pool_;
+  MemoryQueue memory_queue_;
   std::atomic<bool> closed_ = false;
   std::atomic<StreamState*> legacy_ = nullptr;  // From `legacy_owner_`.
 

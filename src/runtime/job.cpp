@@ -4,7 +4,9 @@
 #include <mutex>
 #include <utility>
 
+#include "base/timer.hpp"
 #include "base/worker_pool.hpp"
+#include "base/yielding.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/event_state.hpp"
@@ -24,6 +26,11 @@ struct JobControl : EventState {
   SpinLock lock;  // Guards `abandoned`.
   Status abandoned;
   std::optional<RunRecord> record;
+
+  void throw_if_abandoned() {
+    const std::lock_guard guard(lock);
+    abandoned.throw_if_failed();
+  }
 
   void record_outcome(const StreamState& stream, std::uint64_t sequence, const Status& outcome) {
     if (!record) return;
@@ -54,12 +61,13 @@ void compute(StreamState& stream, TileJob& tiles) {
 
 class JobOperation final : public Operation {
  public:
-  JobOperation(JobRequest request, std::shared_ptr<JobControl> control)
+  JobOperation(StreamState& stream, JobRequest request, std::shared_ptr<JobControl> control)
       : Operation({.holds = !request.waits.empty(),
                    .unskippable = true,
                    .contained = true,
                    .keeps_handles = true,
-                   .marks_writes = true}),
+                   .marks_writes = true,
+                   .streamless = request.streamless}),
         label_(std::move(request.label)),
         name_(std::move(request.name)),
         job_(std::move(request.job)),
@@ -67,7 +75,12 @@ class JobOperation final : public Operation {
         waits_(signal_values(request.waits)),
         signals_(signal_values(request.signals)),
         reads_(std::move(request.reads)),
-        writes_(std::move(request.writes)) {
+        writes_(std::move(request.writes)),
+        turn_(stream.context().memory_queue(), stream),
+        has_scratch_(static_cast<bool>(request.scratch)) {
+    job_->took_memory = [this] { turn_.took_memory(); };
+    if (!request.unplaced_reads.empty())
+      make_extras().unplaced_reads = std::move(request.unplaced_reads);
     if (request.called != 0 && RunRecord::Parts::current() == nullptr)
       control_->record.emplace(make_label(), request.called, request.deadline);
     for (const Event& event : request.after) {
@@ -83,10 +96,7 @@ class JobOperation final : public Operation {
   }
 
   bool await(StreamState& stream) override {
-    {
-      const std::lock_guard guard(control_->lock);
-      control_->abandoned.throw_if_failed();
-    }
+    control_->throw_if_abandoned();
     for (; needs_met_ < needs_.size(); ++needs_met_) {
       if (!await_event(stream, sequence, *needs_[needs_met_])) return false;
     }
@@ -98,19 +108,30 @@ class JobOperation final : public Operation {
   }
 
   Stage start(StreamState& stream) override {
+    overwrites_doubt_ = stream.queue() != nullptr && std::ranges::any_of(uses, is_doubtful_result);
+    if (status.ok()) stream.context().count_launch();
+    if (traced) job_->steps = &stream.trace();
+    return resume(stream);
+  }
+
+  Stage resume(StreamState& stream) override {
     driver::Queue* const queue = stream.queue();
-    overwrites_doubt_ = queue != nullptr && std::ranges::any_of(uses, is_doubtful_result);
     try {
       if (status.ok()) {
+        if (!is_under_way_ && !take_turn(stream)) return Stage::paused;
         const Pool::NoWaiting no_waiting;
-        stream.context().count_launch();
-        if (traced) job_->steps = &stream.trace();
         const StreamJob::Start how = job_->start(queue);
         if (how == StreamJob::Start::on_host) return Stage::for_host;
         in_doubt_ = how == StreamJob::Start::issued_in_doubt;
         if (how == StreamJob::Start::issued) control_->marker = queue->record(false);
       }
     } catch (...) {
+      // What it has queued must finish before its memory goes back, and only a host thread can
+      // wait.
+      if (queue != nullptr && found_pool_full(stream, Status(std::current_exception()))) {
+        full_at_issue_ = Status(std::current_exception());
+        return Stage::for_host;
+      }
       status = Status(std::current_exception());
     }
     // A skipped job goes to a worker too, so that `finish` does not run inside a submission.
@@ -128,13 +149,25 @@ class JobOperation final : public Operation {
     driver::Queue* const queue = stream.queue();
     // Earlier work of the stream has finished, but the queue may still wait for other streams.
     if (queue != nullptr) queue->synchronize();
+    std::exchange(full_at_issue_, {}).throw_if_failed();
     try {
       const Pool::NoWaiting no_waiting;
+      const WorkPriority priority(stream.priority());
       job_->run_on_host(queue, [&stream](TileJob& tiles) { compute(stream, tiles); });
     } catch (...) {
       // What it has queued must not outlive its memory.
       if (queue != nullptr) queue->synchronize();
       throw;
+    }
+  }
+
+  bool goes_on(StreamState& stream, const Status& outcome) noexcept override {
+    if (!status.ok()) return false;
+    if (outcome.ok()) return job_->has_more();
+    try {
+      return found_pool_full(stream, outcome) && wait_for_memory(stream);
+    } catch (...) {
+      return false;  // The host is out of memory too.
     }
   }
 
@@ -155,6 +188,8 @@ class JobOperation final : public Operation {
     // The job may now tell the host, in ways that the race checker cannot see.
     if (stream.queue() == nullptr) races::caller_saw({stream.progress(), sequence});
     std::exchange(job_, nullptr)->finish(status);
+    patience_.cancel();
+    turn_.end();
   }
 
   void retire(StreamState& stream) noexcept override {
@@ -179,6 +214,51 @@ class JobOperation final : public Operation {
   trace::LabelPointer make_label() const {
     return trace::make_label({name_.empty() ? label_ : name_, "run"});
   }
+
+  static bool found_pool_full(StreamState& stream, const Status& outcome) {
+    try {
+      outcome.throw_if_failed();
+    } catch (const PoolFull& error) {
+      return error.pool == &stream.context().pool();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): any other failure is final.
+    }
+    return false;
+  }
+
+  // A job that has its arena already gains nothing by waiting, and would keep that from others.
+  bool take_turn(StreamState& stream) {
+    control_->throw_if_abandoned();
+    stream.error().throw_if_failed();
+    const bool overdue = is_overdue();
+    if (!overdue && !stream.await_completed(awaited_release_)) return false;
+    is_under_way_ = turn_.begin(overdue || std::exchange(has_scratch_, false));
+    if (!is_under_way_) start_patience(stream);
+    return is_under_way_;
+  }
+
+  // False if nothing that is running could make room.
+  bool wait_for_memory(StreamState& stream) {
+    start_patience(stream);
+    if (is_overdue() || !job_->rewind()) return false;
+    if (!turn_.wait_for_others()) {
+      awaited_release_ = stream.context().pool().next_release(*stream.progress());
+      if (!awaited_release_.progress) return false;
+    }
+    is_under_way_ = false;
+    if (traced && std::exchange(taken_up, false)) stream.trace().put_back();
+    return true;
+  }
+
+  // The context's `allocation_wait` counts from the job's first wait.
+  void start_patience(StreamState& stream) {
+    const Timeout limit = stream.context().options().allocation_wait;
+    if (!limit.limited() || gives_up_at_) return;
+    gives_up_at_ = limit.deadline();
+    patience_ = call_at(*gives_up_at_, [weak = stream.weak_from_this()] {
+      if (const auto waiting = weak.lock()) waiting->wake();
+    });
+  }
+  bool is_overdue() const { return gives_up_at_ && Clock::now() >= *gives_up_at_; }
 
   // Scratch is the one use that is both read and written.
   static bool is_result(const Use& use) { return use.access == Access::out; }
@@ -207,6 +287,13 @@ class JobOperation final : public Operation {
   const std::vector<SignalValue> signals_;
   std::vector<Buffer> reads_;
   std::vector<Buffer> writes_;
+  MemoryQueue::Turn turn_;
+  bool has_scratch_;
+  bool is_under_way_ = false;
+  Status full_at_issue_;
+  ProgressPoint awaited_release_;
+  std::optional<Clock::time_point> gives_up_at_;
+  Timer patience_;
   std::size_t needs_met_ = 0;
   std::size_t waits_met_ = 0;
   bool in_doubt_ = false;
@@ -222,29 +309,55 @@ trace::Time monitor_time(const Stream& stream) {
   return Handles::state(stream)->monitored() ? trace::now() : 0;
 }
 
-JobTicket submit_job(const Stream& stream, JobRequest request) {
+JobTicket submit_job(const Stream& stream, JobRequest request,
+                     const std::function<void(const Event&)>& queued) {
   detail::StreamState& state = *Handles::state(stream);
 
   const auto control = std::make_shared<detail::JobControl>();
   control->device = &state.device();
   const Buffer scratch = request.scratch;
-  auto operation = std::make_unique<detail::JobOperation>(std::move(request), control);
-  control->point = {state.progress(), state.submit(std::move(operation))};
-  if (scratch) Handles::allocation(scratch)->note_use(state.progress(), control->point.sequence);
-  if (const auto* parts = detail::RunRecord::Parts::current(); parts && parts->whole)
-    parts->whole->place(state, control->point.sequence);
+  Event done = Handles::event(control);
+  const auto note_place = [&](std::uint64_t sequence) {
+    control->point = {state.progress(), sequence};
+    if (scratch) Handles::allocation(scratch)->note_use(state.progress(), sequence);
+    if (const auto* parts = detail::RunRecord::Parts::current(); parts && parts->whole)
+      parts->whole->place(state, sequence);
+    if (queued) queued(done);
+  };
+  state.submit(std::make_unique<detail::JobOperation>(state, std::move(request), control),
+               std::cref(note_place));
 
-  const auto abandon = [control](const Status& status) {
+  const auto abandon = [control](const Status& status, bool will_not_run) {
     {
       const std::lock_guard guard(control->lock);
       if (control->abandoned.ok()) control->abandoned = status;
     }
     if (const auto parked = control->point.progress->stream.lock()) {
-      control->record_outcome(*parked, control->point.sequence, status);
+      if (will_not_run) control->record_outcome(*parked, control->point.sequence, status);
       parked->wake();
     }
   };
-  return {Handles::event(control), abandon};
+  return {std::move(done), abandon};
+}
+
+bool allocate_ahead(const Context& context, std::size_t bytes,
+                    const std::function<void()>& allocate) {
+  detail::ContextState& state = *Handles::state(context);
+  const std::size_t limit = state.options().memory_limit;
+  if (!state.memory_queue().has_jobs() || (limit != 0 && bytes > limit)) {
+    allocate();
+    return true;
+  }
+  // Results that wait in the queue must leave room for an arena. A GPU's job takes both now.
+  if (limit != 0 && !state.has_queues() && state.pool().statistics().bytes_in_use + bytes > limit)
+    return false;
+  try {
+    const detail::Pool::NoWaiting no_waiting;
+    allocate();
+    return true;
+  } catch (const detail::PoolFull&) {
+    return false;
+  }
 }
 
 }  // namespace headrace

@@ -24,8 +24,13 @@
 
 namespace headrace {
 
+namespace detail {
+class TensorState;
+}
+
 /// A computation that takes one place in a stream. The runtime calls one method at a time, and what
-/// they throw fails the job. `queue` is null on the CPU.
+/// they throw fails the job. `queue` is null on the CPU. A job may come in several steps, each on
+/// the workers or the host.
 class StreamJob {
  public:
   enum class Start {
@@ -39,12 +44,17 @@ class StreamJob {
 
   virtual ~StreamJob() = default;
 
-  /// It must not block, and may be called inside `submit_job`.
+  /// Begins the next step. It must not block, and may be called inside `submit_job`.
   virtual Start start(driver::Queue* queue) = 0;
   virtual TileJob* tiles() { return nullptr; }
   /// On a host thread, once all that the job comes after has finished. It leaves the queue empty.
   virtual void run_on_host(driver::Queue* queue, const Compute& compute) = 0;
   virtual void check_outcome() {}
+  /// Whether another step follows the one on the workers or the host that has just ended.
+  virtual bool has_more() const { return false; }
+  /// After a step that found the pool full, and with nothing in the queue: gives all its memory
+  /// back, to start again when other work has made room. False if it cannot.
+  virtual bool rewind() { return false; }
 
   /// Called exactly once, when the job has ended or been skipped; on a GPU, by any thread that asks
   /// for the device's progress. The runtime holds no lock and has already dropped the request's
@@ -54,6 +64,8 @@ class StreamJob {
 
   /// Set before `start`, if a monitor is on.
   trace::StepTimer* steps = nullptr;
+  /// Set before `start`. The job calls it once it has the memory to begin with.
+  std::function<void()> took_memory;
 };
 
 struct SignalPoint {
@@ -74,6 +86,11 @@ struct JobRequest {
   std::vector<Buffer> writes;
   /// From `Stream::allocate`. It goes back to the pool at once, for the stream's later work.
   Buffer scratch;
+  /// Whether the application gave no stream. In the legacy stream, such a job holds up more urgent
+  /// streams only where they use the same bytes.
+  bool streamless = false;
+  /// For such a job, the tensors that it reads and that have no memory yet.
+  std::vector<std::weak_ptr<const detail::TensorState>> unplaced_reads;
 
   // The rest is for a monitor.
   std::string name;        ///< If empty, the label.
@@ -87,13 +104,20 @@ trace::Time monitor_time(const Stream& stream);
 struct JobTicket {
   /// Completes, with the job's status, in stream order and after every event in `after`.
   Event done;
-  /// If the job has not started, it stops waiting for `needs` and `waits`, and is skipped with the
-  /// given status. Otherwise nothing happens. It may be called from any thread, at any time.
-  /// A monitor is told that the job ended then, so call it only for one that will not run.
-  std::function<void(const Status&)> abandon;
+  /// If the job is waiting, for `needs`, `waits` or memory, it stops and ends with the given
+  /// status. It may be called from any thread, at any time. With `will_not_run`, a monitor is told
+  /// that the job ended then.
+  std::function<void(const Status&, bool will_not_run)> abandon;
 };
 
-/// Queues the job, or throws and queues nothing.
-JobTicket submit_job(const Stream& stream, JobRequest request);
+/// Queues the job, or throws and queues nothing. `queued` is called with the job's event before
+/// this thread starts any of its work, which may take a while on a GPU.
+JobTicket submit_job(const Stream& stream, JobRequest request,
+                     const std::function<void(const Event&)>& queued = nullptr);
+
+/// Calls `allocate` for a job that is about to be submitted and will need `bytes` in all. It gives
+/// false instead if other jobs leave no room now, and the job is to take its memory in its turn.
+bool allocate_ahead(const Context& context, std::size_t bytes,
+                    const std::function<void()>& allocate);
 
 }  // namespace headrace

@@ -32,6 +32,7 @@ class TensorState {
  public:
   /// Throws for a null handle.
   static TensorState& of(const Tensor& tensor);
+  static std::weak_ptr<const TensorState> weak(const Tensor& tensor) { return tensor.state_; }
   /// A result whose shape and memory the run that writes it will `place`.
   static Tensor unplaced(DType dtype);
 

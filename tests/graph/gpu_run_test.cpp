@@ -1,6 +1,12 @@
 // What runs do on a GPU once their plans are warm, and so go into the queue at once.
 
+#include <sys/mman.h>
+
+#include <csignal>
+#include <future>
+
 #include "graph/gpu_fixture.hpp"
+#include "support/gate.hpp"
 
 namespace headrace::test {
 namespace {
@@ -156,6 +162,37 @@ TEST_F(GpuRuns, ThatStartLateAndFindThePoolFullFailInsteadOfWaitingForThemselves
   go.signal(1);
   ASSERT_TRUE(run.wait_for(patience));
   EXPECT_EQ(run.status().code(), ErrorCode::out_of_memory);
+}
+
+// The run is issued by its submitter, which is held at the copy of a feed that it may not read yet.
+TEST_F(GpuRuns, HoldUpNoOtherSubmitterWhileTheyAreIssued) {
+#ifdef HEADRACE_SANITIZED
+  GTEST_SKIP() << "the sanitizers handle SIGSEGV themselves";
+#endif
+  constexpr std::size_t bytes = 1 << 16;
+  static void* page = nullptr;
+  static std::atomic<bool> is_held = false, may_go_on = false;
+  page = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const Context cpu("cpu");
+  const Tensor feed = Tensor::wrap(cpu.wrap_memory(page, bytes), DType::f32, {bytes / 4});
+  const Value y = -input(feed);
+  const Executable on_gpu = graph.compile(context, {y});
+  for (int run = 0; run < runs_to_settle; ++run) on_gpu.run(stream, feeds);
+  stream.synchronize();
+
+  const auto previous = std::signal(SIGSEGV, [](int /*signal*/) {
+    for (is_held = true; !may_go_on;) sched_yield();
+    mprotect(page, bytes, PROT_READ);
+  });
+  mprotect(page, bytes, PROT_NONE);
+  std::jthread issuer([&] { on_gpu.run(stream, feeds); });
+  EXPECT_TRUE(testing::eventually([] { return is_held.load(); }));
+  auto other_run = std::async(std::launch::async,
+                              [&] { graph.run(cpu.create_stream(), {{x, row_of(0)}}, {next}); });
+  EXPECT_EQ(other_run.wait_for(testing::patience), std::future_status::ready);
+  may_go_on = true;
+  issuer.join();
+  std::signal(SIGSEGV, previous);
 }
 
 TEST_F(GpuRuns, AssignVariablesWithNoHostWaitAndMoveThemOnDemand) {

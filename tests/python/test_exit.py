@@ -97,3 +97,43 @@ def test_a_forked_child_can_run_its_parents_session():
     """
     result = run_script(START, child)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_children_forked_while_other_threads_plan_and_run_async_can_do_both():
+    script = """
+        import itertools, os, signal, threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        session = headrace.InferenceSession("demo/digits.onnx")
+        context = session.executable.context
+        model = headrace.load_onnx("demo/digits.onnx").compile(context, plan_cache_size=1)
+        pixels = numpy.load("demo/test_images.npy")
+        stop = threading.Event()
+
+        def plan():
+            for count in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+                model.prepare({"pixels": pixels[: 1 + count % 50].shape})
+
+        def keep_pending():
+            while not stop.is_set():
+                session.run_async(None, {"pixels": pixels}).result()
+
+        threads = [threading.Thread(target=work) for work in (plan, keep_pending)]
+        for thread in threads:
+            thread.start()
+        failures = 0
+        for _ in range(40):
+            child = os.fork()
+            if child == 0:
+                signal.alarm(20)
+                try:
+                    model.run(context.create_stream(), {"pixels": pixels[:7]})
+                    session.run_async(None, {"pixels": pixels}).result()
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            failures += os.waitpid(child, 0)[1] != 0
+        stop.set()
+        sys.exit(failures)
+    """
+    result = run_script(START, script)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 from headrace import InferenceSession, NodeArg, backend
 from onnx import helper
-from support import floats
+from support import PATIENCE, floats
 
 MODEL = onnx.parser.parse_model("""
     <ir_version: 9, opset_import: ["" : 18]>
@@ -132,3 +132,24 @@ def test_the_backend_knows_what_it_cannot_run():
     assert backend.is_compatible(MODEL) and not backend.is_compatible(strange)
     with pytest.raises(headrace.UnsupportedError, match="Strange"):
         backend.prepare(strange)
+
+
+def test_a_small_request_does_not_queue_behind_large_ones():
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        repeat (float[n] x, int64 steps) => (float[n] y) {
+            y = Loop(steps, "", x) <body = step (int64 i, bool go, float[n] a) => (bool on, float[n] b) {
+                on = Identity(go)
+                b = Neg(a)
+            }>
+        }
+    """)
+    session = InferenceSession(model.SerializeToString(), device="cpu")
+    endless = {"x": np.zeros(10_000, np.float32), "steps": np.array(1 << 60)}
+    large = [session.run_async(None, endless) for _ in range(6)]
+    try:
+        small = session.run_async(None, {"x": floats(2), "steps": np.array(3)})
+        assert lists(small.result(PATIENCE)) == [[-2]]
+    finally:
+        for run in large:
+            run.cancel()

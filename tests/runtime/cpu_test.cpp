@@ -186,7 +186,7 @@ TEST(Jobs, AnAbandonedJobStopsWaitingAndDropsItsBuffers) {
                                                .waits = {{Signal(), 1}},
                                                .writes = {allocate_idle(context, 64)}});
   EXPECT_EQ(context.memory_pool().statistics().bytes_in_use, 64);
-  ticket.abandon({ErrorCode::timeout, "late"});
+  ticket.abandon({ErrorCode::timeout, "late"}, true);
   EXPECT_FAILS(ticket.done.synchronize(), timeout, "late");
   EXPECT_EQ(context.memory_pool().statistics().bytes_in_use, 0);
 }

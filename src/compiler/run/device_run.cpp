@@ -25,7 +25,10 @@ bool is_plain_host_memory(const Region& region) {
 class DeviceRun final : public StreamJob {
  public:
   DeviceRun(RunBindings bindings, std::shared_ptr<RunControl> control, const Region& arena)
-      : stages_(std::move(bindings)), control_(std::move(control)), arena_(arena) {}
+      : stages_(std::move(bindings)),
+        control_(std::move(control)),
+        scratch_(arena),
+        arena_(arena) {}
 
   Start start(driver::Queue* queue) override {
     if (!can_issue_at_once()) return Start::on_host;
@@ -47,14 +50,16 @@ class DeviceRun final : public StreamJob {
   }
 
   void run_on_host(driver::Queue* queue, const Compute& compute) override {
-    control_->begin();
+    control_->throw_if_due_to_stop();
     stages_->fetch_variables();
-    for (stages_->enter_first();; stages_->enter_next()) {
-      device_plan().load();
-      control_->throw_if_stopped();
+    for (stages_->enter_first();; stages_->enter_next(Thread::host, driver::copy_blocking)) {
       if (arena_.memory == nullptr) {
         arena_ = hold(allocate_idle(stages_->context(), device_plan().arena_bytes()));
       }
+      took_memory();
+      control_->begin();
+      device_plan().load();
+      control_->throw_if_stopped();
       if (std::exchange(capture_, false)) replay_ = device_plan().capture(arena_);
       issue_stage(*queue, &compute);
       queue->synchronize();
@@ -76,6 +81,16 @@ class DeviceRun final : public StreamJob {
     if (failure.launch != 0) device_plan().throw_failure(failure);
   }
 
+  bool rewind() override {
+    replay_.reset();
+    capture_ = false;
+    held_.clear();
+    stages_->rewind();
+    arena_ = scratch_;
+    was_rewound_ = true;
+    return true;
+  }
+
   void finish(const Status& /*status*/) noexcept override {
     replay_.reset();
     held_.clear();
@@ -90,6 +105,7 @@ class DeviceRun final : public StreamJob {
 
   bool can_issue_at_once() const {
     const RunBindings& bindings = stages_->bindings();
+    if (was_rewound_ || arena_.memory == nullptr) return false;
     if (!bindings.plan || !bindings.plan->on_device->is_prompt()) return false;
     // Whether variables take their new values cannot be left in doubt.
     if (bindings.plan->on_device->can_fail() && !bindings.assigned.empty()) return false;
@@ -164,10 +180,12 @@ class DeviceRun final : public StreamJob {
 
   std::optional<RunStages> stages_;
   std::shared_ptr<RunControl> control_;
+  const Region scratch_;  // The first stage's arena, if it was taken when the run was submitted.
   Region arena_;
   Region failure_copy_;
   std::shared_ptr<const driver::Replay> replay_;
   bool capture_ = false;
+  bool was_rewound_ = false;
   std::vector<Buffer> held_;  // What the queue uses besides the stage's inputs and outputs.
 };
 

@@ -88,4 +88,19 @@ Run Executable::run_async_into(const Stream& stream, const Feeds& feeds, const R
                             {stream, *compiled_->placeholders, feeds, results, descriptor});
 }
 
+Run Executable::run_async(const Feeds& feeds, const RunDescriptor& descriptor) const {
+  return run_async_into(feeds, Results(), descriptor);
+}
+
+Results Executable::run(const Feeds& feeds, const RunDescriptor& descriptor) const {
+  const detail::CallerWaits waits;
+  return run_async(feeds, descriptor).get();
+}
+
+Run Executable::run_async_into(const Feeds& feeds, const Results& results,
+                               const RunDescriptor& descriptor) const {
+  return detail::submit_run(compiled_, {context_.default_stream(), *compiled_->placeholders, feeds,
+                                        results, descriptor, true});
+}
+
 }  // namespace headrace

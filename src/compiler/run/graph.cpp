@@ -4,6 +4,7 @@
 #include <list>
 
 #include "base/fail.hpp"
+#include "base/yielding.hpp"
 #include "compiler/run/submit.hpp"
 
 namespace headrace {
@@ -62,8 +63,10 @@ Compilation cut_out_named_outputs(const GraphState& state) {
 Run run_cached(GraphState& state, std::unique_lock<std::recursive_mutex> lock,
                CompileCache::Entry wanted, detail::RunRequest request) {
   const Context context = request.stream.context();
+  const WorkPriority priority(request.stream.priority());
   if (!state.compile_cache) state.compile_cache = std::make_shared<CompileCache>();
   std::list<CompileCache::Entry>& entries = state.compile_cache->entries;
+  std::list<CompileCache::Entry> evicted;  // Freed outside the lock.
   const auto found = std::ranges::find_if(entries, [&](const CompileCache::Entry& entry) {
     return entry.targets == wanted.targets && entry.assignments == wanted.assignments &&
            entry.compiled->for_gpu == detail::is_gpu(context);
@@ -76,13 +79,30 @@ Run run_cached(GraphState& state, std::unique_lock<std::recursive_mutex> lock,
     wanted.compiled = std::move(compilation).finish(context, {});
     lock.lock();
     entries.push_front(std::move(wanted));
-    if (entries.size() > CompileCache::capacity) entries.pop_back();
+    if (entries.size() > CompileCache::capacity)
+      evicted.splice(evicted.end(), entries, std::prev(entries.end()));
   }
   const auto compiled = entries.front().compiled;
   const auto placeholders = state.placeholders;
   lock.unlock();
   request.placeholders = *placeholders;
   return detail::submit_run(compiled, request);
+}
+
+Run run_targets(GraphState& state, const std::vector<Value>& targets,
+                const std::vector<Node>& operations, const detail::RunRequest& request) {
+  std::unique_lock lock(state.mutex);
+  CompileCache::Entry wanted{name_targets(state, targets), assignment_ids(state, operations)};
+  return run_cached(state, std::move(lock), std::move(wanted), request);
+}
+
+Run run_into(GraphState& state, const std::vector<Node>& operations,
+             const detail::RunRequest& request) {
+  std::unique_lock lock(state.mutex);
+  CompileCache::Entry wanted{{}, assignment_ids(state, operations)};
+  for (const auto& [key, tensor] : request.destinations)
+    wanted.targets.push_back({key.name(), state.find(key)});
+  return run_cached(state, std::move(lock), std::move(wanted), request);
 }
 
 }  // namespace
@@ -109,10 +129,8 @@ Executable Graph::compile_targets(const Context& context, const std::vector<Valu
 
 Run Graph::run_async(const Stream& stream, const Feeds& feeds, const std::vector<Value>& targets,
                      const std::vector<Node>& operations, const RunDescriptor& descriptor) const {
-  GraphState& state = GraphState::of(*this);
-  std::unique_lock lock(state.mutex);
-  CompileCache::Entry wanted{name_targets(state, targets), assignment_ids(state, operations)};
-  return run_cached(state, std::move(lock), std::move(wanted), {stream, {}, feeds, {}, descriptor});
+  return run_targets(GraphState::of(*this), targets, operations,
+                     {stream, {}, feeds, {}, descriptor});
 }
 
 Results Graph::run(const Stream& stream, const Feeds& feeds, const std::vector<Value>& targets,
@@ -124,12 +142,26 @@ Results Graph::run(const Stream& stream, const Feeds& feeds, const std::vector<V
 Run Graph::run_async_into(const Stream& stream, const Feeds& feeds, const Results& results,
                           const std::vector<Node>& operations,
                           const RunDescriptor& descriptor) const {
-  GraphState& state = GraphState::of(*this);
-  std::unique_lock lock(state.mutex);
-  CompileCache::Entry wanted{{}, assignment_ids(state, operations)};
-  for (const auto& [key, tensor] : results) wanted.targets.push_back({key.name(), state.find(key)});
-  return run_cached(state, std::move(lock), std::move(wanted),
-                    {stream, {}, feeds, results, descriptor});
+  return run_into(GraphState::of(*this), operations, {stream, {}, feeds, results, descriptor});
+}
+
+Run Graph::run_async(const Feeds& feeds, const std::vector<Value>& targets,
+                     const std::vector<Node>& operations, const RunDescriptor& descriptor) const {
+  return run_targets(GraphState::of(*this), targets, operations,
+                     {default_context().default_stream(), {}, feeds, {}, descriptor, true});
+}
+
+Results Graph::run(const Feeds& feeds, const std::vector<Value>& targets,
+                   const std::vector<Node>& operations, const RunDescriptor& descriptor) const {
+  const detail::CallerWaits waits;
+  return run_async(feeds, targets, operations, descriptor).get();
+}
+
+Run Graph::run_async_into(const Feeds& feeds, const Results& results,
+                          const std::vector<Node>& operations,
+                          const RunDescriptor& descriptor) const {
+  return run_into(GraphState::of(*this), operations,
+                  {default_context().default_stream(), {}, feeds, results, descriptor, true});
 }
 
 Tensor Graph::read_variable(const Value& variable) const {

@@ -47,7 +47,16 @@ void LoopState::finish_step(StageValues outputs) {
   ++steps_;
 }
 
-StageValues LoopState::results(const Context& context) const {
+bool LoopState::has_quick_results() const {
+  constexpr std::size_t cost_of_a_step = 512;
+  std::size_t bytes = 0;
+  for (const std::vector<Buffer>& steps : collected_) {
+    if (!steps.empty()) bytes += steps.size() * (steps.front().size() + cost_of_a_step);
+  }
+  return bytes <= quick_copy_bytes;
+}
+
+StageValues LoopState::results(const Context& context, const RegionCopy& copy) const {
   StageValues results(arguments_.begin(),
                       arguments_.begin() + static_cast<std::ptrdiff_t>(loop_.states));
   for (std::size_t index = 0; index < collected_.size(); ++index) {
@@ -60,8 +69,7 @@ StageValues LoopState::results(const Context& context) const {
         results.emplace_back(StageValue{allocate_idle(context, type.bytes()), type.sizes}).buffer;
     for (std::size_t step = 0; bytes != 0 && step < steps_; ++step) {
       const driver::Region whole = region_of(all);
-      driver::copy_blocking({whole.memory, whole.offset + step * bytes, bytes},
-                            region_of(collected_[index][step]));
+      copy({whole.memory, whole.offset + step * bytes, bytes}, region_of(collected_[index][step]));
     }
   }
   return results;

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "compiler/run/compiled_graph.hpp"
+#include "driver/memory.hpp"
 
 namespace headrace::detail {
+
+using RegionCopy = std::function<void(const driver::Region& to, const driver::Region& from)>;
+
+/// What a compute worker has time to copy between two tiles.
+inline constexpr std::size_t quick_copy_bytes = std::size_t{256} << 10;
 
 /// A value that passes from one stage of a run to a later one.
 struct StageValue {
@@ -27,7 +34,9 @@ class LoopState {
   /// Takes the body's outputs.
   void finish_step(StageValues outputs);
   /// The last states, and then what was collected. It blocks.
-  StageValues results(const Context& context) const;
+  StageValues results(const Context& context, const RegionCopy& copy) const;
+  /// Whether that, and freeing the steps, takes no longer than a tile.
+  bool has_quick_results() const;
 
  private:
   const compiler::Plan::Loop& loop_;

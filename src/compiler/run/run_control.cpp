@@ -54,14 +54,23 @@ Run RunControl::attach(JobTicket ticket) {
   return run;
 }
 
-void RunControl::begin() {
-  std::unique_lock lock(mutex_);
-  // The job may get here before `attach` has set the timer and the stop callback.
+// Under the lock. The job may get here before `attach` has set the timer and the stop callback.
+void RunControl::check_stops() {
   if (stop_reason_.ok() && stop_token_.stop_requested()) stop_reason_ = cancellation();
   if (stop_reason_.ok() && deadline_ && *deadline_ <= std::chrono::steady_clock::now())
     stop_reason_ = lateness();
   stop_reason_.throw_if_failed();
-  started_ = true;
+}
+
+void RunControl::throw_if_due_to_stop() {
+  const std::lock_guard lock(mutex_);
+  check_stops();
+}
+
+void RunControl::begin() {
+  std::unique_lock lock(mutex_);
+  check_stops();
+  if (std::exchange(started_, true)) return;
   if (!on_scheduled_) return;
   handlers_posted_ = true;
   lock.unlock();
@@ -87,12 +96,12 @@ void RunControl::stop(const Status& reason) {
   if (outcome_ || !stop_reason_.ok()) return;
   stop_reason_ = reason;
   stopping_ = true;
-  if (started_) return;
+  const bool started = started_;
   const auto abandon = std::move(abandon_);
   lock.unlock();
+  abandon(reason, !started);
   // The job keeps its place in the stream, but nobody need wait for the work ahead of it.
-  abandon(reason);
-  complete(reason);
+  if (!started) complete(reason);
 }
 
 void RunControl::complete(const Status& status) {

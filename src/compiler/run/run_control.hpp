@@ -21,8 +21,10 @@ class RunControl : public std::enable_shared_from_this<RunControl> {
   /// Called once the job is queued. It may stop the run at once, so hold no lock.
   Run attach(JobTicket ticket);
 
-  /// For the job. `begin` comes before its first tile; both throw the reason for a stop.
+  /// For the job. `begin` comes before its first tile, and again if it starts again. All three
+  /// throw the reason for a stop, and the last is the quick one.
   void begin();
+  void throw_if_due_to_stop();
   void throw_if_stopped();
   /// Relaxed: a tile that misses the flag is only work wasted, and the phase's end orders the rest.
   bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
@@ -30,6 +32,7 @@ class RunControl : public std::enable_shared_from_this<RunControl> {
  private:
   Status cancellation() const;
   Status lateness() const;
+  void check_stops();
   void stop(const Status& reason);
   void complete(const Status& status);
   void run_handlers();
@@ -49,7 +52,7 @@ class RunControl : public std::enable_shared_from_this<RunControl> {
   Status handler_failure_;
 
   std::mutex mutex_;  // Guards the members below.
-  std::function<void(const Status&)> abandon_;
+  decltype(JobTicket::abandon) abandon_;
   Timer timer_;
   Status stop_reason_;
   std::optional<Status> outcome_;

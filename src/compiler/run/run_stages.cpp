@@ -119,25 +119,42 @@ RunStages::Finished RunStages::finish_stage() {
   return stage;
 }
 
-void RunStages::enter_next() {
+void RunStages::leave_stage() {
   Finished stage = finish_stage();
   if (const auto& loop = stage.plan->loop) {
     LoopState state(*loop, stage.select(loop->arguments));
     loops_.push_back({std::move(stage), std::move(state)});
   } else if (stage.plan->rest) {
-    return enter(*stage.plan->rest, stage.select(stage.plan->rest_inputs));
+    upcoming_ = {stage.plan->rest, stage.select(stage.plan->rest_inputs)};
+    return;
   } else {
     loops_.back().state.finish_step(std::move(stage.outputs));
   }
-  Loop& loop = loops_.back();
-  if (loop.state.proceeds()) return enter(*loop.before.plan->loop->body, loop.state.arguments());
-  stage = std::move(loop.before);
-  stage.loop_results = loop.state.results(context());
-  loops_.pop_back();
-  enter(*stage.plan->rest, stage.select(stage.plan->rest_inputs));
+  const Loop& loop = loops_.back();
+  if (loop.state.proceeds()) upcoming_ = {loop.before.plan->loop->body, loop.state.arguments()};
 }
 
-void RunStages::enter(compiler::Planner& planner, const StageValues& inputs) {
+void RunStages::leave_loop(const RegionCopy& copy) {
+  Finished stage = std::move(loops_.back().before);
+  stage.loop_results = loops_.back().state.results(context(), copy);
+  loops_.pop_back();
+  upcoming_ = {stage.plan->rest, stage.select(stage.plan->rest_inputs)};
+}
+
+bool RunStages::enter_next(Thread thread, const RegionCopy& copy) {
+  if (plan_) leave_stage();
+  if (!upcoming_.planner) {
+    if (thread == Thread::worker && !loops_.back().state.has_quick_results()) return false;
+    leave_loop(copy);
+  }
+  return enter(thread);
+}
+
+void RunStages::rewind() { *this = RunStages(std::move(bindings_)); }
+
+bool RunStages::enter(Thread thread) {
+  compiler::Planner& planner = *upcoming_.planner;
+  const StageValues& inputs = upcoming_.inputs;
   std::vector<compiler::PlanInput> known(inputs.size());
   std::vector<std::vector<std::byte>> downloads(inputs.size());
   for (std::size_t index = 0; index < inputs.size(); ++index) {
@@ -145,12 +162,16 @@ void RunStages::enter(compiler::Planner& planner, const StageValues& inputs) {
     known[index] = {&shape,
                     planner.is_by_value(index) ? host_elements(buffer, downloads[index]) : nullptr};
   }
-  plan_ = planner.plan(known, bindings_.target);
+  plan_ = thread == Thread::host ? planner.plan(known, bindings_.target)
+                                 : planner.find(known, bindings_.target);
+  if (!plan_) return false;
   for (const auto& [buffer, shape] : inputs) {
     inputs_.push_back(buffer);
     if (plan_->rest) input_shapes_.push_back(shape);
   }
+  upcoming_ = {};
   allocate_outputs();
+  return true;
 }
 
 void RunStages::allocate_outputs() {
@@ -169,7 +190,16 @@ void RunStages::allocate_outputs() {
   }
 }
 
-void RunStages::deliver(const Copy& copy) const {
+bool RunStages::is_quick_to_deliver() const {
+  std::size_t bytes = 0;
+  for (const RunBindings::Result& result : bindings_.results) {
+    const TensorState& tensor = TensorState::of(result.tensor);
+    if (!result.direct && tensor.placed()) bytes += tensor.buffer().size();
+  }
+  return bytes == 0 || (bytes <= quick_copy_bytes && destinations_resident());
+}
+
+void RunStages::deliver(const RegionCopy& copy) const {
   const auto& results = bindings_.results;
   for (std::size_t index = 0; index < results.size(); ++index) {
     const TensorState& tensor = TensorState::of(results[index].tensor);

@@ -2,7 +2,6 @@
 
 // What a run does on every device: finding its plans, and the memory that they read and write.
 
-#include <functional>
 #include <memory>
 #include <vector>
 
@@ -45,13 +44,14 @@ void check_result_shape(const ValueInfo& target, const Shape& given, const ir::T
 /// Whether the context's kernels can use the buffer where it lies.
 bool is_resident(const Buffer& buffer, const Context& context);
 
+/// Who is moving a run on. A worker does nothing that takes longer than a tile.
+enum class Thread { worker, host };
+
 /// Takes a run through its plan, through the steps of its loops, and through the plans after those
 /// or where a shape depends on data. It may be used only once the work that the run comes after has
 /// finished or is in the same queue.
 class RunStages {
  public:
-  using Copy = std::function<void(const driver::Region& to, const driver::Region& from)>;
-
   explicit RunStages(RunBindings bindings) : bindings_(std::move(bindings)) {}
 
   const RunBindings& bindings() const { return bindings_; }
@@ -64,9 +64,12 @@ class RunStages {
   /// Gives this device a copy of each variable that the run reads. It blocks.
   void fetch_variables() const;
 
-  /// These two plan a stage if need be, and allocate its outputs.
+  /// These two plan a stage if need be, and allocate its outputs. The second gives false if a host
+  /// thread must call it again.
   void enter_first();
-  void enter_next();
+  bool enter_next(Thread thread, const RegionCopy& copy);
+  /// Gives back all that the stages took. `enter_first` comes next.
+  void rewind();
   bool has_next() const { return plan_->rest || !loops_.empty(); }
   const compiler::Plan& plan() const { return *plan_; }
   /// The caller may put copies in their places.
@@ -74,7 +77,9 @@ class RunStages {
   const std::vector<Buffer>& outputs() const { return outputs_; }
 
   /// After the last stage: gives each result its tensor, or copies it into the caller's.
-  void deliver(const Copy& copy) const;
+  void deliver(const RegionCopy& copy) const;
+  /// Whether a worker may do that.
+  bool is_quick_to_deliver() const;
   /// Gives the assigned variables their new values.
   void commit() const;
 
@@ -90,9 +95,16 @@ class RunStages {
     Finished before;
     LoopState state;
   };
+  /// A stage that is still to be planned.
+  struct Upcoming {
+    std::shared_ptr<compiler::Planner> planner;
+    StageValues inputs;
+  };
 
   Finished finish_stage();
-  void enter(compiler::Planner& planner, const StageValues& inputs);
+  void leave_stage();
+  void leave_loop(const RegionCopy& copy);
+  bool enter(Thread thread);
   void allocate_outputs();
 
   RunBindings bindings_;
@@ -100,6 +112,7 @@ class RunStages {
   std::vector<Shape> input_shapes_;
   std::vector<Buffer> inputs_, outputs_;
   std::vector<Loop> loops_;  // The innermost is last.
+  Upcoming upcoming_;        // Between stages, it has no planner if a loop has ended.
 };
 
 }  // namespace headrace::detail

@@ -8,11 +8,13 @@
 #include "base/lent_thread.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "base/yielding.hpp"
 #include "compiler/device/device_plan.hpp"
 #include "compiler/run/cpu_run.hpp"
 #include "compiler/run/device_run.hpp"
 #include "compiler/run/feeds.hpp"
 #include "compiler/run/overrides.hpp"
+#include "runtime/memory/byte_range.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -21,18 +23,8 @@ constinit thread_local int callers_that_wait = 0;
 
 bool overlap(const Tensor& a, const Tensor& b) {
   if (!a || !b || !TensorState::of(a).placed() || !TensorState::of(b).placed()) return false;
-  const driver::Region x = region_of(TensorState::of(a).buffer());
-  const driver::Region y = region_of(TensorState::of(b).buffer());
-  // Two wrappings of one address are different memories, but an OpenCL handle is no address.
-  const auto is_opaque = [](const driver::Region& region) {
-    return region.host() == nullptr && region.memory->opaque;
-  };
-  if ((is_opaque(x) || is_opaque(y)) && x.memory->handle != y.memory->handle) return false;
-  const auto start = [](const driver::Region& region) {
-    const void* const base = region.host() != nullptr ? region.memory->host : region.memory->handle;
-    return reinterpret_cast<std::uintptr_t>(base) + region.offset;
-  };
-  return std::max(start(x), start(y)) < std::min(start(x) + x.size, start(y) + y.size);
+  return ByteRange(region_of(TensorState::of(a).buffer()))
+      .overlaps(ByteRange(region_of(TensorState::of(b).buffer())));
 }
 
 std::uint64_t next_entropy() {
@@ -86,21 +78,58 @@ void bind_destinations(RunBindings& bindings, const Results& destinations) {
   }
 }
 
-Results bind_results(RunBindings& bindings, const RunRequest& request) {
+const ir::Type* static_type(const RunBindings& bindings, std::size_t result) {
+  const ir::Type* const type = bindings.plan ? &bindings.plan->results[result] : nullptr;
+  return type != nullptr && type->is_static() ? type : nullptr;
+}
+
+// Takes a GPU's arena and the results that have a known shape, unless other runs leave no room for
+// them. The run then takes them when its turn comes.
+void allocate_early(RunBindings& bindings, const RunRequest& request, Buffer& scratch) {
+  if (!bindings.plan) return;
+  const compiler::Plan& plan = *bindings.plan;
+  const auto for_each_new_result = [&](const auto& visit) {
+    for (std::size_t index = 0; index < bindings.results.size(); ++index) {
+      const ir::Type* const type = static_type(bindings, index);
+      if (type != nullptr && !bindings.results[index].tensor) visit(index, *type);
+    }
+  };
+  std::size_t bytes = plan.on_device ? plan.on_device->arena_bytes() : plan.arena_bytes;
+  for_each_new_result([&](std::size_t /*index*/, const ir::Type& type) { bytes += type.bytes(); });
+
+  Buffer arena;
+  std::vector<Tensor> tensors(bindings.results.size());
+  const auto allocate = [&] {
+    // In stream order, so that runs in one stream's queue share an arena. Before the results, so
+    // that it tends to lie where it did last time, and a capture made there serves again.
+    if (plan.on_device) arena = request.stream.allocate(plan.on_device->arena_bytes());
+    for_each_new_result([&](std::size_t index, const ir::Type& type) {
+      tensors[index] = Tensor::empty(request.stream, type.dtype, type.sizes);
+    });
+  };
+  // The host may ask for the memory of a result before it gives the signal that the run waits for.
+  if (!request.descriptor.waits.empty()) bytes = 0;
+  if (!allocate_ahead(bindings.context, bytes, std::cref(allocate))) return;
+  scratch = std::move(arena);
+  for_each_new_result([&](std::size_t index, const ir::Type& /*type*/) {
+    bindings.results[index] = {std::move(tensors[index]), true};
+  });
+}
+
+Results bind_results(RunBindings& bindings, const RunRequest& request, Buffer& scratch) {
   const CompiledGraph& graph = *bindings.graph;
   bindings.results.resize(graph.targets.size());
   bind_destinations(bindings, request.destinations);
+  allocate_early(bindings, request, scratch);
   std::vector<Results::Entry> entries;
   entries.reserve(graph.targets.size());
   for (std::size_t index = 0; index < graph.targets.size(); ++index) {
     RunBindings::Result& result = bindings.results[index];
     const ValueInfo& target = graph.targets[index];
-    const ir::Type* type = bindings.plan ? &bindings.plan->results[index] : nullptr;
-    result.direct = type != nullptr && type->is_static();
+    const ir::Type* const type = static_type(bindings, index);
     if (!result.tensor) {
-      result.tensor = result.direct ? Tensor::empty(request.stream, target.dtype, type->sizes)
-                                    : TensorState::unplaced(target.dtype);
-    } else if (result.direct) {
+      result.tensor = TensorState::unplaced(target.dtype);
+    } else if (type != nullptr && !result.direct) {
       check_result_shape(target, result.tensor.shape(), *type);
       // Kernels must not write what a later one reads as a feed.
       result.direct = is_resident(result.tensor.buffer(), bindings.context) &&
@@ -128,8 +157,8 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
   std::vector<UseOrder*> written;
   // The job may end, and drop its references, before the orders are updated below. They are kept
   // alive by the caller's feeds, the control's results, and the variables, whose cells this lock
-  // holds still.
-  const std::lock_guard lock(use_order_mutex());
+  // holds still. It is let go before this thread issues the run to a device.
+  std::unique_lock lock(use_order_mutex());
   for (std::size_t index = 0; index < bindings.inputs.size(); ++index) {
     RunBindings::Input& input = bindings.inputs[index];
     if (bindings.graph->inputs[index].entropy) continue;  // The job alone has it.
@@ -139,7 +168,11 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
       // failure.
       const Event& writer = tensor.order.writer();
       if (writer && (!writer.finished() || !tensor.placed())) job.needs.push_back(writer);
-      if (tensor.placed()) job.reads.push_back(tensor.buffer());
+      if (tensor.placed()) {
+        job.reads.push_back(tensor.buffer());
+      } else if (job.streamless) {
+        job.unplaced_reads.push_back(TensorState::weak(input.feed));
+      }
       read.push_back(&tensor.order);
     } else {
       input.cell = bindings.graph->inputs[index].variable->cell;
@@ -160,10 +193,12 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
   job.job = bindings.graph->for_gpu
                 ? make_device_run(std::move(bindings), std::move(control), region_of(job.scratch))
                 : make_cpu_run(std::move(bindings), std::move(control));
-  JobTicket ticket = submit_job(stream, std::move(job));
-  for (UseOrder* order : read) order->add_reader(ticket.done);
-  for (UseOrder* order : written) order->set_writer(ticket.done);
-  return ticket;
+  const auto enter_in_orders = [&](const Event& done) {
+    for (UseOrder* order : read) order->add_reader(done);
+    for (UseOrder* order : written) order->set_writer(done);
+    lock.unlock();
+  };
+  return submit_job(stream, std::move(job), std::cref(enter_in_orders));
 }
 
 }  // namespace
@@ -174,6 +209,7 @@ CallerWaits::~CallerWaits() { --callers_that_wait; }
 Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request) {
   const trace::Time called = monitor_time(request.stream);
   const Context context = request.stream.context();
+  const WorkPriority priority(request.stream.priority());
   RunBindings bindings{graph, context, plan_target(*graph, context)};
   bind_inputs(bindings, request);
   const auto has_shape = [](const RunBindings::Input& input) {
@@ -183,18 +219,15 @@ Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunReque
 
   const RunDescriptor& descriptor = request.descriptor;
   JobRequest job{.label = label_of(*graph, descriptor.name),
+                 .streamless = request.streamless,
                  .name = descriptor.name,
                  .called = called,
                  .deadline = descriptor.deadline};
-  // In stream order, so that runs in one stream's queue share an arena. Before the results, so that
-  // it tends to lie where it did last time, and a capture made there serves again.
-  if (bindings.plan && bindings.plan->on_device) {
-    job.scratch = request.stream.allocate(bindings.plan->on_device->arena_bytes());
-  }
   for (const auto& [signal, value] : descriptor.waits) job.waits.push_back({signal, value});
   for (const auto& [signal, value] : descriptor.signals) job.signals.push_back({signal, value});
-  const auto control = std::make_shared<RunControl>(job.label, bind_results(bindings, request),
-                                                    descriptor, request.stream.priority());
+  const auto control =
+      std::make_shared<RunControl>(job.label, bind_results(bindings, request, job.scratch),
+                                   descriptor, request.stream.priority());
   std::optional<LentThread> lent;
   if (descriptor.wait_until_completed || callers_that_wait > 0) lent.emplace();
   JobTicket ticket = queue(request.stream, std::move(bindings), control, std::move(job));

@@ -12,6 +12,7 @@ struct RunRequest {
   const Feeds& feeds;
   const Results& destinations;  ///< The caller's tensors, for any of the targets.
   const RunDescriptor& descriptor;
+  bool streamless = false;  ///< Whether `stream` is the default, for want of one.
 };
 
 /// Checks a run, orders it after the runs that it depends on, and queues it.

@@ -55,6 +55,7 @@ std::vector<Wait> waits_of(const Operation& operation, Links& links) {
   const Stage stage = operation.stage;
   if (stage == Stage::on_host)
     waits.push_back({"is running on a host thread and has not returned"});
+  if (stage == Stage::paused) waits.push_back({"waits for memory that running work holds"});
   if (stage != Stage::waiting) return waits;
 
   if (operation.extras) {

@@ -132,12 +132,14 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
   const std::size_t pending = store_.pending_bytes();
   const std::size_t largest = store_.largest_free();
   lock.unlock();
-  fail(ErrorCode::out_of_memory,
-       "out of {}memory on {}: requested {} bytes; limit {}; {} bytes in use, {} held for queued "
-       "work, {} reserved; largest free block {} bytes",
-       options_.kind == driver::MemoryKind::pinned ? "pinned " : "", device_->properties().id,
-       bytes, totals.limit ? fmt::format("{} bytes", *totals.limit) : "none", totals.bytes_in_use,
-       pending, totals.bytes_reserved, largest);
+  const std::string message = fmt::format(
+      "out of {}memory on {}: requested {} bytes; limit {}; {} bytes in use, {} held for queued "
+      "work, {} reserved; largest free block {} bytes",
+      options_.kind == driver::MemoryKind::pinned ? "pinned " : "", device_->properties().id, bytes,
+      totals.limit ? fmt::format("{} bytes", *totals.limit) : "none", totals.bytes_in_use, pending,
+      totals.bytes_reserved, largest);
+  if (could_fit) throw PoolFull(*this, message);
+  throw Error(ErrorCode::out_of_memory, message);
 }
 
 Block* Pool::take_last_resort(Lock& lock, std::size_t size, const Progress* stream) {
@@ -202,13 +204,26 @@ bool Pool::wait_for_running_work(Lock& lock, Clock::time_point deadline) {
   const bool progressed = std::ranges::any_of(points, [&](const ProgressPoint& point) {
     const std::shared_ptr<StreamState> stream = point.progress->stream.lock();
     if (stream && !on_compute_worker() && no_waiting_here == 0 &&
-        stream->will_reach_unaided(point.sequence)) {
+        stream->will_reach_unaided(point.sequence, true)) {
       return point.wait(deadline - Clock::now());
     }
     return point.poll();
   });
   lock.lock();
   return progressed;
+}
+
+ProgressPoint Pool::next_release(const Progress& own) {
+  Lock lock(lock_);
+  const std::vector<ProgressPoint> points = store_.awaited_points();
+  lock.unlock();
+  const auto found = std::ranges::find_if(points, [&](const ProgressPoint& point) {
+    if (point.passed()) return true;
+    const std::shared_ptr<StreamState> stream = point.progress->stream.lock();
+    return stream && point.progress.get() != &own && !point.orphaned() &&
+           stream->will_reach_unaided(point.sequence, false);
+  });
+  return found != points.end() ? *found : ProgressPoint();
 }
 
 void Pool::release(Block* block, std::vector<ProgressPoint>&& uses) noexcept {

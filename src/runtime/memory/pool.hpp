@@ -7,12 +7,24 @@
 
 #include "base/spin.hpp"
 #include "driver/device.hpp"
+#include "headrace/error.hpp"
 #include "headrace/memory_pool.hpp"
 #include "headrace/timeout.hpp"
 #include "runtime/memory/block_store.hpp"
 #include "trace/tap.hpp"
 
 namespace headrace::detail {
+
+class Pool;
+
+/// The `out_of_memory` of a request that might fit once other memory has come back.
+class PoolFull : public Error {
+ public:
+  PoolFull(const Pool& full, const std::string& message)
+      : Error(ErrorCode::out_of_memory, message), pool(&full) {}
+
+  const Pool* pool;
+};
 
 /// A stream-ordered pool of one kind of memory: when it grows, what it tries before it fails, and
 /// when it shrinks.
@@ -43,6 +55,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// Without, no work is pending on it.
   Block* allocate(std::size_t bytes, const Progress* stream);
   void release(Block* block, std::vector<ProgressPoint>&& uses) noexcept;
+
+  /// A point at which work of another stream than this gives memory back, and which it will reach
+  /// by itself. It has no progress if there is none.
+  ProgressPoint next_release(const Progress& own);
 
   PoolStatistics statistics();
   std::size_t trim(std::size_t keep);

@@ -17,6 +17,8 @@
 
 namespace headrace::detail {
 
+class TensorState;
+
 /// A point that an operation must come after, and why, in words for a stall report.
 struct Dependency {
   ProgressPoint point;
@@ -45,6 +47,7 @@ class Operation : public CachedAllocation {
     waiting,   ///< `await` has not passed yet.
     for_host,  ///< It needs the stream drained and a host thread, for `run_on_host`.
     on_host,
+    paused,      ///< It has more to do, and `resume` is asked after each wake.
     on_workers,  ///< `StreamState::run_tiles` has it.
     issued,      ///< Done, or on a GPU given to the queue.
   };
@@ -56,6 +59,7 @@ class Operation : public CachedAllocation {
     bool prompt = false;         ///< Somebody waits for `retire`.
     bool keeps_handles = false;  ///< It holds its buffers, so the pool need not hear of its uses.
     bool marks_writes = false;   ///< At its end, it spoils or mends what it was to write.
+    bool streamless = false;     ///< A run that was submitted with no stream.
   };
 
   /// What few operations have.
@@ -64,6 +68,7 @@ class Operation : public CachedAllocation {
     std::size_t passed = 0;         ///< How many of `after` have been dealt with.
     std::string name;
     races::History submitter;
+    std::vector<std::weak_ptr<const TensorState>> unplaced_reads;  ///< As in `JobRequest`.
   };
 
   explicit Operation(Traits traits) : traits(traits) {}
@@ -79,6 +84,13 @@ class Operation : public CachedAllocation {
   /// Does the work or hands it on, and says which. It never blocks.
   virtual Stage start(StreamState& /*stream*/) { return Stage::issued; }
   virtual void run_on_host(StreamState& /*stream*/) {}
+  /// After its work on the workers or the host, which ended with `outcome`: true to go on with
+  /// `resume` instead of ending.
+  virtual bool goes_on(StreamState& /*stream*/, const Status& /*outcome*/) noexcept {
+    return false;
+  }
+  /// As `start`. To stay `paused`, it must have arranged a wake.
+  virtual Stage resume(StreamState& /*stream*/) { return Stage::issued; }
   /// On a worker, after the last tile and before the stream goes on. One that marks its writes is
   /// also told just before `retire`, while it still has its uses.
   virtual void work_ended(StreamState& /*stream*/) noexcept {}
@@ -109,7 +121,8 @@ class Operation : public CachedAllocation {
 
   const Traits traits;
   std::atomic<Stage> stage = Stage::waiting;
-  bool traced = false;  ///< Whether the stream's trace is following it.
+  bool traced = false;    ///< Whether the stream's trace is following it.
+  bool taken_up = false;  ///< Whether the trace has been told that its work has begun.
   std::uint64_t sequence = 0;
   trace::Time submitted_at = 0;  ///< Only while a monitor is on.
   Status status;

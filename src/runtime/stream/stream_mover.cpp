@@ -68,7 +68,7 @@ class StreamState::AbortableJob final : public TileJob {
   std::size_t next_phase() override {
     if (!operation_.status.ok()) return 0;
     check();
-    if (operation_.traced && !std::exchange(begun_, true)) stream_->trace_->taken_up();
+    stream_->note_taken_up(operation_);
     return job_->next_phase();
   }
   void run_tile(std::size_t tile) override {
@@ -76,10 +76,14 @@ class StreamState::AbortableJob final : public TileJob {
     job_->run_tile(tile);
   }
   bool is_brief() const override { return job_->is_brief(); }
+  std::chrono::nanoseconds expected_time() const override { return job_->expected_time(); }
 
   void end(Status status) noexcept {
     job_.reset();
-    if (!status.ok()) stream_->fail_operation(operation_, std::move(status));
+    if (stream_->end_step(operation_, std::move(status))) {
+      operation_.stage = Stage::paused;
+      return stream_->wake();
+    }
     // Before anybody hears of the end, so that a monitor which they then ask has it.
     if (std::exchange(operation_.traced, false)) stream_->trace_->ended(operation_);
     operation_.work_ended(*stream_);
@@ -95,7 +99,6 @@ class StreamState::AbortableJob final : public TileJob {
   const std::shared_ptr<StreamState> stream_;
   Operation& operation_;
   std::shared_ptr<TileJob> job_;
-  bool begun_ = false;
 };
 
 StreamState* StreamState::running_here() noexcept { return host_work_stream; }
@@ -171,14 +174,19 @@ StreamState::Step StreamState::step(Operation& operation, bool may_run_host_work
       if (monitored()) operation.traced = trace_->passed(operation);
       const bool runs = operation.status.ok() || operation.traits.unskippable;
       stage = runs ? operation.start(*this) : Stage::issued;
-      if (stage == Stage::for_host) operation.stage.store(stage, std::memory_order_relaxed);
     }
-    if (stage == Stage::on_workers) return Step::parked;
-    if (stage == Stage::for_host) {
+    while (stage != Stage::issued) {
+      if (stage == Stage::on_workers) return Step::parked;
+      operation.stage.store(stage, std::memory_order_relaxed);
+      if (stage == Stage::paused) {
+        stage = operation.resume(*this);
+        if (stage == Stage::paused) return Step::parked;
+        continue;
+      }
       if (!await_drained(operation)) return Step::parked;
       if (!may_run_host_work) return Step::needs_host;
       operation.stage.store(Stage::on_host, std::memory_order_relaxed);
-      run_host_work(operation);
+      stage = end_step(operation, run_host_work(operation)) ? Stage::paused : Stage::issued;
     }
   } catch (...) {
     fail_operation(operation, Status(std::current_exception()));
@@ -211,16 +219,30 @@ bool StreamState::pass_gates(Operation& operation) {
   return true;
 }
 
-void StreamState::run_host_work(Operation& operation) {
+Status StreamState::run_host_work(Operation& operation) noexcept try {
   // The stream may have failed, or been cleared, while the operation waited for this thread.
   if (failed_ || !operation.status.ok()) operation.status = error();
-  if (!operation.status.ok() && !operation.traits.unskippable) return;
+  if (!operation.status.ok() && !operation.traits.unskippable) return {};
   struct Scope {
     explicit Scope(StreamState* stream) { host_work_stream = stream; }
     ~Scope() { host_work_stream = nullptr; }
   } const scope(this);
-  if (operation.traced) trace_->taken_up();
+  note_taken_up(operation);
   operation.run_on_host(*this);
+  return {};
+} catch (...) {
+  return Status(std::current_exception());
+}
+
+void StreamState::note_taken_up(Operation& operation) noexcept {
+  if (operation.traced && !std::exchange(operation.taken_up, true)) trace_->taken_up();
+}
+
+// True if the operation has more to do.
+bool StreamState::end_step(Operation& operation, Status outcome) noexcept {
+  if (operation.goes_on(*this, outcome)) return true;
+  if (!outcome.ok()) fail_operation(operation, std::move(outcome));
+  return false;
 }
 
 void StreamState::fail_operation(Operation& operation, Status status) noexcept {

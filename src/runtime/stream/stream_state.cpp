@@ -11,6 +11,7 @@
 #include "runtime/handles.hpp"
 #include "runtime/memory/value_watch.hpp"
 #include "runtime/stream/issued_work.hpp"
+#include "runtime/stream/legacy_order.hpp"
 #include "runtime/tracing/stream_trace.hpp"
 
 namespace headrace::detail {
@@ -43,7 +44,7 @@ StreamState::StreamState(ContextState& context, const driver::QueueOptions& opti
       tap_(*context.tap()),
       priority_(queue_ ? queue_->priority() : options.priority),
       non_blocking_(queue_ ? queue_->non_blocking() : options.non_blocking),
-      legacy_(options.legacy),
+      legacy_order_(options.legacy ? std::make_unique<LegacyOrder>() : nullptr),
       max_pending_(max_pending) {
   progress_->name = options.name;
   progress_->tap = context.tap();
@@ -100,11 +101,32 @@ void StreamState::adopt_into_process() {
 }
 
 std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
+  bool must_move = false;
+  const std::uint64_t sequence = enqueue(std::move(operation), must_move);
+  if (must_move) move_here();
+  return sequence;
+}
+
+void StreamState::submit(std::unique_ptr<Operation> operation,
+                         const std::function<void(std::uint64_t)>& queued) {
+  bool must_move = false;
+  const std::uint64_t sequence = enqueue(std::move(operation), must_move);
+  try {
+    queued(sequence);
+  } catch (...) {
+    if (must_move) move_on_host();  // The caller may still hold a lock.
+    throw;
+  }
+  if (must_move) move_here();
+}
+
+// Sets `must_move` if this thread has become the stream's mover.
+std::uint64_t StreamState::enqueue(std::unique_ptr<Operation> operation, bool& must_move) {
   if (queue_) device_->check_usable();
   add_implicit_order(*operation);
   if (monitored()) operation->submitted_at = trace::now();
 
-  std::unique_lock lock(lock_);
+  const std::lock_guard guard(lock_);
   context_.check_open();
   if (progress_->generation != process_generation()) adopt_into_process();
   // Relaxed: only written under the lock.
@@ -115,6 +137,7 @@ std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
                    max_pending_);
   }
   operation->sequence = sequence;
+  if (legacy_order_) legacy_order_->add(*operation, progress_->completed.value());
   const Operation& queued = *incoming_.emplace_back(std::move(operation));
   if (!queued.traits.keeps_handles) {
     for (const Use& use : queued.uses) use.allocation().note_use(progress_, sequence);
@@ -125,8 +148,7 @@ std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
   if (mover_ != Mover::none) return sequence;
   mover_ = Mover::active;
   if (!hold_.stream) hold_ = {context_.shared_from_this(), shared_from_this(), Clock::now()};
-  lock.unlock();
-  move_here();
+  must_move = true;
   return sequence;
 }
 
@@ -228,11 +250,11 @@ void StreamState::inspect(const std::function<bool(const Operation&)>& visit) {
   }
 }
 
-bool StreamState::will_reach_unaided(std::uint64_t sequence) {
+bool StreamState::will_reach_unaided(std::uint64_t sequence, bool past_jobs) {
   bool unaided = true;
   inspect([&](const Operation& operation) {
     if (operation.sequence > sequence) return false;
-    unaided = !can_be_held(operation);
+    unaided = !can_be_held(operation) && (past_jobs || operation.kind() != trace::Kind::run);
     return unaided;
   });
   return unaided;

@@ -15,6 +15,7 @@
 namespace headrace::detail {
 
 class IssuedWork;
+class LegacyOrder;
 class StreamTrace;
 
 /// A stream's queue of operations, and the machine that moves it.
@@ -46,7 +47,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   const std::string& name() const { return progress_->name; }
   int priority() const { return priority_; }
   bool non_blocking() const { return non_blocking_; }
-  bool is_legacy() const { return legacy_; }
+  /// Null unless it is the legacy stream.
+  LegacyOrder* legacy_order() const { return legacy_order_.get(); }
   std::size_t max_pending() const { return max_pending_; }
 
   /// A public handle, which also keeps the context alive.
@@ -55,6 +57,10 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   /// Queues the operation, or throws and queues nothing. Gives its sequence number.
   std::uint64_t submit(std::unique_ptr<Operation> operation);
+  /// The same, but the operation is not started on this thread until `queued`, which is given its
+  /// sequence number, has returned or thrown.
+  void submit(std::unique_ptr<Operation> operation,
+              const std::function<void(std::uint64_t)>& queued);
   std::uint64_t submitted() const { return submitted_; }
   /// The point after all that has been submitted.
   ProgressPoint end() const { return {progress_, submitted_}; }
@@ -96,8 +102,10 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   /// Calls `visit` on each operation that has not been issued, in order, while it returns true. It
   /// runs under the stream's locks.
   void inspect(const std::function<bool(const Operation&)>& visit);
-  /// Whether the stream gets to this point with no help from the host or from other streams.
-  bool will_reach_unaided(std::uint64_t sequence);
+  /// Whether the stream gets to this point with no help from the host or from other streams. Unless
+  /// `past_jobs`, a job that has yet to start counts as needing help: it may have to wait for
+  /// memory.
+  bool will_reach_unaided(std::uint64_t sequence, bool past_jobs);
 
  private:
   enum class Mover : unsigned char { none, active, parked };
@@ -115,6 +123,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   };
   class AbortableJob;
 
+  std::uint64_t enqueue(std::unique_ptr<Operation> operation, bool& must_move);
   void add_implicit_order(Operation& operation);
   bool can_be_held(const Operation& operation) const;
   void adopt_into_process();
@@ -125,7 +134,9 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void move(bool on_host) noexcept;
   Step step(Operation& operation, bool may_run_host_work) noexcept;
   bool pass_gates(Operation& operation);
-  void run_host_work(Operation& operation);
+  Status run_host_work(Operation& operation) noexcept;
+  void note_taken_up(Operation& operation) noexcept;
+  bool end_step(Operation& operation, Status outcome) noexcept;
   void fail_operation(Operation& operation, Status status) noexcept;
   void pop_issued() noexcept;
   bool refill(bool on_host) noexcept;
@@ -141,7 +152,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   std::unique_ptr<StreamTrace> trace_;
   const int priority_;
   const bool non_blocking_;
-  const bool legacy_;
+  const std::unique_ptr<LegacyOrder> legacy_order_;
   const std::size_t max_pending_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> aborted_ = false;

@@ -31,6 +31,8 @@ class HostTrace final : public StreamTrace {
 
   void taken_up() noexcept override { started_.store(trace::now(), std::memory_order_relaxed); }
 
+  void put_back() noexcept override { started_.store(0, std::memory_order_relaxed); }
+
   void step(const trace::Work* next) noexcept override {
     const trace::Time time = trace::now();
     if (step_.work.label) {

@@ -26,6 +26,8 @@ class StreamTrace : public trace::StepTimer {
   virtual bool passed(const Operation& operation) noexcept = 0;
   /// A worker or a host thread has taken it up, so its work begins only now.
   virtual void taken_up() noexcept = 0;
+  /// Its work was undone, to wait for memory. It may be taken up again.
+  virtual void put_back() noexcept {}
   /// It is done, or wholly in the device's queue; then it has finished with the marker given.
   virtual std::shared_ptr<driver::Marker> ended(const Operation& operation) noexcept = 0;
   /// From whoever retires it, before its waiters hear.

@@ -1,0 +1,168 @@
+// Runs that share a context's memory limit.
+
+#include "graph/graph_fixture.hpp"
+#include "headrace/control_flow.hpp"
+#include "headrace/custom_operator.hpp"
+#include "support/gate.hpp"
+
+namespace headrace::test {
+namespace {
+
+class MemoryTurns : public ::testing::Test {
+ protected:
+  static constexpr std::int64_t length = 1 << 16;
+  static constexpr std::size_t line_bytes = length * sizeof(float);
+
+  /// With x = 1 it is `length`, and takes an arena of two lines to find out.
+  Value through_an_arena(const Value& number) const {
+    return max(cumulative_sum(expand(number, {length}), 0));
+  }
+  Feeds one() const { return {{x, floats({1})}}; }
+  static Stream stream_of(const Context& context, int priority = 0) {
+    return context.create_stream({.priority = priority, .non_blocking = true});
+  }
+
+  /// A run that keeps between a quarter and a whole line of memory until it is cancelled.
+  hr::Run hold_memory(const Context& context) {
+    const LoopResults endless =
+        loop(unlimited_steps, {expand(x, {length / 4})},
+             [](const Value&, const std::vector<Value>& states) { return LoopStep{{-states[0]}}; });
+    const testing::Gate started;
+    started.open();
+    hr::Run run = graph.run_async(stream_of(context), one(), {sum(endless.states[0])}, {},
+                                  {.on_scheduled = [started](auto&&...) { started.pass(); }});
+    started.await_arrivals();
+    return run;
+  }
+  static bool have_to_wait(const Context& context, std::size_t runs) {
+    return testing::eventually([&] {
+      const std::string stalls = context.describe_stalls();
+      std::size_t count = 0;
+      for (std::size_t at = 0; (at = stalls.find("waits for memory", at)) != stalls.npos; ++at)
+        ++count;
+      return count == runs;
+    });
+  }
+
+  Graph graph;
+  Value x = graph.placeholder("x", DType::f32, {1});
+  Value y = through_an_arena(x);
+};
+
+class CpuMemoryTurns : public MemoryTurns {
+ protected:
+  void SetUp() override {
+    if (!on_cpu()) GTEST_SKIP() << "its sizes are those of the CPU's plans";
+  }
+  static ContextOptions room_for_one() { return {.memory_limit = 2 * line_bytes + line_bytes / 8}; }
+};
+
+TEST_F(MemoryTurns, LetEightRunsThroughRoomForThree) {
+  const std::size_t arena = graph.compile(Context(test_device()), {y}).prepare().arena_bytes;
+  const Context context(test_device(), {.memory_limit = 3 * arena + arena / 2});
+  const Executable model = graph.compile(context, {y});
+  const Signal gate;
+  std::vector<hr::Run> runs;
+  runs.reserve(8);
+  for (int count = 0; count < 8; ++count)
+    runs.push_back(model.run_async(stream_of(context), one(), RunDescriptor().wait_for(gate, 1)));
+  gate.signal(1);
+  for (const hr::Run& run : runs) EXPECT_TRUE(holds(run.get().at(y), {}, {length}));
+}
+
+TEST_F(CpuMemoryTurns, GoByPriorityAndHoldNoWorker) {
+  ContextOptions options = room_for_one();
+  options.threads = 1;
+  const Context context("cpu", options);
+  const testing::Journal journal;
+  const auto noting = [&](int entry) {
+    const auto compute = [=](const CustomTile& tile) {
+      journal.note(entry);
+      tile.output<float>()[0] = tile.input<float>(0)[0];
+    };
+    return custom(
+        {.name = "note", .shape = [](const auto& in) { return in[0]; }, .compute = compute}, {y});
+  };
+  const hr::Run holder = hold_memory(context);
+  const hr::Run bulk = graph.run_async(stream_of(context), one(), {noting(0)});
+  ASSERT_TRUE(have_to_wait(context, 1));
+  const hr::Run urgent = graph.run_async(stream_of(context, -1), one(), {noting(-1)});
+  ASSERT_TRUE(have_to_wait(context, 2));
+
+  const Value small = x + 1;
+  EXPECT_TRUE(holds(graph.run(stream_of(context, -2), one(), {small}).at(small), {1}, {2}));
+  holder.cancel();
+  bulk.get();
+  urgent.get();
+  EXPECT_EQ(journal.entries(), (std::vector{-1, 0}));
+}
+
+TEST_F(CpuMemoryTurns, EndAtACancelADeadlineOrAShutdown) {
+  const Context context("cpu", room_for_one());
+  const hr::Run holder = hold_memory(context);
+  const Stream stream = stream_of(context);
+  const hr::Run cancelled = graph.run_async(stream, one(), {y});
+  ASSERT_TRUE(have_to_wait(context, 1));
+  cancelled.cancel();
+  stream.synchronize();
+  EXPECT_EQ(cancelled.status().code(), ErrorCode::cancelled);
+
+  const RunDescriptor soon{.deadline =
+                               std::chrono::steady_clock::now() + std::chrono::milliseconds(5)};
+  EXPECT_TRUE(
+      fails(ErrorCode::timeout, "deadline", [&] { graph.run(stream, one(), {y}, {}, soon); }));
+
+  const hr::Run last = graph.run_async(stream, one(), {y});
+  ASSERT_TRUE(have_to_wait(context, 1));
+  context.shutdown(ShutdownMode::cancel).get();
+  EXPECT_TRUE(fails(ErrorCode::cancelled, "shut down", [&] { last.get(); }));
+}
+
+TEST_F(CpuMemoryTurns, LastNoLongerThanTheAllocationWait) {
+  ContextOptions options = room_for_one();
+  options.allocation_wait = std::chrono::milliseconds(2);
+  const Context context("cpu", options);
+  const hr::Run holder = hold_memory(context);
+  EXPECT_TRUE(fails(ErrorCode::out_of_memory, "requested",
+                    [&] { graph.run(stream_of(context), one(), {y}); }));
+  holder.cancel();
+}
+
+TEST_F(CpuMemoryTurns, AreNotWaitedForByRunsThatCouldNotFitAlone) {
+  const Context context("cpu", room_for_one());
+  const Buffer kept = stream_of(context).allocate(line_bytes);
+  const hr::Run first = graph.run_async(stream_of(context), one(), {y});
+  const hr::Run second = graph.run_async(stream_of(context), one(), {y});
+  for (const hr::Run& run : {first, second})
+    EXPECT_TRUE(fails(ErrorCode::out_of_memory, "requested", [&] { run.get(); }));
+}
+
+// Each holds a line from its first stage while it asks for the arena of its second.
+TEST_F(CpuMemoryTurns, LetRunsThatGrowPartOfTheWayThroughStartAgain) {
+  const Value line = cumulative_sum(expand(x, {length}), 0);
+  const Value later = cast(non_zero(greater(x, 0)), DType::f32);
+  const Value total =
+      through_an_arena(reshape(later, {-1}) + 1) + max(line * reshape(later + 1, {-1}));
+  const Context context("cpu", {.memory_limit = 4 * line_bytes + line_bytes / 2});
+  const Executable model = graph.compile(context, {total});
+  const Signal gate;
+  std::vector<hr::Run> runs;
+  runs.reserve(8);
+  for (int count = 0; count < 8; ++count)
+    runs.push_back(model.run_async(stream_of(context), one(), RunDescriptor().wait_for(gate, 1)));
+  gate.signal(1);
+  for (const hr::Run& run : runs) EXPECT_TRUE(holds(run.get().at(total), {}, {2 * length}));
+}
+
+TEST_F(CpuMemoryTurns, AlsoCoverResultsThatDoNotFitWhenTheRunIsSubmitted) {
+  const Context context("cpu", room_for_one());
+  const hr::Run holder = hold_memory(context);
+  const Value large = expand(x, {2 * length});
+  const hr::Run run = graph.run_async(stream_of(context), one(), {large});
+  ASSERT_TRUE(have_to_wait(context, 1));
+  holder.cancel();
+  EXPECT_EQ(run.get().at(large).to_vector<float>(), std::vector<float>(2 * length, 1));
+}
+
+}  // namespace
+}  // namespace headrace::test
