@@ -11,13 +11,14 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
+import behind_loads
 import footprint
 import headrace
 import latency
 import under_load
 from rounds import Report, Settings
 
-PARTS = ["latency", "footprint", "growth", "load", "training"]
+PARTS = ["latency", "footprint", "growth", "load", "urgent", "training"]
 
 
 def main() -> int:
@@ -51,6 +52,7 @@ def main() -> int:
         "footprint": lambda: footprint.measure(settings, report),
         "growth": lambda: footprint.measure_growth(settings, report),
         "load": lambda: under_load.measure(settings, report),
+        "urgent": lambda: behind_loads.measure(settings, report),
         # Last, and imported only then, so that PyTorch's threads are no part of the others.
         "training": lambda: import_module("training").measure(settings, report),
     }
