@@ -1094,6 +1094,14 @@ class FindingKind(enum.Enum):
 
     memory_pressure = 7
 
+    missed_deadline = 8
+
+    failure = 9
+
+    under_roofline = 10
+
+    fallback = 11
+
 class Severity(enum.Enum):
     info = 0
 
@@ -1250,6 +1258,9 @@ class DeviceReport:
     @property
     def power_watts(self) -> float | None: ...
 
+    @property
+    def peaks_contended(self) -> bool: ...
+
 class OperatorReport:
     """The finished work of one name on one device."""
 
@@ -1325,6 +1336,95 @@ class CriticalPath:
     @property
     def parts(self) -> list[CriticalPathPart]: ...
 
+class RunCounts:
+    """How runs ended. Each run is in one count."""
+
+    def __repr__(self) -> str: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @property
+    def succeeded(self) -> int: ...
+
+    @property
+    def failed(self) -> int: ...
+
+    @property
+    def cancelled(self) -> int: ...
+
+    @property
+    def missed_deadline(self) -> int: ...
+
+    def total(self) -> int: ...
+
+class RunReport:
+    """The runs of one stream, or of one name, on one device."""
+
+    def __repr__(self) -> str: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def counts(self) -> RunCounts: ...
+
+    @property
+    def latency(self) -> TimePercentiles: ...
+
+class DelayCause(enum.Enum):
+    """What a run's time went to."""
+
+    own_work = 0
+
+    earlier_work = 1
+
+    wait = 2
+
+    other_streams = 3
+
+    submission = 4
+
+    unrecorded = 5
+
+class MissedDeadline:
+    """A late run, and what took most of its time."""
+
+    def __repr__(self) -> str: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def stream(self) -> str: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def allowed(self) -> float: ...
+
+    @property
+    def latency(self) -> float: ...
+
+    @property
+    def cause(self) -> DelayCause: ...
+
+    @property
+    def delay(self) -> float: ...
+
+    @property
+    def behind(self) -> str: ...
+
+    @property
+    def behind_stream(self) -> str: ...
+
 class ReportFormat(enum.Enum):
     text = 0
 
@@ -1391,6 +1491,21 @@ class PerformanceReport:
 
     @property
     def critical_path(self) -> CriticalPath: ...
+
+    @property
+    def runs(self) -> RunReport: ...
+
+    @property
+    def runs_by_stream(self) -> list[RunReport]: ...
+
+    @property
+    def runs_by_name(self) -> list[RunReport]: ...
+
+    @property
+    def missed_deadlines(self) -> list[MissedDeadline]: ...
+
+    @property
+    def lifetime_runs(self) -> RunCounts: ...
 
     def format(self, format: ReportFormat) -> str: ...
 

@@ -13,6 +13,15 @@ from headrace._core import PerformanceReport
 Period = tuple[float, float]
 WorkerReport = dict[str, Any]
 
+_LISTS_BY_DEVICE = [
+    "devices",
+    "operators",
+    "findings",
+    "runs_by_name",
+    "runs_by_stream",
+    "missed_deadlines",
+]
+
 
 def _physical(device: str) -> str:
     """Each process numbers from 0 the CUDA devices that it may see."""
@@ -30,8 +39,9 @@ def worker_report(report: PerformanceReport, host: str | None = None) -> WorkerR
     plain: WorkerReport = report.to_dict()
     for index, device in enumerate(plain["devices"]):
         device["periods"] = report.periods(index).to_dict()
-    for part in [*plain["devices"], *plain["operators"], *plain["findings"]]:
-        part["device"] = _physical(part["device"])
+    for key in _LISTS_BY_DEVICE:
+        for part in plain[key]:
+            part["device"] = _physical(part["device"])
     return {**plain, "host": host or socket.gethostname(), "process": os.getpid()}
 
 
@@ -64,6 +74,25 @@ class Totals:
 
 
 @dataclass
+class RunTotals:
+    """How the runs of one name or stream ended. Percentiles cannot be joined, so it has bounds."""
+
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    missed_deadline: int = 0
+    worst_p99: float = 0
+    """The highest of any one report, in seconds. That of all the runs is no higher."""
+    max: float = 0
+
+    def _add(self, runs: dict[str, Any]) -> None:
+        for outcome, count in runs["counts"].items():
+            setattr(self, outcome, getattr(self, outcome) + count)
+        self.worst_p99 = max(self.worst_p99, runs["latency"]["p99"])
+        self.max = max(self.max, runs["latency"]["max"])
+
+
+@dataclass
 class MergedDevice:
     """All that the processes of one host did on one device."""
 
@@ -79,6 +108,8 @@ class MergedDevice:
     """By type and name."""
     findings: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Of each kind, the one that would save the most. Each is as one process saw it."""
+    runs_by_name: dict[str, RunTotals] = field(default_factory=dict)
+    runs_by_stream: dict[str, RunTotals] = field(default_factory=dict)
     _observed: list[Period] = field(default_factory=list, repr=False)
     _busy: list[Period] = field(default_factory=list, repr=False)
 
@@ -136,6 +167,10 @@ class MergedReport:
             operators = self.devices[host, each["device"]].operators
             totals = operators.setdefault((each["type"], each["name"]), Totals())
             totals._add(each["count"], each["total"], each["max"])
+        for key in ["runs_by_name", "runs_by_stream"]:
+            for each in report[key]:
+                runs = getattr(self.devices[host, each["device"]], key)
+                runs.setdefault(each["name"], RunTotals())._add(each)
         for each in report["findings"]:
             if (host, each["device"]) not in self.devices:
                 continue
@@ -152,6 +187,16 @@ class MergedReport:
                 f"{device.utilization:.0%} of {device.observed:.3g} s, "
                 f"{device.gigaflops:.3g} GFLOP/s"
             )
+            troubled = sorted(
+                device.runs_by_name.items(),
+                key=lambda item: (-item[1].missed_deadline - item[1].failed, -item[1].succeeded),
+            )
+            lines += [
+                f"  {run!r}: {runs.succeeded} succeeded, {runs.missed_deadline} late, "
+                f"{runs.failed} failed, {runs.cancelled} cancelled, "
+                f"p99 at most {runs.worst_p99 * 1e3:.3f} ms"
+                for run, runs in troubled[:5]
+            ]
             costliest = sorted(device.operators.items(), key=lambda item: -item[1].total)[:5]
             lines += [
                 f"  {totals.total * 1e3:9.3f} ms in {totals.count} x {kind} {operator!r}"

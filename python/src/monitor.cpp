@@ -65,7 +65,11 @@ void bind_findings(nb::module_& module) {
       .value("synchronization", FindingKind::synchronization)
       .value("imbalance", FindingKind::imbalance)
       .value("poor_workgroup_size", FindingKind::poor_workgroup_size)
-      .value("memory_pressure", FindingKind::memory_pressure);
+      .value("memory_pressure", FindingKind::memory_pressure)
+      .value("missed_deadline", FindingKind::missed_deadline)
+      .value("failure", FindingKind::failure)
+      .value("under_roofline", FindingKind::under_roofline)
+      .value("fallback", FindingKind::fallback);
   nb::enum_<Severity>(module, "Severity")
       .value("info", Severity::info)
       .value("warning", Severity::warning)
@@ -115,7 +119,8 @@ void bind_report_parts(nb::module_& module) {
       .field("pool", &DeviceReport::pool)
       .field("peak_bytes_in_use", &DeviceReport::peak_bytes_in_use)
       .field("temperature_celsius", &DeviceReport::temperature_celsius)
-      .field("power_watts", &DeviceReport::power_watts);
+      .field("power_watts", &DeviceReport::power_watts)
+      .field("peaks_contended", &DeviceReport::peaks_contended);
   Record<OperatorReport>(module, "OperatorReport", "The finished work of one name on one device.")
       .field("device", &OperatorReport::device)
       .field("name", &OperatorReport::name)
@@ -138,6 +143,37 @@ void bind_report_parts(nb::module_& module) {
       .field("busy", &CriticalPath::busy)
       .field("operations", &CriticalPath::operations)
       .field("parts", &CriticalPath::parts);
+}
+
+void bind_run_reports(nb::module_& module) {
+  Record<RunCounts>(module, "RunCounts", "How runs ended. Each run is in one count.")
+      .field("succeeded", &RunCounts::succeeded)
+      .field("failed", &RunCounts::failed)
+      .field("cancelled", &RunCounts::cancelled)
+      .field("missed_deadline", &RunCounts::missed_deadline)
+      ->def("total", &RunCounts::total);
+  Record<RunReport>(module, "RunReport", "The runs of one stream, or of one name, on one device.")
+      .field("device", &RunReport::device)
+      .field("name", &RunReport::name)
+      .field("counts", &RunReport::counts)
+      .field("latency", &RunReport::latency);
+  nb::enum_<DelayCause>(module, "DelayCause", "What a run's time went to.")
+      .value("own_work", DelayCause::own_work)
+      .value("earlier_work", DelayCause::earlier_work)
+      .value("wait", DelayCause::wait)
+      .value("other_streams", DelayCause::other_streams)
+      .value("submission", DelayCause::submission)
+      .value("unrecorded", DelayCause::unrecorded);
+  Record<MissedDeadline>(module, "MissedDeadline", "A late run, and what took most of its time.")
+      .field("device", &MissedDeadline::device)
+      .field("stream", &MissedDeadline::stream)
+      .field("name", &MissedDeadline::name)
+      .field("allowed", &MissedDeadline::allowed)
+      .field("latency", &MissedDeadline::latency)
+      .field("cause", &MissedDeadline::cause)
+      .field("delay", &MissedDeadline::delay)
+      .field("behind", &MissedDeadline::behind)
+      .field("behind_stream", &MissedDeadline::behind_stream);
 }
 
 void bind_report(nb::module_& module) {
@@ -165,6 +201,11 @@ void bind_report(nb::module_& module) {
       .field("scaling_efficiency", &Report::scaling_efficiency)
       .field("waiting_on_each_other", &Report::waiting_on_each_other)
       .field("critical_path", &Report::critical_path)
+      .field("runs", &Report::runs)
+      .field("runs_by_stream", &Report::runs_by_stream)
+      .field("runs_by_name", &Report::runs_by_name)
+      .field("missed_deadlines", &Report::missed_deadlines)
+      .field("lifetime_runs", &Report::lifetime_runs)
       ->def("format", &Report::format, "format"_a, nb::call_guard<WithoutGil>())
       .def("periods", &Report::periods, "device"_a, "Of the one of the devices at that place.")
       .def("summary", &Report::summary)
@@ -176,6 +217,7 @@ void bind_report(nb::module_& module) {
 void bind_monitor(nb::module_& module) {
   bind_findings(module);
   bind_report_parts(module);
+  bind_run_reports(module);
   bind_report(module);
   nb::class_<OperationHandle>(module, "OperationHandle",
                               "A span. It ends with end(), or with its with block.")

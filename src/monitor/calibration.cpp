@@ -1,16 +1,16 @@
 #include "monitor/calibration.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <functional>
-#include <map>
-#include <mutex>
-#include <sstream>
+#include <numeric>
 
 #include "base/log.hpp"
 #include "base/worker_pool.hpp"
-#include "driver/kernel_cache.hpp"
+#include "monitor/contention.hpp"
 #include "monitor/multiply_adds.hpp"
+#include "monitor/peak_store.hpp"
 #include "runtime/handles.hpp"
 #include "runtime/stream/stream_state.hpp"
 
@@ -59,16 +59,36 @@ double seconds_of(const Stream& stream, const std::function<void()>& work) {
   return std::chrono::duration<double>(end.elapsed_since(start)).count();
 }
 
-double best_seconds(const Stream& stream, const std::function<void()>& work) {
-  double best = seconds_of(stream, work);
-  for (int trial = 1; trial < trials; ++trial) best = std::min(best, seconds_of(stream, work));
-  return best;
+struct Rate {
+  double per_second = 0;
+  bool contended = false;
+};
+
+std::vector<double> time_trials(const Stream& stream, const std::function<void()>& work) {
+  std::vector<double> times(trials);
+  for (double& time : times) time = seconds_of(stream, work);
+  return times;
 }
 
-double measure_arithmetic(const Stream& stream) {
+Rate best_rate(double amount, const std::vector<double>& times) {
+  return {amount / std::ranges::min(times), is_unsteady(times)};
+}
+
+Rate measure_arithmetic(const Stream& stream) {
   constexpr long cpu_rounds = 40'000;  // About 100 microseconds, like any tile.
   const DeviceProperties device = stream.context().properties();
-  const auto cpu = [](const KernelBlock&) { run_multiply_adds(cpu_rounds); };
+  // The time of each block of the trials. It is sized between two launches.
+  struct Blocks {
+    std::vector<double> seconds;
+    std::atomic<std::size_t> count = 0;
+  };
+  const auto blocks = std::make_shared<Blocks>();
+  const auto cpu = [blocks](const KernelBlock&) {
+    const auto start = std::chrono::steady_clock::now();
+    run_multiply_adds(cpu_rounds);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (!blocks->seconds.empty()) blocks->seconds[blocks->count++] = time.count();
+  };
   const Kernel kernel("multiply_adds", {.cpu = cpu, .cuda = cuda_source, .opencl = opencl_source});
   const Buffer never_written = stream.allocate(sizeof(float));
   const auto units = static_cast<std::uint32_t>(std::max(device.compute_units, 1));
@@ -79,42 +99,40 @@ double measure_arithmetic(const Stream& stream) {
   const bool on_cpu = device.kind == DeviceKind::cpu;
   seconds_of(stream, launch);  // It includes compiling.
   std::uint32_t& size = on_cpu ? shape.grid.x : rounds;
-  while (seconds_of(stream, launch) < least_seconds && size < most_rounds) size *= 2;
-  const double per_block =
-      on_cpu ? run_multiply_adds(cpu_rounds) : gpu_flops_per_round * rounds * shape.block.x;
-  return per_block * shape.grid.x / best_seconds(stream, launch);
+  // Twice, since one interruption would end the growth while a trial is still too short to time.
+  const auto quicker_of_two = [&] {
+    return std::min(seconds_of(stream, launch), seconds_of(stream, launch));
+  };
+  while (size < most_rounds && quicker_of_two() < least_seconds) size *= 2;
+  if (!on_cpu) {
+    return best_rate(gpu_flops_per_round * rounds * shape.block.x * shape.grid.x,
+                     time_trials(stream, launch));
+  }
+  blocks->seconds.resize(std::size_t{trials} * shape.grid.x);
+  const std::vector<double> times = time_trials(stream, launch);
+  Rate rate = best_rate(run_multiply_adds(cpu_rounds) * shape.grid.x, times);
+  rate.contended |=
+      lacked_cores(blocks->seconds, Handles::state(stream.context())->worker_share()->limit,
+                   std::reduce(times.begin(), times.end()));
+  return rate;
 }
 
-double measure_bandwidth(const Stream& stream) {
+// Well over the caches.
+std::size_t copy_size(const DeviceProperties& device) {
+  return std::clamp<std::size_t>(4 * device.l2_cache_size.value_or(0), 64 << 20, 256 << 20);
+}
+
+Rate measure_bandwidth(const Stream& stream) {
   const DeviceProperties device = stream.context().properties();
-  // Well over the caches, and a small part of what is free.
-  std::size_t bytes =
-      std::clamp<std::size_t>(4 * device.l2_cache_size.value_or(0), 64 << 20, 256 << 20);
-  bytes = std::min(bytes, device.free_memory.value_or(SIZE_MAX) / 8) & ~std::size_t{0xFFF};
+  // A small part of what is free.
+  const std::size_t bytes =
+      std::min(copy_size(device), device.free_memory.value_or(SIZE_MAX) / 8) & ~std::size_t{0xFFF};
   const Buffer from = stream.allocate(bytes);
   const Buffer to = stream.allocate(bytes);
   stream.fill(from, std::uint32_t{1});
   stream.fill(to, std::uint32_t{0});
-  return 2.0 * static_cast<double>(bytes) / best_seconds(stream, [&] { stream.copy(to, from); });
-}
-
-// In a context of its own, which no monitor watches and no limit binds.
-Peaks measure(ContextState& original) {
-  const Context context = Handles::context(
-      ContextState::create(original.device(), {.threads = original.options().threads}));
-  const auto attempt = [&](const char* what,
-                           double (*peak)(const Stream&)) -> std::optional<double> {
-    try {
-      const double rate = peak(context.create_stream(
-          {.priority = context.priority_range().most_urgent, .non_blocking = true}));
-      if (std::isfinite(rate) && rate > 0) return rate;
-    } catch (const Error& error) {
-      log_message(LogLevel::warning, "the monitor could not measure the peak {} of {}: {}", what,
-                  context.device(), error.what());
-    }
-    return {};
-  };
-  return {attempt("arithmetic", measure_arithmetic), attempt("bandwidth", measure_bandwidth)};
+  return best_rate(2.0 * static_cast<double>(bytes),
+                   time_trials(stream, [&] { stream.copy(to, from); }));
 }
 
 bool other_work_is_pending() {
@@ -124,7 +142,7 @@ bool other_work_is_pending() {
   });
 }
 
-// The week is in it, so that a figure taken on a busy machine does not last.
+// The week is in it, since peaks only rise, and a virtual machine may move to a slower host.
 std::string key_of(const ContextState& context) {
   const DeviceProperties& device = context.properties();
   const auto week = std::chrono::floor<std::chrono::weeks>(std::chrono::system_clock::now());
@@ -134,31 +152,72 @@ std::string key_of(const ContextState& context) {
                      device.compute_units, week.time_since_epoch().count());
 }
 
-struct Known {
-  std::mutex mutex;  // Guards `peaks`, and keeps two measurements from disturbing each other.
-  std::map<std::string, Peaks> peaks;
-};
-
 }  // namespace
 
-Peaks peaks_of(ContextState& context) {
-  const std::string key = key_of(context);
-  auto& known = process_instance<Known>();
-  const std::lock_guard guard(known.mutex);
-  if (const auto found = known.peaks.find(key); found != known.peaks.end()) return found->second;
+// In a context of its own, which no monitor watches and no limit binds.
+Peaks measure_peaks(ContextState& original) {
+  const Context context = Handles::context(
+      ContextState::create(original.device(), {.threads = original.options().threads}));
+  bool contended = other_work_is_pending();
+  const auto attempt = [&](const char* what, Rate (*peak)(const Stream&)) -> std::optional<double> {
+    try {
+      const Rate rate = peak(context.create_stream(
+          {.priority = context.priority_range().most_urgent, .non_blocking = true}));
+      contended |= rate.contended;
+      if (std::isfinite(rate.per_second) && rate.per_second > 0) return rate.per_second;
+    } catch (const Error& error) {
+      log_message(LogLevel::warning, "the monitor could not measure the peak {} of {}: {}", what,
+                  context.device(), error.what());
+    }
+    return {};
+  };
+  const std::optional<CoreTimes> before = CoreTimes::now();
+  const std::optional<double> flops = attempt("arithmetic", measure_arithmetic);
+  const std::optional<double> bytes = attempt("bandwidth", measure_bandwidth);
+  const std::optional<CoreTimes> after = CoreTimes::now();
+  // A GPU with memory of its own does not mind what the cores do.
+  const bool shares_memory =
+      !original.has_queues() || original.properties().unified_memory.value_or(false);
+  if (shares_memory && before && after) contended |= others_were_busy(*before, *after);
+  return {flops, bytes, contended || other_work_is_pending()};
+}
 
-  const auto cache = driver::KernelCache::from_environment();
-  double flops = 0, bytes = 0;
-  if (std::istringstream(cache.load(key).value_or("")) >> flops >> bytes) {
-    return known.peaks[key] = {flops, bytes};
+void calibrate(ContextState& context, RecordedDevice& device) {
+  device.peaks_key = key_of(context);
+  device.uncached_bytes = 2 * copy_size(context.properties());
+  device.peaks =
+      process_instance<PeakStore>().get(device.peaks_key, [&] { return measure_peaks(context); });
+}
+
+Peaks peaks_reached(const Recording& recording, std::size_t device) {
+  // In a shorter time, the clocks' errors would count.
+  constexpr Time least_time = 200'000;
+  Peaks best;
+  for (const Span& span : recording.spans) {
+    const bool is_copy = span.kind == Kind::copy && span.work.label->type == "copy";
+    const bool is_exact = span.kind == Kind::step && span.work.label->exact;
+    if (span.device != device || (!is_copy && !is_exact)) continue;
+    if (span.running || span.failed || span.duration() < least_time) continue;
+    const double times_a_second = 1e9 / static_cast<double>(span.duration());
+    if (is_exact) best.flops = std::max(best.flops.value_or(0), span.work.flops * times_a_second);
+    if (span.work.bytes >= recording.devices[device].uncached_bytes) {
+      best.bytes =
+          std::max(best.bytes.value_or(0), static_cast<double>(span.work.bytes) * times_a_second);
+    }
   }
-  const bool was_quiet = !other_work_is_pending();
-  const Peaks peaks = measure(context);
-  if (was_quiet && !other_work_is_pending() && peaks.flops && peaks.bytes) {
-    cache.store(key, fmt::format("{:.0f} {:.0f}", *peaks.flops, *peaks.bytes));
-    known.peaks[key] = peaks;
+  return best;
+}
+
+void update_peaks(Recording& recording) {
+  for (std::size_t index = 0; index < recording.devices.size(); ++index) {
+    RecordedDevice& device = recording.devices[index];
+    if (device.peaks_key.empty()) continue;
+    // Work shows only that a peak is at least so high, so it cannot stand in for a missing one.
+    Peaks reached = peaks_reached(recording, index);
+    reached.flops = device.peaks.flops ? std::max(reached.flops, device.peaks.flops) : std::nullopt;
+    reached.bytes = device.peaks.bytes ? std::max(reached.bytes, device.peaks.bytes) : std::nullopt;
+    device.peaks = process_instance<PeakStore>().raise(device.peaks_key, reached);
   }
-  return peaks;
 }
 
 }  // namespace headrace::monitor

@@ -1,12 +1,26 @@
 #pragma once
 
+#include <cstddef>
+
 #include "monitor/recording.hpp"
 #include "runtime/context_state.hpp"
 
 namespace headrace::monitor {
 
-/// The peaks of the context's share of its device: from this process's memory, from the kernel
-/// cache on disk, or measured now, which blocks. One that cannot be measured is logged, and absent.
-Peaks peaks_of(detail::ContextState& context);
+/// Gives `device` the peaks of the context's share of its hardware: from this process's memory,
+/// from the kernel cache on disk, or measured now, which blocks. One that cannot be measured is
+/// logged, and absent.
+void calibrate(detail::ContextState& context, RecordedDevice& device);
+
+/// Measures them now, whatever is known.
+Peaks measure_peaks(detail::ContextState& context);
+
+/// The best speeds of the work that proves what a device can do. Most work proves nothing: its data
+/// may be in a cache, its algorithm may save arithmetic, or its counts are the application's word.
+Peaks peaks_reached(const Recording& recording, std::size_t device);
+
+/// Raises the peaks of the calibrated devices to what their recorded work or a later calibration
+/// has reached, here and for later monitors.
+void update_peaks(Recording& recording);
 
 }  // namespace headrace::monitor

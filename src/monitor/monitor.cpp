@@ -24,7 +24,9 @@ class MonitorState : public std::enable_shared_from_this<MonitorState> {
 
   PerformanceReport analyze(trace::Time since) {
     analyzed_ = trace::now();
-    return monitor::analyze(recorder.read(since), &metric_types_);
+    monitor::Recording recording = recorder.read(since);
+    monitor::update_peaks(recording);
+    return monitor::analyze(std::move(recording), &metric_types_);
   }
   bool should_analyze() const {
     return trace::now() - analyzed_ >= options.analysis_interval.count();
@@ -101,8 +103,9 @@ Monitor::Monitor(MonitorOptions options) {
 void Monitor::add_device(const Context& context) const {
   const std::shared_ptr<detail::ContextState>& state = Handles::state(context);
   if (state_->recorder.has(*state)) return;
-  state_->recorder.add(state,
-                       state_->options.calibrate ? monitor::peaks_of(*state) : monitor::Peaks());
+  monitor::RecordedDevice device;
+  if (state_->options.calibrate) monitor::calibrate(*state, device);
+  state_->recorder.add(state, std::move(device));
 }
 
 OperationHandle Monitor::start_operation(std::string name, const Context& context,

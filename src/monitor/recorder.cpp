@@ -88,7 +88,7 @@ bool Recorder::has(const ContextState& context) {
                              [&](const Source& each) { return each.tap == context.tap(); });
 }
 
-void Recorder::add(const std::shared_ptr<ContextState>& context, const Peaks& peaks) {
+void Recorder::add(const std::shared_ptr<ContextState>& context, RecordedDevice calibrated) {
   const DeviceProperties& properties = context->properties();
   Source source{context, context->tap(), id_of(*context)};
   source.device = {.id = source.kind,
@@ -98,8 +98,11 @@ void Recorder::add(const std::shared_ptr<ContextState>& context, const Peaks& pe
                                 ? properties.compute_units
                                 : static_cast<int>(context->worker_share()->limit),
                    .warp_size = properties.warp_size.value_or(0),
-                   .peaks = peaks,
-                   .memory = properties.total_memory};
+                   .peaks = calibrated.peaks,
+                   .memory = properties.total_memory,
+                   .hardware = source.kind,
+                   .peaks_key = std::move(calibrated.peaks_key),
+                   .uncached_bytes = calibrated.uncached_bytes};
   if (context->options().memory_limit != 0) source.device.memory = context->options().memory_limit;
 
   const std::lock_guard guard(mutex_);
@@ -168,6 +171,8 @@ Recording Recorder::read(Time since, bool ask_devices) {
   recording.dropped = contents.dropped;
   recording.complete_since = contents.complete_since;
   // A device may have been added meanwhile.
+  for (std::size_t index = 0; index < std::min(contents.tallies.size(), sources.size()); ++index)
+    recording.devices[index].runs = std::move(contents.tallies[index]);
   std::erase_if(recording.spans, [&](const Span& span) { return span.device >= sources.size(); });
   add_still_running(recording.spans, std::move(running), recording.end);
   if (off_since != trace::Ring::never && !sources.empty()) {

@@ -19,7 +19,8 @@ class Recorder {
   ~Recorder();
 
   /// A context takes the place of a like one that has ended, so the list does not grow for ever.
-  void add(const std::shared_ptr<detail::ContextState>& context, const Peaks& peaks);
+  /// `calibrated` has what is known of its peaks.
+  void add(const std::shared_ptr<detail::ContextState>& context, RecordedDevice calibrated);
   bool has(const detail::ContextState& context);
 
   void set_enabled(bool enabled);

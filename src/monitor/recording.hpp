@@ -6,6 +6,7 @@
 
 #include "driver/device.hpp"
 #include "headrace/memory_pool.hpp"
+#include "trace/run_tally.hpp"
 #include "trace/span.hpp"
 
 namespace headrace::monitor {
@@ -18,6 +19,7 @@ using trace::Time;
 struct Peaks {
   std::optional<double> flops = {};
   std::optional<double> bytes = {};
+  bool contended = false;  ///< No measurement of them has had the device to itself.
 };
 
 struct RecordedDevice {
@@ -29,6 +31,12 @@ struct RecordedDevice {
   PoolStatistics pool = {};
   std::optional<std::size_t> memory = {};  ///< The pool's limit, or else the device's size.
   driver::Sensors sensors = {};
+  /// Contexts that have the same one, if it is not empty, compete for one set of compute units.
+  std::string hardware = {};
+  trace::RunTallies runs = {};  ///< Since it was added.
+  /// Where its peaks are kept, or empty if they were not asked for.
+  std::string peaks_key = {};
+  std::uint64_t uncached_bytes = 0;  ///< Work that moves this much does not fit its caches.
 };
 
 /// All that an analysis rests on. Spans may lie partly or wholly outside the window.

@@ -169,6 +169,32 @@ TEST_F(Recording, HasAPeakOfMemoryThatWasReachedBeforeItBegan) {
   EXPECT_EQ(device.peak_bytes_in_use, 1 << 20);
 }
 
+TEST_F(Recording, HasAnAllocationThatFailedAsMemoryPressure) {
+  const Context small(test::test_device(), {.memory_limit = 4 << 20});
+  monitor.add_device(small);
+  const Stream own = small.create_stream();
+  const Buffer held = own.allocate(3 << 20);
+  own.fill(held, 0);
+  own.synchronize();
+  EXPECT_FAILS(own.allocate(3 << 20), out_of_memory);
+  const std::vector<Finding> findings = monitor.analyze().findings;
+  const auto found = std::ranges::find(findings, FindingKind::memory_pressure, &Finding::kind);
+  ASSERT_NE(found, findings.end());
+  EXPECT_EQ(found->severity, Severity::critical);
+}
+
+TEST_F(Recording, HasTheHostsWaitAsAStepOfTheCriticalPath) {
+  const Stream other = context.create_stream({.non_blocking = true});
+  const Gate gate;
+  stream.enqueue(gate);
+  EXPECT_FALSE(stream.synchronize_for(std::chrono::milliseconds(1)));
+  gate.open();
+  stream.synchronize();
+  other.enqueue([] {});
+  other.synchronize();
+  EXPECT_EQ(monitor.analyze().critical_path.operations, 2);
+}
+
 TEST_F(Recording, HasOperationsWithTheirDependenciesAndFailures) {
   const ExecutionContext execution(context);
   execution.execute("load", [](OperationInfo&) {});
@@ -182,6 +208,7 @@ TEST_F(Recording, HasOperationsWithTheirDependenciesAndFailures) {
   EXPECT_EQ(trace.only("name", "parse")["args"]["failed"], true);
   EXPECT_EQ(start_of(trace.only("ph", "f")), start_of(trace.only("name", "parse")));
   EXPECT_EQ(report.devices[0].failed, 1);
+  EXPECT_THAT(report.verdict, ::testing::HasSubstr(R"(1 operation failed, starting with "parse")"));
 }
 
 TEST_F(Recording, ASpanRunsUntilItsLastHandleGoes) {

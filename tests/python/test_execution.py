@@ -115,7 +115,7 @@ def test_a_monitor_reports_runs_and_spans(context, stream, tmp_path):
     assert {"run", "decode"} <= types and "off" not in types
     assert 0 < device.utilization <= 1 and 0 < device.busy <= report.window
     assert json.loads(json.dumps(report.to_dict()))["devices"][0]["device"] == "cpu"
-    assert report.verdict in report.format(headrace.ReportFormat.json)
+    assert json.loads(report.format(headrace.ReportFormat.json))["verdict"] == report.verdict
     report.save(tmp_path / "trace.json", headrace.ReportFormat.chrome_trace)
     assert "frame 7" in (tmp_path / "trace.json").read_text()
 

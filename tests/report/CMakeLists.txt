@@ -4,7 +4,7 @@ if(HEADRACE_SANITIZE)
 endif()
 find_package(Python3 COMPONENTS Interpreter REQUIRED)
 add_executable(write_reports write_reports.cpp)
-target_link_libraries(write_reports PRIVATE headrace_options headrace::runtime)
+target_link_libraries(write_reports PRIVATE headrace_options headrace::headrace)
 target_compile_options(write_reports PRIVATE -O0)
 foreach(check page metrics)
   add_test(NAME report.${check}

@@ -18,4 +18,5 @@ with tempfile.TemporaryDirectory() as folder:
     metrics = Path(folder, "metrics.txt").read_bytes()
 assert b"</script>" in metrics
 assert b'type="other"' in metrics
+assert b'outcome="missed_deadline"} 1' in metrics
 subprocess.run([promtool, "check", "metrics"], input=metrics, check=True)

@@ -25,6 +25,34 @@ def check_contents(browser):
     assert browser.evaluate("[document.images.length, window.broken ?? 0]") == [0, 0]
 
 
+def check_runs(browser):
+    def rows(table):
+        cells = "[...row.cells].map((cell) => cell.textContent)"
+        return browser.evaluate(f"[...byId('{table}').tBodies[0].rows].map((row) => {cells})")
+
+    assert [row[:4] for row in rows("runs-by-name")] == [
+        [HOSTILE, "cpu", "1", "1"],
+        ["in time", "cpu", "1", "0"],
+    ]
+    assert [row[0] for row in rows("runs-by-stream")] == [HOSTILE, "first"]
+    (miss,) = rows("misses")
+    assert (miss[0], miss[-1]) == (HOSTILE, "being planned or submitted late")
+    assert browser.evaluate("byId('misses').offsetHeight") > 0
+
+
+def check_legend(browser):
+    """Each colour has one meaning, and each span's colour is explained."""
+    entries = browser.evaluate("""[...byId("legend").children].map(
+      (entry) => [entry.textContent, getComputedStyle(entry.firstChild).backgroundColor])""")
+    colours = dict(entries)
+    assert len(set(colours.values())) == len(entries)
+    assert {HOSTILE, "other types", "waiting", "critical path"} <= set(colours)
+    drawn = browser.evaluate("data.labels.map(({ type }) => [type, colourOf(type)])")
+    for kind, code in drawn:
+        red, green, blue = bytes.fromhex(code[1:])
+        assert colours.get(kind, colours["other types"]) == f"rgb({red}, {green}, {blue})"
+
+
 def check_timeline(browser):
     path_pixels = """{
       const canvas = timeline.canvas;
@@ -98,6 +126,8 @@ def main():
             browser.open(Path(folder, "report.html"))
             for check in [
                 check_contents,
+                check_runs,
+                check_legend,
                 check_timeline,
                 check_cost_of_a_frame,
                 check_table,

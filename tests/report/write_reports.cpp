@@ -2,6 +2,7 @@
 //
 //   write_reports FOLDER
 
+#include "headrace/graph.hpp"
 #include "headrace/monitor.hpp"
 
 int main(int count, char** words) {
@@ -27,6 +28,13 @@ int main(int count, char** words) {
     for (int task = 0; task < 1000; ++task) second.enqueue([] {});
     monitor.start_operation("round", context, {.type = "type " + std::to_string(round)}).end();
   }
+  context.synchronize();
+  hr::Graph graph;
+  const hr::Value x = graph.placeholder("x", hr::DType::f32, {1});
+  const hr::Feeds feeds{{x, hr::Tensor::zeros(hr::DType::f32, {1})}};
+  graph.run(first, feeds, {x}, {}, {.name = "in time"});
+  const hr::RunDescriptor late{.deadline = std::chrono::steady_clock::now(), .name = hostile};
+  graph.run_async(second, feeds, {x}, {}, late).wait();
   context.synchronize();
   span.end();
 

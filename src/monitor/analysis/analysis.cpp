@@ -1,10 +1,7 @@
 #include "monitor/analysis/analysis.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "trace/pool_level.hpp"
 
 namespace headrace {
@@ -61,25 +58,6 @@ void compare_devices(const Analysis& analysis, PerformanceReport& report) {
   report.scaling_efficiency = share(busy, any_busy.length()) / count;
 }
 
-std::string verdict_on(const Analysis& analysis, const PerformanceReport& report) {
-  if (report.devices.empty()) return "No device has been added to the monitor.";
-  if (report.active.count() == 0) return "No work was recorded in this window.";
-  if (!report.findings.empty()) {
-    const Finding& first = report.findings.front();
-    return fmt::format("{} Mending that saves at most {:.0f}% of the time.", first.message,
-                       100 * first.gain);
-  }
-  Time busy = 0;
-  for (const DeviceTimeline& device : analysis.devices)
-    busy += (device.busy & analysis.active).length();
-  const bool alone = report.devices.size() == 1;
-  return fmt::format(
-      "No faults found. {} busy for {:.0f}% of the {} from the first work to the last.",
-      alone ? report.devices.front().device + " was" : "On average the devices were",
-      100 * share(busy, report.active.count() * std::ssize(report.devices)),
-      format_seconds(seconds(report.active)));
-}
-
 }  // namespace
 
 std::set<std::string> MetricTypes::admit(const std::vector<DeviceReport>& devices) {
@@ -106,7 +84,8 @@ PerformanceReport analyze(Recording recording, MetricTypes* metric_types) {
   report.operators = summarize_operators(*analysis);
   compare_devices(*analysis, report);
   report.critical_path = summarize_critical_path(*analysis);
-  report.findings = diagnose(*analysis);
+  summarize_runs(*analysis, report);
+  report.findings = diagnose(*analysis, report.missed_deadlines);
   report.verdict = verdict_on(*analysis, report);
   analysis->metric_types = metric_types != nullptr ? metric_types->admit(report.devices)
                                                    : MetricTypes().admit(report.devices);
@@ -123,6 +102,7 @@ Analysis::Analysis(Recording source)
   Time first_added = recording.end;
   for (const RecordedDevice& device : recording.devices)
     first_added = std::min(first_added, device.added);
+  overflowed = recording.complete_since > std::max(recording.begin, first_added);
   // Before the last dropped span, a device would look idle where it was not.
   recording.begin =
       std::min(std::max({recording.begin, first_added, recording.complete_since}), recording.end);
@@ -135,6 +115,8 @@ Analysis::Analysis(Recording source)
   Interval extent{recording.end, recording.begin};
   for (const Span& span : recording.spans) {
     if (Spans* const list = list_for(devices[span.device], span.kind)) list->push_back(&span);
+    if (span.kind == Kind::outcome && span.end <= recording.end)
+      devices[span.device].outcomes.push_back(&span);
     if (span.kind == Kind::pause) pauses.push_back({span.start, span.end});
     if (!is_work(span.kind) && span.kind != Kind::reclaim) continue;
     extent.start =
@@ -146,8 +128,8 @@ Analysis::Analysis(Recording source)
   active = recorded & Intervals({extent});
   for (std::size_t index = 0; index < devices.size(); ++index) {
     DeviceTimeline& device = devices[index];
-    for (Spans* list :
-         {&device.work, &device.steps, &device.waits, &device.levels, &device.pool_spans}) {
+    for (Spans* list : {&device.work, &device.steps, &device.waits, &device.levels,
+                        &device.pool_spans, &device.outcomes}) {
       sort_by_start(*list);
     }
     device.observed = recorded & Intervals({{recording.devices[index].added, recording.end}});

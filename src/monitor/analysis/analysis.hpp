@@ -30,6 +30,7 @@ struct HostWait {
 /// One device's part of a recording. Lists are in order of start, and sets lie within `observed`.
 struct DeviceTimeline {
   Spans work, steps, waits, levels, pool_spans;
+  Spans outcomes;  ///< Of the runs that ended in the window.
   Intervals observed, busy;
   std::vector<Time> stream_work_starts;
   std::uint64_t peak_bytes_in_use = 0;
@@ -78,6 +79,7 @@ struct detail::Analysis {
   monitor::Recording recording;
   std::vector<monitor::DeviceTimeline> devices;
   monitor::Intervals active;
+  bool overflowed = false;  ///< Whether dropped events have shortened the window.
 
   // From `trace_dependencies`.
   std::vector<monitor::Edge> edges;
@@ -100,6 +102,11 @@ double share(Part part, Whole whole) {
   return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0;
 }
 
+/// By nearest rank, so each is a time that occurred. It reorders the times.
+TimePercentiles percentiles_of(std::vector<Time>& times);
+/// The algorithm of a run's kernel, or empty for other spans.
+std::string_view kernel_of(const Span& span);
+
 /// The union of those of the spans, which are in order of start, that `keep` accepts.
 template <class Predicate>
 Intervals cover(const Spans& spans, Predicate keep) {
@@ -118,7 +125,10 @@ void trace_dependencies(Analysis& analysis);
 DeviceReport summarize_device(const Analysis& analysis, std::size_t device);
 std::vector<OperatorReport> summarize_operators(const Analysis& analysis);
 CriticalPath summarize_critical_path(const Analysis& analysis);
-std::vector<Finding> diagnose(const Analysis& analysis);
+void summarize_runs(const Analysis& analysis, PerformanceReport& report);
+std::vector<MissedDeadline> explain_misses(const Analysis& analysis, std::size_t device);
+std::vector<Finding> diagnose(const Analysis& analysis, const std::vector<MissedDeadline>& misses);
+std::string verdict_on(const Analysis& analysis, const PerformanceReport& report);
 
 }  // namespace monitor
 }  // namespace headrace

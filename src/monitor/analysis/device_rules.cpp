@@ -13,10 +13,6 @@ namespace {
 
 using std::chrono::nanoseconds;
 
-// Starting a piece of work costs a few microseconds, which matters in one that is shorter than
-// this.
-constexpr Time longest_short_work = 50'000;
-
 /// Kernels that have the same fault, and how much of the device's time they took.
 struct Suspects {
   const Span* longest = nullptr;
@@ -37,27 +33,14 @@ struct Suspects {
   }
 };
 
-template <class Visit>
-void for_each_long_kernel(const Activity& activity, Visit visit) {
-  for (const Spans* list : {&activity.work, &activity.timeline.steps}) {
-    for (const Span* span : *list) {
-      const bool is_kernel =
-          span->kind == Kind::kernel || span->kind == Kind::step || span->kind == Kind::user;
-      if (is_kernel && !span->running && !span->failed && span->duration() > longest_short_work)
-        visit(*span);
-    }
-  }
-}
+}  // namespace
 
-// The share of the device that a launch of this shape can keep busy.
 double occupancy_of(const trace::Work& work, const RecordedDevice& device) {
   const auto filled = [](double count, int places) {
     return count > 0 && places > 0 ? count / (std::ceil(count / places) * places) : 1;
   };
   return filled(work.blocks, device.units) * filled(work.threads, device.warp_size);
 }
-
-}  // namespace
 
 Suspicion find_starved_device(const Activity& activity) {
   const Time starved = activity.long_gaps.length();
@@ -136,7 +119,7 @@ Suspicion find_low_bandwidth(const Activity& activity) {
   Suspects slow;
   double bytes = 0, time = 0;
   for_each_long_kernel(activity, [&](const Span& span) {
-    if (span.work.bytes < 1 << 20) return;
+    if (!streams_memory(span) || span.work.label->falls_back) return;
     const double moving = static_cast<double>(span.work.bytes) * 1e9 / *peaks.bytes;
     const double computing = share(span.work.flops * 1e9, peaks.flops.value_or(0));
     const double own_time = static_cast<double>(span.duration()) / activity.concurrency;

@@ -19,6 +19,11 @@ constexpr Time longest_short_gap = 200'000;
 constexpr double least_gain = 0.1;
 constexpr double idle_share = 0.05;
 
+bool matters_at_any_gain(FindingKind kind) {
+  return kind == FindingKind::memory_pressure || kind == FindingKind::missed_deadline ||
+         kind == FindingKind::failure || kind == FindingKind::fallback;
+}
+
 // A device that has little to do holds nothing up, however little the others have.
 bool is_loaded(const Activity& activity) {
   return share(activity.busy_time, activity.period_time) >= 0.2;
@@ -132,9 +137,9 @@ Activity::Activity(const Analysis& analysis, std::size_t index)
   for (Intervals* gaps : {&round_trips, &short_gaps, &long_gaps}) *gaps = *gaps & unexplained;
 }
 
-std::vector<Finding> diagnose(const Analysis& analysis) {
+std::vector<Finding> diagnose(const Analysis& analysis, const std::vector<MissedDeadline>& misses) {
+  if (analysis.devices.empty()) return {};
   const Time active = analysis.active.length();
-  if (active == 0) return {};
   std::vector<Activity> devices;
   devices.reserve(analysis.devices.size());
   for (std::size_t index = 0; index < analysis.devices.size(); ++index)
@@ -144,18 +149,25 @@ std::vector<Finding> diagnose(const Analysis& analysis) {
 
   std::vector<Finding> findings;
   for (const Activity& activity : devices) {
-    if (activity.period_time == 0) continue;
-    for (Suspicion finding :
-         {find_uneven_load(activity, busiest, saved_by_spreading),
-          &activity == &busiest ? find_starved_device(activity) : Suspicion(),
-          find_synchronization(activity, busiest.busy_time), find_launch_bound(activity),
-          find_transfer_bound(activity), find_low_bandwidth(activity),
-          find_poor_workgroups(activity), find_memory_pressure(activity)}) {
+    // Runs can expire on a device that never starts any work.
+    std::vector<Suspicion> suspicions{find_missed_deadlines(activity, misses),
+                                      find_failures(activity)};
+    if (activity.period_time != 0) {
+      suspicions.insert(
+          suspicions.end(),
+          {find_uneven_load(activity, busiest, saved_by_spreading),
+           &activity == &busiest ? find_starved_device(activity) : Suspicion(),
+           find_synchronization(activity, busiest.busy_time), find_launch_bound(activity),
+           find_transfer_bound(activity), find_low_bandwidth(activity),
+           find_poor_workgroups(activity), find_memory_pressure(activity),
+           find_under_roofline(analysis, activity), find_fallback(activity)});
+    }
+    for (Suspicion& finding : suspicions) {
       if (!finding) continue;
       finding->device = activity.device.id;
       finding->saving = nanoseconds(std::clamp<Time>(finding->saving.count(), 0, active));
       finding->gain = share(finding->saving.count(), active);
-      if (finding->gain < least_gain && finding->kind != FindingKind::memory_pressure) continue;
+      if (finding->gain < least_gain && !matters_at_any_gain(finding->kind)) continue;
       // Unless another is loaded, a device that is idle may just have had nothing to do.
       const bool may_be_meant = finding->kind == FindingKind::idle_device &&
                                 (&activity == &busiest || !is_loaded(busiest));
@@ -175,9 +187,10 @@ std::vector<Finding> diagnose(const Analysis& analysis) {
 }  // namespace monitor
 
 std::string_view to_string(FindingKind kind) {
-  constexpr std::array names = {"idle_device",         "launch_bound",    "transfer_bound",
-                                "low_bandwidth",       "synchronization", "imbalance",
-                                "poor_workgroup_size", "memory_pressure"};
+  constexpr std::array names = {
+      "idle_device",     "launch_bound", "transfer_bound",      "low_bandwidth",
+      "synchronization", "imbalance",    "poor_workgroup_size", "memory_pressure",
+      "missed_deadline", "failure",      "under_roofline",      "fallback"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

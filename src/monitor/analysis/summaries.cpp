@@ -12,20 +12,6 @@ using std::chrono::nanoseconds;
 
 constexpr std::size_t max_operators = 1000;
 
-// By nearest rank, so each is a time that occurred.
-TimePercentiles percentiles_of(std::vector<Time>& times) {
-  if (times.empty()) return {};
-  auto from = times.begin();
-  const auto at = [&](std::size_t percent) {
-    const auto place =
-        times.begin() + static_cast<std::ptrdiff_t>((times.size() * percent + 99) / 100 - 1);
-    std::nth_element(from, place, times.end());
-    from = place;
-    return nanoseconds(*place);
-  };
-  return {at(50), at(95), at(99), at(100)};
-}
-
 template <class Visit>
 void for_each_finished(const Analysis& analysis, const DeviceTimeline& device, Visit visit) {
   for (const Spans* list : {&device.work, &device.steps}) {
@@ -71,6 +57,24 @@ struct OperatorKey {
 
 }  // namespace
 
+TimePercentiles percentiles_of(std::vector<Time>& times) {
+  if (times.empty()) return {};
+  auto from = times.begin();
+  const auto at = [&](std::size_t percent) {
+    const auto place =
+        times.begin() + static_cast<std::ptrdiff_t>((times.size() * percent + 99) / 100 - 1);
+    std::nth_element(from, place, times.end());
+    from = place;
+    return nanoseconds(*place);
+  };
+  return {at(50), at(95), at(99), at(100)};
+}
+
+std::string_view kernel_of(const Span& span) {
+  const auto& details = span.work.label->details;
+  return span.kind == Kind::step && !details.empty() ? details.front().second : std::string_view();
+}
+
 DeviceReport summarize_device(const Analysis& analysis, std::size_t device) {
   const DeviceTimeline& timeline = analysis.devices[device];
   const RecordedDevice& recorded = analysis.recording.devices[device];
@@ -113,6 +117,7 @@ DeviceReport summarize_device(const Analysis& analysis, std::size_t device) {
   report.gigabytes_per_second = share(bytes, busy);
   if (recorded.peaks.flops) report.peak_gigaflops = *recorded.peaks.flops / 1e9;
   if (recorded.peaks.bytes) report.peak_gigabytes_per_second = *recorded.peaks.bytes / 1e9;
+  report.peaks_contended = recorded.peaks.contended;
 
   report.pool = recorded.pool;
   report.peak_bytes_in_use = timeline.peak_bytes_in_use;
@@ -133,10 +138,7 @@ std::vector<OperatorReport> summarize_operators(const Analysis& analysis) {
   for (const DeviceTimeline& device : analysis.devices) {
     for_each_finished(analysis, device, [&](const Span& span) {
       if (span.has_steps) return;
-      const trace::Label* const label = span.work.label.get();
-      const bool names_kernel = span.kind == Kind::step && !label->details.empty();
-      Total& total = totals[{label, span.device,
-                             names_kernel ? label->details.front().second : std::string_view()}];
+      Total& total = totals[{span.work.label.get(), span.device, kernel_of(span)}];
       const Time own_time = device.wraps_work(span) ? 0 : span.duration();
       total = {total.count + 1,
                total.time + span.duration(),

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "monitor/analysis/wording.hpp"
 #include "monitor/exports/exports.hpp"
 #include "monitor/exports/json_writer.hpp"
 #include "monitor/exports/rows.hpp"
@@ -127,6 +128,9 @@ std::string to_html(const PerformanceReport& report) {
     json.key("report").raw(to_json(report));
     json.field("duration", extent.length());
     write_rows(json, analysis);
+    json.key("delays").array([&] {
+      for (const MissedDeadline& miss : report.missed_deadlines) json.value(describe_delay(miss));
+    });
     json.key("series").array([&] {
       for (std::size_t device = 0; device < analysis.devices.size(); ++device) {
         json.object([&] { write_series(json, analysis, extent, device); });

@@ -56,6 +56,35 @@ void write_members(JsonWriter& json, const DeviceReport& device) {
   json.field("peak_bytes_in_use", device.peak_bytes_in_use);
   json.field("temperature_celsius", device.temperature_celsius);
   json.field("power_watts", device.power_watts);
+  json.field("peaks_contended", device.peaks_contended);
+}
+
+void write(JsonWriter& json, const RunCounts& counts) {
+  json.object([&] {
+    json.field("succeeded", counts.succeeded);
+    json.field("failed", counts.failed);
+    json.field("cancelled", counts.cancelled);
+    json.field("missed_deadline", counts.missed_deadline);
+  });
+}
+
+void write_members(JsonWriter& json, const RunReport& runs) {
+  json.field("device", runs.device);
+  json.field("name", runs.name);
+  write(json.key("counts"), runs.counts);
+  write(json.key("latency"), runs.latency);
+}
+
+void write_members(JsonWriter& json, const MissedDeadline& miss) {
+  json.field("device", miss.device);
+  json.field("stream", miss.stream);
+  json.field("name", miss.name);
+  json.field("allowed", miss.allowed);
+  json.field("latency", miss.latency);
+  json.field("cause", to_string(miss.cause));
+  json.field("delay", miss.delay);
+  json.field("behind", miss.behind);
+  json.field("behind_stream", miss.behind_stream);
 }
 
 void write_members(JsonWriter& json, const Finding& finding) {
@@ -110,6 +139,11 @@ std::string to_json(const PerformanceReport& report) {
     json.field("events", report.events);
     json.field("dropped_events", report.dropped_events);
     json.key("findings").objects(report.findings, members);
+    json.key("runs").object([&] { members(report.runs); });
+    json.key("runs_by_stream").objects(report.runs_by_stream, members);
+    json.key("runs_by_name").objects(report.runs_by_name, members);
+    json.key("missed_deadlines").objects(report.missed_deadlines, members);
+    write(json.key("lifetime_runs"), report.lifetime_runs);
     json.key("devices").objects(report.devices, members);
     json.field("balance", report.balance);
     json.field("scaling_efficiency", report.scaling_efficiency);

@@ -1,9 +1,10 @@
-// Prometheus's text format. Labels are devices, kinds of finding and a bounded set of types; names
-// of nodes, spans and streams never become labels.
+// Prometheus's text format. Labels are devices, kinds of finding, and bounded sets of types,
+// streams and names of runs. Names of nodes and spans never become labels.
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/text.hpp"
@@ -84,6 +85,10 @@ void add_device(Metrics& metrics, const DeviceReport& device) {
   set("device_bytes_per_second", "Memory traffic while busy.", device.gigabytes_per_second, 1e9);
   set("device_peak_bytes_per_second", "The measured peak of memory traffic.",
       device.peak_gigabytes_per_second, 1e9);
+  if (device.peak_gigaflops || device.peak_gigabytes_per_second) {
+    set("device_peaks_contended", "1 if other work competed with the measurement of the peaks.",
+        device.peaks_contended ? 1 : 0);
+  }
   set("device_temperature_celsius", "The device's temperature.", device.temperature_celsius);
   set("device_power_watts", "The device's power draw.", device.power_watts);
   set("pool_used_bytes", "Pool memory in buffers.", device.pool.bytes_in_use);
@@ -111,10 +116,55 @@ void add_types(Metrics& metrics, const DeviceReport& device,
   }
 }
 
+// The counts come from the tally, not the window, so that they never fall. The tally also decides
+// which names are labels.
+void add_run_series(Metrics::Samples& counters, Metrics::Samples& latencies, std::string_view key,
+                    const std::string& device, const trace::RunTally& tally,
+                    const std::vector<RunReport>& window) {
+  const auto labels_of = [&](std::string_view name) {
+    return label("device", device) + ',' + label(key, name);
+  };
+  const auto count = [&](std::string_view name, const trace::RunTally::Counts& counts) {
+    constexpr std::array outcomes = {"succeeded", "failed", "cancelled", "missed_deadline"};
+    for (std::size_t index = 0; index < outcomes.size(); ++index)
+      counters[labels_of(name) + ',' + label("outcome", outcomes[index])] +=
+          static_cast<double>(counts[index]);
+  };
+  for (const auto& [name, counts] : tally.named) count(name, counts);
+  if (tally.others != trace::RunTally::Counts()) count("other", tally.others);
+  for (const RunReport& runs : window) {
+    const bool has_latency = runs.counts.succeeded + runs.counts.missed_deadline != 0;
+    if (runs.device == device && has_latency && tally.named.contains(runs.name))
+      add_percentiles(latencies, labels_of(runs.name), runs.latency);
+  }
+}
+
+void add_run_metrics(Metrics& metrics, const RecordedDevice& device,
+                     const PerformanceReport& report) {
+  add_run_series(metrics("runs_total", "Runs that have ended, by name."),
+                 metrics("run_latency_seconds", "From a run's submission to its end, by name."),
+                 "name", device.id, device.runs.by_name, report.runs_by_name);
+  add_run_series(
+      metrics("stream_runs_total", "Runs that have ended, by stream."),
+      metrics("stream_run_latency_seconds", "From a run's submission to its end, by stream."),
+      "stream", device.id, device.runs.by_stream, report.runs_by_stream);
+  for (int number = 0; number <= static_cast<int>(DelayCause::unrecorded); ++number) {
+    const auto cause = static_cast<DelayCause>(number);
+    const auto count =
+        std::ranges::count_if(report.missed_deadlines, [&](const MissedDeadline& miss) {
+          return miss.cause == cause && miss.device == device.id;
+        });
+    metrics("missed_deadline_causes",
+            "The window's latest 100 missed deadlines, by what took most of the time.")
+        [label("device", device.id) + ',' + label("cause", to_string(cause))] =
+            static_cast<double>(count);
+  }
+}
+
 // Every kind is there, so that a series does not vanish when its fault is mended.
 void add_findings(Metrics& metrics, const DeviceReport& device,
                   const std::vector<Finding>& findings) {
-  for (int number = 0; number <= static_cast<int>(FindingKind::memory_pressure); ++number) {
+  for (int number = 0; number <= static_cast<int>(FindingKind::fallback); ++number) {
     const auto kind = static_cast<FindingKind>(number);
     const auto found = std::ranges::find_if(findings, [&](const Finding& each) {
       return each.kind == kind && each.device == device.device;
@@ -149,6 +199,8 @@ std::string to_prometheus(const PerformanceReport& report) {
     add_types(metrics, device, Analysis::of(report).metric_types);
     add_findings(metrics, device, report.findings);
   }
+  for (const RecordedDevice& device : Analysis::of(report).recording.devices)
+    add_run_metrics(metrics, device, report);
   return metrics.text();
 }
 

@@ -1,4 +1,5 @@
-// The summary for a terminal: the verdict, the findings, the devices, and the costliest work.
+// The summary for a terminal: the verdict, the findings, the runs, the devices, and the costliest
+// work.
 
 #include "base/text.hpp"
 
@@ -7,14 +8,16 @@
 #include <algorithm>
 #include <map>
 #include <span>
+#include <tuple>
 
 #include "monitor/analysis/analysis.hpp"
+#include "monitor/analysis/wording.hpp"
 #include "monitor/exports/exports.hpp"
 
 namespace headrace::monitor {
 namespace {
 
-constexpr std::size_t listed_operators = 10, listed_types = 5;
+constexpr std::size_t listed_operators = 10, listed_types = 5, listed_runs = 10, listed_misses = 5;
 constexpr std::size_t name_bytes = 48;
 
 std::string time_of(std::chrono::nanoseconds time) { return format_seconds(seconds(time)); }
@@ -37,12 +40,59 @@ std::string tail_of(std::string_view name) {
 std::string list_findings(const PerformanceReport& report) {
   std::string text;
   for (const Finding& finding : report.findings) {
+    text += fmt::format("\n  {}: {}", to_string(finding.severity), to_string(finding.kind));
+    if (finding.saving.count() != 0)
+      text +=
+          fmt::format(", saves at most {} ({})", time_of(finding.saving), percent(finding.gain));
     text +=
-        fmt::format("\n  {}: {}, saves at most {} ({})\n    {}\n    {}\n",
-                    to_string(finding.severity), to_string(finding.kind), time_of(finding.saving),
-                    percent(finding.gain), printable(finding.message), printable(finding.advice));
+        fmt::format("\n    {}\n    {}\n", printable(finding.message), printable(finding.advice));
   }
   return text;
+}
+
+std::string list_runs(const PerformanceReport& report) {
+  TableRows rows{{"", "", "runs", "late", "failed", "cancelled", "p50", "p95", "p99", "max"}};
+  const bool several = report.devices.size() > 1;
+  if (several) rows.front().emplace_back("device");
+  for (const auto& [title, list] :
+       {std::pair("name", &report.runs_by_name), {"stream", &report.runs_by_stream}}) {
+    for (const RunReport& each : std::span(*list).first(std::min(list->size(), listed_runs))) {
+      auto& row = rows.emplace_back();
+      row = {title, tail_of(each.name)};
+      const RunCounts& counts = each.counts;
+      for (const std::uint64_t count :
+           {counts.total(), counts.missed_deadline, counts.failed, counts.cancelled})
+        row.push_back(std::to_string(count));
+      for (const auto time :
+           {each.latency.p50, each.latency.p95, each.latency.p99, each.latency.max})
+        row.push_back(counts.succeeded + counts.missed_deadline != 0 ? time_of(time) : "-");
+      if (several) row.push_back(each.device);
+    }
+    if (list->size() > listed_runs)
+      rows.push_back({title, fmt::format("and {} more", list->size() - listed_runs)});
+  }
+  return format_table(rows);
+}
+
+// Misses of one name with one cause share a row, which has the times of the latest.
+std::string list_misses(const PerformanceReport& report) {
+  using Key = std::tuple<std::string_view, std::string_view, std::string>;
+  std::map<Key, std::pair<std::size_t, const MissedDeadline*>> alike;
+  for (const MissedDeadline& miss : report.missed_deadlines) {
+    auto& [count, latest] = alike[{miss.name, miss.stream, describe_delay(miss)}];
+    ++count;
+    latest = &miss;
+  }
+  TableRows rows{{"late", "name", "stream", "allowed", "lost", "to"}};
+  while (!alike.empty() && rows.size() <= listed_misses) {
+    const auto most =
+        std::ranges::max_element(alike, {}, [](const auto& each) { return each.second.first; });
+    const auto& [count, miss] = most->second;
+    rows.push_back({std::to_string(count), tail_of(miss->name), tail_of(miss->stream),
+                    time_of(miss->allowed), time_of(miss->delay), describe_delay(*miss)});
+    alike.erase(most);
+  }
+  return format_table(rows);
 }
 
 std::string list_devices(const PerformanceReport& report) {
@@ -115,6 +165,12 @@ std::string list_totals(const PerformanceReport& report) {
                                 percent(report.balance), percent(report.scaling_efficiency),
                                 time_of(report.waiting_on_each_other))});
   }
+  for (const DeviceReport& device : report.devices) {
+    if (device.peaks_contended)
+      rows.push_back(
+          {"peaks", fmt::format("{} was busy when they were measured, so they may be too low",
+                                device.device)});
+  }
   std::string record = fmt::format("{} events in {}", report.events, time_of(report.window));
   if (report.dropped_events != 0)
     record += fmt::format("; {} earlier ones were dropped", report.dropped_events);
@@ -126,6 +182,8 @@ std::string list_totals(const PerformanceReport& report) {
 
 std::string to_text(const PerformanceReport& report) {
   std::string text = printable(report.verdict) + '\n' + list_findings(report);
+  if (!report.runs_by_name.empty()) text += '\n' + list_runs(report);
+  if (!report.missed_deadlines.empty()) text += '\n' + list_misses(report);
   if (!report.devices.empty()) text += '\n' + list_devices(report);
   if (!report.operators.empty()) text += '\n' + list_operators(report);
   return text + '\n' + list_totals(report);

@@ -19,10 +19,11 @@ class QueueTrace final : public StreamTrace {
       : StreamTrace(stream), queue_(*stream.queue()), clock_(stream.context().device_clock()) {}
 
   bool passed(const Operation& operation) noexcept override {
-    if (!operation.status.ok()) return false;
-    Entry entry{.facts = facts_of(operation)};
     const trace::Time parked = parked_since(operation);
-    if (record_links(operation) || parked != 0) {
+    // An operation that is skipped does no work, but its wait may be why a run was late.
+    const bool runs = operation.status.ok();
+    Entry entry{.facts = runs ? facts_of(operation) : trace::Facts()};
+    if ((runs && record_links(operation)) || parked != 0) {
       const trace::Time submitted = operation.submitted_at;
       entry.wait = wait_of(operation, submitted != 0 ? submitted : trace::now(), 0);
     } else if (entry.facts.kind == trace::Kind::none) {

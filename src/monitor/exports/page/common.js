@@ -38,20 +38,17 @@ function roundStep(least) {
   return [1, 2, 5, 10].find((factor) => factor * power >= least) * power;
 }
 
-// The types with the most time get the colours that are easiest to tell apart.
-const colourOf = (() => {
-  const palette = ["#8fbce6", "#f5b971", "#8fd0a4", "#c7a6e0", "#e8d774", "#7fd3d6", "#d9b39a",
-                   "#b5cf7a", "#a9b0ee", "#eaaec4"];
-  const colours = new Map();
-  const colourOf = (type) => {
-    if (!colours.has(type)) colours.set(type, palette[colours.size % palette.length]);
-    return colours.get(type);
-  };
-  for (const { type } of report.devices.flatMap((device) => device.types).sort((a, b) => b.total - a.total)) {
-    colourOf(type);
-  }
-  return colourOf;
+// The types with the most time each get a colour, the easiest to tell apart first. The rest share one.
+const otherColour = "#d9b39a";
+const typeColours = (() => {
+  const palette = ["#8fbce6", "#f5b971", "#8fd0a4", "#c7a6e0", "#e8d774", "#7fd3d6", "#eaaec4",
+                   "#b5cf7a", "#a9b0ee"];
+  const finished = report.devices.flatMap((device) => device.types).sort((a, b) => b.total - a.total);
+  const types = new Set([...finished, ...data.labels].map(({ type }) => type));
+  types.delete("wait");
+  return new Map([...types].map((type, index) => [type, palette[index] ?? otherColour]));
 })();
+const colourOf = (type) => typeColours.get(type) ?? otherColour;
 
 // Shows the lines beside the pointer, or hides the tip if there are none.
 function showTip(event, lines) {

@@ -44,8 +44,8 @@ function showVerdict() {
     const evidence = Object.entries(finding.evidence).map(([name, value]) =>
       `${words(name)} ${Number.isInteger(value) ? formatCount(value) : formatNumber(value ?? NaN)}`);
     byId("findings").append(html("div", { class: `finding ${finding.severity}` },
-      html("h3", {}, `${finding.severity}: ${words(finding.kind)}, saves at most ` +
-        `${formatTime(finding.saving)} (${formatShare(finding.gain)})`),
+      html("h3", {}, `${finding.severity}: ${words(finding.kind)}` +
+        (finding.saving ? `, saves at most ${formatTime(finding.saving)} (${formatShare(finding.gain)})` : "")),
       html("p", {}, `${finding.message} ${finding.advice}`),
       html("p", { class: "quiet" }, evidence.join(" \u00b7 "))));
   }
@@ -54,6 +54,46 @@ function showVerdict() {
     byId("path").textContent = `Critical path: ${formatCount(path.operations)} operations over ` +
       `${formatTime(path.duration)}, of which ${formatTime(path.duration - path.busy)} is gaps`;
   }
+}
+
+function showRuns() {
+  const device = report.devices.length > 1 ? [["Device", (each) => each.device]] : [];
+  const timed = ({ counts }) => counts.succeeded + counts.missed_deadline > 0;
+  const columns = [
+    ...device,
+    ["Runs", (each) => Object.values(each.counts).reduce((sum, count) => sum + count), formatCount],
+    ["Late", (each) => each.counts.missed_deadline, formatCount],
+    ["Failed", (each) => each.counts.failed, formatCount],
+    ["Cancelled", (each) => each.counts.cancelled, formatCount],
+    ...["p50", "p95", "p99", "max"].map((key) =>
+      [key, (each) => (timed(each) ? each.latency[key] : undefined), formatTime]),
+  ];
+  byId("runs").hidden = report.runs_by_name.length === 0;
+  new SortableTable(byId("runs-by-name"), [["Name", (each) => each.name], ...columns], report.runs_by_name);
+  new SortableTable(byId("runs-by-stream"), [["Stream", (each) => each.name], ...columns], report.runs_by_stream);
+
+  byId("late").hidden = report.missed_deadlines.length === 0;
+  new SortableTable(byId("misses"), [
+    ["Name", (each) => each.name],
+    ["Stream", (each) => each.stream],
+    ...device,
+    ["Allowed", (each) => each.allowed, formatTime],
+    ["Ended after", (each) => each.latency, formatTime],
+    ["Lost", (each) => each.delay, formatTime],
+    ["To", (each) => each.words],
+  ], report.missed_deadlines.map((miss, index) => ({ ...miss, words: data.delays[index] })));
+}
+
+function showLegend() {
+  const entry = (colour, text, shape = "") => html("li", { title: text },
+    html("span", { class: `swatch ${shape}`, style: `background: ${colour}` }), text);
+  const own = [...typeColours].filter(([, colour]) => colour !== otherColour);
+  byId("legend").append(
+    ...own.map(([type, colour]) => entry(colour, type)),
+    ...(own.length < typeColours.size ? [entry(otherColour, "other types")] : []),
+    entry("var(--line)", "waiting"),
+    entry("var(--critical)", "failed or stopped"),
+    entry("var(--path)", "critical path", "line"));
 }
 
 function showDevices() {
@@ -76,6 +116,9 @@ function showDevices() {
   if (devices.length > 1) {
     byId("across").textContent = `Balance ${formatShare(report.balance)}. Scaling efficiency ` +
       `${formatShare(report.scaling_efficiency)}. Time spent waiting on each other: ${formatTime(report.waiting_on_each_other)}.`;
+  }
+  for (const { device } of devices.filter((each) => each.peaks_contended)) {
+    byId("across").append(` The peaks of ${device} were measured while it was busy, so they may be too low.`);
   }
   data.series.forEach((series, index) => byId("charts").append(
     utilisationChart(devices[index], series), rooflineChart(devices[index]), memoryChart(devices[index], series)));
@@ -114,7 +157,9 @@ function showTypes() {
 }
 
 showVerdict();
+showRuns();
 const timeline = new Timeline(byId("timeline"));
+showLegend();
 showDevices();
 showOperators();
 showTypes();
