@@ -1,70 +1,25 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <deque>
-
 #include "base/cache_folder.hpp"
 #include "demo_data.hpp"
+#include "demo_traffic.hpp"
 #include "headrace/monitor.hpp"
 #include "headrace/npy.hpp"
 #include "headrace/onnx.hpp"
 #include "model.hpp"
-#include "progress.hpp"
 #include "text.hpp"
 #include "timing.hpp"
 
 namespace headrace::cli {
 namespace {
 
-constexpr std::size_t side = 8, pixels_per_digit = side * side;
-constexpr std::size_t stream_count = 4, requests_in_flight = 8;
-// The digits are gone through this many times, for steadier figures.
-constexpr std::size_t timed_passes = 40;
+using Lane = DemoTraffic::Lane;
 
-struct Outcome {
-  std::vector<std::ptrdiff_t> guesses;
-  std::vector<double> latencies;
-  double seconds = 0;
-};
-
-Outcome classify(const Executable& classifier, std::span<const std::uint8_t> pixels,
-                 std::size_t passes) {
-  struct Request {
-    Run run;
-    Clock::time_point submitted;
-  };
-  std::vector<Stream> streams;
-  while (streams.size() < stream_count) {
-    streams.push_back(classifier.context().create_stream(
-        {.non_blocking = true, .name = fmt::format("digits {}", streams.size())}));
-  }
-  const std::size_t digits = pixels.size() / pixels_per_digit;
-  const std::size_t total = passes * digits;
-
-  Outcome outcome;
-  Progress progress("Classifying");
-  std::deque<Request> in_flight;
-  const Clock::time_point start = Clock::now();
-  for (std::size_t next = 0; outcome.guesses.size() < total;) {
-    for (; next < total && in_flight.size() < requests_in_flight; ++next) {
-      const Clock::time_point submitted = Clock::now();
-      const Tensor digit = Tensor::from(
-          pixels.subspan(next % digits * pixels_per_digit, pixels_per_digit), {1, 1, side, side});
-      in_flight.push_back(
-          {classifier.run_async(streams[next % stream_count], {{"pixels", digit}}), submitted});
-    }
-    const std::vector<float> scores = in_flight.front().run.get().at("scores").to_vector<float>();
-    outcome.guesses.push_back(std::ranges::max_element(scores) - scores.begin());
-    outcome.latencies.push_back(seconds_since(in_flight.front().submitted));
-    in_flight.pop_front();
-    progress.set(static_cast<double>(outcome.guesses.size()) / static_cast<double>(total));
-  }
-  outcome.seconds = seconds_since(start);
-  return outcome;
-}
+constexpr double urgent_seconds = 0.5, shared_seconds = 0.15;
 
 void draw_first_digits(std::span<const std::uint8_t> pixels,
                        const std::vector<std::ptrdiff_t>& guesses) {
+  constexpr std::size_t side = DemoTraffic::side, pixels_per_digit = DemoTraffic::pixels_per_digit;
   constexpr std::size_t shown = 7;
   constexpr std::string_view shades = "   ..::++**###@@@";  // A pixel is from 0 to 16.
   std::vector<std::vector<std::string>> rows(side + 1, std::vector<std::string>(shown));
@@ -77,13 +32,23 @@ void draw_first_digits(std::span<const std::uint8_t> pixels,
   print_table(rows);
 }
 
-void show_where_the_time_went(const Executable& classifier, std::span<const std::uint8_t> pixels,
-                              std::filesystem::path path) {
-  const Monitor monitor;
-  monitor.add_device(classifier.context());
-  classify(classifier, pixels, 1);
-  const PerformanceReport report = monitor.analyze();
-  fmt::print("\nOnce more, with the monitor on\n\n{}\n", report.summary());
+std::string describe_accuracy(const std::vector<std::ptrdiff_t>& guesses,
+                              const std::vector<std::uint8_t>& labels) {
+  std::size_t right = 0;
+  for (std::size_t digit = 0; digit < labels.size(); ++digit)
+    right += guesses[digit] == labels[digit] ? 1 : 0;
+  return fmt::format("{:.1f}% ({} of {})",
+                     100.0 * static_cast<double>(right) / static_cast<double>(labels.size()), right,
+                     labels.size());
+}
+
+std::vector<std::string> latency_row(std::string what, const std::vector<double>& samples) {
+  const Latency latency = Latency::of(samples);
+  return {std::move(what), format_seconds(latency.p50), format_seconds(latency.p99),
+          std::to_string(samples.size())};
+}
+
+void save_report(const PerformanceReport& report, std::filesystem::path path) {
   const bool was_asked_for = !path.empty();
   try {
     if (!was_asked_for) {
@@ -110,25 +75,33 @@ void demo(const DemoArguments& arguments) {
              labels.size());
   std::fflush(stdout);
 
-  const Outcome outcome = classify(classifier, images.span<std::uint8_t>(), timed_passes);
-  std::size_t right = 0;
-  for (std::size_t digit = 0; digit < labels.size(); ++digit)
-    right += outcome.guesses[digit] == labels[digit] ? 1 : 0;
-  draw_first_digits(images.span<std::uint8_t>(), outcome.guesses);
+  const DemoTraffic traffic(classifier, images.span<std::uint8_t>());
+  const std::vector<double> alone = traffic.send_singles();
+  const DemoTraffic::Outcome shared = traffic.send_both(Lane::shared_with_batches, shared_seconds);
+  const Monitor monitor;
+  monitor.add_device(context);
+  const DemoTraffic::Outcome urgent = traffic.send_both(Lane::urgent, urgent_seconds);
+  const PerformanceReport report = monitor.analyze();
+
+  draw_first_digits(images.span<std::uint8_t>(), urgent.guesses);
   fmt::print("\n");
-  const auto requests = static_cast<double>(outcome.guesses.size());
+  const auto digits = static_cast<double>(urgent.batch_latencies.size() * traffic.batch_size());
+  print_table({{"device", describe_context(context, arguments)},
+               {"accuracy", describe_accuracy(urgent.guesses, labels)},
+               {"throughput", fmt::format("{:.0f} digits/s in batches, beside the urgent requests",
+                                          digits / urgent.seconds)}});
+  fmt::print("\n");
   print_table(
-      {{"device", describe_context(context, arguments)},
-       {"accuracy",
-        fmt::format("{:.1f}% ({} of {})",
-                    100.0 * static_cast<double>(right) / static_cast<double>(labels.size()), right,
-                    labels.size())},
-       {"throughput",
-        fmt::format("{:.0f} digits/s ({} requests of one digit, {} in flight on {} streams)",
-                    requests / outcome.seconds, requests, requests_in_flight, stream_count)},
-       {"latency", Latency::of(outcome.latencies).describe()}});
+      {{"latency", "median", "p99", "requests"},
+       latency_row("one digit, on an idle device", alone),
+       latency_row("one digit, urgent, beside the batches", urgent.single_latencies),
+       latency_row("one digit, queued behind the batches", shared.single_latencies),
+       latency_row(fmt::format("a batch of {}, with its time in the queue", traffic.batch_size()),
+                   urgent.batch_latencies)});
   fmt::print("\nDigits: UCI Optical Recognition of Handwritten Digits, by E. Alpaydin.\n");
-  show_where_the_time_went(classifier, images.span<std::uint8_t>(), arguments.report);
+  fmt::print("\nWhat the monitor saw of the urgent requests and the batches\n\n{}\n",
+             report.summary());
+  save_report(report, arguments.report);
 }
 
 }  // namespace headrace::cli

@@ -63,13 +63,16 @@ TEST_F(CommandLine, DemoClassifiesHeldOutDigits) {
   EXPECT_EQ(headrace("demo"), 0) << err;
   EXPECT_THAT(out, ContainsRegex(R"(accuracy +9[89]\.[0-9]% \([0-9]+ of 540\))"));
   EXPECT_THAT(out, ContainsRegex("throughput +[0-9]+ digits/s.*latency +median"));
+  EXPECT_THAT(out, ContainsRegex("urgent, beside the batches +[0-9].*a batch of [0-9]+"));
+  EXPECT_THAT(out, ContainsRegex("stream +urgent +[0-9]+ +0 +0 +0 "));
+  EXPECT_THAT(out, ContainsRegex("stream +bulk +[0-9]+ +0 +0 +0 "));
   EXPECT_THAT(err, IsEmpty()) << "no progress bar, since this is not a terminal";
 }
 
 TEST_F(CommandLine, DemoEndsWithTheMonitorsSummaryAndItsReport) {
   EXPECT_EQ(shell("HEADRACE_CACHE_DIR=new/cache \"$H\" demo"), 0) << err;
   EXPECT_THAT(out, ContainsRegex("critical path.*Report: /.*/new/cache/demo-report.html\n$"));
-  EXPECT_THAT(folder.read("new/cache/demo-report.html"), HasSubstr("digits 3"));
+  EXPECT_THAT(folder.read("new/cache/demo-report.html"), HasSubstr("one digit"));
   EXPECT_EQ(shell("HEADRACE_CACHE_DIR=add.onnx \"$H\" demo"), 0);
   EXPECT_THAT(err, HasSubstr("--report"));
 }
