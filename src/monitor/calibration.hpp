@@ -13,7 +13,7 @@ namespace headrace::monitor {
 void calibrate(detail::ContextState& context, RecordedDevice& device);
 
 /// Measures them now, whatever is known.
-Peaks measure_peaks(detail::ContextState& context);
+Peaks measure_peaks(detail::ContextState& original);
 
 /// The best speeds of the work that proves what a device can do. Most work proves nothing: its data
 /// may be in a cache, its algorithm may save arithmetic, or its counts are the application's word.

@@ -101,6 +101,7 @@ void Recorder::add(const std::shared_ptr<ContextState>& context, RecordedDevice 
                    .peaks = calibrated.peaks,
                    .memory = properties.total_memory,
                    .hardware = source.kind,
+                   .obeys_priority = !context->has_queues(),
                    .peaks_key = std::move(calibrated.peaks_key),
                    .uncached_bytes = calibrated.uncached_bytes};
   if (context->options().memory_limit != 0) source.device.memory = context->options().memory_limit;

@@ -33,6 +33,7 @@ struct RecordedDevice {
   driver::Sensors sensors = {};
   /// Contexts that have the same one, if it is not empty, compete for one set of compute units.
   std::string hardware = {};
+  bool obeys_priority = true;   ///< False for a GPU, whose driver takes a priority as a hint.
   trace::RunTallies runs = {};  ///< Since it was added.
   /// Where its peaks are kept, or empty if they were not asked for.
   std::string peaks_key = {};

@@ -95,6 +95,14 @@ TEST_F(Deadlines, BlameARunThatHadTheDeviceAndNotTheWorkThatItOvertook) {
   EXPECT_EQ(timeline.analyze().findings.at(0).saving.count(), 10 * ms + us);
 }
 
+TEST_F(Deadlines, NameLessUrgentWorkOnAGpuWhichNeedNotHaveYielded) {
+  timeline.recording.devices[0].obeys_priority = false;
+  timeline.name_stream(2, "bulk", 1);
+  timeline.add(2, origin, origin + 9 * ms, "batch");
+  is_stopped_after_starting_at(origin);
+  expect_cause(DelayCause::other_streams, 9 * ms, "batch", "had the device");
+}
+
 TEST_F(Deadlines, BlamePlanningForARunThatWasQueuedLate) {
   expires_in_the_queue().submitted = origin + 9 * ms;
   expect_cause(DelayCause::submission, 9 * ms, "", "being planned");

@@ -110,6 +110,19 @@ TEST(UnderRoofline, TheTimeThatMoreUrgentWorkTookIsNotTheKernels) {
   EXPECT_THAT(findings_beside(1), ElementsAre(FindingKind::under_roofline));
 }
 
+TEST(UnderRoofline, OnAGpuEvenAnUrgentKernelIsJudgedOnlyByItsTimeAlone) {
+  const auto findings_if_overlapped_until = [](Time end) {
+    Timeline timeline = machine();
+    timeline.recording.devices[0].obeys_priority = false;
+    timeline.name_stream(2, "bulk", 1);
+    add_model_run(timeline, origin, {{tuned.name, 100 * ms, tuned.flops, tuned.bytes}});
+    timeline.add(2, origin, end);
+    return kinds_in(timeline.analyze());
+  };
+  EXPECT_THAT(findings_if_overlapped_until(origin + 99 * ms), IsEmpty());
+  EXPECT_THAT(findings_if_overlapped_until(origin + ms), ElementsAre(FindingKind::under_roofline));
+}
+
 TEST(UnderRoofline, AKernelOfTheApplicationsIsJudgedOnlyIfItGivesItsFlops) {
   const auto findings_with = [](double flops) {
     Timeline timeline = machine();

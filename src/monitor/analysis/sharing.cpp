@@ -6,7 +6,8 @@
 
 namespace headrace::monitor {
 
-Sharing::Sharing(const Analysis& analysis, std::size_t device) {
+Sharing::Sharing(const Analysis& analysis, std::size_t device)
+    : obeys_priority_(analysis.recording.devices[device].obeys_priority) {
   const std::string& hardware = analysis.recording.devices[device].hardware;
   for (std::size_t other = 0; other < analysis.devices.size(); ++other) {
     const bool competes =
@@ -21,14 +22,14 @@ Sharing::Sharing(const Analysis& analysis, std::size_t device) {
   std::vector<std::tuple<Time, int, int>> changes;  // When, at which priority, and by how many.
   for (const Span* span : work_) {
     if (!computes(*span) || span->duration() <= 0) continue;
-    changes.emplace_back(span->start, span->track->priority, 1);
-    changes.emplace_back(span->end, span->track->priority, -1);
+    changes.emplace_back(span->start, priority_of(*span), 1);
+    changes.emplace_back(span->end, priority_of(*span), -1);
   }
   std::ranges::sort(changes);
   std::map<int, int> running;
   Time since = 0;
   for (const auto& [time, priority, change] : changes) {
-    if (!running.empty() && time > since) {
+    if (!running.empty() && time > since && (obeys_priority_ || running.begin()->second == 1)) {
       std::vector<Turn>& turns = turns_[running.begin()->first];
       const double before =
           turns.empty()
@@ -37,13 +38,14 @@ Sharing::Sharing(const Analysis& analysis, std::size_t device) {
       turns.push_back({{since, time}, running.begin()->second, before});
     }
     since = time;
-    if ((running[priority] += change) == 0) running.erase(priority);
+    running[priority] += change;
+    if (running[priority] == 0) running.erase(priority);
   }
 }
 
 double Sharing::own_time(const Span& span, Interval interval) const {
   if (span.kind != Kind::step && !computes(span)) return static_cast<double>(interval.length());
-  const auto found = turns_.find(span.track->priority);
+  const auto found = turns_.find(priority_of(span));
   if (found == turns_.end()) return 0;
   const auto until = [&turns = found->second](Time time) {
     const auto next = std::ranges::upper_bound(

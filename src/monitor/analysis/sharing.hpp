@@ -13,7 +13,8 @@ inline bool computes(const Span& span) {
 }
 
 /// How streams shared a device. The record does not say which had the compute units at each moment,
-/// so the most urgent work that was running is taken to have had them, in equal parts.
+/// so the most urgent work that was running is taken to have had them, in equal parts. A GPU
+/// may run any work first, so there a span is sure only of the time in which it ran alone.
 class Sharing {
  public:
   Sharing(const Analysis& analysis, std::size_t device);
@@ -32,6 +33,9 @@ class Sharing {
     double before = 0;  // What one span would have had of all this priority's earlier turns.
   };
 
+  int priority_of(const Span& span) const { return obeys_priority_ ? span.track->priority : 0; }
+
+  const bool obeys_priority_;
   Spans work_;
   std::map<int, std::vector<Turn>> turns_;  // By priority, in order.
 };
