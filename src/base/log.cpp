@@ -49,7 +49,10 @@ void log_finding(LogLevel level, std::string_view message) noexcept {
   lock.unlock();
   if (has_logger) return log_message(level, "{}", message);
   if (message.ends_with('\n')) message.remove_suffix(1);
-  std::fprintf(stderr, "headrace: %.*s\n", static_cast<int>(message.size()), message.data());
+  try {
+    std::fputs(fmt::format("headrace: {}\n", message).c_str(), stderr);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): nowhere is left to report it.
+  }
 }
 
 void log_formatted(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept {

@@ -11,7 +11,8 @@ SUPPRESSION = """
     }"""
 ALIGNMENT = """
     g (float[1, C, H, W] image, float[R, 4] regions, int64[R] batch) => (float[R, C, 2, 2] y) {
-        y = RoiAlign<output_height = 2, output_width = 2, sampling_ratio = %d>(image, regions, batch)
+        y = RoiAlign<output_height = 2, output_width = 2, sampling_ratio = %d>(
+            image, regions, batch)
     }"""
 
 

@@ -30,10 +30,18 @@ def strangers(library, headers):
 
 
 def outbursts(library):
-    """The library never prints and never ends the process."""
+    """The library never ends the process, and prints only what its checks find, to stderr."""
     listing = subprocess.check_output(["nm", "-DuC", library], text=True)
-    pattern = r" (std(?:out|err)|std::c(?:out|err|log)|\w*(?<!sn)printf\w*|puts|abort|_?exit)@"
+    streams = "stdout" if "runtime" in Path(library).name else "stdout|stderr"
+    pattern = rf" ({streams}|std::c(?:out|err|log)|\w*(?<!sn)printf\w*|puts|abort|_?exit)@"
     return [f"{library} uses {name}" for name in re.findall(pattern, listing)]
+
+
+def guarded_statics(library):
+    """A child that was forked while one of these was being made would wait for it for good."""
+    for _, name in symbols(library):
+        if name.startswith("guard variable for headrace::") and "(" in name:
+            yield f"{library} has a {name}; use made_once"
 
 
 def state(library):
@@ -51,6 +59,7 @@ def main(include, *libraries):
     headers = "".join(path.read_text() for path in Path(include).rglob("*.hpp"))
     faults = [fault for library in libraries for fault in strangers(library, headers)]
     faults += [fault for library in libraries for fault in outbursts(library)]
+    faults += [fault for library in libraries for fault in guarded_statics(library)]
     faults += [f"each has its own {name}" for name in set.intersection(*map(state, libraries))]
     total = sum(map(stripped_bytes, libraries))
     if total > MOST_BYTES:

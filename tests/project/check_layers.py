@@ -1,4 +1,4 @@
-"""Checks what each source may include. The argument is the repository's root."""
+"""Checks what each source may include and use. The argument is the repository's root."""
 
 import re
 import sys
@@ -24,9 +24,16 @@ UNKNOWN_TO = {
     "io": {"driver", "kernels", "compiler"},
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
+# A forked child could find one of these held for good. base/locks.hpp has those that it cannot.
+UNSAFE_LOCK = re.compile(r"std::(\w*mutex|condition_variable|call_once)\b(?!`)")
 
 
 def faults(root):
+    for folder in "src", "include", "python/src":
+        for path in sorted((root / folder).rglob("*.[ch]pp")):
+            for name in sorted(set(UNSAFE_LOCK.findall(path.read_text()))):
+                yield f"{path} uses std::{name}, which is not safe across a fork"
+
     for path in sorted((root / "src").glob("*/**/*.*")):
         layer = path.relative_to(root / "src").parts[0]
         allowed = set(LAYERS[: LAYERS.index(layer) + 1]) - UNKNOWN_TO.get(layer, set())

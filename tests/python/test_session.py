@@ -138,7 +138,7 @@ def test_a_small_request_does_not_queue_behind_large_ones():
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 18]>
         repeat (float[n] x, int64 steps) => (float[n] y) {
-            y = Loop(steps, "", x) <body = step (int64 i, bool go, float[n] a) => (bool on, float[n] b) {
+            y = Loop(steps, "", x) <body=f(int64 i, bool go, float[] a) => (bool on, float[] b) {
                 on = Identity(go)
                 b = Neg(a)
             }>
