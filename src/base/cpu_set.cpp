@@ -1,42 +1,89 @@
 #include "base/cpu_set.hpp"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <numeric>
-#include <sstream>
+#include <set>
+#include <string>
 #include <thread>
+
+#include "base/control_groups.hpp"
 
 namespace headrace {
 namespace {
 
-std::optional<double> quota_of_group(const std::string& folder) {
-  double quota = 0;
-  double period = 0;
-  // Version 2 has "max 100000" for no quota, which does not parse; version 1 has -1.
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return quota / period;
+#ifdef __linux__
+
+bool openmp_may_bind_threads() {
+  return std::ranges::any_of(
+      std::array{"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"},
+      [](const char* name) { return std::getenv(name) != nullptr; });
 }
+
+void add_cores_of_thread(pid_t thread, std::set<int>& cores) {
+  cpu_set_t set;
+  if (sched_getaffinity(thread, sizeof(set), &set) != 0) return;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &set)) cores.insert(core);
+  }
+}
+
+// LLVM's and Intel's OpenMP bind the main thread when they start the others, over the whole mask.
+void add_cores_of_all_threads(std::set<int>& cores) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator task("/proc/self/task", error), end;
+       !error && task != end; task.increment(error)) {
+    add_cores_of_thread(std::atoi(task->path().filename().c_str()), cores);
+  }
+}
+
+// GCC's binds it as soon as it is loaded, and then only its places tell what the mask was. A wheel
+// brings its own copy, under a changed name and with symbols that are not global.
+void add_places_of_libgomp(std::set<int>& cores) {
+  std::set<std::string> libraries;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("/libgomp") != std::string::npos) libraries.insert(line.substr(line.find('/')));
+  }
+  for (const std::string& path : libraries) {
+    void* const library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (library == nullptr) continue;
+    const auto count = reinterpret_cast<int (*)()>(dlsym(library, "omp_get_num_places"));
+    const auto size = reinterpret_cast<int (*)(int)>(dlsym(library, "omp_get_place_num_procs"));
+    const auto list =
+        reinterpret_cast<void (*)(int, int*)>(dlsym(library, "omp_get_place_proc_ids"));
+    const int places = count != nullptr && size != nullptr && list != nullptr ? count() : 0;
+    for (int place = 0; place < places; ++place) {
+      std::vector<int> members(size(place));
+      list(place, members.data());
+      cores.insert(members.begin(), members.end());
+    }
+    dlclose(library);
+  }
+}
+
+#endif
 
 }  // namespace
 
 std::vector<int> allowed_cores() {
-  std::vector<int> cores;
+  std::set<int> found;
 #ifdef __linux__
-  cpu_set_t set;
-  if (sched_getaffinity(getpid(), sizeof(set), &set) == 0) {
-    for (int core = 0; core < CPU_SETSIZE; ++core) {
-      if (CPU_ISSET(core, &set)) cores.push_back(core);
-    }
+  add_cores_of_thread(getpid(), found);
+  if (openmp_may_bind_threads()) {
+    add_cores_of_all_threads(found);
+    add_places_of_libgomp(found);
   }
 #endif
+  std::vector<int> cores(found.begin(), found.end());
   if (cores.empty()) {
     cores.resize(std::max(1U, std::thread::hardware_concurrency()));
     std::iota(cores.begin(), cores.end(), 0);
@@ -44,33 +91,9 @@ std::vector<int> allowed_cores() {
   return cores;
 }
 
-std::optional<double> cgroup_cpu_quota(const std::string& membership, const std::string& root) {
-  std::optional<double> tightest;
-  std::istringstream lines(membership);
-  for (std::string line; std::getline(lines, line);) {
-    // "id:controllers:path", where version 2 names no controllers.
-    const std::size_t first = line.find(':');
-    const std::size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    const std::string mount = controllers.empty() ? root : root + "/cpu";
-    for (std::string path = line.substr(second + 1);; path.erase(path.rfind('/'))) {
-      const std::optional<double> quota = quota_of_group(mount + path);
-      if (quota && (!tightest || *quota < *tightest)) tightest = quota;
-      if (path.find('/') == std::string::npos) break;
-    }
-  }
-  return tightest;
-}
-
 std::size_t usable_core_count() {
   std::size_t count = allowed_cores().size();
-  std::ostringstream membership;
-  membership << std::ifstream("/proc/self/cgroup").rdbuf();
-  if (const auto quota = cgroup_cpu_quota(membership.str(), "/sys/fs/cgroup")) {
+  if (const auto quota = ControlGroups::own().cpu_quota()) {
     count = std::min(count, static_cast<std::size_t>(std::lround(*quota)));
   }
   return std::max<std::size_t>(count, 1);

@@ -128,19 +128,5 @@ TEST(Timers, FireAtTheirTimeAndCancellingFreesTheFunction) {
   EXPECT_EQ(token.use_count(), 1);
 }
 
-TEST(CoreCount, FollowsTheTightestQuotaOfEitherCgroupVersion) {
-  const std::string root = ::testing::TempDir() + "headrace-cgroup-" + std::to_string(getpid());
-  std::filesystem::create_directories(root + "/outer/inner");
-  std::filesystem::create_directories(root + "/cpu");
-  std::ofstream(root + "/outer/cpu.max") << "150000 100000\n";
-  std::ofstream(root + "/outer/inner/cpu.max") << "max 100000\n";
-  std::ofstream(root + "/cpu/cpu.cfs_quota_us") << "300000\n";
-  std::ofstream(root + "/cpu/cpu.cfs_period_us") << "100000\n";
-  EXPECT_EQ(cgroup_cpu_quota("0::/outer/inner\n", root), 1.5);
-  EXPECT_EQ(cgroup_cpu_quota("3:cpuset:/outer\n4:cpu,cpuacct:/container\n", root), 3.0);
-  EXPECT_EQ(cgroup_cpu_quota("0::/\n", root), std::nullopt);
-  std::filesystem::remove_all(root);
-}
-
 }  // namespace
 }  // namespace headrace::testing

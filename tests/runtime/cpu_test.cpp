@@ -7,6 +7,7 @@
 #include <cstring>
 #include <random>
 
+#include "base/control_groups.hpp"
 #include "base/cpu_set.hpp"
 #include "base/log.hpp"
 #include "base/worker_pool.hpp"
@@ -135,7 +136,9 @@ TEST(Workers, PassOnAKernelsExceptionAsItWasThrownAndRunNoCallback) {
 TEST(Cpu, HasThePropertiesOfThisMachineAndNoneOfAGpu) {
   const DeviceProperties cpu = devices().at(0);
   EXPECT_EQ(cpu.compute_units, usable_core_count());
-  EXPECT_EQ(cpu.total_memory, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const std::size_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  EXPECT_EQ(cpu.total_memory,
+            std::min(physical, ControlGroups::own().memory_limit().value_or(physical)));
   EXPECT_EQ(cpu.unified_memory, true);
 #ifdef __x86_64__
   EXPECT_EQ(cpu.instruction_set.value().starts_with("avx"), __builtin_cpu_supports("avx2") != 0);

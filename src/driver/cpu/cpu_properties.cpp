@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <string>
@@ -41,7 +42,7 @@ std::optional<std::string> instruction_set() {
 
 }  // namespace
 
-DeviceProperties query_cpu_properties(std::size_t workers) {
+DeviceProperties query_cpu_properties(std::size_t workers, const ControlGroups& groups) {
   DeviceProperties cpu;
   cpu.id = "cpu";
   cpu.name = first_value("/proc/cpuinfo", "model name").value_or("CPU");
@@ -51,7 +52,8 @@ DeviceProperties query_cpu_properties(std::size_t workers) {
     cpu.clock_mhz = std::atoi(megahertz->c_str());
   }
   if (const long pages = sysconf(_SC_PHYS_PAGES); pages > 0) {
-    cpu.total_memory = pages * sysconf(_SC_PAGESIZE);
+    const std::size_t physical = pages * sysconf(_SC_PAGESIZE);
+    cpu.total_memory = std::min(physical, groups.memory_limit().value_or(physical));
   }
 #ifdef _SC_LEVEL2_CACHE_SIZE
   if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) cpu.l2_cache_size = bytes;
@@ -65,10 +67,11 @@ DeviceProperties query_cpu_properties(std::size_t workers) {
   return cpu;
 }
 
-std::optional<std::size_t> query_available_memory() {
+std::optional<std::size_t> query_available_memory(const ControlGroups& groups) {
   const auto kibibytes = first_value("/proc/meminfo", "MemAvailable");
   if (!kibibytes) return std::nullopt;
-  return std::strtoull(kibibytes->c_str(), nullptr, 10) * 1024;
+  const std::size_t available = std::strtoull(kibibytes->c_str(), nullptr, 10) * 1024;
+  return std::min(available, groups.memory_left().value_or(available));
 }
 
 }  // namespace headrace::driver

@@ -1,0 +1,95 @@
+// How much of the machine the process may use.
+
+#include <dlfcn.h>
+#include <gtest/gtest.h>
+#include <sched.h>
+
+#include "base/control_groups.hpp"
+#include "base/cpu_set.hpp"
+#include "base/process.hpp"
+#include "driver/cpu/cpu_properties.hpp"
+#include "headrace/future.hpp"
+#include "support/new_process.hpp"
+#include "support/scoped_variable.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace headrace {
+namespace {
+
+class Groups : public ::testing::Test {
+ protected:
+  void set(const std::string& file, const std::string& text) const {
+    std::filesystem::create_directories((root_ / file).parent_path());
+    root_.write(file, text + '\n');
+  }
+  ControlGroups of(const std::string& membership) const { return {membership, root_.path()}; }
+
+ private:
+  const test::ScratchFolder root_;
+};
+
+TEST_F(Groups, GiveTheTightestCpuQuotaOfEitherVersion) {
+  set("outer/cpu.max", "150000 100000");
+  set("outer/inner/cpu.max", "max 100000");
+  set("cpu/cpu.cfs_quota_us", "300000");
+  set("cpu/cpu.cfs_period_us", "100000");
+  EXPECT_EQ(of("0::/outer/inner\n").cpu_quota(), 1.5);
+  EXPECT_EQ(of("3:cpuset:/outer\n4:cpu,cpuacct:/container\n").cpu_quota(), 3.0);
+  EXPECT_EQ(of("0::/\n").cpu_quota(), std::nullopt);
+}
+
+TEST_F(Groups, BoundTheCpusMemory) {
+  set("outer/memory.max", "9000");
+  set("outer/memory.current", "7000");
+  set("outer/memory.stat", "anon 4000\ninactive_file 500");
+  set("outer/inner/memory.max", "max");
+  EXPECT_EQ(driver::query_cpu_properties(1, of("0::/outer/inner\n")).total_memory, 9000);
+  EXPECT_EQ(driver::query_available_memory(of("0::/outer/inner\n")), 2500);
+
+  set("memory/memory.limit_in_bytes", "9223372036854771712");
+  set("memory/pod/memory.limit_in_bytes", "8000");
+  set("memory/pod/memory.usage_in_bytes", "9000");
+  set("memory/pod/memory.stat", "inactive_file 1\ntotal_inactive_file 1100");
+  EXPECT_EQ(of("5:memory:/pod\n").memory_limit(), 8000);
+  EXPECT_EQ(of("5:memory:/pod\n").memory_left(), 100);
+  EXPECT_EQ(of("5:memory:/\n").memory_limit(), std::nullopt);
+}
+
+#ifdef __linux__
+
+int cores_of_this_thread() {
+  cpu_set_t set;
+  sched_getaffinity(0, sizeof set, &set);
+  return CPU_COUNT(&set);
+}
+
+TEST(CoresDeathTest, AreNotLostWhenOpenmpBindsTheMainThread) {
+  if (allowed_cores().size() < 2) GTEST_SKIP() << "it needs two cores";
+  const auto check = [] {
+    const std::vector<int> before = allowed_cores();
+    const testing::ScopedVariable bind("OMP_PROC_BIND", "true");
+    if (dlopen("libgomp.so.1", RTLD_NOW | RTLD_LOCAL) == nullptr) return;
+    EXPECT_EQ(cores_of_this_thread(), 1);
+    EXPECT_EQ(allowed_cores(), before);
+    const Promise<int> cores;
+    start_thread("test", [cores] { cores.set_value(cores_of_this_thread()); });
+    EXPECT_EQ(cores.future().get(), before.size());
+  };
+  EXPECT_IN_NEW_PROCESS(check);
+}
+
+TEST(CoresDeathTest, AreStillLimitedByAMaskThatWasSetBeforeOpenmpStarted) {
+  const auto check = [] {
+    const std::vector<int> one = {allowed_cores().back()};
+    pin_this_thread(one);
+    const testing::ScopedVariable bind("OMP_PROC_BIND", "true");
+    dlopen("libgomp.so.1", RTLD_NOW | RTLD_LOCAL);
+    EXPECT_EQ(allowed_cores(), one);
+  };
+  EXPECT_IN_NEW_PROCESS(check);
+}
+
+#endif
+
+}  // namespace
+}  // namespace headrace
