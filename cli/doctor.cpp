@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "commands.hpp"
+#include "driver/registry.hpp"
 #include "headrace/context.hpp"
 #include "text.hpp"
 
@@ -82,7 +83,8 @@ void doctor() {
     std::fflush(stdout);
     try {
       self_test(device.id);
-      fmt::print("passed\n");
+      const std::string objection = driver::objection_to_graphs(device.id);
+      fmt::print("passed{}{}\n", objection.empty() ? "" : ", but ", printable(objection));
     } catch (const Error& error) {
       fmt::print("FAILED: {}\n", printable(error.what()));
       ++failures;

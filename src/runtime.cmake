@@ -4,21 +4,26 @@ option(HEADRACE_OPENCL "Build the OpenCL driver, if its headers are found" ON)
 
 # Only headers are needed: the libraries are loaded at run time, where they exist.
 add_library(headrace_cuda_headers INTERFACE)
-find_path(HEADRACE_CUDA_INCLUDE_DIR cudaTypedefs.h
-          HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
-set(cuda_version "")
-if(HEADRACE_CUDA AND EXISTS ${HEADRACE_CUDA_INCLUDE_DIR}/nvrtc.h
-   AND EXISTS ${HEADRACE_CUDA_INCLUDE_DIR}/cublasLt.h AND EXISTS ${HEADRACE_CUDA_INCLUDE_DIR}/nvtx3)
-  file(STRINGS ${HEADRACE_CUDA_INCLUDE_DIR}/cuda.h cuda_version REGEX "^#define CUDA_VERSION ")
-  string(REGEX MATCH "[0-9]+" cuda_version "${cuda_version}")
+include(${PROJECT_SOURCE_DIR}/cmake/cuda_headers.cmake)
+headrace_find_cuda_headers(cuda_folders)
+if(cuda_folders)
+  list(GET cuda_folders 0 cuda_folder)
+  set(HEADRACE_CUDA_INCLUDE_DIR ${cuda_folder} CACHE PATH "The folder that holds cuda.h" FORCE)
 endif()
-if(cuda_version GREATER_EQUAL 12000)
+if(HEADRACE_CUDA AND cuda_folders)
   set(HEADRACE_WITH_CUDA ON CACHE INTERNAL "")
-  target_include_directories(headrace_cuda_headers SYSTEM INTERFACE ${HEADRACE_CUDA_INCLUDE_DIR})
+  target_include_directories(headrace_cuda_headers SYSTEM INTERFACE ${cuda_folders})
   target_compile_definitions(headrace_cuda_headers INTERFACE HEADRACE_WITH_CUDA)
 else()
   set(HEADRACE_WITH_CUDA OFF CACHE INTERNAL "")
-  message(STATUS "Headrace: building without the CUDA driver, which needs the headers of CUDA 12")
+  if(HEADRACE_CUDA AND cuda_folders_MISSING)
+    message(WARNING "Headrace: building without the CUDA driver, since there is no ${cuda_folders_MISSING}")
+  elseif(HEADRACE_CUDA AND EXISTS /proc/driver/nvidia)
+    message(WARNING "Headrace: this machine has NVIDIA's driver, but the build has no CUDA driver. Install "
+                    "the headers of CUDA 12 or later, and set CUDA_HOME to their folder")
+  else()
+    message(STATUS "Headrace: building without the CUDA driver, which needs the headers of CUDA 12")
+  endif()
 endif()
 
 add_library(headrace_opencl_headers INTERFACE)
@@ -50,4 +55,5 @@ headrace_export(headrace_runtime
   log_formatted post_to_host printable region_of share_out submit_job worker_count wrap_host_memory
   write_atomically detail::Dispatcher detail::ProgressPoint detail::TensorState detail::UseOrder
   detail::generation detail::races detail::use_order_mutex driver::copy_blocking driver::cpu_device
-  trace::make_label)
+  driver::cuda::add_toolkit_roots driver::likely_device_kind driver::objection_to_graphs
+  driver::unmet_graph_needs driver::usable_gpus trace::make_label)

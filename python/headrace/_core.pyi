@@ -441,6 +441,17 @@ class Context:
 def default_context() -> Context:
     """The process's own CPU context."""
 
+def likely_device_kind() -> DeviceKind:
+    """
+    The kind of GPU that this machine seems set up for, found without starting CUDA.
+    """
+
+def objection_to_graphs(device: str) -> str:
+    """Why the device cannot run graphs; empty if it can."""
+
+def usable_gpus(kind: DeviceKind) -> list[str]:
+    """The ids of the GPUs of this kind that can run graphs."""
+
 class Buffer:
     """Bytes on a device. Queued work keeps them alive."""
 

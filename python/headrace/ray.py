@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
-from headrace._core import Context, Monitor, load_onnx
+from headrace import _core
+from headrace._core import Context, DeviceKind, Monitor, load_onnx
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.reports import MergedReport, WorkerReport, worker_report
 
@@ -27,12 +29,29 @@ def granted_threads() -> int:
     return max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0)))
 
 
+def _gpu_for(granted: str) -> str | None:
+    """The device that Ray means by one of its "GPU" ids, whoever made it."""
+    # Ray hides the other GPUs of NVIDIA's from the process, unless it is told not to.
+    visible = [each.strip() for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+    if granted in visible:
+        number = visible.index(granted)
+    else:
+        number = int(granted) if granted.isdigit() else 0
+    if not (objection := _core.objection_to_graphs(f"cuda:{number}")):
+        return f"cuda:{number}"
+    if others := _core.usable_gpus(DeviceKind.opencl):
+        # A driver that hides the others has fewer GPUs than Ray counts.
+        return others[number % len(others)]
+    warnings.warn(f"Ray granted GPU {granted}, but the CPU is used: {objection}", stacklevel=3)
+    return None
+
+
 def granted_context() -> Context:
     """The GPU that Ray gave this actor or task, or else as much of the CPU as it gave."""
     threads = granted_threads()
-    # Ray hides the other GPUs from the process, so its own is the first.
-    if threads and ray.get_runtime_context().get_accelerator_ids().get("GPU"):
-        return Context("cuda:0")
+    granted = ray.get_runtime_context().get_accelerator_ids().get("GPU") if threads else None
+    if granted and (device := _gpu_for(min(map(str, granted)))):
+        return Context(device)
     return Context("cpu", threads=threads)
 
 

@@ -121,14 +121,18 @@ def _node_arg(info: ValueInfo) -> NodeArg:
 
 
 def get_available_providers() -> list[str]:
-    kinds = {device.kind for device in _core.devices()}
-    return [name for kind, name in _PROVIDERS.items() if kind in kinds]
+    """The GPU provider that this machine seems set up for, if any, and then the CPU's.
+
+    It does not start CUDA, so a session may still find the GPU unusable and take the CPU.
+    """
+    kinds = dict.fromkeys([_core.likely_device_kind(), DeviceKind.cpu])
+    return [_PROVIDERS[kind] for kind in kinds]
 
 
 def _device_for(
     providers: Sequence[Provider], provider_options: Sequence[Mapping[str, Any]] | None
 ) -> str:
-    """The first provider that this machine has, or else the CPU."""
+    """The first provider that can run graphs on this machine, or else the CPU."""
     if isinstance(providers, str):
         raise TypeError("providers must be a list")
     if provider_options is not None and len(provider_options) != len(providers):
@@ -142,10 +146,12 @@ def _device_for(
             options = provider_options[index]
         if kinds.get(name) is DeviceKind.cpu:
             break
-        available = get_available_providers()
-        if name in available:
-            return f"{kinds[name].name}:{options.get('device_id', 0)}"
-        warnings.warn(f"{name} is not available; there are {', '.join(available)}", stacklevel=3)
+        objection = f"Headrace has {', '.join(kinds)}"
+        if name in kinds:
+            device = f"{kinds[name].name}:{options.get('device_id', 0)}"
+            if not (objection := _core.objection_to_graphs(device)):
+                return device
+        warnings.warn(f"{name} is not available: {objection}", stacklevel=3)
     return "cpu"
 
 

@@ -203,7 +203,11 @@ Tensor from_dlpack(nb::handle producer, Sharing sharing, const Stream* stream) {
   const nb::object device = producer.attr("__dlpack_device__")();
   const int device_type = nb::cast<int>(nb::int_(device[0]));
   std::optional<Stream> consumer;
-  if (device_type == cuda || device_type == cuda_managed) {
+  if (device_type == cuda_managed && stream != nullptr &&
+      stream->context().properties().kind == DeviceKind::cuda) {
+    consumer =
+        *stream;  // Every GPU can use such memory, and DLPack numbers it 0 whichever made it.
+  } else if (device_type == cuda || device_type == cuda_managed) {
     consumer = stream_on_cuda(nb::cast<int>(device[1]), stream);
   } else if (device_type != cpu && device_type != cuda_host) {
     refuse(fmt::format("DLPack's device type {} cannot be imported: only host and CUDA memory can",

@@ -7,6 +7,7 @@ void bind_errors(nb::module_& module);
 void bind_futures(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_contexts(nb::module_& module);
+void bind_gpus(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_runs(nb::module_& module);
@@ -36,6 +37,7 @@ NB_MODULE(_core, module) {
   bind_futures(module);
   bind_tensors(module);
   bind_contexts(module);
+  bind_gpus(module);
   bind_streams(module);
   bind_graphs(module);
   bind_runs(module);

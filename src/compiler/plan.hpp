@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "compiler/device/cpu_substitute.hpp"
 #include "graph/program.hpp"
 #include "headrace/executable.hpp"
 #include "kernels/cpu/kernel.hpp"
@@ -40,6 +42,8 @@ struct Launch {
   /// The nodes in it that a fusion passed over, and why.
   std::vector<std::pair<ir::OriginPointer, std::string_view>> unfused;
   trace::Work work;  ///< For the monitor. A GPU's label is its `DevicePlan`'s to make.
+  /// Beside a `gpu_kernel`, since only building that shows whether the device can run it.
+  std::function<CpuSubstitute()> substitute;
 };
 
 inline trace::LabelPointer label_of(const Launch& launch, std::string_view kernel) {

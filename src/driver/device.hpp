@@ -48,20 +48,35 @@ class Marker {
 class Function {
  public:
   virtual ~Function() = default;
+  /// In one block. The registers that it needs may make this less than its device allows.
+  virtual std::size_t max_threads() const { return SIZE_MAX; }
 };
 
-/// Work that was captured once, with its addresses, and can be queued again in one call.
+/// Work that was described once, with its addresses, and takes few calls to queue again.
 class Replay {
  public:
   virtual ~Replay() = default;
+  /// How many entries it adds to a queue.
+  virtual std::size_t entries() const = 0;
+};
+
+/// Takes, in order, the kinds of work that a `Replay` can hold.
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+
+  /// Repeats the low `width` bytes of `pattern`.
+  virtual void fill(const Region& region, std::uint64_t pattern, std::size_t width) = 0;
+  virtual void launch(const Function& function, const LaunchShape& shape,
+                      std::span<const detail::BoundArgument> arguments) = 0;
+  /// Takes what this device's `prepare_product` has given.
+  virtual void multiply(const Product& /*product*/, const ProductOperands& /*operands*/) {}
 };
 
 /// A device's own in-order queue. It is given only work whose inputs are already queued, so nothing
 /// in it ever waits for the host. Only `synchronize` waits for the device.
-class Queue {
+class Queue : public Launcher {
  public:
-  virtual ~Queue() = default;
-
   virtual NativeHandle native_handle() const = 0;
   virtual int priority() const = 0;
   virtual bool non_blocking() const = 0;
@@ -76,14 +91,9 @@ class Queue {
 
   /// False, with nothing queued, if it cannot copy between these two without blocking.
   virtual bool try_copy(const Region& to, const Region& from) = 0;
-  /// Repeats the low `width` bytes of `pattern`.
-  virtual void fill(const Region& region, std::uint64_t pattern, std::size_t width) = 0;
   /// Writes 4 or 8 bytes as one word, after all earlier writes of the queue are visible.
   virtual void write_word(const Region& word, std::uint64_t value) = 0;
-  virtual void launch(const Function& function, const LaunchShape& shape,
-                      std::span<const detail::BoundArgument> arguments) = 0;
-  /// These two take what this device's `prepare_product` and `capture` have given.
-  virtual void multiply(const Product& /*product*/, const ProductOperands& /*operands*/) {}
+  /// Takes what this device's `make_replay` has given.
   virtual void replay(const Replay& /*replay*/) {}
   /// Calls `function` here, with the device ready for calls on the native handle.
   virtual void run_native(const std::string& name,
@@ -157,10 +167,10 @@ class Device : public std::enable_shared_from_this<Device> {
     return nullptr;
   }
 
-  virtual bool can_capture() const { return false; }
-  /// Captures the launches, products and fills that `work` gives to the queue, without running
-  /// them.
-  virtual std::unique_ptr<Replay> capture(const std::function<void(Queue&)>& /*work*/) {
+  virtual bool can_replay() const { return false; }
+  /// Keeps what `work` launches, without running it. The functions, products and memory that it
+  /// names must be there whenever the result is queued.
+  virtual std::unique_ptr<Replay> make_replay(const std::function<void(Launcher&)>& /*work*/) {
     return nullptr;
   }
 

@@ -23,24 +23,55 @@ struct GpuDriver {
 constexpr std::array gpu_drivers = {GpuDriver{DeviceKind::cuda, cuda_driver},
                                     GpuDriver{DeviceKind::opencl, opencl_driver}};
 
+Driver& driver_of(DeviceKind kind) {
+  const auto* const found = std::ranges::find(gpu_drivers, kind, &GpuDriver::kind);
+  if (found == gpu_drivers.end()) reject("the CPU has no GPU driver");
+  return found->get();
+}
+
 Driver& available_driver(DeviceKind kind, std::string_view wanted) {
-  Driver& driver = std::ranges::find(gpu_drivers, kind, &GpuDriver::kind)->get();
-  const DriverStatus status = driver.status();
-  if (status.available) return driver;
-  fail(ErrorCode::not_found, "device \"{}\" is not available: {}", wanted, status.detail);
+  Driver& driver = driver_of(kind);
+  if (driver.device_count() != 0) return driver;
+  fail(ErrorCode::not_found, "device \"{}\" is not available: {}", wanted, driver.status().detail);
+}
+
+std::string id_of(DeviceKind kind, std::size_t index) {
+  return fmt::format("{}:{}", to_string(kind), index);
+}
+
+bool names_the_cpu(std::string_view id) { return id == "cpu" || id == "cpu:0"; }
+
+DeviceKind gpu_kind_of(std::string_view id) {
+  for (const GpuDriver& entry : gpu_drivers) {
+    if (id.substr(0, id.find(':')) == to_string(entry.kind)) return entry.kind;
+  }
+  fail(ErrorCode::not_found,
+       R"(there is no device "{}": expected "cpu", "auto" or an id such as "cuda:0")", id);
+}
+
+std::size_t gpu_index_of(DeviceKind kind, std::string_view id) {
+  const std::size_t count = available_driver(kind, id).device_count();
+  std::string ids;
+  for (std::size_t index = 0; index < count; ++index) {
+    if (id == id_of(kind, index) || id == to_string(kind)) return index;
+    ids += (index == 0 ? "" : ", ") + id_of(kind, index);
+  }
+  fail(ErrorCode::not_found, "there is no device \"{}\": that driver has {}", id, ids);
 }
 
 std::shared_ptr<Device> open_best_device() {
   for (const GpuDriver& entry : gpu_drivers) {
-    const std::size_t count = entry.get().device_count();
-    for (std::size_t index = 0; index < count; ++index) {
-      if (!entry.get().is_gpu(index)) continue;
+    Driver& driver = entry.get();
+    for (std::size_t index = 0; index < driver.device_count(); ++index) {
+      if (!driver.is_gpu(index)) continue;
+      std::string objection = driver.objection_to_graphs(index);
       try {
-        return entry.get().open(index);
+        if (objection.empty()) return driver.open(index);
       } catch (const Error& error) {
-        log_message(LogLevel::warning, "\"auto\" passes over {}:{}: {}", to_string(entry.kind),
-                    index, error.what());
+        objection = error.what();
       }
+      log_message(LogLevel::warning, "\"auto\" passes over {}: {}", id_of(entry.kind, index),
+                  objection);
     }
   }
   return cpu_device();
@@ -49,26 +80,41 @@ std::shared_ptr<Device> open_best_device() {
 }  // namespace
 
 std::shared_ptr<Device> open_device(std::string_view id) {
-  if (id == "cpu" || id == "cpu:0") return cpu_device();
+  if (names_the_cpu(id)) return cpu_device();
   if (id == "auto") {
     std::shared_ptr<Device> device = open_best_device();
     log_message(LogLevel::info, "\"auto\" chose {} ({})", device->properties().id,
                 device->properties().name);
     return device;
   }
-  for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::opencl}) {
-    if (id.substr(0, id.find(':')) != to_string(kind)) continue;
-    Driver& driver = available_driver(kind, id);
-    std::string ids;
-    for (std::size_t index = 0; index < driver.device_count(); ++index) {
-      const std::string known = fmt::format("{}:{}", to_string(kind), index);
-      if (id == known || id == to_string(kind)) return driver.open(index);
-      ids += (index == 0 ? "" : ", ") + known;
+  const DeviceKind kind = gpu_kind_of(id);
+  return driver_of(kind).open(gpu_index_of(kind, id));
+}
+
+std::string objection_to_graphs(std::string_view id) {
+  if (names_the_cpu(id)) return {};
+  const DeviceKind kind = gpu_kind_of(id);
+  Driver& driver = driver_of(kind);
+  if (driver.device_count() == 0) return driver.status().detail;
+  return driver.objection_to_graphs(gpu_index_of(kind, id));
+}
+
+std::vector<std::string> usable_gpus(DeviceKind kind) {
+  Driver& driver = driver_of(kind);
+  std::vector<std::string> ids;
+  for (std::size_t index = 0; index < driver.device_count(); ++index) {
+    if (driver.is_gpu(index) && driver.objection_to_graphs(index).empty()) {
+      ids.push_back(id_of(kind, index));
     }
-    fail(ErrorCode::not_found, "there is no device \"{}\": that driver has {}", id, ids);
   }
-  fail(ErrorCode::not_found,
-       R"(there is no device "{}": expected "cpu", "auto" or an id such as "cuda:0")", id);
+  return ids;
+}
+
+DeviceKind likely_device_kind() {
+  if (cuda_seems_usable()) return DeviceKind::cuda;
+  // Listing OpenCL's devices loads every vendor's driver, and NVIDIA's is built on its CUDA driver.
+  if (has_nvidia_driver() || usable_gpus(DeviceKind::opencl).empty()) return DeviceKind::cpu;
+  return DeviceKind::opencl;
 }
 
 std::shared_ptr<Device> adopt_device(DeviceKind kind, NativeHandle context) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,8 +18,10 @@ class Driver {
   virtual DriverStatus status() = 0;
   /// 0 if the driver is not available. The calls below take an index under it.
   virtual std::size_t device_count() = 0;
-  /// False for a device that is the host's processor under another name.
+  /// False for the host's processor under another name, and for any other accelerator.
   virtual bool is_gpu(std::size_t /*index*/) { return true; }
+  /// Why the device cannot run graphs; empty if it can. It does not open the device.
+  virtual std::string objection_to_graphs(std::size_t index) = 0;
   /// Leaves nothing allocated on the device.
   virtual DeviceProperties describe(std::size_t index) = 0;
   virtual std::shared_ptr<Device> open(std::size_t index) = 0;
@@ -32,6 +35,7 @@ class UnbuiltDriver final : public Driver {
 
   DriverStatus status() override { return status_; }
   std::size_t device_count() override { return 0; }
+  std::string objection_to_graphs(std::size_t /*index*/) override { refuse(); }
   DeviceProperties describe(std::size_t /*index*/) override { refuse(); }
   std::shared_ptr<Device> open(std::size_t /*index*/) override { refuse(); }
   std::shared_ptr<Device> adopt(NativeHandle /*context*/) override { refuse(); }
@@ -45,5 +49,15 @@ class UnbuiltDriver final : public Driver {
 /// By id, or "auto". Throws with the reason if there is no such device.
 std::shared_ptr<Device> open_device(std::string_view id);
 std::shared_ptr<Device> adopt_device(DeviceKind kind, NativeHandle context);
+
+/// Why the device of this id cannot run graphs, or its driver is not available; empty if it can.
+/// Throws `not_found` if a working driver has no such device. It opens none.
+std::string objection_to_graphs(std::string_view id);
+/// The ids of one driver's GPUs that can run graphs.
+std::vector<std::string> usable_gpus(DeviceKind kind);
+/// The kind of GPU that this machine seems set up for, or else the CPU. It never starts CUDA, which
+/// a child that is forked later could then not use; so it is a guess where NVIDIA's driver is
+/// there.
+DeviceKind likely_device_kind();
 
 }  // namespace headrace::driver

@@ -16,6 +16,9 @@ namespace headrace::testing {
 using driver::cuda::api;
 using Words = std::vector<std::uint32_t>;
 
+/// A function of the driver that Headrace itself does not call.
+#define DRIVER(name, version) reinterpret_cast<PFN_##name##_v##version>(api().find(#name, version))
+
 /// Makes a context current, as another library in the process would.
 struct Current {
   explicit Current(NativeHandle context) {

@@ -54,6 +54,13 @@ TEST_F(Nvrtc, RefusesAGpuThatIsTooOld) {
   EXPECT_FAILS(compile({"one", source, {}, 20, 13}), unsupported, "sm_20");
 }
 
+TEST_F(Nvrtc, CompilesForVoltaOrAsksForVersion12) {
+  const std::string compiler = driver::cuda::describe_compiler(13, 70);
+  EXPECT_TRUE(compiler.starts_with("NVRTC 12.") ||
+              mentions(compiler, {"sm_70", "install NVRTC 12"}))
+      << compiler;
+}
+
 TEST_F(Nvrtc, ABuildErrorCarriesTheLog) {
   EXPECT_FAILS(compile({"one", source, {}, 90, 13}), build_failed, "one.cu(1)", "ONE");
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <numeric>
+#include <thread>
 
 #include "cuda/fixture.hpp"
 #include "driver/registry.hpp"
@@ -13,8 +14,6 @@
 
 namespace headrace::testing {
 namespace {
-
-#define DRIVER(name, version) reinterpret_cast<PFN_##name##_v##version>(api().find(#name, version))
 
 class StandIn : public CudaOnStandIn {
  protected:
@@ -108,9 +107,31 @@ TEST_F(StandIn, ShufflesWithinWarpsAndShowsAMissingBarrier) {
 TEST_F(StandIn, RuinsACaptureThatAllocates) {
   CUgraph graph = nullptr;
   CUdeviceptr more = 0;
-  api().cuStreamBeginCapture(raw, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  DRIVER(cuStreamBeginCapture, 10010)(raw, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
   EXPECT_EQ(api().cuMemAlloc(&more, 4), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  EXPECT_EQ(api().cuStreamEndCapture(raw, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  EXPECT_EQ(DRIVER(cuStreamEndCapture, 10000)(raw, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+}
+
+TEST_F(StandIn, HoldsOtherThreadsToTheRulesOfACapture) {
+  const auto survives = [&](CUstreamCaptureMode mode, CUstreamCaptureMode other, auto call) {
+    DRIVER(cuStreamBeginCapture, 10010)(raw, mode);
+    CUresult result = CUDA_SUCCESS;
+    std::thread([&] {
+      const Current theirs(context->native_handle());
+      api().cuThreadExchangeStreamCaptureMode(&other);
+      result = call();
+    }).join();
+    CUgraph graph = nullptr;
+    EXPECT_EQ(DRIVER(cuStreamEndCapture, 10000)(raw, &graph) == CUDA_SUCCESS,
+              result == CUDA_SUCCESS);
+    return result == CUDA_SUCCESS;
+  };
+  const auto query = [idle = new_stream()] { return api().cuStreamQuery(idle); };
+  const auto global = CU_STREAM_CAPTURE_MODE_GLOBAL, relaxed = CU_STREAM_CAPTURE_MODE_RELAXED;
+  EXPECT_FALSE(survives(global, global, query));
+  EXPECT_TRUE(survives(global, relaxed, query));
+  EXPECT_TRUE(survives(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, global, query));
+  EXPECT_FALSE(survives(relaxed, relaxed, DRIVER(cuCtxSynchronize, 2000)));
 }
 
 /// [1 2 3; 4 5 6] x [1 0; 0 1; 1 1] + [10 20], in memory of its own.
@@ -132,7 +153,7 @@ class SmallProduct {
                                               1, 0, 0, 1, 1, 1, 0, 0, 10, 20});
     stream.synchronize();
   }
-  void queue_on(driver::Queue& queue, std::size_t bias_offset = 64) const {
+  void queue_on(driver::Launcher& queue, std::size_t bias_offset = 64) const {
     const auto at = [&](std::size_t offset) { return driver::Region{memory_.get(), offset, 0}; };
     queue.multiply(*product_, {at(0), at(32), at(bias_offset), {}, at(128), at(256)});
   }
@@ -151,11 +172,11 @@ class SmallProduct {
   const std::unique_ptr<driver::Product> product_;
 };
 
-TEST_F(StandIn, MultipliesAtThePrecisionAskedForAndReplaysACapture) {
+TEST_F(StandIn, MultipliesAtThePrecisionAskedForAndInAReplay) {
   const SmallProduct full(*stream);
   driver::Queue& queue = *full.own_queue;
   const auto replay =
-      full.device->capture([&](driver::Queue& captured) { full.queue_on(captured); });
+      full.device->make_replay([&](driver::Launcher& launcher) { full.queue_on(launcher); });
   EXPECT_TRUE(std::isnan(full.result(queue).front()));
   queue.replay(*replay);
   EXPECT_EQ(full.result(queue), (std::vector<float>{14 + 0x1p-12F, 25, 20, 31}));
@@ -164,8 +185,6 @@ TEST_F(StandIn, MultipliesAtThePrecisionAskedForAndReplaysACapture) {
   const stand_in::Switch wrong("cublas_wrong");
   rounded.queue_on(queue);
   EXPECT_EQ(rounded.result(queue), (std::vector<float>{14, 25, 20, 32}));
-  const stand_in::Switch failing("capture_fails");
-  EXPECT_FAILS(full.device->capture([](driver::Queue&) {}), internal, "CAPTURE_INVALIDATED");
   const stand_in::Switch declining("cublas_declines");
   EXPECT_EQ(
       full.device->prepare_product({.m = 1, .n = 1, .k = 1, .a = {false, 1}, .b = {false, 1}}),

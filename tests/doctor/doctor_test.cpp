@@ -54,6 +54,13 @@ TEST_F(Doctor, TestsEachOpenclDevice) {
   EXPECT_TRUE(mentions(line_of(output, "opencl:0"), {"passed"}));
 }
 
+TEST_F(Doctor, SaysWhenAnOpenclDeviceCannotRunGraphs) {
+  const ScopedVariable small_groups("POCL_MAX_WORK_GROUP_SIZE", "128");
+  const std::string output = doctor(0);
+  if (!mentions(line_of(output, "opencl:0"), {"pthread"})) GTEST_SKIP() << "it needs PoCL";
+  EXPECT_TRUE(mentions(line_of(output, "opencl:0"), {"passed, but graphs need groups of 256"}));
+}
+
 #endif
 
 class DoctorOnStandIn : public Doctor {
@@ -80,6 +87,40 @@ TEST_F(DoctorOnStandIn, NamesTheCompilerThatFitsTheDriver) {
   EXPECT_TRUE(mentions(line_of(with("version=12020"), "cuda "), {"CUDA 12.2", "NVRTC 12.0"}));
   EXPECT_TRUE(mentions(line_of(with("harsh"), "cuda "), {"found", "2 devices", "NVRTC 13.0"}));
 }
+
+#ifdef HEADRACE_STAND_IN_FOLDER
+
+TEST_F(DoctorOnStandIn, FindsNvrtcAsEachInstallerLaysItOut) {
+  const std::filesystem::path stand_in = HEADRACE_STAND_IN_FOLDER;
+  std::filesystem::create_symlink(stand_in / "libcuda.so.1", folder / "libcuda.so.1");
+  const ScopedVariable only_the_driver("LD_LIBRARY_PATH", folder.path());
+  if (std::system("/sbin/ldconfig -p | grep -q libnvrtc.so.12") == 0) {
+    GTEST_SKIP() << "the loader finds this machine's own NVRTC 12 first";
+  }
+
+  struct Layout {
+    const char *variable, *value, *libraries;
+  };
+  for (const auto [variable, value, libraries] : std::initializer_list<Layout>{
+           {"CUDA_HOME", "", "lib64"},
+           {"CUDA_HOME", "", "lib"},
+           {"CUDA_PATH", "", "targets/x86_64-linux/lib"},
+           {"CUDA_HOME", "", "nvidia/cuda_nvrtc/lib"},
+           {"CUDA_HOME", "nvidia/", "nvidia/cu13/lib"},
+           {"CONDA_PREFIX", "", "lib"},
+           {"VIRTUAL_ENV", "", "lib/python3.11/site-packages/nvidia/cuda_nvrtc/lib"}}) {
+    const test::ScratchFolder root;
+    std::filesystem::create_directories(root / libraries);
+    std::filesystem::create_symlink(stand_in / "libnvrtc.so.12",
+                                    root / libraries / "libnvrtc.so.12");
+    const ScopedVariable no_home("CUDA_HOME", std::nullopt), no_path("CUDA_PATH", std::nullopt);
+    const ScopedVariable named(variable, root / value);
+    EXPECT_TRUE(mentions(line_of(with("version=12020,devices=1"), "cuda "), {"NVRTC 12.0"}))
+        << libraries;
+  }
+}
+
+#endif
 
 TEST_F(DoctorOnStandIn, FailsForADeviceThatFaultsAndGoesOnToTheNext) {
   const std::string output = with("fault=1", 1);

@@ -34,6 +34,8 @@ const std::map<std::string_view, Effect> effects = {{"cuMemAlloc", {"memory", 1}
                                                     {"cuModuleUnload", {"programs", -1}},
                                                     {"cuGraphInstantiateWithFlags", {"graphs", 1}},
                                                     {"cuGraphExecDestroy", {"graphs", -1}},
+                                                    {"cuGraphCreate", {"graphs", 1}},
+                                                    {"cuGraphDestroy", {"graphs", -1}},
                                                     {"clCreateBuffer", {"memory", 1}},
                                                     {"clCreateSubBuffer", {"memory", 1}},
                                                     {"clReleaseMemObject", {"memory", -1}},
@@ -53,10 +55,11 @@ Ledger& ledger() {
   return *instance;
 }
 
-// Giving something back has nobody to report to, and nor has setting the thread's context.
+// Giving something back has nobody to report to, and nor has setting the thread's context or mode.
 bool may_fail(std::string_view name) {
   return std::ranges::none_of(
-      std::array{"Release", "Destroy", "Free", "Unload", "Unmap", "GetError", "Current"},
+      std::array{"Release", "Destroy", "Free", "Unload", "Unmap", "GetError", "Current",
+                 "Exchange"},
       [&](const char* word) { return name.find(word) != std::string_view::npos; });
 }
 
@@ -82,8 +85,6 @@ struct Failing<member, Result (*)(Arguments...), refusal> {
       const std::lock_guard lock(ledger().mutex);
       ledger().last_failed = name;
     }
-    // A capture that fails has ended all the same.
-    if (name == "cuStreamEndCapture") function(arguments...);
     if constexpr (std::is_pointer_v<Result>) {
       *std::get<sizeof...(Arguments) - 1>(std::tuple(arguments...)) = refusal;
       return nullptr;

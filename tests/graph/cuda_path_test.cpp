@@ -16,6 +16,21 @@ class CudaPaths : public GpuTest {
     if (context.properties().kind != DeviceKind::cuda) GTEST_SKIP() << "it needs a CUDA device";
   }
 
+  /// Runs of Headrace's own kernels, on both sides of one product of the library's.
+  Value mostly_own_kernels() {
+    const auto mix = [](Value x) {
+      for (int count = 0; count < 3; ++count) x = sum(softmax(x), {1}, true) * x;
+      return x;
+    };
+    return mix(matmul(mix(gather(weight({50, 128}), ids)), weight({128, 128}, -0.1, 0.1)));
+  }
+  Executable check_replays(const CompileOptions& options = {}) {
+    const Value result = mostly_own_kernels();
+    Executable executable = graph.compile(context, {result}, {}, options);
+    expect_like_cpu(executable, result, [&] { return Feeds{{ids, tokens(24)}}; });
+    return executable;
+  }
+
   /// Gives how many of its launches are the library's.
   std::ptrdiff_t check_encoder(const CompileOptions& options = {}, double tolerance = 1e-4) {
     const Executable executable = graph.compile(context, {y}, {}, options);
@@ -36,9 +51,10 @@ class StandInPaths : public CudaPaths {
   }
 };
 
-TEST_F(CudaPaths, UseTheLibraryAndCaptureWithNoWarning) {
+TEST_F(CudaPaths, UseTheLibraryAndGraphsWithNoWarning) {
   EXPECT_EQ(check_encoder(), 4);
-  EXPECT_EQ(logged("own kernels") + logged("could not be captured"), 0);
+  check_replays();
+  EXPECT_EQ(logged("own kernels") + logged("CUDA graph"), 0);
 }
 
 TEST_F(CudaPaths, RoundFactorsOnlyWhenAsked) {
@@ -60,27 +76,39 @@ TEST_F(CudaPaths, RoundFactorsOnlyWhenAsked) {
   }
 }
 
-TEST_F(StandInPaths, ReplayAPlanAsOneGraphUnlessToldNotTo) {
-  const Executable executable = graph.compile(context, {y});
-  const Feeds given{{ids, tokens(24)}};
-  for (int run = 0; run < runs_to_settle; ++run) executable.run(stream, given);
-  const auto direct_calls = [] {
-    return stand_in::count("launches") + stand_in::count("products");
-  };
-  const std::uint64_t calls = direct_calls();
-  const std::uint64_t replays = stand_in::count("graph_launches");
-  for (int run = 0; run < 10; ++run) executable.run_async(stream, given);
+TEST_F(StandInPaths, ReplayAPlanAsGraphsAroundItsProductsUnlessToldNotTo) {
+  const Executable executable = check_replays();
+  const std::uint64_t launches = stand_in::count("launches");
+  const std::uint64_t products = stand_in::count("products");
+  const std::uint64_t graphs = stand_in::count("graph_launches");
+  for (int run = 0; run < 10; ++run) executable.run_async(stream, {{ids, tokens(24)}});
   stream.synchronize();
-  EXPECT_EQ(direct_calls(), calls);
-  EXPECT_EQ(stand_in::count("graph_launches"), replays + 10);
-  check_encoder({.replay = false});
-  EXPECT_EQ(stand_in::count("graph_launches"), replays + 10);
+  EXPECT_EQ(stand_in::count("launches"), launches);
+  EXPECT_EQ(stand_in::count("products"), products + 10);
+  EXPECT_EQ(stand_in::count("graph_launches"), graphs + 20);
+  check_replays({.replay = false});
+  EXPECT_EQ(stand_in::count("graph_launches"), graphs + 20);
 }
 
-TEST_F(StandInPaths, WarnOnceAndGoOnWhenACaptureFails) {
-  const stand_in::Switch failing("capture_fails");
-  EXPECT_EQ(check_encoder(), 4);
-  EXPECT_EQ(logged("could not be captured"), 1);
+// For as long as one lasted, the application could not synchronize the device.
+TEST_F(StandInPaths, NeverCaptureAStream) {
+  check_encoder();
+  check_replays();
+  EXPECT_EQ(stand_in::count("captures"), 0);
+}
+
+TEST_F(StandInPaths, DoNotReplayAPlanWhoseProductsLeaveTooLittleToSave) {
+  const std::uint64_t graphs = stand_in::count("graph_launches");
+  y = gather(weight({50, 128}), ids);
+  for (int count = 0; count < 2; ++count) y = matmul(y * y, weight({128, 128}, -0.1, 0.1));
+  EXPECT_EQ(check_encoder(), 2);
+  EXPECT_EQ(stand_in::count("graph_launches"), graphs);
+}
+
+TEST_F(StandInPaths, WarnOnceAndGoOnWhenAGraphCannotBeMade) {
+  const stand_in::Switch failing("graphs_fail");
+  check_replays();
+  EXPECT_EQ(logged("could not be made a CUDA graph"), 1);
 }
 
 TEST_F(StandInPaths, DropALibraryThatGivesWrongNumbers) {

@@ -4,6 +4,11 @@ add_test(NAME Project.FoldersIncludeOnlyFromThoseAboveThem
          COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.py ${PROJECT_SOURCE_DIR})
 set_tests_properties(Project.FoldersIncludeOnlyFromThoseAboveThem PROPERTIES TIMEOUT 60 LABELS project)
 
+add_test(NAME Project.FindsCudaHeadersAsEachInstallerLaysThemOut
+         COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/cuda
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/check_cuda_headers.cmake)
+set_tests_properties(Project.FindsCudaHeadersAsEachInstallerLaysThemOut PROPERTIES TIMEOUT 60 LABELS project)
+
 # A program built without the sanitizers could not load these libraries.
 if(NOT HEADRACE_SANITIZE)
   add_test(NAME Project.InstalledPackageRunsTheReadmeExample

@@ -1,20 +1,32 @@
 """The package on the GPU that HEADRACE_TEST_DEVICE names."""
 
 import asyncio
+import ctypes
 import os
+import shutil
+from pathlib import Path
 
 import headrace
 import numpy as np
 import pytest
 from headrace import backend
 from onnx import helper
-from support import DIGITS, Foreign, doubler, floats
+from support import DIGITS, Foreign, doubler, floats, run_script
 
 DEVICE = os.environ.get("HEADRACE_TEST_DEVICE", "cuda:0")
 pytestmark = pytest.mark.skipif(
     not backend.supports_device(DEVICE), reason=f"this machine has no {DEVICE}"
 )
 cuda_only = pytest.mark.skipif("cuda" not in DEVICE, reason="DLPack has streams only on CUDA")
+
+STAND_IN = Path(os.environ.get("LD_LIBRARY_PATH", ""))
+stand_in_only = pytest.mark.skipif(STAND_IN.name != "stand-in", reason="it needs CUDA's stand-in")
+
+
+def output_of(*script):
+    result = run_script(*script)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip(), result.stderr
 
 
 @pytest.fixture
@@ -95,3 +107,103 @@ def test_a_copy_is_made_on_the_device(model):
     copy = headrace.from_dlpack(Copying(source))
     assert copy.device == DEVICE and copy.numpy().tolist() == [2]
     assert copy.buffer.native_handle != source.buffer.native_handle
+
+
+@stand_in_only
+def test_managed_memory_is_used_in_place_by_whichever_gpu_runs(model, stream):
+    class Managed(Foreign):
+        def __dlpack_device__(self):
+            return 13, 0
+
+    switch = ctypes.CDLL("libcuda.so.1").stand_in_set
+    second = headrace.Context("cuda:1")
+    switch(b"managed=1")
+    try:
+        source = doubler().compile(second).run_async({"x": floats(1)}).tensors["y"]
+        source.wait()
+    finally:
+        switch(b"managed=0")
+    assert model.run(stream, {"x": Managed(source)})["y"].tolist() == [4]
+    assert headrace.from_dlpack(Managed(source), second.create_stream()).device == "cuda:1"
+
+
+@stand_in_only
+def test_listing_providers_does_not_start_cuda():
+    script = """
+        import ctypes, headrace
+        print(*headrace.get_available_providers())
+        print(ctypes.CDLL("libcuda.so.1").stand_in_count(b"starts"))
+    """
+    assert output_of(script)[0] == "CUDAExecutionProvider CPUExecutionProvider\n0"
+
+
+@stand_in_only
+@pytest.mark.parametrize(
+    "variable, value", [("CUDA_VISIBLE_DEVICES", ""), ("HEADRACE_STAND_IN", "stub")]
+)
+def test_cuda_is_not_listed_where_it_plainly_cannot_work(monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value)
+    script = "import headrace; print(*headrace.get_available_providers())"
+    assert output_of(script)[0] == "CPUExecutionProvider"
+
+
+@stand_in_only
+def test_a_session_takes_the_cpu_if_the_gpu_cannot_compile(monkeypatch):
+    monkeypatch.setenv("HEADRACE_STAND_IN", "architecture=35")
+    providers, warning = output_of("""
+        import headrace
+        listed = headrace.get_available_providers()
+        print(*headrace.InferenceSession("demo/digits.onnx", providers=listed).get_providers())
+    """)
+    assert providers == "CPUExecutionProvider" and "sm_35" in warning
+
+
+@stand_in_only
+def test_nvrtc_is_found_among_the_packages_even_after_a_search_has_failed(monkeypatch, tmp_path):
+    toolkits = [*Path("/usr/local").glob("cuda*/lib64"), *Path("/usr/lib").glob("*-linux-gnu")]
+    if any((folder / "libnvrtc.so.12").exists() for folder in toolkits):
+        pytest.skip("this machine has an NVRTC 12 of its own")
+    for variable in ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"]:
+        monkeypatch.delenv(variable, raising=False)
+    shutil.copy(STAND_IN / "libcuda.so.1", tmp_path)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv("HEADRACE_STAND_IN", "version=12020")
+    installed = tmp_path / "packages" / "nvidia" / "cuda_nvrtc" / "lib"
+    before, after = output_of(f"""
+        import os, shutil, sys
+        sys.path.append({str(tmp_path / "packages")!r})
+        import headrace
+        print(headrace.get_available_providers()[0], headrace.Context("auto").device)
+        os.makedirs({str(installed)!r})
+        shutil.copy({str(STAND_IN / "libnvrtc.so.12")!r}, {str(installed)!r})
+        print(headrace.get_available_providers()[0], headrace.Context("auto").device)
+    """)[0].splitlines()
+    assert (before, after) == ("CPUExecutionProvider cpu", "CUDAExecutionProvider cuda:0")
+
+
+@pytest.mark.skipif("opencl" not in DEVICE, reason="it is about OpenCL")
+def test_a_processor_under_opencl_is_not_listed_as_a_provider():
+    if not all(each.name.startswith(("pthread", "cpu")) for each in headrace.devices()[1:]):
+        pytest.skip("this machine has a GPU")
+    assert headrace.get_available_providers() == ["CPUExecutionProvider"]
+
+
+@stand_in_only
+@pytest.mark.parametrize(
+    "granted, visible, device",
+    [
+        ("1", None, "cuda:1"),
+        ("3", "3", "cuda:0"),
+        ("3", "2,3", "cuda:1"),
+        ("GPU-a", "GPU-a", "cuda:0"),
+    ],
+)
+def test_rays_gpu_is_found_whether_or_not_ray_hides_the_others(
+    monkeypatch, granted, visible, device
+):
+    from headrace.ray import _gpu_for
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert _gpu_for(granted) == device

@@ -19,7 +19,8 @@ def test_the_stubs_are_those_of_the_extension():
 
 def test_all_of_the_extension_is_exported():
     public = {name for name in vars(headrace._core) if not name.startswith("_")}
-    assert public - set(headrace.__all__) == {"Session", "T", "version"}
+    for_choosing_a_gpu = {"likely_device_kind", "objection_to_graphs", "usable_gpus"}
+    assert public - set(headrace.__all__) == {"Session", "T", "version", *for_choosing_a_gpu}
 
 
 def test_each_error_code_has_its_number_and_its_exception():

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 
 import headrace
 import numpy as np
@@ -95,15 +96,31 @@ def test_a_worker_keeps_to_its_grant(ray):
     from headrace.ray import granted_context, granted_threads
 
     def grant():
-        try:
-            return granted_threads(), granted_context().properties.id
-        except headrace.Error as error:
-            return granted_threads(), str(error)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            device = granted_context().properties.id
+        return (
+            granted_threads(),
+            device,
+            any("granted GPU 0" in str(each.message) for each in caught),
+        )
 
     assert granted_threads() == 0
     for cpus, threads in [(0.5, 1), (2, 2)]:
-        assert ray.get(ray.remote(num_cpus=cpus)(grant).remote()) == (threads, "cpu")
-    assert "cuda:0" in ray.get(ray.remote(num_gpus=1)(grant).remote())[1]
+        assert ray.get(ray.remote(num_cpus=cpus)(grant).remote()) == (threads, "cpu", False)
+    _, device, warned = ray.get(ray.remote(num_gpus=1)(grant).remote())
+    assert (device, warned) in [("cpu", True), ("cuda:0", False)]
+
+
+def test_a_granted_gpu_of_another_maker_is_used_through_opencl(monkeypatch):
+    from headrace.ray import _gpu_for
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(headrace._core, "objection_to_graphs", lambda device: "no driver")
+    monkeypatch.setattr(headrace._core, "usable_gpus", lambda kind: ["opencl:0", "opencl:1"])
+    assert _gpu_for("1") == "opencl:1"
+    monkeypatch.setattr(headrace._core, "usable_gpus", lambda kind: ["opencl:0"])
+    assert _gpu_for("1") == "opencl:0"
 
 
 def test_a_predictor_names_what_does_not_fit(ray):

@@ -17,8 +17,11 @@ function(stand_in_library folder file)
   target_link_libraries(${target} PRIVATE headrace_cuda_headers Threads::Threads ${CMAKE_DL_LIBS} ${ARGN})
   target_link_options(${target} PRIVATE LINKER:-z,defs LINKER:-z,nodelete)
   if(file MATCHES "(.*)\\.13$")
-    file(MAKE_DIRECTORY ${HEADRACE_STAND_IN_FOLDER})
-    file(CREATE_LINK ${file} ${HEADRACE_STAND_IN_FOLDER}/${CMAKE_MATCH_1}.12 SYMBOLIC)
+    # A copy with no name inside it, so that one process can load both versions.
+    set(older ${HEADRACE_STAND_IN_FOLDER}/${CMAKE_MATCH_1}.12)
+    set_target_properties(${target} PROPERTIES NO_SONAME ON)
+    add_custom_command(TARGET ${target} POST_BUILD COMMAND ${CMAKE_COMMAND} -E rm -f ${older}
+                       COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:${target}> ${older})
   endif()
   add_dependencies(stand_in ${target})
 endfunction()

@@ -23,7 +23,7 @@ inline std::uint64_t count(const char* counter) {
   return find<std::uint64_t(const char*)>("stand_in_count")(counter);
 }
 
-/// Sets a switch, such as "capture_fails" or "fault=1", and gives its value before.
+/// Sets a switch, such as "graphs_fail" or "fault=1", and gives its value before.
 inline int set(const std::string& setting) {
   return find<int(const char*)>("stand_in_set")(setting.c_str());
 }

@@ -16,7 +16,7 @@ constexpr std::size_t slot_alignment = 256;
 // A replay saves most of the cost of each launch, but adds a copy for each input and output. A GPU
 // copies about this much in the time that one launch takes the host.
 constexpr std::size_t copied_bytes_per_launch = std::size_t{1} << 20;
-constexpr std::size_t least_replayed_launches = 4;
+constexpr std::size_t least_saved_calls = 3;
 
 Region part(const Region& whole, std::size_t offset, std::size_t size) {
   return {whole.memory, whole.offset + offset, size};
@@ -31,15 +31,20 @@ bool is_aligned(const Launch& launch) {
 // One kernel of the CPU's, over copies of its operands.
 class KernelJob final : public TileJob {
  public:
-  KernelJob(const Launch& launch, std::vector<void*> operands)
-      : launch_(launch), operands_(std::move(operands)) {}
+  KernelJob(const Launch& launch, const kernels::cpu::Kernel& kernel, std::vector<void*> operands)
+      : launch_(launch),
+        kernel_(kernel),
+        workspace_(kernel.workspace_bytes()),
+        operands_(std::move(operands)) {
+    if (workspace_.size() != 0) operands_.push_back(workspace_.data());
+  }
 
   std::size_t next_phase() override {
-    return phases_ < launch_.kernel->phase_count() ? launch_.kernel->tile_count(phases_++) : 0;
+    return phases_ < kernel_.phase_count() ? kernel_.tile_count(phases_++) : 0;
   }
   void run_tile(std::size_t tile) override {
     try {
-      launch_.kernel->run_tile(phases_ - 1, tile, operands_.data());
+      kernel_.run_tile(phases_ - 1, tile, operands_.data());
     } catch (const Error& error) {
       launch_.origin->blame(error);
     }
@@ -47,7 +52,9 @@ class KernelJob final : public TileJob {
 
  private:
   const Launch& launch_;
-  const std::vector<void*> operands_;
+  const kernels::cpu::Kernel& kernel_;
+  const Blob workspace_;
+  std::vector<void*> operands_;
   std::size_t phases_ = 0;
 };
 
@@ -57,25 +64,30 @@ DevicePlan::DevicePlan(const Plan& plan, std::shared_ptr<DeviceResources> resour
                        const Options& options)
     : plan_(plan), resources_(std::move(resources)), shapes_vary_(options.shapes_vary) {
   for (const Launch& launch : plan.launches) {
-    falls_back_ = falls_back_ || !launch.gpu_kernel;
+    if (!launch.gpu_kernel) falls_back_ = true;
     can_fail_ = can_fail_ || (launch.gpu_kernel && launch.gpu_kernel->can_fail);
   }
   reserve(plan.arena_bytes);
   failure_offset_ = reserve(sizeof(Failure));
-  if (!options.replay || !is_worth_replaying()) return;
+  if (!options.replay || !may_gain_from_replay()) return;
   replays_ = true;
   for (const std::size_t bytes : plan.input_bytes) slot_offsets_.push_back(reserve(bytes));
   for (const ir::Type& type : plan.outputs) slot_offsets_.push_back(reserve(type.bytes()));
 }
 
-bool DevicePlan::is_worth_replaying() const {
-  if (!resources_->device().can_capture() || falls_back_ || plan_.rest) return false;
-  const std::size_t launches = plan_.launches.size();
+// At best all its launches become one call. A library's products each stay one, but which launches
+// are such is known only once the plan is loaded.
+bool DevicePlan::may_gain_from_replay() const {
+  return resources_->device().can_replay() && !falls_back_ && !plan_.rest &&
+         !plan_.launches.empty() && outweighs_copies(plan_.launches.size() - 1);
+}
+
+bool DevicePlan::outweighs_copies(std::size_t saved_calls) const {
   std::size_t bytes = std::reduce(plan_.input_bytes.begin(), plan_.input_bytes.end());
   for (const ir::Type& type : plan_.outputs) bytes += type.bytes();
-  return launches >= least_replayed_launches &&
-         launches >= 2 * (plan_.input_bytes.size() + plan_.outputs.size()) &&
-         bytes <= launches * copied_bytes_per_launch;
+  return saved_calls >= least_saved_calls &&
+         saved_calls + 1 >= 2 * (plan_.input_bytes.size() + plan_.outputs.size()) &&
+         bytes <= (saved_calls + 1) * copied_bytes_per_launch;
 }
 
 std::size_t DevicePlan::reserve(std::size_t bytes) {
@@ -102,7 +114,6 @@ void DevicePlan::load() {
   std::vector<const kernels::gpu::Source*> sources;
   std::vector<std::shared_ptr<const Blob>> needed(plan_.constants.size());
   kernels_.clear();
-  launch_count_ = 0;
   work_.clear();
   total_work_ = {};
   for (const Launch& launch : plan_.launches) {
@@ -114,30 +125,50 @@ void DevicePlan::load() {
     kernel.emplace(*launch.gpu_kernel, device, is_aligned(launch));
     work_.back().label = label_of(launch, kernel->name());
     kernel->list_sources(sources, shapes_vary_);
-    launch_count_ += kernel->launch_names().size();
     for (const Place& place : launch.operands) {
       if (place.kind == Place::Kind::constant) needed[place.index] = plan_.constants[place.index];
     }
   }
   device.build(std::move(sources));
-  for (std::optional<kernels::gpu::LoadedKernel>& kernel : kernels_) {
-    if (kernel) kernel->link(device);
-  }
+  link_kernels();
   constants_ = resources_->upload(needed);
   loaded_ = true;
   lock.unlock();
   report_fallbacks();
 }
 
+void DevicePlan::link_kernels() {
+  launch_count_ = 0;
+  for (std::size_t index = 0; index < kernels_.size(); ++index) {
+    std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_[index];
+    if (!kernel) continue;
+    if (kernel->link(resources_->kernels())) {
+      launch_count_ += kernel->launch_names().size();
+      continue;
+    }
+    kernel.reset();
+    substitutes_[index] = plan_.launches[index].substitute();
+    work_[index].label = label_of(plan_.launches[index], cpu_kernel(index).name());
+    falls_back_ = true;
+    replays_ = false;
+  }
+}
+
+const kernels::cpu::Kernel& DevicePlan::cpu_kernel(std::size_t index) const {
+  const Launch& launch = plan_.launches[index];
+  return launch.kernel ? *launch.kernel : *substitutes_.at(index).kernel;
+}
+
 void DevicePlan::report_fallbacks() const {
-  const auto on_cpu = [](const Launch& launch) { return !launch.gpu_kernel; };
-  const auto first = std::ranges::find_if(plan_.launches, on_cpu);
-  if (first == plan_.launches.end()) return;
+  const auto on_cpu = [](const auto& kernel) { return !kernel; };
+  const std::size_t first = std::ranges::find_if(kernels_, on_cpu) - kernels_.begin();
+  if (first == kernels_.size()) return;
   log_message(LogLevel::warning,
-              "{} has no kernel for {} with these types and sizes; the CPU runs {} of the plan's "
-              "{} launches",
-              resources_->device().properties().id, first->origin->describe(),
-              std::ranges::count_if(plan_.launches, on_cpu), plan_.launches.size());
+              "{} has no kernel for {} {}; the CPU runs {} of the plan's {} launches",
+              resources_->device().properties().id, plan_.launches[first].origin->describe(),
+              substitutes_.contains(first) ? "of which it can run a whole group"
+                                           : "with these types and sizes",
+              std::ranges::count_if(kernels_, on_cpu), kernels_.size());
 }
 
 PlanSummary DevicePlan::summarize() {
@@ -147,7 +178,7 @@ PlanSummary DevicePlan::summarize() {
     const Launch& launch = plan_.launches[index];
     const std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_[index];
     if (!kernel) {
-      summary.launches.emplace_back(summary_of(launch, launch.kernel->name())).falls_back = true;
+      summary.launches.emplace_back(summary_of(launch, cpu_kernel(index).name())).falls_back = true;
       continue;
     }
     bool described = false;
@@ -172,54 +203,68 @@ Region DevicePlan::region_at(const Place& place, const DeviceMemory& memory) con
 
 void DevicePlan::issue(driver::Queue& queue, const DeviceMemory& memory,
                        const StreamJob::Compute* compute, trace::StepTimer* steps) const {
-  const Region failure = failure_in(memory.arena);
-  if (can_fail_) queue.fill(failure, 0, 4);
+  if (can_fail_) queue.fill(failure_in(memory.arena), 0, 4);
   std::vector<Region> operands;
   for (std::size_t index = 0; index < plan_.launches.size(); ++index) {
-    const Launch& launch = plan_.launches[index];
-    const std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_[index];
     if (steps != nullptr) steps->step(&work_[index]);
-    if (!kernel) {
+    if (kernels_[index]) {
+      issue_launch(queue, memory, index, operands);
+    } else {
       queue.synchronize();
-      run_on_cpu(launch, memory, *compute);
-      continue;
+      run_on_cpu(index, memory, *compute);
     }
-    operands.clear();
-    for (const Place& place : launch.operands) operands.push_back(region_at(place, memory));
-    Region workspace;
-    if (launch.gpu_kernel->workspace_bytes != 0) {
-      workspace = operands.back();
-      operands.pop_back();
-    }
-    kernel->issue(queue, {operands, workspace, failure, static_cast<int>(index) + 1});
   }
   if (steps != nullptr) steps->step(nullptr);
 }
 
+// `operands` is only room to work in.
+void DevicePlan::issue_launch(driver::Launcher& queue, const DeviceMemory& memory,
+                              std::size_t index, std::vector<Region>& operands) const {
+  const Launch& launch = plan_.launches[index];
+  operands.clear();
+  for (const Place& place : launch.operands) operands.push_back(region_at(place, memory));
+  Region workspace;
+  if (launch.gpu_kernel->workspace_bytes != 0) {
+    workspace = operands.back();
+    operands.pop_back();
+  }
+  kernels_[index]->issue(
+      queue, {operands, workspace, failure_in(memory.arena), static_cast<int>(index) + 1});
+}
+
 // Whole blocks go to the host, the output's too, since a launch may write only part of that.
-void DevicePlan::run_on_cpu(const Launch& launch, const DeviceMemory& memory,
+void DevicePlan::run_on_cpu(std::size_t launch_index, const DeviceMemory& memory,
                             const StreamJob::Compute& compute) const {
+  const Launch& launch = plan_.launches[launch_index];
   const auto block_of = [&](Place place) {
     place.offset = place.block_offset;
     return region_at(place, memory);
   };
-  const std::size_t output =
-      launch.operands.size() - (launch.kernel->workspace_bytes() != 0 ? 2 : 1);
-  std::vector<std::unique_ptr<Blob>> copies(launch.operands.size());
-  std::vector<void*> operands(launch.operands.size());
-  for (std::size_t index = 0; index < operands.size(); ++index) {
+  const std::size_t planned_workspace =
+      launch.kernel ? launch.kernel->workspace_bytes() : launch.gpu_kernel->workspace_bytes;
+  const std::size_t output = launch.operands.size() - (planned_workspace != 0 ? 2 : 1);
+  std::vector<std::unique_ptr<Blob>> copies(output + 1);
+  std::vector<void*> operands(output + 1);
+  for (std::size_t index = 0; index <= output; ++index) {
     const Place& place = launch.operands[index];
     if (place.kind == Place::Kind::constant) {
       operands[index] = plan_.constants[place.index]->data() + place.offset;
     } else if (place.kind != Place::Kind::none) {
       copies[index] = std::make_unique<Blob>(place.block_bytes);
       operands[index] = copies[index]->data() + (place.offset - place.block_offset);
-      if (index <= output && place.block_bytes != 0) {
-        resources_->device().read(block_of(place), copies[index]->data());
-      }
+      if (place.block_bytes != 0) resources_->device().read(block_of(place), copies[index]->data());
     }
   }
-  KernelJob job(launch, std::move(operands));
+  if (const auto substitute = substitutes_.find(launch_index); substitute != substitutes_.end()) {
+    for (const auto& [kernel, bytes] : substitute->second.conversions) {
+      auto converted = std::make_unique<Blob>(bytes);
+      KernelJob job(launch, *kernel, {operands[1], converted->data()});
+      compute(job);
+      operands[1] = converted->data();
+      copies[1] = std::move(converted);
+    }
+  }
+  KernelJob job(launch, cpu_kernel(launch_index), std::move(operands));
   compute(job);
   resources_->device().write(block_of(launch.operands[output]), copies[output]->data());
 }
@@ -236,15 +281,28 @@ DeviceMemory DevicePlan::slots_in(const Region& arena) const {
 
 std::shared_ptr<const driver::Replay> DevicePlan::capture(const Region& arena) {
   try {
-    std::shared_ptr<const driver::Replay> replay = resources_->device().capture(
-        [&](driver::Queue& queue) { issue(queue, slots_in(arena), nullptr); });
+    const DeviceMemory memory = slots_in(arena);
+    std::shared_ptr<const driver::Replay> replay =
+        resources_->device().make_replay([&](driver::Launcher& launcher) {
+          if (can_fail_) launcher.fill(failure_in(arena), 0, 4);
+          std::vector<Region> operands;
+          for (std::size_t index = 0; index < plan_.launches.size(); ++index) {
+            issue_launch(launcher, memory, index, operands);
+          }
+        });
+    const std::size_t calls = launch_count_ + (can_fail_ ? 1 : 0);
+    if (replay->entries() > max_entries_at_once || !outweighs_copies(calls - replay->entries())) {
+      replays_ = false;
+      return nullptr;
+    }
     captures_.add(arena, replay);
     return replay;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::device_lost) throw;
     replays_ = false;
     log_message(LogLevel::warning,
-                "a plan could not be captured, and is launched kernel by kernel: {}", error.what());
+                "a plan could not be made a CUDA graph, and is launched kernel by kernel: {}",
+                error.what());
     return nullptr;
   }
 }

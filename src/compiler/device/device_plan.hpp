@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <optional>
 
@@ -32,6 +33,10 @@ class DevicePlan {
     bool shapes_vary = false;  ///< If so, `load` also builds what other shapes would need.
   };
 
+  /// The runtime lets a run into a queue that has any room. One with more entries than this might
+  /// fill it, and block.
+  static constexpr std::size_t max_entries_at_once = 448;
+
   DevicePlan(const Plan& plan, std::shared_ptr<DeviceResources> resources, const Options& options);
 
   std::size_t arena_bytes() const { return arena_bytes_; }
@@ -58,24 +63,29 @@ class DevicePlan {
   Choice choose(const driver::Region& arena) {
     return replays_ ? captures_.choose(arena) : Choice();
   }
-  /// If it fails, it logs why and gives null, and the plan is not captured again.
+  /// Makes a replay. If that fails or saves too few calls, it gives null, and none is tried again.
   std::shared_ptr<const driver::Replay> capture(const driver::Region& arena);
   /// The memory that a capture in this arena uses.
   DeviceMemory slots_in(const driver::Region& arena) const;
 
  private:
-  bool is_worth_replaying() const;
+  bool may_gain_from_replay() const;
+  bool outweighs_copies(std::size_t saved_calls) const;
+  void link_kernels();
+  const kernels::cpu::Kernel& cpu_kernel(std::size_t index) const;
+  void issue_launch(driver::Launcher& queue, const DeviceMemory& memory, std::size_t index,
+                    std::vector<driver::Region>& operands) const;
   std::size_t reserve(std::size_t bytes);
   void report_fallbacks() const;
   driver::Region region_at(const Place& place, const DeviceMemory& memory) const;
-  void run_on_cpu(const Launch& launch, const DeviceMemory& memory,
+  void run_on_cpu(std::size_t launch_index, const DeviceMemory& memory,
                   const StreamJob::Compute& compute) const;
 
   const Plan& plan_;
   const std::shared_ptr<DeviceResources> resources_;
   const bool shapes_vary_;
   bool can_fail_ = false;
-  bool falls_back_ = false;
+  std::atomic<bool> falls_back_ = false;
   std::size_t arena_bytes_ = 0;
   std::size_t failure_offset_ = 0;
   std::vector<std::size_t> slot_offsets_;  // Of the inputs, and then of the outputs.
@@ -86,6 +96,8 @@ class DevicePlan {
   std::mutex load_mutex_;  // Guards the members below, which never change once `loaded_` is set.
   bool loaded_ = false;
   std::vector<std::optional<kernels::gpu::LoadedKernel>> kernels_;  // For each launch.
+  std::map<std::size_t, CpuSubstitute>
+      substitutes_;  // For those that proved not to fit the device.
   std::vector<DeviceResources::Constant> constants_;
   std::size_t launch_count_ = 0;
   std::vector<trace::Work> work_;  // For each launch.

@@ -56,6 +56,11 @@ class Lowering {
     Launch launch{.flops = flops};
     if (options_.gpu) launch.gpu_kernel = kernels::gpu::make_kernel(problem, *options_.gpu);
     if (!launch.gpu_kernel) launch.kernel = kernels::cpu::make_kernel(problem, options_.workers);
+    if (launch.gpu_kernel) {
+      launch.substitute = [problem, workers = options_.workers] {
+        return make_substitute(problem, workers);
+      };
+    }
     add_launch(std::move(launch), std::move(operands));
     return plan_.launches.back().work;
   }

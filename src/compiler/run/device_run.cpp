@@ -15,9 +15,6 @@ namespace {
 using compiler::DevicePlan;
 using driver::Region;
 
-// The runtime lets a run into a queue that has any room. A longer one might fill it, and block.
-constexpr std::size_t max_launches_at_once = 448;
-
 bool is_plain_host_memory(const Region& region) {
   return region.memory->device->properties().kind == DeviceKind::cpu;
 }
@@ -34,7 +31,7 @@ class DeviceRun final : public StreamJob {
     replay_ = choice.replay;
     capture_ = choice.capture;
     const std::size_t entries = plan.launch_count() * (steps != nullptr ? 2 : 1);
-    if (capture_ || (!replay_ && entries > max_launches_at_once)) return Start::on_host;
+    if (capture_ || (!replay_ && entries > DevicePlan::max_entries_at_once)) return Start::on_host;
 
     control_->begin();
     stages_->enter_first();

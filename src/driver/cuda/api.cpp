@@ -31,7 +31,7 @@ std::string explain_start_failure(CUresult result) {
   }
 }
 
-std::string load(Api& api, const char* library) {
+std::string find_functions(Api& api, const char* library) {
   void* const handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) return fmt::format("{}; for NVIDIA GPUs, {}", dlerror(), install_advice);
   // A plain name would give each function's oldest signature.
@@ -53,8 +53,12 @@ std::string load(Api& api, const char* library) {
   api.cuFuncGetParamInfo =
       reinterpret_cast<decltype(api.cuFuncGetParamInfo)>(api.find("cuFuncGetParamInfo", 12040));
 
-  result = api.cuInit(0);
-  if (result == CUDA_SUCCESS) result = api.cuDriverGetVersion(&api.version);
+  result = api.cuDriverGetVersion(&api.version);
+  return result == CUDA_SUCCESS ? std::string() : explain_start_failure(result);
+}
+
+std::string start_driver(Api& api) {
+  CUresult result = api.cuInit(0);
   if (result == CUDA_SUCCESS) result = api.cuDeviceGetCount(&api.device_count);
   if (result == CUDA_SUCCESS && api.device_count == 0) result = CUDA_ERROR_NO_DEVICE;
   return result == CUDA_SUCCESS ? std::string() : explain_start_failure(result);
@@ -84,14 +88,20 @@ std::string Api::version_text() const {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
-Api load_api(const char* library) {
+Api open_api(const char* library) {
   Api api;
-  api.problem = load(api, library);
+  api.problem = find_functions(api, library);
+  return api;
+}
+
+Api load_api(const char* library) {
+  Api api = open_api(library);
+  if (api.problem.empty()) api.problem = start_driver(api);
   return api;
 }
 
 const Api& api() {
-  static const Api* const instance = new Api(load_api("libcuda.so.1"));
+  static const Api* const instance = new Api(load_api(driver_library));
   return *instance;
 }
 

@@ -10,6 +10,7 @@
 #include <cublasLt.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <numeric>
@@ -18,6 +19,7 @@
 #include "driver/cuda/toolkit.hpp"
 
 #define HEADRACE_CUBLAS_FUNCTIONS(X)      \
+  X(cublasLtGetVersion)                   \
   X(cublasLtCreate)                       \
   X(cublasLtMatmulDescCreate)             \
   X(cublasLtMatmulDescDestroy)            \
@@ -35,34 +37,27 @@ namespace headrace::driver::cuda {
 namespace {
 
 constexpr std::uint32_t operand_alignment = 16;
+// Before the cuBLAS of CUDA 12.2 update 2, a kernel could be chosen whose grid is too large to
+// launch. Sizes that fit every dimension of a grid are safe.
+constexpr std::size_t first_version_without_size_limits = 120205;
+constexpr std::int64_t longest_safe_size = 65535;
 
 struct Cublas {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declarator.
 #define HEADRACE_DECLARE(name) decltype(&::name) name = nullptr;
   HEADRACE_CUBLAS_FUNCTIONS(HEADRACE_DECLARE)
 #undef HEADRACE_DECLARE
+  cublasLtHandle_t handle = nullptr;  ///< Never destroyed, which would wait for the device.
 };
 
-std::optional<Cublas> load_cublas(int driver_major) {
-  void* const handle = open_toolkit_library("libcublasLt", driver_major).handle;
-  if (handle == nullptr) return std::nullopt;
+std::optional<Cublas> load_cublas(const ToolkitLibrary& library) {
   Cublas cublas;
-#define HEADRACE_LOAD(name)                                                \
-  cublas.name = reinterpret_cast<decltype(&::name)>(dlsym(handle, #name)); \
+#define HEADRACE_LOAD(name)                                                        \
+  cublas.name = reinterpret_cast<decltype(&::name)>(dlsym(library.handle, #name)); \
   if (cublas.name == nullptr) return std::nullopt;
   HEADRACE_CUBLAS_FUNCTIONS(HEADRACE_LOAD)
 #undef HEADRACE_LOAD
   return cublas;
-}
-
-const Cublas& cublas() {
-  static const std::optional<Cublas> loaded = load_cublas(api().version / 1000);
-  if (!loaded) {
-    fail(ErrorCode::unavailable,
-         "libcublasLt was not found; install cuBLAS for CUDA {}, or set CUDA_HOME",
-         api().version / 1000);
-  }
-  return *loaded;
 }
 
 void check(cublasStatus_t status, std::string_view action) {
@@ -87,15 +82,16 @@ cublasComputeType_t compute_type(Precision precision) {
 }
 
 // `rows` and `columns` are ours.
-Owned<cublasLtMatrixLayout_t> make_layout(const ProductShape::Matrix& matrix, std::int64_t rows,
-                                          std::int64_t columns, std::int64_t batch) {
+Owned<cublasLtMatrixLayout_t> make_layout(const Cublas& cublas, const ProductShape::Matrix& matrix,
+                                          std::int64_t rows, std::int64_t columns,
+                                          std::int64_t batch) {
   if (!matrix.transposed) std::swap(rows, columns);
   cublasLtMatrixLayout_t made = nullptr;
-  check(cublas().cublasLtMatrixLayoutCreate(&made, CUDA_R_32F, rows, columns, matrix.leading),
+  check(cublas.cublasLtMatrixLayoutCreate(&made, CUDA_R_32F, rows, columns, matrix.leading),
         "describe a matrix");
-  Owned<cublasLtMatrixLayout_t> layout(made, cublas().cublasLtMatrixLayoutDestroy);
+  Owned<cublasLtMatrixLayout_t> layout(made, cublas.cublasLtMatrixLayoutDestroy);
   if (batch > 1) {
-    const auto setter = cublas().cublasLtMatrixLayoutSetAttribute;
+    const auto setter = cublas.cublasLtMatrixLayoutSetAttribute;
     set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batch));
     set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
   }
@@ -110,32 +106,53 @@ std::uint32_t alignment_of(const ProductShape::Matrix& matrix) {
 
 void* pointer_to(const Region& region) { return reinterpret_cast<void*>(address_of(region)); }
 
-// One for each GPU, whose context must be current. Destroying one would wait for the device.
-cublasLtHandle_t handle_for(int ordinal) {
-  struct Handles {
-    std::mutex mutex;  // Guards `by_ordinal`.
-    std::map<int, cublasLtHandle_t> by_ordinal;
+Cublas start_cublas(int architecture) {
+  const int major = newest_major_for(api().version / 1000, architecture);
+  std::optional<Cublas> cublas;
+  search_toolkits("libcublasLt", major, [&](const ToolkitLibrary& library) {
+    cublas = load_cublas(library);
+    return true;
+  });
+  if (!cublas) {
+    fail(
+        ErrorCode::unavailable,
+        "libcublasLt was not found; install cuBLAS {} with the CUDA toolkit, conda or `pip install "
+        "{}`, and set CUDA_HOME to its folder if it is still not found",
+        major, major == 12 ? "nvidia-cublas-cu12" : "nvidia-cublas");
+  }
+  check(cublas->cublasLtCreate(&cublas->handle), "start");
+  return *cublas;
+}
+
+// One for each GPU, since two may need different versions. Its context must be current.
+const Cublas& cublas_for(int ordinal, int architecture) {
+  struct Started {
+    std::mutex mutex;  // Guards `by_ordinal`, whose entries never change.
+    std::map<int, Cublas> by_ordinal;
   };
-  auto& handles = process_instance<Handles>();
-  const std::lock_guard lock(handles.mutex);
-  cublasLtHandle_t& handle = handles.by_ordinal[ordinal];
-  if (handle == nullptr) check(cublas().cublasLtCreate(&handle), "start");
-  return handle;
+  auto& started = process_instance<Started>();
+  std::unique_lock lock(started.mutex);
+  if (const auto known = started.by_ordinal.find(ordinal); known != started.by_ordinal.end()) {
+    return known->second;
+  }
+  lock.unlock();
+  const Cublas cublas = start_cublas(architecture);
+  lock.lock();
+  return started.by_ordinal.emplace(ordinal, cublas).first->second;
 }
 
 class CublasProduct final : public Product {
  public:
-  CublasProduct(std::shared_ptr<CudaDevice> device, cublasLtHandle_t handle,
-                const ProductShape& shape)
+  CublasProduct(std::shared_ptr<CudaDevice> device, const Cublas& cublas, const ProductShape& shape)
       : device_(std::move(device)),
-        handle_(handle),
+        cublas_(cublas),
         shape_(shape),
         result_matrix_{false, shape.n, shape.m * shape.n},
-        a_(make_layout(shape.a, shape.m, shape.k, shape.batch)),
-        b_(make_layout(shape.b, shape.k, shape.n, shape.batch)),
-        result_(make_layout(result_matrix_, shape.m, shape.n, shape.batch)) {
+        a_(make_layout(cublas, shape.a, shape.m, shape.k, shape.batch)),
+        b_(make_layout(cublas, shape.b, shape.k, shape.n, shape.batch)),
+        result_(make_layout(cublas, result_matrix_, shape.m, shape.n, shape.batch)) {
     cublasLtMatmulDesc_t made = nullptr;
-    check(cublas().cublasLtMatmulDescCreate(&made, compute_type(shape.precision), CUDA_R_32F),
+    check(cublas_.cublasLtMatmulDescCreate(&made, compute_type(shape.precision), CUDA_R_32F),
           "describe a product");
     operation_.reset(made);
     const auto transposition = [](const ProductShape::Matrix& matrix) -> std::int32_t {
@@ -152,9 +169,9 @@ class CublasProduct final : public Product {
   /// False if the library has no kernel for it.
   bool choose_kernel() {
     cublasLtMatmulPreference_t made = nullptr;
-    check(cublas().cublasLtMatmulPreferenceCreate(&made), "choose a kernel");
-    const Owned<cublasLtMatmulPreference_t> wishes(made, cublas().cublasLtMatmulPreferenceDestroy);
-    const auto setter = cublas().cublasLtMatmulPreferenceSetAttribute;
+    check(cublas_.cublasLtMatmulPreferenceCreate(&made), "choose a kernel");
+    const Owned<cublasLtMatmulPreference_t> wishes(made, cublas_.cublasLtMatmulPreferenceDestroy);
+    const auto setter = cublas_.cublasLtMatmulPreferenceSetAttribute;
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
         std::uint64_t{device_->product_workspace()});
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(shape_.b));
@@ -162,9 +179,9 @@ class CublasProduct final : public Product {
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(result_matrix_));
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(result_matrix_));
     int count = 0;
-    const cublasStatus_t status = cublas().cublasLtMatmulAlgoGetHeuristic(
-        handle_, operation_.get(), b_.get(), a_.get(), result_.get(), result_.get(), wishes.get(),
-        1, &choice_, &count);
+    const cublasStatus_t status = cublas_.cublasLtMatmulAlgoGetHeuristic(
+        cublas_.handle, operation_.get(), b_.get(), a_.get(), result_.get(), result_.get(),
+        wishes.get(), 1, &choice_, &count);
     return status == CUBLAS_STATUS_SUCCESS && count == 1 && choice_.state == CUBLAS_STATUS_SUCCESS;
   }
 
@@ -174,28 +191,29 @@ class CublasProduct final : public Product {
     const CudaDevice::Scope scope(*device_);
     const std::lock_guard lock(mutex_);
     if (shape_.bias) describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, address_of(operands.bias));
-    const cublasStatus_t status = cublas().cublasLtMatmul(
-        handle_, operation_.get(), &one, pointer_to(operands.b), b_.get(), pointer_to(operands.a),
-        a_.get(), &addend_weight, pointer_to(shape_.addend ? operands.addend : operands.result),
-        result_.get(), pointer_to(operands.result), result_.get(), &choice_.algo,
-        pointer_to(operands.workspace), device_->product_workspace(), stream);
+    const cublasStatus_t status = cublas_.cublasLtMatmul(
+        cublas_.handle, operation_.get(), &one, pointer_to(operands.b), b_.get(),
+        pointer_to(operands.a), a_.get(), &addend_weight,
+        pointer_to(shape_.addend ? operands.addend : operands.result), result_.get(),
+        pointer_to(operands.result), result_.get(), &choice_.algo, pointer_to(operands.workspace),
+        device_->product_workspace(), stream);
     check(status, "queue a product");
   }
 
  private:
   template <class Value>
   void describe(cublasLtMatmulDescAttributes_t attribute, Value value) const {
-    set(cublas().cublasLtMatmulDescSetAttribute, operation_, attribute, value);
+    set(cublas_.cublasLtMatmulDescSetAttribute, operation_, attribute, value);
   }
 
   const std::shared_ptr<CudaDevice> device_;
-  cublasLtContext* const handle_;
+  const Cublas& cublas_;
   const ProductShape shape_;
   const ProductShape::Matrix result_matrix_;
   const Owned<cublasLtMatrixLayout_t> a_, b_, result_;
   cublasLtMatmulHeuristicResult_t choice_{};
   mutable std::mutex mutex_;  // Guards `operation_`, which holds the address of the bias.
-  Owned<cublasLtMatmulDesc_t> operation_{nullptr, cublas().cublasLtMatmulDescDestroy};
+  Owned<cublasLtMatmulDesc_t> operation_{nullptr, cublas_.cublasLtMatmulDescDestroy};
 };
 
 }  // namespace
@@ -207,8 +225,13 @@ std::size_t CudaDevice::product_workspace() const {
 
 std::unique_ptr<Product> CudaDevice::prepare_product(const ProductShape& shape) {
   const Scope scope(*this);
+  const Cublas& cublas = cublas_for(ordinal_, architecture_);
+  if (cublas.cublasLtGetVersion() < first_version_without_size_limits &&
+      std::max({shape.batch, shape.m, shape.n, shape.k}) > longest_safe_size) {
+    return nullptr;
+  }
   auto product = std::make_unique<CublasProduct>(
-      std::static_pointer_cast<CudaDevice>(shared_from_this()), handle_for(ordinal_), shape);
+      std::static_pointer_cast<CudaDevice>(shared_from_this()), cublas, shape);
   return product->choose_kernel() ? std::move(product) : nullptr;
 }
 

@@ -99,8 +99,13 @@ DeviceProperties query_properties(int ordinal) {
   return gpu;
 }
 
-CudaDevice::Scope::Scope(const CudaDevice& device) {
-  device.check_usable();
+int architecture_of(int ordinal) {
+  const auto major = query(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  const auto minor = query(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  return major && minor ? 10 * *major + *minor : 0;
+}
+
+CudaDevice::Scope::Scope(const CudaDevice& device) : beside_(device.usable_api()) {
   CUcontext current = nullptr;
   device.api.cuCtxGetCurrent(&current);
   if (current == device.context_) return;
@@ -141,6 +146,11 @@ void CudaDevice::check_usable() const {
        properties_.id);
 }
 
+const Api& CudaDevice::usable_api() const {
+  check_usable();
+  return api;
+}
+
 void CudaDevice::throw_for(CUresult result, std::string_view action) const {
   if (std::find(sticky_errors.begin(), sticky_errors.end(), result) != sticky_errors.end()) {
     lost_ = true;
@@ -153,6 +163,7 @@ void CudaDevice::throw_for(CUresult result, std::string_view action) const {
 
 void CudaDevice::quietly(const std::function<void()>& calls) const noexcept {
   if (generation_ != process_generation() || api.cuCtxPushCurrent(context_) != CUDA_SUCCESS) return;
+  const BesideCaptures beside(api);
   calls();
   CUcontext popped = nullptr;
   api.cuCtxPopCurrent(&popped);
@@ -239,8 +250,10 @@ std::shared_ptr<Memory> CudaDevice::wrap(NativeHandle handle, std::size_t bytes)
 
   unsigned type = 0;
   int ordinal = 0;
-  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  std::array<void*, 2> values = {&type, &ordinal};
+  unsigned managed = 0;  // Such memory moves to whichever GPU uses it.
+  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                           CU_POINTER_ATTRIBUTE_IS_MANAGED};
+  std::array<void*, 3> values = {&type, &ordinal, &managed};
   check(api.cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(),
                                    reinterpret_cast<CUdeviceptr>(handle)),
         "identify foreign memory");
@@ -248,7 +261,7 @@ std::shared_ptr<Memory> CudaDevice::wrap(NativeHandle handle, std::size_t bytes)
     memory->host = static_cast<std::byte*>(handle);
   } else if (type == 0) {
     reject("wrap_memory: {} is not CUDA memory; wrap plain host memory in a CPU context", handle);
-  } else if (ordinal != ordinal_) {
+  } else if (ordinal != ordinal_ && managed == 0) {
     reject("wrap_memory: {} is on cuda:{}, but the context is on {}", handle, ordinal,
            properties_.id);
   }

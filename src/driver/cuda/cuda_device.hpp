@@ -15,6 +15,8 @@ namespace headrace::driver::cuda {
 
 /// Those properties that can be read without a context.
 DeviceProperties query_properties(int ordinal);
+/// 90 for compute capability 9.0, and 0 if the driver does not say.
+int architecture_of(int ordinal);
 
 inline CUdeviceptr address_of(const Region& region) {
   return reinterpret_cast<CUdeviceptr>(region.memory->handle) + region.offset;
@@ -23,8 +25,8 @@ inline CUdeviceptr address_of(const Region& region) {
 /// One CUDA context, which somebody else keeps alive.
 class CudaDevice final : public Device {
  public:
-  /// Makes the context current, and leaves the thread as it found it: other libraries keep their
-  /// choice of device there.
+  /// Goes around all calls. It makes the context current, and leaves the thread as it found it:
+  /// other libraries keep their choice of device there.
   class Scope {
    public:
     explicit Scope(const CudaDevice& device);
@@ -33,6 +35,7 @@ class CudaDevice final : public Device {
     ~Scope();
 
    private:
+    const BesideCaptures beside_;
     const Api* pushed_ = nullptr;
   };
 
@@ -55,8 +58,8 @@ class CudaDevice final : public Device {
   std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) override;
   std::size_t product_workspace() const override;
   std::unique_ptr<Product> prepare_product(const ProductShape& shape) override;
-  bool can_capture() const override { return true; }
-  std::unique_ptr<Replay> capture(const std::function<void(Queue&)>& work) override;
+  bool can_replay() const override { return true; }
+  std::unique_ptr<Replay> make_replay(const std::function<void(Launcher&)>& work) override;
   bool lost() const override { return lost_; }
   void check_usable() const override;
 
@@ -86,6 +89,7 @@ class CudaDevice final : public Device {
 
  private:
   [[noreturn]] void throw_for(CUresult result, std::string_view action) const;
+  const Api& usable_api() const;
   CUevent create_event(bool timed) const;
   void copy_and_wait(CUdeviceptr to, CUdeviceptr from, std::size_t bytes);
 
@@ -94,6 +98,7 @@ class CudaDevice final : public Device {
   const bool adopted_;
   const std::uint32_t generation_ = process_generation();
   DeviceProperties properties_;
+  const int architecture_ = architecture_of(ordinal_);
   const bool wide_words_ = attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0;
   const std::shared_ptr<Releases> releases_ = std::make_shared<Releases>();
   mutable std::atomic<bool> lost_ = false;

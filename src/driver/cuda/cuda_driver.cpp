@@ -1,12 +1,21 @@
 #include "driver/cuda/cuda_driver.hpp"
 
+#include <dlfcn.h>
+
+bool headrace::driver::has_nvidia_driver() {
+  return dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL) != nullptr;
+}
+
 #ifdef HEADRACE_WITH_CUDA
 
+#include <atomic>
+#include <cstdlib>
 #include <mutex>
 
 #include "base/fail.hpp"
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/nvrtc.hpp"
+#include "driver/graph_needs.hpp"
 
 namespace headrace::driver {
 namespace {
@@ -24,17 +33,33 @@ class CudaDriver final : public Driver {
     return {DeviceKind::cuda, true,
             fmt::format("driver for CUDA {}, {} device{}, {}", api_.version_text(),
                         api_.device_count, api_.device_count == 1 ? "" : "s",
-                        cuda::describe_compiler(api_.version / 1000))};
+                        cuda::describe_compiler(api_.version / 1000, cuda::architecture_of(0)))};
   }
 
   std::size_t device_count() override {
     return api_.problem.empty() && generation_ == process_generation() ? api_.device_count : 0;
   }
 
+  // Only compiling shows that NVRTC is whole. A failure is not remembered, since it can be mended.
+  std::string objection_to_graphs(std::size_t index) override try {
+    const int ordinal = static_cast<int>(index);
+    if (!compiles_[index]) {
+      cuda::compile({.name = "probe",
+                     .source = R"(extern "C" __global__ void probe(int* x) { *x = 1; })",
+                     .architecture = cuda::architecture_of(ordinal),
+                     .driver_major = api_.version / 1000});
+      compiles_[index] = true;
+    }
+    return unmet_graph_needs(cuda::query_properties(ordinal));
+  } catch (const Error& error) {
+    return error.what();
+  }
+
   // Free memory and the priority range can be read only from a context. One is borrowed, since
   // keeping it would take hundreds of megabytes on every GPU.
   DeviceProperties describe(std::size_t index) override {
     const int ordinal = static_cast<int>(index);
+    const cuda::BesideCaptures beside(api_);
     DeviceProperties properties = cuda::query_properties(ordinal);
     CUcontext context = nullptr;
     if (api_.cuDevicePrimaryCtxRetain(&context, handle_of(ordinal)) != CUDA_SUCCESS) {
@@ -58,6 +83,7 @@ class CudaDriver final : public Driver {
     const std::lock_guard guard(mutex_);
     std::shared_ptr<CudaDevice>& device = primaries_[index];
     if (device) return device;
+    const cuda::BesideCaptures beside(api_);
     const int ordinal = static_cast<int>(index);
     CUcontext context = nullptr;
     const CUresult result = api_.cuDevicePrimaryCtxRetain(&context, handle_of(ordinal));
@@ -106,6 +132,7 @@ class CudaDriver final : public Driver {
 
   const cuda::Api& api_ = cuda::api();
   const std::uint32_t generation_ = process_generation();
+  std::vector<std::atomic<bool>> compiles_ = std::vector<std::atomic<bool>>(api_.device_count);
   std::mutex mutex_;  // Guards `primaries_`.
   std::vector<std::shared_ptr<CudaDevice>> primaries_{static_cast<std::size_t>(api_.device_count)};
 };
@@ -117,15 +144,25 @@ Driver& cuda_driver() {
   return *driver;
 }
 
+bool cuda_seems_usable() {
+  // CUDA stops at the first entry that names no GPU.
+  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr && (*visible == '\0' || *visible == '-')) return false;
+  const cuda::Api unstarted = cuda::open_api(cuda::driver_library);
+  return unstarted.problem.empty() && cuda::has_compiler(unstarted.version / 1000);
+}
+
 }  // namespace headrace::driver
 
 #else
+
+bool headrace::driver::cuda_seems_usable() { return false; }
 
 headrace::driver::Driver& headrace::driver::cuda_driver() {
   static auto* const driver =
       new UnbuiltDriver(DeviceKind::cuda,
                         "this build has no CUDA driver; build Headrace where the headers of CUDA "
-                        "12 or later are installed");
+                        "12 or later are installed, with CUDA_HOME naming their folder");
   return *driver;
 }
 

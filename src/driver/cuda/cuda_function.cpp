@@ -22,19 +22,41 @@ constexpr std::size_t max_arguments = 128;
 // What a module is taken to hold, which the driver does not say.
 constexpr std::size_t module_bytes = 256 << 10;
 
+/// A pointer to each argument's value, as the driver takes them. It copies the values at once.
+class ArgumentPointers {
+ public:
+  explicit ArgumentPointers(std::span<const detail::BoundArgument> arguments) {
+    for (std::size_t index = 0; index < arguments.size(); ++index) {
+      const detail::BoundArgument& argument = arguments[index];
+      if (argument.scalar_size != 0) {
+        values_[index] = const_cast<std::byte*>(argument.scalar.data());
+      } else {
+        addresses_[index] = address_of(argument.region);
+        values_[index] = &addresses_[index];
+      }
+    }
+  }
+  ArgumentPointers(const ArgumentPointers&) = delete;
+  ArgumentPointers& operator=(const ArgumentPointers&) = delete;
+
+  void** data() { return values_.data(); }
+
+ private:
+  std::array<CUdeviceptr, max_arguments> addresses_;
+  std::array<void*, max_arguments> values_;
+};
+
 }  // namespace
 
 std::unique_ptr<Function> CudaDevice::build(const std::string& name, const KernelSource& source) {
   check_usable();
-  const int architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   const int driver_major = api.version / 1000;
   const auto self = std::static_pointer_cast<CudaDevice>(shared_from_this());
   const KernelCache cache = KernelCache::from_environment();
-  const std::string key =
-      KernelCache::key(fmt::format("{}, CUDA {}, sm_{}", describe_compiler(driver_major),
-                                   api.version_text(), architecture),
-                       name, source.cuda, source.cuda_options);
+  const std::string key = KernelCache::key(
+      fmt::format("{}, CUDA {}, sm_{}", describe_compiler(driver_major, architecture_),
+                  api.version_text(), architecture_),
+      name, source.cuda, source.cuda_options);
   if (const std::optional<std::string> image = cache.load(key)) {
     try {
       return std::make_unique<CudaFunction>(self, name, *image);
@@ -44,7 +66,7 @@ std::unique_ptr<Function> CudaDevice::build(const std::string& name, const Kerne
     }
   }
   const std::string image =
-      compile({name, source.cuda, source.cuda_options, architecture, driver_major}).image;
+      compile({name, source.cuda, source.cuda_options, architecture_, driver_major}).image;
   auto function = std::make_unique<CudaFunction>(self, name, image);
   cache.store(key, image);
   return function;
@@ -131,17 +153,7 @@ void CudaFunction::check_call(const LaunchShape& shape,
 void CudaFunction::launch(CUstream stream, const LaunchShape& shape,
                           std::span<const detail::BoundArgument> arguments) const {
   check_call(shape, arguments);
-  std::array<CUdeviceptr, max_arguments> addresses;
-  std::array<void*, max_arguments> values;
-  for (std::size_t index = 0; index < arguments.size(); ++index) {
-    const detail::BoundArgument& argument = arguments[index];
-    if (argument.scalar_size != 0) {
-      values[index] = const_cast<std::byte*>(argument.scalar.data());
-    } else {
-      addresses[index] = address_of(argument.region);
-      values[index] = &addresses[index];
-    }
-  }
+  ArgumentPointers values(arguments);
   const CudaDevice::Scope scope(*device_);
   nvtxRangePushA(name_.c_str());
   const CUresult result = device_->api.cuLaunchKernel(
@@ -149,6 +161,28 @@ void CudaFunction::launch(CUstream stream, const LaunchShape& shape,
       shape.block.z, shape.shared_bytes, stream, values.data(), nullptr);
   nvtxRangePop();
   if (result != CUDA_SUCCESS) device_->check(result, fmt::format("launch kernel \"{}\"", name_));
+}
+
+CUgraphNode CudaFunction::add_to(CUgraph graph, std::span<const CUgraphNode> after,
+                                 const LaunchShape& shape,
+                                 std::span<const detail::BoundArgument> arguments) const {
+  check_call(shape, arguments);
+  ArgumentPointers values(arguments);
+  const CUDA_KERNEL_NODE_PARAMS_v2 node = {
+      .func = function_,
+      .gridDimX = shape.grid.x,
+      .gridDimY = shape.grid.y,
+      .gridDimZ = shape.grid.z,
+      .blockDimX = shape.block.x,
+      .blockDimY = shape.block.y,
+      .blockDimZ = shape.block.z,
+      .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes),
+      .kernelParams = values.data()};
+  CUgraphNode added = nullptr;
+  device_->check(
+      device_->api.cuGraphAddKernelNode(&added, graph, after.data(), after.size(), &node),
+      "add a kernel to a CUDA graph");
+  return added;
 }
 
 }  // namespace headrace::driver::cuda

@@ -17,8 +17,12 @@ class CudaFunction final : public Function {
   CudaFunction(std::shared_ptr<CudaDevice> device, std::string name, const std::string& image);
   ~CudaFunction() override;
 
+  std::size_t max_threads() const override { return max_threads_; }
   void launch(CUstream stream, const LaunchShape& shape,
               std::span<const detail::BoundArgument> arguments) const;
+  /// The same launch, as a node of a graph. The context must be current.
+  CUgraphNode add_to(CUgraph graph, std::span<const CUgraphNode> after, const LaunchShape& shape,
+                     std::span<const detail::BoundArgument> arguments) const;
 
  private:
   void inspect();

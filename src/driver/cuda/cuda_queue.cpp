@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "driver/cuda/capture.hpp"
 #include "driver/cuda/cublas.hpp"
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/cuda_function.hpp"
+#include "driver/cuda/replay.hpp"
 
 namespace headrace::driver::cuda {
 namespace {
@@ -159,9 +159,16 @@ class CudaQueue final : public Queue {
     cuda::multiply(stream_, product, operands);
   }
   void replay(const Replay& replay) override {
-    const Releases::Launching launching = begin_kernels();
-    const Range range("CUDA graph");
-    cuda::replay(stream_, replay);
+    const Scope scope(*device_);
+    for (const auto& piece : static_cast<const CudaReplay&>(replay).pieces) {
+      if (const auto* const single = std::get_if<CudaReplay::SingleCall>(&piece)) {
+        (*single)(*this);
+        continue;
+      }
+      const Releases::Launching launching = begin_kernels();
+      const Range range("CUDA graph");
+      std::get<std::unique_ptr<ExecutableGraph>>(piece)->launch(stream_);
+    }
   }
 
   void run_native(const std::string& name,

@@ -6,9 +6,13 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 
 #include "base/fail.hpp"
+#include "base/process.hpp"
 #include "driver/cuda/toolkit.hpp"
 #include "driver/exit.hpp"
 
@@ -38,66 +42,99 @@ struct Nvrtc {
   int major = 0;
   int minor = 0;
   std::vector<int> architectures;
+
+  /// The newest architecture whose code runs on this one; 0 if there is none.
+  int target_for(int architecture) const {
+    int target = 0;
+    for (const int known : architectures) {
+      if (known <= architecture) target = std::max(target, known);
+    }
+    return target;
+  }
 };
 
-const Nvrtc* load_nvrtc(int driver_major) {
-  const auto [handle, folder] = open_toolkit_library("libnvrtc", driver_major);
-  if (handle == nullptr) return nullptr;
-  auto nvrtc = std::make_unique<Nvrtc>();
-#define HEADRACE_LOAD(name)                                                \
-  nvrtc->name = reinterpret_cast<decltype(&::name)>(dlsym(handle, #name)); \
-  if (nvrtc->name == nullptr) return nullptr;
+std::optional<Nvrtc> load_nvrtc(const ToolkitLibrary& library) {
+  Nvrtc nvrtc;
+#define HEADRACE_LOAD(name)                                                       \
+  nvrtc.name = reinterpret_cast<decltype(&::name)>(dlsym(library.handle, #name)); \
+  if (nvrtc.name == nullptr) return std::nullopt;
   HEADRACE_NVRTC_FUNCTIONS(HEADRACE_LOAD)
 #undef HEADRACE_LOAD
   guard_exit();
   int count = 0;
-  nvrtc->nvrtcVersion(&nvrtc->major, &nvrtc->minor);
-  nvrtc->nvrtcGetNumSupportedArchs(&count);
-  nvrtc->architectures.resize(count);
-  nvrtc->nvrtcGetSupportedArchs(nvrtc->architectures.data());
+  nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor);
+  nvrtc.nvrtcGetNumSupportedArchs(&count);
+  nvrtc.architectures.resize(count);
+  nvrtc.nvrtcGetSupportedArchs(nvrtc.architectures.data());
   // NVRTC asks for this one by name alone, which finds it only if it is on the path or loaded.
-  dlopen(fmt::format("{}libnvrtc-builtins.so.{}.{}", folder, nvrtc->major, nvrtc->minor).c_str(),
-         RTLD_NOW | RTLD_LOCAL);
-  return nvrtc.release();
+  const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", nvrtc.major, nvrtc.minor);
+  dlopen((library.folder / builtins).c_str(), RTLD_NOW | RTLD_LOCAL);
+  return nvrtc;
 }
 
-const Nvrtc* find_compiler(int driver_major) {
-  if (driver_major >= newest_major) {
-    static const Nvrtc* const newest = load_nvrtc(newest_major);
-    return newest;
+// The first that knows the GPU itself, or else the first that can give it PTX.
+std::optional<Nvrtc> search_for_compiler(int driver_major, int architecture) {
+  std::optional<Nvrtc> best;
+  search_toolkits("libnvrtc", driver_major, [&](const ToolkitLibrary& library) {
+    const std::optional<Nvrtc> nvrtc = load_nvrtc(library);
+    if (!nvrtc) return false;
+    const int target = nvrtc->target_for(architecture);
+    if (target == architecture || (target != 0 && !best)) best = nvrtc;
+    return target == architecture;
+  });
+  return best;
+}
+
+// A search that fails is made again next time, since the user may have installed one by then.
+const Nvrtc* find_compiler(int driver_major, int architecture) {
+  struct Found {
+    std::mutex mutex;  // Guards `by_need`, whose entries never change.
+    std::map<std::pair<int, int>, Nvrtc> by_need;
+  };
+  auto& found = process_instance<Found>();
+  const std::pair need(driver_major, architecture);
+  std::unique_lock lock(found.mutex);
+  if (const auto known = found.by_need.find(need); known != found.by_need.end()) {
+    return &known->second;
   }
-  static const Nvrtc* const oldest = load_nvrtc(oldest_major);
-  return oldest;
+  lock.unlock();
+  std::optional<Nvrtc> nvrtc = search_for_compiler(driver_major, architecture);
+  if (!nvrtc) return nullptr;
+  lock.lock();
+  return &found.by_need.emplace(need, std::move(*nvrtc)).first->second;
 }
 
 }  // namespace
 
-std::string describe_compiler(int driver_major) {
-  if (const Nvrtc* const nvrtc = find_compiler(driver_major)) {
+bool has_compiler(int driver_major) { return find_compiler(driver_major, 0) != nullptr; }
+
+std::string describe_compiler(int driver_major, int architecture) {
+  if (const Nvrtc* const nvrtc = find_compiler(driver_major, architecture)) {
     return fmt::format("NVRTC {}.{}", nvrtc->major, nvrtc->minor);
   }
+  const int major = newest_major_for(driver_major, architecture);
+  std::string problem = fmt::format("no libnvrtc.so.{}, which kernels need", major);
+  if (const Nvrtc* const other = find_compiler(driver_major, 0)) {
+    problem = fmt::format("NVRTC {}.{} no longer compiles for sm_{}", other->major, other->minor,
+                          architecture);
+    if (other->major <= major) return problem;
+  }
   return fmt::format(
-      "no libnvrtc.so.{0}, which kernels need; install the CUDA {0} toolkit, and set CUDA_HOME if "
-      "it is not in /usr/local/cuda",
-      std::clamp(driver_major, oldest_major, newest_major));
+      "{}; install NVRTC {} with the CUDA toolkit, conda or `pip install {}`, and set CUDA_HOME to "
+      "its folder if it is still not found",
+      problem, major, major == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
 }
 
 Compiled compile(const CompileRequest& request) {
-  const Nvrtc* const nvrtc = find_compiler(request.driver_major);
+  const Nvrtc* const nvrtc = find_compiler(request.driver_major, request.architecture);
   if (nvrtc == nullptr) {
-    fail(ErrorCode::unavailable, "kernel \"{}\" cannot be compiled: {}", request.name,
-         describe_compiler(request.driver_major));
+    fail(has_compiler(request.driver_major) ? ErrorCode::unsupported : ErrorCode::unavailable,
+         "kernel \"{}\" cannot be compiled: {}", request.name,
+         describe_compiler(request.driver_major, request.architecture));
   }
   const ExitDelay delay;
   refuse_if_exiting();
-  int target = 0;
-  for (const int known : nvrtc->architectures) {
-    if (known <= request.architecture) target = std::max(target, known);
-  }
-  if (target == 0) {
-    fail(ErrorCode::unsupported, "kernel \"{}\": NVRTC {}.{} no longer compiles for sm_{}",
-         request.name, nvrtc->major, nvrtc->minor, request.architecture);
-  }
+  const int target = nvrtc->target_for(request.architecture);
   const bool machine_code = target == request.architecture;
   const std::string target_option =
       fmt::format("-arch={}_{}", machine_code ? "sm" : "compute", target);

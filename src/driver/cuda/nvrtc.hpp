@@ -20,10 +20,13 @@ struct Compiled {
   std::string log;    ///< With the option "--ptxas-options=-v", it has registers and spills.
 };
 
-/// Throws `build_failed` with the log, or `unavailable` without NVRTC.
+/// Throws `build_failed` with the log, `unavailable` without NVRTC, or `unsupported` if each one
+/// that is installed has dropped the GPU.
 Compiled compile(const CompileRequest& request);
 
-/// "NVRTC 13.0", or why there is none and what to install.
-std::string describe_compiler(int driver_major);
+/// Whether there is an NVRTC for this driver, whatever the GPU.
+bool has_compiler(int driver_major);
+/// "NVRTC 13.0", or why there is none for this GPU and what to install. 0 stands for any GPU.
+std::string describe_compiler(int driver_major, int architecture = 0);
 
 }  // namespace headrace::driver::cuda

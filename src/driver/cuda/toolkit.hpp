@@ -1,20 +1,33 @@
 #pragma once
 
+// Finding the libraries of the CUDA toolkit, as NVIDIA's installers, conda and pip lay them out.
+
+#include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace headrace::driver::cuda {
 
 /// The major versions of the toolkit whose libraries can be used.
 constexpr int oldest_major = 12, newest_major = 13;
 
+/// The newest of them for this driver and GPU. `architecture` is 90 for compute capability 9.0, and
+/// 0 if it is not known.
+int newest_major_for(int driver_major, int architecture);
+
 struct ToolkitLibrary {
-  void* handle = nullptr;  ///< Null if it was not found. It is never closed.
-  std::string folder;      ///< Empty if the loader's own search found it, or ending in a slash.
+  void* handle = nullptr;        ///< It is never closed.
+  std::filesystem::path folder;  ///< Empty if the loader's own search found it.
 };
 
-/// Opens the newest version of a library of the CUDA toolkit, such as "libnvrtc", that a driver of
-/// this major version can run.
-ToolkitLibrary open_toolkit_library(std::string_view name, int driver_major);
+/// Opens each copy of a library such as "libnvrtc", up to a major version, until `accept` gives
+/// true. The loader's own search comes first, and then the folders that the user has named.
+void search_toolkits(std::string_view name, int most_major,
+                     const std::function<bool(const ToolkitLibrary&)>& accept);
+
+/// More places to search, each a toolkit, a conda environment or a folder of Python packages.
+void add_toolkit_roots(const std::vector<std::string>& roots);
 
 }  // namespace headrace::driver::cuda

@@ -18,7 +18,10 @@ constexpr const char* system_library = "libOpenCL.so.1";
 #endif
 
 constexpr const char* driver_advice =
-    "the GPU's OpenCL driver, such as intel-opencl-icd, mesa-opencl-icd or rocm-opencl-icd";
+    "the GPU's OpenCL driver, such as intel-opencl-icd or rocm-opencl-icd, or else mesa-opencl-icd "
+    "with RUSTICL_ENABLE set";
+constexpr const char* rusticl_advice =
+    "Mesa's Rusticl shows a GPU only if RUSTICL_ENABLE names its driver, such as iris or radeonsi";
 
 std::recursive_mutex serial_mutex;  // Held for each call that goes through `Serial`.
 
@@ -57,6 +60,8 @@ std::string objection_to(const Api& api, cl_device_id device) {
   return is(CL_DEVICE_ENDIAN_LITTLE) ? "" : "is big-endian";
 }
 
+}  // namespace
+
 std::string find_devices(Api& api) {
   cl_uint count = 0;
   if (api.clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) {
@@ -65,12 +70,14 @@ std::string find_devices(Api& api) {
   std::vector<cl_platform_id> platforms(count);
   api.clGetPlatformIDs(count, platforms.data(), nullptr);
   std::string objections;
+  bool has_idle_rusticl = false;
   for (cl_platform_id platform : platforms) {
     const std::string name = info_text(api.clGetPlatformInfo, platform, CL_PLATFORM_NAME);
     if (name == "Oclgrind") api.debugger = true;
     if (api.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS ||
         count == 0) {
       objections += fmt::format("{} has no device; ", name);
+      has_idle_rusticl = has_idle_rusticl || name == "rusticl";
       continue;
     }
     std::vector<cl_device_id> devices(count);
@@ -85,9 +92,16 @@ std::string find_devices(Api& api) {
       }
     }
   }
-  if (api.devices.empty()) return fmt::format("{}install {}", objections, driver_advice);
+  if (has_idle_rusticl) {
+    api.passed_over = objections + rusticl_advice;
+  } else if (api.devices.empty()) {
+    api.passed_over = fmt::format("{}install {}", objections, driver_advice);
+  } else if (!objections.empty()) {
+    api.passed_over = objections.substr(0, objections.rfind(';'));
+  }
+  if (api.devices.empty()) return api.passed_over;
   std::stable_partition(api.devices.begin(), api.devices.end(),
-                        [&](cl_device_id device) { return is_accelerator(api, device); });
+                        [&](cl_device_id device) { return is_gpu(api, device); });
   guard_exit();
   if (api.debugger) {
 #define HEADRACE_SERIALIZE(name) serialize<&Api::name>(api);
@@ -96,6 +110,8 @@ std::string find_devices(Api& api) {
   }
   return {};
 }
+
+namespace {
 
 std::string load(Api& api, const char* library) {
   void* const handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
@@ -126,9 +142,10 @@ const Api& api() {
   return *instance;
 }
 
-bool is_accelerator(const Api& api, cl_device_id device) {
+bool is_gpu(const Api& api, cl_device_id device) {
   const auto type = info<cl_device_type>(api.clGetDeviceInfo, device, CL_DEVICE_TYPE);
-  return (type & CL_DEVICE_TYPE_CPU) == 0;
+  // Oclgrind claims every type.
+  return (type & (CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_CPU)) == CL_DEVICE_TYPE_GPU;
 }
 
 std::string describe(cl_int result) {

@@ -75,6 +75,7 @@ struct Api {
   /// Empty if there is a usable device. Otherwise why not, and nothing above may be called.
   std::string problem;
   std::vector<cl_device_id> devices;  ///< GPUs first.
+  std::string passed_over;            ///< The platforms and devices that are of no use, and why.
   /// Whether Oclgrind is among the platforms. Against the standard, it is not thread-safe.
   bool debugger = false;
   std::uint32_t generation = process_generation();
@@ -82,6 +83,9 @@ struct Api {
   /// A fork leaves the implementation's threads behind.
   bool inherited() const { return generation != process_generation(); }
 };
+
+/// Fills in the devices of a table whose functions are there, and gives its `problem`.
+std::string find_devices(Api& api);
 
 /// Opens the loader with this name or path, and lists its devices.
 Api load_api(const char* library);
@@ -116,8 +120,9 @@ std::string info_text(Query query, Subject... subject) {
   return text.data();
 }
 
-/// Whether it is anything but the host's own processor, as PoCL's devices are.
-bool is_accelerator(const Api& api, cl_device_id device);
+/// False for the host's own processor, as PoCL's devices are, and for other accelerators, of which
+/// Intel's emulated FPGA is the common one.
+bool is_gpu(const Api& api, cl_device_id device);
 
 struct Release {
   void operator()(cl_context context) const { call(api().clReleaseContext, context); }

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "driver/graph_needs.hpp"
 #include "driver/opencl/opencl_device.hpp"
 
 namespace headrace::driver {
@@ -25,11 +26,15 @@ class OpenclDriver final : public Driver {
       const std::string platform = ", " + platform_text(device, CL_PLATFORM_NAME);
       if (detail.find(platform) == std::string::npos) detail += platform;
     }
+    if (!api_.passed_over.empty()) detail += "; " + api_.passed_over;
     return {DeviceKind::opencl, true, detail};
   }
 
   std::size_t device_count() override { return api_.inherited() ? 0 : api_.devices.size(); }
-  bool is_gpu(std::size_t index) override { return is_accelerator(api_, api_.devices[index]); }
+  bool is_gpu(std::size_t index) override { return opencl::is_gpu(api_, api_.devices[index]); }
+  std::string objection_to_graphs(std::size_t index) override {
+    return unmet_graph_needs(describe(index));
+  }
   DeviceProperties describe(std::size_t index) override {
     return query_properties(api_.devices[index], index);
   }

@@ -21,6 +21,7 @@ class OpenclFunction final : public Function {
   OpenclFunction(std::shared_ptr<OpenclDevice> device, std::string name, Owned<cl_kernel> kernel,
                  std::string parameters);
 
+  std::size_t max_threads() const override { return max_threads_; }
   void launch(cl_command_queue queue, const LaunchShape& shape,
               std::span<const detail::BoundArgument> arguments) const;
 

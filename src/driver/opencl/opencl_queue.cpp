@@ -71,7 +71,7 @@ class OpenclQueue final : public Queue {
         scratch_(device_->make_buffer(sizeof(cl_uint))),
         non_blocking_(options.non_blocking) {
     // A processor's driver finishes compiling a kernel when it comes to run it.
-    if (!is_accelerator(api_, device_->id()) && !api_.debugger) {
+    if (!is_gpu(api_, device_->id()) && !api_.debugger) {
       exit_delay_.emplace([this] { return idle(); });
     }
   }

@@ -20,12 +20,8 @@ Dialect dialect_of(const driver::Device& device) {
 
 Target target_of(const driver::Device& device, Precision precision) {
   const DeviceProperties& properties = device.properties();
-  const Index threads = properties.max_threads_per_block.value_or(group_size);
-  const std::size_t shared = properties.shared_memory_per_block.value_or(max_shared_bytes);
-  if (threads < group_size || shared < max_shared_bytes) {
-    fail(ErrorCode::unsupported,
-         "graphs need groups of {} threads with {} bytes of shared memory, but {} has {} and {}",
-         group_size, max_shared_bytes, properties.id, threads, shared);
+  if (const std::string unmet = driver::unmet_graph_needs(properties); !unmet.empty()) {
+    throw Error(ErrorCode::unsupported, unmet);
   }
   return {.dialect = dialect_of(device),
           .doubles = std::ranges::count(properties.supported_types, DType::f64) != 0,

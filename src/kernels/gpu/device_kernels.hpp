@@ -10,7 +10,7 @@
 
 namespace headrace::kernels::gpu {
 
-/// Throws `unsupported` if the device's groups are too small for the emitted kernels.
+/// Throws `unsupported` if the device lacks something that the emitted kernels need.
 Target target_of(const driver::Device& device, Precision precision);
 
 /// The emitted kernels that have been built for one device, and its library's products. Any thread

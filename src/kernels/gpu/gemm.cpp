@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "kernels/gpu/epilogue.hpp"
 
@@ -132,8 +133,13 @@ Kernel tiled_product(const Target& target, std::string_view name, const Call& ca
                     .finish(gemm_body, count_groups(chosen, sizes));
     if (&tile == &chosen) {
       kernel.steps.push_back(std::move(step));
-    } else {
-      kernel.siblings.push_back(step.source);
+      continue;
+    }
+    kernel.siblings.push_back(step.source);
+    const Index groups = count_groups(tile, sizes);
+    if (&tile > &chosen && groups <= std::numeric_limits<std::int32_t>::max()) {
+      step.groups = static_cast<std::uint32_t>(groups);
+      kernel.lighter.push_back(std::move(step));
     }
   }
   return kernel;

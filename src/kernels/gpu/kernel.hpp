@@ -11,15 +11,13 @@
 #include <string_view>
 #include <vector>
 
+#include "driver/graph_needs.hpp"
 #include "driver/product.hpp"
 #include "kernels/problems.hpp"
 
 namespace headrace::kernels::gpu {
 
-/// The threads in every group, and the most shared memory that one uses. Apple's GPUs allow no
-/// more.
-inline constexpr Index group_size = 256;
-inline constexpr std::size_t max_shared_bytes = 32 << 10;
+inline constexpr Index group_size = driver::graph_group_size;
 
 enum class Dialect { cuda, opencl };
 
@@ -91,6 +89,8 @@ struct Kernel {
   std::optional<LibraryPath> library = {};
   /// The code that `steps` would have for other sizes.
   std::vector<const Source*> siblings = {};
+  /// Each does the work of the only step with fewer registers than the one before it.
+  std::vector<Step> lighter = {};
 };
 
 using KernelPointer = std::unique_ptr<const Kernel>;

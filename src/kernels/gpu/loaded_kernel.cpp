@@ -1,5 +1,6 @@
 #include "kernels/gpu/loaded_kernel.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/fail.hpp"
@@ -54,11 +55,20 @@ void LoadedKernel::list_sources(std::vector<const Source*>& sources, bool siblin
   }
 }
 
-void LoadedKernel::link(DeviceKernels& device) {
-  for (LinkedStep& linked : steps_) linked.function = &device.function(*linked.step->source);
+bool LoadedKernel::link(DeviceKernels& device) {
+  const auto fits = [&](LinkedStep& linked) {
+    linked.function = &device.function(*linked.step->source);
+    return linked.function->max_threads() >= driver::graph_group_size;
+  };
+  if (std::ranges::all_of(steps_, fits)) return true;
+  product_.reset();
+  return std::ranges::any_of(kernel_->lighter, [&](const Step& step) {
+    steps_ = {{&step}};
+    return fits(steps_.front());
+  });
 }
 
-void LoadedKernel::issue(driver::Queue& queue, const LaunchMemory& memory) const {
+void LoadedKernel::issue(driver::Launcher& queue, const LaunchMemory& memory) const {
   if (!product_) {
     for (const LinkedStep& linked : steps_) issue(queue, memory, linked);
     return;
@@ -71,7 +81,7 @@ void LoadedKernel::issue(driver::Queue& queue, const LaunchMemory& memory) const
   if (path.after) issue(queue, memory, steps_.back());
 }
 
-void LoadedKernel::issue(driver::Queue& queue, const LaunchMemory& memory,
+void LoadedKernel::issue(driver::Launcher& queue, const LaunchMemory& memory,
                          const LinkedStep& linked) const {
   thread_local std::vector<BoundArgument> bound;
   bound.clear();

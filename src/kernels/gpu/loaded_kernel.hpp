@@ -30,9 +30,10 @@ class LoadedKernel {
   /// Adds the code that `link` needs and, with `siblings`, what other sizes would.
   void list_sources(std::vector<const Source*>& sources, bool siblings) const;
 
-  /// Builds what is missing. Call it once, before `issue`.
-  void link(DeviceKernels& device);
-  void issue(driver::Queue& queue, const LaunchMemory& memory) const;
+  /// Builds what is missing. Call it once, before `issue`. False if the device cannot run a whole
+  /// group of the kernel in any of its forms, and then it cannot be issued.
+  bool link(DeviceKernels& device);
+  void issue(driver::Launcher& queue, const LaunchMemory& memory) const;
 
  private:
   struct LinkedStep {
@@ -40,7 +41,7 @@ class LoadedKernel {
     const driver::Function* function = nullptr;
   };
 
-  void issue(driver::Queue& queue, const LaunchMemory& memory, const LinkedStep& linked) const;
+  void issue(driver::Launcher& queue, const LaunchMemory& memory, const LinkedStep& linked) const;
 
   const Kernel* kernel_;
   Dialect dialect_;

@@ -5,7 +5,9 @@
 #include <cstring>
 
 #include "stand_in/cublas/product.hpp"
+#include "stand_in/driver/devices.hpp"
 #include "stand_in/driver/memory.hpp"
+#include "stand_in/version.hpp"
 
 namespace stand_in {
 namespace {
@@ -105,6 +107,7 @@ cublasStatus_t create(cublasLtHandle_t* handle) {
   return serve("cublasLtCreate", [&] {
     forbid_in_capture();
     may_drain();
+    require(architecture_of(current_context().device) >= oldest_architecture());
     *handle = libraries().add(std::make_shared<Library>(Library{current_context().device}));
   });
 }
@@ -122,6 +125,8 @@ using namespace stand_in;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" [[gnu::ifunc("resolve_create")]] cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle);
+
+std::size_t cublasLtGetVersion() { return switches().cublas_version; }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
   return serve(__func__, [&] {
@@ -238,6 +243,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     product.alpha = *static_cast<const float*>(alpha);
     product.beta = *static_cast<const float*>(beta);
     require_modelled(choice != nullptr);
+    // The heuristic of an old version chooses kernels whose grid is then too large.
+    require(
+        switches().cublas_version >= 120205 ||
+            std::max<std::int64_t>({product.d.rows, product.d.columns, product.d.batch}) <= 65535,
+        CUDA_ERROR_LAUNCH_FAILED);
     Promises promised;
     std::memcpy(static_cast<void*>(&promised), choice->data, sizeof(promised));
     require(promised.bias_alignment != 0 && workspace_size >= promised.workspace);

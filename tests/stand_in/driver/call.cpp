@@ -23,10 +23,19 @@ std::shared_ptr<Stream> per_thread_stream(Context& context) {
   return stream;
 }
 
+void ruin_captures(const std::function<bool(const Stream&)>& is_affected) {
+  bool ruined = false;
+  for (const auto& [handle, stream] : driver().streams.all()) {
+    if (stream->capture && is_affected(*stream)) ruined = stream->capture->invalidated = true;
+  }
+  require(!ruined, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+}
+
 }  // namespace
 
 thread_local bool in_callback = false;
 thread_local Stream* capturing = nullptr;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 // Static destructors make calls after the main thread's variables have gone, so it is not one.
 std::vector<CUcontext>& context_stack() {
@@ -75,9 +84,16 @@ Stream& stream_of(CUstream handle) {
 }
 
 void forbid_in_capture() {
-  if (capturing == nullptr) return;
-  capturing->capture->invalidated = true;
-  throw CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+  ruin_captures([](const Stream& stream) {
+    if (&stream == capturing) return stream.capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+    return capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+           stream.capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+  });
+}
+
+void forbid_captures_in(const Context& context) {
+  ruin_captures([&](const Stream& stream) { return stream.context == &context; });
 }
 
 void block_until(const char* what, const std::function<bool()>& done) {

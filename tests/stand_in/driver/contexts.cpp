@@ -105,6 +105,7 @@ CUDA_FUNCTION(cuDeviceCanAccessPeer, 4000)(int* can, CUdevice device, CUdevice p
 CUDA_FUNCTION(cuDevicePrimaryCtxRetain, 7000)(CUcontext* context, CUdevice device) {
   *context = primary_of(device);
   ++driver().contexts.at(*context)->references;
+  ++counters().retains;
   return CUDA_SUCCESS;
 }
 
@@ -170,6 +171,7 @@ CUDA_FUNCTION(cuCtxEnablePeerAccess, 4000)(CUcontext handle, unsigned flags) {
 CUDA_FUNCTION(cuCtxSynchronize, 2000)() {
   const Context& context = current_context();
   forbid_in_capture();
+  forbid_captures_in(context);
   block_until("all work in its context", [&] { return is_idle(context); });
   return context.fault;
 }

@@ -22,7 +22,10 @@ std::atomic<int>& find_switch(Switches& all, const std::string& name) {
   STAND_IN_FIND(all, no_cublas)
   STAND_IN_FIND(all, cublas_wrong)
   STAND_IN_FIND(all, cublas_declines)
-  STAND_IN_FIND(all, capture_fails)
+  STAND_IN_FIND(all, cublas_version)
+  STAND_IN_FIND(all, graphs_fail)
+  STAND_IN_FIND(all, architecture)
+  STAND_IN_FIND(all, managed)
   STAND_IN_FIND(all, refuse)
   STAND_IN_FIND(all, patience)
   violation("there is no switch \"%s\"", name.c_str());
@@ -36,6 +39,8 @@ std::atomic<std::uint64_t>& find_counter(const std::string& name) {
   STAND_IN_FIND(counters(), compilations)
   STAND_IN_FIND(counters(), peer_copies)
   STAND_IN_FIND(counters(), frees)
+  STAND_IN_FIND(counters(), starts)
+  STAND_IN_FIND(counters(), retains)
   violation("there is no counter \"%s\"", name.c_str());
 }
 

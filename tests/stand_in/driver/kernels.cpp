@@ -185,6 +185,17 @@ CUDA_FUNCTION(cuLaunchKernel, 4000)
 (CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y,
  unsigned z, unsigned shared_bytes, CUstream handle, void** values, void** extra) {
   Stream& stream = stream_of(handle);
+  Work work = kernel_work({function, grid_x, grid_y, grid_z, x, y, z, shared_bytes, values, extra});
+  if (!stream.capture) ++counters().launches;
+  submit(stream, std::move(work));
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+Work kernel_work(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
+  const auto [function, grid_x, grid_y, grid_z, x, y, z, shared_bytes, values, extra, kernel,
+              context] = launch;
   const std::shared_ptr<Module>& module = module_of(function);
   const char* const name = module->code.name;
   require(extra == nullptr);
@@ -200,10 +211,7 @@ CUDA_FUNCTION(cuLaunchKernel, 4000)
   if (shared_bytes > static_cast<unsigned>(module->max_dynamic_shared)) {
     violation("kernel \"%s\" has not been allowed %u bytes of shared memory", name, shared_bytes);
   }
-  if (!stream.capture) ++counters().launches;
-  submit(stream, {Launch(module, {grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes, values)});
-  return CUDA_SUCCESS;
+  return {Launch(module, {grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes, values)};
 }
 
-}  // namespace
 }  // namespace stand_in

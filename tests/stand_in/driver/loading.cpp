@@ -32,6 +32,7 @@ const struct OtherSignatures {
                                                             {"cuStreamWriteValue32", 8000},
                                                             {"cuStreamWriteValue64", 9000},
                                                             {"cuStreamWaitValue32", 8000},
+                                                            {"cuGraphAddKernelNode", 10000},
                                                             {"cuGraphInstantiate", 10000}}) {
       forever<Table>()[name][version] = reinterpret_cast<void*>(wrong_signature);
     }
@@ -55,6 +56,7 @@ CUresult get_address(const char* name, void** address, int version, cuuint64_t f
 
 CUDA_FUNCTION(cuInit, 2000)(unsigned flags) {
   require(flags == 0);
+  ++counters().starts;
   require(switches().devices > 0, CUDA_ERROR_NO_DEVICE);
   if (!driver().initialized) start_executors();
   driver().initialized = true;

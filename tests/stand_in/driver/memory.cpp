@@ -72,20 +72,24 @@ Span find(CUdeviceptr address, std::size_t bytes) {
   return {};
 }
 
+Work set_work(CUdeviceptr address, std::uint32_t value, std::size_t width, std::size_t count,
+              std::size_t pitch) {
+  require(address % width == 0 && pitch % width == 0);
+  const Span span = addressable(address, (count - 1) * pitch + width);
+  return {[=] {
+    std::byte* const bytes = span.use();
+    if (pitch == 1) return void(std::memset(bytes, static_cast<int>(value), count));
+    for (std::size_t index = 0; index < count; ++index) {
+      std::byte* const element = bytes + index * pitch;
+      width == 2 ? std::memcpy(element, &value, 2) : std::memcpy(element, &value, 4);
+    }
+  }};
+}
+
 CUresult set(CUdeviceptr address, std::uint32_t value, std::size_t width, std::size_t count,
              std::size_t pitch, CUstream handle) {
   Stream& stream = stream_of(handle);
-  require(address % width == 0 && pitch % width == 0);
-  if (count == 0) return CUDA_SUCCESS;
-  const Span span = addressable(address, (count - 1) * pitch + width);
-  submit(stream, {[=] {
-           std::byte* const bytes = span.use();
-           if (pitch == 1) return void(std::memset(bytes, static_cast<int>(value), count));
-           for (std::size_t index = 0; index < count; ++index) {
-             std::byte* const element = bytes + index * pitch;
-             width == 2 ? std::memcpy(element, &value, 2) : std::memcpy(element, &value, 4);
-           }
-         }});
+  if (count != 0) submit(stream, set_work(address, value, width, count, pitch));
   return CUDA_SUCCESS;
 }
 
@@ -155,6 +159,8 @@ CUDA_FUNCTION(cuPointerGetAttributes, 7000)
     int& value = *static_cast<int*>(values[index]);
     if (attributes[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
       value = allocation ? allocation->context->device : -2;
+    } else if (attributes[index] == CU_POINTER_ATTRIBUTE_IS_MANAGED) {
+      value = allocation && allocation->managed ? 1 : 0;
     } else {
       require(attributes[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
       value = 0;
@@ -215,6 +221,13 @@ CUDA_FUNCTION(cuMemsetD2D32Async, 3020)
 
 }  // namespace
 
+Work fill_work(const CUDA_MEMSET_NODE_PARAMS_v1& fill) {
+  const unsigned width = fill.elementSize;
+  require(fill.width != 0 && (width == 1 || width == 2 || width == 4));
+  if (fill.height != 1) violation("a node that fills several rows is not modelled");
+  return set_work(fill.dst, fill.value, width, fill.width, width);
+}
+
 Allocation::Allocation(Context& context, std::size_t size, bool pinned)
     : context(&context), size(size), pinned(pinned) {
   address = pinned ? reinterpret_cast<CUdeviceptr>(bytes()) : memory().next_address;
@@ -250,7 +263,9 @@ Span addressable(CUdeviceptr address, std::size_t bytes) {
   Span span = find(address, bytes);
   if (!span.allocation) violation("%s: %llx is pageable host memory", Call::name(), address);
   // Peer access would allow it, but Headrace must not depend on that.
-  if (!span.allocation->pinned) require_current(span.allocation->context, "pointer");
+  if (!span.allocation->pinned && !span.allocation->managed) {
+    require_current(span.allocation->context, "pointer");
+  }
   return span;
 }
 

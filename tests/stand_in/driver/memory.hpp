@@ -21,6 +21,7 @@ class Allocation {
   Context* const context;
   const std::size_t size;
   const bool pinned;
+  const bool managed = !pinned && switches().managed != 0;
   CUdeviceptr address = 0;
   bool live = true;  ///< For pool memory, only between its two places in stream order.
   bool pooled = false;

@@ -56,7 +56,8 @@ struct Context {
 };
 
 struct Capture {
-  std::vector<Work> nodes;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::vector<Work> nodes = {};
   bool invalidated = false;
 };
 
@@ -128,6 +129,7 @@ inline Driver& driver() { return forever<Driver>(); }
 extern thread_local bool in_callback;
 /// The stream that this thread is capturing.
 extern thread_local Stream* capturing;
+extern thread_local CUstreamCaptureMode capture_mode;
 std::vector<CUcontext>& context_stack();
 
 /// One call from the application. The functions below throw a `CUresult` to refuse it.
@@ -156,8 +158,11 @@ Context& current_context();
 void require_current(const Context* owner, const char* kind);
 /// A stream of the current context.
 Stream& stream_of(CUstream handle);
-/// For a call that ruins a capture which this thread has begun.
+/// For a call that CUDA calls potentially unsafe. By the thread's mode, it ruins a capture that
+/// this thread has begun, or another's global one.
 void forbid_in_capture();
+/// For a call that waits for a whole context, which ruins every capture in it whatever the modes.
+void forbid_captures_in(const Context& context);
 /// Blocks the call, and reports a deadlock if nothing finishes for too long.
 void block_until(const char* what, const std::function<bool()>& done);
 /// For a call that a real driver may hold until the context is idle. The harshest mode does.
@@ -167,6 +172,10 @@ bool is_idle(const Context& context);
 /// Queues or captures the work.
 void submit(Stream& stream, Work work);
 void start_executors();
+
+// The work of a graph's nodes, checked as a launch or a fill would be.
+Work kernel_work(const CUDA_KERNEL_NODE_PARAMS_v2& launch);
+Work fill_work(const CUDA_MEMSET_NODE_PARAMS_v1& fill);
 
 /// What `cuGetProcAddress` hands out.
 struct Served {

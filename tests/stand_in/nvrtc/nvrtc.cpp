@@ -1,6 +1,5 @@
 // NVRTC, as the host's compiler. What it compiles is kept in the build folder.
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <nvrtc.h>
 #include <spawn.h>
@@ -8,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cstring>
 #include <filesystem>
@@ -19,6 +17,7 @@
 
 #include "stand_in/driver/controls.hpp"
 #include "stand_in/module.hpp"
+#include "stand_in/version.hpp"
 
 struct _nvrtcProgram {
   std::string source, file;
@@ -29,14 +28,12 @@ struct _nvrtcProgram {
 namespace stand_in {
 namespace {
 
-constexpr std::array architectures = {75, 80, 86, 89, 90};
 constexpr const char* device_code = STAND_IN_SOURCE "/nvrtc/device_code.hpp";
 
-/// It is whichever version it was opened as.
-int major_version() {
-  Dl_info library;
-  dladdr(reinterpret_cast<void*>(major_version), &library);
-  return std::string_view(library.dli_fname).ends_with(".12") ? 12 : 13;
+std::vector<int> architectures() {
+  std::vector<int> all = {50, 61, 70, 75, 80, 86, 89, 90};
+  std::erase_if(all, [](int architecture) { return architecture < oldest_architecture(); });
+  return all;
 }
 
 std::string read(const std::string& path) {
@@ -177,12 +174,12 @@ const char* nvrtcGetErrorString(nvrtcResult result) {
 }
 
 nvrtcResult nvrtcGetNumSupportedArchs(int* numArchs) {
-  *numArchs = architectures.size();
+  *numArchs = static_cast<int>(architectures().size());
   return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetSupportedArchs(int* supportedArchs) {
-  std::ranges::copy(architectures, supportedArchs);
+  std::ranges::copy(architectures(), supportedArchs);
   return NVRTC_SUCCESS;
 }
 
@@ -213,7 +210,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
       return NVRTC_ERROR_INVALID_OPTION;
     }
   }
-  if (std::ranges::count(architectures, architecture) == 0) return NVRTC_ERROR_INVALID_OPTION;
+  if (std::ranges::count(architectures(), architecture) == 0) return NVRTC_ERROR_INVALID_OPTION;
   if (is_refused()) return NVRTC_ERROR_OUT_OF_MEMORY;
   ++counters().compilations;
   const std::string library = compile(*prog, macros);

@@ -1,0 +1,36 @@
+# CUDA's headers are found as each installer lays them out. Run with -DSOURCE and -DSCRATCH.
+cmake_minimum_required(VERSION 3.25)
+include(${SOURCE}/cmake/cuda_headers.cmake)
+
+# check(NAME FOLDER...): makes a toolkit with a header in each folder and the rest in the last.
+function(check name)
+  set(root ${SCRATCH}/${name})
+  set(expected "")
+  foreach(header cudaTypedefs.h nvrtc.h cublasLt.h nvtx3/nvToolsExtCuda.h crt/host_defines.h nv/target)
+    if(ARGN)
+      list(POP_FRONT ARGN folder)
+    endif()
+    file(WRITE ${root}/${folder}/${header} "")
+    file(WRITE ${root}/${folder}/cuda.h "#define CUDA_VERSION 12040\n")
+    list(APPEND expected ${root}/${folder})
+  endforeach()
+  list(REMOVE_DUPLICATES expected)
+  set(ENV{CUDA_HOME} ${root})
+  headrace_find_cuda_headers(found)
+  if(NOT found STREQUAL expected)
+    message(FATAL_ERROR "${name}: expected ${expected}, found ${found}")
+  endif()
+
+  file(REMOVE ${root}/${folder}/nv/target)
+  headrace_find_cuda_headers(found)
+  if(found STREQUAL expected OR NOT found_MISSING)
+    message(FATAL_ERROR "${name}: an incomplete toolkit is taken, or not reported")
+  endif()
+endfunction()
+
+file(REMOVE_RECURSE ${SCRATCH})
+check(toolkit include)
+check(conda targets/x86_64-linux/include)
+check(pip-13 lib/python3.11/site-packages/nvidia/cu13/include)
+check(pip-12 nvidia/cuda_runtime/include nvidia/cuda_nvrtc/include nvidia/cublas/include
+      nvidia/nvtx/include nvidia/cuda_nvcc/include nvidia/cuda_cccl/include)
