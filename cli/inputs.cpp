@@ -7,8 +7,9 @@
 #include "base/fail.hpp"
 #include "base/size_name.hpp"
 #include "base/text.hpp"
+#include "compiler/run/feeds.hpp"
 #include "convert.hpp"
-#include "headrace/tensor_file.hpp"
+#include "io/tensor_source.hpp"
 #include "model.hpp"
 #include "noise.hpp"
 #include "text.hpp"
@@ -91,12 +92,12 @@ Shape default_shape(const ValueInfo& input, const NamedSizes& sizes) {
   return shape;
 }
 
-std::string names_in(const TensorMap& tensors) {
-  return quoted_list(tensors, [](const TensorMap::Entry& entry) { return entry.first.name(); });
-}
-
-void feed(const ValueInfo& input, const Tensor& tensor, const std::string& path, Feeds& feeds) {
+void feed(const ValueInfo& input, const io::TensorSource& tensors, const std::string& name,
+          const std::string& path, Feeds& feeds) {
   if (feeds.contains(input.name)) reject("input \"{}\" is given twice", input.name);
+  // Before the array is inflated, since a small file can stand for gigabytes.
+  detail::ShapeChecker().check({.info = input, .names_are_labels = true}, tensors.shape(name));
+  const Tensor tensor = tensors.read(name);
   feeds[input.name] = tensor;
   if (tensor.dtype() == input.dtype) return;
   const std::string mismatch = fmt::format("input \"{}\" is {}, but {} holds {}", input.name,
@@ -110,19 +111,22 @@ void feed(const ValueInfo& input, const Tensor& tensor, const std::string& path,
 }
 
 // A file of one tensor serves for any input.
-void feed_from_file(const ValueInfo& input, const TensorMap& tensors, const std::string& path,
-                    Feeds& feeds) {
-  if (tensors.size() != 1 && !tensors.contains(input.name))
-    reject("{} has no array named \"{}\"; it has {}", path, input.name, names_in(tensors));
-  feed(input, tensors.size() == 1 ? tensors.begin()->second : tensors.at(input.name), path, feeds);
+void feed_from_file(const ValueInfo& input, const io::TensorSource& tensors,
+                    const std::string& path, Feeds& feeds) {
+  const std::vector<std::string>& names = tensors.names();
+  if (names.size() != 1 && !tensors.contains(input.name)) {
+    reject("{} has no array named \"{}\"; it has {}", path, input.name,
+           quoted_list(names, [](const std::string& name) { return name; }));
+  }
+  feed(input, tensors, names.size() == 1 ? names.front() : input.name, path, feeds);
 }
 
 // Whether the file has any array that is named after an input.
-bool feed_by_names(const Model& model, const TensorMap& tensors, const std::string& path,
+bool feed_by_names(const Model& model, const io::TensorSource& tensors, const std::string& path,
                    Feeds& feeds) {
   const std::size_t before = feeds.size();
   for (const ValueInfo& input : model.feedable) {
-    if (tensors.contains(input.name)) feed(input, tensors.at(input.name), path, feeds);
+    if (tensors.contains(input.name)) feed(input, tensors, input.name, path, feeds);
   }
   return feeds.size() != before;
 }
@@ -133,7 +137,7 @@ Feeds read_inputs(const Model& model, const std::vector<std::string>& options) {
   Feeds feeds;
   for (const std::string& option : options) {
     const auto [input, path] = parse_assignment(model, "--input", option);
-    const TensorMap tensors = load_tensors(path);
+    const io::TensorSource tensors(path);
     const bool is_named = path != option;
     if (!is_named && feed_by_names(model, tensors, path, feeds)) continue;
     if (input == nullptr) refuse_nameless(model, "--input", path);

@@ -34,12 +34,28 @@ if(NOT CLI11_FOUND)
   headrace_fetch(CLI11 CLIUtils/CLI11 v2.1.2)
 endif()
 
+# For a libzip that is fetched, and for the fuzzer.
 find_package(ZLIB 1.2.9 QUIET)
-if(NOT ZLIB_FOUND)
-  set(ZLIB_BUILD_EXAMPLES OFF CACHE BOOL "")
-  set(SKIP_INSTALL_ALL ON)
-  headrace_fetch(zlib madler/zlib v1.3.1)
-  add_library(ZLIB::ZLIB ALIAS zlibstatic)
+
+list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
+find_package(Libzip 1.7 QUIET)
+if(NOT Libzip_FOUND)
+  # A static library that can only store and deflate. None of these reaches a project around us.
+  block(PROPAGATE libzip_SOURCE_DIR zlib_SOURCE_DIR)
+    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+    if(NOT ZLIB_FOUND)
+      set(ZLIB_BUILD_EXAMPLES OFF)
+      set(SKIP_INSTALL_ALL ON)
+      headrace_fetch(zlib madler/zlib v1.3.1 OVERRIDE_FIND_PACKAGE)
+      add_library(ZLIB::ZLIB ALIAS zlibstatic)
+    endif()
+    foreach(option BUILD_SHARED_LIBS BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC
+                   LIBZIP_DO_INSTALL ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL
+                   ENABLE_WINDOWS_CRYPTO ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD)
+      set(${option} OFF)
+    endforeach()
+    headrace_fetch(libzip nih-at/libzip v1.11.3)
+  endblock()
 endif()
 
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)

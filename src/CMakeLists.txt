@@ -4,11 +4,11 @@ include(kernels.cmake)
 # headrace::headrace: everything.
 headrace_layer(graph)
 headrace_layer(compiler)
-headrace_layer(io headrace_protozero ZLIB::ZLIB)
+headrace_layer(io headrace_protozero libzip::zip)
 headrace_library(headrace headrace graph kernels compiler io)
 target_link_libraries(headrace PUBLIC headrace_runtime)
-# What the Python extension uses beyond the public API.
-headrace_export(headrace detail::CallerWaits detail::GraphState)
+# What the program and the Python extension use beyond the public API.
+headrace_export(headrace detail::CallerWaits detail::GraphState detail::ShapeChecker io::TensorSource)
 
 # Both in one library that hides nothing, for the tests and benchmarks of internals. It is never
 # installed, and no program may link it together with the others.

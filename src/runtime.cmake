@@ -50,7 +50,7 @@ headrace_library(headrace_runtime runtime base driver trace runtime monitor exec
 target_link_options(headrace_runtime PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
 # What the graph library, the program and the Python extension use beyond the public API.
 headrace_export(headrace_runtime
-  Blob LentThread Timer allocate_idle allocate_idle_pinned call_at check_writable cut_to
+  AtomicFile Blob LentThread Timer allocate_idle allocate_idle_pinned call_at check_writable cut_to
   device_of fail_formatted fail_on_file format_bytes format_seconds format_table host_address keep_with
   log_formatted post_to_host printable region_of share_out submit_job worker_count wrap_host_memory
   write_atomically detail::Dispatcher detail::ProgressPoint detail::TensorState detail::UseOrder

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -15,10 +17,38 @@ namespace headrace {
 /// Throws as `fail_on_file` if it is plain already that the file could not be written.
 void check_writable(std::string_view action, const std::filesystem::path& path);
 
+/// A file that takes the place of `path` only once it is whole and on the disk. If it is dropped
+/// before that, nothing is left. It keeps the permissions of the file that it replaces, and its
+/// owner where the process may. A link is followed, and a device or a pipe is written to directly.
+class AtomicFile {
+ public:
+  enum class Order { sequential, any };
+
+  explicit AtomicFile(std::filesystem::path path, Order order = Order::sequential);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::span<const std::byte> bytes);
+  /// As `lseek`, for `Order::any`.
+  std::int64_t seek(std::int64_t offset, int whence);
+  void commit();
+
+ private:
+  void open_beside_target();
+  void give_temporary_name(const std::function<bool(const char*)>& create);
+  void check(bool succeeded) const;
+
+  const std::filesystem::path path_;
+  std::filesystem::path target_;     // After links. Empty for a device or a pipe.
+  std::filesystem::path temporary_;  // Empty while the file has no name.
+  bool spooled_ = false;             // Whether it is on its way to a pipe, which cannot seek.
+  int descriptor_ = -1;
+};
+
 using FileParts = std::vector<std::span<const std::byte>>;
 
-/// Writes the parts to a file beside `path`, and renames that when it is whole and on the disk. A
-/// device or a pipe is written to directly.
+/// Writes the parts as one `AtomicFile`.
 void write_atomically(const std::filesystem::path& path, const FileParts& parts);
 
 }  // namespace headrace

@@ -1,16 +1,29 @@
 #include "io/file.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "base/atomic_file.hpp"
 #include "base/fail.hpp"
+#include "io/recognize.hpp"
 
 namespace headrace::io {
+namespace {
+
+std::int64_t modification_time(const struct stat& status) {
+#ifdef __APPLE__
+  const timespec time = status.st_mtimespec;
+#else
+  const timespec time = status.st_mtim;
+#endif
+  return static_cast<std::int64_t>(time.tv_sec * 1'000'000'000ULL + time.tv_nsec);
+}
+
+}  // namespace
 
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 InputFile::InputFile(std::filesystem::path path)
@@ -23,12 +36,10 @@ InputFile::InputFile(std::filesystem::path path)
            S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
   size_ = status.st_size;
+  modified_ = modification_time(status);
 }
 
-InputFile::~InputFile() {
-  if (mapping_ != nullptr) munmap(mapping_, size_);
-  close(descriptor_);
-}
+InputFile::~InputFile() { close(descriptor_); }
 
 void InputFile::read(std::size_t offset, std::span<std::byte> into) const {
   while (!into.empty()) {
@@ -41,18 +52,14 @@ void InputFile::read(std::size_t offset, std::span<std::byte> into) const {
   }
 }
 
-std::string_view InputFile::map() {
-  if (size_ == 0) return {};
-  if (mapping_ == nullptr) {
-    void* mapping = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
-    if (mapping == MAP_FAILED) fail_on_file("map", path_, errno);
-    mapping_ = mapping;
-  }
-  return {static_cast<const char*>(mapping_), size_};
-}
+std::string InputFile::start() const { return FileStream(*this).read_text(telling_bytes); }
 
-void InputFile::release_pages() const {
-  if (mapping_ != nullptr) madvise(mapping_, size_, MADV_DONTNEED);
+void InputFile::check_unchanged() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) fail_on_file("read", path_, errno);
+  if (std::cmp_not_equal(status.st_size, size_) || modification_time(status) != modified_) {
+    fail(ErrorCode::io_error, "{} was changed while it was being read", path_.string());
+  }
 }
 
 void normalize_booleans(std::span<std::byte> flags) {

@@ -3,11 +3,14 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
-#include <string_view>
+#include <string>
+
+#include "io/byte_stream.hpp"
 
 namespace headrace::io {
 
-/// A regular file, open for reading. Errors name it.
+/// A regular file, open for reading. Errors name it. It is never mapped, since touching a mapping
+/// of a file that somebody has truncated kills the process.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
@@ -16,19 +19,32 @@ class InputFile {
   ~InputFile();
 
   const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  /// When it was opened.
   std::size_t size() const { return size_; }
   void read(std::size_t offset, std::span<std::byte> into) const;
-
-  /// The whole file, for as long as this object lives.
-  std::string_view map();
-  /// Stops the mapped pages that were touched from counting as this process's memory.
-  void release_pages() const;
+  /// Its first bytes: enough to tell its format.
+  std::string start() const;
+  /// Throws if it has been written to since it was opened, so that what was read may be a mixture.
+  void check_unchanged() const;
 
  private:
   std::filesystem::path path_;
   int descriptor_;
   std::size_t size_ = 0;
-  void* mapping_ = nullptr;
+  std::int64_t modified_ = 0;
+};
+
+class FileStream final : public ByteStream {
+ public:
+  explicit FileStream(const InputFile& file) : ByteStream(file.size()), file_(file) {}
+
+ private:
+  void produce(std::uint64_t position, std::span<std::byte> into) override {
+    file_.read(position, into);
+  }
+
+  const InputFile& file_;
 };
 
 /// A file may have any byte for true, but a `bool` must be 0 or 1.

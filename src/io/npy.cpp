@@ -6,11 +6,13 @@
 #include <cstring>
 
 #include "base/atomic_file.hpp"
+#include "base/blob.hpp"
 #include "base/fail.hpp"
 #include "base/limits.hpp"
 #include "io/file.hpp"
 #include "io/npy_format.hpp"
 #include "io/recognize.hpp"
+#include "runtime/access.hpp"
 
 namespace headrace {
 namespace {
@@ -22,13 +24,10 @@ constexpr std::pair<DType, std::string_view> type_codes[] = {
     {DType::i64, "i8"},     {DType::u8, "u1"},  {DType::u16, "u2"}, {DType::u32, "u4"},
     {DType::u64, "u8"},     {DType::f16, "f2"}, {DType::f32, "f4"}, {DType::f64, "f8"}};
 
-struct Header {
-  DType dtype{};
-  bool big_endian = false;
-  bool fortran_order = false;
-  Shape shape;
-  std::size_t data_offset = 0;
-};
+using Header = io::NpyHeader;
+
+// NumPy itself refuses more than 10,000 bytes.
+constexpr std::size_t longest_header = std::size_t{1} << 20;
 
 // The text after a key of the header, which is a Python dictionary.
 std::string_view after_key(std::string_view header, std::string_view key) {
@@ -67,23 +66,23 @@ void parse_type(std::string_view text, Header& header) {
   header.dtype = found->first;
 }
 
-Header parse_header(std::string_view file) {
-  if (!file.starts_with(io::npy_signature)) io::refuse_format("an .npy file", file);
-  if (file.size() < 12) reject("it is truncated inside its header");
-  const int version = static_cast<unsigned char>(file[6]);
+std::string read_header_text(io::ByteStream& file) {
+  const std::string signature = file.read_text(io::npy_signature.size());
+  if (signature != io::npy_signature) {
+    io::refuse_format("an .npy file", signature + file.read_text(io::telling_bytes));
+  }
+  const auto take = [&](std::size_t count) {
+    if (count > file.left()) reject("it is truncated inside its header");
+    if (count > longest_header) reject("its header has {} bytes, which is too many", count);
+    return file.read_text(count);
+  };
+  const int version = static_cast<unsigned char>(take(2).front());
   if (version < 1 || version > 3)
     fail(ErrorCode::unsupported, "its format version is {}, not 1 to 3", version);
   const std::size_t width = version == 1 ? 2 : 4;
   std::uint32_t length = 0;
-  std::memcpy(&length, &file[8], width);
-  Header header{.data_offset = 8 + width + length};
-  if (header.data_offset > file.size()) reject("it is truncated inside its header");
-
-  const std::string_view text = file.substr(8 + width, length);
-  parse_type(after_key(text, "descr"), header);
-  header.fortran_order = after_key(text, "fortran_order").starts_with("True");
-  header.shape = parse_shape(after_key(text, "shape"));
-  return header;
+  std::memcpy(&length, take(width).data(), width);
+  return take(length);
 }
 
 Tensor from_fortran_order(const Tensor& source) {
@@ -109,72 +108,125 @@ Tensor from_fortran_order(const Tensor& source) {
   return result;
 }
 
-Tensor widen(const Tensor& tensor) {
-  const std::span<const BFloat16> narrow = tensor.span<BFloat16>();
-  std::vector<float> wide(narrow.size());
-  std::ranges::transform(narrow, wide.begin(),
-                         [](BFloat16 value) { return static_cast<float>(value); });
-  return Tensor::from(std::move(wide), tensor.shape());
-}
-
-Tensor read(std::string_view file, const std::string& name) try {
-  return io::decode_npy(file);
+Tensor read_npy(io::ByteStream&& file, const std::string& name) try {
+  return io::read_npy_elements(file, io::read_npy_header(file));
 } catch (const Error& error) {
   fail(error.code(), "cannot read {}: {}", name, error.what());
 }
 
+std::string make_npy_header(DType dtype, const Shape& shape) {
+  limits::check_rank(shape.size());
+  const auto* code =
+      std::ranges::find(type_codes, dtype, &std::pair<DType, std::string_view>::first);
+  std::string sizes;
+  for (const std::int64_t size : shape) sizes += fmt::format("{},", size);
+  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
+                                 size_of(dtype) == 1 ? '|' : '<', code->second, sizes);
+  // The data starts at a multiple of 64.
+  constexpr std::size_t prefix = 10;
+  text.append(63 - (prefix + text.size()) % 64, ' ').push_back('\n');
+  return std::string(io::npy_signature) + '\1' + '\0' + static_cast<char>(text.size() & 0xFF) +
+         static_cast<char>(text.size() >> 8) + text;
+}
+
+class NpyEncoder final : public io::ByteStream {
+ public:
+  NpyEncoder(const Tensor& tensor, DType stored, const std::string& header)
+      : ByteStream(header.size() + tensor.element_count() * size_of(stored)),
+        tensor_(tensor),
+        header_(header) {}
+
+ private:
+  void produce(std::uint64_t position, std::span<std::byte> into) override {
+    const bool is_last = into.size() == left();
+    for (; position < header_.size() && !into.empty(); into = into.subspan(1)) {
+      into.front() = static_cast<std::byte>(header_[position++]);
+    }
+    if (into.empty()) return;
+    if (!host_) host_ = tensor_.to_host();
+    const std::span<const std::byte> elements = host_.bytes();
+    std::uint64_t at = position - header_.size();
+    if (host_.dtype() == DType::bf16) {
+      // A bf16 is the upper half of its f32.
+      for (std::byte& byte : into) {
+        byte = at % 4 < 2 ? std::byte{0} : elements[at / 4 * 2 + at % 2];
+        ++at;
+      }
+    } else {
+      std::memcpy(into.data(), &elements[at], into.size());
+    }
+    if (is_last) host_ = {};
+  }
+
+  const Tensor tensor_;
+  const std::string header_;
+  Tensor host_;
+};
+
 }  // namespace
 
-Tensor io::decode_npy(std::string_view file) {
-  const Header header = parse_header(file);
-  const std::size_t width = size_of(header.dtype);
-  const std::size_t expected = header.shape.element_count() * width;
-  const std::span data = std::as_bytes(std::span(file.substr(header.data_offset)));
-  if (data.size() < expected) {
+io::NpyHeader io::read_npy_header(ByteStream& file) {
+  const std::string text = read_header_text(file);
+  Header header;
+  parse_type(after_key(text, "descr"), header);
+  header.fortran_order = after_key(text, "fortran_order").starts_with("True");
+  header.shape = parse_shape(after_key(text, "shape"));
+  const std::size_t expected = header.shape.element_count() * size_of(header.dtype);
+  if (file.left() < expected) {
     reject("it is truncated: {} {} takes {} bytes, but there are {}", to_string(header.dtype),
-           to_string(header.shape), expected, data.size());
+           to_string(header.shape), expected, file.left());
   }
-  Tensor tensor = Tensor::from_bytes(header.dtype, header.shape, data.first(expected));
+  return header;
+}
+
+Tensor io::read_npy_elements(ByteStream& file, const NpyHeader& header) {
+  const std::size_t width = size_of(header.dtype);
+  const auto blob = std::make_shared<Blob>(header.shape.element_count() * width);
+  const std::span bytes(blob->data(), blob->size());
+  // Pages are taken as the data comes, so a size that the file only claims takes no memory.
+  constexpr std::size_t piece = std::size_t{4} << 20;
+  for (std::size_t done = 0; done < bytes.size(); done += piece) {
+    const std::size_t size = std::min(piece, bytes.size() - done);
+    blob->prefault(done, size);
+    file.read(bytes.subspan(done, size));
+  }
   if (header.big_endian) {
-    const std::span<std::byte> bytes = tensor.bytes();
-    for (std::size_t at = 0; at < expected; at += width)
+    for (std::size_t at = 0; at < bytes.size(); at += width)
       std::ranges::reverse(bytes.subspan(at, width));
   }
-  if (header.dtype == DType::boolean) io::normalize_booleans(tensor.bytes());
+  if (header.dtype == DType::boolean) normalize_booleans(bytes);
+  const Tensor tensor =
+      Tensor::wrap(wrap_host_memory(bytes.data(), bytes.size(), blob), header.dtype, header.shape);
   return header.fortran_order ? from_fortran_order(tensor) : tensor;
 }
 
 Tensor load_npy(const std::filesystem::path& path) {
-  io::InputFile file(path);
-  return read(file.map(), path.string());
+  const io::InputFile file(path);
+  Tensor tensor = read_npy(io::FileStream(file), path.string());
+  file.check_unchanged();
+  return tensor;
 }
 
 Tensor load_npy(std::span<const std::byte> bytes) {
-  return read({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "the array");
+  return read_npy(io::MemoryStream(bytes), "the array");
 }
 
-io::EncodedNpy io::encode_npy(const Tensor& tensor) {
-  Tensor host = tensor.to_host();
-  limits::check_rank(host.shape().size());
-  if (host.dtype() == DType::bf16) host = widen(host);
-  const auto* code =
-      std::ranges::find(type_codes, host.dtype(), &std::pair<DType, std::string_view>::first);
-  std::string sizes;
-  for (const std::int64_t size : host.shape()) sizes += fmt::format("{},", size);
-  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                                 size_of(host.dtype()) == 1 ? '|' : '<', code->second, sizes);
-  // The data starts at a multiple of 64.
-  constexpr std::size_t prefix = 10;
-  text.append(63 - (prefix + text.size()) % 64, ' ').push_back('\n');
-  const std::string header = std::string(io::npy_signature) + '\1' + '\0' +
-                             static_cast<char>(text.size() & 0xFF) +
-                             static_cast<char>(text.size() >> 8) + text;
-  return {header, host};
+std::unique_ptr<io::ByteStream> io::encode_npy(const Tensor& tensor) {
+  tensor.wait();
+  const DType stored = tensor.dtype() == DType::bf16 ? DType::f32 : tensor.dtype();
+  return std::make_unique<NpyEncoder>(tensor, stored, make_npy_header(stored, tensor.shape()));
 }
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  const auto [header, elements] = io::encode_npy(tensor);
-  write_atomically(path, {std::as_bytes(std::span(header)), elements.bytes()});
+  const std::unique_ptr<io::ByteStream> contents = io::encode_npy(tensor);
+  AtomicFile file(path);
+  std::vector<std::byte> chunk(std::min<std::uint64_t>(contents->left(), std::size_t{256} << 10));
+  while (contents->left() != 0) {
+    const std::span piece(chunk.data(), std::min<std::uint64_t>(chunk.size(), contents->left()));
+    contents->read(piece);
+    file.write(piece);
+  }
+  file.commit();
 }
 
 }  // namespace headrace

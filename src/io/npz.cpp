@@ -21,33 +21,50 @@ TensorMap read_all(const NpzFile& file) {
 
 }  // namespace
 
-NpzFile::NpzFile(const std::filesystem::path& path)
-    : title_(path.string()), file_(std::in_place, path), bytes_(file_->map()) {
-  list_members();
-}
-
-NpzFile::NpzFile(std::string_view bytes) : title_("the archive"), bytes_(bytes) { list_members(); }
-
-void NpzFile::list_members() try {
-  if (!bytes_.starts_with(zip_signature)) refuse_format("an .npz file", bytes_);
-  for (const ZipMember& member : list_zip(bytes_)) {
-    if (member.name.ends_with("/data.pkl"))
-      reject("it is not an .npz file, but a PyTorch checkpoint");
-    if (!member.name.ends_with(array_suffix)) continue;
-    const std::string name(member.name.substr(0, member.name.size() - array_suffix.size()));
-    if (!members_.emplace(name, member).second) reject("it has two arrays named \"{}\"", name);
+template <class Source>
+void NpzFile::open(const Source& source, std::string_view start) try {
+  if (!start.starts_with(zip_signature)) refuse_format("an .npz file", start);
+  const std::vector<std::string>& members = archive_.emplace(source).names();
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    const std::string& member = members[index];
+    if (member.ends_with("/data.pkl")) reject("it is not an .npz file, but a PyTorch checkpoint");
+    if (!member.ends_with(array_suffix)) continue;
+    const std::string name = member.substr(0, member.size() - array_suffix.size());
+    if (!members_.emplace(name, index).second) reject("it has two arrays named \"{}\"", name);
     names_.push_back(name);
   }
+} catch (const std::bad_alloc&) {
+  fail(ErrorCode::out_of_memory, "cannot read {}: there is too little memory", title_);
 } catch (const Error& error) {
   fail(error.code(), "cannot read {}: {}", title_, error.what());
 }
 
+NpzFile::NpzFile(const std::filesystem::path& path) : title_(path.string()) {
+  const InputFile file(path);
+  open(file, file.start());
+}
+
+NpzFile::NpzFile(std::span<const std::byte> bytes) : title_("the archive") {
+  open(bytes, MemoryStream(bytes).read_text(telling_bytes));
+}
+
+NpyHeader NpzFile::header(const std::string& name) const try {
+  return read_npy_header(*archive_->open(members_.at(name)));
+} catch (...) {
+  blame(name);
+}
+
 Tensor NpzFile::read(const std::string& name) const try {
-  std::string inflated;
-  Tensor tensor = decode_npy(unzip(members_.at(name), inflated));
-  if (file_) file_->release_pages();
+  const std::unique_ptr<ByteStream> member = archive_->open(members_.at(name));
+  Tensor tensor = read_npy_elements(*member, read_npy_header(*member));
+  // Only the end of the member shows whether its checksum is right.
+  while (member->left() != 0) member->read_text(std::size_t{64} << 10);
   return tensor;
-} catch (const std::bad_alloc&) {
+} catch (...) {
+  blame(name);
+}
+
+void NpzFile::blame(const std::string& name) const try { throw; } catch (const std::bad_alloc&) {
   fail(ErrorCode::out_of_memory, "cannot read \"{}\" in {}: there is too little memory", name,
        title_);
 } catch (const Error& error) {
@@ -58,22 +75,15 @@ Tensor NpzFile::read(const std::string& name) const try {
 
 TensorMap load_npz(const std::filesystem::path& path) { return io::read_all(io::NpzFile(path)); }
 
-TensorMap load_npz(std::span<const std::byte> bytes) {
-  return io::read_all(
-      io::NpzFile(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size())));
-}
+TensorMap load_npz(std::span<const std::byte> bytes) { return io::read_all(io::NpzFile(bytes)); }
 
 void save_npz(const std::filesystem::path& path, const TensorMap& tensors) {
-  std::vector<io::EncodedNpy> arrays;
-  arrays.reserve(tensors.size());  // The members point into them.
   std::vector<io::ZipSource> members;
   std::set<std::string> names;
   for (const auto& [key, tensor] : tensors) {
     if (!names.insert(key.name()).second)
       reject("cannot write {}: two tensors are named \"{}\"", path.string(), key.name());
-    const io::EncodedNpy& array = arrays.emplace_back(io::encode_npy(tensor));
-    members.push_back({key.name() + std::string(io::array_suffix),
-                       {std::as_bytes(std::span(array.header)), array.elements.bytes()}});
+    members.push_back({key.name() + std::string(io::array_suffix), io::encode_npy(tensor)});
   }
   io::write_zip(path, members);
 }

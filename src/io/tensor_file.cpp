@@ -1,17 +1,23 @@
 #include "headrace/tensor_file.hpp"
 
+#include <tuple>
+
 #include "base/fail.hpp"
 #include "headrace/npy.hpp"
 #include "io/file.hpp"
+#include "io/npz.hpp"
+#include "io/onnx/file_image.hpp"
 #include "io/onnx/tensor_reader.hpp"
 #include "io/recognize.hpp"
+#include "io/tensor_source.hpp"
 
 namespace headrace {
 namespace {
 
 // Protobuf has no signature. A tensor is what parses as one, and names an element type.
-TensorMap read_onnx_tensor(io::InputFile& file) try {
-  const std::string_view bytes = file.map();
+std::pair<std::string, Tensor> read_onnx_tensor(const io::InputFile& file) try {
+  const onnx::FileImage image(file, onnx::FileImage::Message::tensor);
+  const std::string_view bytes = image.bytes();
   const std::optional<onnx::TensorProto> proto =
       io::recognize_format(bytes).empty() ? onnx::try_parse_tensor(bytes) : std::nullopt;
   if (!proto) {
@@ -20,7 +26,11 @@ TensorMap read_onnx_tensor(io::InputFile& file) try {
   }
   const ir::Type type = onnx::TensorReader::type(*proto);
   const std::shared_ptr<const Blob> data = onnx::TensorReader(bytes, &file).read(*proto);
-  return {{proto->name, Tensor::from_bytes(type.dtype, type.sizes, {data->data(), data->size()})}};
+  file.check_unchanged();
+  return {proto->name, Tensor::from_bytes(type.dtype, type.sizes, {data->data(), data->size()})};
+} catch (const std::bad_alloc&) {
+  fail(ErrorCode::out_of_memory, "cannot read {}: there is too little memory",
+       file.path().string());
 } catch (const Error& error) {
   fail(error.code(), "cannot read {}: {}{}", file.path().string(),
        error.code() == ErrorCode::unsupported ? "Headrace lacks " : "", error.what());
@@ -28,11 +38,37 @@ TensorMap read_onnx_tensor(io::InputFile& file) try {
 
 }  // namespace
 
+io::TensorSource::TensorSource(const std::filesystem::path& path) {
+  const InputFile file(path);
+  const std::string start = file.start();
+  if (start.starts_with(zip_signature)) {
+    archive_ = std::make_shared<const NpzFile>(path);
+    names_ = archive_->names();
+  } else if (start.starts_with(npy_signature)) {
+    names_.emplace_back();
+    only_ = load_npy(path);
+  } else {
+    std::tie(names_.emplace_back(), only_) = read_onnx_tensor(file);
+  }
+}
+
+bool io::TensorSource::contains(const std::string& name) const {
+  return archive_ ? archive_->contains(name) : name == names_.front();
+}
+
+Shape io::TensorSource::shape(const std::string& name) const {
+  return archive_ ? archive_->header(name).shape : only_.shape();
+}
+
+Tensor io::TensorSource::read(const std::string& name) const {
+  return archive_ ? archive_->read(name) : only_;
+}
+
 TensorMap load_tensors(const std::filesystem::path& path) {
-  io::InputFile file(path);
-  if (file.map().starts_with(io::npy_signature)) return {{"", load_npy(path)}};
-  if (file.map().starts_with(io::zip_signature)) return load_npz(path);
-  return read_onnx_tensor(file);
+  const io::TensorSource source(path);
+  std::vector<TensorMap::Entry> entries;
+  for (const std::string& name : source.names()) entries.emplace_back(name, source.read(name));
+  return TensorMap(std::move(entries));
 }
 
 }  // namespace headrace

@@ -1,35 +1,44 @@
 #pragma once
 
-// As much of the zip format as NumPy's archives use: stored and deflated members, and 64-bit sizes.
+// Zip archives as NumPy has them, by way of libzip. Errors of reading say what is wrong with "it".
 
-#include <cstddef>
-#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "io/byte_stream.hpp"
+#include "io/file.hpp"
+
+struct zip;
 
 namespace headrace::io {
 
-/// It points into the archive.
-struct ZipMember {
-  std::string_view name, stored;
-  std::uint64_t size = 0;  ///< Of the contents.
-  std::uint32_t checksum = 0;
-  std::uint16_t method = 0, flags = 0;
-};
+/// For one thread at a time.
+class ZipReader {
+ public:
+  explicit ZipReader(const InputFile& file);
+  /// The bytes must outlive this.
+  explicit ZipReader(std::span<const std::byte> bytes);
 
-/// An error of these two says what is wrong with "it".
-std::vector<ZipMember> list_zip(std::string_view archive);
-/// The checked contents, which lie in the archive or else in `storage`.
-std::string_view unzip(const ZipMember& member, std::string& storage);
+  /// Of the members, in the archive's order.
+  const std::vector<std::string>& names() const { return names_; }
+  /// It is inflated as it is read, and reading its last byte checks its checksum.
+  std::unique_ptr<ByteStream> open(std::size_t index) const;
+
+ private:
+  void list_members(std::uint64_t archive_size);
+
+  std::unique_ptr<zip, void (*)(zip*)> archive_;
+  std::vector<std::string> names_;
+};
 
 struct ZipSource {
   std::string name;
-  std::vector<std::span<const std::byte>> parts;
+  std::unique_ptr<ByteStream> contents;
 };
-/// Stores the members as they are. The file appears whole or not at all.
+/// Stores the members as they are, one piece at a time, in an `AtomicFile`.
 void write_zip(const std::filesystem::path& path, const std::vector<ZipSource>& members);
 
 }  // namespace headrace::io

@@ -169,6 +169,22 @@ TEST_F(CommandLine, RunOverridesAnInitializerThatTheFileNames) {
   EXPECT_THAT(out, HasSubstr("6 7"));
 }
 
+TEST_F(CommandLine, RunReadsNoArrayOfTheWrongShapeAndNoneThatItDoesNotNeed) {
+  save_npz(
+      folder / "all.npz",
+      {{"a", floats({1, 2}, {1, 2})}, {"b", floats({5, 5}, {1, 2})}, {"large", noise({100'000})}});
+  save_npz(folder / "large.npz", {{"large", noise({100'000})}});
+  // Reading the large array to its end would find this damage.
+  for (const char* const name : {"all.npz", "large.npz"}) {
+    std::string bytes = folder.read(name);
+    bytes[bytes.size() / 2] ^= 1;
+    folder.write(name, bytes);
+  }
+  EXPECT_EQ(headrace("run add.onnx --input all.npz"), 0) << err;
+  EXPECT_EQ(headrace("run add.onnx --input a=large.npz"), 1);
+  EXPECT_THAT(err, HasSubstr(R"(input "a" has the wrong shape)"));
+}
+
 TEST_F(CommandLine, RunKeepsOutputsInsideTheFolderAndApart) {
   ModelWriter model = adder();
   for (const char* name : {"../up", "x/y", "x_y", "Sum", ".."})

@@ -1,5 +1,6 @@
 #include "base/fail.hpp"
 #include "headrace/onnx.hpp"
+#include "io/onnx/file_image.hpp"
 #include "io/onnx/importer.hpp"
 #include "io/onnx/node_order.hpp"
 
@@ -16,6 +17,7 @@ struct Foreign {
   std::exception_ptr exception;
 };
 
+// From `file`, unless that is null.
 Loaded load(std::string_view bytes, const io::InputFile* file, const std::string& name,
             OnnxOptions options) try {
   if (options.is_variable) {
@@ -27,12 +29,15 @@ Loaded load(std::string_view bytes, const io::InputFile* file, const std::string
       }
     };
   }
+  std::optional<onnx::FileImage> image;
+  if (file != nullptr) bytes = image.emplace(*file, onnx::FileImage::Message::model).bytes();
   onnx::ModelProto model = onnx::parse_model(bytes);
   onnx::sort_nodes(model.graph.nodes);
   for (onnx::FunctionProto& function : model.functions) onnx::sort_nodes(function.nodes);
-  if (file != nullptr) file->release_pages();
+  if (image) image->drop_lists();
   onnx::TensorReader tensors(bytes, file, options.threads);
   onnx::Importer importer(model, tensors, options);
+  tensors.check_unchanged();
   return {importer.take_graph(), importer.info()};
 } catch (const Foreign& thrown) {
   std::rethrow_exception(thrown.exception);
@@ -43,8 +48,8 @@ Loaded load(std::string_view bytes, const io::InputFile* file, const std::string
 }
 
 Loaded load(const std::filesystem::path& path, const OnnxOptions& options) {
-  io::InputFile file(path);
-  return load(file.map(), &file, path.string(), options);
+  const io::InputFile file(path);
+  return load({}, &file, path.string(), options);
 }
 
 Graph supported_graph(Loaded loaded, const std::string& name) {

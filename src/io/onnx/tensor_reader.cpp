@@ -10,6 +10,7 @@
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "io/onnx/external_data.hpp"
+#include "io/onnx/file_image.hpp"
 
 namespace headrace::onnx {
 namespace {
@@ -118,6 +119,11 @@ void TensorReader::finish_reads() {
   });
 }
 
+void TensorReader::check_unchanged() const {
+  if (file_ != nullptr) file_->check_unchanged();
+  if (external_) external_->check_unchanged();
+}
+
 std::shared_ptr<Blob> TensorReader::queue_read(const io::InputFile& file, std::size_t offset,
                                                std::size_t bytes) {
   // Whole huge pages, so that two threads never wait for the same one.
@@ -167,9 +173,8 @@ void TensorReader::count_bytes(std::size_t bytes) {
 }
 
 std::shared_ptr<Blob> TensorReader::read_raw(std::string_view raw) {
-  // Reading a large tensor through the mapping would make it resident twice.
-  constexpr std::size_t page = 4096;
-  if (file_ == nullptr || raw.size() < page) return Blob::copy_of(raw.data(), raw.size());
+  if (file_ == nullptr || raw.size() < FileImage::least_left_out)
+    return Blob::copy_of(raw.data(), raw.size());
   return queue_read(*file_, raw.data() - model_.data(), raw.size());
 }
 
@@ -178,6 +183,7 @@ std::shared_ptr<Blob> TensorReader::read_external(const TensorProto& tensor, std
     reject("it is in the file \"{}\", so the model must be loaded by its path", tensor.location);
   if (!external_ || location_ != tensor.location) {
     finish_reads();
+    if (external_) external_->check_unchanged();
     external_.emplace(find_external_data(file_->path(), tensor.location));
     location_ = tensor.location;
     if (externals_.insert(external_->path()).second) file_bytes_ += external_->size();

@@ -24,7 +24,8 @@ std::string type_name(std::int64_t data_type);
 /// Gets the elements of a model's tensors, wherever it keeps them.
 class TensorReader {
  public:
-  /// `file` is null for a model in memory. `threads` is as for `share_out`.
+  /// `model` is the `FileImage` of `file`, or a whole model if that is null. `threads` is as for
+  /// `share_out`.
   TensorReader(std::string_view model, const io::InputFile* file, std::size_t threads = 1)
       : model_(model), file_(file), threads_(threads), file_bytes_(model.size()) {}
 
@@ -34,6 +35,8 @@ class TensorReader {
   /// The same, but the elements may be missing until `finish_reads`, which uses several threads.
   std::shared_ptr<const Blob> start_read(const TensorProto& tensor);
   void finish_reads();
+  /// After the last read: throws if somebody has written to the files meanwhile.
+  void check_unchanged() const;
   /// Throws once the model has named far more bytes than its files hold.
   void count_bytes(std::size_t bytes);
 
