@@ -1,1 +1,1 @@
-headrace_test(base headrace_whole)
+headrace_test(base headrace_whole hwy::hwy)

@@ -7,11 +7,14 @@
 #include "base/control_groups.hpp"
 #include "base/cpu_set.hpp"
 #include "base/process.hpp"
+#include "base/simd_targets.hpp"
 #include "driver/cpu/cpu_properties.hpp"
 #include "headrace/future.hpp"
 #include "support/new_process.hpp"
 #include "support/scoped_variable.hpp"
 #include "support/scratch_folder.hpp"
+// It must come after base/simd_targets.hpp.
+#include <hwy/detect_targets.h>
 
 namespace headrace {
 namespace {
@@ -53,6 +56,12 @@ TEST_F(Groups, BoundTheCpusMemory) {
   EXPECT_EQ(of("5:memory:/pod\n").memory_limit(), 8000);
   EXPECT_EQ(of("5:memory:/pod\n").memory_left(), 100);
   EXPECT_EQ(of("5:memory:/\n").memory_limit(), std::nullopt);
+}
+
+TEST(SimdTargets, KeepTheNeonThatNeedsNoAes) {
+  // HWY_NEON_WITHOUT_AES, in the versions of Highway that have it.
+  constexpr std::int64_t plain_neon = std::int64_t{1} << 29;
+  EXPECT_EQ(HWY_ENABLED(HWY_NEON | plain_neon), HWY_NEON | plain_neon);
 }
 
 #ifdef __linux__
