@@ -2,6 +2,7 @@
 
 #ifdef HEADRACE_WITH_OPENCL
 
+#include <atomic>
 #include <cstring>
 #include <map>
 
@@ -32,6 +33,7 @@ class OtherOpencl : public ::testing::Test {
                                           cl_kernel_work_group_info what, std::size_t room,
                                           void* value, std::size_t* size) {
       if (what == CL_KERNEL_WORK_GROUP_SIZE && is_heavy(kernel)) {
+        ++heavy_kernels;
         return give(bytes_of(std::size_t{128}), value, size);
       }
       return real.clGetKernelWorkGroupInfo(kernel, device, what, room, value, size);
@@ -43,6 +45,7 @@ class OtherOpencl : public ::testing::Test {
     table().clGetKernelWorkGroupInfo = real.clGetKernelWorkGroupInfo;
     answers.clear();
     heavy_code.clear();
+    heavy_kernels = 0;
   }
 
   static Api& table() { return const_cast<Api&>(api()); }
@@ -66,9 +69,15 @@ class OtherOpencl : public ::testing::Test {
     return !heavy_code.empty() && source.find(heavy_code) != std::string::npos;
   }
 
+  /// A device that is open has its properties and its kernels already, so this opens it afresh.
+  static Context first_device() {
+    const Owned<cl_context> native(
+        api().clCreateContext(nullptr, 1, real.devices.data(), nullptr, nullptr, nullptr));
+    return Context::adopt(DeviceKind::opencl, native.get());
+  }
   /// Expects what the CPU gives, and tells how many launches the CPU had to run.
   std::ptrdiff_t fallbacks_of(const Value& y) {
-    const Executable executable = graph.compile(Context("opencl:0"), {y});
+    const Executable executable = graph.compile(first_device(), {y});
     for (int run = 0; run < 2; ++run) {
       EXPECT_TRUE(
           test::agrees(executable.run(feeds).at(y).to_host(), graph.run(feeds, {y}).at(y), 1e-4));
@@ -85,6 +94,7 @@ class OtherOpencl : public ::testing::Test {
   static inline Api real;
   static inline std::map<std::pair<cl_device_id, cl_device_info>, std::string> answers;
   static inline std::string heavy_code;  ///< A kernel that holds this allows only 128 threads.
+  static inline std::atomic<int> heavy_kernels = 0;
   Graph graph;
   Feeds feeds;
 };
@@ -106,12 +116,8 @@ TEST_F(OtherOpencl, AGpuWithout64BitIntegersIsPassedOverAndRefusesGraphsPlainly)
   set_type(0, CL_DEVICE_TYPE_GPU);
   answers[{real.devices[0], CL_DEVICE_PROFILE}] = "EMBEDDED_PROFILE";
   EXPECT_NE(Context("auto").device(), "opencl:0");
-  // A context of its own, since a device that is open has its properties already.
-  const Owned<cl_context> native(
-      api().clCreateContext(nullptr, 1, real.devices.data(), nullptr, nullptr, nullptr));
   const Value y = relu(input({2}));
-  EXPECT_FAILS(graph.compile(Context::adopt(DeviceKind::opencl, native.get()), {y}).run(feeds),
-               unsupported, "64-bit integers");
+  EXPECT_FAILS(graph.compile(first_device(), {y}).run(feeds), unsupported, "64-bit integers");
 }
 
 TEST_F(OtherOpencl, MesaWithNoDeviceIsToldHowToShowOne) {
@@ -132,6 +138,7 @@ TEST_F(OtherOpencl, AProductWhoseTileNeedsTooManyRegistersTakesASmallerOne) {
   answers[{real.devices[0], CL_DEVICE_MAX_COMPUTE_UNITS}] = bytes_of(cl_uint{1});
   heavy_code = "#define ROWS 128";
   EXPECT_EQ(fallbacks_of(matmul(input({130, 3}), input({3, 130}))), 0);
+  EXPECT_EQ(heavy_kernels, 1);
 }
 
 TEST_F(OtherOpencl, TheCpuRunsEachKernelThatCannotHaveAWholeGroup) {
