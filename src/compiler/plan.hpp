@@ -2,10 +2,12 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "compiler/device/cpu_substitute.hpp"
 #include "graph/program.hpp"
 #include "headrace/executable.hpp"
 #include "kernels/cpu/kernel.hpp"
@@ -42,6 +44,8 @@ struct Launch {
   std::vector<std::pair<ir::OriginPointer, std::string_view>> unfused;
   trace::Work work;    ///< For the monitor. A GPU's label is its `DevicePlan`'s to make.
   bool exact = false;  ///< As `trace::Label::exact`.
+  /// Beside a `gpu_kernel`, since only building that shows whether the device can run it.
+  std::function<CpuSubstitute()> substitute;
 };
 
 inline trace::LabelPointer label_of(const Launch& launch, std::string_view kernel,
