@@ -83,7 +83,10 @@ class SessionOptions:
 
 
 class RunOptions:
-    """Setting `terminate` cancels the runs that have these options, until it is cleared."""
+    """Setting `terminate` cancels the runs that have these options, until it is cleared.
+
+    `logid` is their name in errors and in a monitor's report.
+    """
 
     def __init__(self) -> None:
         self._stop = StopSource()

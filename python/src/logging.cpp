@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/host_pool.hpp"
+#include "base/locks.hpp"
 #include "interpreter.hpp"
 
 namespace headrace::python {
@@ -48,7 +49,7 @@ class Forwarder : public std::enable_shared_from_this<Forwarder> {
   }
 
   const Held log_;
-  std::mutex mutex_;  // Guards `messages_`, whose first is the one being forwarded.
+  Mutex mutex_;  // Guards `messages_`, whose first is the one being forwarded.
   std::deque<std::pair<LogLevel, std::string>> messages_;
   std::uint32_t generation_ = process_generation();
 };

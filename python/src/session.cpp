@@ -25,7 +25,8 @@ nb::list arrays_at(const Results& results, const std::vector<std::size_t>& posit
 
 RunDescriptor descriptor_of(nb::handle options) {
   if (options.is_none()) return {};
-  return {.stop_token = nb::cast<std::stop_token>(options.attr("_stop_token"))};
+  return {.stop_token = nb::cast<std::stop_token>(options.attr("_stop_token")),
+          .name = nb::cast<std::string>(options.attr("logid"))};
 }
 
 class Session {

@@ -3,11 +3,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <new>
 
 #include "base/fail.hpp"
+#include "base/yielding.hpp"
 
 namespace headrace {
 namespace {
@@ -73,7 +75,10 @@ void Blob::discard(std::size_t offset, std::size_t size) const noexcept {
 void Blob::prefault([[maybe_unused]] std::size_t offset,
                     [[maybe_unused]] std::size_t size) const noexcept {
 #ifdef MADV_POPULATE_WRITE
-  advise(offset, size, MADV_POPULATE_WRITE);
+  for (std::size_t done = 0; done < size; done += huge_page) {
+    yield_to_urgent_work();
+    advise(offset + done, std::min(huge_page, size - done), MADV_POPULATE_WRITE);
+  }
 #endif
 }
 

@@ -68,18 +68,19 @@ int count_lock(LockCount& count, int change) noexcept {
 }
 
 // `try_take` is a sequentially consistent exchange, which also orders the count before the look at
-// `forks_under_way`. A fork does the reverse, so one of the two always sees the other.
+// `forks_under_way`. A fork does the reverse, so one of the two always sees the other. `wait` gives
+// false to give up.
 template <class TryTake, class Wait, class Release>
-void take_lock(const TryTake& try_take, const Wait& wait, const Release& release) noexcept {
+bool take_lock(const TryTake& try_take, const Wait& wait, const Release& release) noexcept {
   LockCount& count = lock_count();
   for (;;) {
     const bool outermost = count_lock(count, 1) == 1;
     const bool taken = try_take();
     if (taken && (!outermost || forks_under_way == 0 || is_forking)) [[likely]]
-      return;
+      return true;
     if (taken) release();
     count_lock(count, -1);
-    if (!taken) wait();
+    if (!taken && !wait()) return false;
     while (taken && forks_under_way != 0) pause_briefly();
   }
 }
@@ -136,7 +137,20 @@ void detail::Mutex::lock() noexcept {
     has_waited = true;
     return (state_.exchange(contended) | 1) != contended;
   };
-  take_lock(try_take, [&] { state_.wait(contended); }, [&] { release_mutex(state_); });
+  const auto wait = [&] {
+    state_.wait(contended);
+    return true;
+  };
+  take_lock(try_take, wait, [&] { release_mutex(state_); });
+}
+
+bool detail::Mutex::try_lock() noexcept {
+  const std::uint32_t held = 2 * process_generation();
+  const auto try_take = [&] {
+    std::uint32_t seen = state_;
+    return (seen | 1) != held + 1 && state_.compare_exchange_strong(seen, held);
+  };
+  return take_lock(try_take, [] { return false; }, [&] { release_mutex(state_); });
 }
 
 void detail::Mutex::unlock() noexcept {
@@ -151,6 +165,7 @@ void SpinLock::lock() noexcept {
   const auto wait = [&] {
     // Sleeping lets a holder of lower scheduling priority run, which yielding does not.
     while (!spin_until(std::chrono::microseconds(50), is_free)) pause_briefly();
+    return true;
   };
   take_lock([&] { return holder_.exchange(mine) != mine; }, wait, [&] { holder_ = 0; });
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <span>
 
+#include "base/locks.hpp"
 #include "compiler/plan.hpp"
 #include "headrace/executable.hpp"
 #include "headrace/shape.hpp"
@@ -64,7 +65,7 @@ class Planner {
   std::vector<DType> input_dtypes_;
   bool shapes_vary_ = false;
 
-  mutable std::mutex mutex_;  // Guards the two below. Plans are made and freed outside it.
+  mutable Mutex mutex_;  // Guards the two below. Plans are made and freed outside it.
   std::map<Key, Entry> plans_;
   std::list<const Key*> oldest_first_;
 };

@@ -21,7 +21,7 @@ namespace {
 constexpr auto longest_delay = std::chrono::seconds(10);
 
 struct Delays {
-  std::mutex mutex;  // Guards `all`.
+  Mutex mutex;  // Guards `all`.
   std::set<const ExitDelay*> all;
 };
 

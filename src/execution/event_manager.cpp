@@ -1,4 +1,5 @@
 #include "headrace/event_manager.hpp"
+#include "base/locks.hpp"
 
 #include <algorithm>
 #include <mutex>
@@ -18,7 +19,7 @@ struct EventManager::State {
     });
   }
 
-  std::mutex mutex;  // Guards the members below.
+  Mutex mutex;  // Guards the members below.
   std::vector<NamedEvent> events;
   EventStatistics totals;
 };

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/locks.hpp"
 #include "graph/builder.hpp"
 #include "headrace/graph.hpp"
 #include "runtime/tensor_state.hpp"
@@ -26,7 +27,7 @@ struct Placeholder {
 /// A variable's value, and the runs that use it.
 struct VariableCell {
   UseOrder order;
-  std::mutex mutex;            ///< Guards `copies`, to which runs that overlap may each add one.
+  Mutex mutex;                 ///< Guards `copies`, to which runs that overlap may each add one.
   std::vector<Buffer> copies;  ///< Of the value, on the devices that have read it. Never empty.
 };
 
@@ -65,7 +66,7 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   ValueKey key(ir::ValueId id, std::string name) const;
 
   /// Guards everything below. It is recursive, so that its holder may use the public handles.
-  mutable std::recursive_mutex mutex;
+  mutable RecursiveMutex mutex;
 
   /// For a node that the user adds by calling `op`, and has not named.
   ir::Builder builder(std::string_view op);

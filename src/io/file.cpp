@@ -4,11 +4,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
 #include "base/atomic_file.hpp"
 #include "base/fail.hpp"
+#include "base/yielding.hpp"
 #include "io/recognize.hpp"
 
 namespace headrace::io {
@@ -42,8 +44,11 @@ InputFile::InputFile(std::filesystem::path path)
 InputFile::~InputFile() { close(descriptor_); }
 
 void InputFile::read(std::size_t offset, std::span<std::byte> into) const {
+  constexpr std::size_t piece = std::size_t{512} << 10;
   while (!into.empty()) {
-    const ssize_t count = pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
+    yield_to_urgent_work();
+    const ssize_t count =
+        pread(descriptor_, into.data(), std::min(piece, into.size()), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_on_file("read", path_, errno);
     if (count == 0) reject("{} is truncated: it ends at byte {}", path_.string(), offset);

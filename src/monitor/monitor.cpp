@@ -1,4 +1,5 @@
 #include "headrace/monitor.hpp"
+#include "base/locks.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -74,7 +75,7 @@ class MonitorState : public std::enable_shared_from_this<MonitorState> {
   const std::uint32_t generation_ = process_generation();
 
   // Guards the members below, and is held through `on_report`, which may drop the last handle.
-  std::recursive_mutex report_mutex_;
+  RecursiveMutex report_mutex_;
   bool stopped_ = false;
   Timer timer_;
 };

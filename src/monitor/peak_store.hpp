@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "base/locks.hpp"
 #include "driver/kernel_cache.hpp"
 #include "monitor/recording.hpp"
 
@@ -43,8 +44,8 @@ class PeakStore {
   void save(const std::string& key, const Entry& entry) const;
 
   const driver::KernelCache cache_;
-  std::mutex measuring_;  // Keeps two measurements from disturbing each other.
-  std::mutex mutex_;      // Guards `entries_`. It is taken after `measuring_`.
+  Mutex measuring_;  // Keeps two measurements from disturbing each other.
+  Mutex mutex_;      // Guards `entries_`. It is taken after `measuring_`.
   std::map<std::string, Entry> entries_;
 };
 

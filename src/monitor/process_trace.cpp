@@ -7,6 +7,7 @@
 
 #include "base/atomic_file.hpp"
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/log.hpp"
 #include "monitor/analysis/analysis.hpp"
 #include "monitor/recorder.hpp"
@@ -46,8 +47,7 @@ fs::path trace_path() {
 class ProcessTrace {
  public:
   static ProcessTrace& instance() {
-    static auto* const trace = new ProcessTrace;
-    return *trace;
+    return made_once([] { return ProcessTrace(); });
   }
 
   void add(const std::shared_ptr<detail::ContextState>& context) {

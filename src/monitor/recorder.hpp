@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/locks.hpp"
 #include "monitor/recording.hpp"
 #include "runtime/context_state.hpp"
 #include "trace/tap.hpp"
@@ -38,7 +39,7 @@ class Recorder {
   };
 
   trace::Ring ring_;
-  std::mutex mutex_;  // Guards `sources_`, and orders changes to the ring's `off_since`.
+  Mutex mutex_;  // Guards `sources_`, and orders changes to the ring's `off_since`.
   std::vector<Source> sources_;
 };
 

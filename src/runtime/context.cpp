@@ -1,4 +1,5 @@
 #include "headrace/context.hpp"
+#include "base/locks.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -151,8 +152,7 @@ Future<void> Context::shutdown(ShutdownMode mode) const {
 }
 
 Context default_context() {
-  static const auto* const context = new Context("cpu");
-  return *context;
+  return made_once([] { return Context("cpu"); });
 }
 
 }  // namespace headrace

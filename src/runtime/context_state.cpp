@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/timer.hpp"
 #include "base/worker_pool.hpp"
 #include "runtime/diagnosis/stalls.hpp"
@@ -25,8 +26,7 @@ struct Registry {
 };
 
 Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
+  return made_once([] { return Registry(); });
 }
 
 /// Sweeps out the dead entries whenever the list would have to grow.

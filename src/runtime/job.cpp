@@ -6,7 +6,6 @@
 
 #include "base/timer.hpp"
 #include "base/worker_pool.hpp"
-#include "base/yielding.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/event_state.hpp"
@@ -152,7 +151,6 @@ class JobOperation final : public Operation {
     std::exchange(full_at_issue_, {}).throw_if_failed();
     try {
       const Pool::NoWaiting no_waiting;
-      const WorkPriority priority(stream.priority());
       job_->run_on_host(queue, [&stream](TileJob& tiles) { compute(stream, tiles); });
     } catch (...) {
       // What it has queued must not outlive its memory.

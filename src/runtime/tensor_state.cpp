@@ -1,16 +1,13 @@
 #include "runtime/tensor_state.hpp"
 
 #include "base/fail.hpp"
-#include "base/process.hpp"
+#include "base/locks.hpp"
 
 namespace headrace::detail {
 
-std::mutex& use_order_mutex() {
-  // A forked child gets its own, since another thread may have held the parent's.
-  struct Lock {
-    std::mutex mutex;
-  };
-  return process_instance<Lock>().mutex;
+Mutex& use_order_mutex() {
+  static constinit Mutex mutex;
+  return mutex;
 }
 
 void UseOrder::append_users(std::vector<Event>& events) const {

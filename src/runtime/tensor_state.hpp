@@ -4,13 +4,14 @@
 #include <mutex>
 #include <vector>
 
+#include "base/locks.hpp"
 #include "headrace/tensor.hpp"
 
 namespace headrace::detail {
 
 /// Guards every `UseOrder`. A run holds it from reading the orders of its tensors and variables
 /// until it has entered itself in them, so that all of them agree on which of two runs came first.
-std::mutex& use_order_mutex();
+Mutex& use_order_mutex();
 
 /// The runs that a later use of some memory must come after.
 class UseOrder {

@@ -60,7 +60,9 @@ bool measure_counter() {
 
 }  // namespace
 
-void start_clock() { [[maybe_unused]] static const bool measured = measure_counter(); }
+void start_clock() {
+  made_once([] { return measure_counter(); });
+}
 
 Time now() noexcept {
   if (!use_counter) return system_time();

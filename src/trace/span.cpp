@@ -41,10 +41,10 @@ LabelPointer make_label(Label label) {
 
 LabelPointer permanent_label(std::string_view name, std::string_view type) {
   static SpinLock lock;  // Guards `labels`.
-  static auto* const labels = new std::forward_list<Label>;
+  auto& labels = made_once([] { return std::forward_list<Label>(); });
   const std::lock_guard guard(lock);
-  labels->push_front({std::string(name), std::string(type)});
-  return {LabelPointer(), &labels->front()};
+  labels.push_front({std::string(name), std::string(type)});
+  return {LabelPointer(), &labels.front()};
 }
 
 }  // namespace headrace::trace

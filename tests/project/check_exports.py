@@ -39,9 +39,9 @@ def outbursts(library):
 
 def guarded_statics(library):
     """A child that was forked while one of these was being made would wait for it for good."""
-    for _, name in symbols(library):
-        if name.startswith("guard variable for headrace::") and "(" in name:
-            yield f"{library} has a {name}; use made_once"
+    if "__cxa_guard_acquire" in subprocess.check_output(["nm", "-Du", library], text=True):
+        guards = [name for _, name in symbols(library) if name.startswith("guard variable")]
+        yield f"{library} has a function-local static that should use made_once, among: {guards}"
 
 
 def state(library):

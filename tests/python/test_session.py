@@ -96,8 +96,8 @@ def test_run_async_can_be_awaited(session):
 
 def test_terminate_stops_runs_until_it_is_cleared(session):
     options = headrace.RunOptions()
-    options.terminate = True
-    with pytest.raises(headrace.CancelledError):
+    options.terminate, options.logid = True, "search"
+    with pytest.raises(headrace.CancelledError, match='the run "search"'):
         session.run(None, FEEDS, options)
     options.terminate = False
     assert lists(session.run(None, FEEDS, options))[0] == [4]

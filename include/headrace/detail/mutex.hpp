@@ -9,6 +9,7 @@ namespace headrace::detail {
 class Mutex {
  public:
   void lock() noexcept;
+  bool try_lock() noexcept;
   void unlock() noexcept;
 
  private:

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/locks.hpp"
 #include "driver/device.hpp"
 
 namespace headrace::compiler {
@@ -32,7 +33,7 @@ class Captures {
 
   Place& visit(const driver::Region& arena);
 
-  std::mutex mutex_;         // Guards `places_`.
+  Mutex mutex_;              // Guards `places_`.
   std::list<Place> places_;  // The most recently used first.
 };
 

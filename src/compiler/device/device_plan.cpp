@@ -33,9 +33,7 @@ bool is_aligned(const Launch& launch) {
 class KernelJob final : public TileJob {
  public:
   KernelJob(const Launch& launch, const kernels::cpu::Kernel& kernel, std::vector<void*> operands)
-      : launch_(launch),
-        workspace_(kernel.workspace_bytes()),
-        operands_(std::move(operands)) {
+      : launch_(launch), workspace_(kernel.workspace_bytes()), operands_(std::move(operands)) {
     if (workspace_.size() != 0) operands_.push_back(workspace_.data());
     run_.start(kernel, operands_.data());
   }
@@ -146,7 +144,7 @@ void DevicePlan::link_kernels() {
     }
     kernel.reset();
     substitutes_[index] = plan_.launches[index].substitute();
-    work_[index].label = label_of(plan_.launches[index], cpu_kernel(index).name());
+    work_[index].label = label_of(plan_.launches[index], cpu_kernel(index).name(), true);
     falls_back_ = true;
     replays_ = false;
   }

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/locks.hpp"
 #include "compiler/device/captures.hpp"
 #include "compiler/device/device_resources.hpp"
 #include "compiler/plan.hpp"
@@ -93,7 +94,7 @@ class DevicePlan {
   std::atomic<bool> warm_ = false;
   Captures captures_;
 
-  std::mutex load_mutex_;  // Guards the members below, which never change once `loaded_` is set.
+  Mutex load_mutex_;  // Guards the members below, which never change once `loaded_` is set.
   bool loaded_ = false;
   std::vector<std::optional<kernels::gpu::LoadedKernel>> kernels_;  // For each launch.
   std::map<std::size_t, CpuSubstitute>

@@ -4,6 +4,7 @@
 
 #include "base/division.hpp"
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/process.hpp"
 #include "runtime/job.hpp"
 
@@ -15,7 +16,7 @@ constexpr std::size_t constant_alignment = 256;
 constexpr std::size_t usual_allocation_bytes = std::size_t{128} << 20;
 
 struct Registry {
-  std::mutex mutex;  // Guards `by_device`.
+  Mutex mutex;  // Guards `by_device`.
   std::map<const driver::Device*, std::weak_ptr<DeviceResources>> by_device;
 };
 

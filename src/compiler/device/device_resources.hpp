@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/blob.hpp"
+#include "base/locks.hpp"
 #include "headrace/context.hpp"
 #include "kernels/gpu/device_kernels.hpp"
 
@@ -43,7 +44,7 @@ class DeviceResources {
   std::shared_ptr<driver::Memory> allocate(std::size_t bytes) const;
 
   const std::shared_ptr<kernels::gpu::DeviceKernels> kernels_;
-  std::mutex mutex_;  // Guards `uploaded_`, and is held during an upload.
+  Mutex mutex_;  // Guards `uploaded_`, and is held during an upload.
   std::map<std::weak_ptr<const Blob>, Uploaded, std::owner_less<>> uploaded_;
 };
 

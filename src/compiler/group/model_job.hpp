@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/locks.hpp"
 #include "compiler/run/compiled_graph.hpp"
 #include "execution/group/group_job.hpp"
 #include "headrace/executable.hpp"
@@ -47,7 +48,7 @@ class ModelJob final : public GroupJob, public std::enable_shared_from_this<Mode
   std::vector<Tensor> feeds_;
   const Promise<Results> promise_;
 
-  std::mutex mutex_;                       // Guards `parts_`.
+  Mutex mutex_;                            // Guards `parts_`.
   std::map<std::int64_t, Results> parts_;  // By their first rows.
 };
 

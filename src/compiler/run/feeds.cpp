@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/text.hpp"
 
 namespace headrace::detail {
@@ -41,7 +42,7 @@ std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const
 }
 
 const Shape& shape_as_read(const ValueInfo& input, const Shape& fed) {
-  static const Shape no_axes;
+  const Shape& no_axes = made_once([] { return Shape(); });
   return input.shape && input.shape->empty() && fed.element_count() == 1 ? no_axes : fed;
 }
 

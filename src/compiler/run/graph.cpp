@@ -4,6 +4,7 @@
 #include <list>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/yielding.hpp"
 #include "compiler/run/submit.hpp"
 
@@ -60,8 +61,8 @@ Compilation cut_out_named_outputs(const GraphState& state) {
 }
 
 // `lock` holds the graph's mutex, and is released.
-Run run_cached(GraphState& state, std::unique_lock<std::recursive_mutex> lock,
-               CompileCache::Entry wanted, detail::RunRequest request) {
+Run run_cached(GraphState& state, std::unique_lock<RecursiveMutex> lock, CompileCache::Entry wanted,
+               detail::RunRequest request) {
   const Context context = request.stream.context();
   const WorkPriority priority(request.stream.priority());
   if (!state.compile_cache) state.compile_cache = std::make_shared<CompileCache>();

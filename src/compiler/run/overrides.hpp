@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 
+#include "base/locks.hpp"
 #include "compiler/run/compiled_graph.hpp"
 
 namespace headrace::detail {
@@ -45,7 +46,7 @@ class Overrides {
   const std::size_t threads_;
   Fed candidates_;
 
-  std::mutex mutex_;  // Guards `newest_first_`. Compiling happens outside it.
+  Mutex mutex_;  // Guards `newest_first_`. Compiling happens outside it.
   std::list<Entry> newest_first_;
 };
 

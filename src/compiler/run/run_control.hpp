@@ -7,6 +7,7 @@
 #include <optional>
 #include <stop_token>
 
+#include "base/locks.hpp"
 #include "base/timer.hpp"
 #include "headrace/run.hpp"
 #include "runtime/job.hpp"
@@ -51,7 +52,7 @@ class RunControl : public std::enable_shared_from_this<RunControl> {
   bool scheduled_reported_ = false;
   Status handler_failure_;
 
-  std::mutex mutex_;  // Guards the members below.
+  Mutex mutex_;  // Guards the members below.
   decltype(JobTicket::abandon) abandon_;
   Timer timer_;
   Status stop_reason_;

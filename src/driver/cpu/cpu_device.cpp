@@ -10,6 +10,7 @@
 
 #include "base/cpu_set.hpp"
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/worker_pool.hpp"
 #include "driver/cpu/cpu_properties.hpp"
 
@@ -84,9 +85,8 @@ class CpuDevice final : public Device {
 }  // namespace
 
 std::shared_ptr<Device> cpu_device() {
-  static const auto* const device = new std::shared_ptr<Device>(
-      std::make_shared<CpuDevice>(usable_core_count(), std::vector<int>()));
-  return *device;
+  return made_once(
+      [] { return std::make_shared<CpuDevice>(usable_core_count(), std::vector<int>()); });
 }
 
 std::shared_ptr<Device> cpu_device_on_cores(const std::vector<int>& cores) {

@@ -5,6 +5,8 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include "base/locks.hpp"
+
 namespace headrace::driver::cuda {
 namespace {
 
@@ -101,8 +103,7 @@ Api load_api(const char* library) {
 }
 
 const Api& api() {
-  static const Api* const instance = new Api(load_api(driver_library));
-  return *instance;
+  return made_once([] { return load_api(driver_library); });
 }
 
 }  // namespace headrace::driver::cuda

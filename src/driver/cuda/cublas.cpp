@@ -16,6 +16,7 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "driver/cuda/toolkit.hpp"
 
 #define HEADRACE_CUBLAS_FUNCTIONS(X)      \
@@ -127,7 +128,7 @@ Cublas start_cublas(int architecture) {
 // One for each GPU, since two may need different versions. Its context must be current.
 const Cublas& cublas_for(int ordinal, int architecture) {
   struct Started {
-    std::mutex mutex;  // Guards `by_ordinal`, whose entries never change.
+    Mutex mutex;  // Guards `by_ordinal`, whose entries never change.
     std::map<int, Cublas> by_ordinal;
   };
   auto& started = process_instance<Started>();
@@ -212,7 +213,7 @@ class CublasProduct final : public Product {
   const ProductShape::Matrix result_matrix_;
   const Owned<cublasLtMatrixLayout_t> a_, b_, result_;
   cublasLtMatmulHeuristicResult_t choice_{};
-  mutable std::mutex mutex_;  // Guards `operation_`, which holds the address of the bias.
+  mutable Mutex mutex_;  // Guards `operation_`, which holds the address of the bias.
   Owned<cublasLtMatmulDesc_t> operation_{nullptr, cublas_.cublasLtMatmulDescDestroy};
 };
 

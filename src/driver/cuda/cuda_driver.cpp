@@ -13,6 +13,7 @@ bool headrace::driver::has_nvidia_driver() {
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/nvrtc.hpp"
 #include "driver/graph_needs.hpp"
@@ -133,15 +134,14 @@ class CudaDriver final : public Driver {
   const cuda::Api& api_ = cuda::api();
   const std::uint32_t generation_ = process_generation();
   std::vector<std::atomic<bool>> compiles_ = std::vector<std::atomic<bool>>(api_.device_count);
-  std::mutex mutex_;  // Guards `primaries_`.
+  Mutex mutex_;  // Guards `primaries_`.
   std::vector<std::shared_ptr<CudaDevice>> primaries_{static_cast<std::size_t>(api_.device_count)};
 };
 
 }  // namespace
 
 Driver& cuda_driver() {
-  static auto* const driver = new CudaDriver;
-  return *driver;
+  return made_once([] { return CudaDriver(); });
 }
 
 bool cuda_seems_usable() {
@@ -159,11 +159,11 @@ bool cuda_seems_usable() {
 bool headrace::driver::cuda_seems_usable() { return false; }
 
 headrace::driver::Driver& headrace::driver::cuda_driver() {
-  static auto* const driver =
-      new UnbuiltDriver(DeviceKind::cuda,
-                        "this build has no CUDA driver; build Headrace where the headers of CUDA "
-                        "12 or later are installed, with CUDA_HOME naming their folder");
-  return *driver;
+  return made_once([] {
+    return UnbuiltDriver(DeviceKind::cuda,
+                         "this build has no CUDA driver; build Headrace where the headers of CUDA "
+                         "12 or later are installed, with CUDA_HOME naming their folder");
+  });
 }
 
 #endif

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/process.hpp"
 #include "driver/cuda/toolkit.hpp"
 #include "driver/exit.hpp"
@@ -88,7 +89,7 @@ std::optional<Nvrtc> search_for_compiler(int driver_major, int architecture) {
 // A search that fails is made again next time, since the user may have installed one by then.
 const Nvrtc* find_compiler(int driver_major, int architecture) {
   struct Found {
-    std::mutex mutex;  // Guards `by_need`, whose entries never change.
+    Mutex mutex;  // Guards `by_need`, whose entries never change.
     std::map<std::pair<int, int>, Nvrtc> by_need;
   };
   auto& found = process_instance<Found>();

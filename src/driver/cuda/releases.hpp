@@ -54,7 +54,7 @@ class Releases : public std::enable_shared_from_this<Releases> {
   void attempt(bool force) noexcept;
   bool busy();
 
-  std::mutex turn_;  // Held by the one thread that releases.
+  Mutex turn_;  // Held by the one thread that releases.
   std::atomic<bool> releasing_ = false;
 
   SpinLock lock_;  // Guards the members below.

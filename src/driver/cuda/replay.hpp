@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/locks.hpp"
 #include "driver/cuda/cuda_device.hpp"
 
 namespace headrace::driver::cuda {
@@ -25,7 +26,7 @@ class ExecutableGraph {
 
  private:
   const std::shared_ptr<CudaDevice> device_;
-  mutable std::mutex mutex_;  // Guards `executable_`: the driver does not.
+  mutable Mutex mutex_;  // Guards `executable_`: the driver does not.
   CUgraphExec executable_ = nullptr;
 };
 

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 
+#include "base/locks.hpp"
 #include "driver/cuda/cuda_device.hpp"
 
 namespace headrace::driver::cuda {
@@ -46,7 +47,7 @@ Nvml load_nvml() {
 }  // namespace
 
 Sensors CudaDevice::read_sensors() const {
-  static const Nvml nvml = load_nvml();
+  const Nvml& nvml = made_once([] { return load_nvml(); });
   if (nvml.find_device == nullptr || generation_ != process_generation()) return {};
   // NVML numbers the devices in its own way.
   const auto get_bus_id =

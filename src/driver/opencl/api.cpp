@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/locks.hpp"
+
 namespace headrace::driver::opencl {
 namespace {
 
@@ -23,7 +25,7 @@ constexpr const char* driver_advice =
 constexpr const char* rusticl_advice =
     "Mesa's Rusticl shows a GPU only if RUSTICL_ENABLE names its driver, such as iris or radeonsi";
 
-std::recursive_mutex serial_mutex;  // Held for each call that goes through `Serial`.
+RecursiveMutex serial_mutex;  // Held for each call that goes through `Serial`.
 
 /// Stands in for one function of an implementation that is not thread-safe.
 template <auto member, class Function>
@@ -138,8 +140,7 @@ Api load_api(const char* library) {
 }
 
 const Api& api() {
-  static const Api* const instance = new Api(load_api(system_library));
-  return *instance;
+  return made_once([] { return load_api(system_library); });
 }
 
 bool is_gpu(const Api& api, cl_device_id device) {

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "driver/graph_needs.hpp"
 #include "driver/opencl/opencl_device.hpp"
 
@@ -97,7 +98,7 @@ class OpenclDriver final : public Driver {
   }
 
   const Api& api_ = api();
-  std::mutex mutex_;  // Guards the members below.
+  Mutex mutex_;  // Guards the members below.
   std::vector<std::shared_ptr<Device>> opened_{api_.devices.size()};
   std::vector<std::weak_ptr<Device>> adopted_;
 };
@@ -106,8 +107,7 @@ class OpenclDriver final : public Driver {
 }  // namespace opencl
 
 Driver& opencl_driver() {
-  static auto* const driver = new opencl::OpenclDriver;
-  return *driver;
+  return made_once([] { return opencl::OpenclDriver(); });
 }
 
 }  // namespace headrace::driver
@@ -115,10 +115,11 @@ Driver& opencl_driver() {
 #else
 
 headrace::driver::Driver& headrace::driver::opencl_driver() {
-  static auto* const driver = new UnbuiltDriver(
-      DeviceKind::opencl,
-      "this build has no OpenCL driver; build Headrace where opencl-c-headers is installed");
-  return *driver;
+  return made_once([] {
+    return UnbuiltDriver(
+        DeviceKind::opencl,
+        "this build has no OpenCL driver; build Headrace where opencl-c-headers is installed");
+  });
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "base/locks.hpp"
 #include "driver/opencl/opencl_device.hpp"
 
 namespace headrace::driver::opencl {
@@ -37,7 +38,7 @@ class OpenclFunction final : public Function {
   std::size_t max_threads_ = 0;
   std::size_t max_shared_bytes_ = 0;
 
-  mutable std::mutex mutex_;  // Guards the members below, from the first argument to the launch.
+  mutable Mutex mutex_;  // Guards the members below, from the first argument to the launch.
   const Owned<cl_kernel> kernel_;
   mutable Owned<cl_event> last_launch_;  // Null unless launches are kept apart.
   mutable cl_command_queue last_queue_ = nullptr;

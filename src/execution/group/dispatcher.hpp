@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "base/locks.hpp"
 #include "base/timer.hpp"
 #include "execution/group/balancer.hpp"
 #include "execution/group/group_job.hpp"
@@ -72,7 +73,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     std::size_t placed = 0;  // Parts that a device has.
     std::vector<std::shared_ptr<FutureCore>> started;
   };
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<Mutex>;
 
   std::unique_ptr<RunRecord> open_record(const Submission& submission) const;
   void admit_after(std::uint64_t id, std::vector<Event> inputs);
@@ -93,7 +94,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   const std::size_t max_pending_;
   std::vector<Lane> lanes_;  // Fixed once constructed.
 
-  mutable std::mutex mutex_;  // Guards the members below.
+  mutable Mutex mutex_;  // Guards the members below.
   Balancer balancer_;
   std::map<std::uint64_t, std::shared_ptr<Request>> requests_;
   std::uint64_t last_id_ = 0;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "graph/graph_state.hpp"
 #include "headrace/ops.hpp"
 
@@ -33,7 +34,7 @@ class Scope {
 
  private:
   detail::GraphState& graph_;
-  const std::lock_guard<std::recursive_mutex> lock_;
+  const std::lock_guard<RecursiveMutex> lock_;
   ir::OriginPointer outer_;
   std::optional<std::size_t> outer_parts_;
 };

@@ -4,13 +4,14 @@
 #include <mutex>
 #include <string_view>
 
+#include "base/locks.hpp"
 #include "graph/graph_state.hpp"
 #include "headrace/ops.hpp"
 
 namespace headrace::detail {
 
 /// One call of a builder function. It holds the graph's lock while the nodes are added.
-class NewNode : private std::unique_lock<std::recursive_mutex>, public ir::Builder {
+class NewNode : private std::unique_lock<RecursiveMutex>, public ir::Builder {
  public:
   /// `anchor` gives the graph, and the type for operands that are numbers.
   NewNode(std::string_view op, const Value& anchor);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/locks.hpp"
 #include "io/onnx/catalogue.hpp"
 
 namespace headrace {
@@ -12,13 +13,12 @@ using onnx::AttributeProto;
 using Type = AttributeProto::Type;
 
 struct Registry {
-  std::mutex mutex;  // Guards `imports`.
+  Mutex mutex;  // Guards `imports`.
   std::map<std::string, std::shared_ptr<const OnnxImport>> imports;
 };
 
 Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
+  return made_once([] { return Registry(); });
 }
 
 OnnxAttribute read_attribute(const AttributeProto& attribute, onnx::TensorReader& tensors) {

@@ -2,6 +2,7 @@
 
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "base/yielding.hpp"
 
 #include <algorithm>
 #include <set>
@@ -171,6 +172,7 @@ void Importer::import_output(const ValueInfoProto& output, const Frame& frame) {
 
 void Importer::import_node(const NodeProto& written, Frame& frame) {
   check_node_count(++nodes_read_);  // The survey cannot count a graph that is passed to a function.
+  yield_to_urgent_work();
   std::optional<NodeProto> bound;
   const NodeProto& node = frame.arguments != nullptr
                               ? bound.emplace(with_arguments(written, *frame.arguments))

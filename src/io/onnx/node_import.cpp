@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/text.hpp"
 
 namespace headrace::onnx {
@@ -160,7 +161,7 @@ Operator on_values(std::function<Values(NodeImport&)> import) {
 }
 
 const OperatorTable& operator_table() {
-  static const OperatorTable table = [] {
+  return made_once([] {
     OperatorTable all;
     for (const auto add :
          {add_activation_operators,   add_attention_operators,     add_control_operators,
@@ -173,8 +174,7 @@ const OperatorTable& operator_table() {
       add(all);
     }
     return all;
-  }();
-  return table;
+  });
 }
 
 }  // namespace headrace::onnx

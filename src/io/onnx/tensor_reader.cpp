@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
+#include "base/yielding.hpp"
 #include "io/onnx/external_data.hpp"
 #include "io/onnx/file_image.hpp"
 
@@ -173,9 +174,11 @@ void TensorReader::count_bytes(std::size_t bytes) {
 }
 
 std::shared_ptr<Blob> TensorReader::read_raw(std::string_view raw) {
-  if (file_ == nullptr || raw.size() < FileImage::least_left_out)
-    return Blob::copy_of(raw.data(), raw.size());
-  return queue_read(*file_, raw.data() - model_.data(), raw.size());
+  if (file_ != nullptr && raw.size() >= FileImage::least_left_out)
+    return queue_read(*file_, raw.data() - model_.data(), raw.size());
+  auto blob = std::make_shared<Blob>(raw.size());
+  copy_yielding(blob->data(), reinterpret_cast<const std::byte*>(raw.data()), raw.size());
+  return blob;
 }
 
 std::shared_ptr<Blob> TensorReader::read_external(const TensorProto& tensor, std::size_t bytes) {

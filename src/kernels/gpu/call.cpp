@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/process.hpp"
 
 namespace headrace::kernels::gpu {
@@ -32,7 +33,7 @@ class Sources {
   }
 
  private:
-  std::mutex mutex_;  // Guards `by_text_`.
+  Mutex mutex_;  // Guards `by_text_`.
   std::unordered_map<std::string_view, std::unique_ptr<Source>> by_text_;
 };
 

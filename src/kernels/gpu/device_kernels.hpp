@@ -5,6 +5,7 @@
 #include <mutex>
 #include <span>
 
+#include "base/locks.hpp"
 #include "driver/device.hpp"
 #include "kernels/gpu/kernel.hpp"
 
@@ -32,16 +33,16 @@ class DeviceKernels : public std::enable_shared_from_this<DeviceKernels> {
 
  private:
   struct Build {
-    std::mutex mutex;  // Guards `function`, and is held while that is compiled.
+    Mutex mutex;  // Guards `function`, and is held while that is compiled.
     std::unique_ptr<driver::Function> function;
   };
 
   const std::shared_ptr<driver::Device> device_;
   const Dialect dialect_;
 
-  std::mutex builds_mutex_;  // Guards the map, but not its entries.
+  Mutex builds_mutex_;  // Guards the map, but not its entries.
   std::map<const Source*, Build> builds_;
-  std::mutex library_mutex_;  // Guards `library_works_`, and is held during the check.
+  Mutex library_mutex_;  // Guards `library_works_`, and is held during the check.
   std::map<Precision, bool> library_works_;
 };
 

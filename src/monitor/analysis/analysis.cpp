@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/locks.hpp"
 #include "trace/pool_level.hpp"
 
 namespace headrace {
@@ -144,8 +145,7 @@ Analysis::Analysis(Recording source)
 }
 
 const Analysis& Analysis::of(const PerformanceReport& report) {
-  static const auto* const empty = new Analysis;
-  return report.analysis_ ? *report.analysis_ : *empty;
+  return report.analysis_ ? *report.analysis_ : made_once([] { return Analysis(); });
 }
 
 }  // namespace headrace

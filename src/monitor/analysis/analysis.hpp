@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/locks.hpp"
 #include "headrace/performance_report.hpp"
 #include "monitor/analysis/intervals.hpp"
 #include "monitor/recording.hpp"
@@ -50,7 +51,7 @@ class MetricTypes {
   std::set<std::string> admit(const std::vector<DeviceReport>& devices);
 
  private:
-  std::mutex mutex_;  // Guards `types_`.
+  Mutex mutex_;  // Guards `types_`.
   std::set<std::string> types_;
 };
 

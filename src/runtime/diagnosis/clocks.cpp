@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/future_tracer.hpp"
+#include "base/locks.hpp"
 #include "runtime/stream/stream_state.hpp"
 
 namespace headrace::detail {
@@ -37,8 +38,7 @@ struct Host {
 };
 
 Host& host() {
-  static auto* const instance = new Host;
-  return *instance;
+  return made_once([] { return Host(); });
 }
 
 constinit thread_local bool thread_has_ended = false;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/timer.hpp"
 #include "base/worker_pool.hpp"
 #include "runtime/stream/stream_state.hpp"
@@ -36,8 +37,8 @@ std::size_t largest_shared_segment(const driver::Device& device, std::size_t lim
 class PoolSpan {
  public:
   PoolSpan(trace::Tap* tap, trace::Kind kind, std::size_t bytes) : tap_(tap) {
-    static const trace::LabelPointer growth = trace::permanent_label("pool grows", "pool");
-    static const trace::LabelPointer reclaim = trace::permanent_label("pool reclaims", "pool");
+    const auto& growth = made_once([] { return trace::permanent_label("pool grows", "pool"); });
+    const auto& reclaim = made_once([] { return trace::permanent_label("pool reclaims", "pool"); });
     if (tap == nullptr) return;
     facts_ = {.kind = kind,
               .work = {kind == trace::Kind::growth ? growth : reclaim, 0, bytes},

@@ -79,8 +79,8 @@ class DeviceWatcher {
     }
   }
 
-  std::mutex mutex_;  // Guards every member.
-  std::condition_variable called_;
+  Mutex mutex_;  // Guards every member.
+  std::condition_variable_any called_;
   std::vector<std::shared_ptr<StreamState>> arrivals_;
   bool started_ = false;
   bool dormant_ = false;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "headrace/stream.hpp"
 #include "runtime/stream/stream_state.hpp"
 
@@ -36,7 +37,7 @@ class HostFunction final : public Operation {
   std::string describe() const override { return with_name("host function"); }
   trace::Kind kind() const override { return trace::Kind::host; }
   trace::Work outline() const override {
-    static const trace::LabelPointer label = trace::permanent_label("host function", "host");
+    const auto& label = made_once([] { return trace::permanent_label("host function", "host"); });
     return named_work(*this, label);
   }
 
@@ -54,7 +55,7 @@ class Callback final : public Operation {
   std::string describe() const override { return "callback"; }
   trace::Kind kind() const override { return trace::Kind::host; }
   trace::Work outline() const override {
-    static const trace::LabelPointer label = trace::permanent_label("callback", "callback");
+    const auto& label = made_once([] { return trace::permanent_label("callback", "callback"); });
     return {label};
   }
 
@@ -74,7 +75,7 @@ class NativeWork final : public Operation {
   std::string describe() const override { return with_name("native work"); }
   trace::Kind kind() const override { return trace::Kind::native; }
   trace::Work outline() const override {
-    static const trace::LabelPointer label = trace::permanent_label("native work", "native");
+    const auto& label = made_once([] { return trace::permanent_label("native work", "native"); });
     return named_work(*this, label);
   }
 

@@ -6,6 +6,7 @@
 #include "base/adaptive_spin.hpp"
 #include "base/host_pool.hpp"
 #include "base/worker_pool.hpp"
+#include "base/yielding.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/stream/issued_work.hpp"
 #include "runtime/stream/stream_state.hpp"
@@ -227,6 +228,7 @@ Status StreamState::run_host_work(Operation& operation) noexcept try {
     explicit Scope(StreamState* stream) { host_work_stream = stream; }
     ~Scope() { host_work_stream = nullptr; }
   } const scope(this);
+  const WorkPriority priority(priority_);
   note_taken_up(operation);
   operation.run_on_host(*this);
   return {};

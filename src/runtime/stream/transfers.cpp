@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "driver/cpu/cpu_jobs.hpp"
 #include "headrace/stream.hpp"
@@ -28,9 +29,11 @@ std::span<std::byte> host_bytes(const driver::Region& region) {
 enum class Transfer { copy, upload, download };
 
 const trace::LabelPointer& label_of(Transfer transfer) {
-  static const std::array labels = {trace::permanent_label("copy", "copy"),
-                                    trace::permanent_label("upload", "upload"),
-                                    trace::permanent_label("download", "download")};
+  const auto& labels = made_once([] {
+    return std::array{trace::permanent_label("copy", "copy"),
+                      trace::permanent_label("upload", "upload"),
+                      trace::permanent_label("download", "download")};
+  });
   return labels[static_cast<std::size_t>(transfer)];
 }
 
@@ -133,7 +136,7 @@ class Fill final : public Operation {
   std::string describe() const override { return fmt::format("fill of {} bytes", region_.size); }
   trace::Kind kind() const override { return trace::Kind::fill; }
   trace::Work outline() const override {
-    static const trace::LabelPointer label = trace::permanent_label("fill", "fill");
+    const auto& label = made_once([] { return trace::permanent_label("fill", "fill"); });
     return {label, 0, region_.size};
   }
 

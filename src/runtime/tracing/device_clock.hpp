@@ -4,6 +4,7 @@
 #include <mutex>
 #include <span>
 
+#include "base/locks.hpp"
 #include "driver/device.hpp"
 #include "trace/clock.hpp"
 
@@ -34,8 +35,8 @@ class DeviceClock {
  private:
   void map(std::span<Stamp> stamps);
 
-  std::mutex mutex_;  // Guards `anchor_`.
-  Stamp anchor_;      // With its marker, and its best known time.
+  Mutex mutex_;   // Guards `anchor_`.
+  Stamp anchor_;  // With its marker, and its best known time.
 };
 
 }  // namespace headrace::detail
