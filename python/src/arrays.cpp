@@ -120,7 +120,17 @@ bool wait_for_tensor(const Tensor& tensor, Timeout limit) {
 }
 
 Tensor placed(const Tensor& tensor) {
-  if (!detail::TensorState::of(tensor).placed()) wait_for_tensor(tensor);
+  detail::TensorState& state = detail::TensorState::of(tensor);
+  if (!state.placed() && state.is_promised()) {
+    const WithoutGil unlocked;
+    state.place_if_promised();
+  }
+  if (!state.placed()) wait_for_tensor(tensor);
+  return tensor;
+}
+
+Tensor shaped(const Tensor& tensor) {
+  if (!detail::TensorState::of(tensor).has_shape()) wait_for_tensor(tensor);
   return tensor;
 }
 

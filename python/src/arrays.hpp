@@ -35,6 +35,8 @@ Tensor to_tensor(nb::handle object, Sharing sharing, const Stream* stream = null
 bool wait_for_tensor(const Tensor& tensor, Timeout limit = {});
 /// Waits only if the tensor's shape and memory are not known yet.
 Tensor placed(const Tensor& tensor);
+/// The same, for a call that needs only its shape.
+Tensor shaped(const Tensor& tensor);
 /// Waits, then gives the tensor or a host copy of it.
 Tensor to_host(const Tensor& tensor);
 /// The same, as an array that keeps the memory alive.

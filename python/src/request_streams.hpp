@@ -25,7 +25,7 @@ class RequestStreams {
     std::size_t bytes = 0;
     for (const auto& [key, feed] : feeds) {
       const detail::TensorState& state = detail::TensorState::of(feed);
-      if (state.placed()) bytes += state.buffer().size();
+      if (state.has_shape()) bytes += state.shape().element_count() * size_of(state.dtype());
     }
     return lane(static_cast<int>(std::bit_width(bytes)) / 2).next(context_, streams_per_size);
   }

@@ -74,7 +74,7 @@ void bind_tensors(nb::module_& module) {
           "buffer"_a, "dtype"_a, "shape"_a, "A tensor over the start of a buffer.")
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro(
-          "shape", [](const Tensor& self) { return placed(self).shape(); },
+          "shape", [](const Tensor& self) { return shaped(self).shape(); },
           "If it depends on data, this waits for the run.")
       .def_prop_ro("buffer", [](const Tensor& self) { return placed(self).buffer(); })
       .def_prop_ro("device", &device_of)

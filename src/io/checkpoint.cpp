@@ -49,7 +49,7 @@ class Snapshot final : public StreamJob {
     const std::lock_guard lock(detail::use_order_mutex());
     for (const VariablePointer& variable : variables) {
       snapshot->cells_.push_back(variable->cell);
-      if (const Event& writer = variable->cell->order.writer()) request.after.push_back(writer);
+      variable->cell->order.append_writer(request.after);
     }
     const Event taken = submit_job(stream, std::move(request)).done;
     for (const VariablePointer& variable : variables) variable->cell->order.add_reader(taken);

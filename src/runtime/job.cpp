@@ -13,6 +13,7 @@
 #include "runtime/memory/pool.hpp"
 #include "runtime/signal_state.hpp"
 #include "runtime/stream/stream_state.hpp"
+#include "runtime/tensor_state.hpp"
 #include "runtime/tracing/run_record.hpp"
 #include "runtime/tracing/stream_trace.hpp"
 
@@ -58,6 +59,11 @@ void compute(StreamState& stream, TileJob& tiles) {
   done.future().get().throw_if_failed();
 }
 
+bool could_fit(const ContextState& context, std::size_t bytes) {
+  const std::size_t limit = context.options().memory_limit;
+  return limit == 0 || bytes <= limit;
+}
+
 class JobOperation final : public Operation {
  public:
   JobOperation(StreamState& stream, JobRequest request, std::shared_ptr<JobControl> control)
@@ -75,11 +81,12 @@ class JobOperation final : public Operation {
         signals_(signal_values(request.signals)),
         reads_(std::move(request.reads)),
         writes_(std::move(request.writes)),
-        turn_(stream.context().memory_queue(), stream),
+        turn_(stream),
+        could_fit_(could_fit(stream.context(), request.bytes)),
         has_scratch_(static_cast<bool>(request.scratch)) {
     job_->took_memory = [this] { turn_.took_memory(); };
-    if (!request.unplaced_reads.empty())
-      make_extras().unplaced_reads = std::move(request.unplaced_reads);
+    const std::size_t late_uses = request.late_uses.size();
+    if (late_uses != 0) make_extras().late_uses = std::move(request.late_uses);
     if (request.called != 0 && RunRecord::Parts::current() == nullptr)
       control_->record.emplace(make_label(), request.called, request.deadline);
     for (const Event& event : request.after) {
@@ -88,7 +95,7 @@ class JobOperation final : public Operation {
     for (const Event& event : request.needs) {
       if (event) needs_.push_back(Handles::state(event));
     }
-    uses.reserve(reads_.size() + writes_.size() + 1);
+    uses.reserve(reads_.size() + writes_.size() + late_uses + 1);
     for (const Buffer& buffer : reads_) uses.emplace_back(buffer, Access::in, label_);
     for (const Buffer& buffer : writes_) uses.emplace_back(buffer, Access::out, label_);
     if (request.scratch) uses.emplace_back(request.scratch, Access::in_out, label_);
@@ -177,6 +184,7 @@ class JobOperation final : public Operation {
       status = Status(std::current_exception());
     }
     if (!status.ok() && stream.device().lost()) stream.fail(status);
+    end_promises(stream);
     for (const Use& use : uses) {
       if (is_result(use)) mark(use);
     }
@@ -187,7 +195,7 @@ class JobOperation final : public Operation {
     if (stream.queue() == nullptr) races::caller_saw({stream.progress(), sequence});
     std::exchange(job_, nullptr)->finish(status);
     patience_.cancel();
-    turn_.end();
+    turn_.end(status.ok());
   }
 
   void retire(StreamState& stream) noexcept override {
@@ -211,6 +219,16 @@ class JobOperation final : public Operation {
  private:
   trace::LabelPointer make_label() const {
     return trace::make_label({name_.empty() ? label_ : name_, "run"});
+  }
+
+  // Work that was queued on the memory of a promised result must learn how the job ended.
+  void end_promises(StreamState& stream) {
+    if (!extras) return;
+    for (const LateUse& late : extras->late_uses) {
+      const std::shared_ptr<TensorState> tensor = late.writes ? late.tensor.lock() : nullptr;
+      if (tensor && tensor->end_promise())
+        stream.add_use(*this, Use(tensor->buffer(), Access::out, label_));
+    }
   }
 
   static bool found_pool_full(StreamState& stream, const Status& outcome) {
@@ -237,7 +255,7 @@ class JobOperation final : public Operation {
   // False if nothing that is running could make room.
   bool wait_for_memory(StreamState& stream) {
     start_patience(stream);
-    if (is_overdue() || !job_->rewind()) return false;
+    if (!could_fit_ || is_overdue() || !job_->rewind()) return false;
     if (!turn_.wait_for_others()) {
       awaited_release_ = stream.context().pool().next_release(*stream.progress());
       if (!awaited_release_.progress) return false;
@@ -252,9 +270,7 @@ class JobOperation final : public Operation {
     const Timeout limit = stream.context().options().allocation_wait;
     if (!limit.limited() || gives_up_at_) return;
     gives_up_at_ = limit.deadline();
-    patience_ = call_at(*gives_up_at_, [weak = stream.weak_from_this()] {
-      if (const auto waiting = weak.lock()) waiting->wake();
-    });
+    patience_ = call_at(*gives_up_at_, stream.waker());
   }
   bool is_overdue() const { return gives_up_at_ && Clock::now() >= *gives_up_at_; }
 
@@ -286,6 +302,7 @@ class JobOperation final : public Operation {
   std::vector<Buffer> reads_;
   std::vector<Buffer> writes_;
   MemoryQueue::Turn turn_;
+  const bool could_fit_;
   bool has_scratch_;
   bool is_under_way_ = false;
   Status full_at_issue_;
@@ -341,14 +358,14 @@ JobTicket submit_job(const Stream& stream, JobRequest request,
 bool allocate_ahead(const Context& context, std::size_t bytes,
                     const std::function<void()>& allocate) {
   detail::ContextState& state = *Handles::state(context);
-  const std::size_t limit = state.options().memory_limit;
-  if (!state.memory_queue().has_jobs() || (limit != 0 && bytes > limit)) {
+  const bool is_limited = state.options().memory_limit != 0;
+  const bool has_jobs = state.memory_queue().has_jobs();
+  if ((!is_limited && !has_jobs) || !detail::could_fit(state, bytes)) {
     allocate();
     return true;
   }
-  // Results that wait in the queue must leave room for an arena. A GPU's job takes both now.
-  if (limit != 0 && !state.has_queues() && state.pool().statistics().bytes_in_use + bytes > limit)
-    return false;
+  // A GPU's job is issued ahead of the device only if it has its memory.
+  if (is_limited && has_jobs && !state.has_queues()) return false;
   try {
     const detail::Pool::NoWaiting no_waiting;
     allocate();

@@ -20,13 +20,10 @@
 #include "headrace/signal.hpp"
 #include "headrace/stream.hpp"
 #include "runtime/access.hpp"
+#include "runtime/late_use.hpp"
 #include "trace/span.hpp"
 
 namespace headrace {
-
-namespace detail {
-class TensorState;
-}
 
 /// A computation that takes one place in a stream. The runtime calls one method at a time, and what
 /// they throw fails the job. `queue` is null on the CPU. A job may come in several steps, each on
@@ -89,8 +86,8 @@ struct JobRequest {
   /// Whether the application gave no stream. In the legacy stream, such a job holds up more urgent
   /// streams only where they use the same bytes.
   bool streamless = false;
-  /// For such a job, the tensors that it reads and that have no memory yet.
-  std::vector<std::weak_ptr<const detail::TensorState>> unplaced_reads;
+  std::vector<detail::LateUse> late_uses;
+  std::size_t bytes = 0;  ///< The pool memory that it is known to need.
 
   // The rest is for a monitor.
   std::string name;        ///< If empty, the label.
@@ -116,7 +113,7 @@ JobTicket submit_job(const Stream& stream, JobRequest request,
                      const std::function<void(const Event&)>& queued = nullptr);
 
 /// Calls `allocate` for a job that is about to be submitted and will need `bytes` in all. It gives
-/// false instead if other jobs leave no room now, and the job is to take its memory in its turn.
+/// false instead if the job is to take its memory in its turn, so as not to keep it from others.
 bool allocate_ahead(const Context& context, std::size_t bytes,
                     const std::function<void()>& allocate);
 

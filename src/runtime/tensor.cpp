@@ -19,12 +19,6 @@ std::size_t bytes_for(DType dtype, const Shape& shape) {
   return shape.element_count() * size_of(dtype);
 }
 
-const TensorState& placed_state(const Tensor& tensor) {
-  const TensorState& state = TensorState::of(tensor);
-  if (!state.placed()) tensor.wait();
-  return state;
-}
-
 }  // namespace
 
 Tensor Tensor::adopt(DType dtype, Shape shape, std::span<std::byte> bytes,
@@ -75,9 +69,16 @@ Tensor Tensor::wrap(const Buffer& buffer, DType dtype, Shape shape) {
 
 DType Tensor::dtype() const { return TensorState::of(*this).dtype(); }
 
-const Shape& Tensor::shape() const { return placed_state(*this).shape(); }
+const Shape& Tensor::shape() const {
+  if (!TensorState::of(*this).has_shape()) wait();
+  return state_->shape();
+}
 
-Buffer Tensor::buffer() const { return placed_state(*this).buffer(); }
+Buffer Tensor::buffer() const {
+  TensorState::of(*this).place_if_promised();
+  if (!state_->placed()) wait();
+  return state_->buffer();
+}
 
 Event Tensor::written() const {
   const std::lock_guard lock(detail::use_order_mutex());

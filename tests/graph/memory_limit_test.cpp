@@ -1,5 +1,7 @@
 // Runs that share a context's memory limit.
 
+#include <thread>
+
 #include "graph/graph_fixture.hpp"
 #include "headrace/control_flow.hpp"
 #include "headrace/custom_operator.hpp"
@@ -152,6 +154,54 @@ TEST_F(CpuMemoryTurns, LetRunsThatGrowPartOfTheWayThroughStartAgain) {
     runs.push_back(model.run_async(stream_of(context), one(), RunDescriptor().wait_for(gate, 1)));
   gate.signal(1);
   for (const hr::Run& run : runs) EXPECT_TRUE(holds(run.get().at(total), {}, {2 * length}));
+}
+
+TEST_F(CpuMemoryTurns, WaitForTheResultsOfRunsThatHaveJustEnded) {
+  const Context context("cpu", room_for_one());
+  const Value large = expand(x, {2 * length});
+  const Executable model = graph.compile(context, {large});
+  std::vector<std::jthread> callers;
+  callers.reserve(4);
+  for (int count = 0; count < 4; ++count) {
+    callers.emplace_back([&] {
+      for (int round = 0; round < 5; ++round) EXPECT_NO_THROW(model.run(stream_of(context), one()));
+    });
+  }
+}
+
+TEST_F(CpuMemoryTurns, AreNotTakenByTheResultsOfQueuedRuns) {
+  const Context context("cpu", {.memory_limit = 3 * line_bytes + line_bytes / 2});
+  const Value line = expand(x, {length});
+  const Stream held = stream_of(context);
+  const Signal gate;
+  held.wait(gate, 1);
+  for (int count = 0; count < 8; ++count) graph.run_async(held, one(), {line});
+  EXPECT_TRUE(holds(graph.run(stream_of(context, -1), one(), {y}).at(y), {}, {length}));
+  gate.signal(1);
+  held.synchronize();
+}
+
+TEST_F(CpuMemoryTurns, StillHandOutAResultsShapeAndMemoryBeforeItsRun) {
+  const Context context("cpu", room_for_one());
+  const Value index = graph.placeholder("index", DType::i64, {1});
+  const Value picked = gather(x, index);
+  const Stream stream = stream_of(context), other = stream_of(context);
+  const Signal gate;
+  stream.wait(gate, 1);
+  const auto pick = [&](std::int64_t place) {
+    const Feeds given{{x, floats({7})}, {index, Tensor::from(std::vector{place}, {1})}};
+    return graph.run_async(stream, given, {picked}).results().at(picked);
+  };
+  pick(0);
+  const Tensor good = pick(0), fed = pick(0), bad = pick(5);
+  EXPECT_EQ(good.shape(), Shape{1});
+  const hr::Run chained = graph.run_async(other, {{x, fed}}, {y});
+  const auto read = stream.download<float>(good.buffer());
+  const auto spoiled = stream.download<float>(bad.buffer());
+  gate.signal(1);
+  EXPECT_EQ(read.get(), std::vector{7.0F});
+  EXPECT_TRUE(holds(chained.get().at(y), {}, {7 * length}));
+  EXPECT_TRUE(rejects("out of range", [&] { spoiled.get(); }));
 }
 
 TEST_F(CpuMemoryTurns, AlsoCoverResultsThatDoNotFitWhenTheRunIsSubmitted) {

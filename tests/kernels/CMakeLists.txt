@@ -11,7 +11,8 @@ if(NOT HEADRACE_SANITIZE)
   # Oclgrind interprets. It is spared the cases that are there for their size, which take it hours.
   set(large Attention.Odd* Attention.Many* Attention.Rows* Reduce.Long* Copy.Moves* *LargerThan*
       Convolution.Pointwise* Convolution.Stems* Convolution.Any* Convolution.ALibrary* Convolution.One*
-      Convolution.Deep* Convolution.Winograd* Convolution.Depthwise* Matmul.Every* Matmul.Operands*
+      Convolution.Deep* Convolution.GroupsThatFit* Convolution.Winograd*
+      Convolution.Depthwise* Matmul.Every* Matmul.Operands*
       Matmul.ADeep* Matmul.TilesCover* Matmul.ALibrary* ScalarOps.FloatFunctions*)
   list(JOIN large : large)
   set(checked ENVIRONMENT HEADRACE_TEST_DEVICE=opencl:0 HEADRACE_TEST_CHECKER=1)

@@ -137,3 +137,30 @@ def test_children_forked_while_other_threads_plan_and_run_async_can_do_both():
     """
     result = run_script(START, script)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_forked_child_can_use_the_variables_and_tensors_of_pending_runs():
+    script = """
+        import os, signal, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        graph, gate, context = headrace.Graph(), headrace.Signal(), headrace.Context("cpu")
+        w = graph.variable("w", numpy.float32([1]))
+        x = graph.placeholder("x", numpy.float32)
+        total = (w + x).named("total")
+        grow = graph.assign(w, total)
+        feed = {"x": headrace.Tensor(numpy.float32([2]))}
+        held = context.create_stream(non_blocking=True)
+        held.wait(gate, 1)
+        graph.run_async(held, feed, [], [grow])
+        for _ in range(4):
+            graph.run_async(held, feed, [total])
+        if os.fork() == 0:
+            signal.alarm(20)
+            stream = context.create_stream(non_blocking=True)
+            totals = [graph.run(stream, feed, [total], [grow])["total"].item() for _ in range(5)]
+            os._exit(totals != [3, 5, 7, 9, 11])
+        gate.signal(1)
+        sys.exit(os.wait()[1] != 0)
+    """
+    result = run_script(START, script)
+    assert (result.returncode, result.stderr) == (0, "")

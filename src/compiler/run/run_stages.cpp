@@ -85,6 +85,10 @@ void RunStages::fetch_variables() const {
 void RunStages::enter_first() {
   if (!bindings_.plan) bindings_.make_plan();
   plan_ = bindings_.plan;
+  for (RunBindings::Result& result : bindings_.results) {
+    const TensorState& tensor = TensorState::of(result.tensor);
+    if (result.is_new && tensor.placed()) result.direct = true;
+  }
   inputs_.reserve(bindings_.inputs.size());
   for (std::size_t index = 0; index < bindings_.inputs.size(); ++index) {
     inputs_.push_back(input(index));
@@ -210,15 +214,15 @@ void RunStages::deliver(const RegionCopy& copy) const {
   for (std::size_t index = 0; index < results.size(); ++index) {
     if (results[index].direct) continue;
     TensorState& tensor = TensorState::of(results[index].tensor);
-    if (!tensor.placed()) {
-      tensor.place(plan_->outputs[index].sizes, outputs_[index]);
-    } else if (outputs_[index].size() != 0) {
-      copy(region_of(tensor.buffer()), region_of(outputs_[index]));
-    }
+    if (!tensor.placed() && tensor.place(plan_->outputs[index].sizes, outputs_[index])) continue;
+    if (outputs_[index].size() != 0) copy(region_of(tensor.buffer()), region_of(outputs_[index]));
   }
 }
 
 void RunStages::commit() const {
+  if (bindings_.assigned.empty()) return;
+  Mutex whole;  // A fork waits for any lock, so its child has all of the assignments or none.
+  const std::lock_guard no_fork(whole);
   for (std::size_t index = 0; index < bindings_.assigned.size(); ++index) {
     std::vector<Buffer> copies{
         outputs_[bindings_.results.size() + index]};  // Dropped after the lock.

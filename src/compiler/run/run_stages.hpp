@@ -23,6 +23,8 @@ struct RunBindings {
     /// Whether kernels write straight into the tensor. Otherwise the run places it at the end, or,
     /// if it is the caller's, copies into it.
     bool direct = false;
+    bool is_new =
+        false;  ///< Whether the run made the tensor, so that it lies apart from all others.
   };
 
   std::shared_ptr<const CompiledGraph> graph;
@@ -34,7 +36,7 @@ struct RunBindings {
   /// Null while the shape of a feed is still being computed.
   std::shared_ptr<const compiler::Plan> plan = {};
 
-  /// Checks the feeds, which must all be placed, and sets `plan`.
+  /// Checks the feeds, which must all have their shapes, and sets `plan`.
   void make_plan();
 };
 

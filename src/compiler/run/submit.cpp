@@ -63,6 +63,7 @@ void bind_destinations(RunBindings& bindings, const Results& destinations) {
     const std::size_t index = found - graph.target_keys.begin();
     const ValueInfo& target = graph.targets[index];
     if (bindings.results[index].tensor) reject("result \"{}\" is given twice", target.name);
+    if (tensor) TensorState::of(tensor).place_if_promised();
     if (!tensor || !TensorState::of(tensor).placed()) {
       reject("the tensor for result \"{}\" is null, or its shape is not known yet", target.name);
     }
@@ -83,9 +84,9 @@ const ir::Type* static_type(const RunBindings& bindings, std::size_t result) {
   return type != nullptr && type->is_static() ? type : nullptr;
 }
 
-// Takes a GPU's arena and the results that have a known shape, unless other runs leave no room for
-// them. The run then takes them when its turn comes.
-void allocate_early(RunBindings& bindings, const RunRequest& request, Buffer& scratch) {
+// Takes a GPU's arena and the results that have a known shape, unless that might keep memory from
+// other runs. The run then takes them when its turn comes.
+void allocate_early(RunBindings& bindings, const RunRequest& request, JobRequest& job) {
   if (!bindings.plan) return;
   const compiler::Plan& plan = *bindings.plan;
   const auto for_each_new_result = [&](const auto& visit) {
@@ -94,8 +95,9 @@ void allocate_early(RunBindings& bindings, const RunRequest& request, Buffer& sc
       if (type != nullptr && !bindings.results[index].tensor) visit(index, *type);
     }
   };
-  std::size_t bytes = plan.on_device ? plan.on_device->arena_bytes() : plan.arena_bytes;
-  for_each_new_result([&](std::size_t /*index*/, const ir::Type& type) { bytes += type.bytes(); });
+  job.bytes = plan.on_device ? plan.on_device->arena_bytes() : plan.arena_bytes;
+  for_each_new_result(
+      [&](std::size_t /*index*/, const ir::Type& type) { job.bytes += type.bytes(); });
 
   Buffer arena;
   std::vector<Tensor> tensors(bindings.results.size());
@@ -107,20 +109,18 @@ void allocate_early(RunBindings& bindings, const RunRequest& request, Buffer& sc
       tensors[index] = Tensor::empty(request.stream, type.dtype, type.sizes);
     });
   };
-  // The host may ask for the memory of a result before it gives the signal that the run waits for.
-  if (!request.descriptor.waits.empty()) bytes = 0;
-  if (!allocate_ahead(bindings.context, bytes, std::cref(allocate))) return;
-  scratch = std::move(arena);
+  if (!allocate_ahead(bindings.context, job.bytes, std::cref(allocate))) return;
+  job.scratch = std::move(arena);
   for_each_new_result([&](std::size_t index, const ir::Type& /*type*/) {
     bindings.results[index] = {std::move(tensors[index]), true};
   });
 }
 
-Results bind_results(RunBindings& bindings, const RunRequest& request, Buffer& scratch) {
+Results bind_results(RunBindings& bindings, const RunRequest& request, JobRequest& job) {
   const CompiledGraph& graph = *bindings.graph;
   bindings.results.resize(graph.targets.size());
   bind_destinations(bindings, request.destinations);
-  allocate_early(bindings, request, scratch);
+  allocate_early(bindings, request, job);
   std::vector<Results::Entry> entries;
   entries.reserve(graph.targets.size());
   for (std::size_t index = 0; index < graph.targets.size(); ++index) {
@@ -128,7 +128,10 @@ Results bind_results(RunBindings& bindings, const RunRequest& request, Buffer& s
     const ValueInfo& target = graph.targets[index];
     const ir::Type* const type = static_type(bindings, index);
     if (!result.tensor) {
-      result.tensor = TensorState::unplaced(target.dtype);
+      result.is_new = true;
+      result.tensor = type != nullptr
+                          ? TensorState::promised(bindings.context, target.dtype, type->sizes)
+                          : TensorState::unplaced(target.dtype);
     } else if (type != nullptr && !result.direct) {
       check_result_shape(target, result.tensor.shape(), *type);
       // Kernels must not write what a later one reads as a feed.
@@ -171,18 +174,22 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
       if (tensor.placed()) {
         job.reads.push_back(tensor.buffer());
       } else if (job.streamless) {
-        job.unplaced_reads.push_back(TensorState::weak(input.feed));
+        job.late_uses.push_back({TensorState::weak(input.feed)});
       }
       read.push_back(&tensor.order);
     } else {
       input.cell = bindings.graph->inputs[index].variable->cell;
-      if (input.cell->order.writer()) job.after.push_back(input.cell->order.writer());
+      input.cell->order.append_writer(job.after);
       read.push_back(&input.cell->order);
     }
   }
   for (const RunBindings::Result& result : bindings.results) {
     TensorState& tensor = TensorState::of(result.tensor);
-    if (tensor.placed()) job.writes.push_back(tensor.buffer());
+    if (tensor.placed()) {
+      job.writes.push_back(tensor.buffer());
+    } else if (tensor.is_promised()) {
+      job.late_uses.push_back({TensorState::weak(result.tensor), true});
+    }
     written.push_back(&tensor.order);
   }
   for (const std::shared_ptr<Variable>& variable : bindings.graph->assigned) {
@@ -213,7 +220,7 @@ Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunReque
   RunBindings bindings{graph, context, plan_target(*graph, context)};
   bind_inputs(bindings, request);
   const auto has_shape = [](const RunBindings::Input& input) {
-    return !input.feed || TensorState::of(input.feed).placed();
+    return !input.feed || TensorState::of(input.feed).has_shape();
   };
   if (std::ranges::all_of(bindings.inputs, has_shape)) bindings.make_plan();
 
@@ -225,9 +232,8 @@ Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunReque
                  .deadline = descriptor.deadline};
   for (const auto& [signal, value] : descriptor.waits) job.waits.push_back({signal, value});
   for (const auto& [signal, value] : descriptor.signals) job.signals.push_back({signal, value});
-  const auto control =
-      std::make_shared<RunControl>(job.label, bind_results(bindings, request, job.scratch),
-                                   descriptor, request.stream.priority());
+  const auto control = std::make_shared<RunControl>(job.label, bind_results(bindings, request, job),
+                                                    descriptor, request.stream.priority());
   std::optional<LentThread> lent;
   if (descriptor.wait_until_completed || callers_that_wait > 0) lent.emplace();
   JobTicket ticket = queue(request.stream, std::move(bindings), control, std::move(job));

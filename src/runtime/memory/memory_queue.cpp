@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "runtime/context_state.hpp"
+#include "runtime/memory/pool.hpp"
 #include "runtime/stream/stream_state.hpp"
 
 namespace headrace::detail {
@@ -9,6 +11,11 @@ namespace {
 
 // A job that has had to start again this often next runs alone, which bounds the work that is lost.
 constexpr int most_restarts = 2;
+// Under a memory limit, the caller of a job that has just ended gets this long to drop its results.
+constexpr auto time_to_drop_results = std::chrono::seconds(1);
+// The first in line looks at the pool this often, since a buffer may be freed under any lock, where
+// no stream can be woken.
+constexpr auto look_interval = std::chrono::milliseconds(1);
 
 }  // namespace
 
@@ -25,37 +32,47 @@ std::unique_lock<SpinLock> MemoryQueue::lock() {
 void MemoryQueue::wake_first(std::unique_lock<SpinLock> lock) {
   if (line_.empty()) return;
   const Turn& first = *line_.begin()->second;
-  if (first.running_ || !first.may_run()) return;
+  if (first.running_) return;
   const std::shared_ptr<StreamState> stream = first.stream_.shared_from_this();
   lock.unlock();
   stream->wake();
 }
 
-MemoryQueue::Turn::Turn(MemoryQueue& queue, StreamState& stream)
-    : queue_(&queue), stream_(stream), place_(stream.priority(), 0) {
-  ++queue.jobs_;
+MemoryQueue::Turn::Turn(StreamState& stream)
+    : queue_(&stream.context().memory_queue()), stream_(stream), place_(stream.priority(), 0) {
+  ++queue_->jobs_;
 }
 
-bool MemoryQueue::Turn::may_run() const {
-  const MemoryQueue& queue = *queue_;
-  if (!queue.line_.empty() && queue.line_.begin()->first < place_) return false;
-  if (!has_failed_ || queue.running_ == 0) return true;
-  return restarts_ < most_restarts && stops_seen_ != queue.stops_;
+bool MemoryQueue::Turn::is_first() const {
+  return queue_->line_.empty() || queue_->line_.begin()->first >= place_;
+}
+
+bool MemoryQueue::Turn::may_try_again(std::size_t bytes_in_use) const {
+  const bool has_changed = stops_seen_ != queue_->stops_ || bytes_in_use < bytes_seen_;
+  if (queue_->running_ != 0) return has_changed && restarts_ < most_restarts;
+  return has_changed || Clock::now() >= queue_->results_dropped_by_;
 }
 
 bool MemoryQueue::Turn::begin(bool jumps_the_line) {
-  const auto lock = queue_->lock();
+  next_look_.cancel();
+  const std::size_t bytes = has_failed_ ? stream_.context().pool().statistics().bytes_in_use : 0;
+  auto lock = queue_->lock();
   if (running_) return true;
   if (place_.second == 0) place_.second = ++queue_->arrivals_;
-  if (!jumps_the_line && !may_run()) {
-    queue_->line_.emplace(place_, this);
-    in_line_ = true;
-    return false;
+  const bool first = is_first();
+  if (jumps_the_line || (first && (!has_failed_ || may_try_again(bytes)))) {
+    running_ = true;
+    ++queue_->running_;
+    stops_seen_ = queue_->stops_;
+    if (has_failed_) bytes_seen_ = bytes;
+    awaited_results_ = has_failed_ && Clock::now() >= queue_->results_dropped_by_;
+    return true;
   }
-  running_ = true;
-  ++queue_->running_;
-  stops_seen_ = queue_->stops_;
-  return true;
+  queue_->line_.emplace(place_, this);
+  in_line_ = true;
+  lock.unlock();
+  if (first) next_look_ = call_at(Clock::now() + look_interval, stream_.waker());
+  return false;
 }
 
 // A job that runs alone keeps its place, and with it the others out.
@@ -70,21 +87,26 @@ void MemoryQueue::Turn::took_memory() {
 bool MemoryQueue::Turn::wait_for_others() {
   auto lock = queue_->lock();
   const bool was_alone = queue_->running_ == 1 && stops_seen_ == queue_->stops_;
-  if (!was_alone) queue_->line_.emplace(place_, this);
-  was_alone ? leave_line() : void(in_line_ = true);
+  const bool waits =
+      !was_alone || (!awaited_results_ && queue_->results_dropped_by_ != Clock::time_point());
+  if (waits) queue_->line_.emplace(place_, this);
+  waits ? void(in_line_ = true) : leave_line();
   stop_running();
   ++stops_seen_;
   has_failed_ = true;
   restarts_ += std::exchange(has_memory_, false) ? 1 : 0;
   queue_->wake_first(std::move(lock));
-  return !was_alone;
+  return waits;
 }
 
-void MemoryQueue::Turn::end() noexcept {
+void MemoryQueue::Turn::end(bool left_results) noexcept {
   if (queue_ == nullptr) return;
+  next_look_.cancel();
   --queue_->jobs_;
   if (running_ || in_line_) {
     auto lock = queue_->lock();
+    if (left_results && stream_.context().options().memory_limit != 0)
+      queue_->results_dropped_by_ = Clock::now() + time_to_drop_results;
     leave_line();
     stop_running();
     queue_->wake_first(std::move(lock));

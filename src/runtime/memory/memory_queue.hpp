@@ -3,11 +3,13 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <memory>
 #include <utility>
 
-#include "base/locks.hpp"
+#include "base/spin.hpp"
+#include "base/timer.hpp"
 #include "headrace/detail/fwd.hpp"
 
 namespace headrace::detail {
@@ -15,8 +17,9 @@ namespace headrace::detail {
 /// The line in which a context's jobs wait for memory, by priority and then by age.
 ///
 /// A job that finds the pool full gives back all that it took, so no job ever waits while it holds
-/// memory that another waits for. The first in line tries again whenever a job stops running, and a
-/// job fails only if it did not fit while no other ran.
+/// memory that another waits for. The first in line tries again whenever a job stops running or
+/// less memory is in use. A job fails only if it did not fit while no other ran, and the callers of
+/// the last ones have had time to drop their results.
 class MemoryQueue {
  public:
   class Turn;
@@ -37,31 +40,33 @@ class MemoryQueue {
   std::size_t running_ = 0;
   std::uint64_t arrivals_ = 0;
   std::uint64_t stops_ = 0;  // How often a job has stopped running.
+  Clock::time_point results_dropped_by_;
   std::uint32_t generation_ = 0;
 };
 
 /// One job's part in the queue. One thread at a time calls it, and holds no lock.
 class MemoryQueue::Turn {
  public:
-  Turn(MemoryQueue& queue, StreamState& stream);
+  explicit Turn(StreamState& stream);
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
-  ~Turn() { end(); }
+  ~Turn() { end(false); }
 
   /// Whether the job may run now. If not, its stream is woken when it should ask again.
   bool begin(bool jumps_the_line);
   /// The job has what it needs to start, so the next in line may try.
   void took_memory();
-  /// The job found the pool full, and has given everything back. False if no other job has run
-  /// since it began, so that waiting for one cannot help. Otherwise it is in line.
+  /// The job found the pool full, and has given everything back. False if waiting for
+  /// other jobs cannot help. Otherwise it is in line.
   bool wait_for_others();
   /// Its memory is back in the pool. Later calls do nothing.
-  void end() noexcept;
+  void end(bool left_results) noexcept;
 
  private:
   friend class MemoryQueue;
 
-  bool may_run() const;
+  bool is_first() const;
+  bool may_try_again(std::size_t bytes_in_use) const;
   void leave_line();
   void stop_running();
 
@@ -69,8 +74,12 @@ class MemoryQueue::Turn {
   StreamState& stream_;
   Place place_;
   bool in_line_ = false, running_ = false, has_memory_ = false;
-  std::uint64_t stops_seen_ = 0;  // The queue's `stops_`, less those that it has not tried since.
   bool has_failed_ = false;
+  // How things stood at its last try.
+  std::uint64_t stops_seen_ = 0;
+  std::size_t bytes_seen_ = std::numeric_limits<std::size_t>::max();
+  bool awaited_results_ = false;
+  Timer next_look_;
   int restarts_ = 0;  // How often it ran out of memory part of the way through.
 };
 

@@ -20,13 +20,14 @@ bool may_use_any_bytes(const Operation& operation) {
 bool LegacyOrder::StreamlessRun::conflicts_with(const Use& use) const {
   const ByteRange bytes(use.region());
   const auto overlaps = [&](const ByteRange& other) { return bytes.overlaps(other); };
-  const auto lies_there = [&](const std::weak_ptr<const TensorState>& weak) {
-    const std::shared_ptr<const TensorState> feed = weak.lock();
-    return feed && feed->placed() && overlaps(ByteRange(region_of(feed->buffer())));
+  const auto conflicts = [&](const LateUse& late) {
+    const std::shared_ptr<const TensorState> tensor = late.tensor.lock();
+    return (late.writes || use.writes()) && tensor && tensor->placed() &&
+           overlaps(ByteRange(region_of(tensor->buffer())));
   };
   return std::ranges::any_of(writes, overlaps) ||
-         (use.writes() && (std::ranges::any_of(reads, overlaps) ||
-                           std::ranges::any_of(unplaced_reads, lies_there)));
+         (use.writes() && std::ranges::any_of(reads, overlaps)) ||
+         std::ranges::any_of(late_uses, conflicts);
 }
 
 void LegacyOrder::add(const Operation& operation, std::uint64_t completed) {
@@ -41,7 +42,7 @@ void LegacyOrder::add(const Operation& operation, std::uint64_t completed) {
   StreamlessRun run{operation.sequence};
   for (const Use& use : operation.uses)
     (use.writes() ? run.writes : run.reads).emplace_back(use.region());
-  if (operation.extras) run.unplaced_reads = operation.extras->unplaced_reads;
+  if (operation.extras) run.late_uses = operation.extras->late_uses;
   runs_.push_back(std::move(run));
 }
 

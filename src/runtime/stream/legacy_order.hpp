@@ -25,7 +25,7 @@ class LegacyOrder {
   struct StreamlessRun {
     std::uint64_t sequence = 0;
     std::vector<ByteRange> reads = {}, writes = {};
-    std::vector<std::weak_ptr<const TensorState>> unplaced_reads = {};
+    std::vector<LateUse> late_uses = {};
 
     bool conflicts_with(const Use& use) const;
   };

@@ -11,13 +11,12 @@
 #include "driver/device.hpp"
 #include "headrace/error.hpp"
 #include "runtime/diagnosis/races.hpp"
+#include "runtime/late_use.hpp"
 #include "runtime/memory/allocation.hpp"
 #include "runtime/progress.hpp"
 #include "trace/span.hpp"
 
 namespace headrace::detail {
-
-class TensorState;
 
 /// A point that an operation must come after, and why, in words for a stall report.
 struct Dependency {
@@ -68,7 +67,7 @@ class Operation : public CachedAllocation {
     std::size_t passed = 0;         ///< How many of `after` have been dealt with.
     std::string name;
     races::History submitter;
-    std::vector<std::weak_ptr<const TensorState>> unplaced_reads;  ///< As in `JobRequest`.
+    std::vector<LateUse> late_uses;
   };
 
   explicit Operation(Traits traits) : traits(traits) {}

@@ -123,6 +123,12 @@ void StreamState::wake() noexcept {
   move_here();
 }
 
+std::function<void()> StreamState::waker() {
+  return [weak = weak_from_this()] {
+    if (const auto stream = weak.lock()) stream->wake();
+  };
+}
+
 void StreamState::move_here() noexcept {
   if (deferred_streams != nullptr) return deferred_streams->push_back(this);
   std::vector<StreamState*> deferred;
@@ -305,10 +311,7 @@ bool StreamState::await_timeline(const std::shared_ptr<Timeline>& timeline, std:
   if (timeline->reached(value)) return true;
   if (subscription_.timeline == timeline && subscription_.ticket.first == value) return false;
   if (subscription_.timeline) unsubscribe();
-  const auto wake_stream = [weak = weak_from_this()] {
-    if (const auto stream = weak.lock()) stream->wake();
-  };
-  if (!timeline->subscribe(value, wake_stream, &subscription_.ticket)) return true;
+  if (!timeline->subscribe(value, waker(), &subscription_.ticket)) return true;
   subscription_.timeline = timeline;
   return false;
 }

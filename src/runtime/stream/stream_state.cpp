@@ -206,6 +206,11 @@ void StreamState::abort(const Status& status) noexcept {
   wake();
 }
 
+void StreamState::add_use(Operation& operation, Use use) {
+  const std::lock_guard guard(batch_lock_);
+  operation.uses.push_back(std::move(use));
+}
+
 void StreamState::release_uses(Operation& operation) noexcept {
   decltype(operation.uses) uses;
   {

@@ -73,6 +73,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   /// Has a parked stream look at its first operation again. It may move the stream on this thread.
   void wake() noexcept;
+  /// A function that does so if the stream still lives.
+  std::function<void()> waker();
 
   Status error() const;
   /// Keeps the first error.
@@ -91,6 +93,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   /// For `Operation::start`: runs the job on the workers, unless the operation has already failed.
   Operation::Stage run_tiles(Operation& operation, std::shared_ptr<TileJob> job);
+  /// For an operation that learns of a buffer only after it was submitted.
+  void add_use(Operation& operation, Use use);
   /// Tells the waits parked on the operation's writes, and drops its uses.
   void release_uses(Operation& operation) noexcept;
 
