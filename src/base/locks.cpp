@@ -67,22 +67,25 @@ int count_lock(LockCount& count, int change) noexcept {
   return held;
 }
 
+enum class Attempt { taken, held_by_another, fork_under_way };
+
 // `try_take` is a sequentially consistent exchange, which also orders the count before the look at
-// `forks_under_way`. A fork does the reverse, so one of the two always sees the other. `wait` gives
-// false to give up.
-template <class TryTake, class Wait, class Release>
-bool take_lock(const TryTake& try_take, const Wait& wait, const Release& release) noexcept {
+// `forks_under_way`. A fork does the reverse, so one of the two always sees the other.
+template <class TryTake, class Release>
+[[gnu::always_inline]] inline Attempt attempt(const TryTake& try_take,
+                                              const Release& release) noexcept {
   LockCount& count = lock_count();
-  for (;;) {
-    const bool outermost = count_lock(count, 1) == 1;
-    const bool taken = try_take();
-    if (taken && (!outermost || forks_under_way == 0 || is_forking)) [[likely]]
-      return true;
-    if (taken) release();
-    count_lock(count, -1);
-    if (!taken && !wait()) return false;
-    while (taken && forks_under_way != 0) pause_briefly();
-  }
+  const bool outermost = count_lock(count, 1) == 1;
+  const bool taken = try_take();
+  if (taken && (forks_under_way == 0 || !outermost || is_forking)) [[likely]]
+    return Attempt::taken;
+  if (taken) release();
+  count_lock(count, -1);
+  return taken ? Attempt::fork_under_way : Attempt::held_by_another;
+}
+
+void wait_for_forks() noexcept {
+  while (forks_under_way != 0) pause_briefly();
 }
 
 bool others_hold_locks() {
@@ -122,35 +125,58 @@ void after_fork_in_child() {
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
+[[gnu::noinline]] void wake_one(std::atomic<std::uint32_t>& state) noexcept { state.notify_one(); }
+
 void release_mutex(std::atomic<std::uint32_t>& state) noexcept {
-  if (state.exchange(0) % 2 != 0) state.notify_one();
+  if (state.exchange(0) % 2 != 0) wake_one(state);
+}
+
+// With `contended`, the mutex is marked so that its next unlock wakes a sleeper.
+[[gnu::always_inline]] inline Attempt attempt_mutex(std::atomic<std::uint32_t>& state,
+                                                    bool contended) noexcept {
+  const std::uint32_t held = 2 * process_generation();
+  const auto try_take = [&] {
+    if (contended) return (state.exchange(held + 1) | 1) != held + 1;
+    std::uint32_t seen = state.load(std::memory_order_relaxed);  // The exchange checks it.
+    return (seen | 1) != held + 1 && state.compare_exchange_strong(seen, held);
+  };
+  return attempt(try_take, [&] { release_mutex(state); });
+}
+
+[[gnu::noinline]] void lock_mutex_slowly(std::atomic<std::uint32_t>& state) noexcept {
+  for (Attempt last{}; (last = attempt_mutex(state, true)) != Attempt::taken;)
+    last == Attempt::fork_under_way ? wait_for_forks() : state.wait(2 * process_generation() + 1);
+}
+
+[[gnu::always_inline]] inline Attempt attempt_spin_lock(
+    std::atomic<std::uint32_t>& holder) noexcept {
+  const std::uint32_t mine = process_generation();
+  return attempt([&] { return holder.exchange(mine) != mine; }, [&] { holder = 0; });
+}
+
+[[gnu::noinline]] void spin_for_lock(std::atomic<std::uint32_t>& holder, Attempt last) noexcept {
+  // The relaxed read only spares the cache line; the exchange decides.
+  const auto is_free = [&] {
+    return holder.load(std::memory_order_relaxed) != process_generation();
+  };
+  for (; last != Attempt::taken; last = attempt_spin_lock(holder)) {
+    if (last == Attempt::fork_under_way) wait_for_forks();
+    // Sleeping lets a holder of lower scheduling priority run, which yielding does not.
+    while (!spin_until(std::chrono::microseconds(50), is_free)) pause_briefly();
+  }
 }
 
 }  // namespace
 
 void detail::Mutex::lock() noexcept {
-  const std::uint32_t held = 2 * process_generation(), contended = held + 1;
-  bool has_waited = false;
-  const auto try_take = [&] {
-    std::uint32_t free = 0;
-    if (!has_waited && state_.compare_exchange_strong(free, held)) return true;
-    has_waited = true;
-    return (state_.exchange(contended) | 1) != contended;
-  };
-  const auto wait = [&] {
-    state_.wait(contended);
-    return true;
-  };
-  take_lock(try_take, wait, [&] { release_mutex(state_); });
+  if (attempt_mutex(state_, false) != Attempt::taken) lock_mutex_slowly(state_);
 }
 
 bool detail::Mutex::try_lock() noexcept {
-  const std::uint32_t held = 2 * process_generation();
-  const auto try_take = [&] {
-    std::uint32_t seen = state_;
-    return (seen | 1) != held + 1 && state_.compare_exchange_strong(seen, held);
-  };
-  return take_lock(try_take, [] { return false; }, [&] { release_mutex(state_); });
+  for (;; wait_for_forks()) {
+    const Attempt last = attempt_mutex(state_, false);
+    if (last != Attempt::fork_under_way) return last == Attempt::taken;
+  }
 }
 
 void detail::Mutex::unlock() noexcept {
@@ -159,15 +185,8 @@ void detail::Mutex::unlock() noexcept {
 }
 
 void SpinLock::lock() noexcept {
-  const std::uint32_t mine = process_generation();
-  // The relaxed read only spares the cache line; the exchange decides.
-  const auto is_free = [&] { return holder_.load(std::memory_order_relaxed) != mine; };
-  const auto wait = [&] {
-    // Sleeping lets a holder of lower scheduling priority run, which yielding does not.
-    while (!spin_until(std::chrono::microseconds(50), is_free)) pause_briefly();
-    return true;
-  };
-  take_lock([&] { return holder_.exchange(mine) != mine; }, wait, [&] { holder_ = 0; });
+  const Attempt first = attempt_spin_lock(holder_);
+  if (first != Attempt::taken) spin_for_lock(holder_, first);
 }
 
 void SpinLock::unlock() noexcept {

@@ -51,14 +51,16 @@ class Operation : public CachedAllocation {
     issued,      ///< Done, or on a GPU given to the queue.
   };
 
+  // Bits, since a larger operation makes each submission slower.
   struct Traits {
-    bool holds = false;          ///< It can wait for something other than the device.
-    bool unskippable = false;    ///< After a failure `start` and `run_on_host` are still called.
-    bool contained = false;      ///< Its own failure does not fail the stream.
-    bool prompt = false;         ///< Somebody waits for `retire`.
-    bool keeps_handles = false;  ///< It holds its buffers, so the pool need not hear of its uses.
-    bool marks_writes = false;   ///< At its end, it spoils or mends what it was to write.
-    bool streamless = false;     ///< A run that was submitted with no stream.
+    bool holds : 1 = false;        ///< It can wait for something other than the device.
+    bool unskippable : 1 = false;  ///< After a failure `start` and `run_on_host` are still called.
+    bool contained : 1 = false;    ///< Its own failure does not fail the stream.
+    bool prompt : 1 = false;       ///< Somebody waits for `retire`.
+    bool keeps_handles : 1 =
+        false;  ///< It holds its buffers, so the pool need not hear of its uses.
+    bool marks_writes : 1 = false;  ///< At its end, it spoils or mends what it was to write.
+    bool streamless : 1 = false;    ///< A run that was submitted with no stream.
   };
 
   /// What few operations have.

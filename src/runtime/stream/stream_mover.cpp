@@ -1,6 +1,7 @@
 // What moves a stream: the part of StreamState that starts operations, parks and wakes.
 
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "base/adaptive_spin.hpp"
@@ -234,7 +235,8 @@ Status StreamState::run_host_work(Operation& operation) noexcept try {
     explicit Scope(StreamState* stream) { host_work_stream = stream; }
     ~Scope() { host_work_stream = nullptr; }
   } const scope(this);
-  const WorkPriority priority(priority_);
+  std::optional<WorkPriority> priority;
+  if (priority_ != 0) priority.emplace(priority_);
   note_taken_up(operation);
   operation.run_on_host(*this);
   return {};
