@@ -14,7 +14,8 @@ set(headrace_common_environment
     HEADRACE_CACHE_DIR=${HEADRACE_TEST_CACHE}
     HEADRACE_KERNEL_CACHE=off POCL_CACHE_DIR=${HEADRACE_TEST_CACHE}/pocl
     CUDA_CACHE_PATH=${HEADRACE_TEST_CACHE}/cuda
-    TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp
+    # It would otherwise sleep for a second at the exit of each test that has started a thread.
+    TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp:atexit_sleep_ms=0
     LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/lsan.supp:print_suppressions=0
     # Its guess at the thread-local storage of a library opened by dlopen can crash the leak check.
     ASAN_OPTIONS=intercept_tls_get_addr=0)

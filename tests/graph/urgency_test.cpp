@@ -129,6 +129,14 @@ TEST_F(Urgency, OneThreadsPlanningHoldsUpNoOtherSubmitter) {
   planning.open();
 }
 
+TEST_F(Urgency, ResumableTilesPassBetweenWorkers) {
+  constexpr std::int64_t rows = 5, length = 1 << 18;
+  const Value totals = sum(softmax(expand(x, {rows, length})), {1});
+  const Stream stream = Context("cpu").create_stream();
+  EXPECT_TRUE(agrees(graph.run(stream, {{x, floats({3})}}, {totals}).at(totals),
+                     floats(std::vector<float>(rows, 1))));
+}
+
 TEST_F(Urgency, CompilingStandsBackWhileAnUrgentRunNeedsTheCores) {
   const auto sleeps_while_compiling = [&] {
     Graph other;

@@ -1,3 +1,10 @@
+# These tests run each tile on one thread. The graph suite runs the same kernels on the workers.
+if(HEADRACE_SANITIZE STREQUAL thread)
+  add_test(NAME kernels.all COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ThreadSanitizer has nothing to watch")
+  set_tests_properties(kernels.all PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS kernels)
+  return()
+endif()
+
 headrace_test(kernels headrace_whole hwy::hwy)
 # The float64 products would take most of the suite's time unoptimised.
 set_source_files_properties(reference.cpp harness.cpp launch.cpp PROPERTIES COMPILE_OPTIONS -O2)
