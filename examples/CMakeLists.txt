@@ -11,3 +11,5 @@ target_link_libraries(device_group PRIVATE headrace::headrace)
 target_link_libraries(train_digits PRIVATE headrace::headrace)
 set_tests_properties(example.train_digits PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
                      TIMEOUT ${HEADRACE_TEST_TIMEOUT})
+# It takes minutes under a sanitizer. Started last, it would leave the other cores idle.
+set_tests_properties(example.train_digits PROPERTIES COST 1000)

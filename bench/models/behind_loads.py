@@ -37,11 +37,12 @@ def single_operators() -> Iterator[tuple[str, str, Feeds]]:
 
     corners = random.uniform(0, 640, (1, 25_200, 2)).astype(np.float32)
     boxes = np.concatenate([corners, corners + 8], axis=2)
+    half = np.array([0.5], np.float32)
     yield (
         "NonMaxSuppression, 25,200 boxes",
         "(float[1,N,4] x, float[1,1,N] s, int64[1] k, float[1] t) => (int64[K,3] y)"
         "{ y = NonMaxSuppression(x, s, k, t) }",
-        {"x": boxes, "s": normal(1, 1, 25_200), "k": np.array([25_200]), "t": np.float32([0.5])},
+        {"x": boxes, "s": normal(1, 1, 25_200), "k": np.array([25_200]), "t": half},
     )
     top = "(float[N] x, int64[1] k) => (float[K] y, int64[K] i) { y, i = TopK(x, k) }"
     yield "TopK, 100 of 10M", top, {"x": normal(10_000_000), "k": np.array([100])}
