@@ -31,7 +31,7 @@ struct ContextOptions {
   Timeout release_after = std::chrono::seconds(2);  ///< The quiet time that makes a pool idle.
   Timeout watchdog = {};     ///< Logs `describe_stalls()` when work is stuck for this long.
   bool check_races = false;  ///< Also switched on by `HEADRACE_CHECK=races`.
-  /// How long an allocation that does not fit waits for running work to free memory.
+  /// How long an allocation or a run that does not fit waits for running work to free memory.
   Timeout allocation_wait = {};
 };
 

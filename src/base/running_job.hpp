@@ -24,6 +24,7 @@ class RunningJob {
   /// The scheduler's side. Calls to the first two must not overlap.
   std::size_t take_seat(std::size_t preferred);
   void leave_seat(std::size_t seat);
+  std::size_t seats() const { return seats_.size(); }
   bool has_free_seat() const { return attendance_ < seats_.size(); }
   std::size_t attendance() const { return attendance_; }
   /// Whether a worker that came now would find something to do.

@@ -51,7 +51,6 @@ class WorkerPool::Scheduler {
     entry->done = std::move(done);
     entry->last_attended = Clock::now();
     entry->expected_time = job.expected_time();
-    entry->workers = static_cast<std::ptrdiff_t>(seats);
     {
       const std::lock_guard guard(lock_);
       // A forked child has none of the workers that its parent had counted.
@@ -98,7 +97,6 @@ class WorkerPool::Scheduler {
     Queue::iterator position;
     Clock::time_point last_attended;
     Clock::duration expected_time{}, attended_time{};
-    std::ptrdiff_t workers = 0;
     std::atomic<bool> overtakes = false;
 
     Clock::duration length() const { return std::max(expected_time, attended_time); }
@@ -300,7 +298,7 @@ class WorkerPool::Scheduler {
     }
     entry.publish_end();
     std::exchange(entry.done, nullptr)(entry.take_status());
-    count_urgent_workers(entry.priority, -entry.workers);
+    count_urgent_workers(entry.priority, -static_cast<std::ptrdiff_t>(entry.seats()));
     if (stopping_) stop();
   }
 

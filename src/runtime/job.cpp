@@ -4,7 +4,6 @@
 #include <mutex>
 #include <utility>
 
-#include "base/timer.hpp"
 #include "base/worker_pool.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "runtime/context_state.hpp"
@@ -81,9 +80,8 @@ class JobOperation final : public Operation {
         signals_(signal_values(request.signals)),
         reads_(std::move(request.reads)),
         writes_(std::move(request.writes)),
-        turn_(stream),
-        could_fit_(could_fit(stream.context(), request.bytes)),
-        has_scratch_(static_cast<bool>(request.scratch)) {
+        turn_(stream, static_cast<bool>(request.scratch)),
+        could_fit_(could_fit(stream.context(), request.bytes)) {
     job_->took_memory = [this] { turn_.took_memory(); };
     const std::size_t late_uses = request.late_uses.size();
     if (late_uses != 0) make_extras().late_uses = std::move(request.late_uses);
@@ -124,7 +122,7 @@ class JobOperation final : public Operation {
     driver::Queue* const queue = stream.queue();
     try {
       if (status.ok()) {
-        if (!is_under_way_ && !take_turn(stream)) return Stage::paused;
+        if (!turn_.is_running() && !take_turn(stream)) return Stage::paused;
         const Pool::NoWaiting no_waiting;
         const StreamJob::Start how = job_->start(queue);
         if (how == StreamJob::Start::on_host) return Stage::for_host;
@@ -194,7 +192,6 @@ class JobOperation final : public Operation {
     // The job may now tell the host, in ways that the race checker cannot see.
     if (stream.queue() == nullptr) races::caller_saw({stream.progress(), sequence});
     std::exchange(job_, nullptr)->finish(status);
-    patience_.cancel();
     turn_.end(status.ok());
   }
 
@@ -241,38 +238,18 @@ class JobOperation final : public Operation {
     return false;
   }
 
-  // A job that has its arena already gains nothing by waiting, and would keep that from others.
   bool take_turn(StreamState& stream) {
     control_->throw_if_abandoned();
     stream.error().throw_if_failed();
-    const bool overdue = is_overdue();
-    if (!overdue && !stream.await_completed(awaited_release_)) return false;
-    is_under_way_ = turn_.begin(overdue || std::exchange(has_scratch_, false));
-    if (!is_under_way_) start_patience(stream);
-    return is_under_way_;
+    return turn_.begin();
   }
 
   // False if nothing that is running could make room.
   bool wait_for_memory(StreamState& stream) {
-    start_patience(stream);
-    if (!could_fit_ || is_overdue() || !job_->rewind()) return false;
-    if (!turn_.wait_for_others()) {
-      awaited_release_ = stream.context().pool().next_release(*stream.progress());
-      if (!awaited_release_.progress) return false;
-    }
-    is_under_way_ = false;
+    if (!could_fit_ || !job_->rewind() || !turn_.wait_for_room()) return false;
     if (traced && std::exchange(taken_up, false)) stream.trace().put_back();
     return true;
   }
-
-  // The context's `allocation_wait` counts from the job's first wait.
-  void start_patience(StreamState& stream) {
-    const Timeout limit = stream.context().options().allocation_wait;
-    if (!limit.limited() || gives_up_at_) return;
-    gives_up_at_ = limit.deadline();
-    patience_ = call_at(*gives_up_at_, stream.waker());
-  }
-  bool is_overdue() const { return gives_up_at_ && Clock::now() >= *gives_up_at_; }
 
   // Scratch is the one use that is both read and written.
   static bool is_result(const Use& use) { return use.access == Access::out; }
@@ -303,12 +280,7 @@ class JobOperation final : public Operation {
   std::vector<Buffer> writes_;
   MemoryQueue::Turn turn_;
   const bool could_fit_;
-  bool has_scratch_;
-  bool is_under_way_ = false;
   Status full_at_issue_;
-  ProgressPoint awaited_release_;
-  std::optional<Clock::time_point> gives_up_at_;
-  Timer patience_;
   std::size_t needs_met_ = 0;
   std::size_t waits_met_ = 0;
   bool in_doubt_ = false;

@@ -23,8 +23,8 @@ struct RunBindings {
     /// Whether kernels write straight into the tensor. Otherwise the run places it at the end, or,
     /// if it is the caller's, copies into it.
     bool direct = false;
-    bool is_new =
-        false;  ///< Whether the run made the tensor, so that it lies apart from all others.
+    /// Whether the run made the tensor, so that it lies apart from all others.
+    bool is_new = false;
   };
 
   std::shared_ptr<const CompiledGraph> graph;

@@ -99,21 +99,19 @@ void allocate_early(RunBindings& bindings, const RunRequest& request, JobRequest
   for_each_new_result(
       [&](std::size_t /*index*/, const ir::Type& type) { job.bytes += type.bytes(); });
 
-  Buffer arena;
-  std::vector<Tensor> tensors(bindings.results.size());
   const auto allocate = [&] {
     // In stream order, so that runs in one stream's queue share an arena. Before the results, so
     // that it tends to lie where it did last time, and a capture made there serves again.
-    if (plan.on_device) arena = request.stream.allocate(plan.on_device->arena_bytes());
+    if (plan.on_device) job.scratch = request.stream.allocate(plan.on_device->arena_bytes());
     for_each_new_result([&](std::size_t index, const ir::Type& type) {
-      tensors[index] = Tensor::empty(request.stream, type.dtype, type.sizes);
+      bindings.results[index] = {Tensor::empty(request.stream, type.dtype, type.sizes), true, true};
     });
   };
-  if (!allocate_ahead(bindings.context, job.bytes, std::cref(allocate))) return;
-  job.scratch = std::move(arena);
-  for_each_new_result([&](std::size_t index, const ir::Type& /*type*/) {
-    bindings.results[index] = {std::move(tensors[index]), true};
-  });
+  if (allocate_ahead(bindings.context, job.bytes, std::cref(allocate))) return;
+  job.scratch = {};
+  for (RunBindings::Result& result : bindings.results) {
+    if (result.direct) result = {};
+  }
 }
 
 Results bind_results(RunBindings& bindings, const RunRequest& request, JobRequest& job) {

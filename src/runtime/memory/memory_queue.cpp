@@ -38,8 +38,11 @@ void MemoryQueue::wake_first(std::unique_lock<SpinLock> lock) {
   stream->wake();
 }
 
-MemoryQueue::Turn::Turn(StreamState& stream)
-    : queue_(&stream.context().memory_queue()), stream_(stream), place_(stream.priority(), 0) {
+MemoryQueue::Turn::Turn(StreamState& stream, bool has_arena)
+    : queue_(&stream.context().memory_queue()),
+      stream_(stream),
+      place_(stream.priority(), 0),
+      has_arena_(has_arena) {
   ++queue_->jobs_;
 }
 
@@ -53,11 +56,16 @@ bool MemoryQueue::Turn::may_try_again(std::size_t bytes_in_use) const {
   return has_changed || Clock::now() >= queue_->results_dropped_by_;
 }
 
-bool MemoryQueue::Turn::begin(bool jumps_the_line) {
+bool MemoryQueue::Turn::begin() {
   next_look_.cancel();
+  const bool overdue = is_overdue();
+  if (!overdue && !stream_.await_completed(awaited_release_)) {
+    ask_again(false);
+    return false;
+  }
+  const bool jumps_the_line = std::exchange(has_arena_, false) || overdue;
   const std::size_t bytes = has_failed_ ? stream_.context().pool().statistics().bytes_in_use : 0;
   auto lock = queue_->lock();
-  if (running_) return true;
   if (place_.second == 0) place_.second = ++queue_->arrivals_;
   const bool first = is_first();
   if (jumps_the_line || (first && (!has_failed_ || may_try_again(bytes)))) {
@@ -71,8 +79,19 @@ bool MemoryQueue::Turn::begin(bool jumps_the_line) {
   queue_->line_.emplace(place_, this);
   in_line_ = true;
   lock.unlock();
-  if (first) next_look_ = call_at(Clock::now() + look_interval, stream_.waker());
+  ask_again(first);
   return false;
+}
+
+void MemoryQueue::Turn::start_patience() {
+  const Timeout limit = stream_.context().options().allocation_wait;
+  if (limit.limited() && !gives_up_at_) gives_up_at_ = limit.deadline();
+}
+
+void MemoryQueue::Turn::ask_again(bool soon) {
+  start_patience();
+  const auto due = soon ? Clock::now() + look_interval : gives_up_at_;
+  if (due) next_look_ = call_at(*due, stream_.waker());
 }
 
 // A job that runs alone keeps its place, and with it the others out.
@@ -82,6 +101,14 @@ void MemoryQueue::Turn::took_memory() {
   auto lock = queue_->lock();
   leave_line();
   queue_->wake_first(std::move(lock));
+}
+
+bool MemoryQueue::Turn::wait_for_room() {
+  start_patience();
+  if (is_overdue()) return false;
+  if (wait_for_others()) return true;
+  awaited_release_ = stream_.context().pool().next_release(*stream_.progress());
+  return awaited_release_.progress != nullptr;
 }
 
 bool MemoryQueue::Turn::wait_for_others() {

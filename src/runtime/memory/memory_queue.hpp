@@ -6,11 +6,13 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "base/spin.hpp"
 #include "base/timer.hpp"
 #include "headrace/detail/fwd.hpp"
+#include "runtime/progress.hpp"
 
 namespace headrace::detail {
 
@@ -47,26 +49,34 @@ class MemoryQueue {
 /// One job's part in the queue. One thread at a time calls it, and holds no lock.
 class MemoryQueue::Turn {
  public:
-  explicit Turn(StreamState& stream);
+  /// A job that has its arena already gains nothing by waiting, and would keep that from others. So
+  /// its first try jumps the line.
+  Turn(StreamState& stream, bool has_arena);
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
   ~Turn() { end(false); }
 
+  bool is_running() const { return running_; }
   /// Whether the job may run now. If not, its stream is woken when it should ask again.
-  bool begin(bool jumps_the_line);
+  bool begin();
   /// The job has what it needs to start, so the next in line may try.
   void took_memory();
-  /// The job found the pool full, and has given everything back. False if waiting for
-  /// other jobs cannot help. Otherwise it is in line.
-  bool wait_for_others();
+  /// The job found the pool full, and has given everything back. False if nothing that is under way
+  /// could make room. Otherwise it must begin again.
+  bool wait_for_room();
   /// Its memory is back in the pool. Later calls do nothing.
   void end(bool left_results) noexcept;
 
  private:
   friend class MemoryQueue;
 
+  // The context's `allocation_wait` counts from the job's first wait.
+  bool is_overdue() const { return gives_up_at_ && Clock::now() >= *gives_up_at_; }
   bool is_first() const;
   bool may_try_again(std::size_t bytes_in_use) const;
+  bool wait_for_others();
+  void start_patience();
+  void ask_again(bool soon);
   void leave_line();
   void stop_running();
 
@@ -74,11 +84,13 @@ class MemoryQueue::Turn {
   StreamState& stream_;
   Place place_;
   bool in_line_ = false, running_ = false, has_memory_ = false;
-  bool has_failed_ = false;
+  bool has_arena_, has_failed_ = false;
   // How things stood at its last try.
   std::uint64_t stops_seen_ = 0;
   std::size_t bytes_seen_ = std::numeric_limits<std::size_t>::max();
   bool awaited_results_ = false;
+  ProgressPoint awaited_release_;  // Of work that is no job, and that will free memory.
+  std::optional<Clock::time_point> gives_up_at_;
   Timer next_look_;
   int restarts_ = 0;  // How often it ran out of memory part of the way through.
 };
