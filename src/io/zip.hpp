@@ -28,9 +28,12 @@ class ZipReader {
   std::unique_ptr<ByteStream> open(std::size_t index) const;
 
  private:
+  template <class Source>
+  void open_source(const Source& source, ByteStream&& contents);
   void list_members(std::uint64_t archive_size);
 
-  std::unique_ptr<zip, void (*)(zip*)> archive_;
+  std::string mended_;  // A copy of an archive that libzip does not take as it is.
+  std::unique_ptr<zip, void (*)(zip*)> archive_{nullptr, nullptr};
   std::vector<std::string> names_;
 };
 

@@ -3,6 +3,7 @@
 #include <zip.h>
 
 #include <cerrno>
+#include <cstring>
 
 #include "base/atomic_file.hpp"
 #include "base/fail.hpp"
@@ -25,25 +26,41 @@ constexpr std::uint64_t best_ratio = 1032;
   reject("it is {}: {}", code == ZIP_ER_EOF ? "truncated" : "damaged", reason);
 }
 
-zip_t* open_archive(const InputFile& file) {
+zip_t* open_archive(const InputFile& file, int& code) {
   const int copy = fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0);
   if (copy < 0) fail_on_file("open", file.path(), errno);
-  int code = ZIP_ER_OK;
   zip_t* const archive = zip_fdopen(copy, 0, &code);  // It takes the copy only if it succeeds.
-  if (archive != nullptr) return archive;
-  close(copy);
-  refuse_zip(code);
+  if (archive == nullptr) close(copy);
+  return archive;
 }
 
-zip_t* open_archive(std::span<const std::byte> bytes) {
+zip_t* open_archive(std::span<const std::byte> bytes, int& code) {
   zip_error_t error;
   zip_error_init(&error);
   zip_source_t* const source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
   zip_t* const archive =
       source != nullptr ? zip_open_from_source(source, ZIP_RDONLY, &error) : nullptr;
-  if (archive != nullptr) return archive;
-  zip_source_free(source);
-  refuse_zip(zip_error_code_zip(&error));
+  if (archive == nullptr) zip_source_free(source);
+  code = zip_error_code_zip(&error);
+  return archive;
+}
+
+// Takes the mark "this name is UTF-8" off each entry of the directory.
+void unmark_names(std::string& archive) {
+  const auto number = [&](std::uint64_t at, std::size_t bytes) {
+    std::uint64_t value = 0;
+    if (at < archive.size() && bytes <= archive.size() - at)
+      std::memcpy(&value, &archive[at], bytes);
+    return value;
+  };
+  constexpr std::uint64_t entry_mark = 0x02014B50, entry_size = 46;
+  // Where the directory starts is the last field of the closing record, or of its 64-bit form.
+  std::uint64_t at = number(archive.size() - 6, 4);
+  if (at == 0xFFFFFFFF) at = number(archive.size() - 50, 8);
+  while (number(at, 4) == entry_mark && archive.size() - at >= entry_size) {
+    archive[at + 9] &= ~0x08;
+    at += entry_size + number(at + 28, 2) + number(at + 30, 2) + number(at + 32, 2);
+  }
 }
 
 zip_stat_t describe_member(zip_t* archive, std::size_t index) {
@@ -84,13 +101,24 @@ class MemberStream final : public ByteStream {
 
 }  // namespace
 
-ZipReader::ZipReader(const InputFile& file) : archive_(open_archive(file), zip_discard) {
-  list_members(file.size());
-}
+ZipReader::ZipReader(const InputFile& file) { open_source(file, FileStream(file)); }
 
-ZipReader::ZipReader(std::span<const std::byte> bytes)
-    : archive_(open_archive(bytes), zip_discard) {
-  list_members(bytes.size());
+ZipReader::ZipReader(std::span<const std::byte> bytes) { open_source(bytes, MemoryStream(bytes)); }
+
+// libzip refuses the whole archive if a name that is marked as UTF-8 holds other bytes, or a
+// control character. Headrace 0.1 marks every name, and NumPy every name that is not ASCII.
+template <class Source>
+void ZipReader::open_source(const Source& source, ByteStream&& contents) {
+  int code = ZIP_ER_OK;
+  zip_t* archive = open_archive(source, code);
+  if (archive == nullptr && code == ZIP_ER_INCONS) {
+    mended_ = contents.read_text(source.size());
+    unmark_names(mended_);
+    archive = open_archive(std::as_bytes(std::span(mended_)), code);
+  }
+  if (archive == nullptr) refuse_zip(code);
+  archive_ = {archive, zip_discard};
+  list_members(source.size());
 }
 
 void ZipReader::list_members(std::uint64_t archive_size) {

@@ -156,5 +156,19 @@ TEST_F(Saving, AFileThatVersion01WroteOpensWhole) {
   }
 }
 
+TEST_F(Saving, AFileOfVersion01OpensWhateverBytesItsNamesHold) {
+  std::filesystem::copy_file(HEADRACE_SOURCE_DIR "/tests/io/variables-0.1.npz", file);
+  std::string bytes = folder.read("a.npz");
+  const std::string name = "st\xe9\x01";
+  for (std::size_t at = 0; (at = bytes.find("step.npy")) != bytes.npos;) bytes.replace(at, 4, name);
+  folder.write("a.npz", bytes);
+  for (const TensorMap& arrays : {load_npz(file), load_npz(std::as_bytes(std::span(bytes)))}) {
+    EXPECT_EQ(arrays.size(), 5);
+    EXPECT_TRUE(agrees(arrays.at(name), longs({7}, {}), 0));
+  }
+  save_npz(file, load_npz(file));
+  EXPECT_TRUE(agrees(load_npz(file).at(name), longs({7}, {}), 0));
+}
+
 }  // namespace
 }  // namespace headrace::test
