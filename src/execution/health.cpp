@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/host_pool.hpp"
+#include "base/text.hpp"
 #include "execution/scheduler.hpp"
 
 namespace headrace::detail {
@@ -93,10 +94,11 @@ std::string Scheduler::describe_blocked(const BlockedStreams& blocked) {
     const auto stream = task->in_attempt() ? blocked.find(task->stream_id) : blocked.end();
     const bool waits = task->phase == Phase::waiting || task->phase == Phase::awaiting;
     if ((!waits && stream == blocked.end()) || ++listed > max_listed) continue;
-    text += fmt::format("operation \"{}\" {}\n", task->id,
-                        stream != blocked.end()
-                            ? fmt::format("waits for its stream \"{}\"", stream->second)
-                            : describe_state(*task));
+    text += printable(fmt::format("operation \"{}\" {}", task->id,
+                                  stream != blocked.end()
+                                      ? fmt::format("waits for its stream \"{}\"", stream->second)
+                                      : describe_state(*task))) +
+            '\n';
   }
   if (listed > max_listed) text += fmt::format("and {} more operations\n", listed - max_listed);
   return text;

@@ -38,6 +38,19 @@ TEST_P(Conformance, AStallReportNamesALegacyWriterBehindItsOwnWaiter) {
                         R"(deadlock: a cycle of waits: "waiter" -> "legacy" -> "waiter")"}));
 }
 
+TEST_P(Conformance, AStallReportSpellsOutTheControlsInNames) {
+  const std::string name = "a\x1b[2J\nb";
+  const Stream odd = make_stream(name);
+  const Signal signal(name);
+  odd.wait(signal, 1);
+  odd.signal(signal, 1);
+  stream.wait(odd.record());
+  const std::string report = context.describe_stalls();
+  EXPECT_TRUE(mentions(report, {R"(stream "a\x1b[2J\x0ab" is blocked)", "deadlock"}));
+  EXPECT_FALSE(mentions(report, {"\x1b"})) << report;
+  signal.signal(1);
+}
+
 TEST_P(Conformance, AStallReportFollowsACycleThroughAnotherContext) {
   const Stream remote = Context("cpu").create_stream({.name = "remote"});
   const Signal signal;

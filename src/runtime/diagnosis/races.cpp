@@ -1,6 +1,7 @@
 // The race checker's accesses: which of them conflict, and which write a wait comes after.
 
 #include "runtime/diagnosis/races.hpp"
+#include "base/text.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -57,7 +58,7 @@ bool comes_before(const AccessLog::Entry& entry, const Progress& stream, const H
 
 std::string describe_race(const AccessLog::Entry& first, const AccessLog::Entry& second) {
   const auto verb = [](const AccessLog::Entry& entry) { return entry.writes ? "writes" : "reads"; };
-  return fmt::format(
+  return printable(fmt::format(
       "race on bytes {0} to {1} of a buffer: {2} (operation {3} of stream \"{4}\") {5} them and "
       "{6} (operation {7} of stream \"{8}\") {9} them, with nothing to order the two. Record an "
       "event after the one that should come first, such as operation {3} of \"{4}\", and have "
@@ -65,7 +66,7 @@ std::string describe_race(const AccessLog::Entry& first, const AccessLog::Entry&
       std::max(first.offset, second.offset),
       std::min(first.offset + first.size, second.offset + second.size), first.operation,
       first.point.sequence, first.point.progress->name, verb(first), second.operation,
-      second.point.sequence, second.point.progress->name, verb(second));
+      second.point.sequence, second.point.progress->name, verb(second)));
 }
 
 /// After `add_access`.

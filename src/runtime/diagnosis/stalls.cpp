@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/signal_state.hpp"
 #include "runtime/stream/stream_state.hpp"
@@ -46,8 +47,8 @@ struct Stall {
 };
 
 std::string place(const Progress& stream, const Operation& operation) {
-  return fmt::format("operation {} of stream \"{}\" ({})", operation.sequence, stream.name,
-                     operation.describe());
+  return printable(fmt::format("operation {} of stream \"{}\" ({})", operation.sequence,
+                               stream.name, operation.describe()));
 }
 
 std::vector<Wait> waits_of(const Operation& operation, Links& links) {
@@ -65,14 +66,14 @@ std::vector<Wait> waits_of(const Operation& operation, Links& links) {
   for (const auto& [point, reason] : links.points) {
     if (point.passed()) continue;
     waits.push_back({fmt::format("waits for {}: operation {} of stream \"{}\"", reason,
-                                 point.sequence, point.progress->name),
+                                 point.sequence, printable(point.progress->name)),
                      {point.progress.get()}});
   }
   for (const auto& [signal, value] : links.awaited_signals) {
     const std::uint64_t now = signal->timeline().value();
     if (now >= value) continue;
     waits.push_back({.text = fmt::format("waits for signal \"{}\" to reach {}; it is at {}",
-                                         signal->name(), value, now),
+                                         printable(signal->name()), value, now),
                      .object = signal.get(),
                      .value = value});
   }
@@ -132,7 +133,7 @@ class WaitGraph {
     for (const Stall& stall : stalls_) {
       if (!stall.listed || ++count > max_listed_streams) continue;
       text += fmt::format("stream \"{}\" is blocked at {}, with {} more behind it\n",
-                          stall.stream->name, stall.operation, stall.behind);
+                          printable(stall.stream->name), printable(stall.operation), stall.behind);
       for (const Wait& wait : stall.waits) text += "  " + wait.text + '\n';
     }
     if (count > max_listed_streams) {
@@ -201,11 +202,12 @@ class WaitGraph {
       std::ptrdiff_t at = start;
       for (; visited_from[at] < 0; at = edges[at]) visited_from[at] = start;
       if (visited_from[at] != start) continue;
-      text += fmt::format("deadlock: a cycle of waits: \"{}\"", stalls_[at].stream->name);
+      text +=
+          fmt::format("deadlock: a cycle of waits: \"{}\"", printable(stalls_[at].stream->name));
       std::ptrdiff_t next = at;
       do {
         next = edges[next];
-        text += fmt::format(" -> \"{}\"", stalls_[next].stream->name);
+        text += fmt::format(" -> \"{}\"", printable(stalls_[next].stream->name));
       } while (next != at);
       text += '\n';
     }

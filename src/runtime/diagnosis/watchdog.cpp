@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "base/timer.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/diagnosis/stalls.hpp"
@@ -52,7 +53,7 @@ struct Watchdog {
       const std::uint64_t completed = progress.completed.value();
       if (completed >= stream->submitted()) continue;
       if (just_got_stuck({progress.id, nullptr}, completed) && stuck.empty()) {
-        stuck = fmt::format("stream \"{}\"", progress.name);
+        stuck = fmt::format("stream \"{}\"", printable(progress.name));
       }
     }
     for (const auto& source : alive->stall_sources()) {
