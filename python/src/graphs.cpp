@@ -60,7 +60,7 @@ void bind_onnx(nb::module_& module) {
       .field("unsupported", &ModelInfo::unsupported);
   module.def(
       "load_onnx", &load_with_variables, "model"_a, nb::kw_only(), "threads"_a = 0,
-      "variables"_a = false,
+      "variables"_a = false, owns_weights<Graph>,
       "Reads an ONNX model from a path, with its external data, or from its bytes. The weights "
       "that become variables are none, all, those named, or those that a function accepts.");
   module.def(
@@ -121,7 +121,7 @@ void bind_graphs(nb::module_& module) {
   const auto host_tensor = [](const TensorLike& data) {
     return to_host(to_tensor(data, Sharing::read));
   };
-  graph.def(nb::init<>())
+  graph.def(nb::init<>(), owns_weights<Graph>)
       .def(
           "placeholder",
           [](Graph& self, const std::string& name, const DTypeLike& type,

@@ -52,7 +52,8 @@ void bind_groups(nb::module_& module) {
           "max_pending"_a = defaults.max_pending, "priority"_a = defaults.priority,
           "optimize"_a = defaults.compile.optimize,
           "plan_cache_size"_a = defaults.compile.plan_cache_size,
-          "precision"_a = defaults.compile.precision, "replay"_a = defaults.compile.replay)
+          "precision"_a = defaults.compile.precision, "replay"_a = defaults.compile.replay,
+          owns_weights<DeviceGroup>)
       .def_prop_ro("contexts", &DeviceGroup::contexts, nb::rv_policy::copy)
       .def_prop_ro("replicas", &DeviceGroup::replicas, nb::rv_policy::copy)
       .def(

@@ -22,6 +22,23 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
+/// For a constructor or a function that gives a handle which may own a model's weights. Freeing
+/// those is slow and yields, so the object keeps a second handle, which it drops without the GIL.
+template <class Handle>
+struct DroppedWithoutGil {
+  static void precall(PyObject** /*arguments*/, std::size_t /*count*/, void* /*cleanup*/) {}
+  static void postcall(PyObject** arguments, std::size_t /*count*/, nb::handle result) {
+    if (!result) return;
+    const nb::handle object = result.is_none() ? arguments[0] : result;
+    nb::keep_alive_cb(object, new Handle(*nb::inst_ptr<Handle>(object)), [](void* last) noexcept {
+      const WithoutGil unlocked;
+      delete static_cast<Handle*>(last);
+    });
+  }
+};
+template <class Handle>
+inline constexpr nb::call_policy<DroppedWithoutGil<Handle>> owns_weights;
+
 /// Takes the GIL on any thread. Throws `cancelled` once the interpreter has begun to exit.
 class WithGil {
  public:

@@ -287,6 +287,7 @@ void bind_executable(nb::module_& module) {
   graph.def("compile", &compile, "context"_a, "targets"_a = nb::none(), operations, nb::kw_only(),
             "optimize"_a = defaults.optimize, "plan_cache_size"_a = defaults.plan_cache_size,
             "precision"_a = defaults.precision, "replay"_a = defaults.replay,
+            owns_weights<Executable>,
             "Compiles for the targets and operations, or with neither for the named outputs.");
   def_with_optional_stream(graph, "run_async", &run_graph, "feeds"_a, "targets"_a, operations,
                            descriptor, nb::kw_only(), name,

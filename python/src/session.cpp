@@ -33,6 +33,12 @@ class Session {
  public:
   Session(const ModelSource& model, const Context& context, bool optimize)
       : Session(load_model(model, {.threads = worker_count(context)}), context, optimize) {}
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() {
+    const WithoutGil unlocked;
+    const Executable last = std::move(executable_);
+  }
 
   std::vector<ValueInfo> inputs() const {
     return {feedable_.begin(), feedable_.begin() + required_};

@@ -108,4 +108,25 @@ void pin_this_thread([[maybe_unused]] const std::vector<int>& cores) {
 #endif
 }
 
+int current_core() noexcept {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return -1;
+#endif
+}
+
+void move_off_cores([[maybe_unused]] std::span<const int> cores) noexcept {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  for (const int core : cores) {
+    if (core >= 0) CPU_CLR(core, &others);
+  }
+  if (CPU_COUNT(&others) != 0 && sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
 }  // namespace headrace

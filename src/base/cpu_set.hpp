@@ -3,6 +3,7 @@
 // How much of the machine this process may use.
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 namespace headrace {
@@ -15,5 +16,12 @@ std::size_t usable_core_count();
 
 /// Restricts the calling thread to these cores, where the system allows it.
 void pin_this_thread(const std::vector<int>& cores);
+
+/// The core that the calling thread is on, or -1 if the system does not say.
+int current_core() noexcept;
+
+/// Moves the calling thread to another of its cores than these, if it has one. It does not stay
+/// bound there. Negative entries are ignored.
+void move_off_cores(std::span<const int> cores) noexcept;
 
 }  // namespace headrace

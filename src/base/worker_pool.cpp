@@ -41,7 +41,8 @@ bool compute_is_busy() noexcept { return jobs_in_all_pools != 0; }
 
 class WorkerPool::Scheduler {
  public:
-  explicit Scheduler(std::size_t size) : attended_priority_(size, nothing_attended) {}
+  explicit Scheduler(std::size_t size)
+      : attended_priority_(size, nothing_attended), attended_from_(size, -1) {}
 
   void submit(TileJob& job, std::size_t seats, int priority, std::shared_ptr<WorkerShare> share,
               std::function<void(Status)> done) {
@@ -71,7 +72,7 @@ class WorkerPool::Scheduler {
 
   void serve(std::size_t index) {
     is_worker = true;
-    Worker worker{.index = index};
+    Worker worker{.index = index, .taken_cores = std::vector<int>(attended_from_.size())};
     for (;;) {
       choose_job(worker);
       if (worker.entry) {
@@ -110,6 +111,7 @@ class WorkerPool::Scheduler {
     std::uint64_t seen_calls = 0;
     Clock::time_point chosen_at = {};
     bool spends_saved_time = false;
+    std::vector<int> taken_cores = {};  // Room for a copy of `attended_from_`.
   };
 
   static constexpr int nothing_attended = std::numeric_limits<int>::min();
@@ -227,8 +229,24 @@ class WorkerPool::Scheduler {
     // Moving on may have left tiles behind, or made room in a share.
     const bool work_for_others = chosen != nullptr && chosen != previous.get() &&
                                  idle_workers_ > 0 && best_job(nullptr) != nullptr;
+    attended_from_[worker.index] = chosen != nullptr ? current_core() : -1;
+    const bool joins_urgent_job = !previous && chosen != nullptr && chosen->priority < 0;
+    if (joins_urgent_job) find_own_core(worker, lock);
     lock.unlock();
     if (work_for_others) call_workers(1);
+  }
+
+  // While a thread that is about to yield still has the other core, Linux wakes two workers onto
+  // one. It then leaves them there for several ticks, which is all the time that an urgent job
+  // takes.
+  void find_own_core(Worker& worker, std::unique_lock<SpinLock>& lock) {
+    const int core = attended_from_[worker.index];
+    if (core < 0 || std::ranges::count(attended_from_, core) == 1) return;
+    std::ranges::copy(attended_from_, worker.taken_cores.begin());
+    lock.unlock();
+    move_off_cores(worker.taken_cores);
+    lock.lock();
+    attended_from_[worker.index] = current_core();
   }
 
   bool should_review(const Worker& worker) const {
@@ -313,6 +331,7 @@ class WorkerPool::Scheduler {
   alignas(cache_line) SpinLock lock_;
   Queue queue_;
   std::vector<int> attended_priority_;
+  std::vector<int> attended_from_;  // The core where each worker chose its job, or -1.
   Clock::time_point next_starvation_check_, saved_at_;
   Clock::duration saved_time_{};
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <condition_variable>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "base/cpu_set.hpp"
@@ -12,6 +13,10 @@
 
 namespace headrace {
 namespace {
+
+// The thread that waits for an urgent job wakes when it ends. One that went on at that moment could
+// take its core until the system's next tick, which is up to 10 ms away.
+constexpr auto time_to_take_results = std::chrono::microseconds(400);
 
 constinit thread_local int work_priority = 0;
 
@@ -34,11 +39,13 @@ class UrgentWork {
     return workers > 0 && workers + most_sharing_threads > cores_;
   }
 
-  void wait_for_room(int priority) {
+  /// False if the time ran out first.
+  bool wait_for_room(int priority, Clock::time_point until) {
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    lessened_.wait_for(lock, starvation_limit, [&] { return !crowds_out(priority); });
+    const bool has_room = lessened_.wait_until(lock, until, [&] { return !crowds_out(priority); });
     --sleepers_;
+    return has_room;
   }
 
  private:
@@ -60,8 +67,12 @@ void yield_to_urgent_work() noexcept {
   constinit thread_local Clock::time_point turn_ends;
   UrgentWork& urgent = process_instance<UrgentWork>();
   if (!urgent.crowds_out(work_priority) || on_compute_worker() || Clock::now() < turn_ends) return;
-  urgent.wait_for_room(work_priority);
-  if (urgent.crowds_out(work_priority)) turn_ends = Clock::now() + review_interval;
+  const Clock::time_point starved = Clock::now() + starvation_limit;
+  while (urgent.wait_for_room(work_priority, starved) && Clock::now() < starved) {
+    std::this_thread::sleep_for(time_to_take_results);
+    if (!urgent.crowds_out(work_priority)) return;
+  }
+  turn_ends = Clock::now() + review_interval;
 }
 
 void run_yielding(TileJob& job) {

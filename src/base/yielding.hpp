@@ -9,8 +9,8 @@
 
 namespace headrace {
 
-/// Sleeps while more urgent jobs need the cores, for at most 10 ms in every 10.5. Long work outside
-/// the workers calls it about as often as a tile ends.
+/// Sleeps while more urgent jobs need the cores, for about 10 ms in every 10.5 at most. Long work
+/// outside the workers calls it about as often as a tile ends.
 void yield_to_urgent_work() noexcept;
 
 /// Runs the job on the calling thread, and yields between its tiles.

@@ -161,6 +161,12 @@ Planner::Planner(ir::Program program, const CompileOptions& options, std::vector
   }
 }
 
+// The plans share the program's weights, so they go first.
+Planner::~Planner() {
+  plans_.clear();
+  program_.clear();
+}
+
 std::shared_ptr<const Plan> Planner::plan(std::span<const PlanInput> inputs,
                                           const PlanTarget& target) {
   Key key = key_for(inputs, target);

@@ -38,6 +38,7 @@ class Planner {
   /// `by_value` marks the inputs whose elements decide shapes, and so tell plans apart.
   Planner(ir::Program program, const CompileOptions& options, std::vector<bool> by_value = {},
           Census census = {});
+  ~Planner();
 
   std::shared_ptr<const Plan> plan(std::span<const PlanInput> inputs, const PlanTarget& target);
   /// The same if it has been made already, and otherwise null.
@@ -58,7 +59,7 @@ class Planner {
   std::shared_ptr<const Plan> make_plan(std::span<const PlanInput> inputs,
                                         const PlanTarget& target) const;
 
-  const ir::Program program_;
+  ir::Program program_;
   const CompileOptions options_;
   const std::vector<bool> by_value_;
   const Census census_;

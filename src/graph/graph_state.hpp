@@ -53,6 +53,7 @@ struct CompileCache;
 class GraphState : public std::enable_shared_from_this<GraphState> {
  public:
   GraphState();
+  ~GraphState() { program.clear(); }
 
   // These throw for a null handle, and need no lock.
   static GraphState& of(const Graph& graph);

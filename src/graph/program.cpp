@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/floats.hpp"
 #include "base/limits.hpp"
+#include "base/yielding.hpp"
 
 namespace headrace::ir {
 
@@ -39,6 +40,11 @@ std::span<const ValueId> Node::shape_operands() const {
       },
       op);
   return std::span(operands).subspan(std::min(first, operands.size()));
+}
+
+void Program::clear() noexcept {
+  for (; !nodes.empty(); nodes.pop_back()) yield_to_urgent_work();
+  outputs.clear();
 }
 
 ValueId Program::append(Node node) {

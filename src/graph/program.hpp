@@ -95,6 +95,9 @@ class Program {
   /// The roots become the outputs. It does not rely on the order of this program's nodes.
   Program extract(std::span<const ValueId> roots) const&;
   Program extract(std::span<const ValueId> roots) &&;
+
+  /// Frees the nodes, and yields to urgent work between them: a model's weights take milliseconds.
+  void clear() noexcept;
 };
 
 }  // namespace headrace::ir

@@ -72,6 +72,20 @@ int cores_of_this_thread() {
   return CPU_COUNT(&set);
 }
 
+TEST(Cores, AThreadMovesOffItsCoreAndIsNotBoundAfterwards) {
+  const int allowed = cores_of_this_thread();
+  if (allowed < 2) GTEST_SKIP() << "it needs two cores";
+  int moves = 0;
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    const int core = current_core();
+    move_off_cores(std::array{core, -1});
+    moves += current_core() != core ? 1 : 0;
+  }
+  EXPECT_GT(moves, 50) << "the system may move it back, but seldom at once";
+  move_off_cores(allowed_cores());
+  EXPECT_EQ(cores_of_this_thread(), allowed);
+}
+
 TEST(CoresDeathTest, AreNotLostWhenOpenmpBindsTheMainThread) {
   if (allowed_cores().size() < 2) GTEST_SKIP() << "it needs two cores";
   const auto check = [] {

@@ -66,6 +66,27 @@ TEST_F(Urgency, ARunWithNoStreamDoesNotHoldUpUrgentWorkOnOtherBytes) {
   EXPECT_TRUE(graph.run_async(elsewhere, {{x, feed}}, {y}).wait_for(testing::patience));
 }
 
+// Urgent work that never ends lets it go on only after the limit, so that is the least it can take.
+TEST_F(Urgency, CompilingPlanningAndFreeingStandBackForUrgentWork) {
+  using namespace std::chrono_literals;
+  const auto stands_back = [](const std::function<void()>& work) {
+    std::this_thread::sleep_for(1ms);  // The last one's turn ends.
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::steady_clock::now() - start >= 10ms;
+  };
+  const testing::Gate held;
+  const Stream on_all_cores = Context("cpu").create_stream({.priority = -1});
+  on_all_cores.launch(Kernel("held", {.cpu = [held](auto&) { held.pass(); }}), {});
+  held.await_arrivals();
+  std::optional<Executable> other;
+  EXPECT_TRUE(stands_back([&] { other = graph.compile(context, {y + 1}); }));
+  EXPECT_TRUE(stands_back([&] { other->prepare({{x, {2}}}); }));
+  EXPECT_TRUE(stands_back([&] { other.reset(); }));
+  held.open();
+  on_all_cores.synchronize();
+}
+
 TEST_F(Urgency, ARunWithNoStreamStillComesBeforeUrgentWorkOnItsBytes) {
   const auto comes_later = [&](const std::function<void(const Stream&)>& submit) {
     const Stream stream = context.create_stream({.priority = -1});

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import headrace
 import numpy as np
@@ -136,6 +137,31 @@ def test_synchronize_does_not_take_in_later_work(stream, gate):
     assert stream.synchronize_for(PATIENCE)
     assert not stream.finished()
     later.signal(1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        headrace.Graph,
+        lambda: headrace.load_onnx(DIGITS),
+        lambda: doubler().compile(headrace.default_context()),
+        lambda: headrace.DeviceGroup(doubler(), [headrace.default_context()]),
+        lambda: headrace.InferenceSession(DIGITS),
+    ],
+    ids=["built", "loaded", "compiled", "group", "session"],
+)
+def test_dropping_a_model_releases_the_gil(make):
+    models, other_ran = [make() for _ in range(8)], []
+    other = threading.Timer(0.02, other_ran.append, [True])
+    other.start()
+    while models and not other_ran:
+        # Without giving up the GIL, it leaves the other thread ever more time to ask for it.
+        until = time.perf_counter() + PATIENCE / 2 ** len(models)
+        while time.perf_counter() < until:
+            pass
+        models.pop()
+    assert other_ran
+    other.join()
 
 
 def test_dropping_a_monitor_does_not_deadlock_with_its_handler():
