@@ -89,6 +89,7 @@ enum class DelayCause {
   wait,           ///< Its stream waited for an event, a signal, a value or another stream's run.
   other_streams,  ///< Their work had the device.
   submission,     ///< It was not queued yet: it was being planned, or was submitted too late.
+  memory,         ///< It waited for room in the pool.
   unrecorded,     ///< It was ready, and nothing in the record ran.
 };
 

@@ -1400,7 +1400,9 @@ class DelayCause(enum.Enum):
 
     submission = 4
 
-    unrecorded = 5
+    memory = 5
+
+    unrecorded = 6
 
 class MissedDeadline:
     """A late run, and what took most of its time."""

@@ -163,6 +163,7 @@ void bind_run_reports(nb::module_& module) {
       .value("wait", DelayCause::wait)
       .value("other_streams", DelayCause::other_streams)
       .value("submission", DelayCause::submission)
+      .value("memory", DelayCause::memory)
       .value("unrecorded", DelayCause::unrecorded);
   Record<MissedDeadline>(module, "MissedDeadline", "A late run, and what took most of its time.")
       .field("device", &MissedDeadline::device)

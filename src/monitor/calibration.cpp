@@ -184,26 +184,18 @@ Peaks measure_peaks(ContextState& original) {
 
 void calibrate(ContextState& context, RecordedDevice& device) {
   device.peaks_key = key_of(context);
-  device.uncached_bytes = 2 * copy_size(context.properties());
   device.peaks =
       process_instance<PeakStore>().get(device.peaks_key, [&] { return measure_peaks(context); });
 }
 
-Peaks peaks_reached(const Recording& recording, std::size_t device) {
+double arithmetic_reached(const Recording& recording, std::size_t device) {
   // In a shorter time, the clocks' errors would count.
   constexpr Time least_time = 200'000;
-  Peaks best;
+  double best = 0;
   for (const Span& span : recording.spans) {
-    const bool is_copy = span.kind == Kind::copy && span.work.label->type == "copy";
-    const bool is_exact = span.kind == Kind::step && span.work.label->exact;
-    if (span.device != device || (!is_copy && !is_exact)) continue;
+    if (span.device != device || span.kind != Kind::step || !span.work.label->exact) continue;
     if (span.running || span.failed || span.duration() < least_time) continue;
-    const double times_a_second = 1e9 / static_cast<double>(span.duration());
-    if (is_exact) best.flops = std::max(best.flops.value_or(0), span.work.flops * times_a_second);
-    if (span.work.bytes >= recording.devices[device].uncached_bytes) {
-      best.bytes =
-          std::max(best.bytes.value_or(0), static_cast<double>(span.work.bytes) * times_a_second);
-    }
+    best = std::max(best, span.work.flops * 1e9 / static_cast<double>(span.duration()));
   }
   return best;
 }
@@ -213,9 +205,9 @@ void update_peaks(Recording& recording) {
     RecordedDevice& device = recording.devices[index];
     if (device.peaks_key.empty()) continue;
     // Work shows only that a peak is at least so high, so it cannot stand in for a missing one.
-    Peaks reached = peaks_reached(recording, index);
-    reached.flops = device.peaks.flops ? std::max(reached.flops, device.peaks.flops) : std::nullopt;
-    reached.bytes = device.peaks.bytes ? std::max(reached.bytes, device.peaks.bytes) : std::nullopt;
+    Peaks reached = device.peaks;
+    if (reached.flops)
+      reached.flops = std::max(*reached.flops, arithmetic_reached(recording, index));
     device.peaks = process_instance<PeakStore>().raise(device.peaks_key, reached);
   }
 }

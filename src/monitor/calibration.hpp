@@ -15,9 +15,10 @@ void calibrate(detail::ContextState& context, RecordedDevice& device);
 /// Measures them now, whatever is known.
 Peaks measure_peaks(detail::ContextState& original);
 
-/// The best speeds of the work that proves what a device can do. Most work proves nothing: its data
-/// may be in a cache, its algorithm may save arithmetic, or its counts are the application's word.
-Peaks peaks_reached(const Recording& recording, std::size_t device);
+/// The best FLOP/s of the work that proves what a device can do, or 0. Most work proves nothing:
+/// its algorithm may save arithmetic, or its counts are the application's word. None proves a
+/// bandwidth.
+double arithmetic_reached(const Recording& recording, std::size_t device);
 
 /// Raises the peaks of the calibrated devices to what their recorded work or a later calibration
 /// has reached, here and for later monitors.

@@ -102,8 +102,7 @@ void Recorder::add(const std::shared_ptr<ContextState>& context, RecordedDevice 
                    .memory = properties.total_memory,
                    .hardware = source.kind,
                    .obeys_priority = !context->has_queues(),
-                   .peaks_key = std::move(calibrated.peaks_key),
-                   .uncached_bytes = calibrated.uncached_bytes};
+                   .peaks_key = std::move(calibrated.peaks_key)};
   if (context->options().memory_limit != 0) source.device.memory = context->options().memory_limit;
 
   const std::lock_guard guard(mutex_);

@@ -37,7 +37,6 @@ struct RecordedDevice {
   trace::RunTallies runs = {};  ///< Since it was added.
   /// Where its peaks are kept, or empty if they were not asked for.
   std::string peaks_key = {};
-  std::uint64_t uncached_bytes = 0;  ///< Work that moves this much does not fit its caches.
 };
 
 /// All that an analysis rests on. Spans may lie partly or wholly outside the window.

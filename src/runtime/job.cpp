@@ -15,6 +15,7 @@
 #include "runtime/tensor_state.hpp"
 #include "runtime/tracing/run_record.hpp"
 #include "runtime/tracing/stream_trace.hpp"
+#include "trace/run_outcome.hpp"
 
 namespace headrace {
 namespace detail {
@@ -138,6 +139,7 @@ class JobOperation final : public Operation {
       }
       status = Status(std::current_exception());
     }
+    if (traced && !status.ok()) stream.trace().stops_waiting(*this);
     // A skipped job goes to a worker too, so that `finish` does not run inside a submission.
     if (queue == nullptr) return stream.run_tiles(*this, {job_, job_->tiles()});
     if (!control_->marker || overwrites_doubt_) {
@@ -241,7 +243,10 @@ class JobOperation final : public Operation {
   bool take_turn(StreamState& stream) {
     control_->throw_if_abandoned();
     stream.error().throw_if_failed();
-    return turn_.begin();
+    const bool begins = turn_.begin();
+    if (traced)
+      begins ? stream.trace().stops_waiting(*this) : stream.trace().waits_for_memory(*this);
+    return begins;
   }
 
   // False if nothing that is running could make room.
@@ -294,6 +299,13 @@ using detail::Handles;
 
 trace::Time monitor_time(const Stream& stream) {
   return Handles::state(stream)->monitored() ? trace::now() : 0;
+}
+
+void record_refusal(const Stream& stream, std::string name, trace::Time called, const Status& why) {
+  if (called == 0 || detail::RunRecord::Parts::current() != nullptr) return;
+  detail::RunRecord record(trace::make_label({std::move(name), "run"}), called, {});
+  record.place(*Handles::state(stream), trace::never_queued);
+  record.close(why);
 }
 
 JobTicket submit_job(const Stream& stream, JobRequest request,

@@ -12,7 +12,10 @@
 
 namespace headrace::trace {
 
-/// The `sequence` of a group's request that no stream was given.
+/// What a wait is for, in its label's one detail, if it is a run's wait for room in the pool.
+constexpr const char* memory_gate = "memory";
+
+/// The `sequence` of a run that was refused, or of a group's request that no stream was given.
 constexpr std::uint64_t never_queued = std::numeric_limits<std::uint64_t>::max();
 
 // The deadline lies in a member that outcomes do not need, which keeps every span small.

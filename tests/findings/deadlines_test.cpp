@@ -61,6 +61,14 @@ TEST_F(Deadlines, NameWhatAWaitWasFor) {
   expect_cause(DelayCause::wait, 9 * ms, "a signal", "waiting for a signal");
 }
 
+TEST_F(Deadlines, BlameMemoryAndNotTheStreamThatRanMeanwhile) {
+  timeline.add(1, origin + ms, deadline, "", Kind::wait).work.label =
+      trace::make_label({"wait before request", "wait", {{"for", trace::memory_gate}}});
+  timeline.add(2, origin, origin + 50 * ms, "bulk");
+  expires_in_the_queue();
+  expect_cause(DelayCause::memory, 9 * ms, "memory", "waiting for memory");
+}
+
 TEST_F(Deadlines, NameTheOtherStreamThatKeptARunFromStarting) {
   timeline.name_stream(2, "video");
   timeline.add(2, origin, origin + 8 * ms, "decode");

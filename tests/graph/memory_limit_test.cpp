@@ -5,6 +5,7 @@
 #include "graph/graph_fixture.hpp"
 #include "headrace/control_flow.hpp"
 #include "headrace/custom_operator.hpp"
+#include "headrace/monitor.hpp"
 #include "support/gate.hpp"
 
 namespace headrace::test {
@@ -70,6 +71,30 @@ TEST_F(MemoryTurns, LetEightRunsThroughRoomForThree) {
     runs.push_back(model.run_async(stream_of(context), one(), RunDescriptor().wait_for(gate, 1)));
   gate.signal(1);
   for (const hr::Run& run : runs) EXPECT_TRUE(holds(run.get().at(y), {}, {length}));
+}
+
+TEST_F(CpuMemoryTurns, AreReportedAsWaitsAndNotAsFailedAllocations) {
+  const Context context("cpu", room_for_one());
+  const Executable model = graph.compile(context, {y});
+  model.prepare();
+  const hr::Run holder = hold_memory(context);
+  const Monitor monitor({.calibrate = false});
+  monitor.add_device(context);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  EXPECT_FAILS(model.run(stream_of(context, -1), one(), {.deadline = deadline}), timeout);
+  ASSERT_TRUE(have_to_wait(context, 0));
+  const hr::Run patient = model.run_async(stream_of(context), one());
+  ASSERT_TRUE(have_to_wait(context, 1));
+  holder.cancel();
+  patient.get();
+
+  const PerformanceReport report = monitor.analyze();
+  EXPECT_EQ(to_string(report.missed_deadlines.at(0).cause), "memory");
+  const auto found =
+      std::ranges::find(report.findings, FindingKind::memory_pressure, &Finding::kind);
+  ASSERT_NE(found, report.findings.end());
+  EXPECT_NE(found->message.find("2 runs had to wait"), std::string::npos) << found->message;
+  EXPECT_EQ(found->message.find("failed"), std::string::npos) << found->message;
 }
 
 TEST_F(CpuMemoryTurns, GoByPriorityAndHoldNoWorker) {

@@ -89,7 +89,6 @@ TEST_F(KeptPeaks, OneThatCouldNotBeMeasuredIsAbsentAndTriedAgain) {
 
 TEST(ReachedPeaks, ComeOnlyFromWorkThatProvesThem) {
   Timeline timeline(1, 10'000'000);
-  timeline.recording.devices[0].uncached_bytes = 20'000'000;
   const auto add = [&](Kind kind, const trace::Label& label, double flops,
                        std::uint64_t bytes) -> Span& {
     Span& span = timeline.add(1, 1'000'000, 2'000'000, "", kind);
@@ -97,15 +96,11 @@ TEST(ReachedPeaks, ComeOnlyFromWorkThatProvesThem) {
     return span;
   };
   const trace::Label product{.name = "product", .type = "MatMul", .exact = true};
-  add(Kind::copy, {"copy", "copy"}, 0, 21'000'000);
   add(Kind::step, product, 90e6, 1000);
   const auto expect_peaks = [&](const char* after) {
-    const Peaks peaks = monitor::peaks_reached(timeline.recording, 0);
-    EXPECT_EQ(std::tuple(peaks.flops, peaks.bytes), std::tuple(90e9, 21e9)) << after;
+    EXPECT_EQ(monitor::arithmetic_reached(timeline.recording, 0), 90e9) << after;
   };
-  expect_peaks("a large copy and a product");
-  add(Kind::copy, {"copy", "copy"}, 0, 19'000'000).end = 1'300'000;
-  expect_peaks("a copy within the caches");
+  expect_peaks("a product");
   add(Kind::step, {"winograd", "Conv"}, 1e9, 1 << 30);
   add(Kind::kernel, {"the application's", "kernel"}, 1e9, 1 << 30);
   expect_peaks("work whose counts are not exact");
@@ -116,10 +111,12 @@ TEST(ReachedPeaks, ComeOnlyFromWorkThatProvesThem) {
 
 TEST(ReachedPeaks, ReplaceLowerOnesInThisReportAndInThoseOfOtherMonitors) {
   Timeline timeline(1, 10'000'000);
-  timeline.recording.devices[0].peaks = {100e9, 5.8e9};
+  timeline.recording.devices[0].peaks = {40e9, 21e9};
   timeline.recording.devices[0].peaks_key = "a device of this test";
   Timeline other = timeline;
-  timeline.add(1, 1'000'000, 2'000'000, "copy", Kind::copy).work.bytes = 21'000'000;
+  // Its operand is a gigabyte of zeros, which were all read from one page.
+  timeline.add(1, 1'000'000, 2'000'000, "", Kind::step).work = {
+      trace::make_label({.name = "product", .type = "MatMul", .exact = true}), 100e6, 1 << 30};
   for (Timeline* each : {&timeline, &other}) {
     monitor::update_peaks(each->recording);
     const DeviceReport device = each->analyze().devices.at(0);

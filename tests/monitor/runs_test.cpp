@@ -218,6 +218,23 @@ TEST_F(RecordedRuns, KeepTheirNamesAsTextInEveryExport) {
   EXPECT_THAT(report.format(ReportFormat::html), Not(HasSubstr("</script>\\")));
 }
 
+TEST_F(RecordedRuns, ThatAreRefusedAtTheCallHaveFailed) {
+  EXPECT_FAILS(model.run_async(stream, {}, {.name = "unfed"}), invalid_argument);
+  const DeviceGroup group(lookup(), {context}, {.max_pending = 1});
+  const Signal gate;
+  const Value same = Graph().placeholder("same", DType::i64, {2});
+  const headrace::Run pending = same.graph().run_async(stream, {{same, good.at("index")}}, {same},
+                                                       {}, RunDescriptor().wait_for(gate, 1));
+  const Future<Results> admitted = group.run_async({{"index", pending.results().at(same)}});
+  EXPECT_FAILS(group.run_async(good, {.name = "surplus"}), unavailable, "max_pending");
+  gate.signal(1);
+  admitted.get();
+  const PerformanceReport report = monitor.analyze();
+  EXPECT_EQ(counts_of(report.runs_by_name, "unfed"), RunCounts{.failed = 1});
+  EXPECT_EQ(counts_of(report.runs_by_name, "surplus"), RunCounts{.failed = 1});
+  EXPECT_THAT(report.verdict, HasSubstr("2 of 4 runs failed"));
+}
+
 TEST_F(RecordedRuns, OfAGroupCountOnceForEachRequestAndAreLateIfItWas) {
   const Context second("cpu");
   monitor.add_device(second);

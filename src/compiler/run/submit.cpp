@@ -206,13 +206,8 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
   return submit_job(stream, std::move(job), std::cref(enter_in_orders));
 }
 
-}  // namespace
-
-CallerWaits::CallerWaits() noexcept { ++callers_that_wait; }
-CallerWaits::~CallerWaits() { --callers_that_wait; }
-
-Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request) {
-  const trace::Time called = monitor_time(request.stream);
+Run plan_and_queue(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request,
+                   trace::Time called) {
   const Context context = request.stream.context();
   const WorkPriority priority(request.stream.priority());
   RunBindings bindings{graph, context, plan_target(*graph, context)};
@@ -236,8 +231,26 @@ Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunReque
   if (descriptor.wait_until_completed || callers_that_wait > 0) lent.emplace();
   JobTicket ticket = queue(request.stream, std::move(bindings), control, std::move(job));
   lent.reset();
-  Run run = control->attach(std::move(ticket));
-  if (descriptor.wait_until_completed) run.wait();
+  return control->attach(std::move(ticket));
+}
+
+}  // namespace
+
+CallerWaits::CallerWaits() noexcept { ++callers_that_wait; }
+CallerWaits::~CallerWaits() { --callers_that_wait; }
+
+Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request) {
+  const trace::Time called = monitor_time(request.stream);
+  Run run;
+  try {
+    run = plan_and_queue(graph, request, called);
+  } catch (...) {
+    const std::string& name = request.descriptor.name;
+    record_refusal(request.stream, name.empty() ? label_of(*graph, name) : name, called,
+                   Status(std::current_exception()));
+    throw;
+  }
+  if (request.descriptor.wait_until_completed) run.wait();
   return run;
 }
 

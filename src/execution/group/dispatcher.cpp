@@ -36,12 +36,10 @@ std::function<void()> Dispatcher::submit(Submission submission) {
   request->submitted = submitted.future();
 
   Lock lock(mutex_);
-  no_device_.throw_if_failed();
-  if (is_full()) {
-    fail(ErrorCode::unavailable,
-         "{} is full: it has {} unfinished requests, which is its max_pending; when_room() tells "
-         "when there is room",
-         label_, requests_.size());
+  if (const Status why = refusal(); !why.ok()) {
+    lock.unlock();
+    if (request->record) request->record->close(why);
+    why.throw_if_failed();
   }
   const std::uint64_t id = ++last_id_;
   requests_.emplace(id, request);
@@ -61,6 +59,14 @@ std::function<void()> Dispatcher::submit(Submission submission) {
     request->stop_callback.emplace(submission.stop_token, cancel);
   admit_after(id, std::move(submission.inputs));
   return cancel;
+}
+
+Status Dispatcher::refusal() const {
+  if (!no_device_.ok() || !is_full()) return no_device_;
+  return Status(ErrorCode::unavailable,
+                fmt::format("{} is full: it has {} unfinished requests, which is its max_pending; "
+                            "when_room() tells when there is room",
+                            label_, requests_.size()));
 }
 
 // Until a device gets a part of the request, it counts for the first one that is monitored.

@@ -89,6 +89,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void dispatch();
   void settle(Lock lock, std::uint64_t id, const Status& failure);
   bool is_full() const { return max_pending_ != 0 && requests_.size() >= max_pending_; }
+  Status refusal() const;
 
   const std::string label_;
   const std::size_t max_pending_;

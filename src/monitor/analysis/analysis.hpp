@@ -10,6 +10,7 @@
 #include "headrace/performance_report.hpp"
 #include "monitor/analysis/intervals.hpp"
 #include "monitor/recording.hpp"
+#include "trace/run_outcome.hpp"
 
 namespace headrace {
 namespace monitor {
@@ -94,6 +95,11 @@ struct detail::Analysis {
 namespace monitor {
 
 using detail::Analysis;
+
+inline bool waits_for_memory(const Span& wait) {
+  const auto& details = wait.work.label->details;
+  return !details.empty() && details.front().second == trace::memory_gate;
+}
 
 inline double seconds(Time time) { return static_cast<double>(time) * 1e-9; }
 inline double seconds(std::chrono::nanoseconds time) { return seconds(time.count()); }

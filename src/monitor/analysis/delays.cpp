@@ -109,7 +109,7 @@ class MissExplainer {
     Intervals when = {};
     Spans suspects = {};
   };
-  using Parts = std::array<Part, 6>;
+  using Parts = std::array<Part, 7>;
 
   Parts divide(const Span& run, Interval allowed) const {
     const auto in_stream = [&](const Span& span) { return span.stream() == run.stream(); };
@@ -130,6 +130,10 @@ class MissExplainer {
     };
 
     Part submission = claim(DelayCause::submission, Intervals({{run.start, run.submitted}}), {});
+    // A GPU's record of a run holds its wait for memory.
+    Part memory = claim_for(DelayCause::memory, waits_.during(allowed, [&](const Span& span) {
+      return in_stream(span) && waits_for_memory(span);
+    }));
     const Spans itself = work_.during(allowed, is_own);
     Part own = claim(DelayCause::own_work, cover(itself), steps_.during(allowed, is_own));
     Part earlier = claim_for(DelayCause::earlier_work, work_.during(allowed, [&](const Span& span) {
@@ -146,8 +150,13 @@ class MissExplainer {
       others.time += std::exchange(own.time, had) - had;
       others.when = others.when | own.when;
     }
-    return {std::move(own),    std::move(earlier),    std::move(wait),
-            std::move(others), std::move(submission), Part{DelayCause::unrecorded, left.length()}};
+    return {std::move(own),
+            std::move(earlier),
+            std::move(wait),
+            std::move(others),
+            std::move(submission),
+            std::move(memory),
+            Part{DelayCause::unrecorded, left.length()}};
   }
 
   const Analysis& analysis_;
@@ -174,8 +183,8 @@ std::vector<MissedDeadline> explain_misses(const Analysis& analysis, std::size_t
 }  // namespace monitor
 
 std::string_view to_string(DelayCause cause) {
-  constexpr std::array names = {"own_work",      "earlier_work", "wait",
-                                "other_streams", "submission",   "unrecorded"};
+  constexpr std::array names = {"own_work",   "earlier_work", "wait",      "other_streams",
+                                "submission", "memory",       "unrecorded"};
   return names.at(static_cast<std::size_t>(cause));
 }
 

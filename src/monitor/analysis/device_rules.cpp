@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/text.hpp"
 #include "monitor/analysis/findings.hpp"
+#include "monitor/analysis/wording.hpp"
 
 namespace headrace::monitor {
 namespace {
@@ -194,13 +196,19 @@ Suspicion find_memory_pressure(const Activity& activity) {
     const auto next = std::ranges::lower_bound(activity.work, span->end, {}, &Span::start);
     slowed.push_back({span->start, next != activity.work.end() ? (*next)->end : span->end});
   }
-  if (failures == 0 && reclaims < 3 && share(peak, capacity) < 0.9) return {};
+  std::set<std::pair<std::uint64_t, std::uint64_t>> waiters;
+  for (const Span* wait : activity.timeline.waits) {
+    if (waits_for_memory(*wait)) waiters.emplace(wait->stream(), wait->sequence);
+  }
+  if (failures == 0 && waiters.empty() && reclaims < 3 && share(peak, capacity) < 0.9) return {};
   const Time lost = (Intervals(std::move(slowed)) & activity.busy).length() + activity.idle_time();
   std::string message =
       fmt::format("The pool of {} had {} in use", activity.device.id, format_bytes(peak));
   if (capacity != 0) message += fmt::format(", of {}", format_bytes(capacity));
   if (reclaims != 0) message += fmt::format("; {} allocations had to reclaim memory", reclaims);
   if (failures != 0) message += fmt::format(", and {} of them failed", failures);
+  if (!waiters.empty())
+    message += fmt::format("; {} had to wait for memory", counted(waiters.size(), "run"));
   return Finding{.kind = FindingKind::memory_pressure,
                  .severity = failures != 0 ? Severity::critical : Severity::info,
                  .message = message + '.',
@@ -210,7 +218,8 @@ Suspicion find_memory_pressure(const Activity& activity) {
                  .evidence = {{"peak_bytes", static_cast<double>(peak)},
                               {"capacity_bytes", static_cast<double>(capacity)},
                               {"reclaims", static_cast<double>(reclaims)},
-                              {"failures", static_cast<double>(failures)}},
+                              {"failures", static_cast<double>(failures)},
+                              {"waiting_runs", static_cast<double>(waiters.size())}},
                  .saving = nanoseconds(reclaims != 0 ? lost : 0)};
 }
 

@@ -54,6 +54,9 @@ const char* advice_for(DelayCause cause) {
     case DelayCause::submission:
       return "Plan for these shapes beforehand with `prepare`, and count the deadline from the "
              "time of the call.";
+    case DelayCause::memory:
+      return "Raise the context's memory_limit, or give urgent runs a context of their own. A run "
+             "cannot take memory from one that is under way, whatever their priorities.";
     case DelayCause::unrecorded:
       break;
   }

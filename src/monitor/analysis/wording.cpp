@@ -20,6 +20,7 @@ std::string describe_delay(const MissedDeadline& miss) {
     case DelayCause::earlier_work:
       return fmt::format("waiting behind {}, earlier in its stream", in_quotes(miss.behind));
     case DelayCause::wait:
+    case DelayCause::memory:
       return "waiting for " + miss.behind;
     case DelayCause::other_streams:
       return fmt::format("waiting while {} in stream {} had the device", in_quotes(miss.behind),

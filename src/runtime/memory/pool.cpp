@@ -27,6 +27,8 @@ std::size_t round_up(std::size_t size, std::size_t power_of_two) {
 
 constinit thread_local int no_waiting_here = 0;
 
+bool may_wait() { return !on_compute_worker() && no_waiting_here == 0; }
+
 // One live block keeps its whole segment reserved, so under a limit a segment that several buffers
 // share is at most this large.
 std::size_t largest_shared_segment(const driver::Device& device, std::size_t limit) {
@@ -53,8 +55,10 @@ class PoolSpan {
     tap_->record(facts_);
   }
 
+  void forget() { tap_ = nullptr; }
+
  private:
-  trace::Tap* const tap_;
+  trace::Tap* tap_;
   const int exceptions_ = std::uncaught_exceptions();
   trace::Facts facts_;
 };
@@ -114,7 +118,7 @@ Block* Pool::take(std::size_t size, const Progress* stream, bool prefer_free) {
 Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
                              const Progress* stream) {
   if (Block* block = grow(lock, size, preferred_segment_size(size))) return block;
-  const PoolSpan span(traced() ? options_.tap.get() : nullptr, trace::Kind::reclaim, bytes);
+  PoolSpan span(traced() ? options_.tap.get() : nullptr, trace::Kind::reclaim, bytes);
   const bool could_fit = options_.limit == 0 || size <= options_.limit;
   const Clock::time_point deadline = options_.allocation_wait.deadline();
   while (could_fit) {
@@ -139,8 +143,10 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
       options_.kind == driver::MemoryKind::pinned ? "pinned " : "", device_->properties().id, bytes,
       totals.limit ? fmt::format("{} bytes", *totals.limit) : "none", totals.bytes_in_use, pending,
       totals.bytes_reserved, largest);
-  if (could_fit) throw PoolFull(*this, message);
-  throw Error(ErrorCode::out_of_memory, message);
+  if (!could_fit) throw Error(ErrorCode::out_of_memory, message);
+  // Whoever may not wait here is a job, which waits in the queue, or reports its own failure.
+  if (!may_wait()) span.forget();
+  throw PoolFull(*this, message);
 }
 
 Block* Pool::take_last_resort(Lock& lock, std::size_t size, const Progress* stream) {
@@ -204,8 +210,7 @@ bool Pool::wait_for_running_work(Lock& lock, Clock::time_point deadline) {
   lock.unlock();
   const bool progressed = std::ranges::any_of(points, [&](const ProgressPoint& point) {
     const std::shared_ptr<StreamState> stream = point.progress->stream.lock();
-    if (stream && !on_compute_worker() && no_waiting_here == 0 &&
-        stream->will_reach_unaided(point.sequence, true)) {
+    if (stream && may_wait() && stream->will_reach_unaided(point.sequence, true)) {
       return point.wait(deadline - Clock::now());
     }
     return point.poll();

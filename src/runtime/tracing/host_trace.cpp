@@ -68,6 +68,7 @@ class HostTrace final : public StreamTrace {
   void retiring(const Operation& /*operation*/) noexcept override {}
 
   void list_running(std::vector<trace::Span>& spans) override {
+    list_memory_wait(spans);
     bool is_past_gates = false;
     stream_.inspect([&](const Operation& operation) {
       is_past_gates = current_ == operation.sequence;

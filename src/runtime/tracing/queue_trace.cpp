@@ -94,6 +94,7 @@ class QueueTrace final : public StreamTrace {
   }
 
   void list_running(std::vector<trace::Span>& spans) override {
+    list_memory_wait(spans);
     std::unique_lock lock(lock_);
     if (entries_.empty()) {
       lock.unlock();

@@ -6,6 +6,7 @@
 #include "runtime/memory/value_watch.hpp"
 #include "runtime/signal_state.hpp"
 #include "runtime/stream/stream_state.hpp"
+#include "trace/run_outcome.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -37,6 +38,18 @@ std::string describe_gates(const Operation& operation, std::uint64_t own_stream)
   return text;
 }
 
+trace::Facts wait_for(std::string gates, const Operation& operation, trace::Time start,
+                      trace::Time end) {
+  const char* const prefix = operation.kind() == trace::Kind::none ? "" : "wait before ";
+  trace::Label label{prefix + operation.describe(), "wait"};
+  if (!gates.empty()) label.details.emplace_back("for", std::move(gates));
+  return {.kind = trace::Kind::wait,
+          .work = {trace::make_label(std::move(label))},
+          .start = start,
+          .end = end,
+          .sequence = operation.sequence};
+}
+
 }  // namespace
 
 std::unique_ptr<StreamTrace> StreamTrace::create(StreamState& stream) {
@@ -49,14 +62,17 @@ StreamTrace::StreamTrace(StreamState& stream)
       track_(std::make_shared<trace::Track>(trace::Track{
           stream.progress()->id, trace::shortened(stream.name()), stream.priority()})) {}
 
-void StreamTrace::parked(const Operation& operation) noexcept {
-  if (parked_sequence_ == operation.sequence) return;
-  parked_at_ = trace::now();
-  parked_sequence_ = operation.sequence;
+void StreamTrace::Wait::begin(const Operation& operation) noexcept {
+  if (sequence_ == operation.sequence) return;
+  start_ = trace::now();
+  sequence_ = operation.sequence;
 }
 
-trace::Time StreamTrace::parked_since(const Operation& operation) const noexcept {
-  return parked_sequence_ == operation.sequence ? parked_at_.load() : 0;
+void StreamTrace::stops_waiting(const Operation& operation) noexcept {
+  const trace::Time since = for_memory_.since(operation);
+  if (since == 0) return;
+  tap_->record(wait_for(trace::memory_gate, operation, since, trace::now()), track_);
+  for_memory_.end();
 }
 
 bool StreamTrace::record_links(const Operation& operation) noexcept {
@@ -93,15 +109,15 @@ trace::Facts StreamTrace::facts_of(const Operation& operation) {
 
 trace::Facts StreamTrace::wait_of(const Operation& operation, trace::Time start,
                                   trace::Time end) const {
-  const char* const prefix = operation.kind() == trace::Kind::none ? "" : "wait before ";
-  trace::Label label{prefix + operation.describe(), "wait"};
-  if (std::string gates = describe_gates(operation, track_->id); !gates.empty())
-    label.details.emplace_back("for", std::move(gates));
-  return {.kind = trace::Kind::wait,
-          .work = {trace::make_label(std::move(label))},
-          .start = start,
-          .end = end,
-          .sequence = operation.sequence};
+  return wait_for(describe_gates(operation, track_->id), operation, start, end);
+}
+
+void StreamTrace::list_memory_wait(std::vector<trace::Span>& spans) {
+  stream_.inspect([&](const Operation& operation) {
+    if (const trace::Time since = for_memory_.since(operation))
+      spans.push_back({wait_for(trace::memory_gate, operation, since, 0), track_});
+    return operation.stage == Operation::Stage::issued;
+  });
 }
 
 void StreamTrace::list_parked(std::vector<trace::Span>& spans, trace::Time not_before) {

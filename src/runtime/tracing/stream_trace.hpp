@@ -21,9 +21,13 @@ class StreamTrace : public trace::StepTimer {
   const trace::TrackPointer& track() const { return track_; }
 
   /// The operation cannot pass its gates yet.
-  void parked(const Operation& operation) noexcept;
+  void parked(const Operation& operation) noexcept { at_gates_.begin(operation); }
   /// It has passed them, and is about to be started. True if it is traced from here on.
   virtual bool passed(const Operation& operation) noexcept = 0;
+  /// It has no room in the pool yet.
+  void waits_for_memory(const Operation& operation) noexcept { for_memory_.begin(operation); }
+  /// It has room, or has failed. Nothing is recorded unless it has waited.
+  void stops_waiting(const Operation& operation) noexcept;
   /// A worker or a host thread has taken it up, so its work begins only now.
   virtual void taken_up() noexcept = 0;
   /// Its work was undone, to wait for memory. It may be taken up again.
@@ -42,20 +46,37 @@ class StreamTrace : public trace::StepTimer {
   /// Records what the operation comes after in other streams. True if there is any such thing.
   bool record_links(const Operation& operation) noexcept;
   /// When the operation first could not go on, or 0.
-  trace::Time parked_since(const Operation& operation) const noexcept;
+  trace::Time parked_since(const Operation& operation) const noexcept {
+    return at_gates_.since(operation);
+  }
   /// With no times but that of its submission.
   static trace::Facts facts_of(const Operation& operation);
   trace::Facts wait_of(const Operation& operation, trace::Time start, trace::Time end) const;
   /// The wait of the first operation that has not started, if it is parked.
   void list_parked(std::vector<trace::Span>& spans, trace::Time not_before);
+  void list_memory_wait(std::vector<trace::Span>& spans);
 
   StreamState& stream_;
   const std::shared_ptr<trace::Tap> tap_;
   const trace::TrackPointer track_;
 
  private:
-  std::atomic<trace::Time> parked_at_ = 0;
-  std::atomic<std::uint64_t> parked_sequence_ = 0;  // Stored after the time.
+  /// When an operation began to wait. Any thread may read it.
+  class Wait {
+   public:
+    void begin(const Operation& operation) noexcept;
+    void end() noexcept { sequence_ = 0; }
+    /// 0 if it is not that operation's.
+    trace::Time since(const Operation& operation) const noexcept {
+      return sequence_ == operation.sequence ? start_.load() : 0;
+    }
+
+   private:
+    std::atomic<trace::Time> start_ = 0;
+    std::atomic<std::uint64_t> sequence_ = 0;  // Stored after the time.
+  };
+
+  Wait at_gates_, for_memory_;
 };
 
 std::unique_ptr<StreamTrace> make_host_trace(StreamState& stream);
