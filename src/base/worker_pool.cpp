@@ -111,6 +111,7 @@ class WorkerPool::Scheduler {
     std::uint64_t seen_calls = 0;
     Clock::time_point chosen_at = {};
     bool spends_saved_time = false;
+    bool offers_core = false;  // Between tiles, to whoever waited for a job that went first.
     std::vector<int> taken_cores = {};  // Room for a copy of `attended_from_`.
   };
 
@@ -232,8 +233,11 @@ class WorkerPool::Scheduler {
     attended_from_[worker.index] = chosen != nullptr ? current_core() : -1;
     const bool joins_urgent_job = !previous && chosen != nullptr && chosen->priority < 0;
     if (joins_urgent_job) find_own_core(worker, lock);
+    worker.offers_core =
+        chosen != nullptr && chosen->priority >= offering_priority_ && now < results_taken_at_;
     lock.unlock();
     if (work_for_others) call_workers(1);
+    if (worker.offers_core) yield_thread();
   }
 
   // While a thread that is about to yield still has the other core, Linux wakes two workers onto
@@ -250,7 +254,7 @@ class WorkerPool::Scheduler {
   }
 
   bool should_review(const Worker& worker) const {
-    return calls_ != worker.seen_calls ||
+    return calls_ != worker.seen_calls || worker.offers_core ||
            (job_count_ > 1 && Clock::now() >= worker.chosen_at + review_interval);
   }
 
@@ -317,7 +321,18 @@ class WorkerPool::Scheduler {
     entry.publish_end();
     std::exchange(entry.done, nullptr)(entry.take_status());
     count_urgent_workers(entry.priority, -static_cast<std::ptrdiff_t>(entry.seats()));
+    if (job_count_ > 0) let_waiter_run(entry);
     if (stopping_) stop();
+  }
+
+  /// Workers that go back to what the job passed offer their cores for a moment.
+  void let_waiter_run(const Entry& ended) {
+    const int passed = ended.overtakes ? ended.priority : ended.priority + 1;
+    const std::lock_guard guard(lock_);
+    if (queue_.empty() || queue_.rbegin()->first < passed) return;
+    offering_priority_ = passed;
+    results_taken_at_ = Clock::now() + time_to_take_results;
+    ++calls_;
   }
 
   // Read between tiles, and seldom written.
@@ -332,7 +347,8 @@ class WorkerPool::Scheduler {
   Queue queue_;
   std::vector<int> attended_priority_;
   std::vector<int> attended_from_;  // The core where each worker chose its job, or -1.
-  Clock::time_point next_starvation_check_, saved_at_;
+  int offering_priority_ = 0;       // Workers offer their cores from jobs of this priority on.
+  Clock::time_point results_taken_at_, next_starvation_check_, saved_at_;
   Clock::duration saved_time_{};
 
   Mutex sleep_mutex_;  // Orders a call after a sleeper's last look at `calls_`.

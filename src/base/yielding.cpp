@@ -14,10 +14,6 @@
 namespace headrace {
 namespace {
 
-// The thread that waits for an urgent job wakes when it ends. One that went on at that moment could
-// take its core until the system's next tick, which is up to 10 ms away.
-constexpr auto time_to_take_results = std::chrono::microseconds(400);
-
 constinit thread_local int work_priority = 0;
 
 class UrgentWork {

@@ -3,11 +3,16 @@
 // Loading, compiling and planning run outside the compute workers, where the system would share the
 // cores evenly between them and an urgent job. So they stand back by themselves.
 
+#include <chrono>
 #include <cstddef>
 
 #include "base/tile_job.hpp"
 
 namespace headrace {
+
+/// The thread that waits for an urgent job wakes when it ends. One that went on at that moment
+/// could take its core until the system's next tick, which is up to 10 ms away.
+inline constexpr auto time_to_take_results = std::chrono::microseconds(400);
 
 /// Sleeps while more urgent jobs need the cores, for about 10 ms in every 10.5 at most. Long work
 /// outside the workers calls it about as often as a tile ends.

@@ -46,10 +46,15 @@ Packer::Data Packer::add(kernels::cpu::KernelPointer kernel, const Data& weights
     return packed;
   }
   const bool in_place = last_use && weights.use_count() == 1 && bytes == weights->size();
-  const auto pack = [kernel = std::shared_ptr(std::move(kernel))](
-                        const std::byte* from, std::byte* to) { run_kernel(*kernel, from, to); };
-  jobs_.push_back({weights, in_place ? weights : std::make_shared<const Blob>(bytes), pack});
-  return jobs_.back().to;
+  const Data packed = in_place ? weights : std::make_shared<const Blob>(bytes);
+  const auto pack = [kernel = std::shared_ptr(std::move(kernel)), in_place, blob = packed.get()](
+                        const std::byte* from, std::byte* to) {
+    // One tile may write all over the blob, and could not yield between the faults.
+    if (!in_place) blob->prefault(0, blob->size());
+    run_kernel(*kernel, from, to);
+  };
+  jobs_.push_back({weights, packed, pack});
+  return packed;
 }
 
 Packer::Data Packer::add(const kernels::PackMatrixProblem& problem, const Data& weights,
