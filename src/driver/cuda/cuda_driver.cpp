@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "base/locks.hpp"
+
 bool headrace::driver::has_nvidia_driver() {
   return dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL) != nullptr;
 }
@@ -13,7 +15,6 @@ bool headrace::driver::has_nvidia_driver() {
 #include <mutex>
 
 #include "base/fail.hpp"
-#include "base/locks.hpp"
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/nvrtc.hpp"
 #include "driver/graph_needs.hpp"

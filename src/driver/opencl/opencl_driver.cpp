@@ -1,12 +1,13 @@
 #include "driver/opencl/opencl_driver.hpp"
 
+#include "base/locks.hpp"
+
 #ifdef HEADRACE_WITH_OPENCL
 
 #include <algorithm>
 #include <mutex>
 
 #include "base/fail.hpp"
-#include "base/locks.hpp"
 #include "driver/graph_needs.hpp"
 #include "driver/opencl/opencl_device.hpp"
 
