@@ -29,3 +29,8 @@ if(LINUX AND CMAKE_BUILD_TYPE STREQUAL Release)
                    ${PROJECT_SOURCE_DIR}/include $<TARGET_FILE:headrace> $<TARGET_FILE:headrace_runtime>)
   set_tests_properties(Project.LibrariesExportOnlyTheirApiAndStaySmall PROPERTIES TIMEOUT 60 LABELS project)
 endif()
+
+# Other builds here have the GPU headers, so this compiles what a machine without them would.
+add_library(drivers_without_headers OBJECT ${PROJECT_SOURCE_DIR}/src/driver/cuda/cuda_driver.cpp
+            ${PROJECT_SOURCE_DIR}/src/driver/opencl/opencl_driver.cpp)
+target_link_libraries(drivers_without_headers PRIVATE headrace_options)
