@@ -216,9 +216,7 @@ class JobOperation final : public Operation {
   }
 
  private:
-  trace::LabelPointer make_label() const {
-    return trace::make_label({name_.empty() ? label_ : name_, "run"});
-  }
+  trace::LabelPointer make_label() const { return run_label(name_, label_); }
 
   // Work that was queued on the memory of a promised result must learn how the job ended.
   void end_promises(StreamState& stream) {
@@ -301,9 +299,10 @@ trace::Time monitor_time(const Stream& stream) {
   return Handles::state(stream)->monitored() ? trace::now() : 0;
 }
 
-void record_refusal(const Stream& stream, std::string name, trace::Time called, const Status& why) {
+void record_refusal(const Stream& stream, const std::string& name, const std::string& label,
+                    trace::Time called, const Status& why) {
   if (called == 0 || detail::RunRecord::Parts::current() != nullptr) return;
-  detail::RunRecord record(trace::make_label({std::move(name), "run"}), called, {});
+  detail::RunRecord record(detail::run_label(name, label), called, {});
   record.place(*Handles::state(stream), trace::never_queued);
   record.close(why);
 }

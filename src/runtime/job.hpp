@@ -99,7 +99,8 @@ struct JobRequest {
 trace::Time monitor_time(const Stream& stream);
 
 /// Tells the stream's monitors of a job that has failed before it could be queued.
-void record_refusal(const Stream& stream, std::string name, trace::Time called, const Status& why);
+void record_refusal(const Stream& stream, const std::string& name, const std::string& label,
+                    trace::Time called, const Status& why);
 
 struct JobTicket {
   /// Completes, with the job's status, in stream order and after every event in `after`.

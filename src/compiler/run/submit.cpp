@@ -246,7 +246,7 @@ Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunReque
     run = plan_and_queue(graph, request, called);
   } catch (...) {
     const std::string& name = request.descriptor.name;
-    record_refusal(request.stream, name.empty() ? label_of(*graph, name) : name, called,
+    record_refusal(request.stream, name, label_of(*graph, name), called,
                    Status(std::current_exception()));
     throw;
   }

@@ -74,9 +74,8 @@ std::unique_ptr<RunRecord> Dispatcher::open_record(const Submission& submission)
   for (const Lane& lane : lanes_) {
     const StreamState& stream = *Handles::state(lane.stream);
     if (!stream.monitored()) continue;
-    auto record = std::make_unique<RunRecord>(
-        trace::make_label({submission.name.empty() ? label_ : submission.name, "run"}),
-        trace::now(), submission.deadline);
+    auto record = std::make_unique<RunRecord>(run_label(submission.name, label_), trace::now(),
+                                              submission.deadline);
     record->place(stream, trace::never_queued);
     return record;
   }

@@ -1,7 +1,6 @@
 // The race checker's accesses: which of them conflict, and which write a wait comes after.
 
 #include "runtime/diagnosis/races.hpp"
-#include "base/text.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/diagnosis/clocks.hpp"
 #include "runtime/memory/value_watch.hpp"

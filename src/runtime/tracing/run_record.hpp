@@ -11,6 +11,11 @@
 
 namespace headrace::detail {
 
+/// A run is recorded under its name, or under `unnamed` if it has none.
+inline trace::LabelPointer run_label(const std::string& name, const std::string& unnamed) {
+  return trace::make_label({name.empty() ? unnamed : name, "run"});
+}
+
 class StreamState;
 
 /// Tells the monitors how one run ended, and how long its caller waited. Any thread may call it.
