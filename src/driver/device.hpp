@@ -69,7 +69,7 @@ class Launcher {
   virtual void fill(const Region& region, std::uint64_t pattern, std::size_t width) = 0;
   virtual void launch(const Function& function, const LaunchShape& shape,
                       std::span<const detail::BoundArgument> arguments) = 0;
-  /// Takes what this device's `prepare_product` has given.
+  /// Takes what this device's `prepare_product` or `prepare_convolution` has given.
   virtual void multiply(const Product& /*product*/, const ProductOperands& /*operands*/) {}
 };
 
@@ -164,6 +164,10 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual std::size_t product_workspace() const { return 0; }
   /// Throws `unavailable` without the library, and gives null if that has no kernel for the shape.
   virtual std::unique_ptr<Product> prepare_product(const ProductShape& /*shape*/) {
+    return nullptr;
+  }
+  /// Likewise, from the vendor's library of convolutions.
+  virtual std::unique_ptr<Product> prepare_convolution(const ConvolutionShape& /*shape*/) {
     return nullptr;
   }
 

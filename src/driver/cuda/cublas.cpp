@@ -186,6 +186,10 @@ class CublasProduct final : public Product {
     return status == CUBLAS_STATUS_SUCCESS && count == 1 && choice_.state == CUBLAS_STATUS_SUCCESS;
   }
 
+  std::string library() const override {
+    return fmt::format("cuBLASLt {}", cublas_.cublasLtGetVersion());
+  }
+
   void launch(CUstream stream, const ProductOperands& operands) const {
     const float one = 1;
     const float addend_weight = shape_.addend ? 1 : 0;
