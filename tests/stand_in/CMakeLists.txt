@@ -33,5 +33,5 @@ stand_in_library(nvml libnvidia-ml.so.1)
 target_compile_definitions(stand_in_nvrtc PRIVATE STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
   STAND_IN_SOURCE="${CMAKE_CURRENT_SOURCE_DIR}" STAND_IN_CACHE="${HEADRACE_TEST_CACHE}/stand-in")
 # The loops that tests spend their time in.
-set_source_files_properties(driver/grid.cpp driver/memory.cpp cublas/product.cpp
+set_source_files_properties(driver/grid.cpp driver/matrices.cpp driver/memory.cpp cublas/product.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)

@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "stand_in/driver/matrices.hpp"
 #include "stand_in/driver/memory.hpp"
 
 // Leaves this stack's place in `from`, and returns on the stack `to`. swapcontext would make a
@@ -31,14 +32,13 @@ stand_in_switch:
 namespace stand_in {
 namespace {
 
-constexpr unsigned warp_size = 32;
 constexpr std::size_t page = 4096;
 constexpr std::size_t stack_size = 64 << 10;
 constexpr std::size_t saved_registers = 6;
 constexpr std::size_t guard_bytes = 64;
 
 struct Fiber {
-  enum class State { ready, at_barrier, at_shuffle, done };
+  enum class State { ready, at_barrier, at_shuffle, at_warp_call, done };
 
   State state = State::ready;
   Extent index = {};
@@ -47,6 +47,7 @@ struct Fiber {
   int line = 0;
   unsigned mask = 0, source = 0;
   std::uint64_t given = 0, received = 0;
+  WarpCall* call = nullptr;
 };
 using State = Fiber::State;
 
@@ -74,7 +75,8 @@ class Stacks {
 
 class Grid {
  public:
-  Grid(const Code& code, void* const* arguments) : code_(code), arguments_(arguments) {
+  Grid(const Code& code, std::size_t shared_bytes, void* const* arguments)
+      : code_(code), shared_bytes_(shared_bytes), arguments_(arguments) {
     running = this;
     Machine& machine = *code.machine;
     machine.barrier = [](int line) {
@@ -88,6 +90,10 @@ class Grid {
       fiber.given = value;
       running->yield(State::at_shuffle);
       return static_cast<unsigned long long>(fiber.received);
+    };
+    machine.call_warp = [](WarpCall* call) {
+      running->fiber_->call = call;
+      running->yield(State::at_warp_call);
     };
     machine.trap = [] {
       running->trapped_ = true;
@@ -116,7 +122,7 @@ class Grid {
           for (std::size_t lane = 0; lane < warp.size(); ++lane) {
             resume(warp[backwards ? warp.size() - 1 - lane : lane]);
           }
-        } while (finish_shuffles(warp));
+        } while (finish_shuffles(warp) || (!trapped_ && finish_warp_call(warp)));
       }
     } while (!trapped_ && finish_barrier());
     return !trapped_;
@@ -153,7 +159,9 @@ class Grid {
     unsigned elsewhere = 0;
     for (unsigned lane = 0; lane < warp.size(); ++lane) {
       if (warp[lane].state == State::at_shuffle) present |= 1U << lane;
-      if (warp[lane].state == State::at_barrier) elsewhere |= 1U << lane;
+      if (warp[lane].state == State::at_barrier || warp[lane].state == State::at_warp_call) {
+        elsewhere |= 1U << lane;
+      }
     }
     for (unsigned lane = 0; present != 0 && lane < warp.size(); ++lane) {
       Fiber& fiber = warp[lane];
@@ -170,6 +178,23 @@ class Grid {
       fiber.state = State::ready;
     }
     return present != 0;
+  }
+
+  bool finish_warp_call(std::span<Fiber> warp) const {
+    const auto first = std::ranges::find(warp, State::at_warp_call, &Fiber::state);
+    if (first == warp.end()) return false;
+    const WarpCall& call = *first->call;
+    std::array<WarpCall*, warp_size> lanes = {};
+    for (unsigned lane = 0; lane < warp_size; ++lane) {
+      if (lane >= warp.size() || warp[lane].state != State::at_warp_call ||
+          warp[lane].call->kind != call.kind || warp[lane].call->line != call.line) {
+        code_.machine->misbehave("an instruction that not all 32 lanes reach", call.line);
+      }
+      lanes[lane] = warp[lane].call;
+      warp[lane].state = State::ready;
+    }
+    run_warp_call(lanes, code_, shared_bytes_);
+    return true;
   }
 
   bool finish_barrier() {
@@ -190,6 +215,7 @@ class Grid {
   static inline thread_local Stacks thread_stacks;
 
   const Code& code_;
+  const std::size_t shared_bytes_;
   void* const* const arguments_;
   Stacks& stacks_ = thread_stacks;
   std::vector<Fiber> fibers_;
@@ -207,7 +233,7 @@ bool run_grid(const Code& code, Extent grid, Extent block, std::size_t shared_by
   Machine& machine = *code.machine;
   machine.grid = grid;
   machine.block_size = block;
-  Grid threads(code, arguments);
+  Grid threads(code, shared_bytes, arguments);
   const std::span guard(code.dynamic_shared + shared_bytes,
                         std::min(guard_bytes, most_shared_memory - shared_bytes));
   std::ranges::fill(guard, '#');

@@ -85,6 +85,8 @@ struct Describe<kernel> {
 
 }  // namespace stand_in
 
+#include "instructions.hpp"
+
 #define threadIdx (static_cast<const ::stand_in::Extent&>(::stand_in::machine.thread))
 #define blockIdx (static_cast<const ::stand_in::Extent&>(::stand_in::machine.block))
 #define blockDim (static_cast<const ::stand_in::Extent&>(::stand_in::machine.block_size))
@@ -92,6 +94,10 @@ struct Describe<kernel> {
 constexpr int warpSize = 32;
 
 #define __syncthreads() ::stand_in::machine.barrier(__LINE__)
+inline void __syncwarp(unsigned mask = ~0U) { stand_in::shuffle(mask, 0, stand_in::lane()); }
+inline size_t __cvta_generic_to_shared(const void* pointer) {
+  return static_cast<unsigned>(reinterpret_cast<size_t>(pointer));
+}
 inline void __trap() { stand_in::machine.trap(); }
 
 template <class T>
@@ -167,4 +173,5 @@ STAND_IN_FOR_FLOATS(float) STAND_IN_FOR_FLOATS(double)
 STAND_IN_FOR_INTEGERS(int) STAND_IN_FOR_INTEGERS(unsigned)
 STAND_IN_FOR_INTEGERS(long long) STAND_IN_FOR_INTEGERS(unsigned long long)
 inline float rsqrtf(float a) { return rsqrt(a); }
+inline float __expf(float a) { return exp(a); }
 // clang-format on

@@ -17,6 +17,7 @@
 
 #include "stand_in/driver/controls.hpp"
 #include "stand_in/module.hpp"
+#include "stand_in/nvrtc/inline_ptx.hpp"
 #include "stand_in/version.hpp"
 
 struct _nvrtcProgram {
@@ -53,8 +54,8 @@ bool has_word(const std::string& text, const std::string& word) {
 }
 
 /// The kernel is the function that the program's file is named after.
-std::string host_source(const _nvrtcProgram& program) {
-  std::string text = program.source;
+std::string host_source(const _nvrtcProgram& program, int architecture) {
+  std::string text = rewrite_inline_ptx(program.source, architecture);
   const std::string dynamic = "extern __shared__";
   for (std::size_t at = 0; (at = text.find(dynamic)) != std::string::npos;) {
     text.replace(at, dynamic.size(), "extern");
@@ -105,7 +106,8 @@ std::string as_nvrtc_log(std::string log, const std::string& file) {
 }
 
 /// The library's path, or nothing if it does not compile.
-std::string compile(_nvrtcProgram& program, const std::vector<std::string>& macros) {
+std::string compile(_nvrtcProgram& program, int architecture,
+                    const std::vector<std::string>& macros) {
   std::vector<std::string> command = {STAND_IN_COMPILER,
                                       "-std=c++17",
                                       "-O1",
@@ -128,8 +130,11 @@ std::string compile(_nvrtcProgram& program, const std::vector<std::string>& macr
                                       device_code};
   if (__builtin_cpu_supports("fma")) command.emplace_back("-mfma");
   command.insert(command.end(), macros.begin(), macros.end());
-  const std::string source = host_source(program);
-  std::string everything = source + read(device_code) + read(STAND_IN_SOURCE "/module.hpp");
+  const std::string source = host_source(program, architecture);
+  std::string everything = source + read(device_code);
+  for (const char* const included : {"/module.hpp", "/narrow.hpp", "/nvrtc/instructions.hpp"}) {
+    everything += read(STAND_IN_SOURCE + std::string(included));
+  }
   for (const std::string& word : command) everything += word + '\n';
   const std::string stem =
       STAND_IN_CACHE "/" + std::to_string(std::hash<std::string>()(everything));
@@ -213,7 +218,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
   if (std::ranges::count(architectures(), architecture) == 0) return NVRTC_ERROR_INVALID_OPTION;
   if (is_refused()) return NVRTC_ERROR_OUT_OF_MEMORY;
   ++counters().compilations;
-  const std::string library = compile(*prog, macros);
+  const std::string library = compile(*prog, architecture, macros);
   if (library.empty()) return NVRTC_ERROR_COMPILATION;
   prog->image = image_start + std::to_string(prog->machine_code ? architecture : 0) + ' ' +
                 std::to_string(major_version()) + ' ' + library;
