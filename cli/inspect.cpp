@@ -36,6 +36,7 @@ void print_plan(const InspectArguments& arguments) {
     rows.push_back({launch.kernel + (launch.falls_back ? ", on the CPU" : ""),
                     launch.node + (launch.fused.empty() ? "" : " with " + launch.fused)});
     if (!arguments.plan) continue;
+    if (!launch.choice.empty()) rows.push_back({"  chosen", launch.choice});
     for (const std::string& reason : launch.unfused) rows.push_back({"  not fused", reason});
   }
   print_table(rows);

@@ -12,6 +12,8 @@ set(HEADRACE_TEST_CACHE ${PROJECT_BINARY_DIR}/test-cache)
 file(MAKE_DIRECTORY ${HEADRACE_TEST_CACHE}/no-opencl)
 set(headrace_common_environment
     HEADRACE_CACHE_DIR=${HEADRACE_TEST_CACHE}
+    # Tuning builds every candidate, which is slow. The kernel suite runs each, and a few tests tune.
+    HEADRACE_TUNING=off
     HEADRACE_KERNEL_CACHE=off POCL_CACHE_DIR=${HEADRACE_TEST_CACHE}/pocl
     CUDA_CACHE_PATH=${HEADRACE_TEST_CACHE}/cuda
     # It would otherwise sleep for a second at the exit of each test that has started a thread.

@@ -31,13 +31,13 @@ int report_failure(const Function& function) {
 // Each gives -1 after printing an error.
 extern "C" {
 
-int runner_open(Session** session, const char* device, const char* model, int tf32) {
+int runner_open(Session** session, const char* device, const char* model, int tf32, int verbose) {
   return report_failure([&] {
     hr::set_logger(
         [](hr::LogLevel, std::string_view message) {
           std::fprintf(stderr, "%s\n", std::string(message).c_str());
         },
-        hr::LogLevel::warning);
+        verbose != 0 ? hr::LogLevel::debug : hr::LogLevel::warning);
     const hr::Context context(device);
     const hr::CompileOptions options{.precision =
                                          tf32 != 0 ? hr::Precision::tf32 : hr::Precision::full};

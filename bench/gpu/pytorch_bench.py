@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import re
 import statistics
 import sys
 import tempfile
@@ -22,9 +23,11 @@ ROUND_SECONDS = 0.01
 class Session:
     """One model in Headrace, with its inputs on the device."""
 
-    def __init__(self, runner: ctypes.CDLL, model: Path, inputs: tuple[Any, ...], tf32: bool):
+    def __init__(
+        self, runner: ctypes.CDLL, model: Path, inputs: tuple[Any, ...], tf32: bool, log: bool
+    ):
         self.runner, self.handle = runner, ctypes.c_void_p()
-        if runner.runner_open(ctypes.byref(self.handle), b"cuda:0", bytes(model), tf32) < 0:
+        if runner.runner_open(ctypes.byref(self.handle), b"cuda:0", bytes(model), tf32, log) < 0:
             raise RuntimeError("Headrace could not load the model")
         for position, tensor in enumerate(inputs):
             self.call(runner.runner_feed, position, ctypes.c_void_p(tensor.data_ptr()))
@@ -41,11 +44,15 @@ class Session:
     def wait(self) -> None:
         self.call(self.runner.runner_wait)
 
-    def error_against(self, expected: Any) -> float:
+    def result(self, shape: Any, dtype: Any) -> Any:
         self.submit()
-        actual = torch.empty_like(expected)
+        actual = torch.empty(shape, dtype=dtype)
         self.call(self.runner.runner_read, ctypes.c_void_p(actual.data_ptr()))
-        return float((actual.double() - expected).norm() / expected.double().norm())
+        return actual
+
+
+def relative_error(actual: Any, expected: Any) -> float:
+    return float((actual.cpu().double() - expected).norm() / expected.double().norm())
 
 
 @dataclass(frozen=True)
@@ -64,10 +71,13 @@ class Contender:
         return (time.perf_counter() - start) / runs
 
 
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
 def peers(workload: Workload, module: Any, inputs: tuple[Any, ...]) -> list[Contender]:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = workload.tf32
+    allow_tf32(workload.precision == "TF32")
     torch.backends.cudnn.benchmark = True
-    module.cuda()
     given = [tensor.cuda() for tensor in inputs]
     fixed = [tensor.clone() for tensor in given]
     for _ in range(3):
@@ -126,18 +136,37 @@ def profile(contender: Contender) -> None:
 def check(runner: ctypes.CDLL, workload: Workload, arguments: argparse.Namespace) -> bool:
     torch.manual_seed(0)
     module, inputs = workload.make()
-    expected = module.eval()(*inputs)
+    device = "cpu" if arguments.rehearse else "cuda"
+    dtype = torch.float16 if workload.precision == "f16" else torch.float32
+
+    def converted(kind: Any, where: str) -> tuple[Any, ...]:
+        return tuple(x.to(where, kind if x.is_floating_point() else x.dtype) for x in inputs)
+
+    # What is expected is the file's own weights and inputs, computed in f32.
+    inputs = converted(dtype, "cpu")
+    allow_tf32(False)
+    torch.backends.cudnn.benchmark = False
+    module.eval().to(device, dtype).float()
+    expected = module(*converted(torch.float32, device)).cpu()
+    module.to(dtype)
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         path = Path(scratch) / "model.onnx"
-        torch.onnx.export(module, inputs, path, dynamo=False, opset_version=17)
-        session = Session(runner, path, inputs, workload.tf32)
-    # The first run, the capture and the replays each take their own way.
-    errors = [session.error_against(expected) for _ in range(5)]
-    agrees = all(error <= (1e-2 if workload.tf32 else 1e-4) for error in errors)
+        torch.onnx.export(module, converted(dtype, device), path, dynamo=False, opset_version=17)
+        start = time.perf_counter()
+        session = Session(runner, path, inputs, workload.precision == "TF32", arguments.log)
     launches = session.call(runner.runner_count_launches)
-    verdict = "ok" if agrees else "FAILED"
-    print(f"{workload.name}: {launches} launches, relative error {max(errors):.1e} {verdict}")
+    loading = time.perf_counter() - start
+    # The first run, the capture and the replays each take their own way.
+    errors = [relative_error(session.result(expected.shape, dtype), expected) for _ in range(5)]
+    allow_tf32(workload.precision == "TF32")
+    theirs = relative_error(module(*converted(dtype, device)), expected)
+    allowed = 1e-4 if workload.precision == "f32" else max(1e-2, 2 * theirs)
+    agrees = all(error <= allowed for error in errors)
+    print(
+        f"{workload.name}: {launches} launches, ready in {loading:.2f} s, relative error "
+        f"{max(errors):.1e} (PyTorch {theirs:.1e}) {'ok' if agrees else 'FAILED'}"
+    )
     if not arguments.rehearse:
         contenders = [Contender("Headrace", session.submit, session.wait)]
         contenders += peers(workload, module, inputs)
@@ -152,8 +181,9 @@ def check(runner: ctypes.CDLL, workload: Workload, arguments: argparse.Namespace
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runner", help="libmodel_runner.so")
-    parser.add_argument("--only", default="", help="the workloads whose names hold this")
+    parser.add_argument("--only", default="", help="the workloads whose names match this")
     parser.add_argument("--profile", action="store_true", help="also list the kernels' times")
+    parser.add_argument("--log", action="store_true", help="also log each candidate's time")
     parser.add_argument("--rehearse", action="store_true", help="small models, and no timing")
     arguments = parser.parse_args()
     runner = ctypes.CDLL(arguments.runner)
@@ -162,7 +192,7 @@ def main() -> int:
         verdicts = [
             check(runner, workload, arguments)
             for workload in (REHEARSAL if arguments.rehearse else WORKLOADS)
-            if arguments.only in workload.name
+            if re.search(arguments.only, workload.name)
         ]
     return 0 if verdicts and all(verdicts) else 1
 

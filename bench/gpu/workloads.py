@@ -41,7 +41,7 @@ class MiniLm(nn.Module):
     def forward(self, tokens: Any, kept: Any, kinds: Any) -> Any:
         places = self.places.weight[: tokens.shape[1]]
         x = self.norm(self.words(tokens) + self.kinds(kinds) + places)
-        mask = (1 - kept[:, None, None, :].float()) * -1e30
+        mask = (1 - kept[:, None, None, :].to(x.dtype)) * -1e4
         for layer in self.layers:
             x = layer(x, mask)
         return x
@@ -85,24 +85,34 @@ def chain(side: int) -> Example:
 
 @dataclass(frozen=True)
 class Workload:
-    name: str
+    model: str
     make: Callable[[], Example]
-    tf32: bool = False
+    precision: str = "f32"  # Or TF32, which both sides are asked for, or f16, the file's type.
     streams_memory: bool = False  # Whether to compare it with a copy of its input, too.
 
+    @property
+    def name(self) -> str:
+        return f"{self.model}, {self.precision}"
+
+
+MODELS = {
+    "MiniLM 1x128": partial(minilm, 1, 128),
+    "MiniLM 32x128": partial(minilm, 32, 128),
+    "ResNet-18, batch 1": partial(classifier, "resnet18", 1),
+    "ResNet-18, batch 32": partial(classifier, "resnet18", 32),
+    "MobileNetV2, batch 1": partial(classifier, "mobilenet_v2", 1),
+    "MobileNetV2, batch 32": partial(classifier, "mobilenet_v2", 32),
+}
 
 WORKLOADS = [
-    Workload("MiniLM 1x128", partial(minilm, 1, 128)),
-    Workload("MiniLM 1x128, TF32", partial(minilm, 1, 128), tf32=True),
-    Workload("MiniLM 32x128", partial(minilm, 32, 128)),
-    Workload("ResNet-18, batch 1", partial(classifier, "resnet18", 1)),
-    Workload("ResNet-18, batch 32", partial(classifier, "resnet18", 32)),
-    Workload("MobileNetV2, batch 1", partial(classifier, "mobilenet_v2", 1)),
+    *(Workload(*model, precision) for precision in ("f32", "f16") for model in MODELS.items()),
+    *(Workload(*model, "TF32") for model in MODELS.items() if model[0].startswith("MiniLM")),
     Workload("Elementwise chain, 4096x4096", partial(chain, 4096), streams_memory=True),
 ]
 
 # Small enough for a device that is a processor.
 REHEARSAL = [
     Workload("One layer of MiniLM, 1x8", partial(minilm, 1, 8, 1)),
+    Workload("One layer of MiniLM, 1x8", partial(minilm, 1, 8, 1), "f16"),
     Workload("Elementwise chain, 64x64", partial(chain, 64)),
 ]

@@ -20,10 +20,13 @@ struct CompileOptions {
   bool optimize = true;
   /// How many sets of input shapes keep their plans. The one unused for longest goes first.
   std::size_t plan_cache_size = 256;
-  /// Only CUDA devices have less than full precision to offer, and only through cuBLASLt.
+  /// Only CUDA devices with tensor cores have less than full precision to offer.
   Precision precision = Precision::full;
   /// On CUDA, whether a plan that is run again and again is captured and replayed as a CUDA graph.
   bool replay = true;
+  /// On a GPU, whether the kernels for a product, a convolution or an attention are timed on first
+  /// use, and the fastest is kept. Off, the choice depends only on the sizes and the device.
+  bool tune = true;
 };
 
 /// What a run with given input shapes does.
@@ -37,6 +40,8 @@ struct PlanSummary {
     /// that a fusion passed over, with the reason.
     std::string fused = {};
     std::vector<std::string> unfused = {};
+    std::string choice =
+        {};  ///< For people to read: why a GPU took this kernel, if it had several.
   };
 
   std::vector<Launch> launches;

@@ -42,18 +42,20 @@ void bind_groups(nb::module_& module) {
           "__init__",
           [](DeviceGroup* self, const Graph& graph, const std::vector<Context>& contexts,
              const std::string& name, std::size_t max_pending, int priority, bool optimize,
-             std::size_t plan_cache_size, Precision precision, bool replay) {
+             std::size_t plan_cache_size, Precision precision, bool replay, bool tune) {
             const WithoutGil unlocked;
-            new (self) DeviceGroup(
-                graph, contexts,
-                {name, max_pending, priority, {optimize, plan_cache_size, precision, replay}});
+            new (self) DeviceGroup(graph, contexts,
+                                   {name,
+                                    max_pending,
+                                    priority,
+                                    {optimize, plan_cache_size, precision, replay, tune}});
           },
           "graph"_a, "contexts"_a, nb::kw_only(), "name"_a = defaults.name,
           "max_pending"_a = defaults.max_pending, "priority"_a = defaults.priority,
           "optimize"_a = defaults.compile.optimize,
           "plan_cache_size"_a = defaults.compile.plan_cache_size,
           "precision"_a = defaults.compile.precision, "replay"_a = defaults.compile.replay,
-          owns_weights<DeviceGroup>)
+          "tune"_a = defaults.compile.tune, owns_weights<DeviceGroup>)
       .def_prop_ro("contexts", &DeviceGroup::contexts, nb::rv_policy::copy)
       .def_prop_ro("replicas", &DeviceGroup::replicas, nb::rv_policy::copy)
       .def(

@@ -186,8 +186,8 @@ PythonRun run_graph_into(const Graph& self, const RunStream& on, const FeedMap& 
 
 Executable compile(const Graph& self, const Context& context, const Targets& targets,
                    const std::vector<Node>& operations, bool optimize, std::size_t plan_cache_size,
-                   Precision precision, bool replay) {
-  const CompileOptions options{optimize, plan_cache_size, precision, replay};
+                   Precision precision, bool replay, bool tune) {
+  const CompileOptions options{optimize, plan_cache_size, precision, replay, tune};
   const bool named_outputs = targets.is_none() && operations.empty();
   const std::vector<Value> values =
       targets.is_none() ? std::vector<Value>() : to_values(self, targets);
@@ -254,7 +254,8 @@ void bind_executable(nb::module_& module) {
       .field("flops", &PlanSummary::Launch::flops)
       .field("falls_back", &PlanSummary::Launch::falls_back)
       .field("fused", &PlanSummary::Launch::fused)
-      .field("unfused", &PlanSummary::Launch::unfused);
+      .field("unfused", &PlanSummary::Launch::unfused)
+      .field("choice", &PlanSummary::Launch::choice);
   Record<PlanSummary>(module, "PlanSummary", "What a run with given input shapes does.")
       .field("launches", &PlanSummary::launches)
       .field("arena_bytes", &PlanSummary::arena_bytes)
@@ -287,7 +288,7 @@ void bind_executable(nb::module_& module) {
   graph.def("compile", &compile, "context"_a, "targets"_a = nb::none(), operations, nb::kw_only(),
             "optimize"_a = defaults.optimize, "plan_cache_size"_a = defaults.plan_cache_size,
             "precision"_a = defaults.precision, "replay"_a = defaults.replay,
-            owns_weights<Executable>,
+            "tune"_a = defaults.tune, owns_weights<Executable>,
             "Compiles for the targets and operations, or with neither for the named outputs.");
   def_with_optional_stream(graph, "run_async", &run_graph, "feeds"_a, "targets"_a, operations,
                            descriptor, nb::kw_only(), name,

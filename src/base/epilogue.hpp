@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 namespace headrace {
 
 /// What an f32 matmul or convolution does to a sum before it stores it:
@@ -25,5 +27,10 @@ struct Epilogue {
 
   bool operator==(const Epilogue&) const = default;
 };
+
+inline bool is_relu(const Epilogue& epilogue) {
+  return epilogue.activation == Epilogue::Activation::clip && epilogue.low == 0 &&
+         epilogue.high == std::numeric_limits<float>::infinity();
+}
 
 }  // namespace headrace

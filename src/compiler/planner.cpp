@@ -252,7 +252,8 @@ std::shared_ptr<const Plan> Planner::make_plan(std::span<const PlanInput> inputs
   if (target.gpu) {
     plan->on_device = std::make_shared<DevicePlan>(
         *plan, target.gpu,
-        DevicePlan::Options{.replay = options_.replay, .shapes_vary = shapes_vary_});
+        DevicePlan::Options{
+            .replay = options_.replay, .tune = options_.tune, .shapes_vary = shapes_vary_});
   }
   return plan;
 } catch (const std::bad_alloc&) {

@@ -79,6 +79,14 @@ struct PackMatrixProblem {
   Index first_column = 0, end_column = n;
 };
 
+/// What a GPU may do with the factors of an f32 product. The CPU takes only f32 weights.
+struct Factors {
+  /// The type that the second one is stored in. If that has 16 bits, the first may be rounded to it
+  /// too, unless it would overflow.
+  DType weights = DType::f32;
+  bool rounded = false;  ///< Whether both may be rounded to 10 bits of fraction.
+};
+
 /// A batch of [m, k] x [k, n] products in f32, f64, or a 32- or 64-bit integer type, into a dense
 /// [batch..., m, n]. Operands: a, b, optional bias [n], optional residual, output.
 struct MatmulProblem {
@@ -89,6 +97,7 @@ struct MatmulProblem {
   Extents b_strides;    ///< One for each batch axis, then for k and n. Unused when `packed`.
   bool packed = false;  ///< `b` comes from a `PackMatrixProblem` and serves the whole batch.
   Epilogue epilogue;
+  Factors factors = {};
 };
 
 /// Rearranges a dense u8 or i8 [k, n] for a `ByteMatmulProblem`. Operands: matrix, packed.
@@ -129,6 +138,7 @@ struct FilterProblem {
   /// Asks for plain sums of products, which keep whole numbers whole, and cannot fall below 0 if
   /// no term does.
   bool plain_sums = false;
+  Factors factors = {};
 };
 
 /// Operands: input, packed filters, optional bias, optional residual, output. f64 has no epilogue.
@@ -169,6 +179,7 @@ struct AttentionProblem {
   std::optional<Strides> mask;      ///< [batch, head, query, key]
   /// Probabilities that are NaN, as in a row that is masked whole with -infinity, count as 0.
   bool zero_nan_probabilities = false;
+  bool rounded = false;  ///< As `Factors::rounded`, for both of its products.
 };
 
 /// A recurrent layer in f32, with ONNX's gates and their default activations: 1 for a plain cell, 3

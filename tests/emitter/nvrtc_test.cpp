@@ -35,7 +35,7 @@ class Nvrtc : public testing::TestWithParam<int> {
     roots.reserve(state.outputs.size());
     for (const detail::NamedOutput& output : state.outputs) roots.push_back(output.id);
     ir::Program program = state.program.extract(roots);
-    compiler::prepare_program(program, true, true);
+    compiler::prepare_program(program, true, {true, true});
     for (ir::Node& node : program.nodes) {
       for (std::size_t axis = 0; node.is<ir::Input>() && axis < node.type.sizes.size(); ++axis) {
         if (!ir::is_known(node.type.sizes[axis])) node.type.sizes[axis] = axis == 0 ? 1 : 128;
@@ -51,9 +51,8 @@ class Nvrtc : public testing::TestWithParam<int> {
     ASSERT_NE(kernel, nullptr);
     for (const gpu::Step& step : kernel->steps) sources_.insert(step.source);
     sources_.insert(kernel->siblings.begin(), kernel->siblings.end());
-    if (!kernel->library) return;
-    for (const auto& step : {kernel->library->before, kernel->library->after}) {
-      if (step) sources_.insert(step->source);
+    for (const gpu::Candidate& candidate : kernel->contest.candidates) {
+      for (const gpu::Step& step : candidate.emit().steps) sources_.insert(step.source);
     }
   }
 
@@ -79,7 +78,10 @@ class Nvrtc : public testing::TestWithParam<int> {
     return names;
   }
 
-  const gpu::Target target{.compute_units = 132, .product_workspace = 32 << 20};
+  const gpu::Target target{.compute_units = 132,
+                           .product_workspace = 32 << 20,
+                           .shared_bytes = 48 << 10,
+                           .tensor_cores = true};
 
  private:
   std::set<const gpu::Source*> sources_;
@@ -111,10 +113,10 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
   collect(gpu::make_kernel(kernels::IotaProblem{9}, target).get());
   collect(gpu::make_kernel(kernels::NonZeroProblem{{9, 9}, 4}, target).get());
   collect(gpu::make_kernel(kernels::SoftmaxProblem{DType::f64, 1 << 20, 1 << 20}, target).get());
-  EXPECT_EQ(compile_all(), (std::set<std::string>{
-                               "attention", "convolution", "coordinate", "elementwise", "epilogue",
-                               "gather", "iota", "layer_norm", "matmul", "pool", "reduce", "scan",
-                               "scatter", "softmax", "sort", "strided_copy", "unfold"}));
+  EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "coordinate",
+                                                  "elementwise", "epilogue", "gather", "iota",
+                                                  "layer_norm", "matmul", "pool", "reduce", "scan",
+                                                  "scatter", "softmax", "sort", "strided_copy"}));
 }
 
 // `make test-models` lists the public models in HEADRACE_TEST_MODELS, with colons between them.

@@ -30,10 +30,15 @@ AttentionProblem attention_of(Index heads, Index queries, Index keys, Index dept
 void check_attention(const AttentionProblem& problem, const Values& mask = {}) {
   SCOPED_TRACE(testing::Message() << problem.queries << " queries, " << problem.keys << " keys");
   const Index heads = problem.batch * problem.heads;
-  const Values q = random_values(heads * problem.queries * problem.depth, -2, 2);
-  const Values k = random_values(heads * problem.keys * problem.depth);
-  const Values v = random_values(heads * problem.keys * problem.value_depth);
-  const Expected expected = reference_attention(problem, q, k, v, mask);
+  const auto draw = [&](Index count, double bound) {
+    return problem.rounded ? coarse_values(count) : random_values(count, -bound, bound);
+  };
+  const Values q = draw(heads * problem.queries * problem.depth, 2);
+  const Values k = draw(heads * problem.keys * problem.depth, 1);
+  const Values v = draw(heads * problem.keys * problem.value_depth, 1);
+  Expected expected = reference_attention(problem, q, k, v, mask);
+  // Only the probabilities are then rounded, and they add up to 1.
+  for (double& tolerance : expected.tolerances) tolerance += problem.rounded ? 0x1p-11 : 0;
   const Extents places =
       offsets({problem.batch, problem.heads, problem.queries, problem.value_depth},
               {problem.output.begin(), problem.output.end()});
@@ -41,12 +46,13 @@ void check_attention(const AttentionProblem& problem, const Values& mask = {}) {
   const Array masks(DType::f32, mask);
   for_each_target([&](const char* target) {
     const Array output(DType::f32, Values(places.size(), 99));
-    launch(problem, random_index(1, 8),
-           {&queries, &keys, &values, problem.mask ? &masks : nullptr, &output});
+    const std::string name =
+        launch(problem, random_index(1, 8),
+               {&queries, &keys, &values, problem.mask ? &masks : nullptr, &output});
     const Values stored = output.values();
     Values dense;
     for (const Index place : places) dense.push_back(stored[place]);
-    EXPECT_EQ(mismatch(dense, expected), "") << target;
+    EXPECT_EQ(mismatch(dense, expected), "") << target << ", " << name;
   });
 }
 
@@ -98,6 +104,37 @@ TEST(Attention, RowsMaskedWholeGiveNanOrZeroAndLongMaskedPrefixesDoNot) {
   check_attention(problem, mask);
   problem.zero_nan_probabilities = true;
   check_attention(problem, mask);
+}
+
+void check_candidates(Index depth, Index value_depth, bool rounded) {
+  constexpr Index queries = 37, keys = 70;
+  const Candidates all;
+  AttentionProblem problem = attention_of(2, queries, keys, depth, value_depth);
+  problem.rounded = rounded;
+  check_attention(problem);
+  problem.mask = {0, 0, keys, 1};
+  Values mask = random_integers(queries * keys, -3, 0);
+  std::fill_n(mask.begin(), keys + 65, -infinity);
+  mask[2 * keys + 5] = not_a_number;
+  check_attention(problem, mask);
+  problem.zero_nan_probabilities = true;
+  check_attention(problem, mask);
+}
+
+TEST(Attention, EachCandidateTakesMasksAndRaggedTiles) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  check_candidates(35, 33, false);
+}
+
+TEST(Attention, TensorCoresTakeMasksAndHeadsOfAnyDepth) {
+  if (on_cpu() || !gpu_target()->tensor_cores) GTEST_SKIP() << "the device has no tensor cores";
+  check_candidates(32, 32, true);
+  check_candidates(20, 44, true);
+  check_candidates(128, 68, true);
+  const Candidates all;
+  AttentionProblem problem = attention_of(1, 131, 3, 32, 32);
+  problem.rounded = true;
+  check_attention(problem);
 }
 
 TEST(Attention, VeryManyKeysTakeTurns) {

@@ -70,6 +70,12 @@ Values random_values(Index count, double low, double high) {
   return values;
 }
 
+Values coarse_values(Index count) {
+  Values values = random_integers(count, -8, 8);
+  for (double& value : values) value /= 8;
+  return values;
+}
+
 Values random_integers(Index count, int low, int high) {
   Values values(count);
   for (double& value : values) value = static_cast<double>(random_index(low, high));

@@ -42,6 +42,8 @@ class Array {
 
 /// Uniform in [low, high], and exact in f32. Each call gives new values, the same in every run.
 Values random_values(Index count, double low = -1, double high = 1);
+/// Multiples of 1/8 in [-1, 1], which no 16-bit float rounds.
+Values coarse_values(Index count);
 Values random_integers(Index count, int low, int high);
 Index random_index(Index low, Index high);
 

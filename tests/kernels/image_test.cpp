@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <limits>
 #include <optional>
@@ -26,6 +27,7 @@ struct Layer {
   Index expected_pixels = 0;
   Values special = {};                 // Each replaces one element of the input.
   std::optional<double> dimming = {};  // A factor for some rectangles of the input.
+  Factors factors = {};
 };
 
 Values alternating_signs(std::size_t count) {
@@ -40,12 +42,15 @@ void check_layer(const Layer& c, std::string_view algorithm) {
                                   << c.outputs << ", window " << c.window.size[1] << " stride "
                                   << c.window.stride[1]);
   const ConvolutionProblem problem{
-      {c.dtype, c.inputs, c.outputs, c.groups, c.window, c.expected_pixels},
+      {c.dtype, c.inputs, c.outputs, c.groups, c.window, c.expected_pixels, false, c.factors},
       image_sizes(c.batch, c.height, c.width, c.window),
       c.epilogue};
-  Values input = random_values(c.batch * c.height * c.width * c.inputs);
+  const auto draw = [&](Index count) {
+    return c.factors.rounded ? coarse_values(count) : random_values(count);
+  };
+  Values input = draw(c.batch * c.height * c.width * c.inputs);
   const Values filters =
-      random_values(c.outputs * c.inputs / c.groups * c.window.size[0] * c.window.size[1]);
+      draw(c.outputs * c.inputs / c.groups * c.window.size[0] * c.window.size[1]);
   for (Index pixel = 0; c.dimming && pixel < c.batch * c.height * c.width; ++pixel) {
     if (pixel % c.width % 13 > 6 || pixel / c.width % 11 < 3) continue;
     for (double& value : std::span(input).subspan(pixel * c.inputs, c.inputs)) value *= *c.dimming;
@@ -60,6 +65,9 @@ void check_layer(const Layer& c, std::string_view algorithm) {
   }
   const Values bias = random_values(c.outputs),
                residual = random_values(std::ssize(expected.values));
+  // cuDNN's sums are stored in the type of its factors.
+  for (std::size_t place = 0; is_half(c.factors.weights) && place < residual.size(); ++place)
+    expected.tolerances[place] += std::abs(expected.values[place]) * roundoff(c.factors.weights);
   apply_epilogue(c.epilogue, bias, residual, expected);
 
   const Array image(c.dtype, input), weights(c.dtype, filters);
@@ -73,11 +81,12 @@ void check_layer(const Layer& c, std::string_view algorithm) {
     const Array packed(DType::u8, static_cast<Index>(bytes), 64);
     launch(unpadded, workers, {&weights, &packed});
     const Array output(c.dtype, std::ssize(residual));
-    const std::string_view name = launch(problem, workers,
-                                         {&image, &packed, c.epilogue.bias ? &offsets : nullptr,
-                                          c.epilogue.residual ? &addend : nullptr, &output});
+    const std::string name = launch(problem, workers,
+                                    {&image, &packed, c.epilogue.bias ? &offsets : nullptr,
+                                     c.epilogue.residual ? &addend : nullptr, &output});
     EXPECT_TRUE(!on_cpu() || algorithm.empty() || name == algorithm) << target << " chose " << name;
-    EXPECT_EQ(mismatch(output.values(), expected), "") << target << ", workers " << workers;
+    EXPECT_EQ(mismatch(output.values(), expected), "")
+        << target << ", " << name << ", workers " << workers;
   });
 }
 
@@ -178,11 +187,43 @@ TEST(Convolution, GroupsThatFitAVectorAreRightAndKeepNaNToThemselves) {
   }
 }
 
-TEST(Convolution, ALibraryMayTakePointwiseFiltersAndUnfoldedWindows) {
+TEST(Convolution, ALibraryMayTakeAnyWindowAndEpilogue) {
+  const Candidates libraries("library");
   check_layer({1, 5, 4, 128, 132, square_window(1)}, "pointwise convolution");
   check_layer({2, 7, 6, 16, 129, square_window(3, 2, 1)}, "direct convolution");
   check_layer({1, 7, 6, 15, 128, square_window(3, 2, 2, 2), 1, {.bias = true}},
               "direct convolution");
+  const Epilogue relu{true, true, Epilogue::Activation::clip, 0, static_cast<float>(infinity)};
+  Layer poisoned{1, 7, 6, 16, 128, square_window(3, 2, 1), 1, relu};
+  poisoned.special = {not_a_number};
+  check_layer(poisoned, "direct convolution");
+}
+
+TEST(Convolution, CandidatesTakeGroupsPaddingAndStems) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  const Candidates all;
+  check_layer({2, 5, 4, 32, 24, square_window(3, 2, 2, 2), 2}, "");
+  check_layer({1, 9, 7, 3, 12, square_window(5, 2, 2)}, "");
+}
+
+TEST(Convolution, CandidatesForDepthwiseLayersAreRightAtTheEndsOfTheirStrips) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  const Candidates all;
+  check_layer({2, 5, 7, 8, 8, square_window(3, 1, 1), 8}, "");
+  check_layer({2, 6, 9, 8, 8, {{2, 5}, {1, 2}, {2, 1}, {1, 2}, {0, 2}}, 8}, "");
+}
+
+TEST(Convolution, TensorCoresAndLibrariesTakeFiltersOfEveryType) {
+  if (on_cpu() || !gpu_target()->tensor_cores) GTEST_SKIP() << "the device has no tensor cores";
+  const Candidates all;
+  for (const DType weights : {DType::f16, DType::bf16, DType::f32}) {
+    Layer wide{2, 5, 4, 64, 32, square_window(3, 2, 1)},
+        stem{1, 9, 7, 3, 12, square_window(5, 2, 2)};
+    wide.factors = stem.factors = {weights, true};
+    wide.special = {0x1p20};
+    check_layer(wide, "");
+    check_layer(stem, "");
+  }
 }
 
 TEST(Convolution, SmallGroupedAndDepthwiseLayersAreRight) {
@@ -309,6 +350,19 @@ TEST_ON_EACH_TARGET(Pool, CountsPaddingOnlyWhenAskedAndNeverPastItsEnd) {
                 random_index(1, 40), window,
                 image_sizes(2, random_index(9, 15), random_index(9, 15), window, round % 2 == 1)});
   }
+}
+
+TEST(Pool, ACandidateTakesRunsOfChannels) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  const Candidates all;
+  for_each_target([](const char* /*target*/) {
+    for (const int kind : {0, 1, 2}) {
+      for (const Window& window : {square_window(3, 2, 1), square_window(6, 2, 2)}) {
+        check_pool({static_cast<PoolProblem::Kind>(kind), DType::f32, 8, window,
+                    image_sizes(2, 8, 7, window, true)});
+      }
+    }
+  });
 }
 
 TEST_ON_EACH_TARGET(Pool, AWindowMayBeTheWholeImage) {

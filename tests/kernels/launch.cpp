@@ -2,6 +2,7 @@
 
 #include "base/simd_targets.hpp"
 
+#include <gtest/gtest.h>
 #include <hwy/targets.h>
 
 #include <algorithm>
@@ -21,8 +22,11 @@ struct Gpu {
   std::shared_ptr<gpu::DeviceKernels> kernels =
       std::make_shared<gpu::DeviceKernels>(device_of(context));
   std::unique_ptr<driver::Queue> queue = kernels->device().create_queue({.non_blocking = true});
-  const gpu::Target own_target = gpu::target_of(kernels->device(), Precision::full);
-  gpu::Target target = own_target;
+  gpu::Target target = gpu::target_of(kernels->device(), Precision::full);
+
+  // While `Candidates` lives: which are wanted, whose turn it is, and how many there are.
+  std::optional<std::string> wanted;
+  std::size_t turn = 0, found = 0, ran = 0;
 };
 
 Gpu& the_gpu() {
@@ -66,17 +70,55 @@ class DeviceArray {
 
 void for_each_gpu_target(const std::function<void(const char*)>& body) {
   Gpu& gpu = the_gpu();
-  gpu.target.product_workspace = 0;
-  gpu.target.compute_units = 1;
-  body("narrow");
-  gpu.target.compute_units = 128;
-  body("wide");
-  gpu.target.product_workspace = gpu.own_target.product_workspace;
-  if (gpu.target.product_workspace != 0) body("library");
-  gpu.target.compute_units = gpu.own_target.compute_units;
+  const Index own_units = gpu.target.compute_units;
+  if (gpu.wanted) {
+    gpu.target.compute_units = 8;  // Enough to split a small product.
+    for (gpu.turn = 0, gpu.found = 1; gpu.turn < gpu.found; ++gpu.turn) body("candidate");
+  } else {
+    gpu.target.compute_units = 1;
+    body("narrow");
+    gpu.target.compute_units = 128;
+    body("wide");
+  }
+  gpu.target.compute_units = own_units;
+}
+
+// The portable kernel stands in for a candidate that a library has nothing for.
+gpu::LoadedKernel load_in_turn(const gpu::Kernel& kernel) {
+  Gpu& gpu = the_gpu();
+  std::vector<const gpu::Candidate*> wanted;
+  for (const gpu::Candidate& candidate : kernel.contest.candidates) {
+    if (gpu.wanted && candidate.name.find(*gpu.wanted) != std::string::npos)
+      wanted.push_back(&candidate);
+  }
+  gpu.found = wanted.size();
+  try {
+    if (auto loaded = wanted.empty()
+                          ? std::nullopt
+                          : gpu::LoadedKernel::load(*wanted.at(gpu.turn), *gpu.kernels)) {
+      ++gpu.ran;
+      return std::move(*loaded);
+    }
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable) throw;
+  }
+  return gpu::LoadedKernel::load(kernel, *gpu.kernels).value();
 }
 
 }  // namespace
+
+Candidates::Candidates(std::string_view part) {
+  if (on_cpu()) return;
+  the_gpu().wanted = part;
+  the_gpu().ran = 0;
+}
+
+Candidates::~Candidates() {
+  if (on_cpu()) return;
+  Gpu& gpu = the_gpu();
+  EXPECT_TRUE(gpu.ran > 0 || (!gpu.target.tensor_cores && gpu.wanted != ""));
+  gpu.wanted.reset();
+}
 
 bool interpreted() {
   return !on_cpu() && the_gpu().context.properties().name.starts_with("Oclgrind");
@@ -124,16 +166,15 @@ void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset) {
   }
 }
 
-std::string_view launch(const gpu::Kernel* kernel, Operands operands, Index first_offset) {
+std::string launch(const gpu::Kernel* kernel, Operands operands, Index first_offset) {
   if (kernel == nullptr) throw std::logic_error("the device has no kernel for the problem");
   Gpu& gpu = the_gpu();
-  gpu::LoadedKernel loaded(*kernel, *gpu.kernels, true);
-  loaded.link(*gpu.kernels);
+  const gpu::LoadedKernel loaded = load_in_turn(*kernel);
 
   std::vector<DeviceArray> arrays;
   std::vector<driver::Region> regions;
   for (const Array* operand : operands) {
-    regions.push_back(operand ? arrays.emplace_back(*operand, kernel->library.has_value()).region()
+    regions.push_back(operand ? arrays.emplace_back(*operand, gpu.wanted.has_value()).region()
                               : driver::Region());
   }
   regions[0].offset += first_offset;
@@ -147,7 +188,7 @@ std::string_view launch(const gpu::Kernel* kernel, Operands operands, Index firs
   gpu::Failure failure;
   std::memcpy(static_cast<void*>(&failure), record.data(), sizeof failure);
   if (failure.launch != 0) gpu::throw_failure(failure);
-  return loaded.name();
+  return std::string(loaded.name());
 }
 
 }  // namespace headrace::kernels::test

@@ -5,6 +5,7 @@
 #include <functional>
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "kernels/cpu/kernel_run.hpp"
@@ -19,8 +20,18 @@ using Operands = std::initializer_list<const Array*>;
 
 /// Calls `body` with each target chosen in turn, and passes its name. On the CPU those are the
 /// machine's instruction sets. On a GPU they are the device taken as narrow and as wide, which
-/// leads to different tiles, and with its library if it has one.
+/// leads to different tiles of the portable kernel.
 void for_each_target(const std::function<void(const char* name)>& body);
+
+/// While it lives, a GPU's targets are instead the candidates whose names hold `part`. It fails the
+/// test if none of them ran, unless the device has no library or tensor cores for them.
+class Candidates {
+ public:
+  explicit Candidates(std::string_view part = {});
+  Candidates(const Candidates&) = delete;
+  Candidates& operator=(const Candidates&) = delete;
+  ~Candidates();
+};
 
 /// Whether the device is Oclgrind, which takes seconds over what others do in a millisecond.
 bool interpreted();
@@ -33,19 +44,19 @@ inline std::size_t tiles_launched = 0;
 
 /// Each phase's tiles run in a shuffled order.
 void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset);
-std::string_view launch(const gpu::Kernel* kernel, Operands operands, Index first_offset);
+std::string launch(const gpu::Kernel* kernel, Operands operands, Index first_offset);
 
 /// Gives the algorithm's name, and throws if an operand's guard bytes changed. `first_offset` moves
 /// the start of the first operand, in bytes, as negative strides need.
 template <class Problem>
-std::string_view launch(const Problem& problem, std::size_t workers, Operands operands,
-                        Index first_offset = 0) {
+std::string launch(const Problem& problem, std::size_t workers, Operands operands,
+                   Index first_offset = 0) {
   if (const auto target = gpu_target()) {
     return launch(gpu::make_kernel(problem, *target).get(), operands, first_offset);
   }
   const cpu::KernelPointer kernel = cpu::make_kernel(problem, workers);
   launch(*kernel, operands, first_offset);
-  return kernel->name();
+  return std::string(kernel->name());
 }
 
 }  // namespace headrace::kernels::test

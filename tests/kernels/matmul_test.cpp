@@ -18,12 +18,15 @@ struct Product {
   Epilogue epilogue;
   DType dtype = DType::f32;
   bool poisoned = false;  // Puts NaN and infinity in A.
+  Factors factors = {};
+  Index gap = 3;    // Between matrices, so that batches do not merge.
+  double last = 0;  // If not 0, the last element of A.
 };
 
-// Strides for [batch, rows, columns], with a gap between matrices so that batches do not merge.
-Extents matrix_strides(Order order, Index rows, Index columns) {
-  if (order == Order::by_rows) return {rows * columns + 3, columns, 1};
-  if (order == Order::by_columns) return {rows * columns + 3, 1, rows};
+// Strides for [batch, rows, columns].
+Extents matrix_strides(Order order, Index rows, Index columns, Index gap) {
+  if (order == Order::by_rows) return {rows * columns + gap, columns, 1};
+  if (order == Order::by_columns) return {rows * columns + gap, 1, rows};
   return {rows * (2 * columns + 1), 2 * columns + 1, 2};
 }
 
@@ -35,12 +38,14 @@ void check_product(const Product& c) {
                         .m = c.m,
                         .k = c.k,
                         .n = c.n,
-                        .a_strides = matrix_strides(c.a, c.m, c.k),
-                        .b_strides = matrix_strides(c.b, c.k, c.n),
+                        .a_strides = matrix_strides(c.a, c.m, c.k, c.gap),
+                        .b_strides = matrix_strides(c.b, c.k, c.n, c.gap),
                         .packed = c.packed && on_cpu(),
-                        .epilogue = c.epilogue};
+                        .epilogue = c.epilogue,
+                        .factors = c.factors};
   if (c.packed) problem.b_strides[0] = 0;
   const auto draw = [&](Index count) {
+    if (c.factors.rounded) return coarse_values(count);
     return is_floating(c.dtype) ? random_values(count) : random_integers(count, -9, 9);
   };
   Values a = draw(span_of({c.batch, c.m, c.k}, problem.a_strides));
@@ -48,23 +53,26 @@ void check_product(const Product& c) {
     a.front() = not_a_number;
     a.back() = infinity;
   }
+  if (c.last != 0) a.back() = c.last;
   const Values b = draw(span_of({c.batch, c.k, c.n}, problem.b_strides));
   const Values bias = draw(c.n), residual = draw(c.batch * c.m * c.n);
   Expected expected = reference_matmul(problem, a, b);
   apply_epilogue(c.epilogue, bias, residual, expected);
 
-  const Array left(c.dtype, a), right(c.dtype, b), offsets(c.dtype, bias),
-      addend(c.dtype, residual);
+  const Array left(c.dtype, a), right(is_half(c.factors.weights) ? c.factors.weights : c.dtype, b),
+      offsets(c.dtype, bias), addend(c.dtype, residual);
   for_each_target([&](const char* target) {
     const std::size_t workers = random_index(1, 5);
     const PackMatrixProblem pack{c.k, c.n, problem.b_strides[1], problem.b_strides[2]};
     const Array packed(DType::u8, static_cast<Index>(cpu::packed_bytes(pack)), 64);
     if (problem.packed) launch(*cpu::make_kernel(pack, workers), {&right, &packed}, 0);
     const Array output(c.dtype, std::ssize(residual));
-    launch(problem, workers,
-           {&left, problem.packed ? &packed : &right, c.epilogue.bias ? &offsets : nullptr,
-            c.epilogue.residual ? &addend : nullptr, &output});
-    EXPECT_EQ(mismatch(output.values(), expected), "") << target << ", workers " << workers;
+    const std::string name =
+        launch(problem, workers,
+               {&left, problem.packed ? &packed : &right, c.epilogue.bias ? &offsets : nullptr,
+                c.epilogue.residual ? &addend : nullptr, &output});
+    EXPECT_EQ(mismatch(output.values(), expected), "")
+        << target << ", " << name << ", workers " << workers;
   });
 }
 
@@ -143,6 +151,7 @@ TEST(Matmul, EachTileOfAGpuIsRightAtItsRaggedEdges) {
 }
 
 TEST(Matmul, ALibraryMayTakeEitherFactorTransposedAndAnyEpilogue) {
+  const Candidates libraries("library");
   int variant = 0;
   for (const Order a : {Order::by_rows, Order::by_columns}) {
     for (const Order b : {Order::by_rows, Order::by_columns}) {
@@ -150,6 +159,90 @@ TEST(Matmul, ALibraryMayTakeEitherFactorTransposedAndAnyEpilogue) {
       check_product({7, 131, 129, false, a, b, 3, variant % 2 == 0 ? full_epilogue : Epilogue{}});
     }
   }
+}
+
+// Its rows are whole runs, and its edges ragged in every tile.
+Product aligned_product(Order b, Factors factors = {}) {
+  return {.m = 135,
+          .k = 264,
+          .n = 132,
+          .packed = false,
+          .b = b,
+          .epilogue = full_epilogue,
+          .factors = factors,
+          .gap = 8};
+}
+
+TEST(Matmul, EachCandidateIsRightAtItsRaggedEdges) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  const Candidates all;
+  Product product = aligned_product(Order::by_rows);
+  product.poisoned = true;
+  check_product(product);
+}
+
+TEST(Matmul, CandidatesTakeBatchesSplitsAndFactorsThatAreNotInRuns) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  const Candidates all;
+  check_product({.m = 9,
+                 .k = 136,
+                 .n = 12,
+                 .packed = false,
+                 .b = Order::by_columns,
+                 .batch = 2,
+                 .epilogue = full_epilogue,
+                 .gap = 8});
+  check_product({9, 131, 13, false, Order::by_columns, Order::spread, 2, full_epilogue});
+}
+
+TEST(Matmul, WeightsIn16BitsAreRightOnAnyGpu) {
+  if (on_cpu()) GTEST_SKIP() << "the CPU takes only f32 weights";
+  for (const DType weights : {DType::f16, DType::bf16}) {
+    check_product({.m = 9,
+                   .k = 40,
+                   .n = 20,
+                   .packed = false,
+                   .b = Order::by_columns,
+                   .factors = {weights, true}});
+  }
+}
+
+class TensorCores : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (on_cpu() || !gpu_target()->tensor_cores) GTEST_SKIP() << "the device has none";
+    all_.emplace();
+  }
+
+ private:
+  std::optional<Candidates> all_;
+};
+
+TEST_F(TensorCores, EachTileOfAProductIsRightAtItsRaggedEdges) {
+  for (const DType weights : {DType::f16, DType::f32})
+    check_product(aligned_product(Order::by_columns, {weights, true}));
+}
+
+TEST_F(TensorCores, TakeEveryTypeAndLayoutOfAFactor) {
+  for (const DType weights : {DType::f16, DType::bf16, DType::f32}) {
+    Product product{9, 136, 24, false, Order::by_rows, Order::by_rows, 2, full_epilogue};
+    product.factors = {weights, true};
+    product.poisoned = true;
+    product.gap = 8;
+    check_product(product);
+    product.k = 131;
+    product.n = 13;
+    product.a = product.b = Order::by_columns;
+    check_product(product);
+  }
+}
+
+TEST_F(TensorCores, AFactorTooLargeForF16KeepsItsValue) {
+  Product product = aligned_product(Order::by_columns, {DType::f16, true});
+  product.m = 9;
+  product.epilogue = {.bias = true};
+  product.last = 0x1p20;
+  check_product(product);
 }
 
 TEST(Matmul, AnEmptySumIsZero) {

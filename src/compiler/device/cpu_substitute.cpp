@@ -4,8 +4,19 @@
 
 namespace headrace::compiler {
 
+CpuSubstitute make_substitute(const kernels::MatmulProblem& problem, std::size_t workers) {
+  CpuSubstitute substitute{kernels::cpu::make_kernel(problem, workers)};
+  if (problem.factors.weights == DType::f32) return substitute;
+  const kernels::Index count = problem.k * problem.n;
+  const kernels::ElementwiseProblem widening{
+      {count}, {{problem.factors.weights, {1}}}, {{ScalarOp::cast, DType::f32}}, {1}};
+  substitute.conversions.push_back(
+      {kernels::cpu::make_kernel(widening, workers), count * sizeof(float)});
+  return substitute;
+}
+
 CpuSubstitute make_substitute(const kernels::FilterProblem& problem, std::size_t workers) {
-  return {kernels::cpu::make_kernel(kernels::filter_packing(problem), workers)};
+  return {kernels::cpu::make_kernel(kernels::gpu_filter_packing(problem), workers)};
 }
 
 CpuSubstitute make_substitute(const kernels::ConvolutionProblem& problem, std::size_t workers) {
@@ -18,10 +29,10 @@ CpuSubstitute make_substitute(const kernels::ConvolutionProblem& problem, std::s
   const kernels::Index outputs = own.filter.output_channels;
   if (taps * inputs == 0) return substitute;
 
-  const kernels::ElementwiseProblem unpacking{{outputs, inputs, taps},
-                                              {{own.filter.dtype, {1, outputs, inputs * outputs}}},
-                                              {},
-                                              {inputs * taps, taps, 1}};
+  kernels::ElementwiseProblem unpacking = kernels::gpu_filter_packing(problem.filter);
+  std::swap(unpacking.inputs[0].strides, unpacking.output_strides);
+  if (!unpacking.instructions.empty())
+    std::swap(unpacking.inputs[0].dtype, unpacking.instructions[0].dtype);
   substitute.conversions.push_back({kernels::cpu::make_kernel(unpacking, workers),
                                     outputs * inputs * taps * size_of(own.filter.dtype)});
   substitute.conversions.push_back(

@@ -24,7 +24,8 @@ CpuSubstitute make_substitute(const Problem& problem, std::size_t workers) {
   return {kernels::cpu::make_kernel(problem, workers)};
 }
 
-// Filters stay in the GPU's form between launches, whichever device runs each.
+// Weights stay in the GPU's form between launches, whichever device runs each.
+CpuSubstitute make_substitute(const kernels::MatmulProblem& problem, std::size_t workers);
 CpuSubstitute make_substitute(const kernels::FilterProblem& problem, std::size_t workers);
 CpuSubstitute make_substitute(const kernels::ConvolutionProblem& problem, std::size_t workers);
 

@@ -5,6 +5,7 @@
 
 #include "base/division.hpp"
 #include "base/log.hpp"
+#include "compiler/device/choose_kernels.hpp"
 #include "kernels/cpu/kernel_run.hpp"
 
 namespace headrace::compiler {
@@ -21,12 +22,6 @@ constexpr std::size_t least_saved_calls = 3;
 
 Region part(const Region& whole, std::size_t offset, std::size_t size) {
   return {whole.memory, whole.offset + offset, size};
-}
-
-// The library's alignment holds for every input, output and block.
-bool is_aligned(const Launch& launch) {
-  return std::ranges::all_of(launch.operands,
-                             [](const Place& place) { return place.offset % 16 == 0; });
 }
 
 // One kernel of the CPU's, over copies of its operands.
@@ -58,7 +53,7 @@ class KernelJob final : public TileJob {
 
 DevicePlan::DevicePlan(const Plan& plan, std::shared_ptr<DeviceResources> resources,
                        const Options& options)
-    : plan_(plan), resources_(std::move(resources)), shapes_vary_(options.shapes_vary) {
+    : plan_(plan), resources_(std::move(resources)), options_(options) {
   for (const Launch& launch : plan.launches) {
     if (!launch.gpu_kernel) falls_back_ = true;
     can_fail_ = can_fail_ || (launch.gpu_kernel && launch.gpu_kernel->can_fail);
@@ -103,50 +98,44 @@ void DevicePlan::throw_failure(const Failure& failure) const {
   }
 }
 
-void DevicePlan::load() {
+void DevicePlan::load(bool urgent) {
+  if (urgent) hurry_ = true;
   std::unique_lock lock(load_mutex_);
   if (loaded_) return;
-  kernels::gpu::DeviceKernels& device = resources_->kernels();
-  std::vector<const kernels::gpu::Source*> sources;
   std::vector<std::shared_ptr<const Blob>> needed(plan_.constants.size());
-  kernels_.clear();
   work_.clear();
   total_work_ = {};
   for (const Launch& launch : plan_.launches) {
-    std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_.emplace_back();
     work_.push_back(launch.work);
     total_work_.flops += launch.work.flops;
     total_work_.bytes += launch.work.bytes;
     if (!launch.gpu_kernel) continue;
-    kernel.emplace(*launch.gpu_kernel, device, is_aligned(launch));
-    work_.back().label = label_of(launch, kernel->name());
-    kernel->list_sources(sources, shapes_vary_);
     for (const Place& place : launch.operands) {
       if (place.kind == Place::Kind::constant) needed[place.index] = plan_.constants[place.index];
     }
   }
-  device.build(std::move(sources));
-  link_kernels();
+  kernels_ =
+      choose_kernels(plan_.launches, *resources_, {options_.tune, options_.shapes_vary, &hurry_});
+  count_launches();
   constants_ = resources_->upload(needed);
   loaded_ = true;
   lock.unlock();
   report_fallbacks();
 }
 
-void DevicePlan::link_kernels() {
+void DevicePlan::count_launches() {
   launch_count_ = 0;
   for (std::size_t index = 0; index < kernels_.size(); ++index) {
-    std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_[index];
-    if (!kernel) continue;
-    if (kernel->link(resources_->kernels())) {
+    const Launch& launch = plan_.launches[index];
+    if (const auto& kernel = kernels_[index].kernel) {
       launch_count_ += kernel->launch_names().size();
-      continue;
+      work_[index].label = label_of(launch, kernel->name());
+    } else if (launch.gpu_kernel) {
+      substitutes_[index] = launch.substitute();
+      work_[index].label = label_of(launch, cpu_kernel(index).name(), true);
+      falls_back_ = true;
+      replays_ = false;
     }
-    kernel.reset();
-    substitutes_[index] = plan_.launches[index].substitute();
-    work_[index].label = label_of(plan_.launches[index], cpu_kernel(index).name(), true);
-    falls_back_ = true;
-    replays_ = false;
   }
 }
 
@@ -156,7 +145,7 @@ const kernels::cpu::Kernel& DevicePlan::cpu_kernel(std::size_t index) const {
 }
 
 void DevicePlan::report_fallbacks() const {
-  const auto on_cpu = [](const auto& kernel) { return !kernel; };
+  const auto on_cpu = [](const auto& choice) { return !choice.kernel; };
   const std::size_t first = std::ranges::find_if(kernels_, on_cpu) - kernels_.begin();
   if (first == kernels_.size()) return;
   log_message(LogLevel::warning,
@@ -172,7 +161,7 @@ PlanSummary DevicePlan::summarize() {
   PlanSummary summary{.arena_bytes = arena_bytes_, .complete = !plan_.rest};
   for (std::size_t index = 0; index < plan_.launches.size(); ++index) {
     const Launch& launch = plan_.launches[index];
-    const std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_[index];
+    const std::optional<kernels::gpu::LoadedKernel>& kernel = kernels_[index].kernel;
     if (!kernel) {
       summary.launches.emplace_back(summary_of(launch, cpu_kernel(index).name())).falls_back = true;
       continue;
@@ -183,6 +172,7 @@ PlanSummary DevicePlan::summarize() {
       summary.launches.push_back(
           chief ? summary_of(launch, name)
                 : PlanSummary::Launch{std::string(name), launch.origin->describe()});
+      if (chief) summary.launches.back().choice = kernels_[index].reason;
     }
   }
   return summary;
@@ -203,7 +193,7 @@ void DevicePlan::issue(driver::Queue& queue, const DeviceMemory& memory,
   std::vector<Region> operands;
   for (std::size_t index = 0; index < plan_.launches.size(); ++index) {
     if (steps != nullptr) steps->step(&work_[index]);
-    if (kernels_[index]) {
+    if (kernels_[index].kernel) {
       issue_launch(queue, memory, index, operands);
     } else {
       queue.synchronize();
@@ -224,7 +214,7 @@ void DevicePlan::issue_launch(driver::Launcher& queue, const DeviceMemory& memor
     workspace = operands.back();
     operands.pop_back();
   }
-  kernels_[index]->issue(
+  kernels_[index].kernel->issue(
       queue, {operands, workspace, failure_in(memory.arena), static_cast<int>(index) + 1});
 }
 

@@ -10,7 +10,7 @@
 #include "compiler/device/device_resources.hpp"
 #include "compiler/plan.hpp"
 #include "headrace/executable.hpp"
-#include "kernels/gpu/loaded_kernel.hpp"
+#include "kernels/gpu/tuner.hpp"
 #include "runtime/job.hpp"
 
 namespace headrace::compiler {
@@ -30,7 +30,7 @@ class DevicePlan {
  public:
   using Choice = Captures::Choice;
   struct Options {
-    bool replay = true;
+    bool replay = true, tune = true;
     bool shapes_vary = false;  ///< If so, `load` also builds what other shapes would need.
   };
 
@@ -46,8 +46,9 @@ class DevicePlan {
   driver::Region failure_in(const driver::Region& arena) const;
   [[noreturn]] void throw_failure(const kernels::gpu::Failure& failure) const;
 
-  /// Builds the kernels and uploads the constants, unless that is done. It blocks.
-  void load();
+  /// Builds and chooses the kernels and uploads the constants, unless that is done. It blocks. An
+  /// `urgent` caller waits for no tuning, its own or another's.
+  void load(bool urgent = false);
   /// Loads it too.
   PlanSummary summarize();
   /// After a first run, which may have made a library load its own code.
@@ -72,7 +73,7 @@ class DevicePlan {
  private:
   bool may_gain_from_replay() const;
   bool outweighs_copies(std::size_t saved_calls) const;
-  void link_kernels();
+  void count_launches();
   const kernels::cpu::Kernel& cpu_kernel(std::size_t index) const;
   void issue_launch(driver::Launcher& queue, const DeviceMemory& memory, std::size_t index,
                     std::vector<driver::Region>& operands) const;
@@ -84,7 +85,7 @@ class DevicePlan {
 
   const Plan& plan_;
   const std::shared_ptr<DeviceResources> resources_;
-  const bool shapes_vary_;
+  const Options options_;
   bool can_fail_ = false;
   std::atomic<bool> falls_back_ = false;
   std::size_t arena_bytes_ = 0;
@@ -92,11 +93,12 @@ class DevicePlan {
   std::vector<std::size_t> slot_offsets_;  // Of the inputs, and then of the outputs.
   std::atomic<bool> replays_ = false;
   std::atomic<bool> warm_ = false;
+  std::atomic<bool> hurry_ = false;
   Captures captures_;
 
   Mutex load_mutex_;  // Guards the members below, which never change once `loaded_` is set.
   bool loaded_ = false;
-  std::vector<std::optional<kernels::gpu::LoadedKernel>> kernels_;  // For each launch.
+  std::vector<kernels::gpu::Tuner::Choice> kernels_;  // For each launch.
   std::map<std::size_t, CpuSubstitute>
       substitutes_;  // For those that proved not to fit the device.
   std::vector<DeviceResources::Constant> constants_;

@@ -9,11 +9,12 @@
 #include "base/blob.hpp"
 #include "base/locks.hpp"
 #include "headrace/context.hpp"
-#include "kernels/gpu/device_kernels.hpp"
+#include "kernels/gpu/tuner.hpp"
 
 namespace headrace::compiler {
 
-/// What all the plans on one GPU share: built kernels, and uploaded constants.
+/// What all the plans on one GPU share: built kernels, the choices among them, and uploaded
+/// constants.
 class DeviceResources {
  public:
   /// A constant on the device, which stays there for as long as some plan holds this.
@@ -30,6 +31,7 @@ class DeviceResources {
 
   driver::Device& device() const { return kernels_->device(); }
   kernels::gpu::DeviceKernels& kernels() const { return *kernels_; }
+  kernels::gpu::Tuner& tuner() { return tuner_; }
 
   /// Uploads those that are not there yet, outside every pool, and blocks meanwhile. One that is
   /// null or empty gets no memory.
@@ -44,6 +46,7 @@ class DeviceResources {
   std::shared_ptr<driver::Memory> allocate(std::size_t bytes) const;
 
   const std::shared_ptr<kernels::gpu::DeviceKernels> kernels_;
+  kernels::gpu::Tuner tuner_{*kernels_};
   Mutex mutex_;  // Guards `uploaded_`, and is held during an upload.
   std::map<std::weak_ptr<const Blob>, Uploaded, std::owner_less<>> uploaded_;
 };

@@ -58,7 +58,8 @@ kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node
           .groups = groups,
           .window = convolution_geometry(program, node).window,
           .expected_pixels = packed != nullptr ? packed->expected_pixels : 0,
-          .plain_sums = packed != nullptr && packed->plain_sums};
+          .plain_sums = packed != nullptr && packed->plain_sums,
+          .factors = factors_of(packed, node.as<ir::Convolution>()->declared)};
 }
 
 kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node) {

@@ -1,11 +1,11 @@
 #include "compiler/lower/lowering.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/floats.hpp"
 #include "base/limits.hpp"
 #include "base/yielding.hpp"
 #include "kernels/cpu/tiling.hpp"
@@ -19,8 +19,11 @@ constexpr std::size_t cpu_alignment = 64, gpu_alignment = 256;
 View lower_current(Lowering& lowering) {
   const ir::Node& node = lowering.node();
   if (const auto* input = node.as<ir::Input>()) return lowering.input(*input);
-  if (const auto* constant = node.as<ir::Constant>()) return lowering.constant(constant->data);
-  if (const auto* packed = node.as<ir::Packed>()) return lowering.constant(packed->data);
+  if (const auto* constant = node.as<ir::Constant>())
+    return lowering.constant(constant->data, node.type.dtype);
+  if (const auto* packed = node.as<ir::Packed>())
+    return lowering.constant(packed->data,
+                             is_half(packed->stored) ? packed->stored : node.type.dtype);
   if (node.type.element_count() == 0) return lowering.allocate(node.type);
   if (node.is_reshape()) return lowering.reshape(lowering.operand(0), node.type.sizes);
   return std::visit(
@@ -148,9 +151,9 @@ View Lowering::input(const ir::Input& input) {
                    row_major(node().type.rank()));
 }
 
-View Lowering::constant(std::shared_ptr<const Blob> data) {
+View Lowering::constant(std::shared_ptr<const Blob> data, DType dtype) {
   plan_.constants.push_back(std::move(data));
-  return add_block({Place::Kind::constant, plan_.constants.size() - 1}, node().type,
+  return add_block({Place::Kind::constant, plan_.constants.size() - 1}, {dtype, node().type.sizes},
                    row_major(node().type.rank()));
 }
 
@@ -205,13 +208,11 @@ void Lowering::may_overwrite(const View& input, const View& result) {
 void Lowering::describe_fusion(const Epilogue& epilogue) {
   constexpr std::string_view names[] = {"",        "clip", "gelu",       "gelu_tanh", "tanh",
                                         "sigmoid", "silu", "hard_swish", "leaky_relu"};
-  const bool is_relu = epilogue.activation == Epilogue::Activation::clip && epilogue.low == 0 &&
-                       std::isinf(epilogue.high);
   std::string text;
   for (const std::string_view part :
        {std::string_view(epilogue.bias ? "bias" : ""),
         std::string_view(epilogue.residual ? "residual" : ""),
-        is_relu ? "relu" : names[static_cast<std::size_t>(epilogue.activation)]}) {
+        is_relu(epilogue) ? "relu" : names[static_cast<std::size_t>(epilogue.activation)]}) {
     if (!part.empty()) text.append(text.empty() ? "" : ", ").append(part);
   }
   describe_fusion(std::move(text));

@@ -47,7 +47,7 @@ class Lowering {
   View allocate_bytes(std::size_t bytes);
   /// A block that the plan does not own.
   View input(const ir::Input& input);
-  View constant(std::shared_ptr<const Blob> data);
+  View constant(std::shared_ptr<const Blob> data, DType dtype);
 
   /// Gives what the monitor will be told, which takes each operand to be touched whole.
   template <class Problem>
@@ -115,6 +115,9 @@ std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOp
 /// Adds to those groups the chains of convolutions that the CPU runs as one launch.
 void group_convolutions(const ir::Program& program, const LowerOptions& options,
                         std::vector<ValueId>& groups);
+
+/// `weights` is null unless the product's second factor is packed.
+kernels::Factors factors_of(const ir::Packed* weights, DType declared);
 
 // Each adds the launches for the current node, whose result is not empty, and gives its view.
 View lower_node(Lowering& lowering, const ir::Elementwise& op);

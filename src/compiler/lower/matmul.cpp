@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/floats.hpp"
 #include "compiler/lower/lowering.hpp"
 
 namespace headrace::compiler {
@@ -35,17 +36,24 @@ kernels::AttentionProblem::Strides four_strides(const View& view) {
 
 }  // namespace
 
+kernels::Factors factors_of(const ir::Packed* weights, DType declared) {
+  const DType stored = weights != nullptr ? weights->stored : DType::f32;
+  return {stored, is_half(stored) || is_half(declared)};
+}
+
 View lower_node(Lowering& lowering, const ir::Matmul& op) {
   View a = lowering.operand(0);
   View b = lowering.operand(1);
   if (a.rank() == 1) a = a.unsqueezed(0);
   if (b.rank() == 1) b = b.unsqueezed(1);
-  kernels::MatmulProblem problem{
-      .dtype = a.dtype,
-      .k = a.sizes.back(),
-      .n = b.sizes.back(),
-      .packed = lowering.program()[lowering.node().operands[1]].is<ir::Packed>(),
-      .epilogue = op.epilogue};
+  const auto* packed = lowering.program()[lowering.node().operands[1]].as<ir::Packed>();
+  kernels::MatmulProblem problem{.dtype = a.dtype,
+                                 .k = a.sizes.back(),
+                                 .n = b.sizes.back(),
+                                 .packed = packed != nullptr && lowering.on_cpu(),
+                                 .epilogue = op.epilogue,
+                                 .factors = factors_of(packed, op.declared)};
+  if (packed != nullptr && !lowering.on_cpu()) b.strides = {1, problem.k};
   if (b.rank() == 2) {
     // One matrix serves the whole batch, which is then just more rows.
     const Index rows = ir::product(std::span(a.sizes).first(a.rank() - 1));
@@ -113,7 +121,8 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
                                     .k = four_strides(k),
                                     .v = four_strides(v),
                                     .output = four_strides(result),
-                                    .zero_nan_probabilities = op.zero_nan_probabilities};
+                                    .zero_nan_probabilities = op.zero_nan_probabilities,
+                                    .rounded = op.declared_half};
   View mask;
   if (lowering.node().operand(3) != absent) {
     mask = lowering.operand(3);

@@ -166,8 +166,11 @@ ValueId widen_halves(Rewriter& rewriter, ValueId id) {
   }
   ir::Type type = node.type;
   if (is_half(type.dtype)) type.dtype = DType::f32;
-  const ValueId wide = builder.add(loop != nullptr ? with_wide_body(*loop) : node.op,
-                                   std::move(operands), std::move(type));
+  ir::Op op = loop != nullptr ? with_wide_body(*loop) : node.op;
+  if (auto* matmul = std::get_if<ir::Matmul>(&op)) matmul->declared = node.type.dtype;
+  if (auto* convolution = std::get_if<ir::Convolution>(&op))
+    convolution->declared = node.type.dtype;
+  const ValueId wide = builder.add(std::move(op), std::move(operands), std::move(type));
   return builder.cast(wide, node.type.dtype);
 }
 

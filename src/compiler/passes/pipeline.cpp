@@ -14,9 +14,10 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 
 }  // namespace
 
-void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::size_t threads) {
+void prepare_program(ir::Program& program, bool optimize, const WeightForm& form,
+                     std::size_t threads) {
   if (!optimize) return;
-  if (!for_gpu) choose_cpu_forms(program);
+  if (!form.for_gpu) choose_cpu_forms(program);
   if (has_halves(program)) {
     relax_casts(program);
     // Before any folding, so that layers which share a weight share its widened form.
@@ -31,7 +32,7 @@ void prepare_program(ir::Program& program, bool optimize, bool for_gpu, std::siz
   sweep(program, {absorb_activation});
   sweep(program, {fold, merge_projections(program)});
   Packer packer;
-  sweep(program, {pack_weights(for_gpu, packer), prepare_loops(for_gpu)});
+  sweep(program, {pack_weights(form, packer), prepare_loops(form)});
   packer.finish(threads);
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/floats.hpp"
 #include "compiler/passes/match.hpp"
 #include "compiler/passes/rules.hpp"
 
@@ -72,8 +73,10 @@ ValueId fuse(Rewriter& rewriter, const Weighing& weighing, ValueId scores, Value
       rewriter[weighing.softmax].type != product.type) {
     return decline("not attention: the queries or the scores would have to be broadcast");
   }
-  return rewriter.builder(id).add(ir::Attention{static_cast<float>(scale), weighing.guarded},
-                                  {q, k, v, mask});
+  const bool declared_half = is_half(product.as<ir::Matmul>()->declared) &&
+                             is_half(rewriter[id].as<ir::Matmul>()->declared);
+  return rewriter.builder(id).add(
+      ir::Attention{static_cast<float>(scale), weighing.guarded, declared_half}, {q, k, v, mask});
 }
 
 }  // namespace

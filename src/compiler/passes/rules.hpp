@@ -5,6 +5,7 @@
 
 #include <cstddef>
 
+#include "compiler/passes/pipeline.hpp"
 #include "compiler/passes/rewriter.hpp"
 
 namespace headrace::compiler {
@@ -35,7 +36,7 @@ ValueId resolve_control(Rewriter& rewriter, ValueId id);
 /// Takes the first branch of each choice by `TunedForCpu`. For `resolve_control` that is false.
 void choose_cpu_forms(ir::Program& program);
 /// Does to a loop's body what `prepare_program` does.
-Rewriter::Rule prepare_loops(bool for_gpu);
+Rewriter::Rule prepare_loops(const WeightForm& form);
 
 // fold.cpp
 
@@ -84,6 +85,6 @@ ValueId absorb_activation(Rewriter& rewriter, ValueId id);
 /// Makes one product of those that project one value into attention heads.
 Rewriter::Rule merge_projections(const ir::Program& program);
 /// Puts constant matrices and filters into the kernels' own form, once `packer` has finished.
-Rewriter::Rule pack_weights(bool for_gpu, Packer& packer);
+Rewriter::Rule pack_weights(const WeightForm& form, Packer& packer);
 
 }  // namespace headrace::compiler

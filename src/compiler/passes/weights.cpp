@@ -2,11 +2,11 @@
 #include <map>
 
 #include "compiler/lower/lower.hpp"
+#include "compiler/passes/gpu_weights.hpp"
 #include "compiler/passes/match.hpp"
 #include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
 #include "kernels/cpu/kernel.hpp"
-#include "kernels/filter_packing.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -59,8 +59,9 @@ ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
   }
   const ValueId x = rewriter[members.front()].operands[0];
   const ValueId matrix = builder.add(ir::Concat{1}, std::move(matrices));
-  return builder.add(ir::Matmul{{.bias = true}},
-                     {x, matrix, builder.add(ir::Concat{0}, std::move(biases))});
+  return builder.add(
+      ir::Matmul{{.bias = true}, rewriter[members.front()].as<ir::Matmul>()->declared},
+      {x, matrix, builder.add(ir::Concat{0}, std::move(biases))});
 }
 
 ir::Packed pack_matrix(const ir::Node& weights, bool last_use, Packer& packer) {
@@ -93,15 +94,11 @@ bool needs_plain_sums(const ir::Node& filters) {
          std::ranges::none_of(floats_of(filters), [](float tap) { return tap < 0; });
 }
 
-ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool for_gpu,
-                        bool last_use, Packer& packer) {
+ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool last_use,
+                        Packer& packer) {
   using kernels::cpu::make_kernel;
   const auto& data = program[node.operands[1]].as<ir::Constant>()->data;
   kernels::FilterProblem problem = filter_problem(program, node);
-  if (for_gpu) {
-    return {
-        packer.add(make_kernel(kernels::filter_packing(problem), 1), data, data->size(), last_use)};
-  }
 
   // A batch of unknown size is taken to be one image, where latency matters most.
   Indices pixels = node.type.sizes;
@@ -138,7 +135,10 @@ Rewriter::Rule merge_projections(const ir::Program& program) {
   std::map<ValueId, std::shared_ptr<Group>> group_of;
   for (const auto& [x, members] : find_projections(program)) {
     const auto rows = [&](ValueId id) { return program[program[id].operands[1]].type.sizes[0]; };
-    const auto fits = [&, first = members[0]](ValueId id) { return rows(id) == rows(first); };
+    const auto declared = [&](ValueId id) { return program[id].as<ir::Matmul>()->declared; };
+    const auto fits = [&, first = members[0]](ValueId id) {
+      return rows(id) == rows(first) && declared(id) == declared(first);
+    };
     if (members.size() < 2 || !std::ranges::all_of(members, fits)) continue;
     const auto group = std::make_shared<Group>(Group{members});
     for (const ValueId member : members) group_of[member] = group;
@@ -155,42 +155,42 @@ Rewriter::Rule merge_projections(const ir::Program& program) {
   };
 }
 
-Rewriter::Rule pack_weights(bool for_gpu, Packer& packer) {
+Rewriter::Rule pack_weights(const WeightForm& form, Packer& packer) {
   // Layers that share a weight, and use it alike, share its packed form.
-  using Use = std::tuple<ValueId, Index, Indices, Indices>;
-  return [for_gpu, &packer, packed = std::map<Use, ValueId>()](Rewriter& rewriter,
-                                                               ValueId id) mutable {
-    const ir::Node& node = rewriter[id];
-    if (node.is<ir::Recurrence>()) return pack_recurrence(rewriter, id, packer);
-    const auto* convolution = node.as<ir::Convolution>();
-    if (convolution == nullptr && !node.is<ir::Matmul>() && !node.is<ir::ByteMatmul>())
-      return absent;
-    const ir::Node& weights = rewriter[node.operands[1]];
-    const bool suits = node.is<ir::Matmul>()
-                           ? is_constant_matrix(weights)
-                           : weights.is<ir::Constant>() && weights.type.element_count() > 0;
-    // A GPU takes matrices as they lie, and may have to leave f64 filters to the CPU.
-    if (!suits || (for_gpu && (convolution == nullptr || weights.type.dtype == DType::f64)))
-      return absent;
+  using Use = std::tuple<ValueId, DType, Index, Indices, Indices>;
+  return
+      [form, &packer, packed = std::map<Use, ValueId>()](Rewriter& rewriter, ValueId id) mutable {
+        const ir::Node& node = rewriter[id];
+        if (node.is<ir::Recurrence>()) return pack_recurrence(rewriter, id, packer);
+        const auto* convolution = node.as<ir::Convolution>();
+        if (convolution == nullptr && !node.is<ir::Matmul>() && !node.is<ir::ByteMatmul>())
+          return absent;
+        const ir::Node& weights = rewriter[node.operands[1]];
+        const bool suits = node.is<ir::Matmul>()
+                               ? is_constant_matrix(weights)
+                               : weights.is<ir::Constant>() && weights.type.element_count() > 0;
+        if (!suits || (form.for_gpu && !gpu_packs(node, weights, form))) return absent;
 
-    Use use{node.operands[1], 0, {}, {}};
-    if (convolution != nullptr) {
-      use = {node.operands[1], convolution->groups, convolution->window.strides,
-             convolution->window.dilations};
-    }
-    ir::Builder builder = rewriter.builder(id);
-    const auto [entry, added] = packed.try_emplace(use, absent);
-    if (added) {
-      const bool last_use = rewriter.uses(node.operands[1]) == 1;
-      entry->second = builder.leaf(
-          convolution != nullptr ? pack_filters(rewriter.program(), node, for_gpu, last_use, packer)
-                                 : pack_matrix(weights, last_use, packer),
-          weights.type);
-    }
-    std::vector<ValueId> operands = node.operands;
-    operands[1] = entry->second;
-    return builder.add(node.op, std::move(operands));
-  };
+        const DType declared = form.for_gpu ? declared_type(node) : DType::f32;
+        Use use{node.operands[1], declared, 0, {}, {}};
+        if (convolution != nullptr) {
+          use = {node.operands[1], declared, convolution->groups, convolution->window.strides,
+                 convolution->window.dilations};
+        }
+        ir::Builder builder = rewriter.builder(id);
+        const auto [entry, added] = packed.try_emplace(use, absent);
+        if (added) {
+          const bool last_use = rewriter.uses(node.operands[1]) == 1;
+          entry->second = builder.leaf(
+              form.for_gpu ? pack_for_gpu(rewriter.program(), node, form, last_use, packer)
+              : convolution != nullptr ? pack_filters(rewriter.program(), node, last_use, packer)
+                                       : pack_matrix(weights, last_use, packer),
+              weights.type);
+        }
+        std::vector<ValueId> operands = node.operands;
+        operands[1] = entry->second;
+        return builder.add(node.op, std::move(operands));
+      };
 }
 
 }  // namespace headrace::compiler

@@ -58,6 +58,7 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
 std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
                                                          const CompileOptions& options) && {
   compiled_.for_gpu = is_gpu(context);
+  compiled_.for_tensor_cores = kernels::gpu::has_tensor_cores(context.properties());
   const std::size_t threads = compiled_.for_gpu ? 1 : worker_count(context);
   if (!Overrides::are_possible(compiled_))
     return add_planner(std::move(compiled_), std::move(program_), options, threads);
@@ -70,7 +71,8 @@ std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
 
 std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program program,
                                            const CompileOptions& options, std::size_t threads) try {
-  compiler::prepare_program(program, options.optimize, graph.for_gpu, threads);
+  compiler::prepare_program(program, options.optimize,
+                            {graph.for_gpu, graph.for_tensor_cores, options.precision}, threads);
   graph.planner = std::make_shared<compiler::Planner>(std::move(program), options);
   return std::make_shared<CompiledGraph>(std::move(graph));
 } catch (const std::bad_alloc&) {

@@ -29,7 +29,8 @@ struct CompiledGraph {
   std::vector<ValueInfo> targets;           ///< With the shapes that have been inferred.
   std::vector<ValueInfo> declared_targets;  ///< As users are told of them.
   std::vector<std::shared_ptr<Variable>> assigned;
-  bool for_gpu = false;                        ///< Which form its weights are packed in.
+  bool for_gpu = false;  ///< Which form its weights are packed in.
+  bool for_tensor_cores = false;
   std::shared_ptr<compiler::Planner> planner;  ///< Never null after `with_overrides`.
   /// Set if placeholders have been replaced by their defaults, and so are not among `inputs`.
   std::shared_ptr<Overrides> overrides;

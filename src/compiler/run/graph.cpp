@@ -7,6 +7,7 @@
 #include "base/locks.hpp"
 #include "base/yielding.hpp"
 #include "compiler/run/submit.hpp"
+#include "kernels/gpu/device_kernels.hpp"
 
 namespace headrace {
 namespace detail {
@@ -70,7 +71,8 @@ Run run_cached(GraphState& state, std::unique_lock<RecursiveMutex> lock, Compile
   std::list<CompileCache::Entry> evicted;  // Freed outside the lock.
   const auto found = std::ranges::find_if(entries, [&](const CompileCache::Entry& entry) {
     return entry.targets == wanted.targets && entry.assignments == wanted.assignments &&
-           entry.compiled->for_gpu == detail::is_gpu(context);
+           entry.compiled->for_gpu == detail::is_gpu(context) &&
+           entry.compiled->for_tensor_cores == kernels::gpu::has_tensor_cores(context.properties());
   });
   if (found != entries.end()) {
     entries.splice(entries.begin(), entries, found);

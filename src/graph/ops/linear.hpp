@@ -14,6 +14,7 @@ constexpr std::size_t bias_operand = 2, residual_operand = 3;
 /// (a, b, optional bias, optional residual), with NumPy's rules.
 struct Matmul {
   Epilogue epilogue;
+  DType declared = DType::f32;  ///< f16 or bf16, if its factors were that before they were widened.
 
   static Type infer(const Operands& operands);
   bool operator==(const Matmul&) const = default;
@@ -31,6 +32,7 @@ struct ByteMatmul {
 struct Attention {
   float scale = 1;
   bool zero_nan_probabilities = false;
+  bool declared_half = false;  ///< Whether both its products were declared in 16 bits.
 
   static Type infer(const Operands& operands);
   bool operator==(const Attention&) const = default;
@@ -78,6 +80,7 @@ struct Convolution {
   Window window;
   Index groups = 1;
   Epilogue epilogue;
+  DType declared = DType::f32;  ///< As a matmul's.
 
   Type infer(const Operands& operands) const;
   bool operator==(const Convolution&) const = default;

@@ -33,6 +33,7 @@ struct Packed {
   // What a filter was packed for.
   Index expected_pixels = 0;
   bool plain_sums = false;
+  DType stored = DType::f32;  ///< A GPU may keep the weights of an f32 product in 16 bits.
   bool operator==(const Packed&) const = default;
 };
 

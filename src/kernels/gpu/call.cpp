@@ -45,6 +45,15 @@ Call::Call(const Target& target, std::string name, Index reach)
                 : "typedef i32 idx;\ntypedef u32 uidx;\n");
 }
 
+Call& Call::rename(std::string name) {
+  name_ = std::move(name);
+  return *this;
+}
+
+Call& Call::resident(int groups) {
+  return declare("#undef KERNEL\n").define("KERNEL", fmt::format("RESIDENT_KERNEL({})", groups));
+}
+
 Call& Call::declare(std::string_view code) {
   declarations_ += code;
   return *this;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,9 @@ class Call {
   /// `reach` bounds those.
   Call(const Target& target, std::string name, Index reach);
 
+  Call& rename(std::string name);
+  /// Limits the kernel's registers, so that a multiprocessor can hold this many of its groups.
+  Call& resident(int groups);
   /// Adds code ahead of the kernel.
   Call& declare(std::string_view code);
   template <class Value>
@@ -57,7 +61,7 @@ class Call {
   void buffer(std::string_view name, std::string_view type, Operand operand, Argument::Kind kind);
 
   const Dialect dialect_;
-  const std::string name_;
+  std::string name_;
   const bool wide_;
   std::string declarations_, parameters_, bindings_;
   std::vector<Argument> arguments_;
@@ -65,6 +69,12 @@ class Call {
 
 /// The largest count or offset in a walk of the nest.
 Index reach_of(const LoopNest& nest);
+
+/// The power of two that stands for a size in the key of a contest, so that a model with open sizes
+/// is tuned for few of them.
+inline Index size_class(Index size) {
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(size)));
+}
 
 inline bool supports(const Target& target, DType dtype) {
   return dtype != DType::f64 || target.doubles;

@@ -12,11 +12,18 @@
 namespace headrace::kernels::gpu {
 namespace {
 
+// CUDA's limit for arrays whose size is in the code.
+constexpr std::size_t most_static_shared_bytes = 48 << 10;
+
 Dialect dialect_of(const driver::Device& device) {
   return device.properties().kind == DeviceKind::cuda ? Dialect::cuda : Dialect::opencl;
 }
 
 }  // namespace
+
+bool has_tensor_cores(const DeviceProperties& device) {
+  return device.kind == DeviceKind::cuda && std::stoi(device.compute_capability.value_or("0")) >= 8;
+}
 
 Target target_of(const driver::Device& device, Precision precision) {
   const DeviceProperties& properties = device.properties();
@@ -27,16 +34,23 @@ Target target_of(const driver::Device& device, Precision precision) {
           .doubles = std::ranges::count(properties.supported_types, DType::f64) != 0,
           .compute_units = std::max(properties.compute_units, 1),
           .product_workspace = device.product_workspace(),
-          .precision = precision};
+          .precision = precision,
+          .shared_bytes =
+              std::min(properties.shared_memory_per_block.value_or(driver::graph_shared_bytes),
+                       most_static_shared_bytes),
+          .tensor_cores = has_tensor_cores(properties)};
 }
 
 DeviceKernels::DeviceKernels(std::shared_ptr<driver::Device> device)
     : device_(std::move(device)), dialect_(dialect_of(*device_)) {}
 
+DeviceKernels::Build& DeviceKernels::build_of(const Source& source) {
+  const std::lock_guard lock(builds_mutex_);
+  return builds_[&source];
+}
+
 const driver::Function& DeviceKernels::function(const Source& source) {
-  std::unique_lock lock(builds_mutex_);
-  Build& build = builds_[&source];
-  lock.unlock();
+  Build& build = build_of(source);
   const std::lock_guard building(build.mutex);
   if (!build.function) {
     build.function =
@@ -47,7 +61,8 @@ const driver::Function& DeviceKernels::function(const Source& source) {
   return *build.function;
 }
 
-void DeviceKernels::build(std::vector<const Source*> sources) {
+void DeviceKernels::build_ahead(std::vector<const Source*> sources,
+                                const std::atomic<bool>* hurry) {
   struct Work {
     std::vector<const Source*> sources;
     std::atomic<std::size_t> next = 0;
@@ -60,43 +75,31 @@ void DeviceKernels::build(std::vector<const Source*> sources) {
     std::ranges::copy_if(sources, std::back_inserter(work->sources),
                          [this](const Source* source) { return !builds_.contains(source); });
   }
-  const auto take_turns = [self = shared_from_this(), work] {
+  const auto build_next = [self = shared_from_this(), work] {
+    const std::size_t index = work->next++;
+    if (index >= work->sources.size()) return false;
     try {
-      for (std::size_t index = 0; (index = work->next++) < work->sources.size();) {
-        self->function(*work->sources[index]);
-      }
-    } catch (const Error&) {
-      work->next = work->sources.size();  // The last loop below meets the error again, and throws.
+      self->function(*work->sources[index]);
+    } catch (const Error& error) {
+      log_message(LogLevel::debug, "a kernel could not be built ahead: {}", error.what());
     }
+    return true;
   };
   const std::size_t threads =
       std::min<std::size_t>(work->sources.size(), std::thread::hardware_concurrency());
   for (std::size_t helper = 1; helper < threads; ++helper) {
-    post_to_host(continuation_priority, take_turns);
+    post_to_host(continuation_priority, [build_next] {
+      while (build_next()) continue;
+    });
   }
-  take_turns();
-  for (const Source* source : sources) function(*source);
-}
-
-std::unique_ptr<driver::Product> DeviceKernels::product(const driver::ProductShape& shape) {
-  std::unique_lock lock(library_mutex_);
-  if (!library_works_.contains(shape.precision)) {
-    try {
-      check_library(*this, shape.precision);
-      library_works_[shape.precision] = true;
-    } catch (const Error& error) {
-      if (error.code() == ErrorCode::device_lost) throw;
-      // A want of memory may pass, so then the next plan checks again.
-      if (error.code() != ErrorCode::out_of_memory) library_works_[shape.precision] = false;
-      lock.unlock();
-      log_message(LogLevel::warning, "{} multiplies matrices with Headrace's own kernels: {}",
-                  device_->properties().id, error.what());
-      return nullptr;
-    }
+  const auto has_time = [&] { return hurry == nullptr || !*hurry; };
+  while (has_time() && build_next()) continue;
+  work->next = work->sources.size();
+  // Waits for those that the helpers are still building.
+  for (const Source* source : work->sources) {
+    if (!has_time()) break;
+    const std::lock_guard built(build_of(*source).mutex);
   }
-  const bool works = library_works_[shape.precision];
-  lock.unlock();
-  return works ? device_->prepare_product(shape) : nullptr;
 }
 
 }  // namespace headrace::kernels::gpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,11 +12,13 @@
 
 namespace headrace::kernels::gpu {
 
+bool has_tensor_cores(const DeviceProperties& device);
+
 /// Throws `unsupported` if the device lacks something that the emitted kernels need.
 Target target_of(const driver::Device& device, Precision precision);
 
-/// The emitted kernels that have been built for one device, and its library's products. Any thread
-/// may call it. Every method may block for a compiler.
+/// The emitted kernels that have been built for one device. Any thread may call it. Every method
+/// may block for a compiler.
 class DeviceKernels : public std::enable_shared_from_this<DeviceKernels> {
  public:
   explicit DeviceKernels(std::shared_ptr<driver::Device> device);
@@ -25,11 +28,9 @@ class DeviceKernels : public std::enable_shared_from_this<DeviceKernels> {
 
   /// It lives as long as this object.
   const driver::Function& function(const Source& source);
-  /// Builds those that are missing, several at a time.
-  void build(std::vector<const Source*> sources);
-
-  /// Null if the library is missing, has failed its check, or has nothing for this shape.
-  std::unique_ptr<driver::Product> product(const driver::ProductShape& shape);
+  /// Builds those that are missing, several at a time, until `hurry` is set. An error is left for
+  /// `function` to meet again.
+  void build_ahead(std::vector<const Source*> sources, const std::atomic<bool>* hurry = nullptr);
 
  private:
   struct Build {
@@ -37,17 +38,13 @@ class DeviceKernels : public std::enable_shared_from_this<DeviceKernels> {
     std::unique_ptr<driver::Function> function;
   };
 
+  Build& build_of(const Source& source);
+
   const std::shared_ptr<driver::Device> device_;
   const Dialect dialect_;
 
   Mutex builds_mutex_;  // Guards the map, but not its entries.
   std::map<const Source*, Build> builds_;
-  Mutex library_mutex_;  // Guards `library_works_`, and is held during the check.
-  std::map<Precision, bool> library_works_;
 };
-
-/// Runs a small product through the device's library and through the emitted kernel. Throws if the
-/// library is missing or the two disagree.
-void check_library(DeviceKernels& kernels, Precision precision);
 
 }  // namespace headrace::kernels::gpu

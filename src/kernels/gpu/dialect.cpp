@@ -15,6 +15,9 @@ struct Spelling {
 constexpr std::array spellings = {
     Spelling{"KERNEL", R"(extern "C" __global__ void __launch_bounds__(GROUP_SIZE))",
              "__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void"},
+    Spelling{"RESIDENT_KERNEL(groups)",
+             R"(extern "C" __global__ void __launch_bounds__(GROUP_SIZE, groups))",
+             "__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void"},
     Spelling{"FUNCTION", "static __device__ __forceinline__", "static inline"},
     Spelling{"GLOBAL", "", "__global"},
     Spelling{"SHARED", "__shared__", "__local"},

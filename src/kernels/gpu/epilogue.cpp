@@ -7,6 +7,34 @@
 namespace headrace::kernels::gpu {
 namespace {
 
+// The loads are clamped instead of guarded, so that all of them can be in flight together.
+constexpr std::string_view sum_access = R"(
+#define EACH_RUN \
+  UNROLL for (int i = 0; i < MY_ROWS; ++i) UNROLL for (int j = 0; j < MY_COLUMNS; j += LANES)
+#define EACH_LANE UNROLL for (int lane = 0; lane < LANES; ++lane)
+#define ADD(element) EACH_RUN {                                                            \
+    typedef RUN_OF(T) Run;                                                                 \
+    const idx row = LESSER(ROW_OF(i), m - 1), column = LESSER(COLUMN_OF(j), n - LANES);    \
+    const Run run = *(GLOBAL const Run*)&element;                                          \
+    EACH_LANE sums[i][j + lane] += run.lane[lane];                                         \
+  }
+#define PUT(to, value) EACH_RUN {                                                          \
+    typedef RUN_OF(T) Run;                                                                 \
+    const idx row = ROW_OF(i), column = COLUMN_OF(j);                                      \
+    Run run;                                                                               \
+    EACH_LANE { const T x = sums[i][j + lane]; run.lane[lane] = value; }                   \
+    if (row < m && column < n) *(GLOBAL Run*)(to + PLACE(row, column)) = run;              \
+  }
+)";
+
+constexpr std::string_view finish_code = R"(
+#define FINISH {                                             \
+    if (has_bias) { ADD(bias[CHANNEL(column)]) }             \
+    if (has_residual) { ADD(residual[PLACE(row, column)]) }  \
+    PUT(y, activate(x, low, high))                           \
+  }
+)";
+
 std::string activation_expression(Epilogue::Activation activation) {
   const auto of = [](ScalarOp op) { return scalar_expression(op, DType::f32, DType::f32, {"x"}); };
   // clang-format off
@@ -26,9 +54,9 @@ std::string activation_expression(Epilogue::Activation activation) {
 }  // namespace
 
 void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue) {
-  call.output("y", stored_type(dtype), {4});
+  call.output("y", "T", {4}).declare(sum_access);
   if (dtype != DType::f32) {
-    call.define("FINISH(sum, column, place)", "y[place] = sum");
+    call.define("FINISH", "{ PUT(y, x) }");
     return;
   }
   // The commonest epilogues differ only in their arguments, and so share one kernel.
@@ -47,9 +75,12 @@ void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue) {
       .number("high", clips ? epilogue.high : endless)
       .declare(fmt::format(
           "FUNCTION float activate(float x, float low, float high) {{ return {}; }}\n", activation))
-      .define("FINISH(sum, column, place)",
-              "y[place] = activate((sum) + (has_bias ? bias[column] : 0.0f) +"
-              " (has_residual ? residual[place] : 0.0f), low, high)");
+      .declare(finish_code);
+}
+
+std::string describe(const Epilogue& epilogue) {
+  return fmt::format("bias {} residual {} activation {}{}", epilogue.bias, epilogue.residual,
+                     static_cast<int>(epilogue.activation), is_relu(epilogue) ? " relu" : "");
 }
 
 }  // namespace headrace::kernels::gpu

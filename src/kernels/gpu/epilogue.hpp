@@ -5,9 +5,17 @@
 
 namespace headrace::kernels::gpu {
 
-/// Adds an epilogue's parameters, and `FINISH(sum, column, place)`, which stores one element of
-/// the output `y`. Its operands are the last three of a matmul or a convolution. For f32 it also
-/// declares `activate(x, low, high)`.
+/// Adds the last three operands of a matmul or a convolution, and two statements for a thread that
+/// holds `T sums[MY_ROWS][MY_COLUMNS]` of an `m` by `n` result:
+/// - `FINISH` applies the epilogue, and stores them in `y`.
+/// - `PUT(to, x)` stores them as they are in the array `to`, which is laid out like `y`.
+///
+/// `ROW_OF(i)` and `COLUMN_OF(j)` must say where a sum belongs, which may be outside the result.
+/// `PLACE(row, column)` is its offset in `y`, and `CHANNEL(column)` that in the bias. Each `LANES`
+/// columns are neighbours, and move in one access.
 void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue);
+
+/// For the key of a contest.
+std::string describe(const Epilogue& epilogue);
 
 }  // namespace headrace::kernels::gpu

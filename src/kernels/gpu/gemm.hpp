@@ -1,7 +1,9 @@
 #pragma once
 
-// The tiled product behind matmul and convolution, and its way through a vendor's library.
+// The batch of matrix products behind a matmul or a convolution, and the kernels for it.
 
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "kernels/gpu/call.hpp"
@@ -12,23 +14,64 @@ struct ProductSizes {
   Index batch = 1, m = 0, n = 0, k = 0;
 };
 
-/// Finishes `call` as a batch of products, in the tile that suits the sizes. The call must have an
-/// epilogue, and these macros:
-/// - `T`, the type of the elements and of their sums.
-/// - `A_ALONG_K` and `B_ALONG_K`, 1 if neighbouring threads should read neighbouring k.
+/// How a factor lies in memory.
+struct FactorLayout {
+  bool along_k = true;   ///< Whether neighbouring threads should read neighbouring k.
+  bool in_runs = false;  ///< Whether that axis is made of contiguous, aligned runs of 16 bytes.
+};
+
+/// `call` has the operands and the epilogue, and these macros:
 /// - `FIND_MATRICES(matrix)`, which may declare what the others need for one product of the batch.
-/// - `Row`, a type, and `FIND_ROW(found, row)`, which sets one for a row of A.
-/// - `A_AT(found, depth)` and `B_AT(depth, column)`, the elements.
-/// - `STORE(sum, row, column)`.
-Kernel tiled_product(const Target& target, std::string_view name, const Call& call,
-                     const ProductSizes& sizes);
+/// - The types `Row` and `Depth`, which `FIND_ROW(found, row)` and `FIND_DEPTH(found, depth)` set.
+/// - `A_AT(found_row, found_depth)`, an element of A, which counts as 0 unless `A_HAS` the same.
+/// - `B_AT(depth, column)`, an element of B.
+/// - `PLACE` and `CHANNEL`, as for `add_epilogue`.
+struct Gemm {
+  std::string_view name;
+  Target target;
+  Call call;
+  ProductSizes sizes;
+  DType dtype = DType::f32;
+  Factors factors;
+  Epilogue epilogue;
+  FactorLayout a, b;  ///< A is in runs only along k.
+};
 
-/// Whether the library is there, and the product is large enough to gain from it.
-bool suits_library(const Target& target, DType dtype, const ProductSizes& sizes);
+/// Defines `T`, the type of A and of the sums, `W`, that of B, and `WIDEN(w)` from that to `T`.
+void declare_factors(Call& call, DType dtype, const Factors& factors);
 
-/// Completes `path`, which has its name, factors and shape, and gives it to the kernel. The
-/// kernel's operands are a matmul's, and its workspace grows by the library's.
-void add_library_path(Kernel& kernel, LibraryPath path, const Target& target,
-                      const Epilogue& epilogue);
+/// The part of the result that one group computes, and how deep a slice of the factors it holds.
+struct Tile {
+  Index rows = 0, columns = 0, depth = 0;
+  Index across = 0;  ///< Threads, or warps on tensor cores, that lie side by side.
+  int resident = 1;  ///< Groups that a multiprocessor is to hold.
+};
+
+/// Adds the parameters and the macros of gemm_slices.cpp. With `splits` over 1, each group sums
+/// only a part of k, into the workspace. Unless `in_runs`, elements are moved one at a time.
+Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs);
+Index count_groups(const ProductSizes& sizes, const Tile& tile);
+
+/// Where the sums lie that `epilogue_step` finishes.
+struct Sums {
+  std::optional<Operand> parts;  ///< If absent, in the result itself.
+  Index splits = 1;
+  DType dtype = DType::f32;
+  bool may_overflow = false;  ///< Whether they were made from A in f16, and not yet repaired.
+};
+Step epilogue_step(const Gemm& gemm, const Sums& sums);
+
+/// A kind of kernel.
+struct GemmFamily {
+  std::string_view name;
+  bool plain = true;
+  std::vector<Tile> tiles;  ///< From the one that reuses most to the one that spreads widest.
+  Step (*emit)(const Gemm& gemm, const Tile& tile, Index splits) = nullptr;
+};
+GemmFamily scalar_family(const Gemm& gemm);
+GemmFamily tensor_core_family(const Gemm& gemm);
+
+/// The portable kernel, which takes any type, strides and alignment.
+Kernel portable_product(const Gemm& gemm);
 
 }  // namespace headrace::kernels::gpu

@@ -5,10 +5,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "driver/graph_needs.hpp"
@@ -28,6 +30,8 @@ struct Target {
   Index compute_units = 1;
   std::size_t product_workspace = 0;  ///< 0 if the device's vendor has no library of products.
   Precision precision = Precision::full;
+  std::size_t shared_bytes = driver::graph_shared_bytes;  ///< The most for a candidate's group.
+  bool tensor_cores = false;                              ///< Those of sm_80 and later.
 };
 
 /// One kernel's code. There is one object for each text, and it lives as long as the process.
@@ -66,12 +70,37 @@ struct Step {
   std::vector<Argument> arguments;
 };
 
-/// The same result by way of the vendor's library: a product, between steps of our own.
-struct LibraryPath {
-  std::string_view name;
-  driver::ProductShape shape;
-  Operand a, b, bias, addend, result, workspace;
-  std::optional<Step> before, after;
+/// A product or a convolution by the vendor's library.
+struct LibraryCall {
+  std::variant<driver::ProductShape, driver::ConvolutionShape> shape;
+  Operand a{0}, b{1}, bias{2}, addend{3}, result{4}, workspace{Operand::workspace};
+  std::size_t steps_before = 0;
+};
+
+/// The launches of one way to a result.
+struct Method {
+  std::vector<Step> steps;
+  std::optional<LibraryCall> library = {};
+};
+
+/// Another way to the result of a kernel's own steps. It takes only operands that start on
+/// multiples of 16 bytes.
+struct Candidate {
+  std::string name;
+  std::function<Method()> emit;  ///< Most are never asked for their code.
+  /// Whether it is plain C, which the tests have run on every driver. The others use a library or
+  /// tensor cores, and are never used unchecked.
+  bool plain = true;
+};
+
+/// The candidates for an f32 problem, the likeliest to be fastest first.
+struct Contest {
+  std::string key;  ///< Problems with one key have the same candidates, and share a choice.
+  std::vector<Candidate> candidates;
+  DType second_operand = DType::f32;  ///< The others are f32.
+  bool has_bias = false;              ///< As the third operand.
+  /// The code that candidates would have for other sizes.
+  std::function<std::vector<const Source*>()> siblings = {};
 };
 
 /// A kernel cannot throw, so the first one of a run to meet a bad index writes this. It starts as
@@ -86,7 +115,7 @@ struct Kernel {
   std::vector<Step> steps;
   std::size_t workspace_bytes = 0;  ///< Uninitialised, and aligned to 256.
   bool can_fail = false;
-  std::optional<LibraryPath> library = {};
+  Contest contest = {};
   /// The code that `steps` would have for other sizes.
   std::vector<const Source*> siblings = {};
   /// Each does the work of the only step with fewer registers than the one before it.
@@ -100,7 +129,7 @@ KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& targe
 KernelPointer make_kernel(const ReduceProblem& problem, const Target& target);
 KernelPointer make_kernel(const SoftmaxProblem& problem, const Target& target);
 KernelPointer make_kernel(const LayerNormProblem& problem, const Target& target);
-/// Matrices are multiplied as they lie, so the problem is never `packed`.
+/// The strides say how the matrices lie, so the problem is never `packed`.
 KernelPointer make_kernel(const MatmulProblem& problem, const Target& target);
 KernelPointer make_kernel(const FilterProblem& problem, const Target& target);
 KernelPointer make_kernel(const ConvolutionProblem& problem, const Target& target);

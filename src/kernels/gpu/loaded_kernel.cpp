@@ -28,64 +28,65 @@ BoundArgument scalar(std::uint64_t bits, std::uint8_t size) {
 
 }  // namespace
 
-LoadedKernel::LoadedKernel(const Kernel& kernel, DeviceKernels& device, bool aligned)
-    : kernel_(&kernel), dialect_(device.dialect()) {
-  if (kernel.library && aligned) product_ = device.product(kernel.library->shape);
-  if (!product_) {
-    for (const Step& step : kernel.steps) steps_.push_back({&step});
-    return;
+std::optional<LoadedKernel> LoadedKernel::load(const Kernel& kernel, DeviceKernels& device) {
+  LoadedKernel loaded(kernel.name, device.dialect(), {kernel.steps});
+  for (auto next = kernel.lighter.begin(); !loaded.link(device); ++next) {
+    if (next == kernel.lighter.end()) return std::nullopt;
+    loaded.method_.steps = {*next};
   }
-  if (kernel.library->before) steps_.push_back({&*kernel.library->before});
-  if (kernel.library->after) steps_.push_back({&*kernel.library->after});
+  return loaded;
 }
 
-std::vector<std::string_view> LoadedKernel::launch_names() const {
-  std::vector<std::string_view> names(steps_.size(), name());
-  if (!product_) return names;
-  for (std::size_t index = 0; index < steps_.size(); ++index)
-    names[index] = steps_[index].step->source->name;
-  names.insert(names.begin() + (kernel_->library->before ? 1 : 0), name());
-  return names;
-}
-
-void LoadedKernel::list_sources(std::vector<const Source*>& sources, bool siblings) const {
-  for (const LinkedStep& linked : steps_) sources.push_back(linked.step->source);
-  if (siblings && !product_) {
-    sources.insert(sources.end(), kernel_->siblings.begin(), kernel_->siblings.end());
+std::optional<LoadedKernel> LoadedKernel::load(const Candidate& candidate, DeviceKernels& device) {
+  LoadedKernel loaded(candidate.name, device.dialect(), candidate.emit());
+  if (const std::optional<LibraryCall>& call = loaded.method_.library) {
+    const auto* product = std::get_if<driver::ProductShape>(&call->shape);
+    loaded.product_ =
+        product != nullptr
+            ? device.device().prepare_product(*product)
+            : device.device().prepare_convolution(std::get<driver::ConvolutionShape>(call->shape));
+    if (!loaded.product_) return std::nullopt;
   }
+  if (!loaded.link(device)) return std::nullopt;
+  return loaded;
 }
 
 bool LoadedKernel::link(DeviceKernels& device) {
-  const auto fits = [&](LinkedStep& linked) {
-    linked.function = &device.function(*linked.step->source);
-    return linked.function->max_threads() >= driver::graph_group_size;
-  };
-  if (std::ranges::all_of(steps_, fits)) return true;
-  product_.reset();
-  return std::ranges::any_of(kernel_->lighter, [&](const Step& step) {
-    steps_ = {{&step}};
-    return fits(steps_.front());
+  functions_.clear();
+  return std::ranges::all_of(method_.steps, [&](const Step& step) {
+    functions_.push_back(&device.function(*step.source));
+    return functions_.back()->max_threads() >= driver::graph_group_size;
   });
 }
 
-void LoadedKernel::issue(driver::Launcher& queue, const LaunchMemory& memory) const {
-  if (!product_) {
-    for (const LinkedStep& linked : steps_) issue(queue, memory, linked);
-    return;
+std::vector<std::string_view> LoadedKernel::launch_names() const {
+  std::vector<std::string_view> names;
+  for (const Step& step : method_.steps) {
+    const bool helps = product_ || step.source->name == "epilogue";
+    names.push_back(helps ? step.source->name : name_);
   }
-  const LibraryPath& path = *kernel_->library;
-  if (path.before) issue(queue, memory, steps_.front());
-  queue.multiply(*product_, {region_of(memory, path.a), region_of(memory, path.b),
-                             region_of(memory, path.bias), region_of(memory, path.addend),
-                             region_of(memory, path.result), region_of(memory, path.workspace)});
-  if (path.after) issue(queue, memory, steps_.back());
+  if (product_) names.insert(names.begin() + std::ptrdiff_t(method_.library->steps_before), name_);
+  return names;
 }
 
-void LoadedKernel::issue(driver::Launcher& queue, const LaunchMemory& memory,
-                         const LinkedStep& linked) const {
+void LoadedKernel::issue(driver::Launcher& queue, const LaunchMemory& memory) const {
+  std::size_t next = 0;
+  if (const std::optional<LibraryCall>& call = method_.library) {
+    for (; next < call->steps_before; ++next) issue_step(queue, memory, next);
+    queue.multiply(*product_,
+                   {region_of(memory, call->a), region_of(memory, call->b),
+                    region_of(memory, call->bias), region_of(memory, call->addend),
+                    region_of(memory, call->result), region_of(memory, call->workspace)});
+  }
+  for (; next < method_.steps.size(); ++next) issue_step(queue, memory, next);
+}
+
+void LoadedKernel::issue_step(driver::Launcher& queue, const LaunchMemory& memory,
+                              std::size_t index) const {
+  const Step& step = method_.steps[index];
   thread_local std::vector<BoundArgument> bound;
   bound.clear();
-  for (const Argument& argument : linked.step->arguments) {
+  for (const Argument& argument : step.arguments) {
     if (argument.kind == Argument::Kind::scalar) {
       bound.push_back(scalar(argument.bits, argument.size));
     } else if (argument.kind == Argument::Kind::presence) {
@@ -104,7 +105,7 @@ void LoadedKernel::issue(driver::Launcher& queue, const LaunchMemory& memory,
       }
     }
   }
-  queue.launch(*linked.function, {.grid = {linked.step->groups}, .block = {group_size}}, bound);
+  queue.launch(*functions_[index], {.grid = {step.groups}, .block = {group_size}}, bound);
 }
 
 void throw_failure(const Failure& failure) {

@@ -17,35 +17,34 @@ struct LaunchMemory {
   int launch_number = 1;
 };
 
-/// A kernel, made ready for one device. Both must outlive it.
+/// A kernel or one of its candidates, made ready for one device. Both must outlive it. Loading
+/// builds the code that is missing, and so may block.
 class LoadedKernel {
  public:
-  /// Chooses between the kernel's own steps and the library, which takes only `aligned` operands:
-  /// those that start on multiples of 16 bytes. It may block.
-  LoadedKernel(const Kernel& kernel, DeviceKernels& device, bool aligned);
+  /// Nothing if the device cannot run a whole group of the kernel in any of its forms.
+  static std::optional<LoadedKernel> load(const Kernel& kernel, DeviceKernels& device);
+  /// Likewise, or if a library has nothing for the shape. Throws `unavailable` if that is missing.
+  static std::optional<LoadedKernel> load(const Candidate& candidate, DeviceKernels& device);
 
-  std::string_view name() const { return product_ ? kernel_->library->name : kernel_->name; }
+  std::string_view name() const { return name_; }
+  /// With its version, or empty if it calls none.
+  std::string library() const { return product_ ? product_->library() : ""; }
   /// One for each entry that `issue` adds to a queue.
   std::vector<std::string_view> launch_names() const;
-  /// Adds the code that `link` needs and, with `siblings`, what other sizes would.
-  void list_sources(std::vector<const Source*>& sources, bool siblings) const;
 
-  /// Builds what is missing. Call it once, before `issue`. False if the device cannot run a whole
-  /// group of the kernel in any of its forms, and then it cannot be issued.
-  bool link(DeviceKernels& device);
   void issue(driver::Launcher& queue, const LaunchMemory& memory) const;
 
  private:
-  struct LinkedStep {
-    const Step* step = nullptr;
-    const driver::Function* function = nullptr;
-  };
+  LoadedKernel(std::string_view name, Dialect dialect, Method method)
+      : name_(name), dialect_(dialect), method_(std::move(method)) {}
 
-  void issue(driver::Launcher& queue, const LaunchMemory& memory, const LinkedStep& linked) const;
+  bool link(DeviceKernels& device);
+  void issue_step(driver::Launcher& queue, const LaunchMemory& memory, std::size_t index) const;
 
-  const Kernel* kernel_;
+  std::string_view name_;
   Dialect dialect_;
-  std::vector<LinkedStep> steps_;
+  Method method_;
+  std::vector<const driver::Function*> functions_;  // For each step.
   std::unique_ptr<driver::Product> product_;
 };
 

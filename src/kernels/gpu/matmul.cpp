@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "kernels/gpu/epilogue.hpp"
-#include "kernels/gpu/gemm.hpp"
+#include "kernels/gpu/gemm_contest.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -11,11 +11,15 @@ constexpr std::size_t usual_batch_rank = 2;
 
 constexpr std::string_view access = R"(
 typedef idx Row;
+typedef idx Depth;
 #define FIND_MATRICES(matrix) LOCATE(matrix)
 #define FIND_ROW(found, row) found = at_0 + (row) * a_row
-#define A_AT(found, depth) a[(found) + (depth) * a_column]
+#define FIND_DEPTH(found, depth) found = (depth) * a_column
+#define A_HAS(row, depth) true
+#define A_AT(row, depth) a[(row) + (depth)]
 #define B_AT(depth, column) b[at_1 + (depth) * b_row + (column) * b_column]
-#define STORE(sum, row, column) FINISH(sum, column, (matrix * m + (row)) * n + (column))
+#define PLACE(row, column) ((matrix * m + (row)) * n + (column))
+#define CHANNEL(column) (column)
 )";
 
 struct Strides {
@@ -31,6 +35,16 @@ std::optional<driver::ProductShape::Matrix> library_matrix(Strides strides, Inde
   }
   if (strides.row == 1 && strides.column >= rows) return {{true, strides.column, batch_stride}};
   return std::nullopt;
+}
+
+// `depth` and `width` are the strides along k and along the matrix's other axis.
+FactorLayout layout_of(Index depth, Index width, const std::array<Index, 2>& sizes,
+                       const Extents& batch_strides, bool along_k, DType dtype) {
+  const auto run = static_cast<Index>(16 / size_of(dtype));
+  const auto whole = [&](Index count) { return count % run == 0; };
+  const auto [near, far] = along_k ? std::pair(depth, width) : std::pair(width, depth);
+  return {along_k, near == 1 && whole(far) && whole(sizes[along_k ? 0 : 1]) &&
+                       std::ranges::all_of(batch_strides, whole)};
 }
 
 }  // namespace
@@ -51,33 +65,36 @@ KernelPointer make_kernel(const MatmulProblem& problem, const Target& target) {
                                       reach_of({{sizes.k, sizes.n}, {{b.row, b.column}}}));
   Call call(target, "matmul",
             std::max(reach_of(batch) + matrix_reach, sizes.batch * sizes.m * sizes.n));
-  // Integers are multiplied as unsigned ones, which wrap.
-  call.define("T", is_floating(problem.dtype) ? stored_type(problem.dtype)
-                                              : bits_type(size_of(problem.dtype)))
-      .define("A_ALONG_K", std::abs(a.row) == 1 && std::abs(a.column) > 1 ? 0 : 1)
-      .define("B_ALONG_K", std::abs(b.row) == 1 && std::abs(b.column) > 1 ? 1 : 0)
-      .declare(access)
+  declare_factors(call, problem.dtype, problem.factors);
+  call.declare(access)
       .input("a", "T", {0})
-      .input("b", "T", {1})
+      .input("b", "W", {1})
       .index("a_row", a.row)
       .index("a_column", a.column)
       .index("b_row", b.row)
       .index("b_column", b.column)
       .locate(batch, batch.shape.size());
   add_epilogue(call, problem.dtype, problem.epilogue);
-  auto kernel = std::make_unique<Kernel>(tiled_product(target, "tiled matmul", call, sizes));
 
+  std::optional<LibraryForm> library;
   const auto left = library_matrix(a, sizes.m, sizes.k, batch.strides[0].back());
   const auto right = library_matrix(b, sizes.k, sizes.n, batch.strides[1].back());
-  if (evenly_spaced && left && right && suits_library(target, problem.dtype, sizes)) {
-    add_library_path(*kernel,
-                     {.name = "library matmul",
-                      .shape = {sizes.batch, sizes.m, sizes.n, sizes.k, *left, *right},
-                      .a = {0},
-                      .b = {1}},
-                     target, problem.epilogue);
+  if (evenly_spaced && left && right) {
+    const bool dense = left->leading == (left->transposed ? sizes.m : sizes.k) &&
+                       (sizes.batch == 1 || left->batch_stride == sizes.m * sizes.k);
+    library = {driver::ProductShape{sizes.batch, sizes.m, sizes.n, sizes.k, *left, *right},
+               dense ? sizes.batch * sizes.m * sizes.k : 0};
   }
-  return kernel;
+  const bool a_along_k = std::abs(a.row) != 1 || std::abs(a.column) <= 1;
+  const bool b_along_k = std::abs(b.row) == 1 && std::abs(b.column) > 1;
+  FactorLayout a_layout =
+      layout_of(a.column, a.row, {sizes.k, sizes.m}, batch.strides[0], a_along_k, DType::f32);
+  a_layout.in_runs = a_layout.in_runs && a_along_k;
+  return make_product(
+      {"matmul", target, call, sizes, problem.dtype, problem.factors, problem.epilogue, a_layout,
+       layout_of(b.row, b.column, {sizes.k, sizes.n}, batch.strides[1], b_along_k,
+                 problem.factors.weights)},
+      {}, library);
 }
 
 }  // namespace headrace::kernels::gpu

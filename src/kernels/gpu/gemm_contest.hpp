@@ -1,0 +1,29 @@
+#pragma once
+
+// The candidates for a matmul or a convolution.
+
+#include <optional>
+
+#include "kernels/gpu/gemm.hpp"
+
+namespace headrace::kernels::gpu {
+
+/// A product as a vendor's library would be told of it, but for its types and its epilogue.
+struct LibraryForm {
+  std::variant<driver::ProductShape, driver::ConvolutionShape> shape;
+  Index dense_a = 0;  ///< The elements of A, if they lie with no gap; otherwise 0.
+};
+
+/// Whether a product with such a second factor is large enough to have candidates. The rows are
+/// left out, so that a layer takes the same path at every length of its input.
+constexpr bool has_contest(Index k, Index n) { return k * n >= 512; }
+
+/// The portable kernel with its candidates. `layout` describes what else tells problems apart.
+KernelPointer make_product(Gemm gemm, std::string_view layout,
+                           const std::optional<LibraryForm>& library);
+
+/// Adds the library's candidates to the kernel, whose workspace grows to what they need.
+void offer_library(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
+                   const LibraryForm& form);
+
+}  // namespace headrace::kernels::gpu

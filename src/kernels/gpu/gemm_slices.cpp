@@ -1,0 +1,185 @@
+// What every tiled product has in common: which tile a group takes, how slices of the factors come
+// from memory, and how the sums leave.
+
+#include "kernels/gpu/epilogue.hpp"
+#include "kernels/gpu/gemm.hpp"
+#include "kernels/gpu/scalar_code.hpp"
+
+namespace headrace::kernels::gpu {
+namespace {
+
+// A slice is `DEPTH` deep and as wide as the tile. Its runs are dealt to the threads in turns, and
+// `ACROSS` and `DOWN` say where the run of one turn starts.
+constexpr std::string_view slice_code = R"(
+typedef struct ALIGNED(A_RUN * sizeof(T)) { T lane[A_RUN]; } ARun;
+typedef struct ALIGNED(B_RUN * sizeof(W)) { W lane[B_RUN]; } BRun;
+#define A_WIDTH ROWS
+#define B_WIDTH COLUMNS
+#define RUNS(F) (F##_WIDTH * DEPTH / F##_RUN)
+#define TURNS(F) ((RUNS(F) + GROUP_SIZE - 1) / GROUP_SIZE)
+#define LINE(F) ((F##_ALONG_K ? DEPTH : F##_WIDTH) / F##_RUN)
+#define ALONG(F) (THREAD % LINE(F) * F##_RUN)
+#define BESIDE(F) (THREAD / LINE(F) + turn * (GROUP_SIZE / LINE(F)))
+#define ACROSS(F) (F##_ALONG_K ? BESIDE(F) : ALONG(F))
+#define DOWN(F) (F##_ALONG_K ? ALONG(F) : BESIDE(F))
+#define EACH_TURN(F)                                 \
+  UNROLL for (int turn = 0; turn < TURNS(F); ++turn) \
+    if (RUNS(F) % GROUP_SIZE == 0 || THREAD + turn * GROUP_SIZE < RUNS(F))
+
+#define START                                                                                    \
+  const uidx tile_row = (uidx)GROUP / (uidx)column_tiles, share = tile_row / (uidx)row_tiles;    \
+  const idx first_column = (GROUP - (idx)tile_row * column_tiles) * COLUMNS;                     \
+  const idx first_row = (idx)(tile_row - share * row_tiles) * ROWS;                              \
+  const idx matrix = share / (uidx)splits, split = (idx)share - matrix * splits;                 \
+  const idx begin = split * split_depth, end = LESSER(k, begin + split_depth);                   \
+  FIND_MATRICES(matrix);                                                                         \
+  Row rows[TURNS(A)];                                                                            \
+  EACH_TURN(A) {                                                                                 \
+    const idx row = LESSER(first_row + ACROSS(A), m - 1);                                        \
+    FIND_ROW(rows[turn], row);                                                                   \
+  }                                                                                              \
+  ARun next_a[TURNS(A)];                                                                         \
+  BRun next_b[TURNS(B)];                                                                         \
+  T sums[MY_ROWS][MY_COLUMNS];                                                                   \
+  UNROLL for (int i = 0; i < MY_ROWS; ++i) {                                                     \
+    UNROLL for (int j = 0; j < MY_COLUMNS; ++j) sums[i][j] = 0;                                  \
+  }
+
+#define FETCH(first)                                                                             \
+  EACH_TURN(A) {                                                                                 \
+    const idx depth = (first) + DOWN(A);                                                         \
+    Depth found;                                                                                 \
+    FIND_DEPTH(found, depth);                                                                    \
+    ARun run = {{0}};                                                                            \
+    if (depth < end && A_HAS(rows[turn], found)) run = *(GLOBAL const ARun*)&A_AT(rows[turn], found); \
+    next_a[turn] = run;                                                                          \
+  }                                                                                              \
+  EACH_TURN(B) {                                                                                 \
+    const idx depth = (first) + DOWN(B);                                                         \
+    const idx column = LESSER(first_column + ACROSS(B), n - (B_ALONG_K ? 1 : B_RUN));            \
+    BRun run = {{0}};                                                                            \
+    if (depth < end) run = *(GLOBAL const BRun*)&B_AT(depth, column);                            \
+    next_b[turn] = run;                                                                          \
+  }
+
+#if MAY_SPLIT
+#define LEAVE if (splits > 1) { PUT(parts + split * part_size, x) } else FINISH
+#else
+#define LEAVE FINISH
+#endif
+)";
+
+// An element of A that is too large for f16 makes every sum that it enters infinite or NaN. Those
+// sums are made again in f32, slowly. One that is truly NaN soon shows it, and costs little.
+constexpr std::string_view repair_code = R"(
+#define REPAIR(begin, end) {                                                                     \
+    int spoilt = 0;                                                                              \
+    UNROLL for (int i = 0; i < MY_ROWS; ++i) {                                                   \
+      float nothing = 0;                                                                         \
+      UNROLL for (int j = 0; j < MY_COLUMNS; ++j) nothing += sums[i][j] * 0.0f;                  \
+      if (nothing != 0) spoilt |= 1 << i;                                                        \
+    }                                                                                            \
+    _Pragma("unroll 1") for (int each = 0; spoilt != 0 && each < MY_ROWS * MY_COLUMNS; ++each) { \
+      const idx row = ROW_OF(each / MY_COLUMNS), column = COLUMN_OF(each % MY_COLUMNS);          \
+      if ((spoilt >> each / MY_COLUMNS & 1) == 0 || row >= m || column >= n) continue;           \
+      Row found_row;                                                                             \
+      FIND_ROW(found_row, row);                                                                  \
+      float exact = 0;                                                                           \
+      _Pragma("unroll 1") for (idx depth = begin; depth < end && exact == exact; ++depth) {      \
+        Depth found;                                                                             \
+        FIND_DEPTH(found, depth);                                                                \
+        if (A_HAS(found_row, found)) exact += A_AT(found_row, found) * WIDEN(B_AT(depth, column)); \
+      }                                                                                          \
+      UNROLL for (int i = 0; i < MY_ROWS; ++i) UNROLL for (int j = 0; j < MY_COLUMNS; ++j) {     \
+        const bool mends = each == i * MY_COLUMNS + j && !(fabs(sums[i][j]) < ENDLESS);          \
+        sums[i][j] = mends ? exact : sums[i][j];                                                 \
+      }                                                                                          \
+    }                                                                                            \
+  }
+)";
+
+// The parts are added in their order, so a run gives the same bits each time.
+constexpr std::string_view epilogue_body = R"(
+#define MY_ROWS 1
+#define MY_COLUMNS LANES
+#define ROW_OF(i) own_row
+#define COLUMN_OF(j) (own_column + (j))
+  EACH(position);
+  const idx line = (uidx)position / (uidx)row_runs, matrix = (uidx)line / (uidx)m;
+  const idx own_row = line - matrix * m, own_column = (position - line * row_runs) * LANES;
+  FIND_MATRICES(matrix);
+  typedef RUN_OF(P) Part;
+  float sums[1][LANES] = {{0}};
+  _Pragma("unroll 4") for (idx split = 0; split < splits; ++split) {
+    const Part part = *(GLOBAL const Part*)(PARTS + split * part_size + PLACE(own_row, own_column));
+    EACH_LANE sums[0][lane] += READ_PART(part.lane[lane]);
+  }
+#if MAY_OVERFLOW
+  REPAIR(0, k)
+#endif
+  FINISH
+)";
+
+Call sized_call(const Gemm& gemm, Index splits) {
+  const ProductSizes& sizes = gemm.sizes;
+  Call call = gemm.call;
+  if (gemm.factors.weights == DType::f16) call.declare(repair_code);
+  call.index("m", sizes.m)
+      .index("n", sizes.n)
+      .index("k", sizes.k)
+      .index("splits", splits)
+      .index("part_size", sizes.batch * sizes.m * sizes.n);
+  return call;
+}
+
+}  // namespace
+
+void declare_factors(Call& call, DType dtype, const Factors& factors) {
+  // Integers are multiplied as unsigned ones, which wrap.
+  call.define("T", is_floating(dtype) ? stored_type(dtype) : bits_type(size_of(dtype)));
+  const std::string widen = load_expression(factors.weights, "(w)");
+  declare_scalar_functions(call, widen);
+  call.define("W", is_half(factors.weights) ? "u16" : "T").define("WIDEN(w)", widen);
+}
+
+Index count_groups(const ProductSizes& sizes, const Tile& tile) {
+  return sizes.batch * divide_up(sizes.m, tile.rows) * divide_up(sizes.n, tile.columns);
+}
+
+Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) {
+  const auto weights_in_run = static_cast<Index>(16 / size_of(gemm.factors.weights));
+  Call call = sized_call(gemm, splits);
+  // The code is the same for any number of splits, but the portable kernel has no workspace.
+  if (in_runs) call.output("parts", "T", {splits > 1 ? Operand::workspace : 4});
+  call.define("MAY_SPLIT", in_runs ? 1 : 0)
+      .define("ROWS", tile.rows)
+      .define("COLUMNS", tile.columns)
+      .define("DEPTH", tile.depth)
+      .define("A_ALONG_K", gemm.a.along_k ? 1 : 0)
+      .define("B_ALONG_K", gemm.b.along_k ? 1 : 0)
+      .define("A_RUN", in_runs && gemm.a.in_runs ? 4 : 1)
+      .define("B_RUN", in_runs && gemm.b.in_runs ? weights_in_run : 1)
+      .define("LANES", in_runs && gemm.sizes.n % 4 == 0 ? "LESSER(MY_COLUMNS, 4)" : "1")
+      .declare(slice_code)
+      .index("row_tiles", divide_up(gemm.sizes.m, tile.rows))
+      .index("column_tiles", divide_up(gemm.sizes.n, tile.columns))
+      .index("split_depth", round_up(divide_up(gemm.sizes.k, splits), tile.depth));
+  return call;
+}
+
+Step epilogue_step(const Gemm& gemm, const Sums& sums) {
+  const ProductSizes& sizes = gemm.sizes;
+  const Index lanes = sizes.n % 4 == 0 ? 4 : 1;
+  Call call = sized_call(gemm, sums.splits);
+  if (sums.parts) call.input("parts", stored_type(sums.dtype), *sums.parts);
+  return call.rename("epilogue")
+      .define("PARTS", sums.parts ? "parts" : "y")
+      .define("P", stored_type(sums.dtype))
+      .define("READ_PART(part)", is_half(sums.dtype) ? "WIDEN(part)" : "(part)")
+      .define("MAY_OVERFLOW", sums.may_overflow ? 1 : 0)
+      .define("LANES", lanes)
+      .index("row_runs", sizes.n / lanes)
+      .finish_each(epilogue_body, sizes.batch * sizes.m * sizes.n / lanes);
+}
+
+}  // namespace headrace::kernels::gpu

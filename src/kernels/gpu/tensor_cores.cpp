@@ -1,0 +1,51 @@
+#include "kernels/gpu/tensor_cores.hpp"
+
+namespace headrace::kernels::gpu {
+namespace {
+
+constexpr std::string_view fragment_code = R"(
+FUNCTION void load_fragments(u32* to, const u32* from) {
+  const unsigned address = (unsigned)__cvta_generic_to_shared(from);
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+)";
+
+constexpr std::string_view multiply_code = R"(
+FUNCTION void multiply(float* c, const u32* a, const u32* b) {{
+  asm("mma.sync.aligned.{0}.row.col.f32.{1}.{1}.f32 "
+      "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}}
+)";
+
+constexpr std::string_view round_to_tf32 = R"(
+FUNCTION u32 round_to_word(float x) {
+  u32 word;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(x));
+  return word;
+}
+)";
+
+constexpr std::string_view round_to_halves = R"(
+FUNCTION u32 round_to_word(float low, float high) {{
+  u32 word;
+  asm("cvt.rn.{}x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}}
+)";
+
+}  // namespace
+
+void declare_tensor_cores(Call& call, DType factors) {
+  call.declare(fragment_code);
+  if (!is_half(factors)) {
+    call.declare(round_to_tf32).declare(fmt::format(multiply_code, "m16n8k8", "tf32"));
+    return;
+  }
+  call.declare(fmt::format(round_to_halves, to_string(factors)))
+      .declare(fmt::format(multiply_code, "m16n8k16", to_string(factors)));
+}
+
+}  // namespace headrace::kernels::gpu

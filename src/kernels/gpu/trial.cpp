@@ -1,0 +1,151 @@
+#include "kernels/gpu/trial.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "kernels/gpu/call.hpp"
+
+namespace headrace::kernels::gpu {
+namespace {
+
+using driver::Region;
+
+// No result is this large, so an element that was not written shows.
+constexpr std::uint32_t unwritten_bits = 0x7f7f7f7f, nan_bits = 0x7fc00000;
+
+// A word holds one f32, which is a bf16 over 16 zeros, or two 16-bit floats. Half are 0.
+constexpr std::string_view draw_body = R"(
+  EACH(position);
+  u32 bits = ((u32)position + (u32)seed) * 0x9e3779b1u;
+  bits = (bits ^ bits >> 15) * 0x85ebca6bu;
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
+  const u32 kept = (bits >> 29 & 1u) * 0xffff0000u + (bits >> 28 & 1u) * 0xffffu;
+  y[position] = ((u32)ones | (bits & (u32)signs)) & kept;
+)";
+
+// A library may round its result to bf16. A wrong term in a sum is off by at least 1.
+constexpr std::string_view compare_body = R"(
+  EACH(position);
+  const float x = expected[position], y = actual[position];
+  if (!(fabs(x - y) <= (1 + fabs(x)) / 128) && x != y && (x == x || y == y)) {
+    (void)CLAIM(verdict, 1);
+  }
+)";
+
+Index count_words(const Region& region) { return static_cast<Index>(region.size / 4); }
+
+Step draw_step(Dialect dialect, Index words, DType dtype, int seed) {
+  const std::uint32_t ones = dtype == DType::f16    ? 0x3c003c00
+                             : dtype == DType::bf16 ? 0x3f803f80
+                                                    : 0x3f800000;
+  return Call({dialect}, "draw", words)
+      .output("y", "u32", {0})
+      .integer("ones", static_cast<int>(ones))
+      .integer("signs", static_cast<int>(is_half(dtype) ? 0x80008000 : 0x80000000))
+      .integer("seed", seed)
+      .finish_each(draw_body, words);
+}
+
+Step compare_step(Dialect dialect, Index words) {
+  return Call({dialect}, "compare", words)
+      .input("expected", "float", {0})
+      .input("actual", "float", {1})
+      .output("verdict", "int", {2})
+      .finish_each(compare_body, words);
+}
+
+}  // namespace
+
+Trial::Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& portable,
+             std::span<const OperandExtent> operands)
+    : device_(device),
+      queue_(device.device().create_queue(
+          {.priority = device.device().properties().priority_range.least_urgent,
+           .non_blocking = true,
+           .name = "tuning"})) {
+  std::size_t bytes = 0;
+  const auto reserve = [&](std::size_t size) {
+    return std::exchange(bytes, bytes + round_up(static_cast<Index>(size), 256));
+  };
+  std::vector<Region> blocks;
+  for (const auto& [before, after] : operands) {
+    const std::size_t start = reserve(before);
+    operands_.push_back({nullptr, reserve(after), after});
+    blocks.push_back({nullptr, start, bytes - start});
+  }
+  expected_ = {nullptr, reserve(operands.back().after), operands.back().after};
+  workspace_ = {nullptr, reserve(kernel.workspace_bytes), kernel.workspace_bytes};
+  verdict_ = {nullptr, reserve(4), 4};
+  memory_ = device.device().allocate(bytes, driver::MemoryKind::device);
+  if (!memory_) fail(ErrorCode::out_of_memory, "there is no room for {} bytes of test data", bytes);
+  expected_.memory = workspace_.memory = verdict_.memory = memory_.get();
+
+  for (std::size_t index = 0; index < operands_.size(); ++index) {
+    if (operands_[index].size == 0) continue;
+    operands_[index].memory = blocks[index].memory = memory_.get();
+    const DType dtype = index == 1 ? kernel.contest.second_operand : DType::f32;
+    run(draw_step(device.dialect(), count_words(blocks[index]), dtype,
+                  static_cast<int>(index) << 27),
+        {blocks[index]});
+  }
+  // An activation must pass a NaN on.
+  if (kernel.contest.has_bias) queue_->fill({memory_.get(), operands_[2].offset, 4}, nan_bits, 4);
+  std::swap(operands_.back(), expected_);
+  queue_->fill(operands_.back(), unwritten_bits, 4);
+  issue(*queue_, portable);
+  std::swap(operands_.back(), expected_);
+}
+
+Trial::~Trial() {
+  try {
+    queue_->synchronize();
+  } catch (const Error& error) {
+    log_message(LogLevel::debug, "a trial did not end: {}", error.what());
+  }
+}
+
+std::vector<const Source*> Trial::sources(const DeviceKernels& device) {
+  return {draw_step(device.dialect(), 1, DType::f32, 0).source,
+          compare_step(device.dialect(), 1).source};
+}
+
+void Trial::run(const Step& step, std::initializer_list<Region> operands) {
+  const std::optional<LoadedKernel> loaded = LoadedKernel::load(Kernel{.steps = {step}}, device_);
+  if (!loaded) fail(ErrorCode::unsupported, "the device cannot run a whole group of the check");
+  loaded->issue(*queue_, {operands});
+}
+
+void Trial::issue(driver::Launcher& queue, const LoadedKernel& kernel) const {
+  kernel.issue(queue, {operands_, workspace_});
+}
+
+bool Trial::agrees(const LoadedKernel& candidate) {
+  queue_->fill(operands_.back(), unwritten_bits, 4);
+  queue_->fill(verdict_, 0, 4);
+  issue(*queue_, candidate);
+  run(compare_step(device_.dialect(), count_words(expected_)),
+      {expected_, operands_.back(), verdict_});
+  queue_->synchronize();
+  int differs = 0;
+  device_.device().read(verdict_, &differs);
+  return differs == 0;
+}
+
+// In a replay, a kernel costs the host nothing, and a library's call still does. The first replay
+// is not timed, since it uploads the graph; it also keeps the device busy while the host queues.
+std::chrono::nanoseconds Trial::time(const LoadedKernel& candidate, int repeats) {
+  const auto repeat = [&](driver::Launcher& queue) {
+    for (int count = 0; count < repeats; ++count) issue(queue, candidate);
+  };
+  const std::unique_ptr<driver::Replay> replay =
+      repeats > 1 ? device_.device().make_replay(repeat) : nullptr;
+  if (replay) queue_->replay(*replay);
+  const std::shared_ptr<driver::Marker> start = queue_->record(true);
+  replay ? queue_->replay(*replay) : repeat(*queue_);
+  const std::shared_ptr<driver::Marker> end = queue_->record(true);
+  queue_->synchronize();
+  return end->elapsed_since(*start) / repeats;
+}
+
+}  // namespace headrace::kernels::gpu
