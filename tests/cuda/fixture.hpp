@@ -34,6 +34,10 @@ inline Kernel cuda_kernel(const std::string& name, const std::string& rest) {
   return Kernel(name, {.cuda = "extern \"C\" __global__ void " + name + rest});
 }
 
+inline bool is_before_sm_80(const Context& context) {
+  return std::stod(context.properties().compute_capability.value()) < 8;
+}
+
 /// Keeps a stream's work running on the device itself, until it is opened.
 class DeviceGate {
  public:

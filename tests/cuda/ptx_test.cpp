@@ -14,10 +14,6 @@
 namespace headrace::testing {
 namespace {
 
-bool is_before_sm_80(const Context& context) {
-  return std::stod(context.properties().compute_capability.value()) < 8;
-}
-
 /// `body` sees the words `in` and `out`, and its thread's place `t` in the grid.
 std::string ptx_source(const std::string& body) {
   return "extern \"C\" __global__ void __launch_bounds__(256, 2)\n"

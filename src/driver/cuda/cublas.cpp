@@ -5,18 +5,17 @@
 
 #ifdef HEADRACE_WITH_CUDA
 
-#include "driver/cuda/cublas.hpp"
-
 #include <cublasLt.h>
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <map>
 #include <mutex>
 #include <numeric>
+#include <vector>
 
 #include "base/fail.hpp"
 #include "base/locks.hpp"
+#include "driver/cuda/library.hpp"
 #include "driver/cuda/toolkit.hpp"
 
 #define HEADRACE_CUBLAS_FUNCTIONS(X)      \
@@ -42,13 +41,17 @@ constexpr std::uint32_t operand_alignment = 16;
 // launch. Sizes that fit every dimension of a grid are safe.
 constexpr std::size_t first_version_without_size_limits = 120205;
 constexpr std::int64_t longest_safe_size = 65535;
+// Where a sum is split, its parts go to the workspace and a second step adds them, so every run
+// gives the same bits. Both schemes keep the parts in f32, since that is the result's type too.
+constexpr std::uint32_t repeatable_reductions =
+    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
 
 struct Cublas {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declarator.
 #define HEADRACE_DECLARE(name) decltype(&::name) name = nullptr;
   HEADRACE_CUBLAS_FUNCTIONS(HEADRACE_DECLARE)
 #undef HEADRACE_DECLARE
-  cublasLtHandle_t handle = nullptr;  ///< Never destroyed, which would wait for the device.
+  cublasLtHandle_t handle = nullptr;
 };
 
 std::optional<Cublas> load_cublas(const ToolkitLibrary& library) {
@@ -68,7 +71,7 @@ void check(cublasStatus_t status, std::string_view action) {
 }
 
 template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+using Owned = LibraryObject<Handle, cublasStatus_t>;
 
 // The attribute's width is that of `value`.
 template <class Setter, class Handle, class Attribute, class Value>
@@ -77,18 +80,24 @@ void set(Setter setter, const Handle& handle, Attribute attribute, Value value) 
         "describe a product");
 }
 
-cublasComputeType_t compute_type(Precision precision) {
-  if (precision == Precision::tf32) return CUBLAS_COMPUTE_32F_FAST_TF32;
-  return precision == Precision::f16 ? CUBLAS_COMPUTE_32F_FAST_16F : CUBLAS_COMPUTE_32F;
+cublasComputeType_t compute_type(const ProductShape& shape) {
+  if (shape.factors != DType::f32 || shape.precision == Precision::full) return CUBLAS_COMPUTE_32F;
+  return shape.precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                            : CUBLAS_COMPUTE_32F_FAST_16F;
+}
+
+cudaDataType_t matrix_type(DType dtype) {
+  if (dtype == DType::f32) return CUDA_R_32F;
+  return dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
 // `rows` and `columns` are ours.
 Owned<cublasLtMatrixLayout_t> make_layout(const Cublas& cublas, const ProductShape::Matrix& matrix,
-                                          std::int64_t rows, std::int64_t columns,
+                                          DType dtype, std::int64_t rows, std::int64_t columns,
                                           std::int64_t batch) {
   if (!matrix.transposed) std::swap(rows, columns);
   cublasLtMatrixLayout_t made = nullptr;
-  check(cublas.cublasLtMatrixLayoutCreate(&made, CUDA_R_32F, rows, columns, matrix.leading),
+  check(cublas.cublasLtMatrixLayoutCreate(&made, matrix_type(dtype), rows, columns, matrix.leading),
         "describe a matrix");
   Owned<cublasLtMatrixLayout_t> layout(made, cublas.cublasLtMatrixLayoutDestroy);
   if (batch > 1) {
@@ -100,12 +109,10 @@ Owned<cublasLtMatrixLayout_t> make_layout(const Cublas& cublas, const ProductSha
 }
 
 // That of every row, in every matrix of the batch.
-std::uint32_t alignment_of(const ProductShape::Matrix& matrix) {
+std::uint32_t alignment_of(const ProductShape::Matrix& matrix, DType dtype) {
   const std::int64_t elements = std::gcd(matrix.leading, matrix.batch_stride);
-  return std::gcd<std::int64_t>(elements * sizeof(float), operand_alignment);
+  return std::gcd<std::int64_t>(elements * size_of(dtype), operand_alignment);
 }
-
-void* pointer_to(const Region& region) { return reinterpret_cast<void*>(address_of(region)); }
 
 Cublas start_cublas(int architecture) {
   const int major = newest_major_for(api().version / 1000, architecture);
@@ -125,35 +132,18 @@ Cublas start_cublas(int architecture) {
   return *cublas;
 }
 
-// One for each GPU, since two may need different versions. Its context must be current.
-const Cublas& cublas_for(int ordinal, int architecture) {
-  struct Started {
-    Mutex mutex;  // Guards `by_ordinal`, whose entries never change.
-    std::map<int, Cublas> by_ordinal;
-  };
-  auto& started = process_instance<Started>();
-  std::unique_lock lock(started.mutex);
-  if (const auto known = started.by_ordinal.find(ordinal); known != started.by_ordinal.end()) {
-    return known->second;
-  }
-  lock.unlock();
-  const Cublas cublas = start_cublas(architecture);
-  lock.lock();
-  return started.by_ordinal.emplace(ordinal, cublas).first->second;
-}
-
-class CublasProduct final : public Product {
+class CublasProduct final : public LibraryProduct {
  public:
-  CublasProduct(std::shared_ptr<CudaDevice> device, const Cublas& cublas, const ProductShape& shape)
-      : device_(std::move(device)),
+  CublasProduct(CudaDevice& device, const Cublas& cublas, const ProductShape& shape)
+      : LibraryProduct(device),
         cublas_(cublas),
         shape_(shape),
         result_matrix_{false, shape.n, shape.m * shape.n},
-        a_(make_layout(cublas, shape.a, shape.m, shape.k, shape.batch)),
-        b_(make_layout(cublas, shape.b, shape.k, shape.n, shape.batch)),
-        result_(make_layout(cublas, result_matrix_, shape.m, shape.n, shape.batch)) {
+        a_(make_layout(cublas, shape.a, shape.factors, shape.m, shape.k, shape.batch)),
+        b_(make_layout(cublas, shape.b, shape.factors, shape.k, shape.n, shape.batch)),
+        result_(make_layout(cublas, result_matrix_, DType::f32, shape.m, shape.n, shape.batch)) {
     cublasLtMatmulDesc_t made = nullptr;
-    check(cublas_.cublasLtMatmulDescCreate(&made, compute_type(shape.precision), CUDA_R_32F),
+    check(cublas_.cublasLtMatmulDescCreate(&made, compute_type(shape), CUDA_R_32F),
           "describe a product");
     operation_.reset(made);
     const auto transposition = [](const ProductShape::Matrix& matrix) -> std::int32_t {
@@ -162,6 +152,7 @@ class CublasProduct final : public Product {
     describe(CUBLASLT_MATMUL_DESC_TRANSA, transposition(shape.b));
     describe(CUBLASLT_MATMUL_DESC_TRANSB, transposition(shape.a));
     if (!shape.bias) return;
+    // The bias has the result's type unless the library is told otherwise.
     describe(CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
     // The choice of kernel goes by this address's alignment. It is replaced before any launch.
     describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, std::uintptr_t{operand_alignment});
@@ -173,27 +164,35 @@ class CublasProduct final : public Product {
     check(cublas_.cublasLtMatmulPreferenceCreate(&made), "choose a kernel");
     const Owned<cublasLtMatmulPreference_t> wishes(made, cublas_.cublasLtMatmulPreferenceDestroy);
     const auto setter = cublas_.cublasLtMatmulPreferenceSetAttribute;
-    set(setter, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-        std::uint64_t{device_->product_workspace()});
-    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(shape_.b));
-    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(shape_.a));
-    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(result_matrix_));
-    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(result_matrix_));
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{workspace_bytes()});
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, repeatable_reductions);
+    const std::uint32_t result_alignment = alignment_of(result_matrix_, DType::f32);
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+        alignment_of(shape_.b, shape_.factors));
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        alignment_of(shape_.a, shape_.factors));
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result_alignment);
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result_alignment);
+    const int wanted = shape_.suggestion + 1;
+    std::vector<cublasLtMatmulHeuristicResult_t> best(wanted);
     int count = 0;
     const cublasStatus_t status = cublas_.cublasLtMatmulAlgoGetHeuristic(
         cublas_.handle, operation_.get(), b_.get(), a_.get(), result_.get(), result_.get(),
-        wishes.get(), 1, &choice_, &count);
-    return status == CUBLAS_STATUS_SUCCESS && count == 1 && choice_.state == CUBLAS_STATUS_SUCCESS;
+        wishes.get(), wanted, best.data(), &count);
+    choice_ = best.back();
+    return status == CUBLAS_STATUS_SUCCESS && count == wanted &&
+           choice_.state == CUBLAS_STATUS_SUCCESS;
   }
 
   std::string library() const override {
     return fmt::format("cuBLASLt {}", cublas_.cublasLtGetVersion());
   }
+  const char* label() const override { return "cuBLASLt product"; }
 
-  void launch(CUstream stream, const ProductOperands& operands) const {
+ private:
+  void call_library(CUstream stream, const ProductOperands& operands) const override {
     const float one = 1;
     const float addend_weight = shape_.addend ? 1 : 0;
-    const CudaDevice::Scope scope(*device_);
     const std::lock_guard lock(mutex_);
     if (shape_.bias) describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, address_of(operands.bias));
     const cublasStatus_t status = cublas_.cublasLtMatmul(
@@ -201,17 +200,15 @@ class CublasProduct final : public Product {
         pointer_to(operands.a), a_.get(), &addend_weight,
         pointer_to(shape_.addend ? operands.addend : operands.result), result_.get(),
         pointer_to(operands.result), result_.get(), &choice_.algo, pointer_to(operands.workspace),
-        device_->product_workspace(), stream);
+        workspace_bytes(), stream);
     check(status, "queue a product");
   }
 
- private:
   template <class Value>
   void describe(cublasLtMatmulDescAttributes_t attribute, Value value) const {
     set(cublas_.cublasLtMatmulDescSetAttribute, operation_, attribute, value);
   }
 
-  const std::shared_ptr<CudaDevice> device_;
   const Cublas& cublas_;
   const ProductShape shape_;
   const ProductShape::Matrix result_matrix_;
@@ -230,18 +227,15 @@ std::size_t CudaDevice::product_workspace() const {
 
 std::unique_ptr<Product> CudaDevice::prepare_product(const ProductShape& shape) {
   const Scope scope(*this);
-  const Cublas& cublas = cublas_for(ordinal_, architecture_);
+  // One for each GPU, since two may need different versions.
+  const auto& cublas =
+      started_library<Cublas>(ordinal_, [&] { return start_cublas(architecture_); });
   if (cublas.cublasLtGetVersion() < first_version_without_size_limits &&
       std::max({shape.batch, shape.m, shape.n, shape.k}) > longest_safe_size) {
     return nullptr;
   }
-  auto product = std::make_unique<CublasProduct>(
-      std::static_pointer_cast<CudaDevice>(shared_from_this()), cublas, shape);
+  auto product = std::make_unique<CublasProduct>(*this, cublas, shape);
   return product->choose_kernel() ? std::move(product) : nullptr;
-}
-
-void multiply(CUstream stream, const Product& product, const ProductOperands& operands) {
-  static_cast<const CublasProduct&>(product).launch(stream, operands);
 }
 
 }  // namespace headrace::driver::cuda

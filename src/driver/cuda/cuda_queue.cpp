@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "driver/cuda/cublas.hpp"
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/cuda_function.hpp"
+#include "driver/cuda/library.hpp"
 #include "driver/cuda/replay.hpp"
 
 namespace headrace::driver::cuda {
@@ -155,8 +155,9 @@ class CudaQueue final : public Queue {
 
   void multiply(const Product& product, const ProductOperands& operands) override {
     const Releases::Launching launching = begin_kernels();
-    const Range range("cuBLASLt product");
-    cuda::multiply(stream_, product, operands);
+    const auto& prepared = static_cast<const LibraryProduct&>(product);
+    const Range range(prepared.label());
+    prepared.launch(stream_, operands);
   }
   void replay(const Replay& replay) override {
     const Scope scope(*device_);

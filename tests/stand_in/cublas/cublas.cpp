@@ -6,14 +6,17 @@
 
 #include "stand_in/cublas/product.hpp"
 #include "stand_in/driver/devices.hpp"
-#include "stand_in/driver/memory.hpp"
+#include "stand_in/driver/library.hpp"
 #include "stand_in/version.hpp"
 
 namespace stand_in {
 namespace {
 
 constexpr std::uint32_t assumed_alignment = 256;
-constexpr std::size_t spoiled_workspace = 64 << 10;
+/// Those of the kernels that it has for every shape, best first.
+constexpr std::uint32_t kernel_reductions[] = {CUBLASLT_REDUCTION_SCHEME_NONE,
+                                               CUBLASLT_REDUCTION_SCHEME_INPLACE,
+                                               CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE};
 
 struct Library {
   int device = 0;
@@ -25,6 +28,7 @@ struct Promises {
   std::array<std::uint32_t, 4> alignments = {assumed_alignment, assumed_alignment,
                                              assumed_alignment, assumed_alignment};
   std::uint32_t bias_alignment = 0;
+  std::uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
 };
 static_assert(sizeof(Promises) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -54,10 +58,6 @@ bool take(Attribute which, Attribute attribute, Value& value, const void* bytes,
   return true;
 }
 
-void require_modelled(bool modelled) {
-  if (!modelled) violation("%s is given something that is not modelled", Call::name());
-}
-
 Product describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                  const std::array<cublasLtMatrixLayout_t, 4>& matrices) {
   if (libraries().at(handle)->device != current_context().device) {
@@ -66,41 +66,18 @@ Product describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
   const auto layout = [&](int index) { return *layouts().at(matrices[index]); };
   const Product product = {*operations().at(operation), layout(0), layout(1), layout(2), layout(3)};
   require(product.fits_together());
+  require_modelled(
+      product.a.type == product.b.type && product.c.type == FloatType::f32 &&
+      product.d.type == FloatType::f32 &&
+      (product.a.type == FloatType::f32 || product.operation.compute == CUBLAS_COMPUTE_32F));
   return product;
 }
 
-Span operand(const void* pointer, const Layout& layout, std::uint32_t alignment) {
-  const auto address = reinterpret_cast<CUdeviceptr>(pointer);
-  if (address % alignment != 0) {
-    violation("cublasLtMatmul: %p is not aligned to the %u bytes that were promised", pointer,
-              alignment);
+void multiply(const Product& product, const Operands<std::byte*>& data) {
+  product.compute(data);
+  if (switches().cublas_wrong != 0 && product.d.bytes() > 0) {
+    reinterpret_cast<float*>(data.result + product.d.bytes())[-1] += 1;
   }
-  return addressable(address, layout.bytes());
-}
-
-void claim_workspace(const Span& workspace, Stream& stream) {
-  Point& last = workspace.allocation->workspace_uses[workspace.offset];
-  if (!stream.is_after(last)) violation("two streams may use one cuBLASLt workspace at once");
-  last = stream.end();
-  ++last.count;
-}
-
-void multiply(const Product& product, const std::array<Span, 5>& spans) {
-  std::array<float*, 5> data = {};
-  const auto bind = [&] {
-    for (std::size_t index = 0; index < spans.size(); ++index) {
-      if (spans[index].allocation) data[index] = reinterpret_cast<float*>(spans[index].use());
-    }
-  };
-  bind();
-  {
-    const Unlocked unlocked;
-    product.compute(data[0], data[1], data[2], data[4], data[3]);
-    if (switches().cublas_wrong != 0 && product.d.bytes() > 0) {
-      data[3][product.d.bytes() / sizeof(float) - 1] += 1;
-    }
-  }
-  bind();  // Nothing may have been freed meanwhile.
 }
 
 cublasStatus_t create(cublasLtHandle_t* handle) {
@@ -167,9 +144,11 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* handle, cudaDa
                                           std::uint64_t rows, std::uint64_t columns,
                                           std::int64_t leading) {
   return serve(__func__, [&] {
-    require_modelled(type == CUDA_R_32F);
+    require_modelled(type == CUDA_R_32F || type == CUDA_R_16F || type == CUDA_R_16BF);
+    const FloatType narrow = type == CUDA_R_16F ? FloatType::f16 : FloatType::bf16;
     *handle = layouts().add(std::make_shared<Layout>(
-        Layout{static_cast<std::int64_t>(rows), static_cast<std::int64_t>(columns), leading}));
+        Layout{type == CUDA_R_32F ? FloatType::f32 : narrow, static_cast<std::int64_t>(rows),
+               static_cast<std::int64_t>(columns), leading}));
   });
 }
 
@@ -201,9 +180,10 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t h
                                                     cublasLtMatmulPreferenceAttributes_t which,
                                                     const void* value, std::size_t size) {
   return serve(__func__, [&] {
-    auto& [workspace, alignments, unused] = *preferences().at(handle);
+    auto& [workspace, alignments, unused, reductions] = *preferences().at(handle);
     require_modelled(
         take(which, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace, value, size) ||
+        take(which, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions, value, size) ||
         take(which, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignments[0], value, size) ||
         take(which, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignments[1], value, size) ||
         take(which, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments[2], value, size) ||
@@ -222,12 +202,18 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   return serve(__func__, [&] {
     const Product product = describe(handle, operation, {a, b, c, d});
     require(wanted > 0);
-    *count = switches().cublas_declines == 0 ? 1 : 0;
+    *count = 0;
+    if (switches().cublas_declines != 0) return;
+    if (product.a.type == FloatType::bf16 && architecture_of(current_context().device) < 80) return;
     Promises promises = *preferences().at(preference);
     const std::uintptr_t bias = product.operation.bias | assumed_alignment;
     promises.bias_alignment = bias & -bias;
-    *results = {.workspaceSize = promises.workspace, .state = CUBLAS_STATUS_SUCCESS};
-    std::memcpy(results->algo.data, &promises, sizeof(promises));
+    for (const std::uint32_t reduction : kernel_reductions) {
+      if (*count == wanted || (reduction & ~promises.reductions) != 0) continue;
+      cublasLtMatmulHeuristicResult_t& result = results[(*count)++];
+      result = {.workspaceSize = promises.workspace, .state = CUBLAS_STATUS_SUCCESS};
+      std::memcpy(result.algo.data, &promises, sizeof(promises));
+    }
   });
 }
 
@@ -252,29 +238,19 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     std::memcpy(static_cast<void*>(&promised), choice->data, sizeof(promised));
     require(promised.bias_alignment != 0 && workspace_size >= promised.workspace);
 
-    std::array<Span, 5> spans = {operand(a, product.a, promised.alignments[0]),
-                                 operand(b, product.b, promised.alignments[1]),
-                                 operand(c, product.c, promised.alignments[2]),
-                                 operand(d, product.d, promised.alignments[3])};
+    Operands<Span> spans = {.a = aligned_span(a, product.a.bytes(), promised.alignments[0]),
+                            .b = aligned_span(b, product.b.bytes(), promised.alignments[1]),
+                            .addend = aligned_span(c, product.c.bytes(), promised.alignments[2]),
+                            .result = aligned_span(d, product.d.bytes(), promised.alignments[3])};
     if (product.operation.epilogue == CUBLASLT_EPILOGUE_BIAS) {
       // Real kernels have faulted on less than 16, whatever they were told.
-      spans[4] =
-          operand(reinterpret_cast<const void*>(product.operation.bias),
-                  {product.d.rows, 1, product.d.rows}, std::max(promised.bias_alignment, 16U));
+      spans.bias =
+          aligned_span(reinterpret_cast<const void*>(product.operation.bias),
+                       product.d.rows * sizeof(float), std::max(promised.bias_alignment, 16U));
     }
-    Work work = {[=] { multiply(product, spans); }};
-    if (promised.workspace > 0) {
-      const auto words = static_cast<std::int64_t>(workspace_size / sizeof(float));
-      const Span scratch = operand(workspace, {words, 1, words}, assumed_alignment);
-      work.on_submit = [scratch](Stream& target) { claim_workspace(scratch, target); };
-      work.run = [=] {
-        // Only its two ends, since it is large.
-        const std::size_t size = std::min(workspace_size, spoiled_workspace);
-        fill_with_garbage(scratch.use(), size);
-        fill_with_garbage(scratch.use() + workspace_size - size, size);
-        multiply(product, spans);
-      };
-    }
+    Work work =
+        library_work("cuBLASLt", spans, workspace, promised.workspace > 0 ? workspace_size : 0,
+                     [product](const auto& data) { multiply(product, data); });
     require(!is_refused(), CUDA_ERROR_OUT_OF_MEMORY);
     ++counters().products;
     submit(stream, std::move(work));

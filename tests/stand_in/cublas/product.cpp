@@ -19,13 +19,15 @@ float round_factor(float value, cublasComputeType_t compute) {
 }
 
 /// One matrix of a batch as it is multiplied: transposed, rounded, dense and column-major.
-std::vector<float> factor(const float* data, const Layout& layout, std::int32_t transpose,
-                          cublasComputeType_t compute) {
+std::vector<float> factor(const std::byte* data, const Layout& layout, std::int64_t matrix,
+                          std::int32_t transpose, cublasComputeType_t compute) {
   std::vector<float> dense(layout.rows * layout.columns);
   for (std::int64_t column = 0; column < layout.columns; ++column) {
     for (std::int64_t row = 0; row < layout.rows; ++row) {
       dense[transpose == CUBLAS_OP_N ? column * layout.rows + row : row * layout.columns + column] =
-          round_factor(data[column * layout.leading + row], compute);
+          round_factor(load_float(layout.type, data,
+                                  matrix * layout.batch_stride + column * layout.leading + row),
+                       compute);
     }
   }
   return dense;
@@ -44,15 +46,17 @@ bool Product::fits_together() const {
          c.columns == d.columns && a.batch == d.batch && b.batch == d.batch && c.batch == d.batch;
 }
 
-void Product::compute(const float* left, const float* right, const float* addend, const float* bias,
-                      float* result) const {
+void Product::compute(const Operands<std::byte*>& data) const {
+  const auto* const addend = reinterpret_cast<const float*>(data.addend);
+  const auto* const bias = reinterpret_cast<const float*>(data.bias);
+  auto* const result = reinterpret_cast<float*>(data.result);
   const std::int64_t rows = d.rows;
   std::vector<float> sums;
   for (std::int64_t matrix = 0; matrix < d.batch; ++matrix) {
     const std::vector<float> x =
-        factor(left + matrix * a.batch_stride, a, operation.transpose_a, operation.compute);
+        factor(data.a, a, matrix, operation.transpose_a, operation.compute);
     const std::vector<float> y =
-        factor(right + matrix * b.batch_stride, b, operation.transpose_b, operation.compute);
+        factor(data.b, b, matrix, operation.transpose_b, operation.compute);
     for (std::int64_t column = 0; column < d.columns; ++column) {
       sums.assign(rows, 0);
       for (std::int64_t inner = 0; inner < depth(); ++inner) {

@@ -4,17 +4,20 @@
 
 #include <cstdint>
 
+#include "stand_in/driver/library.hpp"
+
 namespace stand_in {
 
-/// A batch of column-major f32 matrices.
+/// A batch of column-major matrices.
 struct Layout {
+  FloatType type = FloatType::f32;
   std::int64_t rows = 0, columns = 0, leading = 0;
   std::int32_t batch = 1;
   std::int64_t batch_stride = 0;
 
   std::size_t bytes() const {
     if (rows == 0 || columns == 0) return 0;
-    return sizeof(float) * ((batch - 1) * batch_stride + (columns - 1) * leading + rows);
+    return size_of(type) * ((batch - 1) * batch_stride + (columns - 1) * leading + rows);
   }
 };
 
@@ -33,9 +36,8 @@ struct Product {
 
   std::int64_t depth() const { return operation.transpose_a == CUBLAS_OP_N ? a.columns : a.rows; }
   bool fits_together() const;
-  /// `bias` may be null, and so may `addend` if `beta` is 0.
-  void compute(const float* left, const float* right, const float* addend, const float* bias,
-               float* result) const;
+  /// The bias may be null, and so may the addend if `beta` is 0.
+  void compute(const Operands<std::byte*>& data) const;
 };
 
 }  // namespace stand_in
