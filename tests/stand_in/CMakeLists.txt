@@ -29,9 +29,16 @@ endfunction()
 stand_in_library(driver libcuda.so.1)
 stand_in_library(nvrtc libnvrtc.so.13 stand_in_driver)
 stand_in_library(cublas libcublasLt.so.13 stand_in_driver)
+stand_in_library(cudnn libcudnn.so.9 stand_in_driver)
 stand_in_library(nvml libnvidia-ml.so.1)
+target_include_directories(stand_in_cudnn PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# The parts of cuDNN that Headrace opens. Without these, it would find the real ones.
+foreach(part graph ops cnn)
+  add_custom_command(TARGET stand_in_cudnn POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+                     libcudnn.so.9 ${HEADRACE_STAND_IN_FOLDER}/libcudnn_${part}.so.9)
+endforeach()
 target_compile_definitions(stand_in_nvrtc PRIVATE STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
   STAND_IN_SOURCE="${CMAKE_CURRENT_SOURCE_DIR}" STAND_IN_CACHE="${HEADRACE_TEST_CACHE}/stand-in")
 # The loops that tests spend their time in.
 set_source_files_properties(driver/grid.cpp driver/matrices.cpp driver/memory.cpp cublas/product.cpp
-                            PROPERTIES COMPILE_OPTIONS -O3)
+                            cudnn/convolution.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -27,6 +27,7 @@
   X(cuCtxGetCurrent, 4000)                    \
   X(cuCtxPushCurrent, 4000)                   \
   X(cuCtxPopCurrent, 4000)                    \
+  X(cuCtxGetId, 12000)                        \
   X(cuCtxGetDevice, 2000)                     \
   X(cuCtxGetStreamPriorityRange, 5050)        \
   X(cuMemGetInfo, 3020)                       \

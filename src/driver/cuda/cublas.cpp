@@ -6,7 +6,6 @@
 #ifdef HEADRACE_WITH_CUDA
 
 #include <cublasLt.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <mutex>
@@ -56,9 +55,8 @@ struct Cublas {
 
 std::optional<Cublas> load_cublas(const ToolkitLibrary& library) {
   Cublas cublas;
-#define HEADRACE_LOAD(name)                                                        \
-  cublas.name = reinterpret_cast<decltype(&::name)>(dlsym(library.handle, #name)); \
-  if (cublas.name == nullptr) return std::nullopt;
+#define HEADRACE_LOAD(name) \
+  if (!library.find(#name, cublas.name)) return std::nullopt;
   HEADRACE_CUBLAS_FUNCTIONS(HEADRACE_LOAD)
 #undef HEADRACE_LOAD
   return cublas;
@@ -117,7 +115,7 @@ std::uint32_t alignment_of(const ProductShape::Matrix& matrix, DType dtype) {
 Cublas start_cublas(int architecture) {
   const int major = newest_major_for(api().version / 1000, architecture);
   std::optional<Cublas> cublas;
-  search_toolkits("libcublasLt", major, [&](const ToolkitLibrary& library) {
+  search_toolkits(versions_of("libcublasLt", major), [&](const ToolkitLibrary& library) {
     cublas = load_cublas(library);
     return true;
   });

@@ -58,6 +58,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) override;
   std::size_t product_workspace() const override;
   std::unique_ptr<Product> prepare_product(const ProductShape& shape) override;
+  std::unique_ptr<Product> prepare_convolution(const ConvolutionShape& shape) override;
   bool can_replay() const override { return true; }
   std::unique_ptr<Replay> make_replay(const std::function<void(Launcher&)>& work) override;
   bool lost() const override { return lost_; }

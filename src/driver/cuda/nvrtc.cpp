@@ -56,9 +56,8 @@ struct Nvrtc {
 
 std::optional<Nvrtc> load_nvrtc(const ToolkitLibrary& library) {
   Nvrtc nvrtc;
-#define HEADRACE_LOAD(name)                                                       \
-  nvrtc.name = reinterpret_cast<decltype(&::name)>(dlsym(library.handle, #name)); \
-  if (nvrtc.name == nullptr) return std::nullopt;
+#define HEADRACE_LOAD(name) \
+  if (!library.find(#name, nvrtc.name)) return std::nullopt;
   HEADRACE_NVRTC_FUNCTIONS(HEADRACE_LOAD)
 #undef HEADRACE_LOAD
   guard_exit();
@@ -76,7 +75,7 @@ std::optional<Nvrtc> load_nvrtc(const ToolkitLibrary& library) {
 // The first that knows the GPU itself, or else the first that can give it PTX.
 std::optional<Nvrtc> search_for_compiler(int driver_major, int architecture) {
   std::optional<Nvrtc> best;
-  search_toolkits("libnvrtc", driver_major, [&](const ToolkitLibrary& library) {
+  search_toolkits(versions_of("libnvrtc", driver_major), [&](const ToolkitLibrary& library) {
     const std::optional<Nvrtc> nvrtc = load_nvrtc(library);
     if (!nvrtc) return false;
     const int target = nvrtc->target_for(architecture);

@@ -81,13 +81,20 @@ int newest_major_for(int driver_major, int architecture) {
   return std::clamp(driver_major, oldest_major, newest_major);
 }
 
-void search_toolkits(std::string_view name, int most_major,
+std::vector<std::string> versions_of(std::string_view name, int most_major) {
+  std::vector<std::string> files;
+  for (int major = std::min(most_major, newest_major); major >= oldest_major; --major) {
+    files.push_back(fmt::format("{}.so.{}", name, major));
+  }
+  return files;
+}
+
+void search_toolkits(const std::vector<std::string>& files,
                      const std::function<bool(const ToolkitLibrary&)>& accept) {
   const auto search = [&](const Folders& folders) {
-    for (int major = std::min(most_major, newest_major); major >= oldest_major; --major) {
+    for (const std::string& file : files) {
       for (const std::filesystem::path& folder : folders) {
-        const std::filesystem::path file = folder / fmt::format("{}.so.{}", name, major);
-        void* const handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+        void* const handle = dlopen((folder / file).c_str(), RTLD_NOW | RTLD_LOCAL);
         if (handle != nullptr && accept({handle, folder})) return true;
       }
     }

@@ -152,6 +152,12 @@ CUDA_FUNCTION(cuCtxGetDevice, 2000)(CUdevice* device) {
   return CUDA_SUCCESS;
 }
 
+CUDA_FUNCTION(cuCtxGetId, 12000)(CUcontext context, unsigned long long* id) {
+  driver().contexts.at(context);
+  *id = reinterpret_cast<std::uintptr_t>(context);
+  return CUDA_SUCCESS;
+}
+
 CUDA_FUNCTION(cuCtxGetStreamPriorityRange, 5050)(int* least, int* greatest) {
   current_context();
   *least = 0;

@@ -12,15 +12,17 @@ struct Switches {
   std::atomic<int> harsh = 0, version = 13000, stub = 0, devices = 2, no_attributes = 0, fault = 0,
                    no_cublas = 0, cublas_wrong = 0, cublas_declines = 0, graphs_fail = 0,
                    architecture = 0, managed = 0, cublas_version = 130100, refuse = 0,
-                   patience = 30;
+                   patience = 30, no_cudnn = 0, cudnn_wrong = 0, cudnn_declines = 0,
+                   cudnn_fails = 0, cudnn_cuda = 12090;
 };
 Switches& switches();
-/// Counts a compilation or a product against the switch "refuse".
+/// Counts a compilation, a product or a convolution against the switch "refuse".
 bool is_refused();
 
 struct Counters {
   std::atomic<std::uint64_t> launches = 0, graph_launches = 0, captures = 0, products = 0,
-                             compilations = 0, peer_copies = 0, frees = 0, starts = 0, retains = 0;
+                             convolutions = 0, compilations = 0, peer_copies = 0, frees = 0,
+                             starts = 0, retains = 0;
 };
 Counters& counters();
 
