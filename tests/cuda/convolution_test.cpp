@@ -234,6 +234,7 @@ TEST_F(Cuda, ConvolutionsAreLaunchedFromSeveralThreadsAndInReplays) {
   EXPECT_TRUE(mentions(convolution->library(), {"cuDNN 9"}));
   std::array<LibraryBench, 3> benches;
   std::vector<std::future<Floats>> results;
+  results.reserve(benches.size());
   for (LibraryBench& bench : benches) {
     results.push_back(std::async(std::launch::async, [&, operands = test.place(bench)] {
       const auto work = [&](driver::Launcher& launcher) {

@@ -127,8 +127,9 @@ std::string rewrite_inline_ptx(std::string_view source, int architecture) {
       rewritten += token;
       continue;
     }
+    const std::string_view before = source;
     rewritten += call_for(take_statement(source), architecture);
-    rewritten.append(std::count(token.data(), source.data(), '\n'), '\n');
+    rewritten.append(std::count(before.begin(), before.end() - source.size(), '\n'), '\n');
   }
   return rewritten;
 }
