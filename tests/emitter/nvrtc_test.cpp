@@ -113,10 +113,17 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
   collect(gpu::make_kernel(kernels::IotaProblem{9}, target).get());
   collect(gpu::make_kernel(kernels::NonZeroProblem{{9, 9}, 4}, target).get());
   collect(gpu::make_kernel(kernels::SoftmaxProblem{DType::f64, 1 << 20, 1 << 20}, target).get());
-  EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "coordinate",
-                                                  "elementwise", "epilogue", "gather", "iota",
-                                                  "layer_norm", "matmul", "pool", "reduce", "scan",
-                                                  "scatter", "softmax", "sort", "strided_copy"}));
+  collect(gpu::make_kernel(kernels::SortProblem{DType::f64, 1, 5000, 5000}, target).get());
+  collect(gpu::make_kernel(
+              kernels::ElementwiseProblem{{99, 99}, {{DType::f32, {1, 99}}}, {}, {99, 1}}, target)
+              .get());
+  EXPECT_EQ(
+      compile_all(),
+      (std::set<std::string>{
+          "attention",   "combine",      "compact",  "convolution", "coordinate", "destination",
+          "elementwise", "epilogue",     "gather",   "iota",        "layer_norm", "matmul",
+          "merge",       "pool",         "reduce",   "scan",        "scatter",    "softmax",
+          "sort",        "strided_copy", "transpose"}));
 }
 
 // `make test-models` lists the public models in HEADRACE_TEST_MODELS, with colons between them.

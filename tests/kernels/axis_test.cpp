@@ -153,5 +153,39 @@ TEST(Scan, RunsInBothDirectionsWithOrWithoutItsOwnElement) {
   }
 }
 
+// A GPU's tile is 2,048 elements of one line, or 64 of each of 32 neighbours. A line of over four
+// tiles is shared among groups.
+TEST_ON_EACH_TARGET(Scan, CarriesSumsAcrossTilesAndChunks) {
+  std::vector<Sizes> all{{1, 8193, 1}, {1, 257, 31}};
+  if (!interpreted()) {
+    all.insert(all.end(), {{1, 1, 1},
+                           {700, 3, 1},
+                           {3, 2047, 1},
+                           {1, 2048, 1},
+                           {2, 2049, 1},
+                           {1, 8192, 1},
+                           {1, 40'961, 1},
+                           {2, 2600, 3},
+                           {1, 1100, 33},
+                           {9, 2, 300}});
+  }
+  for (const Sizes& sizes : all) {
+    const Values input = random_integers(element_count(sizes), 1, 9);
+    for (int variant = interpreted() ? 3 : 0; variant < 4; ++variant) {
+      const ScanProblem problem{DType::f32, sizes[0],           sizes[1],
+                                sizes[2],   (variant & 1) != 0, (variant & 2) != 0};
+      check_axis(problem, input, {reference_scan(problem, input).values}, DType::f32);
+    }
+  }
+}
+
+TEST(Scan, NanAndInfinityReachOnlyTheSumsAfterThem) {
+  Values input = random_integers(interpreted() ? 300 : 9000, 1, 9);
+  input[input.size() / 2] = infinity;
+  input[input.size() - 9] = not_a_number;
+  const ScanProblem problem{DType::f32, 1, std::ssize(input), 1, true};
+  check_axis(problem, input, {reference_scan(problem, input).values}, DType::f32);
+}
+
 }  // namespace
 }  // namespace headrace::kernels::test

@@ -72,6 +72,40 @@ TEST_ON_EACH_TARGET(Copy, MovesChannelsLastAndBack) {
   }
 }
 
+// A GPU's tile is 64 by 32, or as flat as 2 by 1,024.
+TEST(Copy, TransposesMatricesAroundTheSizesOfTiles) {
+  constexpr DType dtypes[] = {DType::f32, DType::u8, DType::f16, DType::i64};
+  int round = 0;
+  for (const auto& [one, other] : std::vector<std::pair<Index, Index>>{{65, 33},
+                                                                       {3, 513},
+                                                                       {64, 32},
+                                                                       {63, 31},
+                                                                       {2, 1025},
+                                                                       {4, 512},
+                                                                       {5, 700},
+                                                                       {17, 129},
+                                                                       {130, 97}}) {
+    if (interpreted() && round >= 4) break;
+    for (const auto& [rows, columns] : {std::pair(one, other), std::pair(other, one)}) {
+      const Extents shape{2, rows, columns};
+      check_copy(dtypes[round++ % 4], shape, {rows * columns, 1, rows}, dense_strides(shape));
+    }
+  }
+  // With gaps on both sides, a reversed axis, and other axes between the two.
+  check_copy(DType::f32, {35, 2, 2, 37}, {1, 36, 3000, -75}, {170, 80, 39, 1});
+}
+
+TEST(Copy, OnAGpuOnlyTransposesThatFillTheirTilesAreTiled) {
+  const auto kernel_of = [](const Extents& shape, const Extents& from) {
+    const ElementwiseProblem problem{shape, {{DType::f32, from}}, {}, dense_strides(shape)};
+    return gpu::make_kernel(problem, gpu::Target())->steps[0].source->name;
+  };
+  EXPECT_EQ(kernel_of({8, 5000, 3}, {15'000, 1, 5000}), "transpose");
+  EXPECT_EQ(kernel_of({8, 3, 5000}, {15'000, 1, 3}), "transpose");
+  EXPECT_EQ(kernel_of({5000, 3, 3}, {9, 1, 3}), "strided_copy");
+  EXPECT_EQ(kernel_of({500, 500}, {1, 0}), "strided_copy");
+}
+
 // (a < b ? a * b : a - b) * c + a * b, with c an integer. A value is used long after it is made.
 void check_program(const Extents& shape, const std::vector<Extents>& strides) {
   const ElementwiseProblem problem{
@@ -141,6 +175,23 @@ TEST_ON_EACH_TARGET(Elementwise, AChainGivesTheResultsOfItsStepsOneByOne) {
     const Array output(DType::f32, count);
     launch(chain, 2, {&start, &other, &output});
     EXPECT_EQ(mismatch(output.values(), {values}), "") << "round " << round;
+  }
+}
+
+// A GPU's group takes 2,048 elements, in a shorter way if they are all there, dense and aligned.
+// An array ends at a page, so its length decides its alignment.
+TEST(Elementwise, DenseOperandsMayEndOrStartAnywhere) {
+  for (const Index length : {2044, 2048, 2052, 2049, 4104})
+    check_program({length}, {{1}, {1}, {1}, {1}});
+  check_program({2052}, {{1}, {2}, {1}, {1}});
+  check_program({2, 2052}, {{2052, 1}, {0, 1}, {2052, 1}, {2052, 1}});
+  for (const auto& [input_spare, output_spare] : {std::pair(1, 0), std::pair(0, 1)}) {
+    Values input = random_integers(2048 + input_spare, 1, 100);
+    const Array from(DType::f32, input), to(DType::f32, 2048 + output_spare);
+    launch(ElementwiseProblem{{2048}, {{DType::f32, {1}}}, {}, {1}}, 1, {&from, &to});
+    input.resize(2048);
+    input.resize(2048 + output_spare, not_a_number);
+    EXPECT_EQ(mismatch(to.values(), {input}), "");
   }
 }
 

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <numeric>
 
 #include "headrace/error.hpp"
@@ -102,6 +103,72 @@ TEST(Scatter, CombinesEveryUpdateOfOnePlace) {
   }
 }
 
+// The terms differ so much in size that another order would round to other sums.
+void check_order_of_sums(const GatherProblem& places, Index data_count, const Values& indices) {
+  Values expected = random_values(data_count);
+  const Array output(DType::f32, expected);
+  const Extents targets = selected_offsets(places, indices);
+  Values updates = random_values(std::ssize(targets));
+  for (std::size_t point = 0; point < targets.size(); ++point) {
+    updates[point] = std::ldexp(updates[point], static_cast<int>(random_index(0, 12)));
+    double& element = expected[targets[point]];
+    element = static_cast<float>(element) + static_cast<float>(updates[point]);
+  }
+  const Array from(DType::f32, updates), chosen(places.index_dtype, indices);
+  launch(ScatterProblem{places, ScalarOp::add}, 3, {&from, &chosen, &output});
+  EXPECT_EQ(mismatch(output.values(), {expected}), "") << testing::PrintToString(places.shape);
+}
+
+// A GPU sorts over 32 updates that might meet, in tiles of 2,048, and loads them 16 at a time.
+TEST(Scatter, ManyUpdatesCombineInRowMajorOrder) {
+  constexpr DType f32 = DType::f32, i64 = DType::i64;
+  for (const Index count : {32, 33, 2049, 9001}) {
+    for (const int length : {1, 130, 5000}) {
+      if (interpreted() && (count > 2049 || length != 130)) continue;
+      check_order_of_sums({f32, i64, {count}, {0}, {1}, {{length, 1}}}, length,
+                          random_integers(count, -length, length - 1));
+    }
+  }
+  // Rows that share an index, then lines with indices of their own, along each axis.
+  check_order_of_sums({f32, i64, {90, 3}, {0, 1}, {1, 0}, {{5, 3}}}, 15,
+                      random_integers(90, -5, 4));
+  check_order_of_sums({f32, i64, {70, 3}, {0, 1}, {3, 1}, {{4, 3}}}, 12,
+                      random_integers(210, 0, 3));
+  check_order_of_sums({f32, i64, {3, 48}, {2, 0}, {48, 1}, {{2, 1}}}, 6, Values(144, 0));
+  // Both kinds at once, with two components, and indices that are not in row-major order.
+  check_order_of_sums({f32, i64, {2, 7, 9, 3}, {36, 0, 0, 1}, {126, 2, 14, 0}, {{4, 9}, {3, 3}}, 1},
+                      72, random_integers(252, -3, 2));
+  // Updates that might meet along two axes, with a third between them.
+  check_order_of_sums({f32, i64, {7, 2, 9}, {0, 1, 0}, {9, 0, 1}, {{4, 2}}}, 8,
+                      random_integers(63, -4, 3));
+}
+
+TEST(Scatter, ABadIndexAmongManyThatCombineIsNamed) {
+  for (const int index : {7, -8}) {
+    Values indices = random_integers(100, -7, 6);
+    indices[61] = index;
+    const Array updates(DType::f32, Values(100, 1)), chosen(DType::i64, indices),
+        output(DType::f32, Values(7, 0));
+    const ScatterProblem problem{{DType::f32, DType::i64, {100}, {0}, {1}, {{7, 1}}},
+                                 ScalarOp::add};
+    try {
+      launch(problem, 1, {&updates, &chosen, &output});
+      ADD_FAILURE() << "no error for " << index;
+    } catch (const Error& error) {
+      EXPECT_NE(std::string(error.what()).find("index " + std::to_string(index) + " is out"),
+                std::string::npos);
+    }
+  }
+}
+
+// An axis of length 1 may have any stride, which makes a GPU's offsets and keys 64 bits wide.
+TEST(Scatter, CombinesWhereOffsetsMayPassFourBillion) {
+  Values indices = random_integers(80, -5, 4);
+  for (std::size_t point = 0; point < 40; ++point) indices[2 * point] = 0;
+  check_order_of_sums({DType::f32, DType::i64, {40}, {0}, {2}, {{1, Index{1} << 33}, {5, 1}}, 1}, 5,
+                      indices);
+}
+
 TEST(Scatter, AnIndexOutOfRangeIsAnErrorAndWritesNothing) {
   const Array updates(DType::f32, Values{5}), chosen(DType::i64, Values{2}),
       output(DType::f32, Values{1, 1});
@@ -119,7 +186,9 @@ TEST(Iota, CountsAcrossTiles) {
 }
 
 TEST(NonZero, ListsCoordinatesInRowMajorOrder) {
-  for (const Extents& shape : {Extents{40}, Extents{3, 1, 5}, Extents{7, 101, 97}}) {
+  for (const Extents& shape :
+       {Extents{40}, Extents{3, 1, 5}, Extents{2049}, Extents{3, 2731}, Extents{7, 101, 97}}) {
+    if (interpreted() && shape[0] == 7) break;
     const Extents strides = dense_strides(shape);
     const Values input = random_integers(span_of(shape, strides), 0, 1);
     Values expected;

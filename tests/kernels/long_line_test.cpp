@@ -1,4 +1,5 @@
 // A line that takes a long time is cut into many short tiles or turns, and comes out the same.
+// The sorts of every device are here too.
 
 #include <gtest/gtest.h>
 
@@ -37,7 +38,72 @@ void check_sort(const SortProblem& problem, const Values& input) {
   }
   const Array from(problem.dtype, input), to(DType::i64, std::ssize(expected));
   launch(problem, 3, {&from, &to});
-  EXPECT_EQ(mismatch(to.values(), {expected}), "") << problem.count << " of " << problem.length;
+  EXPECT_EQ(mismatch(to.values(), {expected}), "")
+      << problem.count << " of " << problem.length << " " << to_string(problem.dtype);
+}
+
+// With many ties, and a few NaNs.
+void check_random_sort(Index rows, Index length, Index count) {
+  const int spread = static_cast<int>(length / 4);
+  Values input = random_integers(rows * length, -spread, spread);
+  for (Index i = 0; i < rows; ++i) input[random_index(0, rows * length - 1)] = not_a_number;
+  check_sort({DType::f32, rows, length, count, (length + count) % 3 == 0}, input);
+}
+
+TEST(Sort, OrdersTheExtremesOfEveryTypeAndBothZerosAreEqual) {
+  for (int number = 0; number <= static_cast<int>(DType::f64); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    Values input{1, 0, 1, 0, 0};
+    if (is_floating(dtype)) {
+      input = {not_a_number, 0, -0.0, infinity, -not_a_number, -1, 0x1p-24, -infinity, 0, -2, 1};
+    } else if (dtype != DType::boolean) {
+      const double top = std::ldexp(1.0, 8 * static_cast<int>(size_of(dtype)) - 1);
+      const double lowest = dtype <= DType::i64 ? -top : 0;
+      const double highest = lowest + 2 * top - std::max(1.0, top * 0x1p-52);
+      input = {highest, lowest + top, 1, lowest, lowest + top / 2, highest, 0, lowest};
+    }
+    // Each type is a kernel to compile, and these differ from others only in their width.
+    if (!on_cpu() && (dtype == DType::u8 || dtype == DType::i16 || dtype == DType::u16)) continue;
+    for (const bool descending : {false, true})
+      check_sort({dtype, 1, std::ssize(input), std::ssize(input), descending}, input);
+  }
+}
+
+// A GPU's tile has 2,048 elements, and a thread takes 8.
+TEST(Sort, ShortRowsThatShareATileStayApart) {
+  for (const Index length : {1, 2, 3, 8, 9, 100, 1024, 1025}) {
+    if (interpreted() && length != 3 && length != 100) continue;
+    for (const Index count : {length, (length + 4) / 5})
+      check_random_sort(2100 / length + 1, length, count);
+  }
+}
+
+TEST(Sort, LongRowsAreMergedWhateverIsLeftOver) {
+  for (const Index length : {2047, 2048, 2049, 4096, 4097, 6145, 8191, 34'821}) {
+    if (!interpreted() || length == 4097) check_random_sort(interpreted() ? 1 : 2, length, length);
+  }
+  if (interpreted()) return;
+  // One run gives a whole tile of the merge: all keys are equal, or they only rise, or only fall.
+  constexpr Index length = 9000;
+  Values input(length, not_a_number);
+  check_sort({DType::f32, 1, length, length}, input);
+  std::iota(input.begin(), input.end(), -4000);
+  for (const bool descending : {false, true})
+    check_sort({DType::i64, 1, length, length, descending}, input);
+}
+
+TEST(Sort, TopKDropsOnlyWhatCannotBeAmongTheFirst) {
+  if (interpreted()) {
+    for (const Index count : {9, 513}) check_random_sort(1, 2100, count);
+    return;
+  }
+  for (const Index count : {1, 8, 9, 512, 513, 2048, 2049, 4097, 10'242})
+    check_random_sort(2, 10'243, count);
+  check_random_sort(1, 40'000, 500);
+  // The best all lie in the last tile, which is shorter than the count.
+  Values input(4100);
+  std::iota(input.begin(), input.end(), 0);
+  for (const Index count : {7, 600}) check_sort({DType::f32, 1, 4100, count, true}, input);
 }
 
 TEST_F(LongLines, ASortOrTopKKeepsEqualElementsInOrderAcrossItsPieces) {

@@ -1,11 +1,13 @@
 // Fused elementwise programs and strided copies.
 //
 // The innermost axis is cut into runs of up to 16 bytes. Whether a run is moved in one access is
-// decided as the kernel runs, so that one kernel serves every shape, stride and alignment.
+// decided as the kernel runs, so that one kernel serves every shape, stride and alignment. A
+// group whose operands are all dense and aligned decides that once, and skips all other indexing.
 
 #include <algorithm>
 
 #include "kernels/gpu/scalar_code.hpp"
+#include "kernels/gpu/transpose.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -35,18 +37,27 @@ constexpr std::string_view run_access = R"(
 )";
 
 // {0} declares the inputs' runs, {1} loads them, {2} computes a lane, and {3} is the output's
-// number.
+// number. {4} loads dense runs, and {5} is 0 if every operand is aligned for that.
 constexpr std::string_view elementwise_body = R"(
 {0}  idx lefts[RUNS], places[RUNS];
-  UNROLL for (int turn = 0; turn < RUNS; ++turn) {{
-    const idx run = (GROUP * RUNS + turn) * GROUP_SIZE + THREAD;
-    lefts[turn] = 0;
-    if (run >= runs) continue;
-    const idx row = run < row_runs ? 0 : (idx)((uidx)run / (uidx)row_runs);
-    const idx column = (run - row * row_runs) * LANES, left = columns - column;
-    LOCATE(row);
-{1}    lefts[turn] = left;
-    places[turn] = at_{3} + column * step_{3};
+  const idx first_run = GROUP * RUNS * GROUP_SIZE + THREAD;
+  const bool dense = GROUP < dense_groups && ({5}) == 0;
+  if (dense) {{
+    UNROLL for (int turn = 0; turn < RUNS; ++turn) {{
+{4}      lefts[turn] = LANES;
+      places[turn] = (first_run + turn * GROUP_SIZE) * LANES;
+    }}
+  }} else {{
+    UNROLL for (int turn = 0; turn < RUNS; ++turn) {{
+      const idx run = first_run + turn * GROUP_SIZE;
+      lefts[turn] = 0;
+      if (run >= runs) continue;
+      const idx row = run < row_runs ? 0 : (idx)((uidx)run / (uidx)row_runs);
+      const idx column = (run - row * row_runs) * LANES, left = columns - column;
+      LOCATE(row);
+{1}      lefts[turn] = left;
+      places[turn] = at_{3} + column * step_{3};
+    }}
   }}
   UNROLL for (int turn = 0; turn < RUNS; ++turn) {{
     const idx left = lefts[turn];
@@ -54,7 +65,11 @@ constexpr std::string_view elementwise_body = R"(
     Run{3} result;
     UNROLL for (int lane = 0; lane < LANES; ++lane) {{
 {2}    }}
-    STORE(Run{3}, result, y + places[turn], step_{3})
+    if (dense) {{
+      *(GLOBAL Run{3}*)(y + places[turn]) = result;
+    }} else {{
+      STORE(Run{3}, result, y + places[turn], step_{3})
+    }}
   }}
 )";
 
@@ -106,22 +121,24 @@ LoopNest make_nest(const ElementwiseProblem& problem) {
   return nest;
 }
 
-}  // namespace
-
-KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& target) {
+std::optional<Step> step_in_runs(const ElementwiseProblem& problem, const LoopNest& nest,
+                                 const Target& target) {
   const std::vector<DType> types = register_types(problem);
   const bool copies = problem.instructions.empty();
   if (!copies && !std::ranges::all_of(types, [&](DType type) { return supports(target, type); })) {
-    return nullptr;
+    return std::nullopt;
   }
   const std::size_t output = problem.inputs.size();
-  const LoopNest nest = make_nest(problem);
   Call call(target, copies ? "strided_copy" : "elementwise", reach_of(nest));
 
   std::size_t widest = 2;  // More than 8 lanes would only make the code longer.
   std::string types_code;
   std::string arrays;
   std::string loads;
+  std::string dense_loads;
+  std::string misalignment = fmt::format("(size_t)y % sizeof(Run{})", output);
+  const Index columns = nest.shape.back();
+  bool dense = columns == product(nest.shape);
   for (std::size_t operand = 0; operand <= output; ++operand) {
     const DType dtype = operand == output ? types.back() : types[operand];
     const std::string_view type = copies ? bits_type(size_of(dtype)) : stored_type(dtype);
@@ -133,6 +150,7 @@ KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& targe
     widest = std::max(widest, size_of(dtype));
     types_code += fmt::format("typedef RUN_OF({}) Run{};\n", type, operand);
     call.index(fmt::format("step_{}", operand), nest.strides[operand].back());
+    dense = dense && nest.strides[operand].back() == 1;
     if (operand == output) {
       call.output("y", type, {static_cast<int>(operand)});
       break;
@@ -140,10 +158,14 @@ KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& targe
     call.input(fmt::format("x_{}", operand), type, {static_cast<int>(operand)});
     arrays += fmt::format("  Run{0} in_{0}[RUNS];\n", operand);
     loads += fmt::format(
-        "    LOAD(Run{0}, in_{0}[turn], x_{0} + at_{0} + column * step_{0}, step_{0})\n", operand);
+        "      LOAD(Run{0}, in_{0}[turn], x_{0} + at_{0} + column * step_{0}, step_{0})\n",
+        operand);
+    dense_loads += fmt::format(
+        "      in_{0}[turn] = ((GLOBAL const Run{0}*)x_{0} + first_run)[turn * GROUP_SIZE];\n",
+        operand);
+    misalignment += fmt::format(" | (size_t)x_{0} % sizeof(Run{0})", operand);
   }
   const auto lanes = static_cast<Index>(16 / widest);
-  const Index columns = nest.shape.back();
   const Index row_runs = divide_up(columns, lanes);
   const Index runs = product(nest.shape) / columns * row_runs;
   const std::string lane = lane_code(problem, types);
@@ -155,12 +177,27 @@ KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& targe
       .index("runs", runs)
       .index("row_runs", row_runs)
       .index("columns", columns)
+      .index("dense_groups", dense ? columns / (lanes * runs_per_thread * group_size) : 0)
       .locate(nest, nest.shape.size() - 1);
-  if (!call.fits()) return nullptr;
-  return single_step(
-      copies ? "copy" : "elementwise",
-      call.finish(fmt::format(fmt::runtime(elementwise_body), arrays, loads, lane, output),
-                  divide_up(runs, runs_per_thread * group_size)));
+  if (!call.fits()) return std::nullopt;
+  return call.finish(fmt::format(fmt::runtime(elementwise_body), arrays, loads, lane, output,
+                                 dense_loads, misalignment),
+                     divide_up(runs, runs_per_thread * group_size));
+}
+
+}  // namespace
+
+KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& target) {
+  const LoopNest nest = make_nest(problem);
+  std::optional<Step> step = step_in_runs(problem, nest, target);
+  if (!step) return nullptr;
+  const bool copies = problem.instructions.empty();
+  auto kernel = std::make_unique<Kernel>(
+      Kernel{.name = copies ? "copy" : "elementwise", .steps = {std::move(*step)}});
+  if (copies && problem.inputs.size() == 1) {
+    tile_if_transposed(*kernel, target, nest, size_of(problem.inputs[0].dtype));
+  }
+  return kernel;
 }
 
 }  // namespace headrace::kernels::gpu

@@ -62,4 +62,6 @@ FUNCTION {1} {0}({1} value, int mask, IN_SHARED {1}* slots) {{
                            name, type));
 }
 
+void declare_padding(Call& call) { call.define("PADDED(slot)", "((slot) + ((slot) >> 5))"); }
+
 }  // namespace headrace::kernels::gpu

@@ -2,11 +2,17 @@
 
 // What the kernels that work along the middle axis of [outer, length, inner] share.
 
+#include <bit>
 #include <string_view>
 
 #include "kernels/gpu/call.hpp"
 
 namespace headrace::kernels::gpu {
+
+/// The exponent of the least power of two that is at least `count`, which is positive.
+constexpr int bits_to_count(Index count) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
+}
 
 /// How a group's threads are dealt to lines: `lanes` to each, a power of two.
 struct Lines {
@@ -26,5 +32,9 @@ struct Lines {
 /// Declares `T NAME(T value, int mask, IN_SHARED T* slots)`, which all threads of a group must call
 /// together. It gives the value of the thread whose number is this one's xor `mask`.
 void declare_exchange(Call& call, std::string_view name, std::string_view type);
+
+/// Declares `PADDED(slot)`, which skips a slot of shared memory after every 32. Threads that each
+/// take a stretch of 2 to 32 slots, a power of two, then use different banks.
+void declare_padding(Call& call);
 
 }  // namespace headrace::kernels::gpu
