@@ -59,6 +59,17 @@ FUNCTION u64 whole_power(u64 base, u64 exponent) {
   return result;
 }
 )"},
+    // 1 / (1 + exp(-x)). A GPU's exact division branches, which keeps it from interleaving a
+    // thread's elements. The square of rsqrt, after one step of Newton's method, is
+    // also within about half an ulp. The fmin drops the NaN that an infinite divisor gives.
+    Function{"logistic_float", R"(
+FUNCTION float logistic_float(float x) {
+  const float divisor = 1 + exp(-x), root = rsqrt(divisor), rough = root * root;
+  return fma(rough, fmin(fma(-divisor, rough, 1.0f), 1.0f), rough);
+}
+)"},
+    Function{"logistic_double",
+             "FUNCTION double logistic_double(double x) { return 1 / (1 + exp(-x)); }\n"},
     // A gate that closes at -infinity does so faster than x grows.
     Function{"GATED", "#define GATED(x, gate) ((x) == -ENDLESS ? 0 : (x) * (gate))\n"},
 };
@@ -93,10 +104,10 @@ std::string_view floating_pattern(ScalarOp op) {
     case ScalarOp::expm1: return "expm1({0})";
     case ScalarOp::tanh: return "tanh({0})";
     case ScalarOp::erf: return "erf({0})";
-    case ScalarOp::sigmoid: return "1 / (1 + exp(-{0}))";
+    case ScalarOp::sigmoid: return "logistic_{T}({0})";
     case ScalarOp::gelu: return "GATED({0}, 0.5{f} + 0.5{f} * erf({0} * 0.70710678118654752{f}))";
     case ScalarOp::gelu_tanh:
-      return "GATED({0}, 1 / (1 + exp(-1.5957691216057308{f} * {0} * (1 + 0.044715{f} * {0} * {0}))))";
+      return "GATED({0}, logistic_{T}(1.5957691216057308{f} * {0} * (1 + 0.044715{f} * {0} * {0})))";
     case ScalarOp::is_nan: return "{0} != {0}";
     case ScalarOp::is_inf: return "fabs({0}) == ENDLESS";
     case ScalarOp::add: return "{0} + {1}";
