@@ -4,6 +4,10 @@ if(HEADRACE_WITH_CUDA)
   target_link_libraries(gpu_bench PRIVATE headrace_options headrace_cuda_headers headrace_whole)
 endif()
 
+add_executable(movement_bench movement_bench.cpp)
+target_include_directories(movement_bench PRIVATE ${PROJECT_SOURCE_DIR}/bench)
+target_link_libraries(movement_bench PRIVATE headrace_options headrace::headrace)
+
 add_library(model_runner MODULE model_runner.cpp)
 target_link_libraries(model_runner PRIVATE headrace_options headrace::headrace)
 
