@@ -315,6 +315,17 @@ TEST_ON_EACH_TARGET(ScalarOps, EveryHalfSurvivesTheWayToFloatAndBack) {
   }
 }
 
+// Dropping the low bits of these would leave an infinity.
+TEST(ScalarOps, ANanWithOnlyLowBitsStaysNanAsAHalf) {
+  const Array input(DType::f32, 2);
+  std::ranges::copy(std::array{0x7F800001U, 0xFF801000U}, input.as<std::uint32_t>().begin());
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const Array output(dtype, 2);
+    launch(make_operation(ScalarOp::cast, DType::f32, dtype, 2), 1, {&input, &output});
+    EXPECT_EQ(mismatch(output.values(), {Values(2, not_a_number)}), "") << to_string(dtype);
+  }
+}
+
 TEST(ScalarOps, WideNumbersRoundToHalvesOnlyOnce) {
   EXPECT_EQ(evaluate(ScalarOp::cast, DType::f64, DType::f16,
                      {2049 + 0x1p-30, 2051 - 0x1p-30, 0x1.00000001p-25}),

@@ -10,25 +10,29 @@ struct Function {
   std::string_view name, code;
 };
 
-// OpenCL has no arithmetic on 16-bit floats to rely on, so they are converted by their bits.
+// OpenCL has no arithmetic on 16-bit floats to rely on, but every device can load and store an f16.
+// NVRTC has no header for them, hence the PTX.
 constexpr std::array functions = {
     Function{"from_f16", R"(
-FUNCTION float from_f16(u32 bits) {
-  const u32 size = bits & 0x7fffu;
-  const u32 wide = size >= 0x7c00u   ? 0x7f800000u | size << 13
-                   : size >= 0x0400u ? (size << 13) + 0x38000000u
-                                     : BITS_OF((float)size * 0x1p-24f);
-  return FLOAT_OF(wide | (bits & 0x8000u) << 16);
+FUNCTION float from_f16(u16 bits) {
+#ifdef __OPENCL_VERSION__
+  return vload_half(0, (const __private half*)&bits);
+#else
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+#endif
 }
 )"},
     Function{"to_f16", R"(
 FUNCTION u16 to_f16(float x) {
-  const u32 size = BITS_OF(x) & 0x7fffffffu;
-  const u32 narrow = size > 0x7f800000u    ? 0x7e00u
-                     : size >= 0x477ff000u ? 0x7c00u
-                     : size >= 0x38800000u ? (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13
-                                           : (u32)rint(FLOAT_OF(size) * 0x1p24f);
-  return (u16)(narrow | (BITS_OF(x) >> 16 & 0x8000u));
+  u16 bits;
+#ifdef __OPENCL_VERSION__
+  vstore_half_rte(x, 0, (__private half*)&bits);
+#else
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#endif
+  return bits;
 }
 )"},
     Function{"from_bf16", "FUNCTION float from_bf16(u32 bits) { return FLOAT_OF(bits << 16); }\n"},
