@@ -56,5 +56,5 @@ headrace_export(headrace_runtime
   log_formatted monitor_time post_to_host printable record_refusal region_of share_out submit_job worker_count
   wrap_host_memory write_atomically detail::Dispatcher detail::ProgressPoint detail::TensorState detail::UseOrder
   detail::generation detail::races detail::use_order_mutex driver::copy_blocking driver::cpu_device
-  driver::cuda::add_toolkit_roots driver::likely_device_kind driver::objection_to_graphs
+  driver::KernelCache driver::cuda::add_toolkit_roots driver::likely_device_kind driver::objection_to_graphs
   driver::unmet_graph_needs driver::usable_gpus trace::make_label)

@@ -35,8 +35,7 @@ class CudaPaths : public GpuTest {
   std::ptrdiff_t check_encoder(const CompileOptions& options = {}, double tolerance = 1e-4) {
     const Executable executable = graph.compile(context, {y}, {}, options);
     expect_like_cpu(executable, y, [&] { return Feeds{{ids, tokens(24)}}; }, tolerance);
-    return std::ranges::count(executable.prepare().launches, "library matmul",
-                              &PlanSummary::Launch::kernel);
+    return count_kernels(executable, "library matmul");
   }
 
   Value ids = graph.placeholder("ids", DType::i64, {24});
@@ -52,9 +51,9 @@ class StandInPaths : public CudaPaths {
 };
 
 TEST_F(CudaPaths, UseTheLibraryAndGraphsWithNoWarning) {
-  EXPECT_EQ(check_encoder(), 4);
+  EXPECT_EQ(check_encoder({.tune = false}), 4);
   check_replays();
-  EXPECT_EQ(logged("own kernels") + logged("CUDA graph"), 0);
+  EXPECT_EQ(logged("drops the kernel") + logged("CUDA graph"), 0);
 }
 
 TEST_F(CudaPaths, RoundFactorsOnlyWhenAsked) {
@@ -70,9 +69,9 @@ TEST_F(CudaPaths, RoundFactorsOnlyWhenAsked) {
   };
   EXPECT_EQ(first_element(Precision::full), 256 * fine);
   for (const Precision precision : {Precision::tf32, Precision::f16}) {
-    // The library is allowed to round, but need not.
+    // A kernel is allowed to round, but need not.
     EXPECT_THAT(first_element(precision), ::testing::AnyOf(256, 256 * fine));
-    EXPECT_EQ(check_encoder({.precision = precision}, 2e-2), 4);
+    check_encoder({.precision = precision}, 2e-2);
   }
 }
 
@@ -115,7 +114,7 @@ TEST_F(StandInPaths, DropALibraryThatGivesWrongNumbers) {
   const auto check = [this] {
     const stand_in::Switch wrong("cublas_wrong");
     EXPECT_EQ(check_encoder(), 0);
-    EXPECT_EQ(logged("its library gave a wrong result"), 1);
+    EXPECT_EQ(logged("cuBLASLt 130100 gave a wrong result"), 1);
   };
   EXPECT_IN_NEW_PROCESS(check);
 }

@@ -30,6 +30,12 @@ class GpuTest : public GraphTest {
         log_->lines, [&](const std::string& line) { return line.find(text) != std::string::npos; });
   }
 
+  static std::ptrdiff_t count_kernels(const Executable& executable, std::string_view prefix) {
+    return std::ranges::count_if(executable.prepare().launches, [&](const auto& launch) {
+      return launch.kernel.starts_with(prefix);
+    });
+  }
+
   /// One encoder layer over [length] tokens, wide enough for a vendor's library.
   Value encoder(const Value& tokens) {
     constexpr std::int64_t width = 128;

@@ -182,6 +182,7 @@ KernelPointer make_kernel(const AttentionProblem& problem, const Target& target)
                   size_class(problem.keys), problem.depth, problem.value_depth,
                   problem.mask.has_value(), flash.has_value()),
       std::move(candidates)};
+  kernel->contest.terms = problem.depth;
   return kernel;
 }
 

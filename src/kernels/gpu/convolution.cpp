@@ -114,7 +114,8 @@ void offer_depthwise(Kernel& kernel, const Call& call, const ConvolutionProblem&
   };
   kernel.contest = {.key = fmt::format("depthwise {}x{} {}", size_class(output_pixels(sizes)),
                                        channels, describe(window)),
-                    .has_bias = problem.epilogue.bias};
+                    .has_bias = problem.epilogue.bias,
+                    .terms = product(window.size)};
   for (const Index strip : {2, 4, 1}) {
     kernel.contest.candidates.push_back(
         {fmt::format("depthwise convolution {}x4", strip), [=] { return Method{{emit(strip)}}; }});

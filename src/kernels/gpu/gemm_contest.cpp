@@ -121,6 +121,7 @@ KernelPointer make_product(Gemm gemm, std::string_view layout,
                             gemm.factors.rounded, gemm.a.along_k, gemm.a.in_runs, gemm.b.along_k,
                             gemm.b.in_runs, layout, describe(gemm.epilogue));
   contest.second_operand = gemm.factors.weights;
+  contest.terms = sizes.k;
   contest.has_bias = gemm.epilogue.bias;
   const auto shared = std::make_shared<const Gemm>(std::move(gemm));
   offer_family(*kernel, shared, usual);

@@ -120,8 +120,8 @@ void offer_library(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
   for (int suggestion = 0; suggestion < (multiplies ? library_suggestions : 1); ++suggestion) {
     std::string name = fmt::format("library {}", gemm->name);
     if (suggestion > 0) name += fmt::format(" {}", suggestion + 1);
-    place = 1 + candidates.insert(place,
-                                  {std::move(name), [=] { return plan->emit(suggestion); }, false});
+    place = 1 + candidates.insert(place, {std::move(name), [=] { return plan->emit(suggestion); },
+                                          false, narrow && !multiplies});
   }
 }
 

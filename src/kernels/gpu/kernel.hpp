@@ -91,6 +91,7 @@ struct Candidate {
   /// Whether it is plain C, which the tests have run on every driver. The others use a library or
   /// tensor cores, and are never used unchecked.
   bool plain = true;
+  bool rounds_sums = false;  ///< Whether it may be inexact even where no factor needs rounding.
 };
 
 /// The candidates for an f32 problem, the likeliest to be fastest first.
@@ -99,6 +100,7 @@ struct Contest {
   std::vector<Candidate> candidates;
   DType second_operand = DType::f32;  ///< The others are f32.
   bool has_bias = false;              ///< As the third operand.
+  Index terms = 1;                    ///< In each sum of products.
   /// The code that candidates would have for other sizes.
   std::function<std::vector<const Source*>()> siblings = {};
 };
@@ -138,7 +140,6 @@ KernelPointer make_kernel(const AttentionProblem& problem, const Target& target)
 KernelPointer make_kernel(const GatherProblem& problem, const Target& target);
 KernelPointer make_kernel(const ScatterProblem& problem, const Target& target);
 KernelPointer make_kernel(const ScanProblem& problem, const Target& target);
-/// Also null for rows so long that the CPU is faster.
 KernelPointer make_kernel(const SortProblem& problem, const Target& target);
 KernelPointer make_kernel(const IotaProblem& problem, const Target& target);
 KernelPointer make_kernel(const NonZeroProblem& problem, const Target& target);

@@ -154,7 +154,7 @@ std::optional<Candidate> tensor_core_attention(const AttentionProblem& problem,
       !has_rows_of_runs(problem.output, problem.value_depth)) {
     return std::nullopt;
   }
-  return {{"TF32 attention", [=] { return Method{{flash_step(problem, target)}}; }, false}};
+  return {{"TF32 attention", [=] { return Method{{flash_step(problem, target)}}; }, false, true}};
 }
 
 }  // namespace headrace::kernels::gpu

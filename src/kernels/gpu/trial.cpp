@@ -13,42 +13,63 @@ using driver::Region;
 
 // No result is this large, so an element that was not written shows.
 constexpr std::uint32_t unwritten_bits = 0x7f7f7f7f, nan_bits = 0x7fc00000;
+// The unit is then still a normal f16, and larger than the tolerance.
+constexpr std::uint32_t most_halvings = 10;
 
-// A word holds one f32, which is a bf16 over 16 zeros, or two 16-bit floats. Half are 0.
+// A word holds one f32, which is a bf16 over 16 zeros, or two 16-bit floats. Half of the elements
+// are `offset`, and the others one unit more or less.
 constexpr std::string_view draw_body = R"(
   EACH(position);
   u32 bits = ((u32)position + (u32)seed) * 0x9e3779b1u;
   bits = (bits ^ bits >> 15) * 0x85ebca6bu;
   bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
   const u32 kept = (bits >> 29 & 1u) * 0xffff0000u + (bits >> 28 & 1u) * 0xffffu;
-  y[position] = ((u32)ones | (bits & (u32)signs)) & kept;
+  const u32 word = ((u32)units | (bits & (u32)signs)) & kept;
+  y[position] = offset == 0 ? word : BITS_OF(FLOAT_OF(word) + offset);
 )";
 
-// A library may round its result to bf16. A wrong term in a sum is off by at least 1.
 constexpr std::string_view compare_body = R"(
   EACH(position);
   const float x = expected[position], y = actual[position];
-  if (!(fabs(x - y) <= (1 + fabs(x)) / 128) && x != y && (x == x || y == y)) {
+  if (!(fabs(x - y) <= (1 + fabs(x)) * tolerance) && x != y && (x == x || y == y)) {
     (void)CLAIM(verdict, 1);
   }
 )";
 
 Index count_words(const Region& region) { return static_cast<Index>(region.size / 4); }
 
-Step draw_step(Dialect dialect, Index words, DType dtype, int seed) {
-  const std::uint32_t ones = dtype == DType::f16    ? 0x3c003c00
-                             : dtype == DType::bf16 ? 0x3f803f80
-                                                    : 0x3f800000;
+struct Draw {
+  DType dtype = DType::f32;
+  std::uint32_t halvings = 0;  ///< Of 1, to give the unit.
+  double offset = 0;           ///< Only for f32.
+};
+
+// An activation would hide an error in a sum that is far from 0 or below it. So the weights are
+// small enough to keep most sums under 1, and the bias lifts them to about 3.
+Draw draw_for(const Contest& contest, std::size_t operand) {
+  if (operand == 1) {
+    const auto bits = static_cast<std::uint32_t>(std::bit_width<std::uint64_t>(contest.terms));
+    return {contest.second_operand, std::min(bits / 2, most_halvings)};
+  }
+  return operand == 2 && contest.has_bias ? Draw{DType::f32, 1, 3} : Draw();
+}
+
+Step draw_step(Dialect dialect, Index words, const Draw& draw, int seed) {
+  const std::uint32_t unit =
+      draw.dtype == DType::f16 ? (15 - draw.halvings) << 10 : (127 - draw.halvings) << 7;
+  const std::uint32_t halves = is_half(draw.dtype) ? 0x10001 : 0x10000;
   return Call({dialect}, "draw", words)
       .output("y", "u32", {0})
-      .integer("ones", static_cast<int>(ones))
-      .integer("signs", static_cast<int>(is_half(dtype) ? 0x80008000 : 0x80000000))
+      .integer("units", static_cast<int>(unit * halves))
+      .integer("signs", static_cast<int>(0x8000 * halves))
+      .number("offset", draw.offset)
       .integer("seed", seed)
       .finish_each(draw_body, words);
 }
 
-Step compare_step(Dialect dialect, Index words) {
+Step compare_step(Dialect dialect, Index words, double tolerance) {
   return Call({dialect}, "compare", words)
+      .number("tolerance", tolerance)
       .input("expected", "float", {0})
       .input("actual", "float", {1})
       .output("verdict", "int", {2})
@@ -84,13 +105,16 @@ Trial::Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& po
   for (std::size_t index = 0; index < operands_.size(); ++index) {
     if (operands_[index].size == 0) continue;
     operands_[index].memory = blocks[index].memory = memory_.get();
-    const DType dtype = index == 1 ? kernel.contest.second_operand : DType::f32;
-    run(draw_step(device.dialect(), count_words(blocks[index]), dtype,
+    run(draw_step(device.dialect(), count_words(blocks[index]), draw_for(kernel.contest, index),
                   static_cast<int>(index) << 27),
         {blocks[index]});
   }
-  // An activation must pass a NaN on.
-  if (kernel.contest.has_bias) queue_->fill({memory_.get(), operands_[2].offset, 4}, nan_bits, 4);
+  // Two columns show what the activation does to a NaN and to a negative sum.
+  if (kernel.contest.has_bias) {
+    queue_->fill({memory_.get(), operands_[2].offset, 4}, nan_bits, 4);
+    queue_->fill({memory_.get(), operands_[2].offset + 4, 4}, std::bit_cast<std::uint32_t>(-2.0F),
+                 4);
+  }
   std::swap(operands_.back(), expected_);
   queue_->fill(operands_.back(), unwritten_bits, 4);
   issue(*queue_, portable);
@@ -106,8 +130,8 @@ Trial::~Trial() {
 }
 
 std::vector<const Source*> Trial::sources(const DeviceKernels& device) {
-  return {draw_step(device.dialect(), 1, DType::f32, 0).source,
-          compare_step(device.dialect(), 1).source};
+  return {draw_step(device.dialect(), 1, {}, 0).source,
+          compare_step(device.dialect(), 1, 0).source};
 }
 
 void Trial::run(const Step& step, std::initializer_list<Region> operands) {
@@ -120,11 +144,11 @@ void Trial::issue(driver::Launcher& queue, const LoadedKernel& kernel) const {
   kernel.issue(queue, {operands_, workspace_});
 }
 
-bool Trial::agrees(const LoadedKernel& candidate) {
+bool Trial::agrees(const LoadedKernel& candidate, bool rounds_sums) {
   queue_->fill(operands_.back(), unwritten_bits, 4);
   queue_->fill(verdict_, 0, 4);
   issue(*queue_, candidate);
-  run(compare_step(device_.dialect(), count_words(expected_)),
+  run(compare_step(device_.dialect(), count_words(expected_), rounds_sums ? 0x1p-7 : 0x1p-14),
       {expected_, operands_.back(), verdict_});
   queue_->synchronize();
   int differs = 0;

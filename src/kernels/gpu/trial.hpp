@@ -14,8 +14,8 @@ struct OperandExtent {
   std::size_t before = 0, after = 0;
 };
 
-/// Runs a problem's candidates on data of its own, in a queue of the lowest priority. The data is
-/// -1, 0 and 1, whose products and sums are exact at every precision. Every method blocks.
+/// Runs a problem's candidates on data of its own, in a queue of the lowest priority. Each factor
+/// is 0 or a power of two, so products and sums are exact at every precision. Every method blocks.
 class Trial {
  public:
   /// Runs `portable` for the result to expect. Throws `out_of_memory` if the device has no room.
@@ -28,7 +28,7 @@ class Trial {
   /// The code that any trial needs.
   static std::vector<const Source*> sources(const DeviceKernels& device);
 
-  bool agrees(const LoadedKernel& candidate);
+  bool agrees(const LoadedKernel& candidate, bool rounds_sums);
   /// The device's time for one launch among `repeats`, which are queued as a plan would be.
   std::chrono::nanoseconds time(const LoadedKernel& candidate, int repeats);
 

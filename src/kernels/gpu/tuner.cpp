@@ -125,7 +125,7 @@ std::optional<LoadedKernel> Tuner::try_candidate(const Candidate& candidate, con
   std::string warning;
   try {
     std::optional<LoadedKernel> loaded = LoadedKernel::load(candidate, device_);
-    if (!loaded || !trial || trial().agrees(*loaded)) return loaded;
+    if (!loaded || !trial || trial().agrees(*loaded, candidate.rounds_sums)) return loaded;
     const std::string library = loaded->library();
     warning = fmt::format("{} gave a wrong result", library.empty() ? candidate.name : library);
   } catch (const Error& error) {
@@ -135,9 +135,10 @@ std::optional<LoadedKernel> Tuner::try_candidate(const Candidate& candidate, con
   std::unique_lock lock(mutex_);
   const bool is_new = warnings_.insert(warning).second;
   lock.unlock();
-  log_message(is_new ? LogLevel::warning : LogLevel::debug,
-              "{} drops the kernel \"{}\", and uses another: {} (the problem was: {})",
-              device_.device().properties().id, candidate.name, warning, contest.key);
+  if (is_new) {
+    log_message(LogLevel::warning, "{} drops the kernel \"{}\" for {}, and uses another: {}",
+                device_.device().properties().id, candidate.name, contest.key, warning);
+  }
   return std::nullopt;
 }
 
