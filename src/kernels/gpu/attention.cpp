@@ -117,6 +117,7 @@ Step attention_step(const AttentionProblem& problem, const Target& target, Index
   const Index query_tiles = divide_up(problem.queries, per_thread * group_size / lanes_per_query);
   Call call = attention_call(problem, target);
   declare_exchange(call, "exchange", "float");
+  if (per_thread == 2) call.resident(2);
   return call.define("PER_LANE", per_lane)
       .define("MINE", per_thread)
       .index("k_column", problem.k[3])

@@ -43,6 +43,9 @@ Call::Call(const Target& target, std::string name, Index reach)
     : dialect_(target.dialect), name_(std::move(name)), wide_(reach >= narrow_reach) {
   declare(wide_ ? "typedef i64 idx;\ntypedef u64 uidx;\n"
                 : "typedef i32 idx;\ntypedef u32 uidx;\n");
+  define("DIVIDE(position, by)",
+         wide_ ? "((idx)((uidx)(position) / (uidx)by))"
+               : "((idx)((u64)(u32)(position) * by##_inverse >> by##_shift))");
 }
 
 Call& Call::rename(std::string name) {
@@ -53,6 +56,8 @@ Call& Call::rename(std::string name) {
 Call& Call::resident(int groups) {
   return declare("#undef KERNEL\n").define("KERNEL", fmt::format("RESIDENT_KERNEL({})", groups));
 }
+
+Call& Call::prefetches() { return declare("#undef RESTRICT\n").define("RESTRICT", ""); }
 
 Call& Call::declare(std::string_view code) {
   declarations_ += code;
@@ -105,6 +110,17 @@ Call& Call::index(std::string_view name, Index value) {
   const std::uint8_t size = wide_ ? 8 : 4;
   add("idx", name, {.size = size, .bits = static_cast<std::uint64_t>(value)});
   return *this;
+}
+
+// Granlund and Montgomery's multiplier, which is exact for positions under 2^31.
+Call& Call::divisor(std::string_view name, Index value) {
+  index(name, value);
+  if (wide_) return *this;
+  const auto least = static_cast<std::uint64_t>(std::max<Index>(value, 1));
+  const int shift = 31 + static_cast<int>(std::bit_width(least - 1));
+  add("u32", fmt::format("{}_inverse", name),
+      {.size = 4, .bits = (std::uint64_t{1} << shift) / least + 1});
+  return integer(fmt::format("{}_shift", name), shift);
 }
 
 Call& Call::integer(std::string_view name, int value) {

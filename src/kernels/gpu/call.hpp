@@ -25,6 +25,9 @@ class Call {
   Call& rename(std::string name);
   /// Limits the kernel's registers, so that a multiprocessor can hold this many of its groups.
   Call& resident(int groups);
+  /// Keeps loads on their side of a barrier. ptxas moves those of memory that it knows to be
+  /// constant down to their first use, and so undoes a prefetch.
+  Call& prefetches();
   /// Adds code ahead of the kernel.
   Call& declare(std::string_view code);
   template <class Value>
@@ -41,6 +44,8 @@ class Call {
   Call& failure();
 
   Call& index(std::string_view name, Index value);
+  /// As `index`, and `DIVIDE(position, name)` then divides by it in two instructions.
+  Call& divisor(std::string_view name, Index value);
   Call& integer(std::string_view name, int value);
   /// As an f32 or an f64.
   Call& number(std::string_view name, double value, DType dtype = DType::f32);

@@ -13,7 +13,7 @@ constexpr std::string_view implicit_product = R"(
 typedef struct { idx offset, down, right; } Depth;
 #define FIND_MATRICES(matrix)
 #define FIND_DEPTH(found, depth) {                                                          \
-    const idx tap = (uidx)(depth) / (uidx)group_inputs, tap_row = (uidx)tap / (uidx)window_width; \
+    const idx tap = DIVIDE(depth, group_inputs), tap_row = DIVIDE(tap, window_width);       \
     found.down = tap_row * dilation_y;                                                      \
     found.right = (tap - tap_row * window_width) * dilation_x;                              \
     found.offset = PIXEL(found.down, found.right) + (matrix - tap) * group_inputs + (depth); \
@@ -38,7 +38,7 @@ constexpr std::string_view direct_body = R"(
 #define LANES 1
 #define ROW_OF(i) pixel
   EACH(place);
-  const idx pixel = (uidx)place / (uidx)n, output = place - pixel * n;
+  const idx pixel = DIVIDE(place, n), output = place - pixel * n;
   const idx first = group_outputs == 1 ? output * group_inputs : output / group_outputs * group_inputs;
   Row window;
   FIND_ROW(window, pixel);
@@ -63,8 +63,8 @@ constexpr std::string_view depthwise_body = R"(
 #define ROW_OF(i) (first + (i) < out_width ? pixel + (i) : m)
   typedef RUN_OF(T) Run;
   EACH(position);
-  const idx strip = (uidx)position / (uidx)(n / LANES), output = position * LANES - strip * n;
-  const idx line = (uidx)strip / (uidx)strips, first = (strip - line * strips) * MY_ROWS;
+  const idx strip = DIVIDE(position * LANES, n), output = position * LANES - strip * n;
+  const idx line = DIVIDE(strip, strips), first = (strip - line * strips) * MY_ROWS;
   const idx pixel = line * out_width + first;
   Row window;
   FIND_ROW(window, pixel);
@@ -109,7 +109,7 @@ void offer_depthwise(Kernel& kernel, const Call& call, const ConvolutionProblem&
         .define("WINDOW_WIDTH", window.size[1])
         .define("STRIDE", window.stride[1])
         .define("OVER_ROWS", window.size[1] <= 3 ? "UNROLL" : "_Pragma(\"unroll 1\")")
-        .index("strips", strips)
+        .divisor("strips", strips)
         .finish_each(depthwise_body, sizes.batch * sizes.output[0] * strips * channels / 4);
   };
   kernel.contest = {.key = fmt::format("depthwise {}x{} {}", size_class(output_pixels(sizes)),
@@ -166,7 +166,7 @@ KernelPointer make_kernel(const ConvolutionProblem& problem, const Target& targe
                      std::max(sizes.m, sizes.k) * filter.output_channels));
   declare_factors(call, filter.dtype, filter.factors);
   add_windows(call, filter.input_channels, filter.window, problem.sizes);
-  call.input("filters", "W", {1}).index("group_inputs", group_inputs);
+  call.input("filters", "W", {1}).divisor("group_inputs", group_inputs);
   add_epilogue(call, filter.dtype, problem.epilogue);
 
   if (is_product_on_gpu(filter)) {
@@ -183,7 +183,7 @@ KernelPointer make_kernel(const ConvolutionProblem& problem, const Target& targe
                          {true, sizes.k % weights_in_run == 0}},
                         describe(filter.window), library_form(problem, sizes));
   }
-  call.declare(own_outputs).index("m", sizes.m).index("n", filter.output_channels);
+  call.declare(own_outputs).index("m", sizes.m).divisor("n", filter.output_channels);
   auto kernel = std::make_unique<Kernel>(
       Kernel{.name = group_inputs == 1 ? "depthwise convolution" : "direct convolution"});
   offer_depthwise(*kernel, call, problem);

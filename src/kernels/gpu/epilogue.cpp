@@ -33,6 +33,9 @@ constexpr std::string_view finish_code = R"(
     if (has_residual) { ADD(residual[PLACE(row, column)]) }  \
     PUT(y, activate(x, low, high))                           \
   }
+#define FINISH_ONE(sum, row, column)                                                    \
+  y[PLACE(row, column)] = activate(sum + (has_bias ? bias[CHANNEL(column)] : 0.0f) +    \
+                                   (has_residual ? residual[PLACE(row, column)] : 0.0f), low, high)
 )";
 
 std::string activation_expression(Epilogue::Activation activation) {

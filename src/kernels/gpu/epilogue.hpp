@@ -7,7 +7,8 @@ namespace headrace::kernels::gpu {
 
 /// Adds the last three operands of a matmul or a convolution, and two statements for a thread that
 /// holds `T sums[MY_ROWS][MY_COLUMNS]` of an `m` by `n` result:
-/// - `FINISH` applies the epilogue, and stores them in `y`.
+/// - `FINISH` applies the epilogue, and stores them in `y`. For f32, `FINISH_ONE` does that for one
+/// sum.
 /// - `PUT(to, x)` stores them as they are in the array `to`, which is laid out like `y`.
 ///
 /// `ROW_OF(i)` and `COLUMN_OF(j)` must say where a sum belongs, which may be outside the result.

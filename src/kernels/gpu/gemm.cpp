@@ -43,9 +43,9 @@ constexpr std::string_view scalar_gemm_body = R"(
   int stage = 0;
   for (idx first = begin; first < end; first += DEPTH) {
     KEEP(A, a_tile, next_a[turn].lane[lane])
-    KEEP(B, b_tile, WIDEN(next_b[turn].lane[lane]))
-    BARRIER();
+    KEEP(B, b_tile, WIDEN(B_LANE(next_b[turn], lane)))
     FETCH(first + DEPTH)
+    BARRIER();
     UNROLL for (int depth = 0; depth < DEPTH; ++depth) {
       T left[MY_ROWS], right[MY_COLUMNS];
       UNROLL for (int i = 0; i < MY_ROWS; ++i) left[i] = a_tile[stage][depth][MY_ROW(i)];
@@ -83,8 +83,6 @@ const Tile& choose_portable_tile(const Target& target, const ProductSizes& sizes
 GemmFamily scalar_family(const Gemm& /*gemm*/) {
   const auto emit = [](const Gemm& gemm, const Tile& tile, Index splits) {
     Call call = tiled_call(gemm, tile, splits, true);
-    // Single elements take more registers to find than a limit would leave.
-    if (gemm.a.in_runs && gemm.b.in_runs) call.resident(tile.resident);
     return scalar_step(gemm, tile, std::move(call), splits * count_groups(gemm.sizes, tile));
   };
   return {"tiled", true, {scalar_tiles.begin(), scalar_tiles.end()}, emit};

@@ -51,6 +51,8 @@ struct Tile {
 /// only a part of k, into the workspace. Unless `in_runs`, elements are moved one at a time.
 Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs);
 Index count_groups(const ProductSizes& sizes, const Tile& tile);
+/// Of one thread, for each slice: the elements of factors that are not in runs.
+Index count_single_loads(const Gemm& gemm, const Tile& tile);
 
 /// Where the sums lie that `epilogue_step` finishes.
 struct Sums {

@@ -11,7 +11,7 @@ constexpr Index most_splits = 32;
 // A split that is shallower than this costs more to store and add up than it saves.
 constexpr Index least_split_depth = 64;
 // A thread would keep the places of more single elements than it has registers for.
-constexpr Index most_single_loads = 16;
+constexpr Index most_single_loads = 24;
 
 struct Entry {
   Tile tile;
@@ -21,12 +21,8 @@ struct Entry {
 
 // What of this depends on the rows is left to `list_entries`.
 bool suits_columns(const Gemm& gemm, const Tile& tile) {
-  const auto loads = [&](bool in_runs, Index width) {
-    return in_runs ? 0 : width * tile.depth / group_size;
-  };
   return (2 * gemm.sizes.n > tile.columns || tile.columns <= 32) &&
-         loads(gemm.a.in_runs, tile.rows) <= most_single_loads &&
-         loads(gemm.b.in_runs, tile.columns) <= most_single_loads;
+         count_single_loads(gemm, tile) <= most_single_loads;
 }
 
 // Only for an order to try them in, and for a choice without tuning. It counts the elements that

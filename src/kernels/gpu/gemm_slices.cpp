@@ -12,7 +12,14 @@ namespace {
 // `ACROSS` and `DOWN` say where the run of one turn starts.
 constexpr std::string_view slice_code = R"(
 typedef struct ALIGNED(A_RUN * sizeof(T)) { T lane[A_RUN]; } ARun;
+#if B_RUN == 8
+// As words, or the compiler would take each apart as it arrives, and so wait for it.
+typedef struct ALIGNED(16) { u32 word[4]; } BRun;
+#define B_LANE(run, i) ((u16)(run.word[(i) / 2] >> (i) % 2 * 16))
+#else
 typedef struct ALIGNED(B_RUN * sizeof(W)) { W lane[B_RUN]; } BRun;
+#define B_LANE(run, i) run.lane[i]
+#endif
 #define A_WIDTH ROWS
 #define B_WIDTH COLUMNS
 #define RUNS(F) (F##_WIDTH * DEPTH / F##_RUN)
@@ -27,10 +34,10 @@ typedef struct ALIGNED(B_RUN * sizeof(W)) { W lane[B_RUN]; } BRun;
     if (RUNS(F) % GROUP_SIZE == 0 || THREAD + turn * GROUP_SIZE < RUNS(F))
 
 #define START                                                                                    \
-  const uidx tile_row = (uidx)GROUP / (uidx)column_tiles, share = tile_row / (uidx)row_tiles;    \
-  const idx first_column = (GROUP - (idx)tile_row * column_tiles) * COLUMNS;                     \
-  const idx first_row = (idx)(tile_row - share * row_tiles) * ROWS;                              \
-  const idx matrix = share / (uidx)splits, split = (idx)share - matrix * splits;                 \
+  const idx tile_row = DIVIDE(GROUP, column_tiles), share = DIVIDE(tile_row, row_tiles);         \
+  const idx first_column = (GROUP - tile_row * column_tiles) * COLUMNS;                          \
+  const idx first_row = (tile_row - share * row_tiles) * ROWS;                                   \
+  const idx matrix = DIVIDE(share, splits), split = share - matrix * splits;                     \
   const idx begin = split * split_depth, end = LESSER(k, begin + split_depth);                   \
   FIND_MATRICES(matrix);                                                                         \
   Row rows[TURNS(A)];                                                                            \
@@ -69,32 +76,23 @@ typedef struct ALIGNED(B_RUN * sizeof(W)) { W lane[B_RUN]; } BRun;
 #endif
 )";
 
-// An element of A that is too large for f16 makes every sum that it enters infinite or NaN. Those
-// sums are made again in f32, slowly. One that is truly NaN soon shows it, and costs little.
+// An element of A that is too large for f16 makes every sum of its row infinite or NaN. Once the
+// sums have left their registers, such a row is made again in f32, slowly. A true NaN ends that at
+// once. `spoilt` has a bit for each of the thread's rows.
 constexpr std::string_view repair_code = R"(
-#define REPAIR(begin, end) {                                                                     \
-    int spoilt = 0;                                                                              \
-    UNROLL for (int i = 0; i < MY_ROWS; ++i) {                                                   \
-      float nothing = 0;                                                                         \
-      UNROLL for (int j = 0; j < MY_COLUMNS; ++j) nothing += sums[i][j] * 0.0f;                  \
-      if (nothing != 0) spoilt |= 1 << i;                                                        \
+#define REPAIR(begin, end, keep)                                                                 \
+  _Pragma("unroll 1") for (int each = 0; spoilt != 0 && each < MY_ROWS * MY_COLUMNS; ++each) {   \
+    const idx row = ROW_OF(each / MY_COLUMNS), column = COLUMN_OF(each % MY_COLUMNS);            \
+    if ((spoilt >> each / MY_COLUMNS & 1) == 0 || row >= m || column >= n) continue;             \
+    Row found_row;                                                                               \
+    FIND_ROW(found_row, row);                                                                    \
+    float sum = 0;                                                                               \
+    _Pragma("unroll 1") for (idx depth = begin; depth < end && sum == sum; ++depth) {            \
+      Depth found;                                                                               \
+      FIND_DEPTH(found, depth);                                                                  \
+      if (A_HAS(found_row, found)) sum += A_AT(found_row, found) * WIDEN(B_AT(depth, column));   \
     }                                                                                            \
-    _Pragma("unroll 1") for (int each = 0; spoilt != 0 && each < MY_ROWS * MY_COLUMNS; ++each) { \
-      const idx row = ROW_OF(each / MY_COLUMNS), column = COLUMN_OF(each % MY_COLUMNS);          \
-      if ((spoilt >> each / MY_COLUMNS & 1) == 0 || row >= m || column >= n) continue;           \
-      Row found_row;                                                                             \
-      FIND_ROW(found_row, row);                                                                  \
-      float exact = 0;                                                                           \
-      _Pragma("unroll 1") for (idx depth = begin; depth < end && exact == exact; ++depth) {      \
-        Depth found;                                                                             \
-        FIND_DEPTH(found, depth);                                                                \
-        if (A_HAS(found_row, found)) exact += A_AT(found_row, found) * WIDEN(B_AT(depth, column)); \
-      }                                                                                          \
-      UNROLL for (int i = 0; i < MY_ROWS; ++i) UNROLL for (int j = 0; j < MY_COLUMNS; ++j) {     \
-        const bool mends = each == i * MY_COLUMNS + j && !(fabs(sums[i][j]) < ENDLESS);          \
-        sums[i][j] = mends ? exact : sums[i][j];                                                 \
-      }                                                                                          \
-    }                                                                                            \
+    keep;                                                                                        \
   }
 )";
 
@@ -105,7 +103,7 @@ constexpr std::string_view epilogue_body = R"(
 #define ROW_OF(i) own_row
 #define COLUMN_OF(j) (own_column + (j))
   EACH(position);
-  const idx line = (uidx)position / (uidx)row_runs, matrix = (uidx)line / (uidx)m;
+  const idx line = DIVIDE(position, row_runs), matrix = DIVIDE(line, m);
   const idx own_row = line - matrix * m, own_column = (position - line * row_runs) * LANES;
   FIND_MATRICES(matrix);
   typedef RUN_OF(P) Part;
@@ -115,19 +113,24 @@ constexpr std::string_view epilogue_body = R"(
     EACH_LANE sums[0][lane] += READ_PART(part.lane[lane]);
   }
 #if MAY_OVERFLOW
-  REPAIR(0, k)
-#endif
+  // cuDNN stores its sums in f16, and so any one of them may overflow alone.
+  int spoilt = 0;
+  EACH_LANE spoilt |= !(fabs(sums[0][lane]) < ENDLESS);
   FINISH
+  REPAIR(0, k, FINISH_ONE(sum, row, column))
+#else
+  FINISH
+#endif
 )";
 
 Call sized_call(const Gemm& gemm, Index splits) {
   const ProductSizes& sizes = gemm.sizes;
   Call call = gemm.call;
   if (gemm.factors.weights == DType::f16) call.declare(repair_code);
-  call.index("m", sizes.m)
+  call.divisor("m", sizes.m)
       .index("n", sizes.n)
       .index("k", sizes.k)
-      .index("splits", splits)
+      .divisor("splits", splits)
       .index("part_size", sizes.batch * sizes.m * sizes.n);
   return call;
 }
@@ -146,12 +149,24 @@ Index count_groups(const ProductSizes& sizes, const Tile& tile) {
   return sizes.batch * divide_up(sizes.m, tile.rows) * divide_up(sizes.n, tile.columns);
 }
 
+Index count_single_loads(const Gemm& gemm, const Tile& tile) {
+  return ((gemm.a.in_runs ? 0 : tile.rows) + (gemm.b.in_runs ? 0 : tile.columns)) * tile.depth /
+         group_size;
+}
+
 Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) {
   const auto weights_in_run = static_cast<Index>(16 / size_of(gemm.factors.weights));
   Call call = sized_call(gemm, splits);
   // The code is the same for any number of splits, but the portable kernel has no workspace.
   if (in_runs) call.output("parts", "T", {splits > 1 ? Operand::workspace : 4});
-  call.define("MAY_SPLIT", in_runs ? 1 : 0)
+  // Each element that moves singly takes registers to find.
+  const Index singles = count_single_loads(gemm, tile);
+  if (in_runs)
+    call.resident(singles == 0                                        ? tile.resident
+                  : singles <= 16 && tile.rows * tile.columns <= 8192 ? 2
+                                                                      : 1);
+  call.prefetches()
+      .define("MAY_SPLIT", in_runs ? 1 : 0)
       .define("ROWS", tile.rows)
       .define("COLUMNS", tile.columns)
       .define("DEPTH", tile.depth)
@@ -161,8 +176,8 @@ Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) 
       .define("B_RUN", in_runs && gemm.b.in_runs ? weights_in_run : 1)
       .define("LANES", in_runs && gemm.sizes.n % 4 == 0 ? "LESSER(MY_COLUMNS, 4)" : "1")
       .declare(slice_code)
-      .index("row_tiles", divide_up(gemm.sizes.m, tile.rows))
-      .index("column_tiles", divide_up(gemm.sizes.n, tile.columns))
+      .divisor("row_tiles", divide_up(gemm.sizes.m, tile.rows))
+      .divisor("column_tiles", divide_up(gemm.sizes.n, tile.columns))
       .index("split_depth", round_up(divide_up(gemm.sizes.k, splits), tile.depth));
   return call;
 }
@@ -178,7 +193,7 @@ Step epilogue_step(const Gemm& gemm, const Sums& sums) {
       .define("READ_PART(part)", is_half(sums.dtype) ? "WIDEN(part)" : "(part)")
       .define("MAY_OVERFLOW", sums.may_overflow ? 1 : 0)
       .define("LANES", lanes)
-      .index("row_runs", sizes.n / lanes)
+      .divisor("row_runs", sizes.n / lanes)
       .finish_each(epilogue_body, sizes.batch * sizes.m * sizes.n / lanes);
 }
 

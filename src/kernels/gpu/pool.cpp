@@ -13,7 +13,7 @@ constexpr Index most_unrolled_pool_taps = 25;
 constexpr std::string_view pool_body = R"(
   typedef RUN_OF(T) Run;
   EACH(run);
-  const idx pixel = (uidx)(run * LANES) / (uidx)channels, channel = run * LANES - pixel * channels;
+  const idx pixel = DIVIDE(run * LANES, channels), channel = run * LANES - pixel * channels;
   Row window;
   FIND_ROW(window, pixel);
   Run nothing, results;

@@ -64,9 +64,9 @@ constexpr std::string_view flash_body = R"(
     BARRIER();
     KEEP(k_tile, next_k)
     KEEP(v_tile, next_v)
-    BARRIER();
     FETCH(next_k, k, depth, first_key + KEYS)
     FETCH(next_v, v, value_depth, first_key + KEYS)
+    BARRIER();
 
     float scores[KEYS / 8][4];
     UNROLL for (int i = 0; i < KEYS / 8; ++i) {
@@ -136,9 +136,10 @@ Step flash_step(const AttentionProblem& problem, const Target& target) {
   const Index query_tiles = divide_up(problem.queries, flash_queries);
   Call call = attention_call(problem, target);
   declare_tensor_cores(call, DType::f32);
-  return call.resident(width <= 32 ? 2 : 1)
+  return call.prefetches()
+      .resident(width <= 32 ? 2 : 1)
       .define("WIDTH", width)
-      .define("KEYS", width <= 64 ? 64 : 32)
+      .define("KEYS", width <= 32 || width > 64 ? 32 : 64)
       .index("query_tiles", query_tiles)
       .finish(flash_body, problem.batch * problem.heads * query_tiles);
 }

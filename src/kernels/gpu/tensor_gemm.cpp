@@ -11,10 +11,9 @@ namespace {
 
 // Their depths count words. Two stages of the largest fill 48 KiB.
 constexpr std::array tensor_tiles = {
-    Tile{128, 256, 16, 4, 1}, Tile{128, 128, 16, 4, 2}, Tile{64, 256, 16, 4, 2},
-    Tile{64, 128, 32, 4, 2},  Tile{128, 64, 16, 2, 2},  Tile{128, 64, 32, 2, 2},
-    Tile{64, 64, 32, 2, 3},   Tile{128, 32, 16, 1, 3},  Tile{32, 128, 32, 4, 2},
-    Tile{32, 64, 64, 4, 2},   Tile{64, 32, 64, 2, 2}};
+    Tile{128, 256, 16, 4, 1}, Tile{128, 128, 16, 4, 2}, Tile{64, 128, 32, 4, 2},
+    Tile{128, 64, 16, 2, 2},  Tile{64, 64, 32, 2, 2},   Tile{64, 64, 16, 2, 3},
+    Tile{128, 32, 16, 1, 2},  Tile{64, 32, 64, 2, 2},   Tile{32, 64, 64, 4, 2}};
 
 // A line of shared memory is one row of A or one column of B. Its chunks of 4 words are swizzled,
 // so that the same chunk of 8 neighbouring lines lies in 8 different banks. B's lines are in the
@@ -28,25 +27,31 @@ constexpr std::string_view tensor_gemm_body = R"(
 #define ROW_OF(i) (first_row + warp_row + (i) * 8 + THREAD % 32 / 4)
 #define COLUMN_OF(j) (first_column + warp_column + (j) / 4 * 16 + THREAD % 4 * 4 + (j) % 4)
 #define SWIZZLE(line) (WORDS == 16 ? (line) / 2 % 4 : (line) % 8)
-#define WORD_AT(line, word) (lines + stage + (line) * WORDS + ((word) ^ SWIZZLE(line) * 4))
+#define SPOT(line, word) ((line) * WORDS + ((word) ^ SWIZZLE(line) * 4))
 #define A_LINE(row) (row)
 #define B_LINE(column) (ROWS + (column) / 16 * 16 + (column) / 2 % 2 * 8 + (column) / 4 % 4 * 2 + (column) % 2)
-#define PUT_WORDS(F, word_of) {                                                \
+// Both orders repeat after 16 lines. Spelled so, the turns share one address and not a register each.
+#define SHIFT(F) (F##_ALONG_K ? turn * (GROUP_SIZE / LINE(F)) / 16 * 16 : 0)
+#define FIRST_LINE(F) (F##_ALONG_K ? THREAD / LINE(F) + turn * (GROUP_SIZE / LINE(F)) % 16 : ALONG(F))
+#define TO(F, across) (slice + SPOT(F##_LINE(FIRST_LINE(F) + (across)), DOWN(F) / PER_WORD) + SHIFT(F) * WORDS)
+#define PUT_WORDS(F, word_of) {                                                           \
     struct ALIGNED(F##_RUN / PER_WORD * 4) Words { u32 word[F##_RUN / PER_WORD]; } words; \
-    UNROLL for (int w = 0; w < F##_RUN / PER_WORD; ++w) words.word[w] = word_of; \
-    *(Words*)WORD_AT(F##_LINE(ACROSS(F)), DOWN(F) / PER_WORD) = words;         \
+    UNROLL for (int w = 0; w < F##_RUN / PER_WORD; ++w) words.word[w] = word_of;          \
+    *(Words*)TO(F, 0) = words;                                                            \
   }
 #define PUT_LANES(F, factor_of) UNROLL for (int lane = 0; lane < F##_RUN; ++lane) {       \
-    const int line = F##_LINE(ACROSS(F) + (F##_ALONG_K ? 0 : lane));                      \
-    ((FACTOR*)WORD_AT(line, DOWN(F) / PER_WORD))[DOWN(F) % PER_WORD] = (FACTOR)(factor_of); \
+    ((FACTOR*)TO(F, F##_ALONG_K ? 0 : lane))[DOWN(F) % PER_WORD] = (FACTOR)(factor_of);   \
   }
   SHARED u32 ALIGNED(16) lines[2 * (ROWS + COLUMNS) * WORDS];
   const int warp_row = THREAD / 32 / WARPS_ACROSS * WARP_ROWS;
   const int warp_column = THREAD / 32 % WARPS_ACROSS * WARP_COLUMNS;
+  const int left_spot = SPOT(warp_row + THREAD % 16, THREAD % 32 / 16 * 4);
+  const int right_spot = SPOT(ROWS + warp_column + THREAD % 32 / 16 * 8 + THREAD % 8, THREAD / 8 % 2 * 4);
   START
   FETCH(begin)
   int stage = 0;
   for (idx first = begin; first < end; first += DEPTH) {
+    u32* const slice = lines + stage;
 #if PER_WORD == 2 && A_RUN > 1
     EACH_TURN(A) PUT_WORDS(A, round_to_word(next_a[turn].lane[2 * w], next_a[turn].lane[2 * w + 1]))
 #elif PER_WORD == 2
@@ -55,26 +60,24 @@ constexpr std::string_view tensor_gemm_body = R"(
     EACH_TURN(A) PUT_WORDS(A, round_to_word(next_a[turn].lane[w]))
 #endif
 #if PER_WORD == 2 && B_RUN > 1 && B_ALONG_K
-    EACH_TURN(B) *(BRun*)WORD_AT(B_LINE(ACROSS(B)), DOWN(B) / 2) = next_b[turn];
+    EACH_TURN(B) *(BRun*)TO(B, 0) = next_b[turn];
 #elif PER_WORD == 2
-    EACH_TURN(B) PUT_LANES(B, next_b[turn].lane[lane])
+    EACH_TURN(B) PUT_LANES(B, B_LANE(next_b[turn], lane))
 #elif B_ALONG_K
     EACH_TURN(B) PUT_WORDS(B, round_to_word(next_b[turn].lane[w]))
 #else
-    EACH_TURN(B) PUT_LANES(B, round_to_word(next_b[turn].lane[lane]))
+    EACH_TURN(B) PUT_LANES(B, round_to_word(B_LANE(next_b[turn], lane)))
 #endif
-    BARRIER();
     FETCH(first + DEPTH)
+    BARRIER();
     UNROLL for (int word = 0; word < WORDS; word += 8) {
       u32 right[MY_COLUMNS / 4][4];
       UNROLL for (int j = 0; j < MY_COLUMNS / 4; ++j) {
-        const int line = ROWS + warp_column + 16 * j + THREAD % 32 / 16 * 8 + THREAD % 8;
-        load_fragments(right[j], WORD_AT(line, word + THREAD / 8 % 2 * 4));
+        load_fragments(right[j], slice + (right_spot ^ word) + 16 * j * WORDS);
       }
       UNROLL for (int i = 0; i < MY_ROWS; i += 2) {
         u32 left[4];
-        const int line = warp_row + 8 * i + THREAD % 16;
-        load_fragments(left, WORD_AT(line, word + THREAD % 32 / 16 * 4));
+        load_fragments(left, slice + (left_spot ^ word) + 8 * i * WORDS);
         UNROLL for (int j = 0; j < MY_COLUMNS; j += 2) {
           float block[4];
           UNROLL for (int e = 0; e < 4; ++e) block[e] = sums[i + e / 2][j + e % 2];
@@ -86,9 +89,14 @@ constexpr std::string_view tensor_gemm_body = R"(
     stage = (ROWS + COLUMNS) * WORDS - stage;
   }
 #if MAY_OVERFLOW
-  REPAIR(begin, end)
-#endif
+  int spoilt = 0;
+  UNROLL for (int i = 0; i < MY_ROWS; ++i) spoilt |= fabs(sums[i][0]) < ENDLESS ? 0 : 1 << i;
   LEAVE
+  REPAIR(begin, end, if (splits > 1) parts[split * part_size + PLACE(row, column)] = sum;
+                     else FINISH_ONE(sum, row, column))
+#else
+  LEAVE
+#endif
 )";
 
 Index factors_per_word(const Gemm& gemm) { return is_half(gemm.factors.weights) ? 2 : 1; }
@@ -97,7 +105,6 @@ Step tensor_step(const Gemm& gemm, const Tile& tile, Index splits) {
   const DType factors = gemm.factors.weights;
   Call call = tiled_call(gemm, tile, splits, true);
   declare_tensor_cores(call, factors);
-  if (gemm.a.in_runs && gemm.b.in_runs) call.resident(tile.resident);
   return call.define("PER_WORD", factors_per_word(gemm))
       .define("FACTOR", is_half(factors) ? "u16" : "u32")
       .define("WARPS_ACROSS", tile.across)

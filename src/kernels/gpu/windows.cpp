@@ -10,8 +10,8 @@ constexpr std::string_view window_code = R"(
 typedef struct { idx corner, top, left; } Row;
 #define PIXEL(down, right) (((down) * width + (right)) * channels)
 #define FIND_ROW(found, pixel) {                                             \
-    const idx out_line = (uidx)(pixel) / (uidx)out_width;                    \
-    const idx image = (uidx)out_line / (uidx)out_height;                     \
+    const idx out_line = DIVIDE(pixel, out_width);                           \
+    const idx image = DIVIDE(out_line, out_height);                          \
     found.top = (out_line - image * out_height) * stride_y - pad_top;        \
     found.left = ((pixel) - out_line * out_width) * stride_x - pad_left;     \
     found.corner = PIXEL(image * height + found.top, found.left);            \
@@ -25,13 +25,13 @@ typedef struct { idx corner, top, left; } Row;
 void add_windows(Call& call, Index channels, const Window& window, const ImageSizes& sizes) {
   call.declare(window_code)
       .input("x", "T", {0})
-      .index("channels", channels)
+      .divisor("channels", channels)
       .index("height", sizes.input[0])
       .index("width", sizes.input[1])
-      .index("out_height", sizes.output[0])
-      .index("out_width", sizes.output[1])
+      .divisor("out_height", sizes.output[0])
+      .divisor("out_width", sizes.output[1])
       .index("window_height", window.size[0])
-      .index("window_width", window.size[1])
+      .divisor("window_width", window.size[1])
       .index("stride_y", window.stride[0])
       .index("stride_x", window.stride[1])
       .index("dilation_y", window.dilation[0])
