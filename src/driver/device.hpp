@@ -154,6 +154,8 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual WorkerPool* workers() { return nullptr; }
   virtual std::unique_ptr<Queue> create_queue(const QueueOptions& options) = 0;
 
+  /// Whether it runs the threads of a group one after the other, on cores with vector registers.
+  virtual bool is_processor() const { return false; }
   /// Whether its compiler can round f32 division and square roots correctly. OpenCL's need not.
   virtual bool divides_exactly() const { return true; }
   virtual bool has_code(const KernelSource& source) const = 0;

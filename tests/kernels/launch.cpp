@@ -70,9 +70,10 @@ class DeviceArray {
 
 void for_each_gpu_target(const std::function<void(const char*)>& body) {
   Gpu& gpu = the_gpu();
-  const Index own_units = gpu.target.compute_units;
+  const gpu::Target own = gpu.target;
   if (gpu.wanted) {
     gpu.target.compute_units = 8;  // Enough to split a small product.
+    gpu.target.processor = gpu.wanted == "vector";
     for (gpu.turn = 0, gpu.found = 1; gpu.turn < gpu.found; ++gpu.turn) body("candidate");
   } else {
     gpu.target.compute_units = 1;
@@ -80,7 +81,7 @@ void for_each_gpu_target(const std::function<void(const char*)>& body) {
     gpu.target.compute_units = 128;
     body("wide");
   }
-  gpu.target.compute_units = own_units;
+  gpu.target = own;
 }
 
 // The portable kernel stands in for a candidate that a library has nothing for.
@@ -116,7 +117,7 @@ Candidates::Candidates(std::string_view part) {
 Candidates::~Candidates() {
   if (on_cpu()) return;
   Gpu& gpu = the_gpu();
-  EXPECT_TRUE(gpu.ran > 0 || (!gpu.target.tensor_cores && gpu.wanted != ""));
+  EXPECT_TRUE(gpu.ran > 0 || (!gpu.target.tensor_cores && gpu.wanted == "library"));
   gpu.wanted.reset();
 }
 

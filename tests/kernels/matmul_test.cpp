@@ -195,6 +195,19 @@ TEST(Matmul, CandidatesTakeBatchesSplitsAndFactorsThatAreNotInRuns) {
   check_product({9, 131, 13, false, Order::by_columns, Order::spread, 2, full_epilogue});
 }
 
+TEST(Matmul, TheCandidatesOfAProcessorEndWithTheirRows) {
+  if (on_cpu() || gpu_target()->dialect != gpu::Dialect::opencl) GTEST_SKIP() << "it needs OpenCL";
+  const Candidates vectors("vector");
+  check_product({.m = 13,
+                 .k = 21,
+                 .n = 76,
+                 .packed = false,
+                 .batch = 2,
+                 .epilogue = full_epilogue,
+                 .poisoned = true,
+                 .gap = 8});
+}
+
 TEST(Matmul, WeightsIn16BitsAreRightOnAnyGpu) {
   if (on_cpu()) GTEST_SKIP() << "the CPU takes only f32 weights";
   for (const DType weights : {DType::f16, DType::bf16}) {

@@ -24,15 +24,6 @@ std::vector<gpu::OperandExtent> extents_of(const Launch& launch) {
   return extents;
 }
 
-void add_siblings(const gpu::Kernel& kernel, std::vector<const gpu::Source*>& sources) {
-  const auto add = [&](const auto& more) {
-    sources.insert(sources.end(), more.begin(), more.end());
-  };
-  add(kernel.siblings);
-  for (const gpu::Step& step : kernel.steps) sources.push_back(step.source);
-  if (kernel.contest.siblings) add(kernel.contest.siblings());
-}
-
 }  // namespace
 
 std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
@@ -51,7 +42,7 @@ std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
     } else {
       continue;
     }
-    if (options.shapes_vary) add_siblings(kernel, sources);
+    if (options.shapes_vary) device.tuner().list_siblings(kernel, sources);
   }
   device.kernels().build_ahead(std::move(sources), *options.hurry ? nullptr : options.hurry);
 

@@ -35,6 +35,7 @@ class OpenclDevice final : public Device {
   void read(const Region& from, void* to) override;
   void write(const Region& to, const void* from) override;
   std::unique_ptr<Queue> create_queue(const QueueOptions& options) override;
+  bool is_processor() const override { return !is_gpu(api, id()); }
   bool divides_exactly() const override;
   bool has_code(const KernelSource& source) const override { return !source.opencl.empty(); }
   std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) override;

@@ -38,7 +38,8 @@ Target target_of(const driver::Device& device, Precision precision) {
           .shared_bytes =
               std::min(properties.shared_memory_per_block.value_or(driver::graph_shared_bytes),
                        most_static_shared_bytes),
-          .tensor_cores = has_tensor_cores(properties)};
+          .tensor_cores = has_tensor_cores(properties),
+          .processor = device.is_processor()};
 }
 
 DeviceKernels::DeviceKernels(std::shared_ptr<driver::Device> device)

@@ -120,7 +120,8 @@ KernelPointer make_product(Gemm gemm, std::string_view layout,
   contest.terms = sizes.k;
   contest.has_bias = gemm.epilogue.bias;
   const auto shared = std::make_shared<const Gemm>(std::move(gemm));
-  offer_family(*kernel, shared, usual);
+  if (shared->target.processor) offer_vectors(*kernel, shared);
+  if (contest.candidates.empty()) offer_family(*kernel, shared, usual);
   if (library) offer_library(*kernel, shared, *library);
   return kernel;
 }

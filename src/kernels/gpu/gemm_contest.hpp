@@ -22,6 +22,9 @@ constexpr bool has_contest(Index k, Index n) { return k * n >= 512; }
 KernelPointer make_product(Gemm gemm, std::string_view layout,
                            const std::optional<LibraryForm>& library);
 
+/// Adds the candidates for a processor, if the rows of B are contiguous.
+void offer_vectors(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm);
+
 /// Adds the library's candidates to the kernel, whose workspace grows to what they need.
 void offer_library(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
                    const LibraryForm& form);

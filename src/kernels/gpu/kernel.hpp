@@ -32,6 +32,7 @@ struct Target {
   Precision precision = Precision::full;
   std::size_t shared_bytes = driver::graph_shared_bytes;  ///< The most for a candidate's group.
   bool tensor_cores = false;                              ///< Those of sm_80 and later.
+  bool processor = false;  ///< As `Device::is_processor`. Only OpenCL has such devices.
 };
 
 /// One kernel's code. There is one object for each text, and it lives as long as the process.

@@ -119,6 +119,18 @@ void Tuner::list_sources(const Request& request, std::vector<const Source*>& sou
   if (checks) std::ranges::copy(Trial::sources(device_), std::back_inserter(sources));
 }
 
+void Tuner::list_siblings(const Kernel& kernel, std::vector<const Source*>& sources) const {
+  const auto add = [&](const auto& more) { std::ranges::copy(more, std::back_inserter(sources)); };
+  add(kernel.siblings);
+  add_sources(kernel.steps, sources);
+  const Contest& contest = kernel.contest;
+  if (contest.candidates.empty()) return;
+  add(Trial::sources(device_));
+  for (const Candidate& candidate : contest.candidates)
+    add_sources(candidate.emit().steps, sources);
+  if (contest.siblings) add(contest.siblings());
+}
+
 // It is checked unless `trial` is empty.
 std::optional<LoadedKernel> Tuner::try_candidate(const Candidate& candidate, const Contest& contest,
                                                  const std::function<Trial&()>& trial) {

@@ -35,6 +35,8 @@ class Tuner {
 
   /// Adds the code that `choose` is likely to need, so that it can be built beside other code.
   void list_sources(const Request& request, std::vector<const Source*>& sources);
+  /// Adds what the same problem might need at other sizes.
+  void list_siblings(const Kernel& kernel, std::vector<const Source*>& sources) const;
   /// A candidate that is missing, wrong or failing is dropped with a warning.
   Choice choose(const Request& request);
 
