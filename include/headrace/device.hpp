@@ -12,11 +12,11 @@
 
 namespace headrace {
 
-/// The arithmetic that f32 matrix products and convolutions may use. Sums and results stay f32.
+/// The arithmetic that f32 products, convolutions and attention may use. Sums and results stay f32.
 enum class Precision {
   full,
   tf32,  ///< Factors are rounded to 10 bits of fraction, on devices that gain from it.
-  f16,   ///< As `tf32`, and factors must also lie in the range of f16.
+  f16,   ///< As `tf32`, and weights are kept in f16. Factors under 6e-5 lose digits.
 };
 
 enum class DeviceKind { cpu, cuda, opencl };

@@ -681,7 +681,7 @@ class Graph:
     def write_variable(self, variable: Value, data: headrace.typing.TensorLike) -> None:
         """Gives it a copy of the data, for runs submitted from now on."""
 
-    def compile(self, context: Context, targets: Sequence[Value | str] | None = None, operations: Sequence[Node] = (), *, optimize: bool = True, plan_cache_size: int = 256, precision: Precision = Precision.full, replay: bool = True) -> Executable:
+    def compile(self, context: Context, targets: Sequence[Value | str] | None = None, operations: Sequence[Node] = (), *, optimize: bool = True, plan_cache_size: int = 256, precision: Precision = Precision.full, replay: bool = True, tune: bool = True) -> Executable:
         """
         Compiles for the targets and operations, or with neither for the named outputs.
         """
@@ -897,6 +897,9 @@ class Launch:
     @property
     def unfused(self) -> list[str]: ...
 
+    @property
+    def choice(self) -> str: ...
+
 class PlanSummary:
     """What a run with given input shapes does."""
 
@@ -994,7 +997,7 @@ class DeviceGroupStatistics:
 class DeviceGroup:
     """One model on several devices, which share its requests."""
 
-    def __init__(self, graph: Graph, contexts: Sequence[Context], *, name: str = 'group', max_pending: int = 1024, priority: int = 0, optimize: bool = True, plan_cache_size: int = 256, precision: Precision = Precision.full, replay: bool = True) -> None: ...
+    def __init__(self, graph: Graph, contexts: Sequence[Context], *, name: str = 'group', max_pending: int = 1024, priority: int = 0, optimize: bool = True, plan_cache_size: int = 256, precision: Precision = Precision.full, replay: bool = True, tune: bool = True) -> None: ...
 
     @property
     def contexts(self) -> list[Context]: ...

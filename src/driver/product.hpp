@@ -30,9 +30,9 @@ struct ProductShape {
   int suggestion = 0;                     ///< Which of the kernels that the library proposes.
 };
 
-/// `convolve(a, b) + bias + addend`, and then perhaps a ReLU that keeps NaN. `a` is dense
-/// [batch, height, width, inputs] and `b` is [outputs, window height, window width, inputs / groups].
-/// All operands have one type, and the sums are f32. Pairs are height, then width.
+/// `convolve(a, b) + bias + addend`. `a` is dense
+/// [batch, height, width, inputs] and `b` is [outputs, window height, window width, inputs /
+/// groups]. All operands have one type, and the sums are f32. Pairs are height, then width.
 struct ConvolutionShape {
   using Pair = std::array<std::int64_t, 2>;
 
@@ -40,7 +40,7 @@ struct ConvolutionShape {
   Pair image{}, result{}, window{}, stride{}, dilation{};
   Pair padding{};  ///< The same before and after.
   bool bias = false;
-  bool addend = false, relu = false;      ///< Only with a bias.
+  bool addend = false;                    ///< Only with a bias.
   Precision precision = Precision::full;  ///< For f32.
   DType dtype = DType::f32;               ///< Or f16 or bf16.
 };

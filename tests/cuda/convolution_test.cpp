@@ -83,7 +83,7 @@ struct ConvolutionCase {
       const float sum =
           sum_for(rows / shape.result[0], rows % shape.result[0], pixel % shape.result[1], output) +
           (shape.bias ? bias[output] : 0) + (shape.addend ? addend[at] : 0);
-      result[at] = shape.relu && sum < 0 ? 0 : sum;
+      result[at] = sum;
     }
     return result;
   }
@@ -108,7 +108,7 @@ struct ConvolutionCase {
   /// A failure does not end the test, so that one run on a GPU shows all that fail.
   void expect_right(LibraryBench& bench) const {
     SCOPED_TRACE(std::string(to_string(shape.dtype)) + (shape.bias ? " bias" : "") +
-                 (shape.addend ? " addend" : "") + (shape.relu ? " relu" : ""));
+                 (shape.addend ? " addend" : ""));
     try {
       EXPECT_TRUE(same_floats(run(bench), expected()));
     } catch (const std::exception& error) {
@@ -156,22 +156,21 @@ TEST_F(Cuda, ConvolutionsOfEachGeometryAndTypeAreRight) {
     for (const DType dtype : convolution_types(*context)) {
       test.shape.dtype = dtype;
       for (const bool fused : {false, true}) {
-        test.shape.bias = test.shape.addend = test.shape.relu = fused;
+        test.shape.bias = test.shape.addend = fused;
         test.expect_right(bench);
       }
     }
   }
 }
 
-/// With a bias, and each choice of addend and ReLU.
+/// With a bias, with and without an addend.
 void expect_each_epilogue_right(const Context& context, ConvolutionCase test) {
   LibraryBench bench;
   test.shape.bias = true;
   for (const DType dtype : convolution_types(context)) {
     test.shape.dtype = dtype;
-    for (const int choice : {0, 1, 2, 3}) {
-      test.shape.addend = (choice & 1) != 0;
-      test.shape.relu = (choice & 2) != 0;
+    for (const bool addend : {false, true}) {
+      test.shape.addend = addend;
       test.expect_right(bench);
     }
   }
@@ -182,7 +181,7 @@ TEST_F(Cuda, ConvolutionsFuseEachEpilogue) {
   expect_each_epilogue_right(*context, ConvolutionCase(usual_convolution()));
 }
 
-TEST_F(Cuda, ConvolutionsKeepANanThroughTheReluAndDoNotSpreadIt) {
+TEST_F(Cuda, ConvolutionsKeepANanAndDoNotSpreadIt) {
   if (const std::string why = why_no_cudnn(); !why.empty()) GTEST_SKIP() << why;
   ConvolutionCase test(usual_convolution());
   test.image[20 * test.shape.inputs + 3] = test.addend.back() =
@@ -264,7 +263,6 @@ TEST_F(Cuda, ConvolutionsThatCudnnCannotDescribeAreDeclined) {
   EXPECT_TRUE(is_declined([](auto& shape) { shape.batch = (1LL << 32) + 2; }));
   EXPECT_TRUE(is_declined([](auto& shape) { shape.stride[0] = (1LL << 32) + 1; }));
   EXPECT_TRUE(is_declined([](auto& shape) { shape.result[0] += 1; }));
-  EXPECT_TRUE(is_declined([](auto& shape) { shape.relu = true; }));
 }
 
 TEST_F(CudaOnStandIn, CudnnCanDeclineFailOrBeWrong) {

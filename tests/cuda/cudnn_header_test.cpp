@@ -65,9 +65,8 @@ static_assert(same_value(Math::tensor_cores, CUDNN_TENSOR_OP_MATH));
 static_assert(same_value(Math::fma, CUDNN_FMA_MATH));
 static_assert(same_value(Algorithm::implicit_precomputed_gemm,
                          CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM));
-static_assert(same_value(ActivationMode::relu, CUDNN_ACTIVATION_RELU));
 static_assert(same_value(ActivationMode::identity, CUDNN_ACTIVATION_IDENTITY));
-static_assert(same_value(Nan::propagate, CUDNN_PROPAGATE_NAN));
+static_assert(same_value(Nan::unspecified, CUDNN_NOT_PROPAGATE_NAN));
 
 }  // namespace
 }  // namespace headrace::driver::cuda::cudnn

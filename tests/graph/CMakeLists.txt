@@ -3,7 +3,7 @@ headrace_test(graph headrace::headrace)
 set(on_opencl ENVIRONMENT HEADRACE_TEST_DEVICE=opencl:0)
 set(on_cuda ENVIRONMENT HEADRACE_TEST_DEVICE=cuda:0)
 set(runs ControlFlow.*:Runs.*:Variables.*:Executables.*:GpuRuns.*:MemoryTurns.*)
-headrace_rerun(graph harsh_stand_in ${on_cuda} FILTER ${runs}:CudaPaths.*:StandInPaths.*:TuningPaths.*)
+headrace_rerun(graph harsh_stand_in ${on_cuda} FILTER ${runs}:CudaPaths.*:StandInPaths.*:Tuning*)
 # The other tests differ only in their kernels, which are slow to compile and not sanitized.
 if(HEADRACE_SANITIZE)
   headrace_rerun(graph opencl ${on_opencl} FILTER ${runs})

@@ -2,6 +2,7 @@
 
 #include "graph/gpu_fixture.hpp"
 #include "stand_in/stand_in.hpp"
+#include "support/gate.hpp"
 #include "support/new_process.hpp"
 #include "support/scoped_variable.hpp"
 #include "support/scratch_folder.hpp"
@@ -106,6 +107,96 @@ TEST_F(Tuning, IsLeftOutForAnUrgentStream) {
     EXPECT_EQ(timings(), 0);
     // That choice is not kept from a plan that has the time.
     EXPECT_THAT(choice_of(graph.compile(context, {y})), HasSubstr("the fastest of"));
+  };
+  EXPECT_IN_NEW_PROCESS(run);
+}
+
+// The debug log is written between two timings, and so can hold a tuner there.
+class HeldTuning : public Tuning {
+ protected:
+  void hold_at_first_timing() {
+    set_logger(
+        [gate = gate, count = timed](LogLevel /*level*/, std::string_view message) {
+          if (message.find(" takes ") != std::string_view::npos && ++*count == 1) gate.pass();
+        },
+        LogLevel::debug);
+  }
+
+  const testing::Gate gate;
+  const std::shared_ptr<std::atomic<int>> timed = std::make_shared<std::atomic<int>>(0);
+
+ private:
+  const testing::ScopedVariable cache_{"HEADRACE_KERNEL_CACHE", "off"};
+};
+
+TEST_F(HeldTuning, DelaysNoUrgentRunOfTheSamePlan) {
+  const int urgent = context.priority_range().most_urgent;
+  if (urgent == 0) GTEST_SKIP() << "the device has no priorities";
+  const auto run = [&] {
+    hold_at_first_timing();
+    const Executable executable = graph.compile(context, {y});
+    const headrace::Run usual = executable.run_async(stream, feeds);
+    gate.await_arrivals();
+    const Tensor first =
+        executable.run(context.create_stream({.priority = urgent, .non_blocking = true}), feeds)
+            .at(y);
+    gate.open();
+    EXPECT_EQ(numbers(usual.get().at(y)), numbers(first));
+    EXPECT_EQ(*timed, 1);
+  };
+  EXPECT_IN_NEW_PROCESS(run);
+}
+
+TEST_F(HeldTuning, EndsWhenItsRunIsCancelled) {
+  const auto run = [&] {
+    hold_at_first_timing();
+    const Executable executable = graph.compile(context, {y});
+    const headrace::Run cancelled = executable.run_async(stream, feeds);
+    gate.await_arrivals();
+    cancelled.cancel();
+    gate.open();
+    EXPECT_TRUE(fails(ErrorCode::cancelled, "cancelled", [&] { cancelled.get(); }));
+    stream.synchronize();
+    EXPECT_EQ(*timed, 1);
+    EXPECT_THAT(choice_of(executable), HasSubstr("the fastest of"));
+  };
+  EXPECT_IN_NEW_PROCESS(run);
+}
+
+TEST_F(TuningPaths, FindAWrongSumBehindAnyEpilogue) {
+  const auto run = [this] {
+    const testing::stand_in::Switch wrong("cublas_wrong");
+    const Value x = input(noise({4, 16384}));
+    const Value narrow = matmul(x, weight({16384, 1}, -0.01, 0.01)) + weight({1});
+    const Value wide = matmul(x, weight({16384, 4}, -0.01, 0.01)) + weight({4});
+    for (const Value& each : {narrow, clip(wide, -1, 1), clip(wide, -9, -5), gelu(wide)}) {
+      y = each;
+      EXPECT_EQ(count_kernels(check({.tune = false}), "library"), 0);
+    }
+  };
+  EXPECT_IN_NEW_PROCESS(run);
+}
+
+TEST_F(TuningPaths, KeepAChoiceThatALibraryDeclinesForOneSize) {
+  const auto run = [this] {
+    y = matmul(input(noise({8, 128})), weight({128, 128}));
+    const std::string choice = choice_of(check());
+    const std::ptrdiff_t first = timings();
+    {
+      const testing::stand_in::Switch declining("cublas_declines");
+      EXPECT_EQ(count_kernels(check(), "library"), 0);
+    }
+    EXPECT_EQ(choice_of(check()), choice);
+    EXPECT_EQ(timings(), first);
+  };
+  EXPECT_IN_NEW_PROCESS(run);
+}
+
+TEST_F(TuningPaths, TimeKernelsSinglyIfNoGraphCanBeMade) {
+  const auto run = [this] {
+    const testing::stand_in::Switch failing("graphs_fail");
+    y = matmul(input(noise({1, 32})), weight({32, 16}));
+    EXPECT_THAT(choice_of(check()), HasSubstr("the fastest of"));
   };
   EXPECT_IN_NEW_PROCESS(run);
 }

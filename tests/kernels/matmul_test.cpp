@@ -178,6 +178,11 @@ TEST(Matmul, EachCandidateIsRightAtItsRaggedEdges) {
   const Candidates all;
   Product product = aligned_product(Order::by_rows);
   product.poisoned = true;
+  if (interpreted()) {
+    product.m = 67;
+    product.k = 8;
+    product.n = 68;
+  }
   check_product(product);
 }
 

@@ -38,21 +38,21 @@ std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
     if (!may_use_candidates(launch)) {
       for (const gpu::Step& step : kernel.steps) sources.push_back(step.source);
     } else if (kernel.contest.key.empty() || contests.insert(kernel.contest.key).second) {
-      device.tuner().list_sources({kernel, {}, measures, options.hurry}, sources);
+      device.tuner().list_sources({kernel, {}, measures, options.priority}, sources);
     } else {
       continue;
     }
-    if (options.shapes_vary) device.tuner().list_siblings(kernel, sources);
+    if (options.shapes_vary && options.priority >= 0) device.tuner().list_siblings(kernel, sources);
   }
-  device.kernels().build_ahead(std::move(sources), *options.hurry ? nullptr : options.hurry);
+  device.kernels().build_ahead(std::move(sources), options.checkpoint);
 
   std::vector<gpu::Tuner::Choice> choices;
   for (const Launch& launch : launches) {
     if (!launch.gpu_kernel) {
       choices.emplace_back();
     } else if (may_use_candidates(launch)) {
-      choices.push_back(
-          device.tuner().choose({*launch.gpu_kernel, extents_of(launch), measures, options.hurry}));
+      choices.push_back(device.tuner().choose({*launch.gpu_kernel, extents_of(launch), measures,
+                                               options.priority, options.checkpoint}));
     } else {
       choices.push_back({gpu::LoadedKernel::load(*launch.gpu_kernel, device.kernels())});
     }

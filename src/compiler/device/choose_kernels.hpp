@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -11,8 +11,10 @@ namespace headrace::compiler {
 
 struct ChoiceOptions {
   bool tune = true;
-  bool shapes_vary = false;                  ///< If so, what other shapes would need is built too.
-  const std::atomic<bool>* hurry = nullptr;  ///< As for the tuner, but never null.
+  bool shapes_vary = false;  ///< If so, what other shapes would need is built too.
+  // These two are as for the tuner.
+  int priority = 0;
+  std::function<void()> checkpoint;
 };
 
 /// Builds what the launches need, all at once, and then gives the kernel for each. That is absent

@@ -98,8 +98,25 @@ void DevicePlan::throw_failure(const Failure& failure) const {
   }
 }
 
-void DevicePlan::load(bool urgent) {
-  if (urgent) hurry_ = true;
+// An urgent caller chooses beside one that tunes, which gives up once the plan is loaded.
+void DevicePlan::load(int priority, const std::function<bool()>& stops) {
+  struct GivenUp : std::exception {};
+  const auto is_needless = [&] { return loaded_ || (stops && stops()); };
+  if (loaded_) return;
+  std::unique_lock turn(tuning_mutex_, std::defer_lock);
+  if (priority >= 0) turn.lock();
+  if (is_needless()) return;
+  try {
+    install(choose_kernels(plan_.launches, *resources_,
+                           {options_.tune, options_.shapes_vary, priority, [&] {
+                              if (is_needless()) throw GivenUp();
+                            }}));
+  } catch (const GivenUp&) {
+    log_message(LogLevel::debug, "the choice of a plan's kernels was given up");
+  }
+}
+
+void DevicePlan::install(std::vector<kernels::gpu::Tuner::Choice> kernels) {
   std::unique_lock lock(load_mutex_);
   if (loaded_) return;
   std::vector<std::shared_ptr<const Blob>> needed(plan_.constants.size());
@@ -114,8 +131,7 @@ void DevicePlan::load(bool urgent) {
       if (place.kind == Place::Kind::constant) needed[place.index] = plan_.constants[place.index];
     }
   }
-  kernels_ =
-      choose_kernels(plan_.launches, *resources_, {options_.tune, options_.shapes_vary, &hurry_});
+  kernels_ = std::move(kernels);
   count_launches();
   constants_ = resources_->upload(needed);
   loaded_ = true;

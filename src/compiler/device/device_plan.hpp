@@ -46,9 +46,10 @@ class DevicePlan {
   driver::Region failure_in(const driver::Region& arena) const;
   [[noreturn]] void throw_failure(const kernels::gpu::Failure& failure) const;
 
-  /// Builds and chooses the kernels and uploads the constants, unless that is done. It blocks. An
-  /// `urgent` caller waits for no tuning, its own or another's.
-  void load(bool urgent = false);
+  /// Builds and chooses the kernels and uploads the constants, unless that is done. It blocks. A
+  /// caller whose stream's `priority` is above the default waits for no tuning, not even another's.
+  /// Once `stops` gives true, it returns early, and the plan may not be loaded.
+  void load(int priority = 0, const std::function<bool()>& stops = nullptr);
   /// Loads it too.
   PlanSummary summarize();
   /// After a first run, which may have made a library load its own code.
@@ -73,6 +74,7 @@ class DevicePlan {
  private:
   bool may_gain_from_replay() const;
   bool outweighs_copies(std::size_t saved_calls) const;
+  void install(std::vector<kernels::gpu::Tuner::Choice> kernels);
   void count_launches();
   const kernels::cpu::Kernel& cpu_kernel(std::size_t index) const;
   void issue_launch(driver::Launcher& queue, const DeviceMemory& memory, std::size_t index,
@@ -93,11 +95,11 @@ class DevicePlan {
   std::vector<std::size_t> slot_offsets_;  // Of the inputs, and then of the outputs.
   std::atomic<bool> replays_ = false;
   std::atomic<bool> warm_ = false;
-  std::atomic<bool> hurry_ = false;
   Captures captures_;
 
-  Mutex load_mutex_;  // Guards the members below, which never change once `loaded_` is set.
-  bool loaded_ = false;
+  Mutex tuning_mutex_;  // Held by a caller that may tune, so that others like it wait their turn.
+  Mutex load_mutex_;    // Guards the members below, which never change once `loaded_` is set.
+  std::atomic<bool> loaded_ = false;
   std::vector<kernels::gpu::Tuner::Choice> kernels_;  // For each launch.
   std::map<std::size_t, CpuSubstitute>
       substitutes_;  // For those that proved not to fit the device.

@@ -19,9 +19,6 @@ bool is_plain_host_memory(const Region& region) {
   return region.memory->device->properties().kind == DeviceKind::cpu;
 }
 
-// Smaller numbers are more urgent, and 0 is the default.
-bool is_urgent(const driver::Queue& queue) { return queue.priority() < 0; }
-
 class DeviceRun final : public StreamJob {
  public:
   DeviceRun(RunBindings bindings, std::shared_ptr<RunControl> control, const Region& arena)
@@ -58,7 +55,7 @@ class DeviceRun final : public StreamJob {
       }
       took_memory();
       control_->begin();
-      device_plan().load(is_urgent(*queue));
+      device_plan().load(queue->priority(), [this] { return control_->stopping(); });
       control_->throw_if_stopped();
       if (std::exchange(capture_, false)) replay_ = device_plan().capture(arena_);
       issue_stage(*queue, &compute);

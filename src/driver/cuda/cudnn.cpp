@@ -189,17 +189,17 @@ class PreparedConvolution final : public LibraryProduct {
                                                               outputs, inputs, height, width));
   }
 
+  // The fused call is not known to take a ReLU that keeps NaN, so it gets no activation.
   bool describe_operation() {
     const Convolution convolution = convolution_.get();
-    const ActivationMode mode = shape_.relu ? ActivationMode::relu : ActivationMode::identity;
     return library_.takes(library_.cudnnSetConvolution2dDescriptor(
                convolution, shape_.padding[0], shape_.padding[1], shape_.stride[0],
                shape_.stride[1], shape_.dilation[0], shape_.dilation[1], Mode::cross_correlation,
                Type::f32)) &&
            library_.takes(library_.cudnnSetConvolutionGroupCount(convolution, shape_.groups)) &&
            library_.takes(library_.cudnnSetConvolutionMathType(convolution, math_for(shape_))) &&
-           library_.takes(
-               library_.cudnnSetActivationDescriptor(activation_.get(), mode, Nan::propagate, 0));
+           library_.takes(library_.cudnnSetActivationDescriptor(
+               activation_.get(), ActivationMode::identity, Nan::unspecified, 0));
   }
 
   void call_library(CUstream stream, const ProductOperands& operands) const override {
@@ -245,7 +245,7 @@ std::unique_ptr<Product> CudaDevice::prepare_convolution(const ConvolutionShape&
   check(api.cuCtxGetId(context_, &context_id), "identify its context");
   const auto& library =
       started_library<cudnn::Library>(context_id, [&] { return cudnn::start(architecture_); });
-  if (!cudnn::can_describe(shape) || (!shape.bias && (shape.addend || shape.relu))) return nullptr;
+  if (!cudnn::can_describe(shape) || (!shape.bias && shape.addend)) return nullptr;
   auto convolution = std::make_unique<cudnn::PreparedConvolution>(*this, library, shape);
   return convolution->describe() ? std::move(convolution) : nullptr;
 }

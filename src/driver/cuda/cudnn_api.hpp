@@ -38,8 +38,8 @@ enum class Format { nhwc = 1 };
 enum class Mode { cross_correlation = 1 };
 enum class Math { tensor_cores = 1, fma = 3 };
 enum class Algorithm { implicit_precomputed_gemm = 1 };
-enum class ActivationMode { relu = 1, identity = 5 };
-enum class Nan { propagate = 1 };
+enum class ActivationMode { identity = 5 };
+enum class Nan { unspecified = 0 };
 
 // Sizes are given in the order of NCHW, whatever the format.
 #define HEADRACE_CUDNN_FUNCTIONS(X)                                                               \

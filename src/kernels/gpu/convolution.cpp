@@ -81,7 +81,7 @@ constexpr std::string_view depthwise_body = R"(
       if (inside) values = *(GLOBAL const Run*)(x + (window.corner + PIXEL(i * dilation_y, j) + output));
       UNROLL for (int each = 0; each < MY_ROWS; ++each) {
         const int tap = j - each * STRIDE;
-        if (tap < 0 || tap >= WINDOW_WIDTH) continue;
+        if (tap < 0 || tap >= WINDOW_WIDTH || !inside) continue;
         EACH_LANE sums[each][lane] += values.lane[lane] * taps[tap].lane[lane];
       }
     }
@@ -112,9 +112,10 @@ void offer_depthwise(Kernel& kernel, const Call& call, const ConvolutionProblem&
         .divisor("strips", strips)
         .finish_each(depthwise_body, sizes.batch * sizes.output[0] * strips * channels / 4);
   };
-  kernel.contest = {.key = fmt::format("depthwise {}x{} {}", size_class(output_pixels(sizes)),
-                                       channels, describe(window)),
-                    .has_bias = problem.epilogue.bias,
+  kernel.contest = {.key = fmt::format("depthwise {}x{} {} {}", size_class(output_pixels(sizes)),
+                                       channels, describe(window), describe(problem.epilogue)),
+                    .epilogue = problem.epilogue,
+                    .columns = channels,
                     .terms = product(window.size)};
   for (const Index strip : {2, 4, 1}) {
     kernel.contest.candidates.push_back(

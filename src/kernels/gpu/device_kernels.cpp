@@ -63,7 +63,7 @@ const driver::Function& DeviceKernels::function(const Source& source) {
 }
 
 void DeviceKernels::build_ahead(std::vector<const Source*> sources,
-                                const std::atomic<bool>* hurry) {
+                                const std::function<void()>& checkpoint) {
   struct Work {
     std::vector<const Source*> sources;
     std::atomic<std::size_t> next = 0;
@@ -93,12 +93,14 @@ void DeviceKernels::build_ahead(std::vector<const Source*> sources,
       while (build_next()) continue;
     });
   }
-  const auto has_time = [&] { return hurry == nullptr || !*hurry; };
-  while (has_time() && build_next()) continue;
-  work->next = work->sources.size();
+  try {
+    while (build_next()) checkpoint();
+  } catch (...) {
+    work->next = work->sources.size();
+    throw;
+  }
   // Waits for those that the helpers are still building.
   for (const Source* source : work->sources) {
-    if (!has_time()) break;
     const std::lock_guard built(build_of(*source).mutex);
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -28,9 +28,9 @@ class DeviceKernels : public std::enable_shared_from_this<DeviceKernels> {
 
   /// It lives as long as this object.
   const driver::Function& function(const Source& source);
-  /// Builds those that are missing, several at a time, until `hurry` is set. An error is left for
-  /// `function` to meet again.
-  void build_ahead(std::vector<const Source*> sources, const std::atomic<bool>* hurry = nullptr);
+  /// Builds those that are missing, several at a time. An error is left for `function` to meet
+  /// again. `checkpoint` is called between them, and may throw to end the work.
+  void build_ahead(std::vector<const Source*> sources, const std::function<void()>& checkpoint);
 
  private:
   struct Build {

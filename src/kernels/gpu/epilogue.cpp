@@ -82,8 +82,8 @@ void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue) {
 }
 
 std::string describe(const Epilogue& epilogue) {
-  return fmt::format("bias {} residual {} activation {}{}", epilogue.bias, epilogue.residual,
-                     static_cast<int>(epilogue.activation), is_relu(epilogue) ? " relu" : "");
+  return fmt::format("bias {} residual {} activation {} {} {}", epilogue.bias, epilogue.residual,
+                     static_cast<int>(epilogue.activation), epilogue.low, epilogue.high);
 }
 
 }  // namespace headrace::kernels::gpu

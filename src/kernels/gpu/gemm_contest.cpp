@@ -118,7 +118,8 @@ KernelPointer make_product(Gemm gemm, std::string_view layout,
                             gemm.b.in_runs, layout, describe(gemm.epilogue));
   contest.second_operand = gemm.factors.weights;
   contest.terms = sizes.k;
-  contest.has_bias = gemm.epilogue.bias;
+  contest.epilogue = gemm.epilogue;
+  contest.columns = sizes.n;
   const auto shared = std::make_shared<const Gemm>(std::move(gemm));
   if (shared->target.processor) offer_vectors(*kernel, shared);
   if (contest.candidates.empty()) offer_family(*kernel, shared, usual);

@@ -1,6 +1,6 @@
 // A product by cuBLASLt or cuDNN, between steps of our own. The first rounds A if B has 16 bits.
-// The last applies an epilogue that the library cannot: its GELU is approximate, and cuBLASLt's
-// ReLU drops NaN.
+// The last applies an epilogue that the library cannot: its GELU is approximate, and its ReLU
+// drops NaN.
 
 #include <algorithm>
 
@@ -74,11 +74,9 @@ class LibraryPlan {
     if (is_half(weights())) {
       call_.result = reserve(2 * gemm_->sizes.m * gemm_->sizes.n);
       unfinished_ = Sums{call_.result, 1, weights(), weights() == DType::f16};
-    } else if (epilogue.bias &&
-               (epilogue.activation == Epilogue::Activation::none || is_relu(epilogue))) {
+    } else if (epilogue.bias && epilogue.activation == Epilogue::Activation::none) {
       shape.bias = true;
       shape.addend = epilogue.residual;
-      shape.relu = is_relu(epilogue);
     } else if (epilogue != Epilogue()) {
       unfinished_ = Sums();
     }
@@ -110,10 +108,10 @@ void offer_library(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
     return;
   const auto plan = std::make_shared<const LibraryPlan>(gemm, form);
   kernel.workspace_bytes = std::max(kernel.workspace_bytes, plan->workspace_bytes());
-  kernel.contest.key += " library";
 
   // Without tuning, cuBLASLt's first kernel is taken unless A has to be rounded for it.
   const bool multiplies = std::holds_alternative<driver::ProductShape>(form.shape);
+  kernel.contest.key += multiplies ? " cuBLASLt" : " cuDNN";
   std::vector<Candidate>& candidates = kernel.contest.candidates;
   auto place =
       candidates.begin() + (multiplies && !narrow ? 0 : std::min<Index>(std::ssize(candidates), 1));

@@ -100,7 +100,8 @@ struct Contest {
   std::string key;  ///< Problems with one key have the same candidates, and share a choice.
   std::vector<Candidate> candidates;
   DType second_operand = DType::f32;  ///< The others are f32.
-  bool has_bias = false;              ///< As the third operand.
+  Epilogue epilogue = {};             ///< Its bias is the third operand.
+  Index columns = 1;                  ///< Of the result.
   Index terms = 1;                    ///< In each sum of products.
   /// The code that candidates would have for other sizes.
   std::function<std::vector<const Source*>()> siblings = {};

@@ -44,14 +44,21 @@ struct Draw {
   double offset = 0;           ///< Only for f32.
 };
 
-// An activation would hide an error in a sum that is far from 0 or below it. So the weights are
-// small enough to keep most sums under 1, and the bias lifts them to about 3.
+// Where the activation is steep, and so hides no error.
+double live_input(const Epilogue& epilogue) {
+  if (epilogue.activation != Epilogue::Activation::clip) return 1.5;
+  const double margin = std::min(1.5, (1.0 * epilogue.high - epilogue.low) / 2);
+  return std::max(std::min(1.5, epilogue.high - margin), epilogue.low + margin);
+}
+
+// The weights are small enough to keep most sums under 1, and the bias moves them to that place.
 Draw draw_for(const Contest& contest, std::size_t operand) {
   if (operand == 1) {
     const auto bits = static_cast<std::uint32_t>(std::bit_width<std::uint64_t>(contest.terms));
     return {contest.second_operand, std::min(bits / 2, most_halvings)};
   }
-  return operand == 2 && contest.has_bias ? Draw{DType::f32, 1, 3} : Draw();
+  if (operand == 2 && contest.epilogue.bias) return {DType::f32, 3, live_input(contest.epilogue)};
+  return {DType::f32, operand == 3 ? 3U : 0U};
 }
 
 Step draw_step(Dialect dialect, Index words, const Draw& draw, int seed) {
@@ -79,12 +86,11 @@ Step compare_step(Dialect dialect, Index words, double tolerance) {
 }  // namespace
 
 Trial::Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& portable,
-             std::span<const OperandExtent> operands)
+             std::span<const OperandExtent> operands, int priority)
     : device_(device),
-      queue_(device.device().create_queue(
-          {.priority = device.device().properties().priority_range.least_urgent,
-           .non_blocking = true,
-           .name = "tuning"})) {
+      queue_(device.device()
+                 .create_queue({.priority = priority, .non_blocking = true, .name = "tuning"})
+                 .release()) {
   std::size_t bytes = 0;
   const auto reserve = [&](std::size_t size) {
     return std::exchange(bytes, bytes + round_up(static_cast<Index>(size), 256));
@@ -110,7 +116,7 @@ Trial::Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& po
         {blocks[index]});
   }
   // Two columns show what the activation does to a NaN and to a negative sum.
-  if (kernel.contest.has_bias) {
+  if (kernel.contest.epilogue.bias && kernel.contest.columns > 2) {
     queue_->fill({memory_.get(), operands_[2].offset, 4}, nan_bits, 4);
     queue_->fill({memory_.get(), operands_[2].offset + 4, 4}, std::bit_cast<std::uint32_t>(-2.0F),
                  4);
@@ -121,9 +127,10 @@ Trial::Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& po
   std::swap(operands_.back(), expected_);
 }
 
-Trial::~Trial() {
+void Trial::Drain::operator()(driver::Queue* queue) const noexcept {
+  const std::unique_ptr<driver::Queue> owned(queue);
   try {
-    queue_->synchronize();
+    queue->synchronize();
   } catch (const Error& error) {
     log_message(LogLevel::debug, "a trial did not end: {}", error.what());
   }
@@ -162,8 +169,12 @@ std::chrono::nanoseconds Trial::time(const LoadedKernel& candidate, int repeats)
   const auto repeat = [&](driver::Launcher& queue) {
     for (int count = 0; count < repeats; ++count) issue(queue, candidate);
   };
-  const std::unique_ptr<driver::Replay> replay =
-      repeats > 1 ? device_.device().make_replay(repeat) : nullptr;
+  std::unique_ptr<driver::Replay> replay;
+  try {
+    if (repeats > 1) replay = device_.device().make_replay(repeat);
+  } catch (const Error& error) {
+    log_message(LogLevel::debug, "a kernel is timed launch by launch: {}", error.what());
+  }
   if (replay) queue_->replay(*replay);
   const std::shared_ptr<driver::Marker> start = queue_->record(true);
   replay ? queue_->replay(*replay) : repeat(*queue_);

@@ -14,16 +14,13 @@ struct OperandExtent {
   std::size_t before = 0, after = 0;
 };
 
-/// Runs a problem's candidates on data of its own, in a queue of the lowest priority. Each factor
+/// Runs a problem's candidates on data of its own, in a queue of its own. Each factor
 /// is 0 or a power of two, so products and sums are exact at every precision. Every method blocks.
 class Trial {
  public:
   /// Runs `portable` for the result to expect. Throws `out_of_memory` if the device has no room.
   Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& portable,
-        std::span<const OperandExtent> operands);
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
-  ~Trial();
+        std::span<const OperandExtent> operands, int priority);
 
   /// The code that any trial needs.
   static std::vector<const Source*> sources(const DeviceKernels& device);
@@ -33,6 +30,10 @@ class Trial {
   std::chrono::nanoseconds time(const LoadedKernel& candidate, int repeats);
 
  private:
+  struct Drain {
+    void operator()(driver::Queue* queue) const noexcept;
+  };
+
   void run(const Step& step, std::initializer_list<driver::Region> operands);
   void issue(driver::Launcher& queue, const LoadedKernel& kernel) const;
 
@@ -40,7 +41,7 @@ class Trial {
   std::shared_ptr<driver::Memory> memory_;
   std::vector<driver::Region> operands_;
   driver::Region expected_, workspace_, verdict_;
-  const std::unique_ptr<driver::Queue> queue_;
+  const std::unique_ptr<driver::Queue, Drain> queue_;  // Last, so that it ends before the memory.
 };
 
 }  // namespace headrace::kernels::gpu

@@ -24,6 +24,8 @@ constexpr std::size_t finalists = 4;
 // A library's call cuts a plan's CUDA graph in two, which a timing of the call alone does not show.
 constexpr nanoseconds library_handicap = 4us;
 
+constexpr nanoseconds never = 24h;
+
 struct Entrant {
   LoadedKernel kernel;
   nanoseconds time;
@@ -37,8 +39,10 @@ std::string in_microseconds(nanoseconds time) {
   return fmt::format("{:.1f} us", static_cast<double>(time.count()) / 1e3);
 }
 
-bool is_hurried(const Tuner::Request& request) {
-  return request.hurry != nullptr && *request.hurry;
+bool is_urgent(const Tuner::Request& request) { return request.priority < 0; }
+
+std::string check_of(const Contest& contest, const LoadedKernel& kernel) {
+  return fmt::format("{}\n{}\n{}", contest.key, kernel.name(), kernel.library());
 }
 
 void add_sources(const std::vector<Step>& steps, std::vector<const Source*>& sources) {
@@ -52,55 +56,58 @@ bool environment_allows_tuning() {
   return value == nullptr || std::string_view(value) != "off";
 }
 
-std::string Tuner::key_of(const Contest& contest, bool measured) const {
+std::string Tuner::key_of(const Contest& contest) const {
   const DeviceProperties& device = device_.device().properties();
   return driver::KernelCache::key(
       fmt::format("{} {}, {} units, driver {}",
                   device_.dialect() == Dialect::cuda ? "CUDA" : "OpenCL", device.name,
                   device.compute_units, device.driver_version.value_or("")),
-      measured ? "fastest" : "first", contest.key, {});
+      "fastest kernel", contest.key, {});
 }
 
-std::optional<Tuner::Verdict> Tuner::recall(const Contest& contest, bool measured) {
-  const std::string key = key_of(contest, measured);
+std::optional<Tuner::Verdict> Tuner::recall(const Contest& contest) {
   std::unique_lock lock(mutex_);
-  if (const auto found = verdicts_.find(key); found != verdicts_.end()) return found->second;
+  if (const auto found = verdicts_.find(contest.key); found != verdicts_.end())
+    return found->second;
   lock.unlock();
-  if (!measured) return std::nullopt;
-  const std::optional<std::string> entry = driver::KernelCache::from_environment().load(key);
+  const auto entry = driver::KernelCache::from_environment().load(key_of(contest));
   if (!entry) return std::nullopt;
   Verdict verdict;
   std::istringstream lines(*entry);
   for (std::string* line : {&verdict.name, &verdict.library, &verdict.reason})
     std::getline(lines, *line);
   lock.lock();
-  return verdicts_.try_emplace(key, std::move(verdict)).first->second;
+  return verdicts_.try_emplace(contest.key, std::move(verdict)).first->second;
 }
 
-void Tuner::remember(const Contest& contest, bool measured, const Choice& choice) {
-  if (!choice.kernel) return;
-  const std::string key = key_of(contest, measured);
+void Tuner::remember(const Contest& contest, const Choice& choice) {
   const Verdict verdict{std::string(choice.kernel->name()), choice.kernel->library(),
                         choice.reason};
   {
     const std::lock_guard lock(mutex_);
-    verdicts_[key] = verdict;
+    verdicts_[contest.key] = verdict;
   }
-  if (!measured) return;
   driver::KernelCache::from_environment().store(
-      key, fmt::format("{}\n{}\n{}\n", verdict.name, verdict.library, verdict.reason));
+      key_of(contest), fmt::format("{}\n{}\n{}\n", verdict.name, verdict.library, verdict.reason));
 }
 
-// Another version of a library has not been checked, and may propose other kernels.
-std::optional<Tuner::Choice> Tuner::load_recalled(const Kernel& kernel, bool measured) {
-  const std::optional<Verdict> verdict = recall(kernel.contest, measured);
+// Nothing if the contest is to be held, as for a library that has gone or changed its version. One
+// that only declines these sizes stays the choice for the others of their class.
+std::optional<Tuner::Choice> Tuner::load_recalled(const Request& request) {
+  const Kernel& kernel = request.kernel;
+  const std::optional<Verdict> verdict = recall(kernel.contest);
   if (!verdict) return std::nullopt;
   if (verdict->name == kernel.name) return {{LoadedKernel::load(kernel, device_), verdict->reason}};
   const std::vector<Candidate>& candidates = kernel.contest.candidates;
   const auto found = std::ranges::find(candidates, verdict->name, &Candidate::name);
-  if (found == candidates.end()) return std::nullopt;
-  std::optional<LoadedKernel> loaded = try_candidate(*found, kernel.contest, nullptr);
-  if (!loaded || loaded->library() != verdict->library) return std::nullopt;
+  std::optional<LoadedKernel> loaded;
+  if (found == candidates.end() || !survives(found->name, kernel.contest, [&] {
+        loaded = LoadedKernel::load(*found, device_);
+      })) {
+    return std::nullopt;
+  }
+  if (!loaded) return take_first(request, true);
+  if (loaded->library() != verdict->library) return std::nullopt;
   return {{std::move(loaded), verdict->reason}};
 }
 
@@ -108,8 +115,8 @@ void Tuner::list_sources(const Request& request, std::vector<const Source*>& sou
   const Kernel& kernel = request.kernel;
   const std::vector<Candidate>& candidates = kernel.contest.candidates;
   if (candidates.empty()) return add_sources(kernel.steps, sources);
-  const std::optional<Verdict> verdict = recall(kernel.contest, request.measures);
-  const bool tries_all = !verdict && request.measures && !is_hurried(request);
+  const std::optional<Verdict> verdict = request.measures ? recall(kernel.contest) : std::nullopt;
+  const bool tries_all = !verdict && request.measures && !is_urgent(request);
   const std::string& likeliest = verdict ? verdict->name : candidates.front().name;
   for (const Candidate& candidate : candidates) {
     if (tries_all || candidate.name == likeliest) add_sources(candidate.emit().steps, sources);
@@ -131,81 +138,104 @@ void Tuner::list_siblings(const Kernel& kernel, std::vector<const Source*>& sour
   if (contest.siblings) add(contest.siblings());
 }
 
-// It is checked unless `trial` is empty.
-std::optional<LoadedKernel> Tuner::try_candidate(const Candidate& candidate, const Contest& contest,
-                                                 const std::function<Trial&()>& trial) {
-  std::string warning;
-  try {
-    std::optional<LoadedKernel> loaded = LoadedKernel::load(candidate, device_);
-    if (!loaded || !trial || trial().agrees(*loaded, candidate.rounds_sums)) return loaded;
-    const std::string library = loaded->library();
-    warning = fmt::format("{} gave a wrong result", library.empty() ? candidate.name : library);
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::device_lost || error.code() == ErrorCode::out_of_memory) throw;
-    warning = error.what();
-  }
+void Tuner::warn_once(const std::string& cause, std::string_view message) {
   std::unique_lock lock(mutex_);
-  const bool is_new = warnings_.insert(warning).second;
+  if (!warnings_.insert(cause).second) return;
   lock.unlock();
-  if (is_new) {
-    log_message(LogLevel::warning, "{} drops the kernel \"{}\" for {}, and uses another: {}",
-                device_.device().properties().id, candidate.name, contest.key, warning);
-  }
-  return std::nullopt;
+  log_message(LogLevel::warning, "{} {}: {}", device_.device().properties().id, message, cause);
 }
 
-Tuner::Choice Tuner::take_first(const Request& request) {
+// A want of memory may pass, so it must not decide a choice that is kept.
+bool Tuner::survives(std::string_view name, const Contest& contest,
+                     const std::function<void()>& work) try {
+  work();
+  return true;
+} catch (const Error& error) {
+  if (error.code() == ErrorCode::device_lost || error.code() == ErrorCode::out_of_memory) throw;
+  warn_once(error.what(),
+            fmt::format("drops the kernel \"{}\" for {}, and uses another", name, contest.key));
+  return false;
+}
+
+bool Tuner::has_passed(const Contest& contest, const LoadedKernel& kernel) {
+  const std::lock_guard lock(mutex_);
+  return passed_.contains(check_of(contest, kernel));
+}
+
+// `trial` is empty for a candidate that needs no check.
+std::optional<LoadedKernel> Tuner::load_checked(const Candidate& candidate, const Contest& contest,
+                                                const std::function<Trial&()>& trial) {
+  std::optional<LoadedKernel> loaded;
+  const bool works = survives(candidate.name, contest, [&] {
+    loaded = LoadedKernel::load(candidate, device_);
+    if (!loaded || !trial || has_passed(contest, *loaded)) return;
+    if (!trial().agrees(*loaded, candidate.rounds_sums)) {
+      const std::string library = loaded->library();
+      fail(ErrorCode::internal, "{} gave a wrong result",
+           library.empty() ? candidate.name : library);
+    }
+    const std::lock_guard lock(mutex_);
+    passed_.insert(check_of(contest, *loaded));
+  });
+  return works ? std::move(loaded) : std::nullopt;
+}
+
+Tuner::Choice Tuner::take_first(const Request& request, bool can_check) {
   const Kernel& kernel = request.kernel;
   std::optional<Trial> trial;
   const std::function<Trial&()> get_trial = [&]() -> Trial& {
     if (trial) return *trial;
     const std::optional<LoadedKernel> portable = LoadedKernel::load(kernel, device_);
     if (!portable) fail(ErrorCode::unsupported, "there is no kernel to check it against");
-    return trial.emplace(device_, kernel, *portable, request.operands);
+    return trial.emplace(device_, kernel, *portable, request.operands, request.priority);
   };
   for (const Candidate& candidate : kernel.contest.candidates) {
+    if (!candidate.plain && !can_check) continue;
     if (auto loaded =
-            try_candidate(candidate, kernel.contest, candidate.plain ? nullptr : get_trial))
+            load_checked(candidate, kernel.contest, candidate.plain ? nullptr : get_trial))
       return {std::move(loaded), "not tuned"};
   }
   return {LoadedKernel::load(kernel, device_), "not tuned"};
 }
 
-// Nothing if it was hurried, or the portable kernel cannot run.
+// Nothing if the portable kernel cannot run.
 std::optional<Tuner::Choice> Tuner::measure(const Request& request) {
   const Kernel& kernel = request.kernel;
   std::optional<LoadedKernel> portable = LoadedKernel::load(kernel, device_);
   if (!portable) return std::nullopt;
-  Trial trial(device_, kernel, *portable, request.operands);
+  Trial trial(device_, kernel, *portable, request.operands,
+              device_.device().properties().priority_range.least_urgent);
   const nanoseconds once = std::max(trial.time(*portable, 1), 1ns);
   const auto repeats =
       static_cast<int>(std::clamp<std::int64_t>(batch_time / once, 1, most_repeats));
   nanoseconds spent{};
-  const auto time = [&](const LoadedKernel& loaded) {
-    const nanoseconds each = trial.time(loaded, repeats);
-    spent += each * repeats;
-    log_message(LogLevel::debug, "{} takes {} for {}", loaded.name(), in_microseconds(each),
-                kernel.contest.key);
-    return each;
+  const auto time = [&](Entrant& entrant) {
+    request.checkpoint();
+    return survives(entrant.kernel.name(), kernel.contest, [&] {
+      const nanoseconds each = trial.time(entrant.kernel, repeats);
+      spent += each * repeats;
+      entrant.time = std::min(entrant.time, each);
+      log_message(LogLevel::debug, "{} takes {} for {}", entrant.kernel.name(),
+                  in_microseconds(each), kernel.contest.key);
+    });
   };
 
   std::vector<Entrant> entrants;
-  const nanoseconds portable_time = repeats > 1 ? time(*portable) : once;
-  entrants.push_back({std::move(*portable), portable_time});
+  entrants.push_back({std::move(*portable), once});
+  if (repeats > 1) time(entrants.front());
+  const nanoseconds portable_time = entrants.front().time;
   for (const Candidate& candidate : kernel.contest.candidates) {
-    if (is_hurried(request)) return std::nullopt;
     if (spent > timing_budget) break;
-    auto loaded = try_candidate(candidate, kernel.contest, [&]() -> Trial& { return trial; });
+    auto loaded = load_checked(candidate, kernel.contest, [&]() -> Trial& { return trial; });
     if (!loaded) continue;
-    const nanoseconds each = time(*loaded);
-    entrants.push_back({std::move(*loaded), each});
+    if (Entrant entrant{std::move(*loaded), never}; time(entrant))
+      entrants.push_back(std::move(entrant));
   }
   std::ranges::stable_sort(entrants, {}, cost_in_plan);
-  const auto best = std::span(entrants).first(std::min(entrants.size(), finalists));
-  for (Entrant& entrant : best) {
-    if (spent <= timing_budget) entrant.time = std::min(entrant.time, time(entrant.kernel));
+  for (Entrant& entrant : std::span(entrants).first(std::min(entrants.size(), finalists))) {
+    if (spent <= timing_budget && !time(entrant)) entrant.time = never;
   }
-  Entrant& winner = *std::ranges::min_element(best, {}, cost_in_plan);
+  Entrant& winner = *std::ranges::min_element(entrants, {}, cost_in_plan);
   const std::string library = winner.kernel.library();
   return {{std::move(winner.kernel),
            fmt::format("{}the fastest of {}, at {}; the portable kernel took {}",
@@ -213,30 +243,25 @@ std::optional<Tuner::Choice> Tuner::measure(const Request& request) {
                        in_microseconds(winner.time), in_microseconds(portable_time))}};
 }
 
-Tuner::Choice Tuner::choose(const Request& request) try {
-  const Kernel& kernel = request.kernel;
-  if (kernel.contest.candidates.empty()) return {LoadedKernel::load(kernel, device_)};
-  if (request.measures) {
-    if (auto recalled = load_recalled(kernel, true)) return std::move(*recalled);
-  }
-  if (request.measures && !is_hurried(request)) {
+Tuner::Choice Tuner::choose(const Request& request) {
+  const Contest& contest = request.kernel.contest;
+  if (contest.candidates.empty()) return {LoadedKernel::load(request.kernel, device_)};
+  try {
+    if (!request.measures) return take_first(request, true);
+    if (auto recalled = load_recalled(request)) return std::move(*recalled);
+    if (is_urgent(request)) return take_first(request, true);
     const std::lock_guard timing(timing_mutex_);
-    if (auto recalled = load_recalled(kernel, true)) return std::move(*recalled);
-    if (auto measured = measure(request)) {
-      remember(kernel.contest, true, *measured);
-      return std::move(*measured);
-    }
+    if (auto recalled = load_recalled(request)) return std::move(*recalled);
+    std::optional<Choice> measured = measure(request);
+    if (!measured) return take_first(request, false);
+    remember(contest, *measured);
+    return std::move(*measured);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::device_lost) throw;
+    warn_once(error.what(),
+              fmt::format("cannot try the kernels for {}, and uses a plain one", contest.key));
+    return take_first(request, false);
   }
-  if (auto recalled = load_recalled(kernel, false)) return std::move(*recalled);
-  Choice first = take_first(request);
-  remember(kernel.contest, false, first);
-  return first;
-} catch (const Error& error) {
-  // A want of memory may pass, so this choice is not remembered.
-  if (error.code() == ErrorCode::device_lost || request.kernel.contest.candidates.empty()) throw;
-  log_message(LogLevel::warning, "{} cannot try kernels for {}, and uses the portable one: {}",
-              device_.device().properties().id, request.kernel.contest.key, error.what());
-  return {LoadedKernel::load(request.kernel, device_), "not tuned"};
 }
 
 }  // namespace headrace::kernels::gpu

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -23,8 +23,10 @@ class Tuner {
     std::span<const OperandExtent> operands;  ///< They start on multiples of 16 bytes.
     /// If not, the first candidate that works is taken, whatever has been measured before.
     bool measures = true;
-    /// Once it is set, nothing more is measured. It may be null.
-    const std::atomic<bool>* hurry = nullptr;
+    /// The stream's. Above the default, which is 0, only what has been measured already is used.
+    int priority = 0;
+    /// Called between candidates. What it throws ends the work, unless that is an `Error`.
+    std::function<void()> checkpoint = [] {};
   };
   struct Choice {
     std::optional<LoadedKernel> kernel;  ///< As `LoadedKernel::load` gives it.
@@ -45,19 +47,24 @@ class Tuner {
     std::string name, library, reason;
   };
 
-  std::string key_of(const Contest& contest, bool measured) const;
-  std::optional<Verdict> recall(const Contest& contest, bool measured);
-  std::optional<Choice> load_recalled(const Kernel& kernel, bool measured);
-  void remember(const Contest& contest, bool measured, const Choice& choice);
-  std::optional<LoadedKernel> try_candidate(const Candidate& candidate, const Contest& contest,
-                                            const std::function<Trial&()>& trial);
-  Choice take_first(const Request& request);
+  std::string key_of(const Contest& contest) const;
+  std::optional<Verdict> recall(const Contest& contest);
+  void remember(const Contest& contest, const Choice& choice);
+  std::optional<Choice> load_recalled(const Request& request);
+  /// Gives false if `work` throws an error that spoils only this candidate, and warns of it.
+  bool survives(std::string_view name, const Contest& contest, const std::function<void()>& work);
+  bool has_passed(const Contest& contest, const LoadedKernel& kernel);
+  std::optional<LoadedKernel> load_checked(const Candidate& candidate, const Contest& contest,
+                                           const std::function<Trial&()>& trial);
+  Choice take_first(const Request& request, bool can_check);
   std::optional<Choice> measure(const Request& request);
+  void warn_once(const std::string& cause, std::string_view message);
 
   DeviceKernels& device_;
   Mutex timing_mutex_;  // Held while candidates are timed, which two threads would disturb.
   Mutex mutex_;         // Guards the members below.
   std::map<std::string, Verdict> verdicts_;
+  std::set<std::string> passed_;    // Each is a contest's key, and a candidate's name and library.
   std::set<std::string> warnings_;  // What has been said, so as to say it once.
 };
 

@@ -71,7 +71,7 @@ void Convolving::compute(const Operands<std::byte*>& data) const {
       float value = alpha * sums[output];
       if (beta != 0) value += beta * load_float(result.type, data.addend, at);
       if (data.bias != nullptr) value += load_float(result.type, data.bias, output);
-      store_float(result.type, data.result, at, relu && value < 0 ? 0 : value);
+      store_float(result.type, data.result, at, value);
     }
   }
 }

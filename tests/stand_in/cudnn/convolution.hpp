@@ -24,12 +24,11 @@ struct Windows {
   bool allows_tf32 = true;
 };
 
-/// `result = alpha * convolve(image, filter) + beta * addend + bias`, and then perhaps a ReLU.
+/// `result = alpha * convolve(image, filter) + beta * addend + bias`.
 struct Convolving {
   Images image, filter, result;
   Windows windows;
   float alpha = 1, beta = 0;
-  bool relu = false;
 
   bool fits_together() const;
   /// The bias may be null, and so may the addend if `beta` is 0.

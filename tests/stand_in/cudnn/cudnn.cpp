@@ -224,7 +224,7 @@ Status cudnnSetConvolutionMathType(Convolution convolution, Math math) {
 Status cudnnSetActivationDescriptor(Activation activation, ActivationMode mode, Nan nan,
                                     double /*coefficient*/) {
   return serve(__func__, [&] {
-    require_modelled(nan == Nan::propagate);
+    require_modelled(mode == ActivationMode::identity && nan == Nan::unspecified);
     *activations().at(activation) = mode;
   });
 }
@@ -263,13 +263,11 @@ Status cudnnConvolutionBiasActivationForward(Handle handle, const void* alpha, T
     Convolving it = describe(image, filter, convolution, result, algorithm);
     const ActivationMode mode = *activations().at(activation);
     require(b != nullptr);
-    require((mode == ActivationMode::relu || mode == ActivationMode::identity) &&
-                *tensors().at(addend) == it.result &&
+    require(mode == ActivationMode::identity && *tensors().at(addend) == it.result &&
                 *tensors().at(bias) == Images{it.result.type, 1, it.result.channels, 1, 1},
             CUDA_ERROR_NOT_SUPPORTED);
     it.alpha = scale(alpha);
     it.beta = scale(beta);
-    it.relu = mode == ActivationMode::relu;
     queue(session, it, {x, w, z, b, y}, workspace, workspace_bytes);
   });
 }
