@@ -21,6 +21,14 @@ namespace {
 namespace gpu = kernels::gpu;
 constexpr int newest_cuda = 13;
 
+std::string numbers_defined_in(const std::string& text) {
+  const std::regex definition(R"(#define (\w+ (\d+|RESIDENT.*))\n)");
+  std::string found;
+  for (std::sregex_iterator each(text.begin(), text.end(), definition), end; each != end; ++each)
+    found += each->str(1) + ", ";
+  return found;
+}
+
 class Nvrtc : public testing::TestWithParam<int> {
  protected:
   void SetUp() override {
@@ -56,11 +64,12 @@ class Nvrtc : public testing::TestWithParam<int> {
     }
   }
 
-  // ptxas squeezes the f64 softmax, which is no hot kernel, into few registers. A tile of 128 x 128
-  // fills those that two groups on a multiprocessor leave it, and on some GPUs a few more.
+  // ptxas squeezes the f64 softmax, which is no hot kernel, into few registers. A thread with 64
+  // sums fills those that two groups on a multiprocessor leave it, and on some GPUs a few more.
   static int allowed_spill(const gpu::Source& source) {
     const auto has = [&](const char* text) { return source.text.find(text) != std::string::npos; };
-    const bool full = has("RESIDENT_KERNEL(2)") && has("ROWS 128\n") && has("COLUMNS 128\n");
+    const bool full =
+        has("RESIDENT_KERNEL(2)") && (has("ROWS 128\n#define COLUMNS 128\n") || has("ROWS 256\n"));
     return full || (source.name == "softmax" && has("#define T double")) ? 64 : 0;
   }
 
@@ -78,7 +87,7 @@ class Nvrtc : public testing::TestWithParam<int> {
       std::smatch bytes;
       EXPECT_TRUE(std::regex_search(log, bytes, frame) &&
                   std::stoi(bytes[1]) <= allowed_spill(*source))
-          << log << source->text.substr(0, 400);
+          << log << numbers_defined_in(source->text);
       names.insert(source->name);
     }
     return names;
@@ -141,14 +150,14 @@ TEST_P(Nvrtc, CompilesTheKernelsOfTensorCoresWithoutSpills) {
     kernels::MatmulProblem product{DType::f32, {}, 64, 512, 64, {512, 1}, {1, 512}};
     product.factors = {weights, true};
     collect(gpu::make_kernel(product, target).get());
+    product.m = 1;
+    collect(gpu::make_kernel(product, target).get());
   }
   for (const kernels::Index depth : {32, 64, 128}) {
     const kernels::AttentionProblem::Strides rows{0, 0, depth, 1};
-    collect(gpu::make_kernel(
-                kernels::AttentionProblem{
-                    1, 1, 99, 99, depth, depth, 1, rows, rows, rows, rows, {}, false, true},
-                target)
-                .get());
+    const kernels::AttentionProblem decoding{1,    1,    1,    999,  depth, depth, 1,
+                                             rows, rows, rows, rows, {},    false, true};
+    collect(gpu::make_kernel(decoding, target).get());
   }
   EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "elementwise",
                                                   "epilogue", "matmul"}));

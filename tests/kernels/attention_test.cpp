@@ -126,6 +126,22 @@ TEST(Attention, EachCandidateTakesMasksAndRaggedTiles) {
   check_candidates(35, 33, false);
 }
 
+TEST(Attention, AFewQueriesSplitTheirKeys) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  constexpr Index queries = 4, keys = 301;
+  const Candidates splits("splits");
+  AttentionProblem problem = attention_of(1, queries, keys, 20, 28);
+  check_attention(problem);
+  problem.mask = {0, 0, keys, 1};
+  Values mask = random_integers(queries * keys, -3, 0);
+  std::fill_n(mask.begin(), keys + 290, -infinity);
+  mask[2 * keys + 5] = not_a_number;
+  check_attention(problem, mask);
+  problem.zero_nan_probabilities = true;
+  check_attention(problem, mask);
+  if (!interpreted()) check_attention(attention_of(3, 1, 129, 256, 256));
+}
+
 TEST(Attention, TensorCoresTakeMasksAndHeadsOfAnyDepth) {
   if (on_cpu() || !gpu_target()->tensor_cores) GTEST_SKIP() << "the device has no tensor cores";
   check_candidates(32, 32, true);

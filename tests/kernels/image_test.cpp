@@ -204,6 +204,7 @@ TEST(Convolution, CandidatesTakeGroupsPaddingAndStems) {
   const Candidates all;
   check_layer({2, 5, 4, 32, 24, square_window(3, 2, 2, 2), 2}, "");
   check_layer({1, 9, 7, 3, 12, square_window(5, 2, 2)}, "");
+  check_layer({1, 3, 2, 16, 24, square_window(3, 2, 1), 2}, "");
 }
 
 TEST(Convolution, CandidatesForDepthwiseLayersAreRightAtTheEndsOfTheirStrips) {

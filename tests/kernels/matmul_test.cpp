@@ -213,6 +213,27 @@ TEST(Matmul, TheCandidatesOfAProcessorEndWithTheirRows) {
                  .gap = 8});
 }
 
+TEST(Matmul, AFewRowsReadEachColumnOnce) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  const Candidates rows("row");
+  check_product({.m = 3,
+                 .k = 516,
+                 .n = 11,
+                 .packed = false,
+                 .b = Order::by_columns,
+                 .batch = 2,
+                 .epilogue = full_epilogue,
+                 .poisoned = true,
+                 .gap = 8});
+  check_product({.m = 1,
+                 .k = 1032,
+                 .n = 9,
+                 .packed = false,
+                 .b = Order::by_columns,
+                 .factors = {DType::f16, true},
+                 .gap = 8});
+}
+
 TEST(Matmul, WeightsIn16BitsAreRightOnAnyGpu) {
   if (on_cpu()) GTEST_SKIP() << "the CPU takes only f32 weights";
   for (const DType weights : {DType::f16, DType::bf16}) {

@@ -117,7 +117,7 @@ Step attention_step(const AttentionProblem& problem, const Target& target, Index
   const Index query_tiles = divide_up(problem.queries, per_thread * group_size / lanes_per_query);
   Call call = attention_call(problem, target);
   declare_exchange(call, "exchange", "float");
-  if (per_thread == 2) call.resident(2);
+  if (per_thread <= 2) call.resident(2);
   return call.define("PER_LANE", per_lane)
       .define("MINE", per_thread)
       .index("k_column", problem.k[3])
@@ -128,14 +128,22 @@ Step attention_step(const AttentionProblem& problem, const Target& target, Index
 
 }  // namespace
 
-Call attention_call(const AttentionProblem& problem, const Target& target) {
+bool has_rows_of_runs(const AttentionProblem& problem) {
+  const auto whole = [](const AttentionProblem::Strides& strides, Index length) {
+    return strides[3] == 1 && (length | strides[0] | strides[1] | strides[2]) % 4 == 0;
+  };
+  return whole(problem.k, problem.depth) && whole(problem.v, problem.value_depth) &&
+         whole(problem.output, problem.value_depth);
+}
+
+Call attention_call(const AttentionProblem& problem, const Target& target, Index other_reach) {
   const AttentionProblem::Strides mask = problem.mask.value_or(AttentionProblem::Strides{});
   const std::array operands = {std::pair{"q", problem.q}, std::pair{"k", problem.k},
                                std::pair{"v", problem.v}, std::pair{"mask", mask},
                                std::pair{"y", problem.output}};
   const Index length = std::max(problem.queries, problem.keys);
   const Index width = std::max(problem.depth, problem.value_depth);
-  Index reach = 0;
+  Index reach = other_reach;
   for (const auto& [name, strides] : operands) {
     const Index columns = name == std::string_view("mask") ? problem.keys : width;
     reach = std::max(reach, reach_of({{problem.batch, problem.heads, length, columns},
@@ -155,8 +163,8 @@ Call attention_call(const AttentionProblem& problem, const Target& target) {
       .optional_input("mask", "float", {3})
       .output("y", "float", {4})
       .index("mask_column", mask[3])
-      .index("heads", problem.heads)
-      .index("queries", problem.queries)
+      .divisor("heads", problem.heads)
+      .divisor("queries", problem.queries)
       .index("keys", problem.keys)
       .index("depth", problem.depth)
       .index("value_depth", problem.value_depth)
@@ -178,12 +186,13 @@ KernelPointer make_kernel(const AttentionProblem& problem, const Target& target)
                           [=] { return Method{{attention_step(problem, target, per_thread)}}; }});
   }
   kernel->contest = {
-      fmt::format("attention {}x{}x{}x{}x{} mask {} rounded {}",
+      fmt::format("attention {}x{}x{}x{}x{} mask {} rounded {} runs {}",
                   size_class(problem.batch * problem.heads), size_class(problem.queries),
                   size_class(problem.keys), problem.depth, problem.value_depth,
-                  problem.mask.has_value(), flash.has_value()),
+                  problem.mask.has_value(), flash.has_value(), has_rows_of_runs(problem)),
       std::move(candidates)};
   kernel->contest.terms = problem.depth;
+  offer_key_splits(*kernel, problem, target);
   return kernel;
 }
 

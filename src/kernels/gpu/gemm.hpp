@@ -40,6 +40,9 @@ struct Gemm {
 /// Defines `T`, the type of A and of the sums, `W`, that of B, and `WIDEN(w)` from that to `T`.
 void declare_factors(Call& call, DType dtype, const Factors& factors);
 
+/// Defines `BRun`, which is `B_RUN` elements of B, and `B_LANE(run, i)`, which is one of them.
+void declare_weight_runs(Call& call, const Gemm& gemm, bool in_runs);
+
 /// The part of the result that one group computes, and how deep a slice of the factors it holds.
 struct Tile {
   Index rows = 0, columns = 0, depth = 0;

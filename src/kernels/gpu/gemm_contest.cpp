@@ -89,14 +89,8 @@ void offer_family(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
         {std::move(name), [=] { return tiled_method(*gemm, *family, entry.tile, entry.splits); },
          family->plain});
   }
-  kernel.contest.siblings = [gemm, family] {
-    std::vector<const Source*> sources;
-    for (const Tile& tile : family->tiles) {
-      for (const Step& step : tiled_method(*gemm, *family, tile, 2).steps)
-        sources.push_back(step.source);
-    }
-    return sources;
-  };
+  for (const Tile& tile : family->tiles)
+    kernel.contest.siblings.emplace_back([=] { return tiled_method(*gemm, *family, tile, 2); });
 }
 
 }  // namespace
@@ -124,6 +118,7 @@ KernelPointer make_product(Gemm gemm, std::string_view layout,
   if (shared->target.processor) offer_vectors(*kernel, shared);
   if (contest.candidates.empty()) offer_family(*kernel, shared, usual);
   if (library) offer_library(*kernel, shared, *library);
+  if (!shared->target.processor) offer_rows(*kernel, shared);
   return kernel;
 }
 

@@ -25,6 +25,9 @@ KernelPointer make_product(Gemm gemm, std::string_view layout,
 /// Adds the candidates for a processor, if the rows of B are contiguous.
 void offer_vectors(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm);
 
+/// Adds the candidate for a few rows, if both factors lie in runs along k.
+void offer_rows(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm);
+
 /// Adds the library's candidates to the kernel, whose workspace grows to what they need.
 void offer_library(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
                    const LibraryForm& form);

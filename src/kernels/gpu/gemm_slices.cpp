@@ -8,10 +8,7 @@
 namespace headrace::kernels::gpu {
 namespace {
 
-// A slice is `DEPTH` deep and as wide as the tile. Its runs are dealt to the threads in turns, and
-// `ACROSS` and `DOWN` say where the run of one turn starts.
-constexpr std::string_view slice_code = R"(
-typedef struct ALIGNED(A_RUN * sizeof(T)) { T lane[A_RUN]; } ARun;
+constexpr std::string_view weight_run_code = R"(
 #if B_RUN == 8
 // As words, or the compiler would take each apart as it arrives, and so wait for it.
 typedef struct ALIGNED(16) { u32 word[4]; } BRun;
@@ -20,6 +17,12 @@ typedef struct ALIGNED(16) { u32 word[4]; } BRun;
 typedef struct ALIGNED(B_RUN * sizeof(W)) { W lane[B_RUN]; } BRun;
 #define B_LANE(run, i) run.lane[i]
 #endif
+)";
+
+// A slice is `DEPTH` deep and as wide as the tile. Its runs are dealt to the threads in turns, and
+// `ACROSS` and `DOWN` say where the run of one turn starts.
+constexpr std::string_view slice_code = R"(
+typedef struct ALIGNED(A_RUN * sizeof(T)) { T lane[A_RUN]; } ARun;
 #define A_WIDTH ROWS
 #define B_WIDTH COLUMNS
 #define RUNS(F) (F##_WIDTH * DEPTH / F##_RUN)
@@ -145,6 +148,10 @@ void declare_factors(Call& call, DType dtype, const Factors& factors) {
   call.define("W", is_half(factors.weights) ? "u16" : "T").define("WIDEN(w)", widen);
 }
 
+void declare_weight_runs(Call& call, const Gemm& gemm, bool in_runs) {
+  call.define("B_RUN", in_runs ? 16 / size_of(gemm.factors.weights) : 1).declare(weight_run_code);
+}
+
 Index count_groups(const ProductSizes& sizes, const Tile& tile) {
   return sizes.batch * divide_up(sizes.m, tile.rows) * divide_up(sizes.n, tile.columns);
 }
@@ -155,8 +162,8 @@ Index count_single_loads(const Gemm& gemm, const Tile& tile) {
 }
 
 Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) {
-  const auto weights_in_run = static_cast<Index>(16 / size_of(gemm.factors.weights));
   Call call = sized_call(gemm, splits);
+  declare_weight_runs(call, gemm, in_runs && gemm.b.in_runs);
   // The code is the same for any number of splits, but the portable kernel has no workspace.
   if (in_runs) call.output("parts", "T", {splits > 1 ? Operand::workspace : 4});
   // Each element that moves singly takes registers to find.
@@ -173,7 +180,6 @@ Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) 
       .define("A_ALONG_K", gemm.a.along_k ? 1 : 0)
       .define("B_ALONG_K", gemm.b.along_k ? 1 : 0)
       .define("A_RUN", in_runs && gemm.a.in_runs ? 4 : 1)
-      .define("B_RUN", in_runs && gemm.b.in_runs ? weights_in_run : 1)
       .define("LANES", in_runs && gemm.sizes.n % 4 == 0 ? "LESSER(MY_COLUMNS, 4)" : "1")
       .declare(slice_code)
       .divisor("row_tiles", divide_up(gemm.sizes.m, tile.rows))

@@ -103,8 +103,8 @@ struct Contest {
   Epilogue epilogue = {};             ///< Its bias is the third operand.
   Index columns = 1;                  ///< Of the result.
   Index terms = 1;                    ///< In each sum of products.
-  /// The code that candidates would have for other sizes.
-  std::function<std::vector<const Source*>()> siblings = {};
+  /// They give the code that candidates would have for other sizes.
+  std::vector<std::function<Method()>> siblings = {};
 };
 
 /// A kernel cannot throw, so the first one of a run to meet a bad index writes this. It starts as

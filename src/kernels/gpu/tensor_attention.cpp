@@ -127,10 +127,6 @@ constexpr std::string_view flash_body = R"(
   }
 )";
 
-bool has_rows_of_runs(const AttentionProblem::Strides& strides, Index length) {
-  return strides[3] == 1 && (length | strides[0] | strides[1] | strides[2]) % 4 == 0;
-}
-
 Step flash_step(const AttentionProblem& problem, const Target& target) {
   const Index width = round_up(std::max(problem.depth, problem.value_depth), 16);
   const Index query_tiles = divide_up(problem.queries, flash_queries);
@@ -150,9 +146,7 @@ std::optional<Candidate> tensor_core_attention(const AttentionProblem& problem,
                                                const Target& target) {
   if (!target.tensor_cores || (!problem.rounded && target.precision == Precision::full) ||
       std::max(problem.depth, problem.value_depth) > deepest_flash_head ||
-      !has_rows_of_runs(problem.k, problem.depth) ||
-      !has_rows_of_runs(problem.v, problem.value_depth) ||
-      !has_rows_of_runs(problem.output, problem.value_depth)) {
+      !has_rows_of_runs(problem)) {
     return std::nullopt;
   }
   return {{"TF32 attention", [=] { return Method{{flash_step(problem, target)}}; }, false, true}};

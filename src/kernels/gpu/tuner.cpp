@@ -135,7 +135,7 @@ void Tuner::list_siblings(const Kernel& kernel, std::vector<const Source*>& sour
   add(Trial::sources(device_));
   for (const Candidate& candidate : contest.candidates)
     add_sources(candidate.emit().steps, sources);
-  if (contest.siblings) add(contest.siblings());
+  for (const auto& emit : contest.siblings) add_sources(emit().steps, sources);
 }
 
 void Tuner::warn_once(const std::string& cause, std::string_view message) {
