@@ -23,7 +23,7 @@ if(NOT HEADRACE_SANITIZE)
       Matmul.ADeep* Matmul.TilesCover* Matmul.ALibrary* ScalarOps.FloatFunctions*)
   list(JOIN large : large)
   set(checked ENVIRONMENT HEADRACE_TEST_DEVICE=opencl:0 HEADRACE_TEST_CHECKER=1)
-  headrace_rerun(kernels oclgrind SHARDS 3 FILTER -${large}:*IntegersWrap* ${checked})
+  headrace_rerun(kernels oclgrind SHARDS 4 FILTER -${large}:*IntegersWrap* ${checked})
   # Its optimiser would make an instruction for abs that its interpreter lacks.
   headrace_rerun(kernels oclgrind AS on_plain_oclgrind FILTER *IntegersWrap* ${checked}
                  OCLGRIND_BUILD_OPTIONS=-cl-opt-disable)

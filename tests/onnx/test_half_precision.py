@@ -149,8 +149,11 @@ def encoder_layer(dtype, name):
 
 
 def test_an_f16_model_has_the_launches_of_its_f32_form_between_two_conversions():
+    def family(kernel):  # Tensor cores have an attention of their own.
+        return "attention" if "attention" in kernel else kernel
+
     wide, narrow = (
-        [(launch.kernel, launch.fused) for launch in launches(encoder_layer(*types))]
+        [(family(launch.kernel), launch.fused) for launch in launches(encoder_layer(*types))]
         for types in [(f32, "float"), (f16, "float16")]
     )
     assert [fused for _, fused in wide] == ["", "bias, gelu", "", "hard_swish"]
