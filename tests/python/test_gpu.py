@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(
 )
 cuda_only = pytest.mark.skipif("cuda" not in DEVICE, reason="DLPack has streams only on CUDA")
 
-STAND_IN = Path(os.environ.get("LD_LIBRARY_PATH", ""))
+STAND_IN = Path(os.environ.get("LD_LIBRARY_PATH", "").split(":")[-1])
 stand_in_only = pytest.mark.skipif(STAND_IN.name != "stand-in", reason="it needs CUDA's stand-in")
 
 
