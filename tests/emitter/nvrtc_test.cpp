@@ -118,7 +118,7 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
         places / input({256}, DType::i64), gelu(matmul(rows, rows)), softmax(rows),
         layer_norm(rows), sum(rows), argmax(places, 1), cumulative_sum(rows, 1),
         attention(heads, heads, heads), convolution(image, input({64, 64, 3, 3})),
-        convolution(image, input({64, 1, 3, 3}), {}, {.groups = 64}), max_pool(image, {2, 2}),
+        convolution(image, input({64, 1, 3, 3}), {}, {.groups = 64}), max_pool(image, {3, 3}),
         argsort(half), log1p(expm1(asin(acos(atan(rows))))), asinh(acosh(atanh(sinh(cosh(rows))))),
         shift_left(shift_right(places, places), bitwise_xor(places, 1)),
         gather_elements(rows, places), scatter_elements(rows, places, rows, 0, ScatterMode::add)}) {

@@ -61,7 +61,7 @@ constexpr std::string_view attention_body = R"(
         KEY(i, j) = inside ? k[AT(k, first_key + i) + (first + j) * k_column] : 0.0f;
       }
       BARRIER();
-      UNROLL for (int j = 0; j < DEPTH; ++j) {
+      _Pragma("unroll 8") for (int j = 0; j < DEPTH; ++j) {
         EACH_QUERY UNROLL for (int i = 0; i < KEYS / 16; ++i) {
           scores[own][i] += q_tile[16 * own + row][j] * KEY(16 * i + lane, j);
         }
@@ -90,7 +90,7 @@ constexpr std::string_view attention_body = R"(
       }
     }
     BARRIER();
-    UNROLL for (int i = 0; i < KEYS; ++i) {
+    _Pragma("unroll 8") for (int i = 0; i < KEYS; ++i) {
       EACH_QUERY UNROLL for (int j = 0; j < PER_LANE; ++j) {
         sums[own][j] += WEIGHT(own, i) * v_tile[i][PER_LANE * lane + j];
       }
@@ -117,8 +117,8 @@ Step attention_step(const AttentionProblem& problem, const Target& target, Index
   const Index query_tiles = divide_up(problem.queries, per_thread * group_size / lanes_per_query);
   Call call = attention_call(problem, target);
   declare_exchange(call, "exchange", "float");
-  if (per_thread <= 2) call.resident(2);
-  return call.define("PER_LANE", per_lane)
+  return call.resident(per_thread * per_lane < 16 ? 2 : 1)
+      .define("PER_LANE", per_lane)
       .define("MINE", per_thread)
       .index("k_column", problem.k[3])
       .index("query_tiles", query_tiles)

@@ -49,6 +49,7 @@ Step pool_step(const PoolProblem& problem, const Target& target, Index lanes) {
   add_windows(call.define("T", stored_type(problem.dtype)), problem.channels, window,
               problem.sizes);
   const bool unrolls = lanes > 1 && product(window.size) <= most_unrolled_pool_taps;
+  if (unrolls) call.resident(4);  // Left to itself, ptxas keeps too few registers for those loads.
   return call.define("LANES", lanes)
       .define("OVER_TAPS", unrolls ? "UNROLL" : "")
       .define("WINDOW_HEIGHT", unrolls ? std::to_string(window.size[0]) : "window_height")
