@@ -106,19 +106,24 @@ TEST(Attention, RowsMaskedWholeGiveNanOrZeroAndLongMaskedPrefixesDoNot) {
   check_attention(problem, mask);
 }
 
-void check_candidates(Index depth, Index value_depth, bool rounded) {
-  constexpr Index queries = 37, keys = 70;
-  const Candidates all;
-  AttentionProblem problem = attention_of(2, queries, keys, depth, value_depth);
-  problem.rounded = rounded;
+// With no mask, and with one that hides a whole row and the first `hidden` keys of the next.
+void check_with_masks(AttentionProblem problem, Index hidden) {
+  const Index keys = problem.keys;
   check_attention(problem);
   problem.mask = {0, 0, keys, 1};
-  Values mask = random_integers(queries * keys, -3, 0);
-  std::fill_n(mask.begin(), keys + 65, -infinity);
+  Values mask = random_integers(problem.queries * keys, -3, 0);
+  std::fill_n(mask.begin(), keys + hidden, -infinity);
   mask[2 * keys + 5] = not_a_number;
   check_attention(problem, mask);
   problem.zero_nan_probabilities = true;
   check_attention(problem, mask);
+}
+
+void check_candidates(Index depth, Index value_depth, bool rounded) {
+  const Candidates all;
+  AttentionProblem problem = attention_of(2, 37, 70, depth, value_depth);
+  problem.rounded = rounded;
+  check_with_masks(problem, 65);
 }
 
 TEST(Attention, EachCandidateTakesMasksAndRaggedTiles) {
@@ -128,17 +133,8 @@ TEST(Attention, EachCandidateTakesMasksAndRaggedTiles) {
 
 TEST(Attention, AFewQueriesSplitTheirKeys) {
   if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
-  constexpr Index queries = 4, keys = 301;
   const Candidates splits("splits");
-  AttentionProblem problem = attention_of(1, queries, keys, 20, 28);
-  check_attention(problem);
-  problem.mask = {0, 0, keys, 1};
-  Values mask = random_integers(queries * keys, -3, 0);
-  std::fill_n(mask.begin(), keys + 290, -infinity);
-  mask[2 * keys + 5] = not_a_number;
-  check_attention(problem, mask);
-  problem.zero_nan_probabilities = true;
-  check_attention(problem, mask);
+  check_with_masks(attention_of(1, 4, 301, 20, 28), 290);
   if (!interpreted()) check_attention(attention_of(3, 1, 129, 256, 256));
 }
 

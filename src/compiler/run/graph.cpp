@@ -69,10 +69,11 @@ Run run_cached(GraphState& state, std::unique_lock<RecursiveMutex> lock, Compile
   if (!state.compile_cache) state.compile_cache = std::make_shared<CompileCache>();
   std::list<CompileCache::Entry>& entries = state.compile_cache->entries;
   std::list<CompileCache::Entry> evicted;  // Freed outside the lock.
+  const bool tensor_cores = kernels::gpu::has_tensor_cores(context.properties());
   const auto found = std::ranges::find_if(entries, [&](const CompileCache::Entry& entry) {
     return entry.targets == wanted.targets && entry.assignments == wanted.assignments &&
            entry.compiled->for_gpu == detail::is_gpu(context) &&
-           entry.compiled->for_tensor_cores == kernels::gpu::has_tensor_cores(context.properties());
+           entry.compiled->for_tensor_cores == tensor_cores;
   });
   if (found != entries.end()) {
     entries.splice(entries.begin(), entries, found);

@@ -187,8 +187,8 @@ KernelPointer make_kernel(const AttentionProblem& problem, const Target& target)
   }
   kernel->contest = {
       fmt::format("attention {}x{}x{}x{}x{} mask {} rounded {} runs {}",
-                  size_class(problem.batch * problem.heads), size_class(problem.queries),
-                  size_class(problem.keys), problem.depth, problem.value_depth,
+                  power_of_two(problem.batch * problem.heads), power_of_two(problem.queries),
+                  power_of_two(problem.keys), problem.depth, problem.value_depth,
                   problem.mask.has_value(), flash.has_value(), has_rows_of_runs(problem)),
       std::move(candidates)};
   kernel->contest.terms = problem.depth;

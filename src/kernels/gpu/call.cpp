@@ -116,10 +116,10 @@ Call& Call::index(std::string_view name, Index value) {
 Call& Call::divisor(std::string_view name, Index value) {
   index(name, value);
   if (wide_) return *this;
-  const auto least = static_cast<std::uint64_t>(std::max<Index>(value, 1));
-  const int shift = 31 + static_cast<int>(std::bit_width(least - 1));
+  const Index least = std::max<Index>(value, 1);
+  const int shift = 31 + bits_to_count(least);
   add("u32", fmt::format("{}_inverse", name),
-      {.size = 4, .bits = (std::uint64_t{1} << shift) / least + 1});
+      {.size = 4, .bits = (std::uint64_t{1} << shift) / static_cast<std::uint64_t>(least) + 1});
   return integer(fmt::format("{}_shift", name), shift);
 }
 

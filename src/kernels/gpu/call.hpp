@@ -75,10 +75,22 @@ class Call {
 /// The largest count or offset in a walk of the nest.
 Index reach_of(const LoopNest& nest);
 
-/// The power of two that stands for a size in the key of a contest, so that a model with open sizes
-/// is tuned for few of them.
-inline Index size_class(Index size) {
-  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(size)));
+/// The least that is at least `count`. It also stands for a size in the key of a contest, so that a
+/// model with open sizes is tuned for few of them.
+inline Index power_of_two(Index count) {
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(count)));
+}
+
+/// The exponent of that, for a positive `count`.
+constexpr int bits_to_count(Index count) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
+}
+
+/// Adds `bytes` to a workspace of `total` bytes, aligned as the whole is, and gives their place.
+inline Operand reserve_workspace(std::size_t& total, std::size_t bytes) {
+  const auto offset = static_cast<std::size_t>(round_up(static_cast<Index>(total), 256));
+  total = offset + bytes;
+  return {Operand::workspace, offset};
 }
 
 inline bool supports(const Target& target, DType dtype) {

@@ -112,7 +112,7 @@ void offer_depthwise(Kernel& kernel, const Call& call, const ConvolutionProblem&
         .divisor("strips", strips)
         .finish_each(depthwise_body, sizes.batch * sizes.output[0] * strips * channels / 4);
   };
-  kernel.contest = {.key = fmt::format("depthwise {}x{} {} {}", size_class(output_pixels(sizes)),
+  kernel.contest = {.key = fmt::format("depthwise {}x{} {} {}", power_of_two(output_pixels(sizes)),
                                        channels, describe(window), describe(problem.epilogue)),
                     .epilogue = problem.epilogue,
                     .columns = channels,

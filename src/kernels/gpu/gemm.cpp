@@ -79,7 +79,7 @@ const Tile& choose_portable_tile(const Target& target, const ProductSizes& sizes
 
 }  // namespace
 
-GemmFamily scalar_family(const Gemm& /*gemm*/) {
+GemmFamily scalar_family() {
   const auto emit = [](const Gemm& gemm, const Tile& tile, Index splits) {
     Call call = tiled_call(gemm, tile, splits, true);
     return scalar_step(gemm, tile, std::move(call), splits * count_groups(gemm.sizes, tile));

@@ -73,7 +73,7 @@ struct GemmFamily {
   std::vector<Tile> tiles;  ///< From the one that reuses most to the one that spreads widest.
   Step (*emit)(const Gemm& gemm, const Tile& tile, Index splits) = nullptr;
 };
-GemmFamily scalar_family(const Gemm& gemm);
+GemmFamily scalar_family();
 GemmFamily tensor_core_family(const Gemm& gemm);
 
 /// The portable kernel, which takes any type, strides and alignment.

@@ -72,8 +72,8 @@ Method tiled_method(const Gemm& gemm, const GemmFamily& family, const Tile& tile
 void offer_family(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
                   const ProductSizes& usual) {
   const bool on_tensor_cores = gemm->target.tensor_cores && gemm->factors.rounded;
-  const auto family = std::make_shared<GemmFamily>(on_tensor_cores ? tensor_core_family(*gemm)
-                                                                   : scalar_family(*gemm));
+  const auto family =
+      std::make_shared<GemmFamily>(on_tensor_cores ? tensor_core_family(*gemm) : scalar_family());
   std::erase_if(family->tiles, [&](const Tile& tile) { return !suits_columns(*gemm, tile); });
   const ProductSizes& sizes = gemm->sizes;
   for (const Entry& entry : list_entries(*gemm, usual, *family)) {
@@ -103,8 +103,8 @@ KernelPointer make_product(Gemm gemm, std::string_view layout,
   gemm.factors.rounded = gemm.factors.rounded || gemm.target.precision != Precision::full;
 
   ProductSizes usual = sizes;
-  usual.batch = size_class(sizes.batch);
-  usual.m = size_class(sizes.m);
+  usual.batch = power_of_two(sizes.batch);
+  usual.m = power_of_two(sizes.m);
   Contest& contest = kernel->contest;
   contest.key = fmt::format("{} {}x{}x{}x{} {} rounded {} a {} {} b {} {} {} {}", gemm.name,
                             usual.batch, usual.m, usual.k, usual.n, to_string(gemm.factors.weights),

@@ -9,7 +9,7 @@
 namespace headrace::kernels::gpu {
 namespace {
 
-// How many of the kernels that cuBLASLt proposes are tried. Its first is often not its fastest.
+// How many of the kernels that cuBLASLt proposes are tried. Its first need not be its fastest.
 constexpr int library_suggestions = 4;
 
 // A smaller product ends sooner than the host can call the library.
@@ -26,9 +26,9 @@ class LibraryPlan {
  public:
   LibraryPlan(std::shared_ptr<const Gemm> gemm, const LibraryForm& form)
       : gemm_(std::move(gemm)), call_{form.shape}, dense_a_(form.dense_a) {
-    call_.workspace = reserve(gemm_->target.product_workspace);
+    call_.workspace = reserve_workspace(workspace_bytes_, gemm_->target.product_workspace);
     if (is_half(weights())) {
-      call_.a = reserve(2 * dense_a_);
+      call_.a = reserve_workspace(workspace_bytes_, 2 * dense_a_);
       call_.steps_before = 1;
     }
     std::visit([this](auto& shape) { complete(shape); }, call_.shape);
@@ -49,12 +49,6 @@ class LibraryPlan {
   DType weights() const { return gemm_->factors.weights; }
   Precision precision() const { return gemm_->factors.rounded ? Precision::tf32 : Precision::full; }
 
-  Operand reserve(std::size_t bytes) {
-    const Operand start{Operand::workspace, workspace_bytes_};
-    workspace_bytes_ += round_up(static_cast<Index>(bytes), 256);
-    return start;
-  }
-
   void complete(driver::ProductShape& shape) {
     const Epilogue& epilogue = gemm_->epilogue;
     shape.precision = precision();
@@ -72,7 +66,7 @@ class LibraryPlan {
     shape.precision = precision();
     shape.dtype = weights();
     if (is_half(weights())) {
-      call_.result = reserve(2 * gemm_->sizes.m * gemm_->sizes.n);
+      call_.result = reserve_workspace(workspace_bytes_, 2 * gemm_->sizes.m * gemm_->sizes.n);
       unfinished_ = Sums{call_.result, 1, weights(), weights() == DType::f16};
     } else if (epilogue.bias && epilogue.activation == Epilogue::Activation::none) {
       shape.bias = true;

@@ -1,7 +1,6 @@
 #include "kernels/gpu/lines.hpp"
 
 #include <algorithm>
-#include <bit>
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -12,10 +11,6 @@ constexpr Index coalesced = 32;
 constexpr Index least_per_lane = 4;
 // With this many groups for each compute unit the device is full, and more lanes gain nothing.
 constexpr Index groups_to_fill = 8;
-
-Index power_of_two(Index least) {
-  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(least)));
-}
 
 }  // namespace
 

@@ -2,17 +2,11 @@
 
 // What the kernels that work along the middle axis of [outer, length, inner] share.
 
-#include <bit>
 #include <string_view>
 
 #include "kernels/gpu/call.hpp"
 
 namespace headrace::kernels::gpu {
-
-/// The exponent of the least power of two that is at least `count`, which is positive.
-constexpr int bits_to_count(Index count) {
-  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
-}
 
 /// How a group's threads are dealt to lines: `lanes` to each, a power of two.
 struct Lines {

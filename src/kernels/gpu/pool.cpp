@@ -70,7 +70,7 @@ KernelPointer make_kernel(const PoolProblem& problem, const Target& target) {
       std::make_unique<Kernel>(Kernel{.name = "pool", .steps = {pool_step(problem, target, 1)}});
   if (problem.dtype == DType::f32 && problem.channels % 4 == 0) {
     kernel->contest = {
-        fmt::format("pool {}x{} {}", size_class(output_pixels(problem.sizes)), problem.channels,
+        fmt::format("pool {}x{} {}", power_of_two(output_pixels(problem.sizes)), problem.channels,
                     describe(problem.window)),
         {{"pool of 4 channels", [=] { return Method{{pool_step(problem, target, 4)}}; }}}};
   }

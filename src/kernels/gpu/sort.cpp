@@ -225,13 +225,9 @@ class SortPasses {
   std::string_view place_type() const { return bits_type(place_bytes_); }
 
   void reserve(Kernel& kernel, SortRuns& runs) const {
-    const auto take = [&](std::size_t bytes) {
-      const auto offset = static_cast<std::size_t>(round_up(kernel.workspace_bytes, 256));
-      kernel.workspace_bytes = offset + bytes * problem_.rows * runs.length;
-      return Operand{Operand::workspace, offset};
-    };
-    runs.keys = take(key_bytes_);
-    runs.places = take(place_bytes_);
+    const Index entries = problem_.rows * runs.length;
+    runs.keys = reserve_workspace(kernel.workspace_bytes, key_bytes_ * entries);
+    runs.places = reserve_workspace(kernel.workspace_bytes, place_bytes_ * entries);
   }
 
   // The first pass reads the elements at `from.keys`.

@@ -116,7 +116,7 @@ Method split_method(const AttentionProblem& problem, const Target& target, Index
   call.declare(part_code).output("parts", "float", {Operand::workspace}).divisor("splits", splits);
   Call join = call;
   declare_exchange(call, "exchange", "float");
-  return {{call.define("SHARERS", size_class(std::max(problem.depth, problem.value_depth) / 4))
+  return {{call.define("SHARERS", power_of_two(std::max(problem.depth, problem.value_depth) / 4))
                .index("split_keys", divide_up(problem.keys, splits))
                .finish(split_body, lines * splits),
            join.rename("epilogue")
@@ -134,8 +134,8 @@ void offer_key_splits(Kernel& kernel, const AttentionProblem& problem, const Tar
   contest.siblings.emplace_back([=] { return split_method(problem, target, 1); });
   if (problem.queries > most_split_queries || problem.keys <= least_split_keys) return;
 
-  const Index lines = size_class(problem.batch * problem.heads) * size_class(problem.queries);
-  const Index most = std::min(size_class(problem.keys) / least_split_keys, most_key_splits);
+  const Index lines = power_of_two(problem.batch * problem.heads) * power_of_two(problem.queries);
+  const Index most = std::min(power_of_two(problem.keys) / least_split_keys, most_key_splits);
   const Index splits = std::clamp<Index>(4 * target.compute_units / lines, 1, most);
   kernel.workspace_bytes = sizeof(float) * lines * splits * (problem.value_depth + 2);
   contest.candidates.insert(contest.candidates.begin(),
