@@ -5,7 +5,7 @@
 #include <span>
 
 #include "arrays.hpp"
-#include "compiler/run/caller_waits.hpp"
+#include "executor/caller_waits.hpp"
 #include "headrace/graph.hpp"
 #include "headrace/onnx.hpp"
 

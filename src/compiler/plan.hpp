@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/device/cpu_substitute.hpp"
+#include "compiler/lower/cpu_substitute.hpp"
 #include "graph/program.hpp"
 #include "headrace/executable.hpp"
 #include "kernels/cpu/kernel.hpp"
@@ -16,7 +16,7 @@
 
 namespace headrace::compiler {
 
-class DevicePlan;
+class GpuPlan;
 class Planner;
 
 /// Where an operand of a launch lies.
@@ -42,7 +42,7 @@ struct Launch {
   std::string fused;      ///< What it does beside its origin's operator.
   /// The nodes in it that a fusion passed over, and why.
   std::vector<std::pair<ir::OriginPointer, std::string_view>> unfused;
-  trace::Work work;    ///< For the monitor. A GPU's label is its `DevicePlan`'s to make.
+  trace::Work work;    ///< For the monitor. A GPU's label is its `GpuPlan`'s to make.
   bool exact = false;  ///< As `trace::Label::exact`.
   /// Beside a `gpu_kernel`, since only building that shows whether the device can run it.
   std::function<CpuSubstitute()> substitute;
@@ -76,7 +76,7 @@ struct Plan {
   std::vector<ir::Type> outputs;
   bool brief = false;                        ///< As `TileJob::is_brief`.
   std::chrono::nanoseconds expected_time{};  ///< As `TileJob::expected_time`.
-  std::shared_ptr<DevicePlan> on_device;     ///< Null for the CPU.
+  std::shared_ptr<GpuPlan> on_device;        ///< Null for the CPU.
 
   /// One of this plan's inputs or outputs, or one of its loop's results.
   struct Source {

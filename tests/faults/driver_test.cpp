@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "compiler/device/device_resources.hpp"
+#include "executor/gpu/gpu_resources.hpp"
 #include "faults/trial.hpp"
 #include "stand_in/stand_in.hpp"
 #include "support/test_device.hpp"
@@ -160,7 +160,7 @@ TEST_F(DriverFaults, EachCallOfAFirstRunMayFail) {
 }
 
 TEST_F(DriverFaults, EachCallOfRunsWithBuiltKernelsMayFail) {
-  compiler::DeviceResources::of(*device);  // From here on, that context keeps the kernels.
+  compiler::GpuResources::of(*device);  // From here on, that context keeps the kernels.
   faults.rounds = on_cuda ? 4 : 2;
   const bool counts_graphs = on_cuda && testing::stand_in::present();
   const std::uint64_t before = counts_graphs ? testing::stand_in::count("graph_launches") : 0;

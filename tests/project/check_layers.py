@@ -14,6 +14,7 @@ LAYERS = [
     "graph",
     "kernels",
     "compiler",
+    "executor",
     "io",
 ]
 # Folders above a layer that it must still know nothing of.
@@ -21,7 +22,8 @@ UNKNOWN_TO = {
     "trace": {"driver"},
     "graph": {"driver", "monitor", "execution"},
     "kernels": {"runtime", "monitor", "execution", "graph"},
-    "io": {"driver", "kernels", "compiler"},
+    "compiler": {"runtime", "monitor", "execution"},
+    "io": {"driver", "kernels", "compiler", "executor"},
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 # A forked child could find one of these held for good. base/locks.hpp has those that it cannot.

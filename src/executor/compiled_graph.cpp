@@ -1,0 +1,91 @@
+#include "executor/compiled_graph.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/worker_pool.hpp"
+#include "compiler/passes/pipeline.hpp"
+#include "driver/cpu/cpu_device.hpp"
+#include "executor/gpu/gpu_resources.hpp"
+#include "executor/overrides.hpp"
+#include "runtime/job.hpp"
+
+namespace headrace::detail {
+
+Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>& targets,
+                         const std::vector<ir::ValueId>& assignments) {
+  std::vector<ir::ValueId> roots;
+  for (const auto& [name, id] : targets) {
+    roots.push_back(id);
+    compiled_.target_keys.push_back(graph.key(id, name));
+    compiled_.targets.push_back(graph.info(id, name));
+    compiled_.declared_targets.push_back(graph.declared_info(id, name));
+  }
+  for (const ir::ValueId id : assignments) {
+    const std::shared_ptr<Variable>& variable = graph.variable(graph.program[id].operands[1]);
+    if (std::ranges::count(compiled_.assigned, variable) != 0) {
+      reject("two of the operations assign the variable \"{}\"", variable->name);
+    }
+    roots.push_back(id);
+    compiled_.assigned.push_back(variable);
+  }
+  program_ = graph.program.extract(roots);
+
+  // Inputs keep the order in which they were added to the graph.
+  std::map<ir::ValueId, ir::Node*> inputs;
+  for (ir::Node& node : program_.nodes) {
+    if (const auto* input = node.as<ir::Input>()) inputs.emplace(input->index, &node);
+    if (node.is<ir::Parameter>())
+      reject("a value of the body of {} is used outside it", node.origin->describe());
+  }
+  compiled_.placeholders = graph.placeholders;
+  std::size_t placeholder = 0;
+  for (const auto& [id, node] : inputs) {
+    node->op = ir::Input{static_cast<int>(compiled_.inputs.size())};
+    if (graph.is_entropy(id)) {
+      compiled_.inputs.push_back({.entropy = true});
+      continue;
+    }
+    if (graph.variables.contains(id)) {
+      compiled_.inputs.push_back({.variable = graph.variable(id)});
+      continue;
+    }
+    while (graph.find((*graph.placeholders)[placeholder].key) != id) ++placeholder;
+    compiled_.inputs.push_back({placeholder});
+  }
+}
+
+std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
+                                                         const CompileOptions& options) && {
+  compiled_.for_gpu = is_gpu(context);
+  compiled_.for_tensor_cores = kernels::gpu::has_tensor_cores(context.properties());
+  const std::size_t threads = compiled_.for_gpu ? 1 : worker_count(context);
+  if (!Overrides::are_possible(compiled_))
+    return add_planner(std::move(compiled_), std::move(program_), options, threads);
+  const auto overrides =
+      std::make_shared<Overrides>(std::move(compiled_), std::move(program_), options, threads);
+  const std::shared_ptr<CompiledGraph> with_defaults = overrides->compile_with_defaults();
+  with_defaults->overrides = overrides;
+  return with_defaults;
+}
+
+std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program program,
+                                           const CompileOptions& options, std::size_t threads) try {
+  compiler::prepare_program(program, options.optimize,
+                            {graph.for_gpu, graph.for_tensor_cores, options.precision}, threads);
+  graph.planner = std::make_shared<compiler::Planner>(std::move(program), options);
+  return std::make_shared<CompiledGraph>(std::move(graph));
+} catch (const std::bad_alloc&) {
+  fail(ErrorCode::out_of_memory, "there is too little memory to compile the graph");
+}
+
+compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context) {
+  if (graph.for_gpu != is_gpu(context)) {
+    reject("the executable was compiled for {}, but the stream is on {}; compile it for that",
+           graph.for_gpu ? "a GPU" : "the CPU", context.device());
+  }
+  if (!graph.for_gpu) return {.workers = worker_count(context)};
+  return {driver::cpu_device()->workers()->size(), compiler::GpuResources::of(context)};
+}
+
+}  // namespace headrace::detail

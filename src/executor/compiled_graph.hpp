@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "executor/planner.hpp"
+#include "graph/graph_state.hpp"
+
+namespace headrace::detail {
+
+class Overrides;
+
+/// The part of a graph that some targets need, compiled. It refers to no context, and to no weight
+/// that it has packed unless a run could feed that weight.
+struct CompiledGraph {
+  /// A placeholder, by its place among the graph's, or a variable, or a number new to each run.
+  struct Input {
+    std::size_t placeholder = 0;
+    std::shared_ptr<Variable> variable;
+    bool entropy = false;
+
+    bool is_placeholder() const { return !variable && !entropy; }
+  };
+
+  std::shared_ptr<const std::vector<Placeholder>> placeholders;
+  std::vector<Input> inputs;
+  /// The program's outputs are the targets, and then a value for each assigned variable.
+  std::vector<ValueKey> target_keys;
+  std::vector<ValueInfo> targets;           ///< With the shapes that have been inferred.
+  std::vector<ValueInfo> declared_targets;  ///< As users are told of them.
+  std::vector<std::shared_ptr<Variable>> assigned;
+  bool for_gpu = false;  ///< Which form its weights are packed in.
+  bool for_tensor_cores = false;
+  std::shared_ptr<compiler::Planner> planner;  ///< Never null after `with_overrides`.
+  /// Set if placeholders have been replaced by their defaults, and so are not among `inputs`.
+  std::shared_ptr<Overrides> overrides;
+};
+
+/// Does the work that no input shape changes, and gives `graph` a planner for the result.
+std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program program,
+                                           const CompileOptions& options, std::size_t threads);
+
+/// A graph's part that is cut out under the graph's lock, and then compiled without it.
+class Compilation {
+ public:
+  Compilation(const GraphState& graph, const std::vector<NamedOutput>& targets,
+              const std::vector<ir::ValueId>& assignments);
+
+  std::shared_ptr<const CompiledGraph> finish(const Context& context,
+                                              const CompileOptions& options) &&;
+
+ private:
+  CompiledGraph compiled_;
+  ir::Program program_;
+};
+
+inline bool is_gpu(const Context& context) { return context.properties().kind != DeviceKind::cpu; }
+
+/// Throws if the graph was compiled for the other sort of device.
+compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context);
+
+}  // namespace headrace::detail

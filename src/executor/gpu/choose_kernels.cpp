@@ -1,0 +1,62 @@
+#include "executor/gpu/choose_kernels.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace headrace::compiler {
+namespace {
+
+namespace gpu = kernels::gpu;
+
+// Every input, output and block starts aligned, but a view into one need not.
+bool may_use_candidates(const Launch& launch) {
+  return std::ranges::all_of(launch.operands,
+                             [](const Place& place) { return place.offset % 16 == 0; });
+}
+
+std::vector<gpu::OperandExtent> extents_of(const Launch& launch) {
+  std::vector<gpu::OperandExtent> extents;
+  for (const Place& place : launch.operands) {
+    const std::size_t before = place.offset - place.block_offset;
+    extents.push_back({before, place.block_bytes - before});
+  }
+  if (launch.gpu_kernel->workspace_bytes != 0) extents.pop_back();
+  return extents;
+}
+
+}  // namespace
+
+std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
+                                               GpuResources& device, const ChoiceOptions& options) {
+  const bool measures = options.tune && gpu::environment_allows_tuning();
+  std::vector<const gpu::Source*> sources;
+  std::set<std::string_view> contests;
+  for (const Launch& launch : launches) {
+    if (!launch.gpu_kernel) continue;
+    const gpu::Kernel& kernel = *launch.gpu_kernel;
+    if (!may_use_candidates(launch)) {
+      for (const gpu::Step& step : kernel.steps) sources.push_back(step.source);
+    } else if (kernel.contest.key.empty() || contests.insert(kernel.contest.key).second) {
+      device.tuner().list_sources({kernel, {}, measures, options.priority}, sources);
+    } else {
+      continue;
+    }
+    if (options.shapes_vary && options.priority >= 0) device.tuner().list_siblings(kernel, sources);
+  }
+  device.kernels().build_ahead(std::move(sources), options.checkpoint);
+
+  std::vector<gpu::Tuner::Choice> choices;
+  for (const Launch& launch : launches) {
+    if (!launch.gpu_kernel) {
+      choices.emplace_back();
+    } else if (may_use_candidates(launch)) {
+      choices.push_back(device.tuner().choose({*launch.gpu_kernel, extents_of(launch), measures,
+                                               options.priority, options.checkpoint}));
+    } else {
+      choices.push_back({gpu::LoadedKernel::load(*launch.gpu_kernel, device.kernels())});
+    }
+  }
+  return choices;
+}
+
+}  // namespace headrace::compiler

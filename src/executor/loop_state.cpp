@@ -1,0 +1,78 @@
+#include "executor/loop_state.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "runtime/job.hpp"
+
+namespace headrace::detail {
+
+const std::byte* host_elements(const Buffer& buffer, std::vector<std::byte>& storage) {
+  const driver::Region region = region_of(buffer);
+  if (region.size == 0 || region.host() != nullptr) return host_address(buffer);
+  storage.resize(region.size);
+  region.memory->device->read(region, storage.data());
+  return storage.data();
+}
+
+LoopState::LoopState(const compiler::Plan::Loop& loop, StageValues arguments)
+    : loop_(loop),
+      arguments_(std::move(arguments)),
+      collected_shapes_(loop.collected.size()),
+      collected_(loop.collected.size()) {}
+
+bool LoopState::proceeds() const {
+  std::vector<std::byte> storage;
+  return *host_elements(arguments_.front().buffer, storage) != std::byte{0};
+}
+
+void LoopState::finish_step(StageValues outputs) {
+  const auto refuse = [&](std::string_view what, const Shape& before, const Shape& after) {
+    reject("{}: step {} changes {} from {} to {}", loop_.origin->describe(), steps_, what,
+           to_string(before), to_string(after));
+  };
+  for (std::size_t index = 0; index < loop_.states; ++index) {
+    const Shape& shape = arguments_[index].shape;
+    if (shape.size() != outputs[index].shape.size())
+      refuse("the rank of a state", shape, outputs[index].shape);
+    arguments_[index] = std::move(outputs[index]);
+  }
+  for (std::size_t index = 0; index < collected_.size(); ++index) {
+    StageValue& value = outputs[loop_.states + index];
+    if (steps_ == 0) collected_shapes_[index] = value.shape;
+    if (value.shape != collected_shapes_[index])
+      refuse("the shape of a collected value", collected_shapes_[index], value.shape);
+    collected_[index].push_back(std::move(value.buffer));
+  }
+  ++steps_;
+}
+
+bool LoopState::has_quick_results() const {
+  constexpr std::size_t cost_of_a_step = 512;
+  std::size_t bytes = 0;
+  for (const std::vector<Buffer>& steps : collected_) {
+    if (!steps.empty()) bytes += steps.size() * (steps.front().size() + cost_of_a_step);
+  }
+  return bytes <= quick_copy_bytes;
+}
+
+StageValues LoopState::results(const Context& context, const RegionCopy& copy) const {
+  StageValues results(arguments_.begin(),
+                      arguments_.begin() + static_cast<std::ptrdiff_t>(loop_.states));
+  for (std::size_t index = 0; index < collected_.size(); ++index) {
+    ir::Type type{loop_.collected[index].dtype, steps_ != 0 ? ir::Indices(collected_shapes_[index])
+                                                            : loop_.collected[index].sizes};
+    for (ir::Index& size : type.sizes) size = std::max<ir::Index>(size, 0);
+    const std::size_t bytes = type.bytes();
+    type.sizes.insert(type.sizes.begin(), static_cast<ir::Index>(steps_));
+    const Buffer all =
+        results.emplace_back(StageValue{allocate_idle(context, type.bytes()), type.sizes}).buffer;
+    for (std::size_t step = 0; bytes != 0 && step < steps_; ++step) {
+      const driver::Region whole = region_of(all);
+      copy({whole.memory, whole.offset + step * bytes, bytes}, region_of(collected_[index][step]));
+    }
+  }
+  return results;
+}
+
+}  // namespace headrace::detail
