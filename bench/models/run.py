@@ -15,10 +15,11 @@ import behind_loads
 import footprint
 import headrace
 import latency
+import scaling
 import under_load
 from rounds import Report, Settings
 
-PARTS = ["latency", "footprint", "growth", "load", "urgent", "training"]
+PARTS = ["latency", "footprint", "growth", "scaling", "load", "urgent", "training"]
 
 
 def main() -> int:
@@ -51,6 +52,7 @@ def main() -> int:
         "latency": lambda: latency.measure(settings, peak, report),
         "footprint": lambda: footprint.measure(settings, report),
         "growth": lambda: footprint.measure_growth(settings, report),
+        "scaling": lambda: scaling.measure(settings, report),
         "load": lambda: under_load.measure(settings, report),
         "urgent": lambda: behind_loads.measure(settings, report),
         # Last, and imported only then, so that PyTorch's threads are no part of the others.
