@@ -342,13 +342,16 @@ bool allocate_ahead(const Context& context, std::size_t bytes,
                     const std::function<void()>& allocate) {
   detail::ContextState& state = *Handles::state(context);
   const bool is_limited = state.options().memory_limit != 0;
-  const bool has_jobs = state.memory_queue().has_jobs();
-  if ((!is_limited && !has_jobs) || !detail::could_fit(state, bytes)) {
+  if ((!is_limited && !state.memory_queue().has_jobs()) || !detail::could_fit(state, bytes)) {
     allocate();
     return true;
   }
-  // A GPU's job is issued ahead of the device only if it has its memory.
-  if (is_limited && has_jobs && !state.has_queues()) return false;
+  if (is_limited) {
+    // The memory queue cannot see what a job holds before its turn, and would fail a job that came
+    // later but started first. Only a GPU's job gains enough: it is issued ahead of the device.
+    if (!state.has_queues()) return false;
+    state.memory_queue().expect_memory_back();
+  }
   try {
     const detail::Pool::NoWaiting no_waiting;
     allocate();

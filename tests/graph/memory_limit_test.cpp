@@ -194,6 +194,16 @@ TEST_F(CpuMemoryTurns, WaitForTheResultsOfRunsThatHaveJustEnded) {
   }
 }
 
+TEST_F(CpuMemoryTurns, GoToARunThatStartsBeforeTheFirstThatWasSubmitted) {
+  const Context context("cpu", room_for_one());
+  const Executable model = graph.compile(context, {expand(x, {2 * length})});
+  const Signal gate;
+  const hr::Run held = model.run_async(stream_of(context), one(), {.waits = {{gate, 1}}});
+  EXPECT_NO_THROW(model.run(stream_of(context), one()));
+  gate.signal(1);
+  EXPECT_NO_THROW(held.get());
+}
+
 TEST_F(CpuMemoryTurns, AreNotTakenByTheResultsOfQueuedRuns) {
   const Context context("cpu", {.memory_limit = 3 * line_bytes + line_bytes / 2});
   const Value line = expand(x, {length});

@@ -29,6 +29,11 @@ std::unique_lock<SpinLock> MemoryQueue::lock() {
   return lock;
 }
 
+void MemoryQueue::expect_memory_back() {
+  const auto guard = lock();
+  results_dropped_by_ = Clock::now() + time_to_drop_results;
+}
+
 void MemoryQueue::wake_first(std::unique_lock<SpinLock> lock) {
   if (line_.empty()) return;
   const Turn& first = *line_.begin()->second;

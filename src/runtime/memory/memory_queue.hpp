@@ -28,6 +28,9 @@ class MemoryQueue {
 
   /// Whether any job has been submitted and has not ended.
   bool has_jobs() const { return jobs_ != 0; }
+  /// A job is about to take memory before its turn. It gets as long to start as the caller of one
+  /// that has ended gets to drop its results.
+  void expect_memory_back();
 
  private:
   using Place = std::pair<int, std::uint64_t>;  // The priority, and the number of the job.
