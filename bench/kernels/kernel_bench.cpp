@@ -35,7 +35,15 @@ struct Layer {
 Layer matmul(Index m, Index k, Index n, Activation activation = Activation::none,
              bool packed = true) {
   const MatmulProblem problem{
-      DType::f32, {}, m, k, n, {k, 1}, {n, 1}, packed, {true, false, activation}};
+      DType::f32,
+      {},
+      m,
+      k,
+      n,
+      {k, 1},
+      {n, 1},
+      {DType::f32, packed ? WeightFormat::Layout::panels : WeightFormat::Layout::plain},
+      {true, false, activation}};
   const auto weights = static_cast<Index>(cpu::packed_bytes(PackMatrixProblem{k, n}) / 4);
   return {fmt::format("{} {}x{}x{}{}", packed ? "gemm" : "strided", m, k, n,
                       activation == Activation::gelu ? " gelu" : ""),
@@ -52,8 +60,8 @@ Window square_window(Index size, Index stride) {
 Layer convolution(Index side, Index inputs, Index outputs, Index size, Index stride = 1,
                   Index groups = 1) {
   const Index out = side / stride;
-  const FilterProblem filter{DType::f32, inputs, outputs, groups, square_window(size, stride),
-                             out * out};
+  FilterProblem filter{DType::f32, inputs, outputs, groups, square_window(size, stride)};
+  filter.format = cpu::choose_format(filter, {out * out});
   cpu::KernelPointer kernel = cpu::make_kernel(
       ConvolutionProblem{
           filter, {1, {side, side}, {out, out}}, {true, false, Activation::clip, 0, 6}},
@@ -174,7 +182,7 @@ double best_seconds(const Work& work) {
 }
 
 void measure(const Layer& layer, double peak) {
-  const cpu::Kernel& kernel = *layer.kernel;
+  const cpu::TiledKernel& kernel = *layer.kernel;
   std::vector<Index> sizes = layer.sizes;
   sizes.push_back(static_cast<Index>(kernel.workspace_bytes() / 4));
   const Index copies = layer.weights ? cold_floats / sizes[1] + 1 : 1;

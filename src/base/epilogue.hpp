@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <string_view>
 
 namespace headrace {
 
@@ -27,6 +28,28 @@ struct Epilogue {
 
   bool operator==(const Epilogue&) const = default;
 };
+
+struct ActivationTraits {
+  std::string_view name;  ///< Empty for `none`.
+};
+
+constexpr ActivationTraits traits_of(Epilogue::Activation activation) {
+  using enum Epilogue::Activation;
+  // clang-format off
+  switch (activation) {
+    case none: break;
+    case clip: return {"clip"};
+    case gelu: return {"gelu"};
+    case gelu_tanh: return {"gelu_tanh"};
+    case tanh: return {"tanh"};
+    case sigmoid: return {"sigmoid"};
+    case silu: return {"silu"};
+    case hard_swish: return {"hard_swish"};
+    case leaky_relu: return {"leaky_relu"};
+  }
+  // clang-format on
+  return {};
+}
 
 inline bool is_relu(const Epilogue& epilogue) {
   return epilogue.activation == Epilogue::Activation::clip && epilogue.low == 0 &&

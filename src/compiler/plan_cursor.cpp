@@ -22,7 +22,7 @@ namespace {
   if (coming.size() < 5) return;
   const Launch &soon = coming[1], &later = coming[4];
   prefetch(later.operands.data(), later.operands.size() * sizeof(Place));
-  prefetch(soon.kernel.get(), kernel_bytes);
+  prefetch(&soon.kernel.cpu(), kernel_bytes);
   for (const Place& place : soon.operands) {
     if (place.constant) prefetch(place.constant, std::min(place.block_bytes, most_constant_bytes));
   }
@@ -33,13 +33,14 @@ namespace {
 std::size_t PlanCursor::next_phase() {
   if (const std::size_t tiles = run_.next_phase()) return tiles;
   const bool done = next_launch_ == plan_.launches.size();
-  if (steps_ != nullptr) steps_->step(done ? nullptr : &plan_.launches[next_launch_].work);
+  if (steps_ != nullptr)
+    steps_->step(done ? nullptr : &labelled_work(plan_.launches[next_launch_]));
   if (done) return 0;
   launch_ = &plan_.launches[next_launch_++];
   operands_.clear();
   for (const Place& place : launch_->operands) operands_.push_back(address(place));
   fetch_ahead(std::span(plan_.launches).subspan(next_launch_));
-  run_.start(*launch_->kernel, operands_.data());
+  run_.start(launch_->kernel.cpu(), operands_.data());
   return run_.next_phase();
 }
 

@@ -8,9 +8,16 @@
 #include "driver/cpu/cpu_device.hpp"
 #include "executor/gpu/gpu_resources.hpp"
 #include "executor/overrides.hpp"
+#include "runtime/access.hpp"
 #include "runtime/job.hpp"
 
 namespace headrace::detail {
+
+std::shared_ptr<const compiler::Target> target_of(const Context& context, Precision precision) {
+  if (!is_gpu(context)) return compiler::cpu_target(worker_count(context));
+  return compiler::gpu_target(kernels::gpu::target_of(*device_of(context), precision),
+                              driver::cpu_device()->workers()->size());
+}
 
 Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>& targets,
                          const std::vector<ir::ValueId>& assignments) {
@@ -57,9 +64,8 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
 
 std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
                                                          const CompileOptions& options) && {
-  compiled_.for_gpu = is_gpu(context);
-  compiled_.for_tensor_cores = kernels::gpu::has_tensor_cores(context.properties());
-  const std::size_t threads = compiled_.for_gpu ? 1 : worker_count(context);
+  compiled_.target = target_of(context, options.precision);
+  const std::size_t threads = is_gpu(context) ? 1 : worker_count(context);
   if (!Overrides::are_possible(compiled_))
     return add_planner(std::move(compiled_), std::move(program_), options, threads);
   const auto overrides =
@@ -71,8 +77,7 @@ std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
 
 std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program program,
                                            const CompileOptions& options, std::size_t threads) try {
-  compiler::prepare_program(program, options.optimize,
-                            {graph.for_gpu, graph.for_tensor_cores, options.precision}, threads);
+  compiler::prepare_program(program, options.optimize, *graph.target, threads);
   graph.planner = std::make_shared<compiler::Planner>(std::move(program), options);
   return std::make_shared<CompiledGraph>(std::move(graph));
 } catch (const std::bad_alloc&) {
@@ -80,11 +85,12 @@ std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program prog
 }
 
 compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context) {
-  if (graph.for_gpu != is_gpu(context)) {
+  const std::string_view family = graph.target->traits().family;
+  if (family != compiler::family_of(context.properties().kind)) {
     reject("the executable was compiled for {}, but the stream is on {}; compile it for that",
-           graph.for_gpu ? "a GPU" : "the CPU", context.device());
+           family, context.device());
   }
-  if (!graph.for_gpu) return {.workers = worker_count(context)};
+  if (!is_gpu(context)) return {.workers = worker_count(context)};
   return {driver::cpu_device()->workers()->size(), compiler::GpuResources::of(context)};
 }
 

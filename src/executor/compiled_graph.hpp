@@ -29,9 +29,8 @@ struct CompiledGraph {
   std::vector<ValueInfo> targets;           ///< With the shapes that have been inferred.
   std::vector<ValueInfo> declared_targets;  ///< As users are told of them.
   std::vector<std::shared_ptr<Variable>> assigned;
-  bool for_gpu = false;  ///< Which form its weights are packed in.
-  bool for_tensor_cores = false;
-  std::shared_ptr<compiler::Planner> planner;  ///< Never null after `with_overrides`.
+  std::shared_ptr<const compiler::Target> target;  ///< The one that its weights are packed for.
+  std::shared_ptr<compiler::Planner> planner;      ///< Never null after `with_overrides`.
   /// Set if placeholders have been replaced by their defaults, and so are not among `inputs`.
   std::shared_ptr<Overrides> overrides;
 };
@@ -55,6 +54,8 @@ class Compilation {
 };
 
 inline bool is_gpu(const Context& context) { return context.properties().kind != DeviceKind::cpu; }
+
+std::shared_ptr<const compiler::Target> target_of(const Context& context, Precision precision);
 
 /// Throws if the graph was compiled for the other sort of device.
 compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context);

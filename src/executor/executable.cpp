@@ -62,7 +62,7 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
   if (plan->on_device) return plan->on_device->summarize();
   PlanSummary summary{.arena_bytes = plan->arena_bytes, .complete = !plan->rest};
   for (const compiler::Launch& launch : plan->launches) {
-    summary.launches.push_back(summary_of(launch, launch.kernel->name()));
+    summary.launches.push_back(summary_of(launch, launch.kernel.cpu().name()));
   }
   return summary;
 }

@@ -69,11 +69,10 @@ Run run_cached(GraphState& state, std::unique_lock<RecursiveMutex> lock, Compile
   if (!state.compile_cache) state.compile_cache = std::make_shared<CompileCache>();
   std::list<CompileCache::Entry>& entries = state.compile_cache->entries;
   std::list<CompileCache::Entry> evicted;  // Freed outside the lock.
-  const bool tensor_cores = kernels::gpu::has_tensor_cores(context.properties());
+  const std::string_view key = detail::target_of(context, Precision::full)->traits().cache_key;
   const auto found = std::ranges::find_if(entries, [&](const CompileCache::Entry& entry) {
     return entry.targets == wanted.targets && entry.assignments == wanted.assignments &&
-           entry.compiled->for_gpu == detail::is_gpu(context) &&
-           entry.compiled->for_tensor_cores == tensor_cores;
+           entry.compiled->target->traits().cache_key == key;
   });
   if (found != entries.end()) {
     entries.splice(entries.begin(), entries, found);

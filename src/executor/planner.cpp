@@ -58,7 +58,8 @@ ValueId find_ready_loop(const ir::Program& program, const std::vector<bool>& pla
 }
 
 // With no step to show it, what a loop collects has the shape that its first would have given.
-std::vector<ir::Type> collected_types(const ir::Program& program, const ir::Node& node) {
+std::vector<ir::Type> collected_types(const ir::Program& program, const ir::Node& node,
+                                      const Target& target) {
   const ir::While& loop = *node.as<ir::While>();
   ir::Program body = *loop.body;
   std::vector<ir::Type> types;
@@ -74,7 +75,7 @@ std::vector<ir::Type> collected_types(const ir::Program& program, const ir::Node
       each.type = program[node.operands[input->index]].type;
   }
   try {
-    specialize_program(body, false);
+    specialize_program(body, false, target);
   } catch (const Error&) {
     return types;  // It is the body's to report, if it runs.
   }
@@ -83,9 +84,8 @@ std::vector<ir::Type> collected_types(const ir::Program& program, const ir::Node
 }
 
 // Lowers what can be, and leaves the other nodes to a planner of their own.
-Plan split(const ir::Program& program, const std::vector<bool>& plannable,
-           const LowerOptions& options, CompileOptions rest_options,
-           const Planner::Census& census) {
+Plan split(const ir::Program& program, const std::vector<bool>& plannable, const Target& target,
+           CompileOptions rest_options, const Planner::Census& census) {
   const std::vector<bool> certain = find_certain(program);
   const ValueId loop = find_ready_loop(program, plannable, certain);
   ir::Program rest = program;
@@ -129,12 +129,12 @@ Plan split(const ir::Program& program, const std::vector<bool>& plannable,
   if (loop != absent)
     std::ranges::transform(program[loop].operands, std::back_inserter(arguments), source_of);
 
-  Plan plan = lower(program.extract(handed_over), options);
+  Plan plan = lower(program.extract(handed_over), target, rest_options.optimize);
   if (loop != absent) {
     const ir::While& op = *program[loop].as<ir::While>();
     plan.loop = {std::make_shared<Planner>(*op.body, rest_options, std::vector<bool>(), census),
                  program[loop].origin, std::move(arguments), op.states,
-                 collected_types(program, program[loop])};
+                 collected_types(program, program[loop], target)};
   }
   rest_options.plan_cache_size = rest_capacity;
   plan.rest = std::make_shared<Planner>(std::move(rest), rest_options, std::move(by_value), census);
@@ -238,15 +238,17 @@ std::shared_ptr<const Plan> Planner::make_plan(std::span<const PlanInput> inputs
     if (is_by_value(index))
       node.op = ir::Constant{Blob::copy_of(inputs[index].data, node.type.bytes())};
   }
-  specialize_program(program, options_.optimize);
+  const std::shared_ptr<const Target> device =
+      target.gpu ? gpu_target(kernels::gpu::target_of(target.gpu->device(), options_.precision),
+                              target.workers)
+                 : cpu_target(target.workers);
+  specialize_program(program, options_.optimize, *device);
 
-  LowerOptions options{.workers = target.workers, .fuse = options_.optimize};
-  if (target.gpu) options.gpu = kernels::gpu::target_of(target.gpu->device(), options_.precision);
   const std::vector<bool> plannable = find_plannable(program);
   const bool whole =
       std::ranges::all_of(program.outputs, [&](ValueId id) { return plannable[id]; });
-  auto plan = std::make_shared<Plan>(whole ? lower(program, options)
-                                           : split(program, plannable, options, options_, census_));
+  auto plan = std::make_shared<Plan>(whole ? lower(program, *device, options_.optimize)
+                                           : split(program, plannable, *device, options_, census_));
   for (const ValueId output : program.outputs) plan->results.push_back(program[output].type);
   plan->input_bytes = std::move(input_bytes);
   if (target.gpu) {

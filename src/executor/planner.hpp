@@ -8,6 +8,7 @@
 
 #include "base/locks.hpp"
 #include "compiler/plan.hpp"
+#include "compiler/target.hpp"
 #include "headrace/executable.hpp"
 #include "headrace/shape.hpp"
 

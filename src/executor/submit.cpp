@@ -195,7 +195,7 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
   }
   for (const UseOrder* order : written) order->append_users(job.after);
 
-  job.job = bindings.graph->for_gpu
+  job.job = bindings.target.gpu
                 ? make_gpu_run(std::move(bindings), std::move(control), region_of(job.scratch))
                 : make_cpu_run(std::move(bindings), std::move(control));
   const auto enter_in_orders = [&](const Event& done) {

@@ -16,21 +16,21 @@ inline ElementwiseProblem filter_packing(const FilterProblem& problem) {
           {inputs * outputs, outputs, 1}};
 }
 
-/// Whether a GPU runs the convolution as a matrix product. With fewer outputs in a group, most of a
-/// tile would be empty.
-inline bool is_product_on_gpu(const FilterProblem& problem) {
-  return problem.output_channels / problem.groups >= 8 && problem.input_channels > 0;
+/// `outputs_first`, as tensor cores and cuDNN read filters, if a GPU runs the convolution as a
+/// GEMM. With fewer outputs in a group, most of a tile would be empty.
+inline WeightFormat::Layout gpu_filter_layout(const FilterProblem& problem) {
+  const bool is_gemm = problem.output_channels / problem.groups >= 8 && problem.input_channels > 0;
+  return is_gemm ? WeightFormat::Layout::outputs_first : WeightFormat::Layout::taps_first;
 }
 
-/// The copy that packs filters for a GPU. Those of a product become [outputs, height, width,
-/// input_channels / groups], as tensor cores and cuDNN read them, in the type of their weights.
+/// The copy that packs filters into one of a GPU's formats.
 inline ElementwiseProblem gpu_filter_packing(const FilterProblem& problem) {
   ElementwiseProblem packing = filter_packing(problem);
-  if (!is_product_on_gpu(problem)) return packing;
+  if (problem.format.layout == WeightFormat::Layout::taps_first) return packing;
   const Index taps = packing.shape[0], inputs = packing.shape[1];
   packing.output_strides = {inputs, 1, taps * inputs};
-  if (problem.factors.weights != DType::f32)
-    packing.instructions = {{ScalarOp::cast, problem.factors.weights}};
+  if (problem.format.storage != problem.dtype)
+    packing.instructions = {{ScalarOp::cast, problem.format.storage}};
   return packing;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// What each kernel family computes, with no word of how or on which device. Each problem lists its
-// operands in the order a launch passes them; an optional operand that is absent is a null pointer.
+// What each kernel family computes, with no word of how or on which device. Each problem names its
+// operands as slots (slot.hpp); an optional operand that is absent is a null pointer.
 // Strides count elements. They are 0 on an axis that is broadcast, and an input's may be negative.
 // Operands are aligned to their element only, and outputs overlap no input unless a kernel allows
 // it. The compiler launches nothing whose output is empty, but an axis that is reduced or
@@ -11,12 +11,15 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "base/epilogue.hpp"
 #include "base/scalar_op.hpp"
 #include "base/tile_function.hpp"
+#include "base/weight_format.hpp"
 #include "headrace/dtype.hpp"
+#include "kernels/slot.hpp"
 
 namespace headrace::kernels {
 
@@ -25,7 +28,7 @@ using Index = std::int64_t;
 using Extents = std::vector<Index>;
 
 /// Evaluates a straight-line program at every point of `shape`. With no instructions it is a
-/// strided copy: a transpose, a slice, a broadcast. Operands: the inputs, then the output.
+/// strided copy: a transpose, a slice, a broadcast.
 struct ElementwiseProblem {
   struct Input {
     DType dtype{};
@@ -43,35 +46,43 @@ struct ElementwiseProblem {
   std::vector<Input> inputs;
   std::vector<Instruction> instructions;
   Extents output_strides;  ///< The output takes the last register.
+
+  static constexpr Slot input(std::size_t number) { return reads(static_cast<int>(number)); }
+  Slot output() const { return writes(static_cast<int>(inputs.size())); }
 };
 
 /// Reduces the middle axis of a dense [outer, length, inner], for any type but f16 and bf16.
-/// Operands: input, output.
 struct ReduceProblem {
+  static constexpr Slot input = reads(0), output = writes(1), workspace = workspace_at(2);
+
   ReduceOp op{};
   DType dtype{};
   Index outer = 1, length = 1, inner = 1;
   bool last_index = false;  ///< Which of several equal extremes `arg_min` and `arg_max` give.
 };
 
-/// Along the middle axis of a dense f32 or f64 [outer, length, inner]. Operands: input, output.
+/// Along the middle axis of a dense f32 or f64 [outer, length, inner].
 struct SoftmaxProblem {
+  static constexpr Slot input = reads(0), output = writes(1);
+
   DType dtype{};
   Index outer = 1, length = 1, inner = 1;
   bool log = false;
 };
 
 /// Normalises each row of a dense f32 or f64 [rows, length].
-/// Operands: input, optional scale [length], optional bias [length], output.
 struct LayerNormProblem {
+  static constexpr Slot input = reads(0), output = writes(3);
+  static constexpr Slot scale = reads(1), bias = reads(2);  ///< Optional, and [length].
+
   DType dtype{};
   Index rows = 1, length = 1;
   double epsilon = 0;
   bool centred = true;  ///< If not, the mean is taken to be 0: the root-mean-square norm.
 };
 
-/// Rearranges the right-hand f32 matrix of a matmul, strided [k, n], into the form that the device
-/// multiplies fastest. Operands: matrix, packed.
+/// Rearranges the right-hand f32 matrix of a matmul, strided [k, n], into the layout `panels`.
+/// Its operands are the `PackSlots`.
 struct PackMatrixProblem {
   Index k = 0, n = 0;
   Index row_stride = 0, column_stride = 0;
@@ -79,36 +90,36 @@ struct PackMatrixProblem {
   Index first_column = 0, end_column = n;
 };
 
-/// What a GPU may do with the factors of an f32 product. The CPU takes only f32 weights.
-struct Factors {
-  /// The type that the second one is stored in. If that has 16 bits, the first may be rounded to it
-  /// too, unless it would overflow.
-  DType weights = DType::f32;
-  bool rounded = false;  ///< Whether both may be rounded to 10 bits of fraction.
-};
-
 /// A batch of [m, k] x [k, n] products in f32, f64, or a 32- or 64-bit integer type, into a dense
-/// [batch..., m, n]. Operands: a, b, optional bias [n], optional residual, output.
+/// [batch..., m, n]. A is the input and B the weights, and the bias is [n].
+/// Its operands are the `GemmSlots`.
 struct MatmulProblem {
   DType dtype{};
   Extents batch;
   Index m = 0, k = 0, n = 0;
-  Extents a_strides;    ///< One for each batch axis, then for m and k.
-  Extents b_strides;    ///< One for each batch axis, then for k and n. Unused when `packed`.
-  bool packed = false;  ///< `b` comes from a `PackMatrixProblem` and serves the whole batch.
+  Extents a_strides;  ///< One for each batch axis, then for m and k.
+  Extents b_strides;  ///< One for each batch axis, then for k and n. Unused for `panels`.
+  /// Of B. In `panels` one matrix serves the whole batch. If it is stored in 16 bits, which only a
+  /// GPU takes, A may be rounded to that type too, unless it would overflow.
+  WeightFormat format = {};
   Epilogue epilogue;
-  Factors factors = {};
+  bool rounded = false;  ///< Whether a GPU may round f32 factors to 10 bits of fraction.
 };
 
-/// Rearranges a dense u8 or i8 [k, n] for a `ByteMatmulProblem`. Operands: matrix, packed.
+/// Rearranges a dense u8 or i8 [k, n] for a `ByteMatmulProblem`.
+/// Its operands are the `PackSlots`.
 struct PackBytesProblem {
   DType dtype{};
   Index k = 0, n = 0;
 };
 
-/// The exact product `a (b - zero points)`, which wraps. Operands: dense i16 a [m, k], packed b,
-/// an i32 zero point for each column within the range of b's type, and dense i32 output [m, n].
+/// The exact matmul `input (weights - zero points)`, which wraps.
 struct ByteMatmulProblem {
+  static constexpr Slot input = reads(0);        ///< Dense i16 [m, k].
+  static constexpr Slot weights = reads(1);      ///< Packed by `b`.
+  static constexpr Slot zero_points = reads(2);  ///< i32 [n], in the range of the weights' type.
+  static constexpr Slot output = writes(3);      ///< Dense i32 [m, n].
+
   Index m = 0;
   PackBytesProblem b;
 };
@@ -126,38 +137,42 @@ struct ImageSizes {
 };
 
 /// Rearranges dense f32 or f64 filters, [output_channels, input_channels / groups, height, width],
-/// for the algorithm that suits them. The result serves every image size. Operands: filters,
-/// packed.
+/// into `format`. The result serves every image size.
+/// Its operands are the `PackSlots`.
 struct FilterProblem {
   DType dtype{};
   Index input_channels = 0, output_channels = 0, groups = 1;
-  Window window;  ///< The padding is ignored.
-  /// Output pixels in a typical launch, over the whole batch, or 0 if unknown. It may steer the
-  /// choice of algorithm, and limits nothing.
-  Index expected_pixels = 0;
-  /// Asks for plain sums of products, which keep whole numbers whole, and cannot fall below 0 if
-  /// no term does.
-  bool plain_sums = false;
-  Factors factors = {};
+  Window window;             ///< The padding is ignored.
+  WeightFormat format = {};  ///< Its layout decides the convolution's algorithm.
 };
 
-/// Operands: input, packed filters, optional bias, optional residual, output. f64 has no epilogue.
+/// The weights are packed filters. f64 has no epilogue.
+/// Its operands are the `GemmSlots`.
 struct ConvolutionProblem {
   FilterProblem filter;  ///< As it was packed, but with the padding of this launch.
   ImageSizes sizes;
   Epilogue epilogue;
+  bool rounded = false;  ///< As in `MatmulProblem`.
 };
 
 /// f32 convolutions of which each reads the result of the one before, and only the last may have a
-/// residual. Operands: input, packed filters and an optional bias for each, optional residual,
-/// output.
+/// residual.
 struct ConvolutionChainProblem {
   std::vector<ConvolutionProblem> stages;
+
+  static constexpr Slot input = reads(0);
+  static constexpr Slot filters(std::size_t stage) {
+    return reads(1 + 2 * static_cast<int>(stage));
+  }
+  static constexpr Slot bias(std::size_t stage) { return reads(filters(stage) + 1); }
+  Slot residual() const { return reads(filters(stages.size())); }
+  Slot output() const { return writes(residual() + 1); }
 };
 
 /// Pools f32 or f64 images. The last window may reach past `pad_end`, and that part never counts.
-/// Operands: input, output.
 struct PoolProblem {
+  static constexpr Slot input = reads(0), output = writes(1);
+
   enum class Kind { max, average, average_with_padding };
 
   Kind kind{};
@@ -168,9 +183,13 @@ struct PoolProblem {
 };
 
 /// `softmax(scale * q k' + mask) v` in f32, in memory linear in the lengths.
-/// Operands: q, k, v, optional mask, output. Strides are for [batch, head, row, column]; the column
+/// Strides are for [batch, head, row, column]; the column
 /// stride is 1 for q, v and the output, and 0 or 1 for the mask.
 struct AttentionProblem {
+  static constexpr Slot query = reads(0), key = reads(1), value = reads(2);
+  static constexpr Slot score_mask = reads(3);  ///< Present if `mask` is.
+  static constexpr Slot result = writes(4), workspace = workspace_at(5);
+
   using Strides = std::array<Index, 4>;
 
   Index batch = 1, heads = 1, queries = 0, keys = 0, depth = 0, value_depth = 0;
@@ -179,29 +198,37 @@ struct AttentionProblem {
   std::optional<Strides> mask;      ///< [batch, head, query, key]
   /// Probabilities that are NaN, as in a row that is masked whole with -infinity, count as 0.
   bool zero_nan_probabilities = false;
-  bool rounded = false;  ///< As `Factors::rounded`, for both of its products.
+  bool rounded = false;  ///< As in `MatmulProblem`, for both of its matmuls.
 };
 
 /// A recurrent layer in f32, with ONNX's gates and their default activations: 1 for a plain cell, 3
-/// for a GRU that resets after its product, and 4 for an LSTM. Operands, all dense:
-///  - the output, [steps + states, batch, units]: the hidden state at each time, then the last one,
-///    and for an LSTM the last state of the cells;
-///  - the inputs' share of each gate, [steps, batch, gates, units];
-///  - an optional bias of the state's share, [gates, units];
-///  - the first hidden state, and for an LSTM that of the cells, [batch, units];
-///  - for each gate a matrix that the hidden state multiplies, [units, units].
+/// for a GRU that resets after its product, and 4 for an LSTM. Every operand is dense.
 struct RecurrenceProblem {
+  /// [steps + states, batch, units]: the hidden state at each time, then the last one, and for an
+  /// LSTM the last state of the cells.
+  static constexpr Slot output = writes(0);
+  /// The inputs' share of each gate, [steps, batch, gates, units].
+  static constexpr Slot inputs = reads(1);
+  /// Optional, and added to the state's share: [gates, units].
+  static constexpr Slot bias = reads(2);
+  /// The first states, [batch, units]. Only an LSTM has cells.
+  static constexpr Slot hidden = reads(3), cell = reads(4);
+  /// What the hidden state is multiplied by, [units, units].
+  static constexpr Slot matrix(Index gate) { return reads(5 + static_cast<int>(gate)); }
+
   Index gates = 1, steps = 0, batch = 1, units = 1;
   bool backwards = false;
-  bool packed = false;  ///< Whether the matrices come from a `PackMatrixProblem`.
+  WeightFormat format = {};  ///< Of the matrices: `plain` or `panels`.
 };
 
 /// The one form behind every gather. For each point p of `shape`:
 ///   output[p] = data[dot(p, data_strides) + sum over j of index(p, j) * axes[j].stride]
 /// where index(p, j) = indices[dot(p, index_strides) + j * component_stride]. A negative index
 /// counts from the end, and one out of range throws `invalid_argument` with the index and the
-/// length. Operands: data, indices (i32 or i64), dense output.
+/// length. The indices are i32 or i64, and the output is dense.
 struct GatherProblem {
+  static constexpr Slot data = reads(0), indices = reads(1), output = writes(2);
+
   struct Axis {
     Index length = 0, stride = 0;
   };
@@ -212,45 +239,66 @@ struct GatherProblem {
   Index component_stride = 0;
 };
 
-/// The reverse of a gather: for each point, the update replaces the element that `places` would
+/// The reverse of a gather: for each point, a value replaces the element that `places` would
 /// read, or is combined with it. Those that combine do so in row-major order. f16 and bf16 can only
-/// be replaced. Operands: dense updates, indices, and the output, which already holds the data.
+/// be replaced. The values are dense.
 struct ScatterProblem {
+  static constexpr Slot values = reads(0), indices = reads(1), data = updates(2);
+
   GatherProblem places;
   std::optional<ScalarOp> combine = {};
 };
 
 /// Running sums along the middle axis of a dense [outer, length, inner], in f32, f64, or a 32- or
-/// 64-bit integer type. Operands: input, output.
+/// 64-bit integer type.
 struct ScanProblem {
+  static constexpr Slot input = reads(0), output = writes(1), workspace = workspace_at(2);
+
   DType dtype{};
   Index outer = 1, length = 1, inner = 1;
   bool exclusive = false, reverse = false;
 };
 
 /// The places of the `count` least or greatest elements in each row of a dense [rows, length], in
-/// order. Equal ones keep their order, and NaN is the greatest. Operands: input, i64 output.
+/// order. Equal ones keep their order, and NaN is the greatest. The output is i64.
 struct SortProblem {
+  static constexpr Slot input = reads(0), output = writes(1), workspace = workspace_at(2);
+
   DType dtype{};
   Index rows = 1, length = 1, count = 1;
   bool descending = false;
 };
 
-/// Operands: those of the function.
+/// Runs a custom operator.
 struct CallProblem {
   std::shared_ptr<const TileFunction> function;
+  int input_count = 0;
+
+  static constexpr Slot input(int number) { return reads(number); }
+  Slot output() const { return writes(input_count); }
 };
 
-/// Writes 0, 1, 2... as i64. Operands: output.
+/// Writes 0, 1, 2... as i64.
 struct IotaProblem {
+  static constexpr Slot output = writes(0);
+
   Index length = 0;
 };
 
 /// The coordinates of the `count` true elements of a dense bool tensor, as i64 [rank, count].
-/// Operands: input, output.
 struct NonZeroProblem {
+  static constexpr Slot input = reads(0), output = writes(1), workspace = workspace_at(2);
+
   Extents shape;
   Index count = 0;
 };
+
+/// Every target must say what it does with each of these, or it does not compile.
+using Problem =
+    std::variant<ElementwiseProblem, ReduceProblem, SoftmaxProblem, LayerNormProblem,
+                 PackMatrixProblem, MatmulProblem, PackBytesProblem, ByteMatmulProblem,
+                 FilterProblem, ConvolutionProblem, ConvolutionChainProblem, PoolProblem,
+                 AttentionProblem, RecurrenceProblem, GatherProblem, ScatterProblem, ScanProblem,
+                 SortProblem, CallProblem, IotaProblem, NonZeroProblem>;
 
 }  // namespace headrace::kernels

@@ -43,19 +43,20 @@ class Nvrtc : public testing::TestWithParam<int> {
     roots.reserve(state.outputs.size());
     for (const detail::NamedOutput& output : state.outputs) roots.push_back(output.id);
     ir::Program program = state.program.extract(roots);
-    compiler::prepare_program(program, true, {true, true});
+    const auto device = compiler::gpu_target(target, 1);
+    compiler::prepare_program(program, true, *device);
     for (ir::Node& node : program.nodes) {
       for (std::size_t axis = 0; node.is<ir::Input>() && axis < node.type.sizes.size(); ++axis) {
         if (!ir::is_known(node.type.sizes[axis])) node.type.sizes[axis] = axis == 0 ? 1 : 128;
       }
     }
-    compiler::specialize_program(program, true);
-    for (const compiler::Launch& launch : compiler::lower(program, {.gpu = target}).launches) {
-      collect(launch.gpu_kernel.get());
+    compiler::specialize_program(program, true, *device);
+    for (const compiler::Launch& launch : compiler::lower(program, *device).launches) {
+      collect(launch.kernel.gpu().emitted.get());
     }
   }
 
-  void collect(const gpu::Kernel* kernel) {
+  void collect(const gpu::EmittedKernel* kernel) {
     ASSERT_NE(kernel, nullptr);
     for (const gpu::Step& step : kernel->steps) sources_.insert(step.source);
     sources_.insert(kernel->siblings.begin(), kernel->siblings.end());
@@ -93,10 +94,10 @@ class Nvrtc : public testing::TestWithParam<int> {
     return names;
   }
 
-  const gpu::Target target{.compute_units = 132,
-                           .product_workspace = 32 << 20,
-                           .shared_bytes = 48 << 10,
-                           .tensor_cores = true};
+  const gpu::EmitTarget target{.compute_units = 132,
+                               .product_workspace = 32 << 20,
+                               .shared_bytes = 48 << 10,
+                               .tensor_cores = true};
 
  private:
   std::set<const gpu::Source*> sources_;
@@ -143,12 +144,15 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
 
 TEST_P(Nvrtc, CompilesTheKernelsOfTensorCoresWithoutSpills) {
   const kernels::Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
-  const kernels::FilterProblem filter{DType::f32, 64, 256, 1, window, 0, false, {DType::f16, true}};
-  collect(
-      gpu::make_kernel(kernels::ConvolutionProblem{filter, {8, {14, 14}, {14, 14}}}, target).get());
+  const kernels::FilterProblem filter{
+      DType::f32, 64, 256, 1, window, {DType::f16, WeightFormat::Layout::outputs_first}};
+  collect(gpu::make_kernel(kernels::ConvolutionProblem{filter, {8, {14, 14}, {14, 14}}, {}, true},
+                           target)
+              .get());
   for (const DType weights : {DType::bf16, DType::f32}) {
     kernels::MatmulProblem product{DType::f32, {}, 64, 512, 64, {512, 1}, {1, 512}};
-    product.factors = {weights, true};
+    product.format = {weights};
+    product.rounded = true;
     collect(gpu::make_kernel(product, target).get());
     product.m = 1;
     collect(gpu::make_kernel(product, target).get());

@@ -98,7 +98,7 @@ TEST(Copy, TransposesMatricesAroundTheSizesOfTiles) {
 TEST(Copy, OnAGpuOnlyTransposesThatFillTheirTilesAreTiled) {
   const auto kernel_of = [](const Extents& shape, const Extents& from) {
     const ElementwiseProblem problem{shape, {{DType::f32, from}}, {}, dense_strides(shape)};
-    return gpu::make_kernel(problem, gpu::Target())->steps[0].source->name;
+    return gpu::make_kernel(problem, gpu::EmitTarget())->steps[0].source->name;
   };
   EXPECT_EQ(kernel_of({8, 5000, 3}, {15'000, 1, 5000}), "transpose");
   EXPECT_EQ(kernel_of({8, 3, 5000}, {15'000, 1, 3}), "transpose");

@@ -6,7 +6,7 @@ namespace headrace::kernels::test {
 namespace {
 
 TEST(GpuLimits, ATargetWithoutDoublesCanStillMoveThem) {
-  const gpu::Target target{.dialect = gpu::Dialect::opencl, .doubles = false};
+  const gpu::EmitTarget target{.dialect = gpu::Dialect::opencl, .doubles = false};
   ElementwiseProblem problem{{8}, {{DType::f64, {1}}}, {}, {1}};
   const gpu::KernelPointer copy = gpu::make_kernel(problem, target);
   ASSERT_NE(copy, nullptr);
@@ -21,7 +21,7 @@ TEST(GpuLimits, ATargetWithoutDoublesCanStillMoveThem) {
 TEST(GpuLimits, OffsetsThatMayPassTwoBillionAreComputedIn64Bits) {
   constexpr Index far = Index{1} << 33;
   const GatherProblem problem{DType::f32, DType::i64, {3}, {0}, {1}, {{1, far}}};
-  const gpu::KernelPointer kernel = gpu::make_kernel(problem, gpu::Target());
+  const gpu::KernelPointer kernel = gpu::make_kernel(problem, gpu::EmitTarget());
   EXPECT_NE(kernel->steps[0].source->text.find("typedef i64 idx"), std::string::npos);
   const Array data(DType::f32, Values{7}), indices(DType::i64, Values{0, -1, 0}),
       output(DType::f32, 3);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string_view>
 
+#include "kernels/filter_packing.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/reference.hpp"
 
@@ -36,15 +37,21 @@ Values alternating_signs(std::size_t count) {
   return signs;
 }
 
+FilterProblem filters_of(const Layer& layer) {
+  FilterProblem filters{layer.dtype, layer.inputs, layer.outputs, layer.groups, layer.window};
+  const DType storage = is_half(layer.factors.weights) ? layer.factors.weights : layer.dtype;
+  filters.format = on_cpu() ? cpu::choose_format(filters, {layer.expected_pixels})
+                            : WeightFormat{storage, gpu_filter_layout(filters)};
+  return filters;
+}
+
 // `algorithm` is what the CPU is to choose, or empty if that depends on its vectors.
 void check_layer(const Layer& c, std::string_view algorithm) {
   SCOPED_TRACE(testing::Message() << c.height << " x " << c.width << ", " << c.inputs << " to "
                                   << c.outputs << ", window " << c.window.size[1] << " stride "
                                   << c.window.stride[1]);
-  const ConvolutionProblem problem{
-      {c.dtype, c.inputs, c.outputs, c.groups, c.window, c.expected_pixels, false, c.factors},
-      image_sizes(c.batch, c.height, c.width, c.window),
-      c.epilogue};
+  ConvolutionProblem problem{filters_of(c), image_sizes(c.batch, c.height, c.width, c.window),
+                             c.epilogue, c.factors.rounded};
   const auto draw = [&](Index count) {
     return c.factors.rounded ? coarse_values(count) : random_values(count);
   };
@@ -74,6 +81,7 @@ void check_layer(const Layer& c, std::string_view algorithm) {
   const Array offsets(c.dtype, bias), addend(c.dtype, residual);
   for_each_target([&](const char* target) {
     const std::size_t workers = random_index(1, 5);
+    problem.filter = filters_of(c);  // The format depends on the width of the vectors.
     FilterProblem unpadded = problem.filter;
     unpadded.window.pad_begin = unpadded.window.pad_end = {};
     const std::size_t bytes =
@@ -122,7 +130,7 @@ void check_chain(Index height, std::size_t workers) {
   const Array *result = image, *residual = nullptr;
   std::vector<const Array*> filters, biases;
   for (const Layer& layer : layers) {
-    const FilterProblem filter{DType::f32, layer.inputs, layer.outputs, layer.groups, layer.window};
+    const FilterProblem filter = filters_of(layer);
     const ConvolutionProblem& stage = chain.stages.emplace_back(ConvolutionProblem{
         filter, image_sizes(batch, size[0], size[1], layer.window), layer.epilogue});
     size = stage.sizes.output;

@@ -22,7 +22,7 @@ struct Gpu {
   std::shared_ptr<gpu::DeviceKernels> kernels =
       std::make_shared<gpu::DeviceKernels>(device_of(context));
   std::unique_ptr<driver::Queue> queue = kernels->device().create_queue({.non_blocking = true});
-  gpu::Target target = gpu::target_of(kernels->device(), Precision::full);
+  gpu::EmitTarget target = gpu::target_of(kernels->device(), Precision::full);
 
   // While `Candidates` lives: which are wanted, whose turn it is, and how many there are.
   std::optional<std::string> wanted;
@@ -70,7 +70,7 @@ class DeviceArray {
 
 void for_each_gpu_target(const std::function<void(const char*)>& body) {
   Gpu& gpu = the_gpu();
-  const gpu::Target own = gpu.target;
+  const gpu::EmitTarget own = gpu.target;
   if (gpu.wanted) {
     gpu.target.compute_units = 8;  // Enough to split a small product.
     gpu.target.processor = gpu.wanted == "vector";
@@ -85,7 +85,7 @@ void for_each_gpu_target(const std::function<void(const char*)>& body) {
 }
 
 // The portable kernel stands in for a candidate that a library has nothing for.
-gpu::LoadedKernel load_in_turn(const gpu::Kernel& kernel) {
+gpu::LoadedKernel load_in_turn(const gpu::EmittedKernel& kernel) {
   Gpu& gpu = the_gpu();
   std::vector<const gpu::Candidate*> wanted;
   for (const gpu::Candidate& candidate : kernel.contest.candidates) {
@@ -125,7 +125,7 @@ bool interpreted() {
   return !on_cpu() && the_gpu().context.properties().name.starts_with("Oclgrind");
 }
 
-std::optional<gpu::Target> gpu_target() {
+std::optional<gpu::EmitTarget> gpu_target() {
   return on_cpu() ? std::nullopt : std::optional(the_gpu().target);
 }
 
@@ -140,7 +140,7 @@ void for_each_target(const std::function<void(const char*)>& body) {
   }
 }
 
-void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset) {
+void launch(const cpu::TiledKernel& kernel, Operands operands, Index first_offset) {
   static std::mt19937 shuffler(2);
   const Array workspace(DType::u8, static_cast<Index>(kernel.workspace_bytes()), 64);
   std::vector<const Array*> arrays(operands);
@@ -167,7 +167,7 @@ void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset) {
   }
 }
 
-std::string launch(const gpu::Kernel* kernel, Operands operands, Index first_offset) {
+std::string launch(const gpu::EmittedKernel* kernel, Operands operands, Index first_offset) {
   if (kernel == nullptr) throw std::logic_error("the device has no kernel for the problem");
   Gpu& gpu = the_gpu();
   const gpu::LoadedKernel loaded = load_in_turn(*kernel);

@@ -37,14 +37,25 @@ class Candidates {
 bool interpreted();
 
 /// The current target, if the device under test is a GPU.
-std::optional<gpu::Target> gpu_target();
+std::optional<gpu::EmitTarget> gpu_target();
+
+/// The type that a test's weights are stored in, and whether its factors may be rounded.
+struct Factors {
+  DType weights = DType::f32;
+  bool rounded = false;
+};
+
+/// The CPU's `panels`, or else `plain`.
+constexpr WeightFormat matrix_format(bool packed, DType storage = DType::f32) {
+  return {storage, packed ? WeightFormat::Layout::panels : WeightFormat::Layout::plain};
+}
 
 /// How many tiles the last launch on the CPU came to. A resumable tile counts for each turn.
 inline std::size_t tiles_launched = 0;
 
 /// Each phase's tiles run in a shuffled order.
-void launch(const cpu::Kernel& kernel, Operands operands, Index first_offset);
-std::string launch(const gpu::Kernel* kernel, Operands operands, Index first_offset);
+void launch(const cpu::TiledKernel& kernel, Operands operands, Index first_offset);
+std::string launch(const gpu::EmittedKernel* kernel, Operands operands, Index first_offset);
 
 /// Gives the algorithm's name, and throws if an operand's guard bytes changed. `first_offset` moves
 /// the start of the first operand, in bytes, as negative strides need.
@@ -52,7 +63,10 @@ template <class Problem>
 std::string launch(const Problem& problem, std::size_t workers, Operands operands,
                    Index first_offset = 0) {
   if (const auto target = gpu_target()) {
-    return launch(gpu::make_kernel(problem, *target).get(), operands, first_offset);
+    gpu::KernelPointer emitted;
+    if constexpr (requires { gpu::make_kernel(problem, *target); })
+      emitted = gpu::make_kernel(problem, *target);
+    return launch(emitted.get(), operands, first_offset);
   }
   const cpu::KernelPointer kernel = cpu::make_kernel(problem, workers);
   launch(*kernel, operands, first_offset);

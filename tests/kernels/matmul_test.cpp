@@ -33,6 +33,7 @@ Extents matrix_strides(Order order, Index rows, Index columns, Index gap) {
 void check_product(const Product& c) {
   SCOPED_TRACE(testing::Message() << c.batch << " x " << c.m << " x " << c.k << " x " << c.n
                                   << (c.packed ? " packed" : " strided"));
+  const bool packs = c.packed && on_cpu();
   MatmulProblem problem{.dtype = c.dtype,
                         .batch = {c.batch},
                         .m = c.m,
@@ -40,9 +41,9 @@ void check_product(const Product& c) {
                         .n = c.n,
                         .a_strides = matrix_strides(c.a, c.m, c.k, c.gap),
                         .b_strides = matrix_strides(c.b, c.k, c.n, c.gap),
-                        .packed = c.packed && on_cpu(),
+                        .format = matrix_format(packs, c.factors.weights),
                         .epilogue = c.epilogue,
-                        .factors = c.factors};
+                        .rounded = c.factors.rounded};
   if (c.packed) problem.b_strides[0] = 0;
   const auto draw = [&](Index count) {
     if (c.factors.rounded) return coarse_values(count);
@@ -65,11 +66,11 @@ void check_product(const Product& c) {
     const std::size_t workers = random_index(1, 5);
     const PackMatrixProblem pack{c.k, c.n, problem.b_strides[1], problem.b_strides[2]};
     const Array packed(DType::u8, static_cast<Index>(cpu::packed_bytes(pack)), 64);
-    if (problem.packed) launch(*cpu::make_kernel(pack, workers), {&right, &packed}, 0);
+    if (packs) launch(*cpu::make_kernel(pack, workers), {&right, &packed}, 0);
     const Array output(c.dtype, std::ssize(residual));
     const std::string name =
         launch(problem, workers,
-               {&left, problem.packed ? &packed : &right, c.epilogue.bias ? &offsets : nullptr,
+               {&left, packs ? &packed : &right, c.epilogue.bias ? &offsets : nullptr,
                 c.epilogue.residual ? &addend : nullptr, &output});
     EXPECT_EQ(mismatch(output.values(), expected), "")
         << target << ", " << name << ", workers " << workers;
@@ -313,7 +314,7 @@ TEST(Matmul, ATinyProductIsOneTileAndALargeOneFeedsEveryWorker) {
                                 .k = size,
                                 .n = size,
                                 .a_strides = {size, 1},
-                                .packed = true};
+                                .format = matrix_format(true)};
     return cpu::make_kernel(problem, 16)->tile_count(0);
   };
   EXPECT_EQ(tiles(8), 1U);

@@ -70,7 +70,7 @@ void check_recurrence(const RecurrenceProblem& problem, bool with_bias) {
   for (Index gate = 0; gate < gates; ++gate) {
     const Values& matrix = layer.matrices.emplace_back(random_values(units * units, -0.2, 0.2));
     matrices[gate] = &stored.emplace_back(DType::f32, matrix);
-    if (!problem.packed) continue;
+    if (problem.format == matrix_format(false)) continue;
     const PackMatrixProblem packing{units, units, units, 1};
     const Array& packed = stored.emplace_back(DType::f32, cpu::packed_bytes(packing) / 4, 64);
     launch(*cpu::make_kernel(packing, 1), {matrices[gate], &packed}, 0);
@@ -92,11 +92,11 @@ TEST(Recurrence, EachCellIsRightInBothDirectionsWithWeightsPackedOrNot) {
     SCOPED_TRACE(target);
     for (const Index gates : {1, 3, 4}) {
       for (const bool packed : {false, true}) {
-        check_recurrence({gates, 5, 1, 150, false, packed}, true);
-        check_recurrence({gates, 3, 53, 21, true, packed}, false);
-        check_recurrence({gates, 2, 13, 67, true, packed}, true);
-        check_recurrence({gates, 1, 2, 1, false, packed}, true);
-        check_recurrence({gates, 0, 3, 70, true, packed}, true);
+        check_recurrence({gates, 5, 1, 150, false, matrix_format(packed)}, true);
+        check_recurrence({gates, 3, 53, 21, true, matrix_format(packed)}, false);
+        check_recurrence({gates, 2, 13, 67, true, matrix_format(packed)}, true);
+        check_recurrence({gates, 1, 2, 1, false, matrix_format(packed)}, true);
+        check_recurrence({gates, 0, 3, 70, true, matrix_format(packed)}, true);
       }
     }
   });

@@ -25,7 +25,7 @@ TEST_F(OpenclDivision, IsAskedToBeExactOnlyWhereTheDeviceOffersThat) {
 // The drivers at hand divide exactly, so the kernel adds the error that another may have.
 TEST_F(OpenclDivision, IsRefinedToTheCorrectResultElsewhere) {
   const kernels::gpu::Source source{"refine", R"(
-    #define SPOILT(x) ((x) != 0 && fabs(x) < ENDLESS ? FLOAT_OF(BITS_OF(x) + error) : (x))
+    #define SPOILT(x) ((x) != 0 && fabs(x) < INF ? FLOAT_OF(BITS_OF(x) + error) : (x))
     __kernel void refine(__global const float* a, __global const float* b, __global float* results) {
       const int at = get_global_id(0), error = at % 7 - 3;
       const float quotient = QUOTIENT(a[at], b[at]), root = ROOT(a[at]);

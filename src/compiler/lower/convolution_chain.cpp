@@ -1,5 +1,5 @@
-// A depthwise convolution does so little with each value that it waits for memory. On the CPU it
-// shares a launch with the convolutions on both sides of it, or with one of them.
+// A depthwise convolution does so little with each value that it waits for memory. Where the target
+// can, it shares a launch with the convolutions on both sides of it, or with one of them.
 
 #include <algorithm>
 
@@ -45,9 +45,9 @@ bool is_depthwise(const ir::Program& program, const ir::Node& node) {
 
 }  // namespace
 
-void group_convolutions(const ir::Program& program, const LowerOptions& options,
+void group_convolutions(const ir::Program& program, const Target& target,
                         std::vector<ValueId>& groups) {
-  if (!options.fuse || options.gpu) return;
+  if (std::ranges::none_of(program.nodes, &ir::Node::is<ir::Convolution>)) return;
   const std::vector<ValueId> user = find_only_users(program);
   const auto feeds_next = [&](ValueId id) {
     return may_be_chained(program, id) && user[id] >= 0 && may_be_chained(program, user[id]) &&
@@ -63,7 +63,7 @@ void group_convolutions(const ir::Program& program, const LowerOptions& options,
     for (const std::vector<ValueId>& members :
          {std::vector{before, id, after}, {before, id}, {id, after}}) {
       if (std::ranges::count(members, absent) != 0 ||
-          !kernels::cpu::gains_from_chaining(chain_problem(program, members), options.workers)) {
+          !target.gains_from_chaining(chain_problem(program, members))) {
         continue;
       }
       for (const ValueId member : members) {
@@ -82,26 +82,34 @@ View lower_convolution_chain(Lowering& lowering) {
   for (; lowering.fused_into(input) == lowering.current(); input = program[input].operands[0])
     members.insert(members.begin(), input);
   const AxisOrder order = channels_last(lowering.node().type.rank());
-  std::vector<View> operands{lowering.dense_value(input, order)};
+  using Chain = kernels::ConvolutionChainProblem;
+  const Chain problem = chain_problem(program, members);
+  std::deque<View> views;
+  std::vector<Binding> operands;
+  const auto bind = [&](kernels::Slot slot, View view) {
+    operands.push_back({slot, views.emplace_back(std::move(view))});
+  };
+  bind(Chain::input, lowering.dense_value(input, order));
   double flops = 0;
-  for (const ValueId id : members) {
-    operands.push_back(lowering.view(program[id].operands[1]));
-    operands.push_back(lowering.dense_value(program[id].operand(ir::bias_operand), row_major(1)));
-    flops += convolution_flops(program, program[id]);
+  for (std::size_t stage = 0; stage < members.size(); ++stage) {
+    const ir::Node& node = program[members[stage]];
+    bind(Chain::filters(stage), lowering.view(node.operands[1]));
+    bind(Chain::bias(stage), lowering.dense_value(node.operand(ir::bias_operand), row_major(1)));
+    flops += convolution_flops(program, node);
   }
-  operands.push_back(lowering.dense_operand(ir::residual_operand, order));
-  View result = operands.emplace_back(lowering.allocate(lowering.node().type, order));
-  lowering.launch(chain_problem(program, members), std::move(operands), flops);
-  std::string earlier;
+  bind(problem.residual(), lowering.dense_operand(ir::residual_operand, order));
+  View result = lowering.allocate(lowering.node().type, order);
+  bind(problem.output(), result);
+  Launch& launch = lowering.launch(problem, operands, flops);
   for (const ValueId id : std::span(members).first(members.size() - 1))
-    earlier.append(earlier.empty() ? "" : " and ").append(program[id].origin->describe());
-  lowering.describe_fusion(std::move(earlier));
+    launch.fused.earlier.push_back(program[id].origin);
   return result;
 }
 
 void explain_unchained(Lowering& lowering) {
   const ir::Node& node = lowering.node();
-  if (lowering.on_cpu() && lowering.fuses() && is_depthwise(lowering.program(), node) &&
+  if (lowering.target().traits().chains_convolutions && lowering.fuses() &&
+      is_depthwise(lowering.program(), node) &&
       lowering.program()[node.operands[0]].is<ir::Convolution>()) {
     lowering.explain(lowering.current(),
                      "it joins the convolution before it only if the image between them has no "

@@ -10,8 +10,6 @@ namespace {
 
 // Bounds the block of values that a launch keeps for each instruction, which should stay in cache.
 constexpr int group_limit = 48;
-// On a GPU each input takes several of a kernel's few arguments.
-constexpr int gpu_input_limit = 16;
 
 // The nodes of one launch in order, and the values that they read from memory.
 struct Group {
@@ -44,9 +42,6 @@ AxisOrder choose_order(const Lowering& lowering, const std::vector<View>& inputs
 }
 
 void explain_group(Lowering& lowering, const Group& group) {
-  const std::size_t others = group.members.size() - 1;
-  if (others > 0)
-    lowering.describe_fusion(std::to_string(others) + (others == 1 ? " more step" : " more steps"));
   for (const ValueId member : group.members)
     lowering.explain(member, lowering.program()[member].unfused);
   for (const ValueId input : group.inputs) {
@@ -60,7 +55,8 @@ void explain_group(Lowering& lowering, const Group& group) {
 
 }  // namespace
 
-std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOptions& options) {
+std::vector<ValueId> group_elementwise(const ir::Program& program, const Target& target,
+                                       bool fuse) {
   // From the outputs back, a node joins a group if all of its users are in that one.
   constexpr ValueId several = -2;
   std::vector<ValueId> group(program.size(), absent);
@@ -72,10 +68,10 @@ std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOp
     const ValueId root = group[id];
     // A smaller node would be computed again for each element that it is broadcast to.
     const auto operands = static_cast<int>(node.operands.size());
-    const bool joins = options.fuse && root >= 0 && node.is<ir::Elementwise>() &&
+    const bool joins = fuse && root >= 0 && node.is<ir::Elementwise>() &&
                        program[root].is<ir::Elementwise>() &&
                        program[root].type.sizes == node.type.sizes &&
-                       (!options.gpu || inputs[root] + operands - 1 <= gpu_input_limit) &&
+                       inputs[root] + operands - 1 <= target.traits().most_fused_inputs &&
                        ++members[root] < group_limit;
     group[id] = joins ? root : id;
     inputs[group[id]] += joins ? operands - 1 : operands;
@@ -109,10 +105,15 @@ View lower_node(Lowering& lowering, const ir::Elementwise& /*op*/) {
   }
   View result = lowering.allocate(type, choose_order(lowering, operands));
   problem.output_strides = result.strides;
-  operands.push_back(result);
-  lowering.launch(problem, operands).flops =
-      static_cast<double>(problem.instructions.size()) * static_cast<double>(type.element_count());
-  operands.pop_back();
+  std::vector<Binding> bindings;
+  bindings.reserve(operands.size() + 1);
+  for (const View& operand : operands)
+    bindings.push_back({kernels::ElementwiseProblem::input(bindings.size()), operand});
+  bindings.push_back({problem.output(), result});
+  Launch& launch = lowering.launch(std::move(problem), bindings);
+  launch.work.flops =
+      static_cast<double>(group.members.size()) * static_cast<double>(type.element_count());
+  launch.fused.more_steps = group.members.size() - 1;
   for (const View& operand : operands) lowering.may_overwrite(operand, result);
   explain_group(lowering, group);
   return result;
@@ -121,22 +122,26 @@ View lower_node(Lowering& lowering, const ir::Elementwise& /*op*/) {
 View lower_node(Lowering& lowering, const ir::Range& /*op*/) {
   const ir::Type& type = lowering.node().type;
   const View steps = lowering.allocate({DType::i64, type.sizes});
-  lowering.launch(kernels::IotaProblem{type.sizes[0]}, {steps});
+  lowering.launch(kernels::IotaProblem{type.sizes[0]}, {{kernels::IotaProblem::output, steps}});
 
   // start + steps * step. Half precision cannot count far, so floats are computed wide.
   const DType dtype = type.dtype;
   const DType wide = is_floating(dtype) ? DType::f64 : dtype;
   View result = lowering.allocate(type);
-  lowering.launch(kernels::ElementwiseProblem{type.sizes,
-                                              {{DType::i64, {1}}, {dtype, {0}}, {dtype, {0}}},
-                                              {{ScalarOp::cast, wide, {0}},
-                                               {ScalarOp::cast, wide, {1}},
-                                               {ScalarOp::cast, wide, {2}},
-                                               {ScalarOp::multiply, wide, {3, 5}},
-                                               {ScalarOp::add, wide, {4, 6}},
-                                               {ScalarOp::cast, dtype, {7}}},
-                                              {1}},
-                  {steps, lowering.operand(0), lowering.operand(2), result});
+  using kernels::ElementwiseProblem;
+  const ElementwiseProblem problem{type.sizes,
+                                   {{DType::i64, {1}}, {dtype, {0}}, {dtype, {0}}},
+                                   {{ScalarOp::cast, wide, {0}},
+                                    {ScalarOp::cast, wide, {1}},
+                                    {ScalarOp::cast, wide, {2}},
+                                    {ScalarOp::multiply, wide, {3, 5}},
+                                    {ScalarOp::add, wide, {4, 6}},
+                                    {ScalarOp::cast, dtype, {7}}},
+                                   {1}};
+  lowering.launch(problem, {{ElementwiseProblem::input(0), steps},
+                            {ElementwiseProblem::input(1), lowering.operand(0)},
+                            {ElementwiseProblem::input(2), lowering.operand(2)},
+                            {problem.output(), result}});
   return result;
 }
 

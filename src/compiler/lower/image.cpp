@@ -2,6 +2,7 @@
 
 #include "compiler/lower/image.hpp"
 
+#include "base/floats.hpp"
 #include "base/limits.hpp"
 
 namespace headrace::compiler {
@@ -51,20 +52,18 @@ kernels::PoolProblem::Kind kernel_kind(ir::Pool::Kind kind) {
 kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node& node) {
   const ir::Node& filters = program[node.operands[1]];
   const Index groups = node.as<ir::Convolution>()->groups;
-  const auto* packed = filters.as<ir::Packed>();
   return {.dtype = filters.type.dtype,
           .input_channels = filters.type.sizes[1] * groups,
           .output_channels = filters.type.sizes[0],
           .groups = groups,
           .window = convolution_geometry(program, node).window,
-          .expected_pixels = packed != nullptr ? packed->expected_pixels : 0,
-          .plain_sums = packed != nullptr && packed->plain_sums,
-          .factors = factors_of(packed, node.as<ir::Convolution>()->declared)};
+          .format = format_of(filters)};
 }
 
 kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node) {
-  return {filter_problem(program, node), convolution_geometry(program, node).sizes,
-          node.as<ir::Convolution>()->epilogue};
+  const kernels::FilterProblem filters = filter_problem(program, node);
+  return {filters, convolution_geometry(program, node).sizes, node.as<ir::Convolution>()->epilogue,
+          is_half(node.as<ir::Convolution>()->declared) || is_half(filters.format.storage)};
 }
 
 double convolution_flops(const ir::Program& program, const ir::Node& node) {
@@ -82,20 +81,25 @@ View lower_node(Lowering& lowering, const ir::Convolution& op) {
   // Filters with no input channel may claim any window, at no cost to their file.
   if (terms == 0) limits::table_size(problem.filter.window.size[0], problem.filter.window.size[1]);
   if (!lowering.program()[node.operands[1]].is<ir::Packed>()) {
-    // Packed for this launch alone, so in the form that costs least to make.
-    problem.filter.expected_pixels = 1;
-    // A GPU's form is the size of the filters themselves, and the CPU's is never smaller.
-    filters = lowering.allocate_bytes(kernels::cpu::packed_bytes(problem.filter));
-    if (terms != 0) lowering.launch(problem.filter, {lowering.dense_operand(1), filters});
+    problem.filter.format = lowering.target().quick_format(problem.filter);
+    filters = lowering.allocate_bytes(lowering.target().packed_bytes(problem.filter));
+    if (terms != 0) {
+      lowering.launch(problem.filter, {{kernels::PackSlots::weights, lowering.dense_operand(1)},
+                                       {kernels::PackSlots::packed, filters}});
+    }
   }
   const AxisOrder order = channels_last(node.type.rank());
   View result = lowering.allocate(node.type, order);
   const View residual = lowering.dense_operand(ir::residual_operand, order);
-  lowering.launch(problem,
-                  {lowering.dense_operand(0, order), filters,
-                   lowering.dense_operand(ir::bias_operand), residual, result},
-                  convolution_flops(lowering.program(), node));
-  lowering.describe_fusion(op.epilogue);
+  using kernels::GemmSlots;
+  Launch& launch = lowering.launch(problem,
+                                   {{GemmSlots::input, lowering.dense_operand(0, order)},
+                                    {GemmSlots::weights, filters},
+                                    {GemmSlots::bias, lowering.dense_operand(ir::bias_operand)},
+                                    {GemmSlots::residual, residual},
+                                    {GemmSlots::output, result}},
+                                   convolution_flops(lowering.program(), node));
+  launch.fused.epilogue = op.epilogue;
   lowering.may_overwrite(residual, result);
   explain_unchained(lowering);
   return result;
@@ -108,7 +112,8 @@ View lower_node(Lowering& lowering, const ir::Pool& op) {
   View result = lowering.allocate(type, order);
   lowering.launch(
       kernels::PoolProblem{kernel_kind(op.kind), type.dtype, type.sizes[1], window, sizes},
-      {lowering.dense_operand(0, order), result});
+      {{kernels::PoolProblem::input, lowering.dense_operand(0, order)},
+       {kernels::PoolProblem::output, result}});
   return result;
 }
 

@@ -37,8 +37,12 @@ View gather(Lowering& lowering, kernels::GatherProblem problem) {
   problem.index_dtype = lowering.operand(1).dtype;
   problem.shape = type.sizes;
   View result = lowering.allocate(type);
-  lowering.launch(problem, {lowering.operand(0), lowering.operand(1), result}).bytes =
-      lowering.operand(1).distinct_bytes() + 2 * type.bytes();
+  using kernels::GatherProblem;
+  lowering
+      .launch(std::move(problem), {{GatherProblem::data, lowering.operand(0)},
+                                   {GatherProblem::indices, lowering.operand(1)},
+                                   {GatherProblem::output, result}})
+      .work.bytes = lowering.operand(1).distinct_bytes() + 2 * type.bytes();
   return result;
 }
 
@@ -90,8 +94,12 @@ View lower_node(Lowering& lowering, const ir::Scatter& op) {
   problem.places.index_dtype = indices.dtype;
   problem.places.shape = lowering.operand(2).sizes;
   const View updates = lowering.dense_operand(2);
-  lowering.launch(problem, {updates, indices, result}).bytes =
-      indices.distinct_bytes() + 2 * updates.distinct_bytes();
+  using kernels::ScatterProblem;
+  lowering
+      .launch(std::move(problem), {{ScatterProblem::values, updates},
+                                   {ScatterProblem::indices, indices},
+                                   {ScatterProblem::data, result}})
+      .work.bytes = indices.distinct_bytes() + 2 * updates.distinct_bytes();
   return result;
 }
 
@@ -101,14 +109,16 @@ View lower_node(Lowering& lowering, const ir::Sort& op) {
   const Index length = x.sizes.back();
   lowering.launch(kernels::SortProblem{x.dtype, x.element_count() / length, length,
                                        result.sizes.back(), op.descending},
-                  {x, result});
+                  {{kernels::SortProblem::input, x}, {kernels::SortProblem::output, result}});
   return result;
 }
 
 View lower_node(Lowering& lowering, const ir::NonZero& /*op*/) {
   const View flags = lowering.dense_operand(0);
   View result = lowering.allocate(lowering.node().type);
-  lowering.launch(kernels::NonZeroProblem{flags.sizes, result.sizes[1]}, {flags, result});
+  lowering.launch(
+      kernels::NonZeroProblem{flags.sizes, result.sizes[1]},
+      {{kernels::NonZeroProblem::input, flags}, {kernels::NonZeroProblem::output, result}});
   return result;
 }
 

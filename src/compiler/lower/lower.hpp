@@ -1,22 +1,15 @@
 #pragma once
 
-#include <optional>
-
 #include "compiler/plan.hpp"
-#include "kernels/problems.hpp"
+#include "compiler/target.hpp"
 
 namespace headrace::compiler {
 
-struct LowerOptions {
-  std::size_t workers = 1;
-  bool fuse = true;  ///< Whether elementwise nodes may share a launch.
-  std::optional<kernels::gpu::Target> gpu = {};
-};
-
 /// Turns a program into launches. Its types must be static, and its shape operands constants.
-Plan lower(const ir::Program& program, const LowerOptions& options);
+/// Unless `fuse`, each node has launches and memory of its own.
+Plan lower(const ir::Program& program, const Target& target, bool fuse = true);
 
-/// How a convolution node's filters are packed.
+/// A convolution's filters, in the format that they have now.
 kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node& node);
 
 }  // namespace headrace::compiler

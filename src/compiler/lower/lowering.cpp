@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "base/floats.hpp"
 #include "base/limits.hpp"
 #include "base/yielding.hpp"
 #include "kernels/cpu/tiling.hpp"
@@ -13,8 +12,15 @@
 namespace headrace::compiler {
 namespace {
 
-// A cache line, and what cuBLASLt wants of its workspace.
-constexpr std::size_t cpu_alignment = 64, gpu_alignment = 256;
+// These need no `lower_node`: they are leaves or reshapes, or a pass or the planner deals with
+// them.
+template <class Op, class... Listed>
+constexpr bool is_one_of = (std::is_same_v<Op, Listed> || ...);
+template <class Op>
+constexpr bool has_no_launch =
+    is_one_of<Op, ir::Input, ir::Constant, ir::Packed, ir::Assign, ir::Reshape, ir::Flatten,
+              ir::Squeeze, ir::Unsqueeze, ir::CheckParts, ir::ShapeOf, ir::SumTo, ir::Deferred,
+              ir::Guard, ir::Choose, ir::TunedForCpu, ir::Parameter, ir::While, ir::LoopResult>;
 
 View lower_current(Lowering& lowering) {
   const ir::Node& node = lowering.node();
@@ -22,14 +28,16 @@ View lower_current(Lowering& lowering) {
   if (const auto* constant = node.as<ir::Constant>())
     return lowering.constant(constant->data, node.type.dtype);
   if (const auto* packed = node.as<ir::Packed>())
-    return lowering.constant(packed->data,
-                             is_half(packed->stored) ? packed->stored : node.type.dtype);
+    return lowering.constant(packed->data, packed->format.storage);
   if (node.type.element_count() == 0) return lowering.allocate(node.type);
   if (node.is_reshape()) return lowering.reshape(lowering.operand(0), node.type.sizes);
   return std::visit(
-      [&](const auto& op) -> View {
-        if constexpr (requires { lower_node(lowering, op); }) return lower_node(lowering, op);
-        fail(ErrorCode::internal, "{} was not resolved before planning", node.origin->describe());
+      [&]<class Op>(const Op& op) -> View {
+        if constexpr (has_no_launch<Op>) {
+          fail(ErrorCode::internal, "{} was not resolved before planning", node.origin->describe());
+        } else {
+          return lower_node(lowering, op);
+        }
       },
       node.op);
 }
@@ -66,26 +74,38 @@ std::chrono::nanoseconds expected_time(const Plan& plan) {
 }  // namespace
 
 View lower_node(Lowering& lowering, const ir::Call& op) {
-  std::vector<View> operands;
-  while (operands.size() < lowering.node().operands.size())
-    operands.push_back(lowering.dense_operand(operands.size()));
-  View result = operands.emplace_back(lowering.allocate(op.result));
-  lowering.launch(kernels::CallProblem{op.function}, std::move(operands));
+  const kernels::CallProblem problem{op.function,
+                                     static_cast<int>(lowering.node().operands.size())};
+  std::deque<View> inputs;
+  std::vector<Binding> operands;
+  operands.reserve(problem.input_count + 1);
+  for (int number = 0; number < problem.input_count; ++number)
+    operands.push_back(
+        {kernels::CallProblem::input(number), inputs.emplace_back(lowering.dense_operand(number))});
+  View result = lowering.allocate(op.result);
+  operands.push_back({problem.output(), result});
+  lowering.launch(problem, operands);
   return result;
 }
 
-Plan lower(const ir::Program& program, const LowerOptions& options) {
-  return Lowering(program, options).run();
+Plan lower(const ir::Program& program, const Target& target, bool fuse) {
+  return Lowering(program, target, fuse).run();
 }
 
-Lowering::Lowering(const ir::Program& program, const LowerOptions& options)
+WeightFormat format_of(const ir::Node& weights) {
+  const auto* packed = weights.as<ir::Packed>();
+  return packed != nullptr ? packed->format : WeightFormat{weights.type.dtype};
+}
+
+Lowering::Lowering(const ir::Program& program, const Target& target, bool fuse)
     : program_(program),
-      options_(options),
+      target_(target),
+      fuse_(fuse),
       is_output_(program.size()),
-      fused_into_(group_elementwise(program, options)),
+      fused_into_(group_elementwise(program, target, fuse)),
       views_(program.size()) {
   for (const ValueId output : program.outputs) is_output_[output] = true;
-  group_convolutions(program, options, fused_into_);
+  if (fuse && target.traits().chains_convolutions) group_convolutions(program, target, fused_into_);
 }
 
 Plan Lowering::run() && {
@@ -133,13 +153,13 @@ View Lowering::reshape(const View& view, std::span<const Index> sizes) {
   return *dense(view, row_major(view.rank())).reshaped(sizes);
 }
 
-View Lowering::add_block(Place place, const ir::Type& type, const AxisOrder& order) {
-  blocks_.push_back({place, type.bytes()});
-  return View::dense(static_cast<int>(blocks_.size()) - 1, type, order);
+int Lowering::add_block(Place::Kind kind, std::size_t index, std::size_t bytes) {
+  blocks_.push_back({kind, index, bytes});
+  return static_cast<int>(blocks_.size()) - 1;
 }
 
 View Lowering::allocate(const ir::Type& type, const AxisOrder& order) {
-  return add_block({Place::Kind::arena}, type, order);
+  return View::dense(add_block(Place::Kind::arena, 0, type.bytes()), type, order);
 }
 
 View Lowering::allocate_bytes(std::size_t bytes) {
@@ -147,19 +167,25 @@ View Lowering::allocate_bytes(std::size_t bytes) {
 }
 
 View Lowering::input(const ir::Input& input) {
-  return add_block({Place::Kind::input, static_cast<std::size_t>(input.index)}, node().type,
-                   row_major(node().type.rank()));
+  const ir::Type& type = node().type;
+  return View::dense(add_block(Place::Kind::input, input.index, type.bytes()), type,
+                     row_major(type.rank()));
 }
 
-View Lowering::constant(std::shared_ptr<const Blob> data, DType dtype) {
-  plan_.constants.push_back(std::move(data));
-  return add_block({Place::Kind::constant, plan_.constants.size() - 1}, {dtype, node().type.sizes},
-                   row_major(node().type.rank()));
+// A packed constant may be larger or smaller than its elements, so the blob gives the block's size.
+View Lowering::constant(const std::shared_ptr<const Blob>& data, DType dtype) {
+  const ir::Type& type = node().type;
+  const std::size_t bytes = node().is<ir::Packed>() ? data->size() : type.bytes();
+  View view = View::dense(add_block(Place::Kind::constant, plan_.constants.size(), bytes), type,
+                          row_major(type.rank()));
+  view.dtype = dtype;
+  plan_.constants.push_back(data);
+  return view;
 }
 
-void Lowering::check_size(const std::vector<View>& operands, double flops) const {
-  const auto is_huge = [](const View& view) {
-    return view.element_count() > limits::launch_elements;
+void Lowering::check_size(std::span<const Binding> operands, double flops) const {
+  const auto is_huge = [](const Binding& operand) {
+    return operand.view.element_count() > limits::launch_elements;
   };
   if (flops > limits::launch_flops || std::ranges::any_of(operands, is_huge)) {
     fail(ErrorCode::out_of_memory, "{}: it is past the limit of 2^38 elements or 2^50 operations",
@@ -167,28 +193,28 @@ void Lowering::check_size(const std::vector<View>& operands, double flops) const
   }
 }
 
-void Lowering::add_launch(Launch launch, std::vector<View> operands) {
-  const std::size_t workspace =
-      launch.kernel ? launch.kernel->workspace_bytes() : launch.gpu_kernel->workspace_bytes;
-  launch.origin = node().origin;
-  launch.type = type_of(node());
-  launch.work = {launch.kernel
-                     ? label_of(launch, launch.kernel->name(), static_cast<bool>(options_.gpu))
-                     : nullptr,
-                 launch.flops};
-  for (const View& view : operands) {
-    if (view.block >= 0)
-      launch.work.bytes += std::min(view.distinct_bytes(), blocks_[view.block].bytes);
+Launch& Lowering::launch(kernels::Problem problem, std::span<const Binding> operands,
+                         double flops) {
+  check_size(operands, flops);
+  Launch& added =
+      plan_.launches.emplace_back(Launch{.kernel = target_.make_kernel(std::move(problem)),
+                                         .origin = node().origin,
+                                         .type = type_of(node()),
+                                         .flops = flops,
+                                         .work = {.flops = flops}});
+  const std::size_t workspace = added.kernel.workspace_bytes();
+  added.operands.resize(operands.size() + (workspace != 0 ? 1 : 0));
+  for (const auto& [slot, view] : operands) {
+    if (view.block < 0) continue;
+    added.operands.at(slot) = {Place::Kind::arena, slot.role, static_cast<std::size_t>(view.block),
+                               view.offset * size_of(view.dtype)};
+    added.work.bytes += std::min(view.distinct_bytes(), blocks_[view.block].bytes);
   }
-  if (workspace != 0) operands.push_back(allocate_bytes(workspace));
-  launch.operands.reserve(operands.size());
-  for (const View& view : operands) {
-    launch.operands.push_back(view.block < 0
-                                  ? Place()
-                                  : Place{Place::Kind::arena, static_cast<std::size_t>(view.block),
-                                          view.offset * size_of(view.dtype)});
+  if (workspace != 0) {
+    added.operands.back() = {Place::Kind::arena, kernels::Role::workspace,
+                             static_cast<std::size_t>(allocate_bytes(workspace).block)};
   }
-  plan_.launches.push_back(std::move(launch));
+  return added;
 }
 
 void Lowering::may_overwrite(const View& input, const View& result) {
@@ -196,26 +222,13 @@ void Lowering::may_overwrite(const View& input, const View& result) {
   const auto in_block = [&](const Place& place) {
     return place.kind != Place::Kind::none && std::cmp_equal(place.index, input.block);
   };
-  if (options_.gpu || !options_.fuse || input.block < 0 || !launch.kernel->works_in_place() ||
+  if (!fuse_ || input.block < 0 || !target_.works_in_place(launch.kernel) ||
       input.dtype != result.dtype || input.offset != 0 || input.sizes != result.sizes ||
       blocks_[input.block].bytes != blocks_[result.block].bytes ||
       !input.is_dense(result.order()) || std::ranges::count_if(launch.operands, in_block) != 1) {
     return;
   }
   overwrites_.push_back({plan_.launches.size() - 1, input.block, result.block});
-}
-
-void Lowering::describe_fusion(const Epilogue& epilogue) {
-  constexpr std::string_view names[] = {"",        "clip", "gelu",       "gelu_tanh", "tanh",
-                                        "sigmoid", "silu", "hard_swish", "leaky_relu"};
-  std::string text;
-  for (const std::string_view part :
-       {std::string_view(epilogue.bias ? "bias" : ""),
-        std::string_view(epilogue.residual ? "residual" : ""),
-        is_relu(epilogue) ? "relu" : names[static_cast<std::size_t>(epilogue.activation)]}) {
-    if (!part.empty()) text.append(text.empty() ? "" : ", ").append(part);
-  }
-  describe_fusion(std::move(text));
 }
 
 void Lowering::explain(ValueId id, std::string_view reason) {
@@ -226,10 +239,10 @@ void Lowering::explain(ValueId id, std::string_view reason) {
 
 void Lowering::copy(const View& from, const View& to) {
   if (to.element_count() == 0) return;
-  launch(
-      kernels::ElementwiseProblem{
-          to.sizes, {{from.dtype, from.broadcast(to.sizes).strides}}, {}, to.strides},
-      {from, to});
+  kernels::ElementwiseProblem problem{.shape = to.sizes, .output_strides = to.strides};
+  problem.inputs.push_back({from.dtype, from.broadcast(to.sizes).strides});
+  const kernels::Slot output = problem.output();
+  launch(std::move(problem), {{kernels::ElementwiseProblem::input(0), from}, {output, to}});
 }
 
 void Lowering::bind_outputs() {
@@ -238,15 +251,15 @@ void Lowering::bind_outputs() {
     const View& view = views_[output];
     const ir::Type& type = node().type;
     const AxisOrder order = row_major(type.rank());
-    const Place place{Place::Kind::output, plan_.outputs.size()};
+    const std::size_t index = plan_.outputs.size();
     plan_.outputs.push_back(type);
     // A value that fills a block of the arena is computed straight into the result instead.
     Block& block = blocks_[view.block];
-    if (block.place.kind == Place::Kind::arena && block.bytes == type.bytes() && view.offset == 0 &&
+    if (block.kind == Place::Kind::arena && block.bytes == type.bytes() && view.offset == 0 &&
         view.is_dense(order)) {
-      block.place = place;
+      block = {Place::Kind::output, index, block.bytes};
     } else {
-      copy(view, add_block(place, type, order));
+      copy(view, View::dense(add_block(Place::Kind::output, index, type.bytes()), type, order));
     }
   }
 }
@@ -269,7 +282,7 @@ void Lowering::resolve_places() {
   std::vector<ArenaBlock> arena(blocks_.size());
   for (std::size_t step = 0; step < plan_.launches.size(); ++step) {
     for (const Place& place : plan_.launches[step].operands) {
-      if (place.kind == Place::Kind::none || blocks_[place.index].place.kind != Place::Kind::arena)
+      if (place.kind == Place::Kind::none || blocks_[place.index].kind != Place::Kind::arena)
         continue;
       ArenaBlock& block = arena[place.index];
       if (block.bytes == 0) block = {blocks_[place.index].bytes, step};
@@ -277,13 +290,13 @@ void Lowering::resolve_places() {
     }
   }
   const std::vector<std::size_t> host = share_blocks(arena);
-  plan_.arena_bytes = lay_out_arena(arena, options_.gpu ? gpu_alignment : cpu_alignment);
+  plan_.arena_bytes = lay_out_arena(arena, target_.traits().alignment);
   for (Launch& launch : plan_.launches) {
     for (Place& place : launch.operands) {
       if (place.kind == Place::Kind::none) continue;
       const Block& block = blocks_[place.index];
       const std::size_t start = arena[host[place.index]].offset;
-      place = {block.place.kind, block.place.index, start + place.offset, start, block.bytes};
+      place = {block.kind, place.role, block.index, start + place.offset, start, block.bytes};
       if (place.kind == Place::Kind::constant)
         place.constant = plan_.constants[place.index]->data() + place.offset;
     }

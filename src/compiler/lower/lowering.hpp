@@ -12,10 +12,16 @@ namespace headrace::compiler {
 using ir::absent;
 using ir::ValueId;
 
+/// An operand of a launch. The view must outlive it, and has no block if the operand is left out.
+struct Binding {
+  kernels::Slot slot;
+  const View& view;
+};
+
 /// A plan under construction: the view of each value so far, and the memory behind them.
 class Lowering {
  public:
-  Lowering(const ir::Program& program, const LowerOptions& options);
+  Lowering(const ir::Program& program, const Target& target, bool fuse);
 
   Plan run() &&;
 
@@ -24,8 +30,8 @@ class Lowering {
   const ir::Node& node() const { return program_[current_]; }
   ir::Operands operands() const { return {program_, node().operands}; }
   ValueId current() const { return current_; }
-  bool fuses() const { return options_.fuse; }
-  bool on_cpu() const { return !options_.gpu; }
+  const Target& target() const { return target_; }
+  bool fuses() const { return fuse_; }
   bool is_output(ValueId id) const { return is_output_[id]; }
   /// The node whose launch computes this node. That is itself unless it is fused.
   ValueId fused_into(ValueId id) const { return fused_into_[id]; }
@@ -47,33 +53,19 @@ class Lowering {
   View allocate_bytes(std::size_t bytes);
   /// A block that the plan does not own.
   View input(const ir::Input& input);
-  View constant(std::shared_ptr<const Blob> data, DType dtype);
+  View constant(const std::shared_ptr<const Blob>& data, DType dtype);
 
-  /// Gives what the monitor will be told, which takes each operand to be touched whole.
-  template <class Problem>
-  trace::Work& launch(const Problem& problem, std::vector<View> operands, double flops = 0) {
-    check_size(operands, flops);
-    Launch launch{.flops = flops};
-    if constexpr (std::is_same_v<Problem, kernels::MatmulProblem>) {
-      launch.exact =
-          !options_.gpu && problem.dtype == DType::f32 && operands[0].block != operands[1].block;
-    }
-    if (options_.gpu) launch.gpu_kernel = kernels::gpu::make_kernel(problem, *options_.gpu);
-    if (!launch.gpu_kernel) launch.kernel = kernels::cpu::make_kernel(problem, options_.workers);
-    if (launch.gpu_kernel) {
-      launch.substitute = [problem, workers = options_.workers] {
-        return make_substitute(problem, workers);
-      };
-    }
-    add_launch(std::move(launch), std::move(operands));
-    return plan_.launches.back().work;
+  /// Every slot of the problem must be bound, but for its workspace. The launch is good until the
+  /// next is added, and its `work` takes each operand to be touched whole.
+  Launch& launch(kernels::Problem problem, std::span<const Binding> operands, double flops = 0);
+  Launch& launch(kernels::Problem problem, std::initializer_list<Binding> operands,
+                 double flops = 0) {
+    return launch(std::move(problem), std::span(operands), flops);
   }
   // These are about the latest launch.
   /// It computes each element of `result` from the same one of `input`, so if that is its last
   /// reader, the two may share their memory, which is then still in the cache.
   void may_overwrite(const View& input, const View& result);
-  void describe_fusion(std::string text) { plan_.launches.back().fused = std::move(text); }
-  void describe_fusion(const Epilogue& epilogue);
   /// Passes on why a fusion left out a node, unless `reason` is empty.
   void explain(ValueId id, std::string_view reason);
 
@@ -82,7 +74,8 @@ class Lowering {
 
  private:
   struct Block {
-    Place place;
+    Place::Kind kind{};
+    std::size_t index = 0;  // As in a `Place`.
     std::size_t bytes = 0;
   };
 
@@ -91,15 +84,15 @@ class Lowering {
     int input = 0, result = 0;  // Blocks.
   };
 
-  View add_block(Place place, const ir::Type& type, const AxisOrder& order);
-  void check_size(const std::vector<View>& operands, double flops) const;
-  void add_launch(Launch launch, std::vector<View> operands);
+  int add_block(Place::Kind kind, std::size_t index, std::size_t bytes);
+  void check_size(std::span<const Binding> operands, double flops) const;
   void bind_outputs();
   std::vector<std::size_t> share_blocks(std::vector<ArenaBlock>& arena) const;
   void resolve_places();
 
   const ir::Program& program_;
-  const LowerOptions options_;
+  const Target& target_;
+  const bool fuse_;
   ValueId current_ = absent;
   std::vector<bool> is_output_;
   std::vector<ValueId> fused_into_;
@@ -111,13 +104,13 @@ class Lowering {
 };
 
 /// For each node, the node whose launch computes it.
-std::vector<ValueId> group_elementwise(const ir::Program& program, const LowerOptions& options);
-/// Adds to those groups the chains of convolutions that the CPU runs as one launch.
-void group_convolutions(const ir::Program& program, const LowerOptions& options,
+std::vector<ValueId> group_elementwise(const ir::Program& program, const Target& target, bool fuse);
+/// Adds to those groups the chains of convolutions that the target runs as one launch.
+void group_convolutions(const ir::Program& program, const Target& target,
                         std::vector<ValueId>& groups);
 
-/// `weights` is null unless the product's second factor is packed.
-kernels::Factors factors_of(const ir::Packed* weights, DType declared);
+/// `plain`, unless the node is a packed constant.
+WeightFormat format_of(const ir::Node& weights);
 
 // Each adds the launches for the current node, whose result is not empty, and gives its view.
 View lower_node(Lowering& lowering, const ir::Elementwise& op);

@@ -36,30 +36,25 @@ kernels::AttentionProblem::Strides four_strides(const View& view) {
 
 }  // namespace
 
-kernels::Factors factors_of(const ir::Packed* weights, DType declared) {
-  const DType stored = weights != nullptr ? weights->stored : DType::f32;
-  return {stored, is_half(stored) || is_half(declared)};
-}
-
 View lower_node(Lowering& lowering, const ir::Matmul& op) {
   View a = lowering.operand(0);
   View b = lowering.operand(1);
   if (a.rank() == 1) a = a.unsqueezed(0);
   if (b.rank() == 1) b = b.unsqueezed(1);
-  const auto* packed = lowering.program()[lowering.node().operands[1]].as<ir::Packed>();
+  const WeightFormat format = format_of(lowering.program()[lowering.node().operands[1]]);
   kernels::MatmulProblem problem{.dtype = a.dtype,
                                  .k = a.sizes.back(),
                                  .n = b.sizes.back(),
-                                 .packed = packed != nullptr && lowering.on_cpu(),
+                                 .format = format,
                                  .epilogue = op.epilogue,
-                                 .factors = factors_of(packed, op.declared)};
-  if (packed != nullptr && !lowering.on_cpu()) b.strides = {1, problem.k};
+                                 .rounded = is_half(format.storage) || is_half(op.declared)};
+  if (format.layout == WeightFormat::Layout::outputs_first) b.strides = {1, problem.k};
   if (b.rank() == 2) {
     // One matrix serves the whole batch, which is then just more rows.
     const Index rows = ir::product(std::span(a.sizes).first(a.rank() - 1));
     a = lowering.reshape(a, Indices{rows, problem.k});
   }
-  if (problem.packed) a = with_contiguous_rows(lowering, a);
+  if (format.layout == WeightFormat::Layout::panels) a = with_contiguous_rows(lowering, a);
   problem.m = a.sizes[a.rank() - 2];
   problem.batch = ir::broadcast(batch_of(a), batch_of(b));
   const auto strides = [&](const View& view, Index rows, Index columns) {
@@ -72,10 +67,19 @@ View lower_node(Lowering& lowering, const ir::Matmul& op) {
 
   View result = lowering.allocate(lowering.node().type);
   const View residual = lowering.dense_operand(ir::residual_operand);
-  lowering.launch(
-      problem, {a, b, lowering.dense_operand(ir::bias_operand), residual, result},
-      2.0 * static_cast<double>(result.element_count()) * static_cast<double>(problem.k));
-  lowering.describe_fusion(op.epilogue);
+  const double flops =
+      2.0 * static_cast<double>(result.element_count()) * static_cast<double>(problem.k);
+  using kernels::GemmSlots;
+  Launch& launch = lowering.launch(std::move(problem),
+                                   {{GemmSlots::input, a},
+                                    {GemmSlots::weights, b},
+                                    {GemmSlots::bias, lowering.dense_operand(ir::bias_operand)},
+                                    {GemmSlots::residual, residual},
+                                    {GemmSlots::output, result}},
+                                   flops);
+  launch.fused.epilogue = op.epilogue;
+  launch.exact =
+      lowering.target().traits().exact_matmul && a.dtype == DType::f32 && a.block != b.block;
   lowering.may_overwrite(residual, result);
   return result;
 }
@@ -85,12 +89,17 @@ View lower_node(Lowering& lowering, const ir::ByteMatmul& /*op*/) {
   const kernels::PackBytesProblem matrix{b.dtype, b.sizes[0], b.sizes[1]};
   if (!lowering.program()[lowering.node().operands[1]].is<ir::Packed>()) {
     b = lowering.allocate_bytes(kernels::cpu::packed_bytes(matrix));
-    lowering.launch(matrix, {lowering.dense_operand(1), b});
+    lowering.launch(matrix, {{kernels::PackSlots::weights, lowering.dense_operand(1)},
+                             {kernels::PackSlots::packed, b}});
   }
   View result = lowering.allocate(lowering.node().type);
+  using kernels::ByteMatmulProblem;
   lowering.launch(
-      kernels::ByteMatmulProblem{result.element_count() / matrix.n, matrix},
-      {lowering.dense_operand(0), b, lowering.dense_operand(2), result},
+      ByteMatmulProblem{result.element_count() / matrix.n, matrix},
+      {{ByteMatmulProblem::input, lowering.dense_operand(0)},
+       {ByteMatmulProblem::weights, b},
+       {ByteMatmulProblem::zero_points, lowering.dense_operand(2)},
+       {ByteMatmulProblem::output, result}},
       2.0 * static_cast<double>(result.element_count()) * static_cast<double>(matrix.k));
   return result;
 }
@@ -104,7 +113,7 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
   const View k = lowering.operand(1).transposed(swapped);
   const View v = with_contiguous_rows(lowering, lowering.operand(2));
 
-  // Heads that were cut from rows are put back into rows, where the next product wants them.
+  // Heads that were cut from rows are put back into rows, where the next matmul wants them.
   AxisOrder order = row_major(rank);
   if (rank > 2 && q.strides[rank - 3] < q.strides[rank - 2])
     std::swap(order[rank - 3], order[rank - 2]);
@@ -136,7 +145,13 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
   }
   const auto scores =
       static_cast<double>(problem.batch * problem.heads * problem.queries * problem.keys);
-  lowering.launch(problem, {q, k, v, mask, result},
+  using kernels::AttentionProblem;
+  lowering.launch(problem,
+                  {{AttentionProblem::query, q},
+                   {AttentionProblem::key, k},
+                   {AttentionProblem::value, v},
+                   {AttentionProblem::score_mask, mask},
+                   {AttentionProblem::result, result}},
                   2 * scores * static_cast<double>(problem.depth + problem.value_depth));
   return result;
 }
@@ -144,20 +159,28 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
 View lower_node(Lowering& lowering, const ir::Recurrence& op) {
   const ir::Node& node = lowering.node();
   const auto matrices = std::span(node.operands).subspan(ir::Recurrence::first_matrix);
-  const kernels::RecurrenceProblem problem{
-      .gates = std::ssize(matrices),
-      .steps = lowering.operand(0).sizes[0],
-      .batch = node.type.sizes[1],
-      .units = node.type.sizes[2],
-      .backwards = op.backwards,
-      .packed = lowering.program()[matrices[0]].is<ir::Packed>()};
-  std::vector<View> operands{lowering.allocate(node.type)};
-  for (std::size_t index = 0; index < node.operands.size(); ++index)
-    operands.push_back(lowering.dense_operand(index));
-  lowering.launch(
-      problem, operands,
-      2.0 * static_cast<double>(operands[1].element_count()) * static_cast<double>(problem.units));
-  return operands[0];
+  const kernels::RecurrenceProblem problem{.gates = std::ssize(matrices),
+                                           .steps = lowering.operand(0).sizes[0],
+                                           .batch = node.type.sizes[1],
+                                           .units = node.type.sizes[2],
+                                           .backwards = op.backwards,
+                                           .format = format_of(lowering.program()[matrices[0]])};
+  using kernels::RecurrenceProblem;
+  View result = lowering.allocate(node.type);
+  std::deque<View> views;
+  std::vector<Binding> operands{{RecurrenceProblem::output, result}};
+  // In the order of the node's operands.
+  const auto bind_next = [&](kernels::Slot slot) {
+    operands.push_back({slot, views.emplace_back(lowering.dense_operand(views.size()))});
+  };
+  for (const kernels::Slot slot : {RecurrenceProblem::inputs, RecurrenceProblem::bias,
+                                   RecurrenceProblem::hidden, RecurrenceProblem::cell})
+    bind_next(slot);
+  for (Index gate = 0; gate < problem.gates; ++gate) bind_next(RecurrenceProblem::matrix(gate));
+  lowering.launch(problem, operands,
+                  2.0 * static_cast<double>(lowering.operand(0).element_count()) *
+                      static_cast<double>(problem.units));
+  return result;
 }
 
 }  // namespace headrace::compiler

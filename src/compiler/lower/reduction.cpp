@@ -53,15 +53,16 @@ View lower_node(Lowering& lowering, const ir::Reduce& op) {
   const View result = lowering.allocate(kept, x.order);
   lowering.launch(
       kernels::ReduceProblem{op.op, x.view.dtype, x.outer, x.length, x.inner, op.last_index},
-      {x.view, result});
+      {{kernels::ReduceProblem::input, x.view}, {kernels::ReduceProblem::output, result}});
   return lowering.reshape(result, lowering.node().type.sizes);
 }
 
 View lower_node(Lowering& lowering, const ir::Softmax& op) {
   const Split x = split_around(lowering, op.axis);
   View result = lowering.allocate(lowering.node().type, x.order);
-  lowering.launch(kernels::SoftmaxProblem{result.dtype, x.outer, x.length, x.inner, op.log},
-                  {x.view, result});
+  lowering.launch(
+      kernels::SoftmaxProblem{result.dtype, x.outer, x.length, x.inner, op.log},
+      {{kernels::SoftmaxProblem::input, x.view}, {kernels::SoftmaxProblem::output, result}});
   return result;
 }
 
@@ -70,7 +71,7 @@ View lower_node(Lowering& lowering, const ir::Scan& op) {
   View result = lowering.allocate(lowering.node().type, x.order);
   lowering.launch(
       kernels::ScanProblem{result.dtype, x.outer, x.length, x.inner, op.exclusive, op.reverse},
-      {x.view, result});
+      {{kernels::ScanProblem::input, x.view}, {kernels::ScanProblem::output, result}});
   return result;
 }
 
@@ -79,10 +80,13 @@ View lower_node(Lowering& lowering, const ir::LayerNorm& op) {
   const Index length =
       ir::product(std::span(type.sizes).subspan(ir::normalize_axis(op.axis, type.rank())));
   View result = lowering.allocate(type);
+  using kernels::LayerNormProblem;
   lowering.launch(
-      kernels::LayerNormProblem{type.dtype, type.element_count() / length, length, op.epsilon,
-                                op.centred},
-      {lowering.dense_operand(0), lowering.dense_operand(1), lowering.dense_operand(2), result});
+      LayerNormProblem{type.dtype, type.element_count() / length, length, op.epsilon, op.centred},
+      {{LayerNormProblem::input, lowering.dense_operand(0)},
+       {LayerNormProblem::scale, lowering.dense_operand(1)},
+       {LayerNormProblem::bias, lowering.dense_operand(2)},
+       {LayerNormProblem::output, result}});
   return result;
 }
 

@@ -47,8 +47,8 @@ void choose_cpu_forms(ir::Program& program) {
   Rewriter::sweep(program, {choose});
 }
 
-Rewriter::Rule prepare_loops(const WeightForm& form) {
-  return [form](Rewriter& rewriter, ValueId id) {
+Rewriter::Rule prepare_loops(const Target& target) {
+  return [&target](Rewriter& rewriter, ValueId id) {
     const ir::Node& node = rewriter[id];
     const auto* loop = node.as<ir::While>();
     if (loop == nullptr || loop->prepared) return absent;
@@ -67,7 +67,7 @@ Rewriter::Rule prepare_loops(const WeightForm& form) {
       each.op = inputs[index];
       if (each.is<ir::Constant>()) each.type = rewriter[node.operands[index]].type;
     }
-    prepare_program(*body, true, form);
+    prepare_program(*body, true, target);
     return rewriter.builder(id).add(ir::While{body, loop->states, true}, std::move(operands),
                                     node.type);
   };

@@ -46,7 +46,7 @@ ValueId evaluate(Rewriter& rewriter, ValueId id, FoldBudget& budget) {
     if (operand != absent) operand = program.append(rewriter[operand]);
   }
   program.outputs = {program.append(std::move(node))};
-  const Plan plan = lower(program, {.workers = 1, .fuse = false});
+  const Plan plan = lower(program, *cpu_target(1), false);
   const auto is_long = [](const Launch& launch) { return launch.flops > most_folded_flops; };
   if (std::ranges::any_of(plan.launches, is_long) || !budget.take(plan.arena_bytes)) return absent;
 

@@ -19,10 +19,15 @@ constexpr std::size_t least_queued_bytes = std::size_t{256} << 10;
 constexpr std::size_t most_doubled_bytes = std::size_t{32} << 20;
 constexpr kernels::Index strip_columns = 4096;
 
-void run_kernel(const kernels::cpu::Kernel& kernel, const std::byte* from, std::byte* to) {
+void run_kernel(const kernels::cpu::TiledKernel& kernel, const std::byte* from, std::byte* to) {
   const Blob workspace(kernel.workspace_bytes());
-  void* const operands[] = {const_cast<std::byte*>(from), to, workspace.data()};
-  kernels::cpu::KernelRun run(kernel, operands);
+  using kernels::PackSlots;
+  static_assert(kernels::ElementwiseProblem::input(0) == PackSlots::weights);
+  std::array<void*, PackSlots::workspace + 1> operands{};
+  operands[PackSlots::weights] = const_cast<std::byte*>(from);
+  operands[PackSlots::packed] = to;
+  operands[PackSlots::workspace] = workspace.data();
+  kernels::cpu::KernelRun run(kernel, operands.data());
   run_yielding(run);
 }
 

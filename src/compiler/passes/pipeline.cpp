@@ -2,6 +2,7 @@
 
 #include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
+#include "compiler/target.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -14,10 +15,10 @@ void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
 
 }  // namespace
 
-void prepare_program(ir::Program& program, bool optimize, const WeightForm& form,
+void prepare_program(ir::Program& program, bool optimize, const Target& target,
                      std::size_t threads) {
   if (!optimize) return;
-  if (!form.for_gpu) choose_cpu_forms(program);
+  if (target.has_kernel({ir::Recurrence{}})) choose_cpu_forms(program);
   if (has_halves(program)) {
     relax_casts(program);
     // Before any folding, so that layers which share a weight share its widened form.
@@ -32,11 +33,11 @@ void prepare_program(ir::Program& program, bool optimize, const WeightForm& form
   sweep(program, {absorb_activation});
   sweep(program, {fold, merge_projections(program)});
   Packer packer;
-  sweep(program, {pack_weights(form, packer), prepare_loops(form)});
+  sweep(program, {pack_weights(target, packer), prepare_loops(target)});
   packer.finish(threads);
 }
 
-void specialize_program(ir::Program& program, bool optimize) {
+void specialize_program(ir::Program& program, bool optimize, const Target& /*target*/) {
   FoldBudget budget(program);
   if (!optimize) {
     relax_casts(program);

@@ -36,7 +36,7 @@ ValueId resolve_control(Rewriter& rewriter, ValueId id);
 /// Takes the first branch of each choice by `TunedForCpu`. For `resolve_control` that is false.
 void choose_cpu_forms(ir::Program& program);
 /// Does to a loop's body what `prepare_program` does.
-Rewriter::Rule prepare_loops(const WeightForm& form);
+Rewriter::Rule prepare_loops(const Target& target);
 
 // fold.cpp
 
@@ -85,6 +85,6 @@ ValueId absorb_activation(Rewriter& rewriter, ValueId id);
 /// Makes one product of those that project one value into attention heads.
 Rewriter::Rule merge_projections(const ir::Program& program);
 /// Puts constant matrices and filters into the kernels' own form, once `packer` has finished.
-Rewriter::Rule pack_weights(const WeightForm& form, Packer& packer);
+Rewriter::Rule pack_weights(const Target& target, Packer& packer);
 
 }  // namespace headrace::compiler

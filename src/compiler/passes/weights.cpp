@@ -1,12 +1,8 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/lower/lower.hpp"
-#include "compiler/passes/gpu_weights.hpp"
-#include "compiler/passes/match.hpp"
-#include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
-#include "kernels/cpu/kernel.hpp"
+#include "compiler/target.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -16,7 +12,7 @@ bool is_constant_matrix(const ir::Node& node) {
          node.type.element_count() > 0;
 }
 
-// Products of one value with constant matrices, grouped by that value. Only those whose results are
+// Matmuls of one value with constant matrices, grouped by that value. Only those whose results are
 // reshaped count: splitting a row into heads works on a slice, where other users might copy it.
 std::map<ValueId, std::vector<ValueId>> find_projections(const ir::Program& program) {
   std::vector<int> uses(program.size());
@@ -43,7 +39,7 @@ std::map<ValueId, std::vector<ValueId>> find_projections(const ir::Program& prog
   return groups;
 }
 
-// Gives the merged product, whose columns are those of each member in turn.
+// Gives the merged matmul, whose columns are those of each member in turn.
 ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
   ir::Builder builder = rewriter.builder(members.front());
   std::vector<ValueId> matrices;
@@ -64,62 +60,19 @@ ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
       {x, matrix, builder.add(ir::Concat{0}, std::move(biases))});
 }
 
-ir::Packed pack_matrix(const ir::Node& weights, bool last_use, Packer& packer) {
-  const Indices& sizes = weights.type.sizes;
-  const auto& data = weights.as<ir::Constant>()->data;
-  if (weights.type.dtype == DType::f32)
-    return {packer.add({sizes[0], sizes[1], sizes[1], 1}, data, last_use)};
-  const kernels::PackBytesProblem problem{weights.type.dtype, sizes[0], sizes[1]};
-  return {packer.add(kernels::cpu::make_kernel(problem, 1), data,
-                     kernels::cpu::packed_bytes(problem), last_use)};
-}
-
-// Whether some place of the window is 0 in every filter, as in a causal convolution.
-bool is_masked(const ir::Node& filters) {
-  const std::span taps = floats_of(filters);
-  const auto places =
-      static_cast<std::size_t>(ir::product(std::span(filters.type.sizes).subspan(2)));
-  for (std::size_t place = 0; place < places; ++place) {
-    std::size_t tap = place;
-    while (tap < taps.size() && taps[tap] == 0) tap += places;
-    if (tap >= taps.size()) return true;
-  }
-  return false;
-}
-
-// Filters that count, average, differentiate or mask are written by hand, and what follows them
-// relies on exact numbers or on a sign. Learnt filters show within a few taps that they are not.
-bool needs_plain_sums(const ir::Node& filters) {
-  return has_filter_of_multiples(filters, 1.0F / 256) || is_masked(filters) ||
-         std::ranges::none_of(floats_of(filters), [](float tap) { return tap < 0; });
-}
-
-ir::Packed pack_filters(const ir::Program& program, const ir::Node& node, bool last_use,
-                        Packer& packer) {
-  using kernels::cpu::make_kernel;
-  const auto& data = program[node.operands[1]].as<ir::Constant>()->data;
-  kernels::FilterProblem problem = filter_problem(program, node);
-
-  // A batch of unknown size is taken to be one image, where latency matters most.
-  Indices pixels = node.type.sizes;
-  pixels[0] = std::max<Index>(pixels[0], 1);
-  pixels[1] = 1;
-  problem.expected_pixels = std::max<Index>(ir::product(pixels), 0);
-  problem.plain_sums = needs_plain_sums(program[node.operands[1]]);
-  return {packer.add(make_kernel(problem, 1), data, kernels::cpu::packed_bytes(problem), last_use),
-          problem.expected_pixels, problem.plain_sums};
-}
-
-ValueId pack_recurrence(Rewriter& rewriter, ValueId id, Packer& packer) {
+ValueId pack_recurrence(Rewriter& rewriter, ValueId id, const Target& target, Packer& packer) {
   std::vector<ValueId> operands = rewriter[id].operands;
   const auto matrices = std::span(operands).subspan(ir::Recurrence::first_matrix);
-  if (!std::ranges::all_of(matrices,
-                           [&](ValueId each) { return is_constant_matrix(rewriter[each]); }))
-    return absent;
+  const auto packs = [&](ValueId matrix) {
+    return is_constant_matrix(rewriter[matrix]) &&
+           target.packed_type(rewriter.program(), rewriter[id], matrix);
+  };
+  if (!std::ranges::all_of(matrices, packs)) return absent;
   ir::Builder builder = rewriter.builder(id);
   for (ValueId& matrix : matrices) {
-    matrix = builder.leaf(pack_matrix(rewriter[matrix], rewriter.uses(matrix) == 1, packer),
-                          rewriter[matrix].type);
+    matrix = builder.leaf(
+        target.pack(rewriter.program(), rewriter[id], matrix, rewriter.uses(matrix) == 1, packer),
+        rewriter[matrix].type);
   }
   return builder.add(rewriter[id].op, std::move(operands));
 }
@@ -155,42 +108,40 @@ Rewriter::Rule merge_projections(const ir::Program& program) {
   };
 }
 
-Rewriter::Rule pack_weights(const WeightForm& form, Packer& packer) {
+Rewriter::Rule pack_weights(const Target& target, Packer& packer) {
   // Layers that share a weight, and use it alike, share its packed form.
   using Use = std::tuple<ValueId, DType, Index, Indices, Indices>;
-  return
-      [form, &packer, packed = std::map<Use, ValueId>()](Rewriter& rewriter, ValueId id) mutable {
-        const ir::Node& node = rewriter[id];
-        if (node.is<ir::Recurrence>()) return pack_recurrence(rewriter, id, packer);
-        const auto* convolution = node.as<ir::Convolution>();
-        if (convolution == nullptr && !node.is<ir::Matmul>() && !node.is<ir::ByteMatmul>())
-          return absent;
-        const ir::Node& weights = rewriter[node.operands[1]];
-        const bool suits = node.is<ir::Matmul>()
-                               ? is_constant_matrix(weights)
-                               : weights.is<ir::Constant>() && weights.type.element_count() > 0;
-        if (!suits || (form.for_gpu && !gpu_packs(node, weights, form))) return absent;
+  return [&target, &packer, packed = std::map<Use, ValueId>()](Rewriter& rewriter,
+                                                               ValueId id) mutable {
+    const ir::Node& node = rewriter[id];
+    if (node.is<ir::Recurrence>()) return pack_recurrence(rewriter, id, target, packer);
+    const auto* convolution = node.as<ir::Convolution>();
+    if (convolution == nullptr && !node.is<ir::Matmul>() && !node.is<ir::ByteMatmul>())
+      return absent;
+    const ir::Node& weights = rewriter[node.operands[1]];
+    const bool suits = node.is<ir::Matmul>()
+                           ? is_constant_matrix(weights)
+                           : weights.is<ir::Constant>() && weights.type.element_count() > 0;
+    const std::optional<DType> storage =
+        suits ? target.packed_type(rewriter.program(), node, node.operands[1]) : std::nullopt;
+    if (!storage) return absent;
 
-        const DType declared = form.for_gpu ? declared_type(node) : DType::f32;
-        Use use{node.operands[1], declared, 0, {}, {}};
-        if (convolution != nullptr) {
-          use = {node.operands[1], declared, convolution->groups, convolution->window.strides,
-                 convolution->window.dilations};
-        }
-        ir::Builder builder = rewriter.builder(id);
-        const auto [entry, added] = packed.try_emplace(use, absent);
-        if (added) {
-          const bool last_use = rewriter.uses(node.operands[1]) == 1;
-          entry->second = builder.leaf(
-              form.for_gpu ? pack_for_gpu(rewriter.program(), node, form, last_use, packer)
-              : convolution != nullptr ? pack_filters(rewriter.program(), node, last_use, packer)
-                                       : pack_matrix(weights, last_use, packer),
-              weights.type);
-        }
-        std::vector<ValueId> operands = node.operands;
-        operands[1] = entry->second;
-        return builder.add(node.op, std::move(operands));
-      };
+    Use use{node.operands[1], *storage, 0, {}, {}};
+    if (convolution != nullptr) {
+      use = {node.operands[1], *storage, convolution->groups, convolution->window.strides,
+             convolution->window.dilations};
+    }
+    ir::Builder builder = rewriter.builder(id);
+    const auto [entry, added] = packed.try_emplace(use, absent);
+    if (added) {
+      const bool last_use = rewriter.uses(node.operands[1]) == 1;
+      entry->second = builder.leaf(
+          target.pack(rewriter.program(), node, node.operands[1], last_use, packer), weights.type);
+    }
+    std::vector<ValueId> operands = node.operands;
+    operands[1] = entry->second;
+    return builder.add(node.op, std::move(operands));
+  };
 }
 
 }  // namespace headrace::compiler

@@ -17,10 +17,10 @@ bool may_use_candidates(const Launch& launch) {
 std::vector<gpu::OperandExtent> extents_of(const Launch& launch) {
   std::vector<gpu::OperandExtent> extents;
   for (const Place& place : launch.operands) {
+    if (place.role == kernels::Role::workspace) continue;
     const std::size_t before = place.offset - place.block_offset;
     extents.push_back({before, place.block_bytes - before});
   }
-  if (launch.gpu_kernel->workspace_bytes != 0) extents.pop_back();
   return extents;
 }
 
@@ -32,8 +32,8 @@ std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
   std::vector<const gpu::Source*> sources;
   std::set<std::string_view> contests;
   for (const Launch& launch : launches) {
-    if (!launch.gpu_kernel) continue;
-    const gpu::Kernel& kernel = *launch.gpu_kernel;
+    if (launch.kernel.runs_on_host()) continue;
+    const gpu::EmittedKernel& kernel = *launch.kernel.gpu().emitted;
     if (!may_use_candidates(launch)) {
       for (const gpu::Step& step : kernel.steps) sources.push_back(step.source);
     } else if (kernel.contest.key.empty() || contests.insert(kernel.contest.key).second) {
@@ -47,13 +47,13 @@ std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
 
   std::vector<gpu::Tuner::Choice> choices;
   for (const Launch& launch : launches) {
-    if (!launch.gpu_kernel) {
+    if (launch.kernel.runs_on_host()) {
       choices.emplace_back();
     } else if (may_use_candidates(launch)) {
-      choices.push_back(device.tuner().choose({*launch.gpu_kernel, extents_of(launch), measures,
-                                               options.priority, options.checkpoint}));
+      choices.push_back(device.tuner().choose({*launch.kernel.gpu().emitted, extents_of(launch),
+                                               measures, options.priority, options.checkpoint}));
     } else {
-      choices.push_back({gpu::LoadedKernel::load(*launch.gpu_kernel, device.kernels())});
+      choices.push_back({gpu::LoadedKernel::load(*launch.kernel.gpu().emitted, device.kernels())});
     }
   }
   return choices;

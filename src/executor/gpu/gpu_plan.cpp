@@ -27,7 +27,8 @@ Region part(const Region& whole, std::size_t offset, std::size_t size) {
 // One kernel of the CPU's, over copies of its operands.
 class KernelJob final : public TileJob {
  public:
-  KernelJob(const Launch& launch, const kernels::cpu::Kernel& kernel, std::vector<void*> operands)
+  KernelJob(const Launch& launch, const kernels::cpu::TiledKernel& kernel,
+            std::vector<void*> operands)
       : launch_(launch), workspace_(kernel.workspace_bytes()), operands_(std::move(operands)) {
     if (workspace_.size() != 0) operands_.push_back(workspace_.data());
     run_.start(kernel, operands_.data());
@@ -54,8 +55,11 @@ class KernelJob final : public TileJob {
 GpuPlan::GpuPlan(const Plan& plan, std::shared_ptr<GpuResources> resources, const Options& options)
     : plan_(plan), resources_(std::move(resources)), options_(options) {
   for (const Launch& launch : plan.launches) {
-    if (!launch.gpu_kernel) falls_back_ = true;
-    can_fail_ = can_fail_ || (launch.gpu_kernel && launch.gpu_kernel->can_fail);
+    if (launch.kernel.runs_on_host()) {
+      falls_back_ = true;
+    } else if (launch.kernel.gpu().emitted->can_fail) {
+      can_fail_ = true;
+    }
   }
   reserve(plan.arena_bytes);
   failure_offset_ = reserve(sizeof(Failure));
@@ -125,7 +129,7 @@ void GpuPlan::install(std::vector<kernels::gpu::Tuner::Choice> kernels) {
     work_.push_back(launch.work);
     total_work_.flops += launch.work.flops;
     total_work_.bytes += launch.work.bytes;
-    if (!launch.gpu_kernel) continue;
+    if (launch.kernel.runs_on_host()) continue;
     for (const Place& place : launch.operands) {
       if (place.kind == Place::Kind::constant) needed[place.index] = plan_.constants[place.index];
     }
@@ -145,8 +149,8 @@ void GpuPlan::count_launches() {
     if (const auto& kernel = kernels_[index].kernel) {
       launch_count_ += kernel->launch_names().size();
       work_[index].label = label_of(launch, kernel->name());
-    } else if (launch.gpu_kernel) {
-      substitutes_[index] = launch.substitute();
+    } else {
+      if (!launch.kernel.runs_on_host()) substitutes_[index] = make_substitute(launch.kernel.gpu());
       work_[index].label = label_of(launch, cpu_kernel(index).name(), true);
       falls_back_ = true;
       replays_ = false;
@@ -154,9 +158,9 @@ void GpuPlan::count_launches() {
   }
 }
 
-const kernels::cpu::Kernel& GpuPlan::cpu_kernel(std::size_t index) const {
+const kernels::cpu::TiledKernel& GpuPlan::cpu_kernel(std::size_t index) const {
   const Launch& launch = plan_.launches[index];
-  return launch.kernel ? *launch.kernel : *substitutes_.at(index).kernel;
+  return launch.kernel.runs_on_host() ? launch.kernel.cpu() : *substitutes_.at(index).kernel;
 }
 
 void GpuPlan::report_fallbacks() const {
@@ -223,11 +227,10 @@ void GpuPlan::issue_launch(driver::Launcher& queue, const GpuMemory& memory, std
                            std::vector<Region>& operands) const {
   const Launch& launch = plan_.launches[index];
   operands.clear();
-  for (const Place& place : launch.operands) operands.push_back(region_at(place, memory));
   Region workspace;
-  if (launch.gpu_kernel->workspace_bytes != 0) {
-    workspace = operands.back();
-    operands.pop_back();
+  for (const Place& place : launch.operands) {
+    (place.role == kernels::Role::workspace ? workspace : operands.emplace_back()) =
+        region_at(place, memory);
   }
   kernels_[index].kernel->issue(
       queue, {operands, workspace, failure_in(memory.arena), static_cast<int>(index) + 1});
@@ -241,12 +244,13 @@ void GpuPlan::run_on_cpu(std::size_t launch_index, const GpuMemory& memory,
     place.offset = place.block_offset;
     return region_at(place, memory);
   };
-  const std::size_t planned_workspace =
-      launch.kernel ? launch.kernel->workspace_bytes() : launch.gpu_kernel->workspace_bytes;
-  const std::size_t output = launch.operands.size() - (planned_workspace != 0 ? 2 : 1);
-  std::vector<std::unique_ptr<Blob>> copies(output + 1);
-  std::vector<void*> operands(output + 1);
-  for (std::size_t index = 0; index <= output; ++index) {
+  // A substitute needs a workspace of another size, so the job brings its own.
+  const std::size_t count =
+      launch.operands.size() -
+      std::ranges::count(launch.operands, kernels::Role::workspace, &Place::role);
+  std::vector<std::unique_ptr<Blob>> copies(count);
+  std::vector<void*> operands(count);
+  for (std::size_t index = 0; index < count; ++index) {
     const Place& place = launch.operands[index];
     if (place.kind == Place::Kind::constant) {
       operands[index] = plan_.constants[place.index]->data() + place.offset;
@@ -257,17 +261,25 @@ void GpuPlan::run_on_cpu(std::size_t launch_index, const GpuMemory& memory,
     }
   }
   if (const auto substitute = substitutes_.find(launch_index); substitute != substitutes_.end()) {
+    const kernels::Slot weights = substitute->second.converted;
     for (const auto& [kernel, bytes] : substitute->second.conversions) {
       auto converted = std::make_unique<Blob>(bytes);
-      KernelJob job(launch, *kernel, {operands[1], converted->data()});
+      std::vector<void*> slots(kernels::PackSlots::workspace);
+      slots[kernels::PackSlots::weights] = operands[weights];
+      slots[kernels::PackSlots::packed] = converted->data();
+      KernelJob job(launch, *kernel, std::move(slots));
       compute(job);
-      operands[1] = converted->data();
-      copies[1] = std::move(converted);
+      operands[weights] = converted->data();
+      copies[weights] = std::move(converted);
     }
   }
   KernelJob job(launch, cpu_kernel(launch_index), std::move(operands));
   compute(job);
-  resources_->device().write(block_of(launch.operands[output]), copies[output]->data());
+  for (std::size_t index = 0; index < count; ++index) {
+    const Place& place = launch.operands[index];
+    if (place.role != kernels::Role::read)
+      resources_->device().write(block_of(place), copies[index]->data());
+  }
 }
 
 GpuMemory GpuPlan::slots_in(const Region& arena) const {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/locks.hpp"
+#include "compiler/cpu_substitute.hpp"
 #include "compiler/plan.hpp"
 #include "executor/gpu/captures.hpp"
 #include "executor/gpu/gpu_resources.hpp"
@@ -76,7 +77,7 @@ class GpuPlan {
   bool outweighs_copies(std::size_t saved_calls) const;
   void install(std::vector<kernels::gpu::Tuner::Choice> kernels);
   void count_launches();
-  const kernels::cpu::Kernel& cpu_kernel(std::size_t index) const;
+  const kernels::cpu::TiledKernel& cpu_kernel(std::size_t index) const;
   void issue_launch(driver::Launcher& queue, const GpuMemory& memory, std::size_t index,
                     std::vector<driver::Region>& operands) const;
   std::size_t reserve(std::size_t bytes);

@@ -9,6 +9,7 @@
 #include "base/blob.hpp"
 #include "base/scalar_op.hpp"
 #include "base/tile_function.hpp"
+#include "base/weight_format.hpp"
 #include "graph/operands.hpp"
 
 namespace headrace::ir {
@@ -30,10 +31,7 @@ struct Constant {
 /// A constant in the form that one kernel family reads, so that nothing else can.
 struct Packed {
   std::shared_ptr<const Blob> data;
-  // What a filter was packed for.
-  Index expected_pixels = 0;
-  bool plain_sums = false;
-  DType stored = DType::f32;  ///< A GPU may keep the weights of an f32 product in 16 bits.
+  WeightFormat format;
   bool operator==(const Packed&) const = default;
 };
 

@@ -14,16 +14,7 @@ constexpr Index most_queries = 132, most_keys = 256;
 // The softmax of one score takes about as long as this many multiply-adds.
 constexpr Index softmax_cost = 48;
 
-enum AttentionOperand {
-  q_operand,
-  k_operand,
-  v_operand,
-  mask_operand,
-  result_operand,
-  workspace_operand
-};
-
-class AttentionKernel final : public Kernel {
+class AttentionKernel final : public TiledKernel {
  public:
   AttentionKernel(const AttentionProblem& problem, std::size_t workers)
       : problem_(problem),
@@ -129,15 +120,16 @@ class AttentionKernel final : public Kernel {
   // The transposed keys and the values of one block of keys.
   std::array<Factor, 2> factors(Index head, Index block, void* const* operands) const {
     const Range keys = fixed_part(problem_.keys, most_keys, block);
-    Factor k{
-        {start(operands[k_operand], problem_.k, head, keys.first), {problem_.k[3], problem_.k[2]}},
-        problem_.depth,
-        keys.count};
-    Factor v{{start(operands[v_operand], problem_.v, head, keys.first), {problem_.v[2], 1}},
+    Factor k{{start(operands[AttentionProblem::key], problem_.k, head, keys.first),
+              {problem_.k[3], problem_.k[2]}},
+             problem_.depth,
+             keys.count};
+    Factor v{{start(operands[AttentionProblem::value], problem_.v, head, keys.first),
+              {problem_.v[2], 1}},
              keys.count,
              problem_.value_depth};
     if (packed()) {
-      k.packed = static_cast<float*>(operands[workspace_operand]) +
+      k.packed = static_cast<float*>(operands[AttentionProblem::workspace]) +
                  (head * key_blocks_ + block) * packed_floats();
       v.packed = k.packed + block_keys_ * problem_.depth;
     }
@@ -187,7 +179,7 @@ class AttentionKernel final : public Kernel {
 
   void add_keys(QueryBlock& so_far, Index number, void* const* operands) const {
     auto& [head, queries, sums, states] = so_far;
-    const MatrixView q{start(operands[q_operand], problem_.q, head, queries.first),
+    const MatrixView q{start(operands[AttentionProblem::query], problem_.q, head, queries.first),
                        {problem_.q[2], 1}};
     const Index depth = problem_.value_depth;
     auto* scores = scratch<float>(Scratch::block, queries.count * block_keys_);
@@ -195,8 +187,9 @@ class AttentionKernel final : public Kernel {
     multiply(q, queries.count, k, {scores, block_keys_});
     ScoreBlock block{scores, block_keys_, queries.count, k.n, problem_.scale};
     if (problem_.mask) {
-      attach_mask(block, start(operands[mask_operand], *problem_.mask, head, queries.first),
-                  number * most_keys);
+      attach_mask(
+          block, start(operands[AttentionProblem::score_mask], *problem_.mask, head, queries.first),
+          number * most_keys);
     }
     rows_->continue_softmax(block, states.data());
     for (Index row = 0; number > 0 && row < queries.count; ++row) {
@@ -209,7 +202,7 @@ class AttentionKernel final : public Kernel {
   void store(const QueryBlock& block, void* const* operands) const {
     const auto& [head, queries, sums, states] = block;
     const Index depth = problem_.value_depth;
-    float* output = start(operands[result_operand], problem_.output, head, queries.first);
+    float* output = start(operands[AttentionProblem::result], problem_.output, head, queries.first);
     for (Index row = 0; row < queries.count; ++row) {
       float* result = output + row * problem_.output[2];
       // The sum is 0 for a row that is masked whole, and NaN if a score is NaN or infinity.

@@ -34,10 +34,12 @@ void pack_byte_panel(const PackBytesProblem& matrix, const std::uint8_t* from, R
 void multiply_byte_block(const ByteMatmulProblem& problem, const ByteGemmRoutines& routines,
                          const ProductBlocks::Block& block, Range depth, void* const* operands) {
   const Index k = problem.b.k, n = problem.b.n, width = routines.width;
-  const auto* a =
-      static_cast<const std::int16_t*>(operands[0]) + block.rows.first * k + depth.first;
-  const auto* zero_points = static_cast<const std::int32_t*>(operands[2]);
-  auto* output = static_cast<std::int32_t*>(operands[3]) + block.rows.first * n;
+  const auto* a = static_cast<const std::int16_t*>(operands[ByteMatmulProblem::input]) +
+                  block.rows.first * k + depth.first;
+  const auto* zero_points =
+      static_cast<const std::int32_t*>(operands[ByteMatmulProblem::zero_points]);
+  auto* output =
+      static_cast<std::int32_t*>(operands[ByteMatmulProblem::output]) + block.rows.first * n;
 
   // The sums of the rows count only where a column's zero is not the packed form's.
   const int offset = packing_offset(problem.b);
@@ -54,7 +56,7 @@ void multiply_byte_block(const ByteMatmulProblem& problem, const ByteGemmRoutine
   for (Index first = block.columns.first; first < block.columns.end(); first += width) {
     const Index columns = std::min(width, n - first);
     for (Index i = 0; i < columns; ++i) shifts[i] = offset - zero_points[first + i];
-    const auto* panel = static_cast<const std::int8_t*>(operands[1]) +
+    const auto* panel = static_cast<const std::int8_t*>(operands[ByteMatmulProblem::weights]) +
                         first / width * panel_bytes(problem.b, width) + depth.first * width;
     for (Index strip = 0; strip < strips; ++strip) {
       const Range rows = even_part(block.rows.count, strips, strip);
@@ -92,17 +94,19 @@ KernelPointer make_kernel(const PackBytesProblem& problem, std::size_t workers) 
   const Index row_blocks = divide_up(problem.k, block_rows);
   const Index count = divide_up(problem.n, width) * row_blocks;
   const Index block_cost = 4 * width * std::min(problem.k, block_rows);
-  return make_loop("pack bytes", count, count_tiles(count, block_cost, tile_bytes, workers),
-                   [=](Range blocks, void* const* operands) {
-                     for (Index block = blocks.first; block < blocks.end(); ++block) {
-                       const Index panel = block / row_blocks;
-                       const Range columns = fixed_part(problem.n, width, panel);
-                       pack_byte_panel(
-                           problem, static_cast<const std::uint8_t*>(operands[0]) + columns.first,
-                           fixed_part(problem.k, block_rows, block % row_blocks), columns.count,
-                           width, static_cast<std::uint8_t*>(operands[1]) + panel * bytes);
-                     }
-                   });
+  return make_loop(
+      "pack bytes", count, count_tiles(count, block_cost, tile_bytes, workers),
+      [=](Range blocks, void* const* operands) {
+        for (Index block = blocks.first; block < blocks.end(); ++block) {
+          const Index panel = block / row_blocks;
+          const Range columns = fixed_part(problem.n, width, panel);
+          pack_byte_panel(
+              problem,
+              static_cast<const std::uint8_t*>(operands[PackSlots::weights]) + columns.first,
+              fixed_part(problem.k, block_rows, block % row_blocks), columns.count, width,
+              static_cast<std::uint8_t*>(operands[PackSlots::packed]) + panel * bytes);
+        }
+      });
 }
 
 KernelPointer make_kernel(const ByteMatmulProblem& problem, std::size_t workers) {

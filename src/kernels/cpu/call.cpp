@@ -3,7 +3,7 @@
 namespace headrace::kernels::cpu {
 namespace {
 
-class CallKernel final : public Kernel {
+class CallKernel final : public TiledKernel {
  public:
   explicit CallKernel(std::shared_ptr<const TileFunction> function)
       : function_(std::move(function)) {}

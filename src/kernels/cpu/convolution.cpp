@@ -53,10 +53,10 @@ KernelPointer make_plain(const ConvolutionProblem& problem, std::size_t workers)
   const Index terms = weights_per_output(problem.filter), step = std::min(terms, limit / tap_cost);
   const Index work = 1 + step + tap_cost * std::min(step, product(problem.filter.window.size));
   const auto convolve = [=](Range range, Range part, void* const* operands) {
-    auto* const output = static_cast<double*>(operands[4]);
+    auto* const output = static_cast<double*>(operands[GemmSlots::output]);
     for (Index i = range.first; i < range.end(); ++i) {
-      output[i] = convolve_one(problem, static_cast<const double*>(operands[0]),
-                               static_cast<const double*>(operands[1]),
+      output[i] = convolve_one(problem, static_cast<const double*>(operands[GemmSlots::input]),
+                               static_cast<const double*>(operands[GemmSlots::weights]),
                                Pixel(i / channels, problem.sizes.output), i % channels, part,
                                part.first == 0 ? 0 : output[i]);
     }
@@ -67,26 +67,48 @@ KernelPointer make_plain(const ConvolutionProblem& problem, std::size_t workers)
 
 constexpr ConvolutionAlgorithm plain_convolution{plain_bytes, make_plain_packer, make_plain};
 
-const ConvolutionAlgorithm& choose_algorithm(const FilterProblem& filter) {
-  if (filter.dtype == DType::f64) return plain_convolution;
-  if (filter.dtype != DType::f32)
-    reject("convolution is not defined for {}", to_string(filter.dtype));
-  if (has_narrow_groups(filter)) return depthwise_convolution;
-  return winograd_size(filter) > 0 ? winograd_convolution : direct_convolution;
+const ConvolutionAlgorithm& algorithm_of(const FilterProblem& filter) {
+  using Layout = WeightFormat::Layout;
+  switch (filter.format.layout) {
+    case Layout::plain:
+      if (filter.dtype == DType::f64) return plain_convolution;
+      break;
+    case Layout::panels:
+      return direct_convolution;
+    case Layout::depthwise:
+      return depthwise_convolution;
+    case Layout::winograd_2:
+    case Layout::winograd_4:
+      return winograd_convolution;
+    case Layout::outputs_first:
+    case Layout::taps_first:
+      break;
+  }
+  fail(ErrorCode::internal, "the CPU has no convolution for filters in this format");
 }
 
 }  // namespace
 
+WeightFormat choose_format(const FilterProblem& problem, const FilterUse& use) {
+  using Layout = WeightFormat::Layout;
+  if (problem.dtype == DType::f64) return {DType::f64, Layout::plain};
+  if (problem.dtype != DType::f32)
+    reject("convolution is not defined for {}", to_string(problem.dtype));
+  if (has_narrow_groups(problem)) return {DType::f32, Layout::depthwise};
+  if (use.plain_sums) return {DType::f32, Layout::panels};
+  return {DType::f32, winograd_layout(problem, use.expected_pixels).value_or(Layout::panels)};
+}
+
 std::size_t packed_bytes(const FilterProblem& problem) {
-  return choose_algorithm(problem).packed_bytes(problem);
+  return algorithm_of(problem).packed_bytes(problem);
 }
 
 KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers) {
-  return choose_algorithm(problem).make_packer(problem, workers);
+  return algorithm_of(problem).make_packer(problem, workers);
 }
 
 KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers) {
-  return choose_algorithm(problem.filter).make_convolution(problem, workers);
+  return algorithm_of(problem.filter).make_convolution(problem, workers);
 }
 
 }  // namespace headrace::kernels::cpu

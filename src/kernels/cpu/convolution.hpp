@@ -1,6 +1,7 @@
 #pragma once
 
-// The convolution algorithms. Each has its own packed form, so the filters alone decide which runs.
+// The convolution algorithms. Each has its own packed form, so the filters' format decides which
+// runs.
 
 #include "kernels/cpu/gemm.hpp"
 
@@ -17,15 +18,23 @@ extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution, win
 /// Whether `depthwise_convolution` can serve.
 bool has_narrow_groups(const FilterProblem& filter);
 
-/// The side of the output patches with which Winograd's algorithm beats the direct one, or 0.
-Index winograd_size(const FilterProblem& filter);
+/// The layout with which Winograd's algorithm beats the direct one, if there is one.
+std::optional<WeightFormat::Layout> winograd_layout(const FilterProblem& filter,
+                                                    Index expected_pixels);
+
+/// The side of the output patches, or 0 if the format is not one of Winograd's.
+constexpr Index winograd_size(const WeightFormat& format) {
+  if (format.layout == WeightFormat::Layout::winograd_4) return 4;
+  return format.layout == WeightFormat::Layout::winograd_2 ? 2 : 0;
+}
 
 /// The operands of an f32 launch.
 struct ConvolutionOperands {
   ConvolutionOperands(const ConvolutionProblem& problem, void* const* operands)
-      : input(static_cast<const float*>(operands[0])),
-        filters(static_cast<const float*>(operands[1])),
-        destination(make_destination(problem.epilogue, operands[2], operands[3], operands[4],
+      : input(static_cast<const float*>(operands[GemmSlots::input])),
+        filters(static_cast<const float*>(operands[GemmSlots::weights])),
+        destination(make_destination(problem.epilogue, operands[GemmSlots::bias],
+                                     operands[GemmSlots::residual], operands[GemmSlots::output],
                                      problem.filter.output_channels)) {}
 
   const float* input;

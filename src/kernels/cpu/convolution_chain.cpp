@@ -73,14 +73,17 @@ bool can_be_banded(const ConvolutionProblem& stage) {
   const Window& window = stage.filter.window;
   // A band must not lie wholly in the padding.
   return stage.filter.dtype == DType::f32 && products_per_output(stage.filter) > 0 &&
-         (has_narrow_groups(stage.filter) || winograd_size(stage.filter) == 0) &&
+         winograd_size(stage.filter.format) == 0 &&
          std::max(window.pad_begin[0], window.pad_end[0]) < reach_of(window);
 }
 
-class ConvolutionChain final : public Kernel {
+class ConvolutionChain final : public TiledKernel {
  public:
   ConvolutionChain(const ConvolutionChainProblem& problem, Index workers)
-      : stages_(problem.stages), bands_(count_bands(stages_, workers)) {
+      : stages_(problem.stages),
+        residual_(problem.residual()),
+        output_(problem.output()),
+        bands_(count_bands(stages_, workers)) {
     for (Index band = 0; band < std::ssize(bands_); ++band)
       bands_[band] = make_band(even_part(stages_.back().sizes.output[0], std::ssize(bands_), band));
   }
@@ -94,23 +97,27 @@ class ConvolutionChain final : public Kernel {
     const auto image = static_cast<Index>(tile / bands_.size());
     const Band& band = bands_[tile % bands_.size()];
     const ConvolutionProblem &first = stages_.front(), &last = stages_.back();
-    void* input =
-        static_cast<float*>(operands[0]) + (image * first.sizes.input[0] + band.first_input_row) *
-                                               first.sizes.input[1] * first.filter.input_channels;
+    void* input = static_cast<float*>(operands[ConvolutionChainProblem::input]) +
+                  (image * first.sizes.input[0] + band.first_input_row) * first.sizes.input[1] *
+                      first.filter.input_channels;
     const Index offset =
         (image * last.sizes.output[0] + band.first_output_row) * output_row_floats(last);
-    void* const* const results = operands + 1 + 2 * stages_.size();
     for (std::size_t index = 0; index < stages_.size(); ++index) {
       const Step& step = band.steps[index];
       const bool is_last = index + 1 == stages_.size();
-      void* const residual =
-          stages_[index].epilogue.residual ? static_cast<float*>(results[0]) + offset : nullptr;
+      void* const residual = stages_[index].epilogue.residual
+                                 ? static_cast<float*>(operands[residual_]) + offset
+                                 : nullptr;
       void* const output =
-          is_last ? static_cast<float*>(results[1]) + offset
+          is_last ? static_cast<float*>(operands[output_]) + offset
                   : scratch<float>(index % 2 == 0 ? Scratch::block : Scratch::result, step.floats);
-      void* const own[] = {input, operands[1 + 2 * index], operands[2 + 2 * index], residual,
-                           output};
-      KernelRun run(*step.kernel, own);
+      std::array<void*, GemmSlots::workspace> own{};
+      own[GemmSlots::input] = input;
+      own[GemmSlots::weights] = operands[ConvolutionChainProblem::filters(index)];
+      own[GemmSlots::bias] = operands[ConvolutionChainProblem::bias(index)];
+      own[GemmSlots::residual] = residual;
+      own[GemmSlots::output] = output;
+      KernelRun run(*step.kernel, own.data());
       run_all_tiles(run);
       input = output;
     }
@@ -144,6 +151,7 @@ class ConvolutionChain final : public Kernel {
   }
 
   Stages stages_;
+  Slot residual_, output_;
   std::vector<Band> bands_;
 };
 

@@ -20,7 +20,7 @@ KernelPointer make_depthwise_packer(const FilterProblem& filter, std::size_t wor
   return make_kernel(filter_packing(filter), workers);
 }
 
-class DepthwiseConvolution final : public Kernel {
+class DepthwiseConvolution final : public TiledKernel {
  public:
   DepthwiseConvolution(const ConvolutionProblem& problem, std::size_t workers)
       : problem_(problem),

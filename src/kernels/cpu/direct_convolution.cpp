@@ -42,11 +42,12 @@ KernelPointer make_direct_packer(const FilterProblem& filter, std::size_t worker
           const Index group = block / channel_blocks / layout.count();
           const Range columns = layout.columns(panel);
           const Index stride = layout.stride(panel);
-          const MatrixView filters{static_cast<const float*>(operands[0]), {1, layout.k}};
+          const MatrixView filters{static_cast<const float*>(operands[PackSlots::weights]),
+                                   {1, layout.k}};
           gemm.pack(
               filters.at(channels.first * taps + part.first, group * layout.n + columns.first),
               channels.count * part.count, columns.count, transposed);
-          float* packed = static_cast<float*>(operands[1]) + group * layout.size();
+          float* packed = static_cast<float*>(operands[PackSlots::packed]) + group * layout.size();
           for (Index tap = part.first; tap < part.end(); ++tap) {
             gemm.copier().copy(transposed + (tap - part.first) * stride, {taps * stride, 1},
                                packed + layout.offset(panel, tap * depth + channels.first),
@@ -63,7 +64,7 @@ Index taps_per_segment(const FilterProblem& filter) {
   return adjacent && filter.input_channels < 64 ? filter.window.size[1] : 1;
 }
 
-class DirectConvolution final : public Kernel {
+class DirectConvolution final : public TiledKernel {
  public:
   DirectConvolution(const ConvolutionProblem& problem, std::size_t workers)
       : problem_(problem),

@@ -19,7 +19,7 @@ constexpr Index copy_block = 4096;
 // The cost of starting a block, in the unit of `Program::cost`.
 constexpr Index block_overhead = 256;
 
-class ElementwiseKernel final : public Kernel {
+class ElementwiseKernel final : public TiledKernel {
  public:
   ElementwiseKernel(const ElementwiseProblem& problem, std::size_t workers)
       : program_(problem), input_count_(problem.inputs.size()) {

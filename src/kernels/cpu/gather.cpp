@@ -26,7 +26,7 @@ Index look_up(const GatherProblem& problem, const void* indices, Index position)
 }
 
 // Works on pieces of the innermost axis, which are plain copies if the index stays the same.
-class GatherKernel final : public Kernel {
+class GatherKernel final : public TiledKernel {
  public:
   GatherKernel(const GatherProblem& problem, std::size_t workers)
       : problem_(problem),
@@ -52,20 +52,22 @@ class GatherKernel final : public Kernel {
   void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* operands) const override {
     const Range pieces = even_part(product(nest_.shape), tiles_, static_cast<Index>(tile));
     const std::size_t rank = nest_.shape.size();
-    const auto* data = static_cast<const std::byte*>(operands[0]);
+    const auto* data = static_cast<const std::byte*>(operands[GatherProblem::data]);
     Cursor cursor(nest_, rank, pieces.first);
     const Index first =
         pieces.first / nest_.shape.back() * length_ + cursor.coordinate(rank - 1) * piece_length;
-    std::byte* output = static_cast<std::byte*>(operands[2]) + first * bytes_;
+    std::byte* output = static_cast<std::byte*>(operands[GatherProblem::output]) + first * bytes_;
     for (Index done = 0; done < pieces.count; ++done, cursor.advance()) {
       const Index count = fixed_part(length_, piece_length, cursor.coordinate(rank - 1)).count;
       if (index_step_ == 0) {
-        const Index offset = cursor.offset(0) + look_up(problem_, operands[1], cursor.offset(1));
+        const Index offset = cursor.offset(0) +
+                             look_up(problem_, operands[GatherProblem::indices], cursor.offset(1));
         copier_.copy(data + offset * bytes_, {0, data_step_}, output, {}, 1, count, bytes_);
       } else {
         for (Index i = 0; i < count; ++i) {
           const Index offset = cursor.offset(0) + i * data_step_ +
-                               look_up(problem_, operands[1], cursor.offset(1) + i * index_step_);
+                               look_up(problem_, operands[GatherProblem::indices],
+                                       cursor.offset(1) + i * index_step_);
           copy_element(data + offset * bytes_, output + i * bytes_);
         }
       }
@@ -95,7 +97,7 @@ class GatherKernel final : public Kernel {
 };
 
 // Tiles share out the points that cannot meet. The others go in order, a stretch in each phase.
-class ScatterKernel final : public Kernel {
+class ScatterKernel final : public TiledKernel {
  public:
   ScatterKernel(const ScatterProblem& problem, std::size_t workers)
       : places_(problem.places),
@@ -120,11 +122,13 @@ class ScatterKernel final : public Kernel {
       const Index first = offset_of(turn, together.shape, together.strides[2]);
       Cursor cursor(nests_.apart, nests_.apart.shape.size(), points.first);
       for (Index done = 0; done < points.count; ++done, cursor.advance()) {
-        const Index offset =
-            cursor.offset(0) + look_up(places_, operands[1], position + cursor.offset(1));
-        std::byte* const element = static_cast<std::byte*>(operands[2]) + offset * bytes;
+        const Index offset = cursor.offset(0) + look_up(places_, operands[ScatterProblem::indices],
+                                                        position + cursor.offset(1));
+        std::byte* const element =
+            static_cast<std::byte*>(operands[ScatterProblem::data]) + offset * bytes;
         const std::byte* const update =
-            static_cast<const std::byte*>(operands[0]) + (first + cursor.offset(2)) * bytes;
+            static_cast<const std::byte*>(operands[ScatterProblem::values]) +
+            (first + cursor.offset(2)) * bytes;
         if (combine_ == nullptr) {
           std::memcpy(element, update, bytes);
         } else {

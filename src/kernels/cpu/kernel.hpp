@@ -11,9 +11,9 @@ namespace headrace::kernels::cpu {
 
 /// One problem, cut into tiles of about 100 microseconds or less. A kernel is immutable and owns no
 /// memory that a launch writes, so any number of launches may share it. Making one is cheap.
-class Kernel {
+class TiledKernel {
  public:
-  virtual ~Kernel() = default;
+  virtual ~TiledKernel() = default;
 
   /// The algorithm, for plans and profiles: "gemm", "winograd convolution".
   virtual std::string_view name() const = 0;
@@ -27,7 +27,7 @@ class Kernel {
   virtual std::size_t tile_count(std::size_t phase) const = 0;
 
   /// Memory that the phases of one launch share. If this is not 0, the launch passes that many
-  /// uninitialised bytes, aligned to 64, as one more operand after the problem's own.
+  /// uninitialised bytes, aligned to 64, in the problem's `workspace` slot.
   virtual std::size_t workspace_bytes() const { return 0; }
 
   /// Whether the tiles of a phase may be long. They then come from `start_tile` instead of
@@ -41,7 +41,7 @@ class Kernel {
   }
 };
 
-using KernelPointer = std::unique_ptr<const Kernel>;
+using KernelPointer = std::unique_ptr<const TiledKernel>;
 
 // Each picks the best instruction set of this machine. `workers` is how many tiles can run at once.
 KernelPointer make_kernel(const ElementwiseProblem& problem, std::size_t workers);
@@ -68,6 +68,18 @@ KernelPointer make_kernel(const NonZeroProblem& problem, std::size_t workers);
 
 /// Whether the chain can run as one kernel, and is then faster than its stages one by one.
 bool gains_from_chaining(const ConvolutionChainProblem& problem, std::size_t workers);
+
+/// What is known of the launches that will read some filters.
+struct FilterUse {
+  /// Output pixels in a typical launch, over the whole batch, or 0 if unknown. It limits nothing.
+  Index expected_pixels = 0;
+  /// Asks for plain sums of products, which keep whole numbers whole, and cannot fall below 0 if
+  /// no term does. Their formats are also the cheapest to make.
+  bool plain_sums = false;
+};
+
+/// The format, and so the algorithm, that suits the filters.
+WeightFormat choose_format(const FilterProblem& problem, const FilterUse& use);
 
 /// The size of a packed operand, which must be aligned to 64 bytes.
 std::size_t packed_bytes(const PackMatrixProblem& problem);

@@ -13,7 +13,7 @@ namespace headrace::kernels::cpu {
 /// memory, than there are workers.
 class KernelRun::Turns {
  public:
-  Turns(const Kernel& kernel, std::size_t phase, void* const* operands)
+  Turns(const TiledKernel& kernel, std::size_t phase, void* const* operands)
       : kernel_(kernel), phase_(phase), operands_(operands) {}
 
   std::size_t next_round() {
@@ -48,7 +48,7 @@ class KernelRun::Turns {
     return kernel_.start_tile(phase_, turn, operands_);
   }
 
-  const Kernel& kernel_;
+  const TiledKernel& kernel_;
   const std::size_t phase_;
   void* const* const operands_;
   bool first_round_ = true;
@@ -60,7 +60,7 @@ class KernelRun::Turns {
 };
 
 KernelRun::KernelRun() = default;
-KernelRun::KernelRun(const Kernel& kernel, void* const* operands) { start(kernel, operands); }
+KernelRun::KernelRun(const TiledKernel& kernel, void* const* operands) { start(kernel, operands); }
 KernelRun::~KernelRun() = default;
 
 std::size_t KernelRun::next_phase() {

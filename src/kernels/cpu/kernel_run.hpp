@@ -12,11 +12,11 @@ namespace headrace::kernels::cpu {
 class KernelRun final : public TileJob {
  public:
   KernelRun();
-  KernelRun(const Kernel& kernel, void* const* operands);
+  KernelRun(const TiledKernel& kernel, void* const* operands);
   ~KernelRun() override;
 
   /// Begins another launch, once the last has ended. Both must outlive it.
-  void start(const Kernel& kernel, void* const* operands) {
+  void start(const TiledKernel& kernel, void* const* operands) {
     kernel_ = &kernel;
     operands_ = operands;
     phases_ = kernel.phase_count();
@@ -29,7 +29,7 @@ class KernelRun final : public TileJob {
  private:
   class Turns;
 
-  const Kernel* kernel_ = nullptr;
+  const TiledKernel* kernel_ = nullptr;
   void* const* operands_ = nullptr;
   std::size_t phases_ = 0, begun_ = 0;
   std::unique_ptr<Turns> turns_;  // Only in a resumable phase.

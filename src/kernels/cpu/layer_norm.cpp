@@ -13,10 +13,10 @@ namespace {
 template <class T>
 struct NormRow {
   NormRow(const LayerNormProblem& problem, Index row, void* const* operands)
-      : input(static_cast<const T*>(operands[0]) + row * problem.length),
-        scale(static_cast<const T*>(operands[1])),
-        bias(static_cast<const T*>(operands[2])),
-        output(static_cast<T*>(operands[3]) + row * problem.length) {}
+      : input(static_cast<const T*>(operands[LayerNormProblem::input]) + row * problem.length),
+        scale(static_cast<const T*>(operands[LayerNormProblem::scale])),
+        bias(static_cast<const T*>(operands[LayerNormProblem::bias])),
+        output(static_cast<T*>(operands[LayerNormProblem::output]) + row * problem.length) {}
 
   const T *input, *scale, *bias;
   T* output;

@@ -6,15 +6,13 @@
 namespace headrace::kernels::cpu {
 namespace {
 
-enum Operand { a_operand, b_operand, bias_operand, residual_operand, output_operand };
-
 Destination destination_of(const Epilogue& epilogue, Index n, void* const* operands) {
-  return make_destination(epilogue, operands[bias_operand], operands[residual_operand],
-                          operands[output_operand], n);
+  return make_destination(epilogue, operands[GemmSlots::bias], operands[GemmSlots::residual],
+                          operands[GemmSlots::output], n);
 }
 
 // One matrix serves the whole batch, so the rows of all batches form one tall A.
-class PackedMatmul final : public Kernel {
+class PackedMatmul final : public TiledKernel {
  public:
   PackedMatmul(const MatmulProblem& problem, std::size_t workers)
       : epilogue_(problem.epilogue),
@@ -37,7 +35,8 @@ class PackedMatmul final : public Kernel {
 
   void run_tile(std::size_t phase, std::size_t number, void* const* operands) const override {
     GemmTiling::Tile tile = tiling_.tile(phase, number);
-    const float* a = static_cast<const float*>(operands[a_operand]) + tile.depth.first * k_stride_;
+    const float* a =
+        static_cast<const float*>(operands[GemmSlots::input]) + tile.depth.first * k_stride_;
     auto* rows = scratch<const float*>(Scratch::pointers, tile.rows.count);
     if (rows_.shape.size() == 1) {
       const Index stride = rows_.strides[0][0];
@@ -47,7 +46,7 @@ class PackedMatmul final : public Kernel {
       for (Index i = 0; i < tile.rows.count; ++i, cursor.advance()) rows[i] = a + cursor.offset(0);
     }
     if (k_stride_ != 1) gather_rows(rows, tile.rows.count, tile.depth.count);
-    run_tile_product(gemm_, tile, rows, operands[b_operand],
+    run_tile_product(gemm_, tile, rows, operands[GemmSlots::weights],
                      destination_of(epilogue_, n_, operands));
   }
 
@@ -92,10 +91,10 @@ KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
                         depth.end() == problem.k);
     for (Index number = numbers.first; number < numbers.end(); ++number) {
       const auto [batch, rows, columns] = blocks[number];
-      const MatrixView a{static_cast<const float*>(operands[a_operand]) +
+      const MatrixView a{static_cast<const float*>(operands[GemmSlots::input]) +
                              offset_of(batch, problem.batch, problem.a_strides),
                          matrix_steps(problem.a_strides)};
-      const MatrixView b{static_cast<const float*>(operands[b_operand]) +
+      const MatrixView b{static_cast<const float*>(operands[GemmSlots::weights]) +
                              offset_of(batch, problem.batch, problem.b_strides),
                          matrix_steps(problem.b_strides)};
       gemm.multiply(a.at(rows.first, depth.first), b.at(depth.first, columns.first), rows.count,
@@ -110,14 +109,14 @@ template <class T>
 void multiply_plainly(const MatmulProblem& problem, const ProductBlocks::Block& block, Range depth,
                       void* const* operands) {
   const Steps a_steps = matrix_steps(problem.a_strides), b_steps = matrix_steps(problem.b_strides);
-  const T* a = static_cast<const T*>(operands[a_operand]) +
+  const T* a = static_cast<const T*>(operands[GemmSlots::input]) +
                offset_of(block.batch, problem.batch, problem.a_strides);
-  const T* b = static_cast<const T*>(operands[b_operand]) +
+  const T* b = static_cast<const T*>(operands[GemmSlots::weights]) +
                offset_of(block.batch, problem.batch, problem.b_strides) +
                block.columns.first * b_steps.column;
   const Index columns = block.columns.count;
   for (Index row = block.rows.first; row < block.rows.end(); ++row) {
-    T* sums = static_cast<T*>(operands[output_operand]) +
+    T* sums = static_cast<T*>(operands[GemmSlots::output]) +
               (block.batch * problem.m + row) * problem.n + block.columns.first;
     if (depth.first == 0) std::fill_n(sums, columns, T{0});
     for (Index k = depth.first; k < depth.end(); ++k) {
@@ -165,24 +164,26 @@ KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers)
   const Index first_panel = divide_up(problem.first_column, layout.width);
   const Index count = (divide_up(problem.end_column, layout.width) - first_panel) * row_blocks;
   const Index block_bytes = 2 * block_rows * layout.width * Index{sizeof(float)};
-  return make_loop("pack matrix", count, count_tiles(count, block_bytes, tile_bytes, workers),
-                   [=](Range blocks, void* const* operands) {
-                     const MatrixView matrix{static_cast<const float*>(operands[0]),
-                                             {problem.row_stride, problem.column_stride}};
-                     for (Index block = blocks.first; block < blocks.end(); ++block) {
-                       const Index panel = first_panel + block / row_blocks;
-                       const Range rows = fixed_part(problem.k, block_rows, block % row_blocks);
-                       const Range columns = layout.columns(panel);
-                       gemm.pack(
-                           matrix.at(rows.first, columns.first), rows.count, columns.count,
-                           static_cast<float*>(operands[1]) + layout.offset(panel, rows.first));
-                     }
-                   });
+  return make_loop(
+      "pack matrix", count, count_tiles(count, block_bytes, tile_bytes, workers),
+      [=](Range blocks, void* const* operands) {
+        const MatrixView matrix{static_cast<const float*>(operands[PackSlots::weights]),
+                                {problem.row_stride, problem.column_stride}};
+        for (Index block = blocks.first; block < blocks.end(); ++block) {
+          const Index panel = first_panel + block / row_blocks;
+          const Range rows = fixed_part(problem.k, block_rows, block % row_blocks);
+          const Range columns = layout.columns(panel);
+          gemm.pack(
+              matrix.at(rows.first, columns.first), rows.count, columns.count,
+              static_cast<float*>(operands[PackSlots::packed]) + layout.offset(panel, rows.first));
+        }
+      });
 }
 
 KernelPointer make_kernel(const MatmulProblem& problem, std::size_t workers) {
   if (problem.dtype != DType::f32) return make_plain(problem, workers);
-  if (problem.packed) return std::make_unique<PackedMatmul>(problem, workers);
+  if (problem.format.layout == WeightFormat::Layout::panels)
+    return std::make_unique<PackedMatmul>(problem, workers);
   return make_strided(problem, workers);
 }
 

@@ -104,14 +104,16 @@ KernelPointer make_pool(const PoolProblem& problem, PoolPixel<T> pool_pixel, std
                      (problem.dtype == DType::f32 ? 2 : 16);
   if (work > longest_whole_tile * tile_bytes) {
     return make_resumable("pool", pixels, [=](Index pixel, void* const* operands) {
-      return pool_in_turns(problem, pool_pixel, pixel, static_cast<const T*>(operands[0]),
-                           static_cast<T*>(operands[1]));
+      return pool_in_turns(problem, pool_pixel, pixel,
+                           static_cast<const T*>(operands[PoolProblem::input]),
+                           static_cast<T*>(operands[PoolProblem::output]));
     });
   }
   return make_loop("pool", pixels, count_tiles(pixels, work, tile_bytes, workers),
                    [=](Range range, void* const* operands) {
-                     pool_range(problem, pool_pixel, range, static_cast<const T*>(operands[0]),
-                                static_cast<T*>(operands[1]));
+                     pool_range(problem, pool_pixel, range,
+                                static_cast<const T*>(operands[PoolProblem::input]),
+                                static_cast<T*>(operands[PoolProblem::output]));
                    });
 }
 

@@ -65,7 +65,7 @@ class Cells {
   ElementLoop sigmoid_ = find(ScalarOp::sigmoid), tanh_ = find(ScalarOp::tanh);
 };
 
-class RecurrenceKernel final : public Kernel {
+class RecurrenceKernel final : public TiledKernel {
  public:
   RecurrenceKernel(const RecurrenceProblem& problem, std::size_t workers)
       : problem_(problem), layout_(gemm_.layout(problem.units, problem.units)) {
@@ -98,43 +98,34 @@ class RecurrenceKernel final : public Kernel {
   }
 
  private:
-  enum Operand {
-    output_operand,
-    inputs_operand,
-    bias_operand,
-    hidden_operand,
-    cell_operand,
-    first_matrix_operand
-  };
-
   struct Block {
     void* const* operands;
     Range rows, units;
     Index panel = 0;
 
-    float* operand(Index index) const { return static_cast<float*>(operands[index]); }
+    float* operand(Slot slot) const { return static_cast<float*>(operands[slot]); }
   };
 
   Index block_count() const { return layout_.count() * bands_; }
   Index time_of(Index step) const { return problem_.backwards ? problem_.steps - 1 - step : step; }
   float* output(const Block& block, Index matrix) const {
-    return block.operand(output_operand) + matrix * problem_.batch * problem_.units;
+    return block.operand(RecurrenceProblem::output) + matrix * problem_.batch * problem_.units;
   }
   const float* hidden_before(const Block& block, Index step) const {
-    return step == 0 ? block.operand(hidden_operand) : output(block, time_of(step - 1));
+    return step == 0 ? block.operand(RecurrenceProblem::hidden) : output(block, time_of(step - 1));
   }
 
   // One gate's product with the state, into rows that are a panel's width apart.
   void multiply(const Block& block, Index gate, const float* state, float* sums) const {
     const Index units = problem_.units;
-    const float* matrix = block.operand(first_matrix_operand + gate);
-    const float* bias = block.operand(bias_operand);
+    const float* matrix = block.operand(RecurrenceProblem::matrix(gate));
+    const float* bias = block.operand(RecurrenceProblem::bias);
     const Destination destination{
         .data = sums,
         .stride = layout_.width,
         .bias = bias != nullptr ? bias + gate * units + block.units.first : nullptr};
     state += block.rows.first * units;
-    if (!problem_.packed) {
+    if (problem_.format.layout == WeightFormat::Layout::plain) {
       return gemm_.multiply({state, {units, 1}}, {matrix + block.units.first, {units, 1}},
                             block.rows.count, units, block.units.count, destination);
     }
@@ -161,7 +152,7 @@ class RecurrenceKernel final : public Kernel {
       multiply(block, gate, before, products + gate * gate_floats);
 
     for (Index row = block.rows.first; row < block.rows.end(); ++row, products += layout_.width) {
-      const float* input = block.operand(inputs_operand) + block.units.first +
+      const float* input = block.operand(RecurrenceProblem::inputs) + block.units.first +
                            (time_of(step) * problem_.batch + row) * gates * units;
       Cells::Sums sums{};
       for (Index gate = 0; gate < gates; ++gate) {
@@ -172,8 +163,8 @@ class RecurrenceKernel final : public Kernel {
       float* hidden = output(block, time_of(step)) + place;
       if (gates == 4) {
         float* cell = output(block, problem_.steps + 1) + place;
-        cells_.memory(sums, step == 0 ? block.operand(cell_operand) + place : cell, cell, hidden,
-                      count);
+        cells_.memory(sums, step == 0 ? block.operand(RecurrenceProblem::cell) + place : cell, cell,
+                      hidden, count);
       } else if (gates == 3) {
         cells_.gated(sums, input + 2 * units, before + place, hidden, count);
       } else {
@@ -191,7 +182,7 @@ class RecurrenceKernel final : public Kernel {
         std::copy_n(from + place, block.units.count, output(block, matrix) + place);
       };
       copy(hidden_before(block, steps), steps);
-      if (steps == 0 && problem_.gates == 4) copy(block.operand(cell_operand), 1);
+      if (steps == 0 && problem_.gates == 4) copy(block.operand(RecurrenceProblem::cell), 1);
     }
   }
 

@@ -143,7 +143,7 @@ void store(const ReduceProblem& problem, const Partial<Wide<T>>* partials, Index
 }
 
 template <class W>
-class ReduceKernel final : public Kernel {
+class ReduceKernel final : public TiledKernel {
  public:
   ReduceKernel(const ReduceProblem& problem, Reducer<W> reducer, std::size_t workers)
       : problem_(problem), reducer_(reducer), groups_(divide_up(problem.inner, most_columns)) {
@@ -192,11 +192,12 @@ class ReduceKernel final : public Kernel {
       const Range columns = fixed_part(inner, most_columns, group);
       const Index offset = outer * problem_.length * inner + columns.first;
       if (pieces_ == 1) {
-        reducer_.accumulate(problem_, *routines_, operands[0], offset, {0, problem_.length},
-                            columns.count, local);
-        reducer_.store(problem_, local, columns.count, operands[1], outer * inner + columns.first);
+        reducer_.accumulate(problem_, *routines_, operands[ReduceProblem::input], offset,
+                            {0, problem_.length}, columns.count, local);
+        reducer_.store(problem_, local, columns.count, operands[ReduceProblem::output],
+                       outer * inner + columns.first);
       } else {
-        reducer_.accumulate(problem_, *routines_, operands[0], offset,
+        reducer_.accumulate(problem_, *routines_, operands[ReduceProblem::input], offset,
                             even_part(problem_.length, pieces_, piece), columns.count,
                             partials_of(outer, piece, operands) + columns.first);
       }
@@ -218,13 +219,14 @@ class ReduceKernel final : public Kernel {
         const Partial<W>* next = partials_of(outer, piece, operands) + columns.first;
         for (Index i = 0; i < columns.count; ++i) reduction.merge(totals[i], next[i]);
       }
-      reducer_.store(problem_, totals, columns.count, operands[1],
+      reducer_.store(problem_, totals, columns.count, operands[ReduceProblem::output],
                      outer * problem_.inner + columns.first);
     }
   }
 
   Partial<W>* partials_of(Index outer, Index piece, void* const* operands) const {
-    return static_cast<Partial<W>*>(operands[2]) + (outer * pieces_ + piece) * problem_.inner;
+    return static_cast<Partial<W>*>(operands[ReduceProblem::workspace]) +
+           (outer * pieces_ + piece) * problem_.inner;
   }
 
   ReduceProblem problem_;

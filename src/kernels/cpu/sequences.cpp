@@ -15,7 +15,7 @@ constexpr Index tile_elements = 32'768;
 // into where each piece starts, and the last scans the pieces side by side. Integers are summed as
 // unsigned, which wraps, and floats as doubles.
 template <class T, class Sum = T>
-class ScanKernel final : public Kernel {
+class ScanKernel final : public TiledKernel {
  public:
   ScanKernel(const ScanProblem& problem, std::size_t workers)
       : problem_(problem), groups_(divide_up(problem.inner, most_columns)) {
@@ -35,7 +35,7 @@ class ScanKernel final : public Kernel {
   }
 
   void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
-    auto* starts = pieces_ > 1 ? static_cast<Sums*>(operands[2]) : nullptr;
+    auto* starts = pieces_ > 1 ? static_cast<Sums*>(operands[ScanProblem::workspace]) : nullptr;
     if (phase == 1) {
       return find_starts(even_part(lines(), start_tiles_, static_cast<Index>(tile)), starts);
     }
@@ -43,8 +43,8 @@ class ScanKernel final : public Kernel {
     const Range items = even_part(lines() * pieces_, tiles_, static_cast<Index>(tile));
     for (Index item = items.first; item < items.end(); ++item) {
       Sums sums = last && starts ? starts[item] : Sums{};
-      scan(item, static_cast<const T*>(operands[0]), last ? static_cast<T*>(operands[1]) : nullptr,
-           sums);
+      scan(item, static_cast<const T*>(operands[ScanProblem::input]),
+           last ? static_cast<T*>(operands[ScanProblem::output]) : nullptr, sums);
       if (!last) starts[item] = sums;
     }
   }
@@ -87,7 +87,7 @@ class ScanKernel final : public Kernel {
 };
 
 // With several pieces, two phases first find how many true elements come before each.
-class NonZeroKernel final : public Kernel {
+class NonZeroKernel final : public TiledKernel {
  public:
   explicit NonZeroKernel(const NonZeroProblem& problem)
       : problem_(problem),
@@ -100,11 +100,12 @@ class NonZeroKernel final : public Kernel {
   std::size_t workspace_bytes() const override { return pieces_ > 1 ? pieces_ * sizeof(Index) : 0; }
 
   void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
-    const auto* input = static_cast<const bool*>(operands[0]);
-    auto* starts = pieces_ > 1 ? static_cast<Index*>(operands[2]) : nullptr;
+    const auto* input = static_cast<const bool*>(operands[NonZeroProblem::input]);
+    auto* starts = pieces_ > 1 ? static_cast<Index*>(operands[NonZeroProblem::workspace]) : nullptr;
     const Range piece = even_part(size_, pieces_, static_cast<Index>(tile));
     if (phase + 1 == phase_count()) {
-      write(input, piece, starts ? starts[tile] : 0, static_cast<Index*>(operands[1]));
+      write(input, piece, starts ? starts[tile] : 0,
+            static_cast<Index*>(operands[NonZeroProblem::output]));
     } else if (phase == 0) {
       starts[tile] = std::count(input + piece.first, input + piece.end(), true);
     } else {
@@ -160,7 +161,7 @@ KernelPointer make_kernel(const ScanProblem& problem, std::size_t workers) {
 KernelPointer make_kernel(const IotaProblem& problem, std::size_t workers) {
   return make_loop("iota", problem.length, count_tiles(problem.length, 8, tile_bytes, workers),
                    [](Range range, void* const* operands) {
-                     auto* output = static_cast<Index*>(operands[0]);
+                     auto* output = static_cast<Index*>(operands[IotaProblem::output]);
                      std::iota(output + range.first, output + range.end(), range.first);
                    });
 }

@@ -18,8 +18,8 @@ struct Lines {
     const Index groups = divide_up(problem.inner, width);
     const Range columns = fixed_part(problem.inner, width, item % groups);
     const Index offset = item / groups * problem.length * problem.inner + columns.first;
-    input = static_cast<const T*>(operands[0]) + offset;
-    output = static_cast<T*>(operands[1]) + offset;
+    input = static_cast<const T*>(operands[SoftmaxProblem::input]) + offset;
+    output = static_cast<T*>(operands[SoftmaxProblem::output]) + offset;
     count = columns.count;
   }
 

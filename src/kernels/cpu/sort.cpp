@@ -86,7 +86,7 @@ void merge_part(std::span<const Entry> a, std::span<const Entry> b, Range places
 }
 
 // A run of level 0 is one piece of a row, and a run of each further level two of the level before.
-class MergeSort final : public Kernel {
+class MergeSort final : public TiledKernel {
  public:
   MergeSort(const SortProblem& problem, Index piece_length, std::size_t workers)
       : problem_(problem),
@@ -120,7 +120,8 @@ class MergeSort final : public Kernel {
       const std::span<Entry> to = entries_of(row, level, run, operands);
       if (level == 0) {
         const Range piece = fixed_part(problem_.length, piece_length_, run);
-        std::ranges::copy(sort_piece(problem_, operands[0], row, piece), to.begin());
+        std::ranges::copy(sort_piece(problem_, operands[SortProblem::input], row, piece),
+                          to.begin());
         continue;
       }
       const Range places = even_part(std::ssize(to), run_parts, part % run_parts);
@@ -129,7 +130,8 @@ class MergeSort final : public Kernel {
       if (level + 1 < levels_) {
         merge_part(a, b, places, [to](Index place, const Entry& entry) { to[place] = entry; });
       } else {
-        Index* const output = static_cast<Index*>(operands[1]) + row * problem_.count;
+        Index* const output =
+            static_cast<Index*>(operands[SortProblem::output]) + row * problem_.count;
         merge_part(a, b, places,
                    [output](Index place, const Entry& entry) { output[place] = entry.index; });
       }
@@ -152,7 +154,7 @@ class MergeSort final : public Kernel {
   std::span<Entry> entries_of(Index row, Index level, Index run, void* const* operands) const {
     if (run >= runs(level)) return {};
     const Index covered = fixed_part(problem_.length, piece_length_ << level, run).count;
-    return {static_cast<Entry*>(operands[2]) +
+    return {static_cast<Entry*>(operands[SortProblem::workspace]) +
                 (level % 2 * round_rows_ + row % round_rows_) * row_entries_ +
                 run * run_room(level),
             static_cast<std::size_t>(std::min(problem_.count, covered))};
@@ -173,8 +175,9 @@ KernelPointer make_kernel(const SortProblem& problem, std::size_t workers) {
       count_tiles(problem.rows, problem.length + 8 * problem.count, picked_per_tile, workers);
   return make_loop("sort", problem.rows, tiles, [problem](Range rows, void* const* operands) {
     for (Index row = rows.first; row < rows.end(); ++row) {
-      std::ranges::transform(sort_piece(problem, operands[0], row, {0, problem.length}),
-                             static_cast<Index*>(operands[1]) + row * problem.count, &Entry::index);
+      std::ranges::transform(
+          sort_piece(problem, operands[SortProblem::input], row, {0, problem.length}),
+          static_cast<Index*>(operands[SortProblem::output]) + row * problem.count, &Entry::index);
     }
   });
 }

@@ -17,7 +17,7 @@ constexpr Index tiles_per_worker = 8;
 // Under about 5 microseconds, handing a tile to another core costs as much as running it.
 constexpr Index smallest_tile_fraction = 16;
 
-class LoopKernel final : public Kernel {
+class LoopKernel final : public TiledKernel {
  public:
   LoopKernel(std::string_view name, Index items, Index tiles, RangeFunction function)
       : name_(name), items_(items), tiles_(tiles), function_(std::move(function)) {}
@@ -35,7 +35,7 @@ class LoopKernel final : public Kernel {
   RangeFunction function_;
 };
 
-class DeepKernel final : public Kernel {
+class DeepKernel final : public TiledKernel {
  public:
   DeepKernel(std::string_view name, Index items, Index tiles, Index depth, Index phase_depth,
              DeepFunction function)
@@ -63,7 +63,7 @@ class DeepKernel final : public Kernel {
   DeepFunction function_;
 };
 
-class ResumableKernel final : public Kernel {
+class ResumableKernel final : public TiledKernel {
  public:
   ResumableKernel(std::string_view name, Index items, ResumableFunction function)
       : name_(name), items_(items), function_(std::move(function)) {}

@@ -18,7 +18,7 @@ constexpr Index transform_cost = 64;
 
 struct Form {
   explicit Form(const FilterProblem& filter)
-      : size(winograd_size(filter)),
+      : size(winograd_size(filter.format)),
         positions((size + 2) * (size + 2)),
         layout(gemm.layout(filter.input_channels, filter.output_channels)),
         routines(winograd_routines()[size / 2 - 1]) {}
@@ -46,7 +46,8 @@ KernelPointer make_winograd_packer(const FilterProblem& filter, std::size_t work
       "pack winograd filters", count, count_tiles(count, block_bytes, tile_bytes, workers),
       [=](Range blocks, void* const* operands) {
         auto* transposed = scratch<float>(Scratch::block, block_channels * taps * layout.width);
-        const MatrixView filters{static_cast<const float*>(operands[0]), {1, layout.k * taps}};
+        const MatrixView filters{static_cast<const float*>(operands[PackSlots::weights]),
+                                 {1, layout.k * taps}};
         for (Index block = blocks.first; block < blocks.end(); ++block) {
           const Range channels = fixed_part(layout.k, block_channels, block % channel_blocks);
           const Index panel = block / channel_blocks, stride = layout.stride(panel);
@@ -54,10 +55,10 @@ KernelPointer make_winograd_packer(const FilterProblem& filter, std::size_t work
           form.gemm.pack(filters.at(channels.first * taps, columns.first), channels.count * taps,
                          columns.count, transposed);
           for (Index i = 0; i < channels.count; ++i) {
-            form.routines.filter(
-                transposed + i * taps * stride, stride,
-                static_cast<float*>(operands[1]) + layout.offset(panel, channels.first + i),
-                layout.size());
+            form.routines.filter(transposed + i * taps * stride, stride,
+                                 static_cast<float*>(operands[PackSlots::packed]) +
+                                     layout.offset(panel, channels.first + i),
+                                 layout.size());
           }
         }
       });
@@ -80,7 +81,7 @@ struct Planes {
 };
 
 // What both schedules share: the patches of the whole batch, and their transforms.
-class WinogradKernel : public Kernel {
+class WinogradKernel : public TiledKernel {
  public:
   std::string_view name() const override { return "winograd convolution"; }
 
@@ -252,7 +253,8 @@ class PhasedWinograd final : public WinogradKernel {
   void run_tile(std::size_t phase, std::size_t number, void* const* pointers) const override {
     const ConvolutionOperands operands(problem_, pointers);
     const Range round = round_of(phase);
-    const auto [inputs, sums] = planes_in(static_cast<float*>(pointers[5]), fewest_ + 1);
+    const auto [inputs, sums] =
+        planes_in(static_cast<float*>(pointers[GemmSlots::workspace]), fewest_ + 1);
     const Index step = static_cast<Index>(phase) % steps_;
     if (step == 0) {
       transform_inputs(operands.input, share_of(round, input_tiles_, number), inputs, round.first);
@@ -267,7 +269,8 @@ class PhasedWinograd final : public WinogradKernel {
                        void* const* pointers) const override {
     const ConvolutionOperands operands(problem_, pointers);
     const Range round = round_of(phase);
-    const Planes sums = planes_in(static_cast<float*>(pointers[5]), fewest_ + 1)[1];
+    const Planes sums =
+        planes_in(static_cast<float*>(pointers[GemmSlots::workspace]), fewest_ + 1)[1];
     WinogradRepair repair =
         transform_outputs(sums, round.first, share_of(round, output_tiles_, number), operands);
     while (!repair.done()) {
@@ -323,22 +326,24 @@ KernelPointer make_winograd(const ConvolutionProblem& problem, std::size_t worke
 
 }  // namespace
 
-Index winograd_size(const FilterProblem& filter) {
+std::optional<WeightFormat::Layout> winograd_layout(const FilterProblem& filter,
+                                                    Index expected_pixels) {
   constexpr std::array<Index, 2> ones{1, 1}, threes{3, 3};
   const Window& window = filter.window;
-  if (filter.plain_sums || filter.groups != 1 || window.size != threes || window.stride != ones ||
+  if (filter.groups != 1 || window.size != threes || window.stride != ones ||
       window.dilation != ones) {
-    return 0;
+    return std::nullopt;
   }
   // With few channels the transforms cost more than the products save.
   const auto [fewest, most] = std::minmax(filter.input_channels, filter.output_channels);
-  if (fewest < 16) return 0;
-  if (most > 8192) return 0;  // One patch's transform would be too long for a tile.
+  if (fewest < 16) return std::nullopt;
+  if (most > 8192) return std::nullopt;  // One patch's transform would be too long for a tile.
   // Filters grow by 16/9 for size 2 and by 4 for size 4. That pays only if enough pixels use them,
   // and the rule keeps the large filters of a network's last, smallest images as they are.
-  const Index pixels = filter.expected_pixels > 0 ? filter.expected_pixels : 512;
-  if (pixels >= std::max<Index>(256, 4 * most)) return 4;
-  return pixels >= std::max<Index>(36, fewest / 8) ? 2 : 0;
+  const Index pixels = expected_pixels > 0 ? expected_pixels : 512;
+  if (pixels >= std::max<Index>(256, 4 * most)) return WeightFormat::Layout::winograd_4;
+  if (pixels >= std::max<Index>(36, fewest / 8)) return WeightFormat::Layout::winograd_2;
+  return std::nullopt;
 }
 
 const ConvolutionAlgorithm winograd_convolution{winograd_filter_bytes, make_winograd_packer,

@@ -24,8 +24,8 @@ constexpr std::string_view attention_body = R"(
 #define KEY(i, j) k_tile[(i) * (DEPTH + 4) + (j)]
 #define WEIGHT(own, i) k_tile[(16 * (own) + row) * (KEYS + 4) + (i)]
 #define EACH_QUERY UNROLL for (int own = 0; own < MINE; ++own)
-#define DEALT (first_query + 16 * own + row)
-#define QUERY LESSER(DEALT, queries - 1)
+#define OWN_QUERY (first_query + 16 * own + row)
+#define QUERY LESSER(OWN_QUERY, queries - 1)
   SHARED float ALIGNED(16) q_tile[QUERIES][DEPTH + 4];
   SHARED float ALIGNED(16) k_tile[MINE > 2 ? QUERIES * (KEYS + 4) : KEYS * (DEPTH + 4)];
   SHARED float ALIGNED(16) v_tile[KEYS][COLUMNS];
@@ -38,7 +38,7 @@ constexpr std::string_view attention_body = R"(
 
   float tops[MINE], totals[MINE], sums[MINE][PER_LANE];
   EACH_QUERY {
-    tops[own] = -ENDLESS;
+    tops[own] = -INF;
     totals[own] = 0;
     UNROLL for (int j = 0; j < PER_LANE; ++j) sums[own][j] = 0;
   }
@@ -74,12 +74,12 @@ constexpr std::string_view attention_body = R"(
       UNROLL for (int i = 0; i < KEYS / 16; ++i) {
         const idx key = first_key + 16 * i + lane;
         const float bias = has_mask && key < keys ? mask[AT(mask, QUERY) + key * mask_column] : 0.0f;
-        scores[own][i] = key < keys ? scores[own][i] * scale + bias : -ENDLESS;
+        scores[own][i] = key < keys ? scores[own][i] * scale + bias : -INF;
         top = fmax(top, scores[own][i]);
       }
       for (int bit = 1; bit < 16; bit *= 2) top = fmax(top, exchange(top, bit, slots));
       // While every key so far is masked, there is nothing to measure from.
-      const float base = top == -ENDLESS ? 0.0f : top, shrink = exp(tops[own] - base);
+      const float base = top == -INF ? 0.0f : top, shrink = exp(tops[own] - base);
       tops[own] = top;
       totals[own] *= shrink;
       UNROLL for (int j = 0; j < PER_LANE; ++j) sums[own][j] *= shrink;
@@ -104,18 +104,18 @@ constexpr std::string_view attention_body = R"(
     const bool nothing = keys == 0 || (zero_nan && !(total > 0));
     UNROLL for (int j = 0; j < PER_LANE; ++j) {
       const idx column = first_column + PER_LANE * lane + j;
-      if (DEALT < queries && column < value_depth) {
-        y[AT(y, DEALT) + column] = nothing ? 0.0f : sums[own][j] / total;
+      if (OWN_QUERY < queries && column < value_depth) {
+        y[AT(y, OWN_QUERY) + column] = nothing ? 0.0f : sums[own][j] / total;
       }
     }
   }
 )";
 
-Step attention_step(const AttentionProblem& problem, const Target& target, Index per_thread) {
+Step attention_step(const AttentionProblem& problem, const EmitTarget& target, Index per_thread) {
   const Index per_lane = problem.value_depth <= 2 * lanes_per_query ? 2 : 4;
   const Index column_tiles = divide_up(problem.value_depth, per_lane * lanes_per_query);
   const Index query_tiles = divide_up(problem.queries, per_thread * group_size / lanes_per_query);
-  Call call = attention_call(problem, target);
+  KernelCall call = attention_call(problem, target);
   declare_exchange(call, "exchange", "float");
   return call.resident(per_thread * per_lane < 16 ? 2 : 1)
       .define("PER_LANE", per_lane)
@@ -136,7 +136,8 @@ bool has_rows_of_runs(const AttentionProblem& problem) {
          whole(problem.output, problem.value_depth);
 }
 
-Call attention_call(const AttentionProblem& problem, const Target& target, Index other_reach) {
+KernelCall attention_call(const AttentionProblem& problem, const EmitTarget& target,
+                          Index other_reach) {
   const AttentionProblem::Strides mask = problem.mask.value_or(AttentionProblem::Strides{});
   const std::array operands = {std::pair{"q", problem.q}, std::pair{"k", problem.k},
                                std::pair{"v", problem.v}, std::pair{"mask", mask},
@@ -150,18 +151,18 @@ Call attention_call(const AttentionProblem& problem, const Target& target, Index
                                       {Extents(strides.begin(), strides.end())}}));
   }
 
-  Call call(target, "attention", reach);
+  KernelCall call(target, "attention", reach);
   for (const auto& [name, strides] : operands) {
     call.index(fmt::format("{}_batch", name), strides[0])
         .index(fmt::format("{}_head", name), strides[1])
         .index(fmt::format("{}_row", name), strides[2]);
   }
   call.define("AT(name, i)", "(image * name##_batch + head * name##_head + (i) * name##_row)")
-      .input("q", "float", {0})
-      .input("k", "float", {1})
-      .input("v", "float", {2})
-      .optional_input("mask", "float", {3})
-      .output("y", "float", {4})
+      .input("q", "float", {AttentionProblem::query})
+      .input("k", "float", {AttentionProblem::key})
+      .input("v", "float", {AttentionProblem::value})
+      .optional_input("mask", "float", {AttentionProblem::score_mask})
+      .output("y", "float", {AttentionProblem::result})
       .index("mask_column", mask[3])
       .divisor("heads", problem.heads)
       .divisor("queries", problem.queries)
@@ -173,9 +174,9 @@ Call attention_call(const AttentionProblem& problem, const Target& target, Index
   return call;
 }
 
-KernelPointer make_kernel(const AttentionProblem& problem, const Target& target) {
-  auto kernel = std::make_unique<Kernel>(
-      Kernel{.name = "attention", .steps = {attention_step(problem, target, 1)}});
+KernelPointer make_kernel(const AttentionProblem& problem, const EmitTarget& target) {
+  auto kernel = std::make_unique<EmittedKernel>(
+      EmittedKernel{.name = "attention", .steps = {attention_step(problem, target, 1)}});
   std::vector<Candidate> candidates;
   const std::optional<Candidate> flash = tensor_core_attention(problem, target);
   if (flash) candidates.push_back(*flash);
@@ -190,7 +191,10 @@ KernelPointer make_kernel(const AttentionProblem& problem, const Target& target)
                   power_of_two(problem.batch * problem.heads), power_of_two(problem.queries),
                   power_of_two(problem.keys), problem.depth, problem.value_depth,
                   problem.mask.has_value(), flash.has_value(), has_rows_of_runs(problem)),
-      std::move(candidates)};
+      std::move(candidates),
+      {.output = AttentionProblem::result,
+       .weights = AttentionProblem::key,
+       .addend = AttentionProblem::score_mask}};
   kernel->contest.terms = problem.depth;
   offer_key_splits(*kernel, problem, target);
   return kernel;

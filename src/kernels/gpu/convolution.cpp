@@ -9,7 +9,7 @@ namespace headrace::kernels::gpu {
 namespace {
 
 // The product's left factor is the windows, one to a row. It is read from the image as needed.
-constexpr std::string_view implicit_product = R"(
+constexpr std::string_view implicit_gemm = R"(
 typedef struct { idx offset, down, right; } Depth;
 #define FIND_MATRICES(matrix)
 #define FIND_DEPTH(found, depth) {                                                          \
@@ -90,7 +90,8 @@ constexpr std::string_view depthwise_body = R"(
 )";
 constexpr Index widest_depthwise_window = 7;
 
-void offer_depthwise(Kernel& kernel, const Call& call, const ConvolutionProblem& problem) {
+void offer_depthwise(EmittedKernel& kernel, const KernelCall& call,
+                     const ConvolutionProblem& problem) {
   const FilterProblem& filter = problem.filter;
   const Window& window = filter.window;
   const Index channels = filter.output_channels;
@@ -103,7 +104,7 @@ void offer_depthwise(Kernel& kernel, const Call& call, const ConvolutionProblem&
   const ImageSizes sizes = problem.sizes;
   const auto emit = [=](Index strip) {
     const Index strips = divide_up(sizes.output[1], strip);
-    return Call(call)
+    return KernelCall(call)
         .define("MY_ROWS", strip)
         .define("WINDOW_HEIGHT", window.size[0])
         .define("WINDOW_WIDTH", window.size[1])
@@ -114,6 +115,7 @@ void offer_depthwise(Kernel& kernel, const Call& call, const ConvolutionProblem&
   };
   kernel.contest = {.key = fmt::format("depthwise {}x{} {} {}", power_of_two(output_pixels(sizes)),
                                        channels, describe(window), describe(problem.epilogue)),
+                    .slots = gemm_trial_slots,
                     .epilogue = problem.epilogue,
                     .columns = channels,
                     .terms = product(window.size)};
@@ -124,8 +126,7 @@ void offer_depthwise(Kernel& kernel, const Call& call, const ConvolutionProblem&
 }
 
 // cuDNN pads both ends alike. That gives the same result if it gives the same size.
-std::optional<LibraryForm> library_form(const ConvolutionProblem& problem,
-                                        const ProductSizes& sizes) {
+std::optional<LibraryForm> library_form(const ConvolutionProblem& problem, const GemmSizes& sizes) {
   const FilterProblem& filter = problem.filter;
   const Window& window = filter.window;
   const ImageSizes& images = problem.sizes;
@@ -150,43 +151,44 @@ std::optional<LibraryForm> library_form(const ConvolutionProblem& problem,
 }  // namespace
 
 // Null for a type that the convolution will not take either, so that both run on the same device.
-KernelPointer make_kernel(const FilterProblem& problem, const Target& target) {
+KernelPointer make_kernel(const FilterProblem& problem, const EmitTarget& target) {
   if (!supports(target, problem.dtype)) return nullptr;
   return make_kernel(gpu_filter_packing(problem), target);
 }
 
-KernelPointer make_kernel(const ConvolutionProblem& problem, const Target& target) {
+KernelPointer make_kernel(const ConvolutionProblem& problem, const EmitTarget& target) {
   const FilterProblem& filter = problem.filter;
   if (!supports(target, filter.dtype)) return nullptr;
   const Index group_inputs = filter.input_channels / filter.groups;
-  const ProductSizes sizes{filter.groups, output_pixels(problem.sizes),
-                           filter.output_channels / filter.groups,
-                           product(filter.window.size) * group_inputs};
-  Call call(target, "convolution",
-            std::max(reach_of(filter.input_channels, filter.window, problem.sizes),
-                     std::max(sizes.m, sizes.k) * filter.output_channels));
-  declare_factors(call, filter.dtype, filter.factors);
-  add_windows(call, filter.input_channels, filter.window, problem.sizes);
-  call.input("filters", "W", {1}).divisor("group_inputs", group_inputs);
+  const GemmSizes sizes{filter.groups, output_pixels(problem.sizes),
+                        filter.output_channels / filter.groups,
+                        product(filter.window.size) * group_inputs};
+  KernelCall call(target, "convolution",
+                  std::max(reach_of(filter.input_channels, filter.window, problem.sizes),
+                           std::max(sizes.m, sizes.k) * filter.output_channels));
+  declare_factors(call, filter.dtype, filter.format.storage);
+  add_windows(call, GemmSlots::input, filter.input_channels, filter.window, problem.sizes);
+  call.input("filters", "W", {GemmSlots::weights}).divisor("group_inputs", group_inputs);
   add_epilogue(call, filter.dtype, problem.epilogue);
 
-  if (is_product_on_gpu(filter)) {
-    call.index("outputs", filter.output_channels).declare(implicit_product);
-    const auto weights_in_run = static_cast<Index>(16 / size_of(filter.factors.weights));
-    return make_product({"convolution",
-                         target,
-                         call,
-                         sizes,
-                         filter.dtype,
-                         filter.factors,
-                         problem.epilogue,
-                         {true, group_inputs % 4 == 0},
-                         {true, sizes.k % weights_in_run == 0}},
-                        describe(filter.window), library_form(problem, sizes));
+  if (filter.format.layout == WeightFormat::Layout::outputs_first) {
+    call.index("outputs", filter.output_channels).declare(implicit_gemm);
+    const auto weights_in_run = static_cast<Index>(16 / size_of(filter.format.storage));
+    return make_gemm({"convolution",
+                      target,
+                      call,
+                      sizes,
+                      filter.dtype,
+                      filter.format.storage,
+                      problem.rounded,
+                      problem.epilogue,
+                      {true, group_inputs % 4 == 0},
+                      {true, sizes.k % weights_in_run == 0}},
+                     describe(filter.window), library_form(problem, sizes));
   }
   call.declare(own_outputs).index("m", sizes.m).divisor("n", filter.output_channels);
-  auto kernel = std::make_unique<Kernel>(
-      Kernel{.name = group_inputs == 1 ? "depthwise convolution" : "direct convolution"});
+  auto kernel = std::make_unique<EmittedKernel>(
+      EmittedKernel{.name = group_inputs == 1 ? "depthwise convolution" : "direct convolution"});
   offer_depthwise(*kernel, call, problem);
   kernel->steps = {call.define("GROUP_INPUTS", group_inputs == 1 ? "1" : "group_inputs")
                        .index("group_outputs", sizes.n)

@@ -25,7 +25,7 @@ bool has_tensor_cores(const DeviceProperties& device) {
   return device.kind == DeviceKind::cuda && std::stoi(device.compute_capability.value_or("0")) >= 8;
 }
 
-Target target_of(const driver::Device& device, Precision precision) {
+EmitTarget target_of(const driver::Device& device, Precision precision) {
   const DeviceProperties& properties = device.properties();
   if (const std::string unmet = driver::unmet_graph_needs(properties); !unmet.empty()) {
     throw Error(ErrorCode::unsupported, unmet);

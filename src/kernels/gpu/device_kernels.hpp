@@ -15,7 +15,7 @@ namespace headrace::kernels::gpu {
 bool has_tensor_cores(const DeviceProperties& device);
 
 /// Throws `unsupported` if the device lacks something that the emitted kernels need.
-Target target_of(const driver::Device& device, Precision precision);
+EmitTarget target_of(const driver::Device& device, Precision precision);
 
 /// The emitted kernels that have been built for one device. Any thread may call it. Every method
 /// may block for a compiler.

@@ -11,7 +11,7 @@ struct Spelling {
   std::string_view macro, cuda, opencl;
 };
 
-// All that tells the two languages apart, but for how a buffer is passed: see `Call::buffer`.
+// All that tells the two languages apart, but for how a buffer is passed: see `KernelCall::buffer`.
 constexpr std::array spellings = {
     Spelling{"KERNEL", R"(extern "C" __global__ void __launch_bounds__(GROUP_SIZE))",
              "__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void"},
@@ -47,7 +47,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned LONG u64;
-#define ENDLESS FLOAT_OF(0x7f800000u)
+#define INF FLOAT_OF(0x7f800000u)
 #define UNROLL _Pragma("unroll")
 #define RUN_OF(T) struct ALIGNED(LANES * sizeof(T)) { T lane[LANES]; }
 #define LESSER(a, b) ((b) < (a) ? (b) : (a))
@@ -63,7 +63,7 @@ constexpr std::string_view exact_division = R"(
 constexpr std::string_view refined_division = R"(
 FUNCTION float corrected(float rough, float residual, float slope) {
   const float better = rough + residual / slope;
-  return residual != 0 && fabs(better) < ENDLESS ? better : rough;
+  return residual != 0 && fabs(better) < INF ? better : rough;
 }
 FUNCTION float refined_quotient(float a, float b, float rough) {
   return corrected(rough, fma(-rough, b, a), b);

@@ -122,14 +122,14 @@ LoopNest make_nest(const ElementwiseProblem& problem) {
 }
 
 std::optional<Step> step_in_runs(const ElementwiseProblem& problem, const LoopNest& nest,
-                                 const Target& target) {
+                                 const EmitTarget& target) {
   const std::vector<DType> types = register_types(problem);
   const bool copies = problem.instructions.empty();
   if (!copies && !std::ranges::all_of(types, [&](DType type) { return supports(target, type); })) {
     return std::nullopt;
   }
   const std::size_t output = problem.inputs.size();
-  Call call(target, copies ? "strided_copy" : "elementwise", reach_of(nest));
+  KernelCall call(target, copies ? "strided_copy" : "elementwise", reach_of(nest));
 
   std::size_t widest = 2;  // More than 8 lanes would only make the code longer.
   std::string types_code;
@@ -143,7 +143,7 @@ std::optional<Step> step_in_runs(const ElementwiseProblem& problem, const LoopNe
     const DType dtype = operand == output ? types.back() : types[operand];
     const std::string_view type = copies ? bits_type(size_of(dtype)) : stored_type(dtype);
     if (operand != output && problem.inputs[operand].scalar) {
-      call.input(fmt::format("x_{}", operand), type, {static_cast<int>(operand)});
+      call.input(fmt::format("x_{}", operand), type, {problem.input(operand)});
       arrays += fmt::format("  const {1} in_{0} = *x_{0};\n", operand, type);
       continue;
     }
@@ -152,10 +152,10 @@ std::optional<Step> step_in_runs(const ElementwiseProblem& problem, const LoopNe
     call.index(fmt::format("step_{}", operand), nest.strides[operand].back());
     dense = dense && nest.strides[operand].back() == 1;
     if (operand == output) {
-      call.output("y", type, {static_cast<int>(operand)});
+      call.output("y", type, {problem.output()});
       break;
     }
-    call.input(fmt::format("x_{}", operand), type, {static_cast<int>(operand)});
+    call.input(fmt::format("x_{}", operand), type, {problem.input(operand)});
     arrays += fmt::format("  Run{0} in_{0}[RUNS];\n", operand);
     loads += fmt::format(
         "      LOAD(Run{0}, in_{0}[turn], x_{0} + at_{0} + column * step_{0}, step_{0})\n",
@@ -187,15 +187,15 @@ std::optional<Step> step_in_runs(const ElementwiseProblem& problem, const LoopNe
 
 }  // namespace
 
-KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& target) {
+KernelPointer make_kernel(const ElementwiseProblem& problem, const EmitTarget& target) {
   const LoopNest nest = make_nest(problem);
   std::optional<Step> step = step_in_runs(problem, nest, target);
   if (!step) return nullptr;
   const bool copies = problem.instructions.empty();
-  auto kernel = std::make_unique<Kernel>(
-      Kernel{.name = copies ? "copy" : "elementwise", .steps = {std::move(*step)}});
+  auto kernel = std::make_unique<EmittedKernel>(
+      EmittedKernel{.name = copies ? "copy" : "elementwise", .steps = {std::move(*step)}});
   if (copies && problem.inputs.size() == 1) {
-    tile_if_transposed(*kernel, target, nest, size_of(problem.inputs[0].dtype));
+    tile_if_transposed(*kernel, target, problem, nest);
   }
   return kernel;
 }

@@ -56,26 +56,26 @@ std::string activation_expression(Epilogue::Activation activation) {
 
 }  // namespace
 
-void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue) {
-  call.output("y", "T", {4}).declare(sum_access);
+void add_epilogue(KernelCall& call, DType dtype, const Epilogue& epilogue) {
+  call.output("y", "T", {GemmSlots::output}).declare(sum_access);
   if (dtype != DType::f32) {
     call.define("FINISH", "{ PUT(y, x) }");
     return;
   }
   // The commonest epilogues differ only in their arguments, and so share one kernel.
-  constexpr float endless = std::numeric_limits<float>::infinity();
+  constexpr float infinity = std::numeric_limits<float>::infinity();
   const bool clips = epilogue.activation == Epilogue::Activation::clip;
   const bool leaks = epilogue.activation == Epilogue::Activation::leaky_relu;
   const std::string activation = activation_expression(epilogue.activation);
   declare_scalar_functions(call, activation);
-  call.input("bias", "float", {2})
-      .input("residual", "float", {3})
+  call.input("bias", "float", {GemmSlots::bias})
+      .input("residual", "float", {GemmSlots::residual})
       .integer("has_bias", epilogue.bias ? 1 : 0)
       .integer("has_residual", epilogue.residual ? 1 : 0)
       .number("low", leaks   ? epilogue.slope
                      : clips ? epilogue.low
-                             : -endless)
-      .number("high", clips ? epilogue.high : endless)
+                             : -infinity)
+      .number("high", clips ? epilogue.high : infinity)
       .declare(fmt::format(
           "FUNCTION float activate(float x, float low, float high) {{ return {}; }}\n", activation))
       .declare(finish_code);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/epilogue.hpp"
-#include "kernels/gpu/call.hpp"
+#include "kernels/gpu/kernel_call.hpp"
 
 namespace headrace::kernels::gpu {
 
@@ -14,7 +14,7 @@ namespace headrace::kernels::gpu {
 /// `ROW_OF(i)` and `COLUMN_OF(j)` must say where a sum belongs, which may be outside the result.
 /// `PLACE(row, column)` is its offset in `y`, and `CHANNEL(column)` that in the bias. Each `LANES`
 /// columns are neighbours, and move in one access.
-void add_epilogue(Call& call, DType dtype, const Epilogue& epilogue);
+void add_epilogue(KernelCall& call, DType dtype, const Epilogue& epilogue);
 
 /// For the key of a contest.
 std::string describe(const Epilogue& epilogue);

@@ -35,7 +35,7 @@ Index indexed_reach(const GatherProblem& problem) {
   return reach;
 }
 
-void add_indices(Call& call, const GatherProblem& problem) {
+void add_indices(KernelCall& call, Slot indices, const GatherProblem& problem) {
   std::string follow_all;
   for (std::size_t axis = 0; axis < problem.axes.size(); ++axis) {
     call.index(fmt::format("length_{}", axis), problem.axes[axis].length)
@@ -44,25 +44,25 @@ void add_indices(Call& call, const GatherProblem& problem) {
   }
   call.declare(follow_index)
       .define("FOLLOW_ALL", follow_all)
-      .input("indices", stored_type(problem.index_dtype), {1})
+      .input("indices", stored_type(problem.index_dtype), {indices})
       .failure()
       .index("component_stride", problem.component_stride);
 }
 
-KernelPointer make_kernel(const GatherProblem& problem, const Target& target) {
+KernelPointer make_kernel(const GatherProblem& problem, const EmitTarget& target) {
   LoopNest nest{problem.shape, {problem.data_strides, problem.index_strides}};
   nest.merge_axes();
   nest.pad_to(usual_rank);
   const std::string_view type = bits_type(size_of(problem.dtype));
-  Call call(target, "gather", indexed_reach(problem));
-  add_indices(call, problem);
-  Step step = call.input("x", type, {0})
-                  .output("y", type, {2})
+  KernelCall call(target, "gather", indexed_reach(problem));
+  add_indices(call, GatherProblem::indices, problem);
+  Step step = call.input("x", type, {GatherProblem::data})
+                  .output("y", type, {GatherProblem::output})
                   .locate(nest, nest.shape.size())
                   .finish_each(gather_body, product(nest.shape));
   if (!call.fits()) return nullptr;
-  return std::make_unique<Kernel>(
-      Kernel{.name = "gather", .steps = {std::move(step)}, .can_fail = true});
+  return std::make_unique<EmittedKernel>(
+      EmittedKernel{.name = "gather", .steps = {std::move(step)}, .can_fail = true});
 }
 
 }  // namespace headrace::kernels::gpu

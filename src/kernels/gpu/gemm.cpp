@@ -23,10 +23,10 @@ constexpr std::string_view scalar_gemm_body = R"(
 #define THREADS_DOWN (GROUP_SIZE / THREADS_ACROSS)
 #define MY_ROWS (ROWS / THREADS_DOWN)
 #define MY_COLUMNS (COLUMNS / THREADS_ACROSS)
-#define DEALT(i, thread, threads, mine) \
+#define INTERLEAVED(i, thread, threads, mine) \
   (((i) / LESSER(mine, 4) * (threads) + (thread)) * LESSER(mine, 4) + (i) % LESSER(mine, 4))
-#define MY_ROW(i) DEALT(i, down, THREADS_DOWN, MY_ROWS)
-#define MY_COLUMN(j) DEALT(j, across, THREADS_ACROSS, MY_COLUMNS)
+#define MY_ROW(i) INTERLEAVED(i, down, THREADS_DOWN, MY_ROWS)
+#define MY_COLUMN(j) INTERLEAVED(j, across, THREADS_ACROSS, MY_COLUMNS)
 #define ROW_OF(i) (first_row + MY_ROW(i))
 #define COLUMN_OF(j) (first_column + MY_COLUMN(j))
 #define KEEP(F, tile, value)                                                                 \
@@ -62,14 +62,14 @@ constexpr std::string_view scalar_gemm_body = R"(
   LEAVE
 )";
 
-Step scalar_step(const Gemm& gemm, const Tile& tile, Call call, Index groups) {
+Step scalar_step(const Gemm& gemm, const Tile& tile, KernelCall call, Index groups) {
   const std::size_t stage_bytes = tile.depth * (tile.rows + tile.columns + 8) * size_of(gemm.dtype);
   return call.define("THREADS_ACROSS", tile.across)
       .define("STAGES", 2 * stage_bytes <= gemm.target.shared_bytes ? 2 : 1)
       .finish(scalar_gemm_body, groups);
 }
 
-const Tile& choose_portable_tile(const Target& target, const ProductSizes& sizes) {
+const Tile& choose_portable_tile(const EmitTarget& target, const GemmSizes& sizes) {
   const auto suits = [&](const Tile& tile) {
     return 2 * sizes.m > tile.rows && 2 * sizes.n > tile.columns &&
            count_groups(sizes, tile) >= target.compute_units;
@@ -81,15 +81,15 @@ const Tile& choose_portable_tile(const Target& target, const ProductSizes& sizes
 
 GemmFamily scalar_family() {
   const auto emit = [](const Gemm& gemm, const Tile& tile, Index splits) {
-    Call call = tiled_call(gemm, tile, splits, true);
+    KernelCall call = tiled_call(gemm, tile, splits, true);
     return scalar_step(gemm, tile, std::move(call), splits * count_groups(gemm.sizes, tile));
   };
   return {"tiled", true, {scalar_tiles.begin(), scalar_tiles.end()}, emit};
 }
 
-Kernel portable_product(const Gemm& gemm) {
-  const ProductSizes& sizes = gemm.sizes;
-  Kernel kernel{.name = gemm.name == "matmul" ? "tiled matmul" : "tiled convolution"};
+EmittedKernel portable_gemm(const Gemm& gemm) {
+  const GemmSizes& sizes = gemm.sizes;
+  EmittedKernel kernel{.name = gemm.name == "matmul" ? "tiled matmul" : "tiled convolution"};
   const Tile& chosen = choose_portable_tile(gemm.target, sizes);
   for (const Tile& tile : portable_tiles) {
     // The tile that a few columns leave mostly empty is never chosen, however many rows come.

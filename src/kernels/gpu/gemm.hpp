@@ -6,11 +6,11 @@
 #include <string>
 #include <string_view>
 
-#include "kernels/gpu/call.hpp"
+#include "kernels/gpu/kernel_call.hpp"
 
 namespace headrace::kernels::gpu {
 
-struct ProductSizes {
+struct GemmSizes {
   Index batch = 1, m = 0, n = 0, k = 0;
 };
 
@@ -28,20 +28,21 @@ struct FactorLayout {
 /// - `PLACE` and `CHANNEL`, as for `add_epilogue`.
 struct Gemm {
   std::string_view name;
-  Target target;
-  Call call;
-  ProductSizes sizes;
+  EmitTarget target;
+  KernelCall call;
+  GemmSizes sizes;
   DType dtype = DType::f32;
-  Factors factors;
+  DType weights = DType::f32;  ///< The type that B is stored in.
+  bool rounded = false;
   Epilogue epilogue;
   FactorLayout a, b;  ///< A is in runs only along k.
 };
 
 /// Defines `T`, the type of A and of the sums, `W`, that of B, and `WIDEN(w)` from that to `T`.
-void declare_factors(Call& call, DType dtype, const Factors& factors);
+void declare_factors(KernelCall& call, DType dtype, DType weights);
 
 /// Defines `BRun`, which is `B_RUN` elements of B, and `B_LANE(run, i)`, which is one of them.
-void declare_weight_runs(Call& call, const Gemm& gemm, bool in_runs);
+void declare_weight_runs(KernelCall& call, const Gemm& gemm, bool in_runs);
 
 /// The part of the result that one group computes, and how deep a slice of the factors it holds.
 struct Tile {
@@ -52,8 +53,8 @@ struct Tile {
 
 /// Adds the parameters and the macros of gemm_slices.cpp. With `splits` over 1, each group sums
 /// only a part of k, into the workspace. Unless `in_runs`, elements are moved one at a time.
-Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs);
-Index count_groups(const ProductSizes& sizes, const Tile& tile);
+KernelCall tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs);
+Index count_groups(const GemmSizes& sizes, const Tile& tile);
 /// Of one thread, for each slice: the elements of factors that are not in runs.
 Index count_single_loads(const Gemm& gemm, const Tile& tile);
 
@@ -77,6 +78,6 @@ GemmFamily scalar_family();
 GemmFamily tensor_core_family(const Gemm& gemm);
 
 /// The portable kernel, which takes any type, strides and alignment.
-Kernel portable_product(const Gemm& gemm);
+EmittedKernel portable_gemm(const Gemm& gemm);
 
 }  // namespace headrace::kernels::gpu

@@ -27,7 +27,7 @@ bool suits_columns(const Gemm& gemm, const Tile& tile) {
 
 // Only for an order to try them in, and for a choice without tuning. It counts the elements that
 // the busiest multiprocessor moves and multiplies, the wait for each slice, and a second launch.
-double guess_cost(const Gemm& gemm, const ProductSizes& sizes, const Tile& tile, Index splits,
+double guess_cost(const Gemm& gemm, const GemmSizes& sizes, const Tile& tile, Index splits,
                   double products_per_load) {
   constexpr double wait_for_slice = 4096, second_launch = 32768;
   const Index groups = splits * count_groups(sizes, tile), units = gemm.target.compute_units;
@@ -43,7 +43,7 @@ double guess_cost(const Gemm& gemm, const ProductSizes& sizes, const Tile& tile,
 }
 
 // Each tile whole, and split so as to give each multiprocessor about one, two or four groups.
-std::vector<Entry> list_entries(const Gemm& gemm, const ProductSizes& sizes,
+std::vector<Entry> list_entries(const Gemm& gemm, const GemmSizes& sizes,
                                 const GemmFamily& family) {
   std::vector<Entry> entries;
   for (const Tile& tile : family.tiles) {
@@ -69,13 +69,13 @@ Method tiled_method(const Gemm& gemm, const GemmFamily& family, const Tile& tile
   return method;
 }
 
-void offer_family(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
-                  const ProductSizes& usual) {
-  const bool on_tensor_cores = gemm->target.tensor_cores && gemm->factors.rounded;
+void offer_family(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm,
+                  const GemmSizes& usual) {
+  const bool on_tensor_cores = gemm->target.tensor_cores && gemm->rounded;
   const auto family =
       std::make_shared<GemmFamily>(on_tensor_cores ? tensor_core_family(*gemm) : scalar_family());
   std::erase_if(family->tiles, [&](const Tile& tile) { return !suits_columns(*gemm, tile); });
-  const ProductSizes& sizes = gemm->sizes;
+  const GemmSizes& sizes = gemm->sizes;
   for (const Entry& entry : list_entries(*gemm, usual, *family)) {
     const Tile& tile = entry.tile;
     std::string name = fmt::format("{} {} {}x{}x{}", family->name, gemm->name, tile.rows,
@@ -95,22 +95,23 @@ void offer_family(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
 
 }  // namespace
 
-KernelPointer make_product(Gemm gemm, std::string_view layout,
-                           const std::optional<LibraryForm>& library) {
-  auto kernel = std::make_unique<Kernel>(portable_product(gemm));
-  const ProductSizes sizes = gemm.sizes;
+KernelPointer make_gemm(Gemm gemm, std::string_view layout,
+                        const std::optional<LibraryForm>& library) {
+  auto kernel = std::make_unique<EmittedKernel>(portable_gemm(gemm));
+  const GemmSizes sizes = gemm.sizes;
   if (gemm.dtype != DType::f32 || !has_contest(sizes.k, sizes.n)) return kernel;
-  gemm.factors.rounded = gemm.factors.rounded || gemm.target.precision != Precision::full;
+  gemm.rounded = gemm.rounded || gemm.target.precision != Precision::full;
 
-  ProductSizes usual = sizes;
+  GemmSizes usual = sizes;
   usual.batch = power_of_two(sizes.batch);
   usual.m = power_of_two(sizes.m);
   Contest& contest = kernel->contest;
-  contest.key = fmt::format("{} {}x{}x{}x{} {} rounded {} a {} {} b {} {} {} {}", gemm.name,
-                            usual.batch, usual.m, usual.k, usual.n, to_string(gemm.factors.weights),
-                            gemm.factors.rounded, gemm.a.along_k, gemm.a.in_runs, gemm.b.along_k,
-                            gemm.b.in_runs, layout, describe(gemm.epilogue));
-  contest.second_operand = gemm.factors.weights;
+  contest.key =
+      fmt::format("{} {}x{}x{}x{} {} rounded {} a {} {} b {} {} {} {}", gemm.name, usual.batch,
+                  usual.m, usual.k, usual.n, to_string(gemm.weights), gemm.rounded, gemm.a.along_k,
+                  gemm.a.in_runs, gemm.b.along_k, gemm.b.in_runs, layout, describe(gemm.epilogue));
+  contest.slots = gemm_trial_slots;
+  contest.weights_type = gemm.weights;
   contest.terms = sizes.k;
   contest.epilogue = gemm.epilogue;
   contest.columns = sizes.n;

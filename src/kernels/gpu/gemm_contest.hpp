@@ -19,17 +19,17 @@ struct LibraryForm {
 constexpr bool has_contest(Index k, Index n) { return k * n >= 512; }
 
 /// The portable kernel with its candidates. `layout` describes what else tells problems apart.
-KernelPointer make_product(Gemm gemm, std::string_view layout,
-                           const std::optional<LibraryForm>& library);
+KernelPointer make_gemm(Gemm gemm, std::string_view layout,
+                        const std::optional<LibraryForm>& library);
 
 /// Adds the candidates for a processor, if the rows of B are contiguous.
-void offer_vectors(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm);
+void offer_vectors(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm);
 
 /// Adds the candidate for a few rows, if both factors lie in runs along k.
-void offer_rows(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm);
+void offer_rows(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm);
 
 /// Adds the library's candidates to the kernel, whose workspace grows to what they need.
-void offer_library(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
+void offer_library(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm,
                    const LibraryForm& form);
 
 }  // namespace headrace::kernels::gpu

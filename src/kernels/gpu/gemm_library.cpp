@@ -14,7 +14,7 @@ constexpr int library_suggestions = 4;
 
 // A smaller product ends sooner than the host can call the library.
 bool suits_library(const Gemm& gemm) {
-  const ProductSizes& sizes = gemm.sizes;
+  const GemmSizes& sizes = gemm.sizes;
   const bool large = sizes.n * sizes.k >= Index{1} << 14 ||
                      1.0 * sizes.batch * sizes.m * sizes.n * sizes.k >= 0x1p27;
   const Index longest = std::max({sizes.batch, sizes.m, sizes.n, sizes.k});
@@ -46,8 +46,8 @@ class LibraryPlan {
   }
 
  private:
-  DType weights() const { return gemm_->factors.weights; }
-  Precision precision() const { return gemm_->factors.rounded ? Precision::tf32 : Precision::full; }
+  DType weights() const { return gemm_->weights; }
+  Precision precision() const { return gemm_->rounded ? Precision::tf32 : Precision::full; }
 
   void complete(driver::ProductShape& shape) {
     const Epilogue& epilogue = gemm_->epilogue;
@@ -95,9 +95,9 @@ class LibraryPlan {
 
 }  // namespace
 
-void offer_library(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm,
+void offer_library(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm,
                    const LibraryForm& form) {
-  const bool narrow = is_half(gemm->factors.weights);
+  const bool narrow = is_half(gemm->weights);
   if (!suits_library(*gemm) || (narrow && (form.dense_a == 0 || !gemm->target.tensor_cores)))
     return;
   const auto plan = std::make_shared<const LibraryPlan>(gemm, form);

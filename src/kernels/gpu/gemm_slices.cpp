@@ -81,12 +81,12 @@ typedef struct ALIGNED(A_RUN * sizeof(T)) { T lane[A_RUN]; } ARun;
 
 // An element of A that is too large for f16 makes every sum of its row infinite or NaN. Once the
 // sums have left their registers, such a row is made again in f32, slowly. A true NaN ends that at
-// once. `spoilt` has a bit for each of the thread's rows.
+// once. `overflowed` has a bit for each of the thread's rows.
 constexpr std::string_view repair_code = R"(
 #define REPAIR(begin, end, keep)                                                                 \
-  _Pragma("unroll 1") for (int each = 0; spoilt != 0 && each < MY_ROWS * MY_COLUMNS; ++each) {   \
+  _Pragma("unroll 1") for (int each = 0; overflowed != 0 && each < MY_ROWS * MY_COLUMNS; ++each) {   \
     const idx row = ROW_OF(each / MY_COLUMNS), column = COLUMN_OF(each % MY_COLUMNS);            \
-    if ((spoilt >> each / MY_COLUMNS & 1) == 0 || row >= m || column >= n) continue;             \
+    if ((overflowed >> each / MY_COLUMNS & 1) == 0 || row >= m || column >= n) continue;             \
     Row found_row;                                                                               \
     FIND_ROW(found_row, row);                                                                    \
     float sum = 0;                                                                               \
@@ -117,8 +117,8 @@ constexpr std::string_view epilogue_body = R"(
   }
 #if MAY_OVERFLOW
   // cuDNN stores its sums in f16, and so any one of them may overflow alone.
-  int spoilt = 0;
-  EACH_LANE spoilt |= !(fabs(sums[0][lane]) < ENDLESS);
+  int overflowed = 0;
+  EACH_LANE overflowed |= !(fabs(sums[0][lane]) < INF);
   FINISH
   REPAIR(0, k, FINISH_ONE(sum, row, column))
 #else
@@ -126,10 +126,10 @@ constexpr std::string_view epilogue_body = R"(
 #endif
 )";
 
-Call sized_call(const Gemm& gemm, Index splits) {
-  const ProductSizes& sizes = gemm.sizes;
-  Call call = gemm.call;
-  if (gemm.factors.weights == DType::f16) call.declare(repair_code);
+KernelCall sized_call(const Gemm& gemm, Index splits) {
+  const GemmSizes& sizes = gemm.sizes;
+  KernelCall call = gemm.call;
+  if (gemm.weights == DType::f16) call.declare(repair_code);
   call.divisor("m", sizes.m)
       .index("n", sizes.n)
       .index("k", sizes.k)
@@ -140,19 +140,19 @@ Call sized_call(const Gemm& gemm, Index splits) {
 
 }  // namespace
 
-void declare_factors(Call& call, DType dtype, const Factors& factors) {
+void declare_factors(KernelCall& call, DType dtype, DType weights) {
   // Integers are multiplied as unsigned ones, which wrap.
   call.define("T", is_floating(dtype) ? stored_type(dtype) : bits_type(size_of(dtype)));
-  const std::string widen = load_expression(factors.weights, "(w)");
+  const std::string widen = load_expression(weights, "(w)");
   declare_scalar_functions(call, widen);
-  call.define("W", is_half(factors.weights) ? "u16" : "T").define("WIDEN(w)", widen);
+  call.define("W", is_half(weights) ? "u16" : "T").define("WIDEN(w)", widen);
 }
 
-void declare_weight_runs(Call& call, const Gemm& gemm, bool in_runs) {
-  call.define("B_RUN", in_runs ? 16 / size_of(gemm.factors.weights) : 1).declare(weight_run_code);
+void declare_weight_runs(KernelCall& call, const Gemm& gemm, bool in_runs) {
+  call.define("B_RUN", in_runs ? 16 / size_of(gemm.weights) : 1).declare(weight_run_code);
 }
 
-Index count_groups(const ProductSizes& sizes, const Tile& tile) {
+Index count_groups(const GemmSizes& sizes, const Tile& tile) {
   return sizes.batch * divide_up(sizes.m, tile.rows) * divide_up(sizes.n, tile.columns);
 }
 
@@ -161,11 +161,11 @@ Index count_single_loads(const Gemm& gemm, const Tile& tile) {
          group_size;
 }
 
-Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) {
-  Call call = sized_call(gemm, splits);
+KernelCall tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) {
+  KernelCall call = sized_call(gemm, splits);
   declare_weight_runs(call, gemm, in_runs && gemm.b.in_runs);
   // The code is the same for any number of splits, but the portable kernel has no workspace.
-  if (in_runs) call.output("parts", "T", {splits > 1 ? Operand::workspace : 4});
+  if (in_runs) call.output("parts", "T", {splits > 1 ? Operand::workspace : GemmSlots::output});
   // Each element that moves singly takes registers to find.
   const Index singles = count_single_loads(gemm, tile);
   if (in_runs)
@@ -189,9 +189,9 @@ Call tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) 
 }
 
 Step epilogue_step(const Gemm& gemm, const Sums& sums) {
-  const ProductSizes& sizes = gemm.sizes;
+  const GemmSizes& sizes = gemm.sizes;
   const Index lanes = sizes.n % 4 == 0 ? 4 : 1;
-  Call call = sized_call(gemm, sums.splits);
+  KernelCall call = sized_call(gemm, sums.splits);
   if (sums.parts) call.input("parts", stored_type(sums.dtype), *sums.parts);
   return call.rename("epilogue")
       .define("PARTS", sums.parts ? "parts" : "y")

@@ -24,7 +24,7 @@ inline constexpr Index group_size = driver::graph_group_size;
 enum class Dialect { cuda, opencl };
 
 /// What the emitter needs to know of a device.
-struct Target {
+struct EmitTarget {
   Dialect dialect = Dialect::cuda;
   bool doubles = true;
   Index compute_units = 1;
@@ -46,7 +46,7 @@ struct Operand {
   /// These two stand for the kernel's workspace, and for the run's `Failure`.
   static constexpr int workspace = -1, failure = -2;
 
-  int position = 0;  ///< Among the problem's operands.
+  int position = 0;  ///< That of one of the problem's slots.
   std::size_t offset = 0;
 };
 
@@ -74,7 +74,8 @@ struct Step {
 /// A product or a convolution by the vendor's library.
 struct LibraryCall {
   std::variant<driver::ProductShape, driver::ConvolutionShape> shape;
-  Operand a{0}, b{1}, bias{2}, addend{3}, result{4}, workspace{Operand::workspace};
+  Operand a{GemmSlots::input}, b{GemmSlots::weights}, bias{GemmSlots::bias};
+  Operand addend{GemmSlots::residual}, result{GemmSlots::output}, workspace{Operand::workspace};
   std::size_t steps_before = 0;
 };
 
@@ -95,14 +96,24 @@ struct Candidate {
   bool rounds_sums = false;  ///< Whether it may be inexact even where no factor needs rounding.
 };
 
+/// The operands that a trial of candidates treats apart, when it makes up their data.
+struct TrialSlots {
+  Slot output;
+  std::optional<Slot> weights = {};  ///< The second factor in the sums of products.
+  std::optional<Slot> bias = {}, addend = {};
+};
+inline constexpr TrialSlots gemm_trial_slots{GemmSlots::output, GemmSlots::weights, GemmSlots::bias,
+                                             GemmSlots::residual};
+
 /// The candidates for an f32 problem, the likeliest to be fastest first.
 struct Contest {
   std::string key;  ///< Problems with one key have the same candidates, and share a choice.
   std::vector<Candidate> candidates;
-  DType second_operand = DType::f32;  ///< The others are f32.
-  Epilogue epilogue = {};             ///< Its bias is the third operand.
-  Index columns = 1;                  ///< Of the result.
-  Index terms = 1;                    ///< In each sum of products.
+  TrialSlots slots = {};
+  DType weights_type = DType::f32;  ///< The other operands are f32.
+  Epilogue epilogue = {};
+  Index columns = 1;  ///< Of the result.
+  Index terms = 1;    ///< In each sum of products.
   /// They give the code that candidates would have for other sizes.
   std::vector<std::function<Method()>> siblings = {};
 };
@@ -114,7 +125,7 @@ struct Failure {
   std::int64_t index = 0, length = 0;
 };
 
-struct Kernel {
+struct EmittedKernel {
   std::string_view name;  ///< The algorithm, for plans and profiles.
   std::vector<Step> steps;
   std::size_t workspace_bytes = 0;  ///< Uninitialised, and aligned to 256.
@@ -126,30 +137,24 @@ struct Kernel {
   std::vector<Step> lighter = {};
 };
 
-using KernelPointer = std::unique_ptr<const Kernel>;
+using KernelPointer = std::unique_ptr<const EmittedKernel>;
 
 // Each gives null if the target lacks the problem's type, or it has too many operands and axes.
-KernelPointer make_kernel(const ElementwiseProblem& problem, const Target& target);
-KernelPointer make_kernel(const ReduceProblem& problem, const Target& target);
-KernelPointer make_kernel(const SoftmaxProblem& problem, const Target& target);
-KernelPointer make_kernel(const LayerNormProblem& problem, const Target& target);
-/// The strides say how the matrices lie, so the problem is never `packed`.
-KernelPointer make_kernel(const MatmulProblem& problem, const Target& target);
-KernelPointer make_kernel(const FilterProblem& problem, const Target& target);
-KernelPointer make_kernel(const ConvolutionProblem& problem, const Target& target);
-KernelPointer make_kernel(const PoolProblem& problem, const Target& target);
-KernelPointer make_kernel(const AttentionProblem& problem, const Target& target);
-KernelPointer make_kernel(const GatherProblem& problem, const Target& target);
-KernelPointer make_kernel(const ScatterProblem& problem, const Target& target);
-KernelPointer make_kernel(const ScanProblem& problem, const Target& target);
-KernelPointer make_kernel(const SortProblem& problem, const Target& target);
-KernelPointer make_kernel(const IotaProblem& problem, const Target& target);
-KernelPointer make_kernel(const NonZeroProblem& problem, const Target& target);
-
-/// The other problems have kernels only on the CPU.
-template <class Problem>
-KernelPointer make_kernel(const Problem& /*problem*/, const Target& /*target*/) {
-  return nullptr;
-}
+KernelPointer make_kernel(const ElementwiseProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const ReduceProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const SoftmaxProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const LayerNormProblem& problem, const EmitTarget& target);
+/// The strides say how the matrices lie, so the layout is never `panels`.
+KernelPointer make_kernel(const MatmulProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const FilterProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const ConvolutionProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const PoolProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const AttentionProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const GatherProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const ScatterProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const ScanProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const SortProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const IotaProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const NonZeroProblem& problem, const EmitTarget& target);
 
 }  // namespace headrace::kernels::gpu

@@ -14,7 +14,7 @@ constexpr Index groups_to_fill = 8;
 
 }  // namespace
 
-Lines::Lines(const Target& target, Index outer, Index length, Index inner)
+Lines::Lines(const EmitTarget& target, Index outer, Index length, Index inner)
     : count(outer * inner), length(length), inner(inner) {
   const Index filling = divide_up(groups_to_fill * group_size * target.compute_units, count);
   // Neighbouring threads take neighbouring lines, unless a line's own elements are neighbours.
@@ -24,7 +24,7 @@ Lines::Lines(const Target& target, Index outer, Index length, Index inner)
   groups = divide_up(count, group_size / lanes);
 }
 
-void Lines::add_to(Call& call) const {
+void Lines::add_to(KernelCall& call) const {
   call.index("lines", count)
       .index("length", length)
       .index("inner", inner)
@@ -33,15 +33,15 @@ void Lines::add_to(Call& call) const {
       .declare(R"(
 #define FIND_LINE(group)                                                                     \
   const int lane = THREAD / spread % lanes;                                                  \
-  const idx dealt = (group) * (GROUP_SIZE / lanes) + THREAD / (spread * lanes) + THREAD % spread; \
-  const bool live = dealt < lines;                                                           \
-  const idx line = live ? dealt : lines - 1;                                                 \
+  const idx own_line = (group) * (GROUP_SIZE / lanes) + THREAD / (spread * lanes) + THREAD % spread; \
+  const bool live = own_line < lines;                                                           \
+  const idx line = live ? own_line : lines - 1;                                                 \
   const idx first = line / inner * length * inner + line % inner
 #define ACROSS_LANES(mask) for (int mask = spread; mask < spread * lanes; mask *= 2)
 )");
 }
 
-void declare_exchange(Call& call, std::string_view name, std::string_view type) {
+void declare_exchange(KernelCall& call, std::string_view name, std::string_view type) {
   call.declare(fmt::format(R"(
 FUNCTION {1} {0}({1} value, int mask, IN_SHARED {1}* slots) {{
 #if WARP > 1
@@ -57,6 +57,6 @@ FUNCTION {1} {0}({1} value, int mask, IN_SHARED {1}* slots) {{
                            name, type));
 }
 
-void declare_padding(Call& call) { call.define("PADDED(slot)", "((slot) + ((slot) >> 5))"); }
+void declare_padding(KernelCall& call) { call.define("PADDED(slot)", "((slot) + ((slot) >> 5))"); }
 
 }  // namespace headrace::kernels::gpu

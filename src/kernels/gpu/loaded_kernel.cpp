@@ -16,7 +16,10 @@ driver::Region region_of(const LaunchMemory& memory, const Operand& operand) {
                                 : operand.position == Operand::failure
                                     ? memory.failure
                                     : memory.operands[operand.position];
-  if (whole.memory == nullptr) return memory.operands.back();
+  if (whole.memory == nullptr) {
+    return *std::find_if(memory.operands.rbegin(), memory.operands.rend(),
+                         [](const driver::Region& other) { return other.memory != nullptr; });
+  }
   return {whole.memory, whole.offset + operand.offset, whole.size - operand.offset};
 }
 
@@ -28,7 +31,7 @@ BoundArgument scalar(std::uint64_t bits, std::uint8_t size) {
 
 }  // namespace
 
-std::optional<LoadedKernel> LoadedKernel::load(const Kernel& kernel, DeviceKernels& device) {
+std::optional<LoadedKernel> LoadedKernel::load(const EmittedKernel& kernel, DeviceKernels& device) {
   LoadedKernel loaded(kernel.name, device.dialect(), {kernel.steps});
   for (auto next = kernel.lighter.begin(); !loaded.link(device); ++next) {
     if (next == kernel.lighter.end()) return std::nullopt;

@@ -10,7 +10,7 @@ namespace headrace::kernels::gpu {
 
 /// The memory of one launch.
 struct LaunchMemory {
-  /// The problem's. One that is absent or empty has no memory; the last, the output, always has.
+  /// The problem's. One that is absent or empty has no memory; an output always has.
   std::span<const driver::Region> operands;
   driver::Region workspace = {};
   driver::Region failure = {};
@@ -22,7 +22,7 @@ struct LaunchMemory {
 class LoadedKernel {
  public:
   /// Nothing if the device cannot run a whole group of the kernel in any of its forms.
-  static std::optional<LoadedKernel> load(const Kernel& kernel, DeviceKernels& device);
+  static std::optional<LoadedKernel> load(const EmittedKernel& kernel, DeviceKernels& device);
   /// Likewise, or if a library has nothing for the shape. Throws `unavailable` if that is missing.
   static std::optional<LoadedKernel> load(const Candidate& candidate, DeviceKernels& device);
 

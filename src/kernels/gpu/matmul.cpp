@@ -49,7 +49,7 @@ FactorLayout layout_of(Index depth, Index width, const std::array<Index, 2>& siz
 
 }  // namespace
 
-KernelPointer make_kernel(const MatmulProblem& problem, const Target& target) {
+KernelPointer make_kernel(const MatmulProblem& problem, const EmitTarget& target) {
   if (!supports(target, problem.dtype)) return nullptr;
   const std::size_t rank = problem.batch.size();
   const Strides a{problem.a_strides[rank], problem.a_strides[rank + 1]};
@@ -59,16 +59,16 @@ KernelPointer make_kernel(const MatmulProblem& problem, const Target& target) {
   batch.merge_axes();
   const bool evenly_spaced = batch.shape.size() <= 1;
   batch.pad_to(usual_batch_rank);
-  const ProductSizes sizes{product(batch.shape), problem.m, problem.n, problem.k};
+  const GemmSizes sizes{product(batch.shape), problem.m, problem.n, problem.k};
 
   const Index matrix_reach = std::max(reach_of({{sizes.m, sizes.k}, {{a.row, a.column}}}),
                                       reach_of({{sizes.k, sizes.n}, {{b.row, b.column}}}));
-  Call call(target, "matmul",
-            std::max(reach_of(batch) + matrix_reach, sizes.batch * sizes.m * sizes.n));
-  declare_factors(call, problem.dtype, problem.factors);
+  KernelCall call(target, "matmul",
+                  std::max(reach_of(batch) + matrix_reach, sizes.batch * sizes.m * sizes.n));
+  declare_factors(call, problem.dtype, problem.format.storage);
   call.declare(access)
-      .input("a", "T", {0})
-      .input("b", "W", {1})
+      .input("a", "T", {GemmSlots::input})
+      .input("b", "W", {GemmSlots::weights})
       .index("a_row", a.row)
       .index("a_column", a.column)
       .index("b_row", b.row)
@@ -90,11 +90,11 @@ KernelPointer make_kernel(const MatmulProblem& problem, const Target& target) {
   FactorLayout a_layout =
       layout_of(a.column, a.row, {sizes.k, sizes.m}, batch.strides[0], a_along_k, DType::f32);
   a_layout.in_runs = a_layout.in_runs && a_along_k;
-  return make_product(
-      {"matmul", target, call, sizes, problem.dtype, problem.factors, problem.epilogue, a_layout,
-       layout_of(b.row, b.column, {sizes.k, sizes.n}, batch.strides[1], b_along_k,
-                 problem.factors.weights)},
-      {}, library);
+  return make_gemm({"matmul", target, call, sizes, problem.dtype, problem.format.storage,
+                    problem.rounded, problem.epilogue, a_layout,
+                    layout_of(b.row, b.column, {sizes.k, sizes.n}, batch.strides[1], b_along_k,
+                              problem.format.storage)},
+                   {}, library);
 }
 
 }  // namespace headrace::kernels::gpu

@@ -8,7 +8,7 @@ namespace {
 constexpr std::string_view softmax_body = R"(
   SHARED T slots[GROUP_SIZE];
   FIND_LINE(GROUP);
-  T top = -ENDLESS;
+  T top = -INF;
   for (idx i = lane; i < length; i += lanes) top = fmax(top, x[first + i * inner]);
   ACROSS_LANES(mask) top = fmax(top, exchange(top, mask, slots));
 
@@ -52,9 +52,9 @@ constexpr std::string_view layer_norm_body = R"(
   }
 )";
 
-Call start(const Target& target, const char* name, DType dtype, const Lines& lines) {
-  Call call(target, name, lines.count * lines.length);
-  call.define("T", stored_type(dtype)).input("x", "T", {0});
+KernelCall start(const EmitTarget& target, const char* name, DType dtype, const Lines& lines) {
+  KernelCall call(target, name, lines.count * lines.length);
+  call.define("T", stored_type(dtype));
   lines.add_to(call);
   declare_exchange(call, "exchange", "T");
   return call;
@@ -62,23 +62,25 @@ Call start(const Target& target, const char* name, DType dtype, const Lines& lin
 
 }  // namespace
 
-KernelPointer make_kernel(const SoftmaxProblem& problem, const Target& target) {
+KernelPointer make_kernel(const SoftmaxProblem& problem, const EmitTarget& target) {
   if (!supports(target, problem.dtype)) return nullptr;
   const Lines lines(target, problem.outer, problem.length, problem.inner);
   return single_step("softmax", start(target, "softmax", problem.dtype, lines)
-                                    .output("y", "T", {1})
+                                    .input("x", "T", {SoftmaxProblem::input})
+                                    .output("y", "T", {SoftmaxProblem::output})
                                     .integer("logarithm", problem.log ? 1 : 0)
                                     .finish(softmax_body, lines.groups));
 }
 
-KernelPointer make_kernel(const LayerNormProblem& problem, const Target& target) {
+KernelPointer make_kernel(const LayerNormProblem& problem, const EmitTarget& target) {
   if (!supports(target, problem.dtype)) return nullptr;
   const Lines lines(target, problem.rows, problem.length, 1);
   return single_step(problem.centred ? "layer norm" : "rms norm",
                      start(target, "layer_norm", problem.dtype, lines)
-                         .optional_input("scale", "T", {1})
-                         .optional_input("bias", "T", {2})
-                         .output("y", "T", {3})
+                         .input("x", "T", {LayerNormProblem::input})
+                         .optional_input("scale", "T", {LayerNormProblem::scale})
+                         .optional_input("bias", "T", {LayerNormProblem::bias})
+                         .output("y", "T", {LayerNormProblem::output})
                          .integer("is_centred", problem.centred ? 1 : 0)
                          .number("epsilon", problem.epsilon, problem.dtype)
                          .finish(layer_norm_body, lines.groups));

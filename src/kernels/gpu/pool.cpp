@@ -17,7 +17,7 @@ constexpr std::string_view pool_body = R"(
   Row window;
   FIND_ROW(window, pixel);
   Run nothing, results;
-  UNROLL for (int lane = 0; lane < LANES; ++lane) nothing.lane[lane] = largest ? -ENDLESS : 0;
+  UNROLL for (int lane = 0; lane < LANES; ++lane) nothing.lane[lane] = largest ? -INF : 0;
   results = nothing;
   idx terms = 0;
   OVER_TAPS for (idx i = 0; i < WINDOW_HEIGHT; ++i) {
@@ -42,19 +42,20 @@ constexpr std::string_view pool_body = R"(
   ((GLOBAL Run*)y)[run] = results;
 )";
 
-Step pool_step(const PoolProblem& problem, const Target& target, Index lanes) {
+Step pool_step(const PoolProblem& problem, const EmitTarget& target, Index lanes) {
   const Window& window = problem.window;
   const Index count = output_pixels(problem.sizes) * problem.channels;
-  Call call(target, "pool", std::max(count, reach_of(problem.channels, window, problem.sizes)));
-  add_windows(call.define("T", stored_type(problem.dtype)), problem.channels, window,
-              problem.sizes);
+  KernelCall call(target, "pool",
+                  std::max(count, reach_of(problem.channels, window, problem.sizes)));
+  add_windows(call.define("T", stored_type(problem.dtype)), PoolProblem::input, problem.channels,
+              window, problem.sizes);
   const bool unrolls = lanes > 1 && product(window.size) <= most_unrolled_pool_taps;
   if (unrolls) call.resident(4);  // Left to itself, ptxas keeps too few registers for those loads.
   return call.define("LANES", lanes)
       .define("OVER_TAPS", unrolls ? "UNROLL" : "")
       .define("WINDOW_HEIGHT", unrolls ? std::to_string(window.size[0]) : "window_height")
       .define("WINDOW_WIDTH", unrolls ? std::to_string(window.size[1]) : "window_width")
-      .output("y", "T", {1})
+      .output("y", "T", {PoolProblem::output})
       .integer("largest", problem.kind == PoolProblem::Kind::max ? 1 : 0)
       .integer("count_padding", problem.kind == PoolProblem::Kind::average_with_padding ? 1 : 0)
       .index("counted_height", problem.sizes.input[0] + window.pad_end[0])
@@ -64,15 +65,16 @@ Step pool_step(const PoolProblem& problem, const Target& target, Index lanes) {
 
 }  // namespace
 
-KernelPointer make_kernel(const PoolProblem& problem, const Target& target) {
+KernelPointer make_kernel(const PoolProblem& problem, const EmitTarget& target) {
   if (!supports(target, problem.dtype)) return nullptr;
-  auto kernel =
-      std::make_unique<Kernel>(Kernel{.name = "pool", .steps = {pool_step(problem, target, 1)}});
+  auto kernel = std::make_unique<EmittedKernel>(
+      EmittedKernel{.name = "pool", .steps = {pool_step(problem, target, 1)}});
   if (problem.dtype == DType::f32 && problem.channels % 4 == 0) {
     kernel->contest = {
         fmt::format("pool {}x{} {}", power_of_two(output_pixels(problem.sizes)), problem.channels,
                     describe(problem.window)),
-        {{"pool of 4 channels", [=] { return Method{{pool_step(problem, target, 4)}}; }}}};
+        {{"pool of 4 channels", [=] { return Method{{pool_step(problem, target, 4)}}; }}},
+        {PoolProblem::output}};
   }
   return kernel;
 }

@@ -72,7 +72,7 @@ DType accumulator_of(DType dtype) {
 }
 
 std::string extreme_of(DType dtype, bool highest) {
-  if (is_floating(dtype)) return highest ? "ENDLESS" : "-ENDLESS";
+  if (is_floating(dtype)) return highest ? "INF" : "-INF";
   const int bits = dtype == DType::boolean
                        ? 1
                        : static_cast<int>(8 * size_of(dtype)) - (is_signed(dtype) ? 1 : 0);
@@ -80,7 +80,7 @@ std::string extreme_of(DType dtype, bool highest) {
   return fmt::format("(A){}(~(u64)0 >> {})", highest ? "" : "~", 64 - bits);
 }
 
-void define_operation(Call& call, const ReduceProblem& problem) {
+void define_operation(KernelCall& call, const ReduceProblem& problem) {
   const ReduceOp op = problem.op;
   const bool places = op >= ReduceOp::arg_min;
   call.define("T", stored_type(problem.dtype))
@@ -109,7 +109,7 @@ void define_operation(Call& call, const ReduceProblem& problem) {
   declare_exchange(call, "exchange_place", "idx");
 }
 
-Index count_chunks(const Target& target, const Lines& lines) {
+Index count_chunks(const EmitTarget& target, const Lines& lines) {
   const Index needed = divide_up(lines.length, lines.lanes * most_per_lane);
   const Index filling = std::min(divide_up(4 * target.compute_units, lines.groups),
                                  lines.length / (lines.lanes * least_chunk_per_lane));
@@ -118,37 +118,40 @@ Index count_chunks(const Target& target, const Lines& lines) {
 
 }  // namespace
 
-KernelPointer make_kernel(const ReduceProblem& problem, const Target& target) {
+KernelPointer make_kernel(const ReduceProblem& problem, const EmitTarget& target) {
   if (!supports(target, problem.dtype)) return nullptr;
-  auto kernel = std::make_unique<Kernel>(Kernel{.name = "reduce"});
+  auto kernel = std::make_unique<EmittedKernel>(EmittedKernel{.name = "reduce"});
   const auto reserve = [&](Index count) {
     const Operand operand{Operand::workspace, kernel->workspace_bytes};
     kernel->workspace_bytes += 8 * count;
     return operand;
   };
   // A pass is given its input or its output in place of the partial results that it does not use.
-  Operand partials{0};
-  Operand places{0};
+  Operand partials{ReduceProblem::input};
+  Operand places{ReduceProblem::input};
   for (Index length = problem.length;;) {
     const Lines lines(target, problem.outer, length, problem.inner);
     const Index chunks = count_chunks(target, lines);
-    const Operand next_partials = chunks > 1 ? reserve(lines.count * chunks) : Operand{1};
-    const Operand next_places = chunks > 1 ? reserve(lines.count * chunks) : Operand{1};
-    Call call(target, "reduce", lines.count * std::max<Index>(problem.length, 1));
+    const Operand next_partials =
+        chunks > 1 ? reserve(lines.count * chunks) : Operand{ReduceProblem::output};
+    const Operand next_places =
+        chunks > 1 ? reserve(lines.count * chunks) : Operand{ReduceProblem::output};
+    KernelCall call(target, "reduce", lines.count * std::max<Index>(problem.length, 1));
     define_operation(call, problem);
     lines.add_to(call);
-    kernel->steps.push_back(call.input("x", "T", {0})
-                                .input("partials", "A", partials)
-                                .input("places", "idx", places)
-                                .output("next_partials", "A", next_partials)
-                                .output("next_places", "idx", next_places)
-                                .output("y", problem.op >= ReduceOp::arg_min ? "i64" : "T", {1})
-                                .index("chunks", chunks)
-                                .index("chunk_length", divide_up(length, chunks))
-                                .index("terms", problem.length)
-                                .integer("first_pass", kernel->steps.empty() ? 1 : 0)
-                                .integer("last_index", problem.last_index ? 1 : 0)
-                                .finish(reduce_body, lines.groups * chunks));
+    kernel->steps.push_back(
+        call.input("x", "T", {ReduceProblem::input})
+            .input("partials", "A", partials)
+            .input("places", "idx", places)
+            .output("next_partials", "A", next_partials)
+            .output("next_places", "idx", next_places)
+            .output("y", problem.op >= ReduceOp::arg_min ? "i64" : "T", {ReduceProblem::output})
+            .index("chunks", chunks)
+            .index("chunk_length", divide_up(length, chunks))
+            .index("terms", problem.length)
+            .integer("first_pass", kernel->steps.empty() ? 1 : 0)
+            .integer("last_index", problem.last_index ? 1 : 0)
+            .finish(reduce_body, lines.groups * chunks));
     if (chunks == 1) return kernel;
     length = chunks;
     partials = next_partials;

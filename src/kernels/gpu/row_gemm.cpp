@@ -56,9 +56,9 @@ constexpr std::string_view row_gemm_body = R"(
 bool suits_rows(const Gemm& gemm) { return gemm.a.in_runs && gemm.b.in_runs && gemm.b.along_k; }
 
 Step row_step(const Gemm& gemm, Index rows) {
-  const ProductSizes& sizes = gemm.sizes;
+  const GemmSizes& sizes = gemm.sizes;
   const Index column_tiles = divide_up(sizes.n, row_gemm_columns);
-  Call call = gemm.call;
+  KernelCall call = gemm.call;
   declare_exchange(call, "exchange", "float");
   declare_weight_runs(call, gemm, true);
   return call.define("MY_ROWS", rows)
@@ -71,7 +71,7 @@ Step row_step(const Gemm& gemm, Index rows) {
 
 }  // namespace
 
-void offer_rows(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm) {
+void offer_rows(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm) {
   if (!suits_rows(*gemm)) return;
   Contest& contest = kernel.contest;
   contest.siblings.emplace_back(

@@ -75,7 +75,7 @@ FUNCTION float logistic_float(float x) {
     Function{"logistic_double",
              "FUNCTION double logistic_double(double x) { return 1 / (1 + exp(-x)); }\n"},
     // A gate that closes at -infinity does so faster than x grows.
-    Function{"GATED", "#define GATED(x, gate) ((x) == -ENDLESS ? 0 : (x) * (gate))\n"},
+    Function{"GATED", "#define GATED(x, gate) ((x) == -INF ? 0 : (x) * (gate))\n"},
 };
 
 // In the patterns below, {0}, {1} and {2} are the operands, {T} their type and {f} the suffix of
@@ -113,7 +113,7 @@ std::string_view floating_pattern(ScalarOp op) {
     case ScalarOp::gelu_tanh:
       return "GATED({0}, logistic_{T}(1.5957691216057308{f} * {0} * (1 + 0.044715{f} * {0} * {0})))";
     case ScalarOp::is_nan: return "{0} != {0}";
-    case ScalarOp::is_inf: return "fabs({0}) == ENDLESS";
+    case ScalarOp::is_inf: return "fabs({0}) == INF";
     case ScalarOp::add: return "{0} + {1}";
     case ScalarOp::subtract: return "{0} - {1}";
     case ScalarOp::multiply: return "{0} * {1}";
@@ -249,7 +249,7 @@ std::string scalar_expression(ScalarOp op, DType dtype, DType result,
       result, store_expression(result, fmt::format("({})({})", register_type(result), value)));
 }
 
-void declare_scalar_functions(Call& call, std::string_view code) {
+void declare_scalar_functions(KernelCall& call, std::string_view code) {
   for (const Function& function : functions) {
     if (code.find(function.name) != std::string_view::npos) call.declare(function.code);
   }

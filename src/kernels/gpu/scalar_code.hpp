@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/scalar_op.hpp"
-#include "kernels/gpu/call.hpp"
+#include "kernels/gpu/kernel_call.hpp"
 
 namespace headrace::kernels::gpu {
 
@@ -24,6 +24,6 @@ std::string scalar_expression(ScalarOp op, DType dtype, DType result,
                               const std::array<std::string, 3>& operands);
 
 /// Declares those functions of ours that `code` calls.
-void declare_scalar_functions(Call& call, std::string_view code);
+void declare_scalar_functions(KernelCall& call, std::string_view code);
 
 }  // namespace headrace::kernels::gpu

@@ -72,13 +72,13 @@ constexpr std::string_view combine_body = R"(
 )";
 
 // Adds the updates, the output, their type `T`, and `COMBINE(a, b)`.
-void add_updates(Call& call, const ScatterProblem& problem) {
+void add_updates(KernelCall& call, const ScatterProblem& problem) {
   const DType dtype = problem.places.dtype;
   call.define("T", problem.combine ? stored_type(dtype) : bits_type(size_of(dtype)))
       .define("COMBINE(a, b)",
               problem.combine ? scalar_expression(*problem.combine, dtype, dtype, {"a", "b"}) : "b")
-      .input("x", "T", {0})
-      .output("y", "T", {2});
+      .input("x", "T", {ScatterProblem::values})
+      .output("y", "T", {ScatterProblem::data});
 }
 
 void append_axis(LoopNest& to, const LoopNest& from, std::size_t axis) {
@@ -89,7 +89,8 @@ void append_axis(LoopNest& to, const LoopNest& from, std::size_t axis) {
   }
 }
 
-std::optional<Kernel> scatter_in_turns(const ScatterProblem& problem, const Target& target) {
+std::optional<EmittedKernel> scatter_in_turns(const ScatterProblem& problem,
+                                              const EmitTarget& target) {
   ScatterNests nests(problem.places);
   auto& [own, turns] = nests;
   if (!problem.combine) {
@@ -99,20 +100,21 @@ std::optional<Kernel> scatter_in_turns(const ScatterProblem& problem, const Targ
   }
   own.pad_to(usual_scatter_rank);
   turns.pad_to(1);
-  Call call(target, "scatter", indexed_reach(problem.places));
-  add_indices(call, problem.places);
+  KernelCall call(target, "scatter", indexed_reach(problem.places));
+  add_indices(call, ScatterProblem::indices, problem.places);
   add_updates(call, problem);
   Step step = call.locate(own, own.shape.size(), "own_")
                   .locate(turns, turns.shape.size())
                   .index("turns", product(turns.shape))
                   .finish_each(scatter_body, product(own.shape));
   if (!call.fits()) return std::nullopt;
-  return Kernel{.name = "scatter", .steps = {std::move(step)}, .can_fail = true};
+  return EmittedKernel{.name = "scatter", .steps = {std::move(step)}, .can_fail = true};
 }
 
 // Of the axes along which updates cannot meet, `rows` have indices of their own and are sorted
 // apart, and `columns` share theirs and so share one sort.
-std::optional<Kernel> scatter_by_sorting(const ScatterProblem& problem, const Target& target) {
+std::optional<EmittedKernel> scatter_by_sorting(const ScatterProblem& problem,
+                                                const EmitTarget& target) {
   ScatterNests nests(problem.places);
   auto& [own, turns] = nests;
   LoopNest rows{{}, std::vector<Extents>(3)}, columns = rows;
@@ -132,10 +134,10 @@ std::optional<Kernel> scatter_by_sorting(const ScatterProblem& problem, const Ta
   const Index length = product(turns.shape), count = product(rows.shape) * length;
   const DType key = reach < std::numeric_limits<std::uint32_t>::max() ? DType::u32 : DType::u64;
   const Operand keys{Operand::workspace};
-  Kernel kernel{
+  EmittedKernel kernel{
       .name = "sorted scatter", .workspace_bytes = size_of(key) * count, .can_fail = true};
-  Call find(target, "destination", reach);
-  add_indices(find, problem.places);
+  KernelCall find(target, "destination", reach);
+  add_indices(find, ScatterProblem::indices, problem.places);
   kernel.steps.push_back(find.define("KEY", stored_type(key))
                              .output("keys", "KEY", keys)
                              .locate(rows, rows.shape.size(), "row_")
@@ -144,7 +146,7 @@ std::optional<Kernel> scatter_by_sorting(const ScatterProblem& problem, const Ta
                              .finish_each(destination_body, count));
   const SortedRows sorted =
       append_sort(kernel, target, {key, product(rows.shape), length, length}, keys);
-  Call combine(target, "combine", reach);
+  KernelCall combine(target, "combine", reach);
   add_updates(combine, problem);
   kernel.steps.push_back(combine.define("KEY", stored_type(key))
                              .define("BATCH", 16)
@@ -160,7 +162,7 @@ std::optional<Kernel> scatter_by_sorting(const ScatterProblem& problem, const Ta
   return kernel;
 }
 
-bool sorting_pays(const ScatterProblem& problem, const Target& target) {
+bool sorting_pays(const ScatterProblem& problem, const EmitTarget& target) {
   const ScatterNests nests(problem.places);
   return product(nests.together.shape) > most_unsorted_turns &&
          product(nests.apart.shape) < busy_scatter_threads * target.compute_units;
@@ -168,17 +170,17 @@ bool sorting_pays(const ScatterProblem& problem, const Target& target) {
 
 }  // namespace
 
-KernelPointer make_kernel(const ScatterProblem& problem, const Target& target) {
+KernelPointer make_kernel(const ScatterProblem& problem, const EmitTarget& target) {
   if (problem.combine && !supports(target, problem.places.dtype)) return nullptr;
-  std::optional<Kernel> chosen = scatter_in_turns(problem, target);
+  std::optional<EmittedKernel> chosen = scatter_in_turns(problem, target);
   if (!chosen) return nullptr;
-  if (std::optional<Kernel> other =
+  if (std::optional<EmittedKernel> other =
           problem.combine ? scatter_by_sorting(problem, target) : std::nullopt) {
     if (sorting_pays(problem, target)) std::swap(chosen, other);
     for (const Step& step : other->steps) chosen->siblings.push_back(step.source);
     chosen->siblings.insert(chosen->siblings.end(), other->siblings.begin(), other->siblings.end());
   }
-  return std::make_unique<Kernel>(std::move(*chosen));
+  return std::make_unique<EmittedKernel>(std::move(*chosen));
 }
 
 }  // namespace headrace::kernels::gpu

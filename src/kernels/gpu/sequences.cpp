@@ -85,7 +85,7 @@ constexpr std::string_view coordinate_body = R"(
   y[row + place] = (idx)y[last_row + place] / stride % size;
 )";
 
-Index scan_chunk_length(const Target& target, const Lines& lines) {
+Index scan_chunk_length(const EmitTarget& target, const Lines& lines) {
   const Index tile = scan_items * lines.lanes;
   const bool shared = lines.groups < fewest_scan_groups * target.compute_units &&
                       lines.length > most_unshared_tiles * tile;
@@ -99,8 +99,8 @@ Index scan_chunk_length(const Target& target, const Lines& lines) {
 
 // `call` has the input `x`, and the macros `A` for the type of the sums, `TERM(element)`, and
 // `EMIT(offset, term, sum)`, which stores a result. The totals have the type `problem.dtype`.
-Kernel scan_passes(std::string_view name, const Target& target, const ScanProblem& problem,
-                   Call& call) {
+EmittedKernel scan_passes(std::string_view name, const EmitTarget& target,
+                          const ScanProblem& problem, Slot output, KernelCall& call) {
   const Lines lines(target, problem.outer, problem.length, problem.inner);
   const Index chunk_length = scan_chunk_length(target, lines);
   const Index chunks = divide_up(lines.length, chunk_length);
@@ -109,13 +109,13 @@ Kernel scan_passes(std::string_view name, const Target& target, const ScanProble
   lines.add_to(call);
   // With one chunk, the output stands in for the totals that nothing uses.
   call.define("ITEMS", scan_items)
-      .output("totals", "A", {chunks > 1 ? Operand::workspace : 1})
+      .output("totals", "A", {chunks > 1 ? Operand::workspace : output})
       .index("chunks", chunks)
       .index("chunk_length", chunk_length)
       .integer("exclusive", problem.exclusive ? 1 : 0)
       .integer("reverse", problem.reverse ? 1 : 0);
   const auto pass = [&](int summing) {
-    return Call(call).integer("summing", summing).finish(scan_body, lines.groups * chunks);
+    return KernelCall(call).integer("summing", summing).finish(scan_body, lines.groups * chunks);
   };
   if (chunks == 1) return {.name = name, .steps = {pass(0)}};
   return {.name = name,
@@ -126,43 +126,45 @@ Kernel scan_passes(std::string_view name, const Target& target, const ScanProble
 }  // namespace
 
 // Integers are summed as unsigned ones, which wrap.
-KernelPointer make_kernel(const ScanProblem& problem, const Target& target) {
+KernelPointer make_kernel(const ScanProblem& problem, const EmitTarget& target) {
   const DType dtype = problem.dtype;
   if (!supports(target, dtype)) return nullptr;
-  Call call(target, "scan", problem.outer * problem.length * problem.inner);
+  KernelCall call(target, "scan", problem.outer * problem.length * problem.inner);
   call.define("A", is_floating(dtype) ? stored_type(dtype) : bits_type(size_of(dtype)))
       .define("TERM(element)", "element")
       .define("EMIT(offset, term, sum)", "y[offset] = sum")
-      .input("x", "A", {0})
-      .output("y", "A", {1});
-  return std::make_unique<Kernel>(scan_passes("scan", target, problem, call));
+      .input("x", "A", {ScanProblem::input})
+      .output("y", "A", {ScanProblem::output});
+  return std::make_unique<EmittedKernel>(
+      scan_passes("scan", target, problem, ScanProblem::output, call));
 }
 
-KernelPointer make_kernel(const IotaProblem& problem, const Target& target) {
-  return single_step("iota", Call(target, "iota", problem.length)
-                                 .output("y", "i64", {0})
+KernelPointer make_kernel(const IotaProblem& problem, const EmitTarget& target) {
+  return single_step("iota", KernelCall(target, "iota", problem.length)
+                                 .output("y", "i64", {IotaProblem::output})
                                  .finish_each(iota_body, problem.length));
 }
 
 // The number of true elements before one is its place in the result.
-KernelPointer make_kernel(const NonZeroProblem& problem, const Target& target) {
+KernelPointer make_kernel(const NonZeroProblem& problem, const EmitTarget& target) {
   const Index count = product(problem.shape);
   const Index rank = std::ssize(problem.shape);
   const Index last_row = (rank - 1) * problem.count;
-  Call call(target, "compact", count);
+  KernelCall call(target, "compact", count);
   call.define("A", "uidx")
       .define("TERM(element)", "(A)(element != 0)")
       .define("EMIT(offset, term, sum)", "if (term != 0 && sum < (A)found) y[sum] = offset")
-      .input("x", "u8", {0})
-      .output("y", "i64", {1, 8 * static_cast<std::size_t>(last_row)})
+      .input("x", "u8", {NonZeroProblem::input})
+      .output("y", "i64", {NonZeroProblem::output, 8 * static_cast<std::size_t>(last_row)})
       .index("found", problem.count);
-  auto kernel = std::make_unique<Kernel>(scan_passes(
-      "nonzero", target, {.dtype = DType::i64, .length = count, .exclusive = true}, call));
+  auto kernel = std::make_unique<EmittedKernel>(
+      scan_passes("nonzero", target, {.dtype = DType::i64, .length = count, .exclusive = true},
+                  NonZeroProblem::output, call));
   Index stride = count;
   for (Index axis = 0; rank > 1 && axis < rank; ++axis) {
     stride /= problem.shape[axis];
-    kernel->steps.push_back(Call(target, "coordinate", std::max(count, rank * problem.count))
-                                .output("y", "i64", {1})
+    kernel->steps.push_back(KernelCall(target, "coordinate", std::max(count, rank * problem.count))
+                                .output("y", "i64", {NonZeroProblem::output})
                                 .index("row", axis * problem.count)
                                 .index("last_row", last_row)
                                 .index("stride", stride)

@@ -216,7 +216,7 @@ SortRuns join_runs(const SortRuns& runs, Index joined, Index count) {
 
 class SortPasses {
  public:
-  SortPasses(const Target& target, const SortProblem& problem)
+  SortPasses(const EmitTarget& target, const SortProblem& problem)
       : target_(target),
         problem_(problem),
         key_bytes_(std::max<std::size_t>(size_of(problem.dtype), 4)),
@@ -224,7 +224,7 @@ class SortPasses {
 
   std::string_view place_type() const { return bits_type(place_bytes_); }
 
-  void reserve(Kernel& kernel, SortRuns& runs) const {
+  void reserve(EmittedKernel& kernel, SortRuns& runs) const {
     const Index entries = problem_.rows * runs.length;
     runs.keys = reserve_workspace(kernel.workspace_bytes, key_bytes_ * entries);
     runs.places = reserve_workspace(kernel.workspace_bytes, place_bytes_ * entries);
@@ -261,8 +261,8 @@ class SortPasses {
 
  private:
   // The last pass writes i64 places to `to.places`, and no keys.
-  Call start(const char* name, const SortRuns& from, const SortRuns& to, bool last) const {
-    Call call(target_, name, problem_.rows * problem_.length);
+  KernelCall start(const char* name, const SortRuns& from, const SortRuns& to, bool last) const {
+    KernelCall call(target_, name, problem_.rows * problem_.length);
     declare_padding(call);
     call.define("KEY", bits_type(key_bytes_))
         .define("PLACE", place_type())
@@ -281,14 +281,14 @@ class SortPasses {
     return call;
   }
 
-  const Target& target_;
+  const EmitTarget& target_;
   const SortProblem& problem_;
   const std::size_t key_bytes_, place_bytes_;
 };
 
 }  // namespace
 
-SortedRows append_sort(Kernel& kernel, const Target& target, const SortProblem& problem,
+SortedRows append_sort(EmittedKernel& kernel, const EmitTarget& target, const SortProblem& problem,
                        Operand input, std::optional<Operand> result) {
   const SortPasses passes(target, problem);
   // No pass writes more than an earlier one, so they take turns with the room of the first two.
@@ -315,9 +315,9 @@ SortedRows append_sort(Kernel& kernel, const Target& target, const SortProblem& 
   }
 }
 
-KernelPointer make_kernel(const SortProblem& problem, const Target& target) {
-  auto kernel = std::make_unique<Kernel>(Kernel{.name = "sort"});
-  append_sort(*kernel, target, problem, {0}, Operand{1});
+KernelPointer make_kernel(const SortProblem& problem, const EmitTarget& target) {
+  auto kernel = std::make_unique<EmittedKernel>(EmittedKernel{.name = "sort"});
+  append_sort(*kernel, target, problem, {SortProblem::input}, Operand{SortProblem::output});
   return kernel;
 }
 

@@ -18,7 +18,7 @@ struct SortedRows {
 
 /// Appends the steps that sort `input`, and the workspace that they need. Given a `result`, the
 /// last step writes the places there as i64, and leaves nothing in the workspace.
-SortedRows append_sort(Kernel& kernel, const Target& target, const SortProblem& problem,
+SortedRows append_sort(EmittedKernel& kernel, const EmitTarget& target, const SortProblem& problem,
                        Operand input, std::optional<Operand> result = {});
 
 }  // namespace headrace::kernels::gpu

@@ -18,7 +18,7 @@ constexpr Index most_key_splits = 64;
 // A part is its largest score, its total weight and its sums. While every key so far is masked,
 // there is nothing to measure from.
 constexpr std::string_view part_code = R"(
-#define BASE_OF(top) ((top) == -ENDLESS ? 0.0f : (top))
+#define BASE_OF(top) ((top) == -INF ? 0.0f : (top))
 #define PART(split) (parts + (line * splits + (split)) * (value_depth + 2))
 #define FIND_QUERY                                                      \
   const idx pair = DIVIDE(line, queries), query = line - pair * queries; \
@@ -42,7 +42,7 @@ constexpr std::string_view split_body = R"(
   const idx begin = split * split_keys, end = LESSER(keys, begin + split_keys);
   Run own = {{0}}, sums = {{0}};
   EACH_LANE if (column < depth) own.lane[i] = q[AT(q, query) + column + i];
-  float top = -ENDLESS, total = 0;
+  float top = -INF, total = 0;
   for (idx first = begin; first < end; first += IN_FLIGHT * TEAMS) {
     float scores[IN_FLIGHT];
     Run values[IN_FLIGHT];
@@ -60,7 +60,7 @@ constexpr std::string_view split_body = R"(
       const idx key = first + turn * TEAMS + team;
       for (int bit = 1; bit < SHARERS; bit *= 2) scores[turn] += exchange(scores[turn], bit, slots);
       const float bias = has_mask && key < end ? mask[AT(mask, query) + key * mask_column] : 0.0f;
-      scores[turn] = key < end ? scores[turn] * scale + bias : -ENDLESS;
+      scores[turn] = key < end ? scores[turn] * scale + bias : -INF;
       new_top = fmax(new_top, scores[turn]);
     }
     const float shrink = exp(top - BASE_OF(new_top));
@@ -100,7 +100,7 @@ constexpr std::string_view join_body = R"(
   EACH(position);
   const idx line = DIVIDE(position, columns), column = position - line * columns;
   FIND_QUERY
-  float top = -ENDLESS, total = 0, sum = 0;
+  float top = -INF, total = 0, sum = 0;
   for (idx split = 0; split < splits; ++split) top = fmax(top, PART(split)[0]);
   for (idx split = 0; split < splits; ++split) {
     const float weight = exp(PART(split)[0] - BASE_OF(top));
@@ -110,11 +110,11 @@ constexpr std::string_view join_body = R"(
   y[AT(y, query) + column] = zero_nan && !(total > 0) ? 0.0f : sum / total;
 )";
 
-Method split_method(const AttentionProblem& problem, const Target& target, Index splits) {
+Method split_method(const AttentionProblem& problem, const EmitTarget& target, Index splits) {
   const Index lines = problem.batch * problem.heads * problem.queries;
-  Call call = attention_call(problem, target, lines * splits * (problem.value_depth + 2));
+  KernelCall call = attention_call(problem, target, lines * splits * (problem.value_depth + 2));
   call.declare(part_code).output("parts", "float", {Operand::workspace}).divisor("splits", splits);
-  Call join = call;
+  KernelCall join = call;
   declare_exchange(call, "exchange", "float");
   return {{call.define("SHARERS", power_of_two(std::max(problem.depth, problem.value_depth) / 4))
                .index("split_keys", divide_up(problem.keys, splits))
@@ -126,7 +126,8 @@ Method split_method(const AttentionProblem& problem, const Target& target, Index
 
 }  // namespace
 
-void offer_key_splits(Kernel& kernel, const AttentionProblem& problem, const Target& target) {
+void offer_key_splits(EmittedKernel& kernel, const AttentionProblem& problem,
+                      const EmitTarget& target) {
   if (!has_rows_of_runs(problem) ||
       std::max(problem.depth, problem.value_depth) > deepest_split_head)
     return;

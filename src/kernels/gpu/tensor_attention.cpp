@@ -37,8 +37,8 @@ constexpr std::string_view flash_body = R"(
     *(Words*)(tile + LINE * ROW + COLUMN) = words;                                          \
   }
 #define EACH_HALF UNROLL for (int half = 0; half < 2; ++half)
-#define DEALT (first_query + 8 * half + g)
-#define QUERY LESSER(DEALT, queries - 1)
+#define OWN_QUERY (first_query + 8 * half + g)
+#define QUERY LESSER(OWN_QUERY, queries - 1)
 #define LANES 4
   typedef RUN_OF(float) Run;
   typedef RUN_OF(u32) Words;
@@ -53,7 +53,7 @@ constexpr std::string_view flash_body = R"(
   FETCH(next_k, k, depth, 0)
   FETCH(next_v, v, value_depth, 0)
   u32 own_queries[WIDTH / 8][4];
-  float sums[WIDTH / 8][4], tops[2] = {-ENDLESS, -ENDLESS}, totals[2] = {0, 0};
+  float sums[WIDTH / 8][4], tops[2] = {-INF, -INF}, totals[2] = {0, 0};
   UNROLL for (int j = 0; j < WIDTH / 8; ++j) UNROLL for (int e = 0; e < 4; ++e) {
     const int half = e % 2, column = 8 * j + e / 2 * 4 + t;
     own_queries[j][e] = round_to_word(column < depth ? q[AT(q, QUERY) + column] : 0.0f);
@@ -86,7 +86,7 @@ constexpr std::string_view flash_body = R"(
       EACH_HALF EACH_SCORE SCORE += mask[AT(mask, QUERY) + LESSER(KEY, keys - 1) * mask_column];
     }
     if (first_key + KEYS > keys) {
-      EACH_HALF EACH_SCORE SCORE = KEY < keys ? SCORE : -ENDLESS;
+      EACH_HALF EACH_SCORE SCORE = KEY < keys ? SCORE : -INF;
     }
     EACH_HALF {
       float top = tops[half];
@@ -94,7 +94,7 @@ constexpr std::string_view flash_body = R"(
       top = fmax(top, SHUFFLE(top, 1));
       top = fmax(top, SHUFFLE(top, 2));
       // While every key so far is masked, there is nothing to measure from.
-      const float base = top == -ENDLESS ? 0.0f : top, shrink = __expf(tops[half] - base);
+      const float base = top == -INF ? 0.0f : top, shrink = __expf(tops[half] - base);
       tops[half] = top;
       totals[half] *= shrink;
       UNROLL for (int j = 0; j < WIDTH / 8; ++j) {
@@ -122,15 +122,15 @@ constexpr std::string_view flash_body = R"(
     UNROLL for (int j = 0; j < WIDTH / 8; ++j) {
       Pair pair;
       UNROLL for (int e = 0; e < 2; ++e) pair.lane[e] = nothing ? 0.0f : sums[j][2 * half + e] * factor;
-      if (DEALT < queries && 8 * j + 2 * t < value_depth) *(Pair*)(y + AT(y, DEALT) + 8 * j + 2 * t) = pair;
+      if (OWN_QUERY < queries && 8 * j + 2 * t < value_depth) *(Pair*)(y + AT(y, OWN_QUERY) + 8 * j + 2 * t) = pair;
     }
   }
 )";
 
-Step flash_step(const AttentionProblem& problem, const Target& target) {
+Step flash_step(const AttentionProblem& problem, const EmitTarget& target) {
   const Index width = round_up(std::max(problem.depth, problem.value_depth), 16);
   const Index query_tiles = divide_up(problem.queries, flash_queries);
-  Call call = attention_call(problem, target);
+  KernelCall call = attention_call(problem, target);
   declare_tensor_cores(call, DType::f32);
   return call.prefetches()
       .resident(width <= 32 ? 2 : 1)
@@ -143,7 +143,7 @@ Step flash_step(const AttentionProblem& problem, const Target& target) {
 }  // namespace
 
 std::optional<Candidate> tensor_core_attention(const AttentionProblem& problem,
-                                               const Target& target) {
+                                               const EmitTarget& target) {
   if (!target.tensor_cores || (!problem.rounded && target.precision == Precision::full) ||
       std::max(problem.depth, problem.value_depth) > deepest_flash_head ||
       !has_rows_of_runs(problem)) {

@@ -38,7 +38,7 @@ FUNCTION u32 round_to_word(float low, float high) {{
 
 }  // namespace
 
-void declare_tensor_cores(Call& call, DType factors) {
+void declare_tensor_cores(KernelCall& call, DType factors) {
   call.declare(fragment_code);
   if (!is_half(factors)) {
     call.declare(round_to_tf32).declare(fmt::format(multiply_code, "m16n8k8", "tf32"));

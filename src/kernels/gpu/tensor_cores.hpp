@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/gpu/call.hpp"
+#include "kernels/gpu/kernel_call.hpp"
 
 namespace headrace::kernels::gpu {
 
@@ -13,6 +13,6 @@ namespace headrace::kernels::gpu {
 /// - `load_fragments(to, from)` reads four blocks of 8 rows by 4 words from shared memory. Each
 ///   lane points at one row, and gets word t of row g of each block.
 /// - `round_to_word(x)`, or `round_to_word(low, high)` for 16 bits.
-void declare_tensor_cores(Call& call, DType factors);
+void declare_tensor_cores(KernelCall& call, DType factors);
 
 }  // namespace headrace::kernels::gpu

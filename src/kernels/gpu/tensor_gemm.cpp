@@ -89,8 +89,8 @@ constexpr std::string_view tensor_gemm_body = R"(
     stage = (ROWS + COLUMNS) * WORDS - stage;
   }
 #if MAY_OVERFLOW
-  int spoilt = 0;
-  UNROLL for (int i = 0; i < MY_ROWS; ++i) spoilt |= fabs(sums[i][0]) < ENDLESS ? 0 : 1 << i;
+  int overflowed = 0;
+  UNROLL for (int i = 0; i < MY_ROWS; ++i) overflowed |= fabs(sums[i][0]) < INF ? 0 : 1 << i;
   LEAVE
   REPAIR(begin, end, if (splits > 1) parts[split * part_size + PLACE(row, column)] = sum;
                      else FINISH_ONE(sum, row, column))
@@ -99,11 +99,11 @@ constexpr std::string_view tensor_gemm_body = R"(
 #endif
 )";
 
-Index factors_per_word(const Gemm& gemm) { return is_half(gemm.factors.weights) ? 2 : 1; }
+Index factors_per_word(const Gemm& gemm) { return is_half(gemm.weights) ? 2 : 1; }
 
 Step tensor_step(const Gemm& gemm, const Tile& tile, Index splits) {
-  const DType factors = gemm.factors.weights;
-  Call call = tiled_call(gemm, tile, splits, true);
+  const DType factors = gemm.weights;
+  KernelCall call = tiled_call(gemm, tile, splits, true);
   declare_tensor_cores(call, factors);
   return call.define("PER_WORD", factors_per_word(gemm))
       .define("FACTOR", is_half(factors) ? "u16" : "u32")
@@ -115,7 +115,7 @@ Step tensor_step(const Gemm& gemm, const Tile& tile, Index splits) {
 }  // namespace
 
 GemmFamily tensor_core_family(const Gemm& gemm) {
-  const DType factors = gemm.factors.weights;
+  const DType factors = gemm.weights;
   GemmFamily family{is_half(factors) ? to_string(factors) : "TF32", false, {}, tensor_step};
   for (Tile tile : tensor_tiles) {
     tile.depth *= factors_per_word(gemm);

@@ -65,7 +65,8 @@ constexpr std::string_view transpose_body = R"(
 
 }  // namespace
 
-void tile_if_transposed(Kernel& copy, const Target& target, LoopNest nest, std::size_t bytes) {
+void tile_if_transposed(EmittedKernel& copy, const EmitTarget& target,
+                        const ElementwiseProblem& problem, LoopNest nest) {
   const std::size_t last = nest.shape.size() - 1;
   const Extents& input = nest.strides[0];
   const auto contiguous = static_cast<std::size_t>(std::ranges::find(input, 1) - input.begin());
@@ -83,13 +84,13 @@ void tile_if_transposed(Kernel& copy, const Target& target, LoopNest nest, std::
   const bool pays = emptiest_tile * rows * columns >= row_tiles * column_tiles * transpose_tile;
   const Index matrices = product(nest.shape) / (rows * columns);
 
-  Call call(target, "transpose", reach_of(nest));
-  call.define("T", bits_type(bytes))
+  KernelCall call(target, "transpose", reach_of(nest));
+  call.define("T", bits_type(size_of(problem.inputs.front().dtype)))
       .define("ITEMS", transpose_items)
       .define("ITEM_BITS", bits_to_count(transpose_items))
       .define("TILE", transpose_tile)
-      .input("x", "T", {0})
-      .output("y", "T", {1})
+      .input("x", "T", {problem.input(0)})
+      .output("y", "T", {problem.output()})
       .index("rows", rows)
       .index("columns", columns)
       .index("row_step", input[last])

@@ -7,9 +7,10 @@
 
 namespace headrace::kernels::gpu {
 
-/// `copy` has one step, which moves elements of `bytes` from operand 0 to operand 1 along `nest`,
+/// `copy` has one step, which moves the one input of `problem` along `nest`,
 /// whose axes are in the order of the output's memory. If that is a transpose and large enough, a
 /// step that goes through tiles of shared memory replaces it.
-void tile_if_transposed(Kernel& copy, const Target& target, LoopNest nest, std::size_t bytes);
+void tile_if_transposed(EmittedKernel& copy, const EmitTarget& target,
+                        const ElementwiseProblem& problem, LoopNest nest);
 
 }  // namespace headrace::kernels::gpu

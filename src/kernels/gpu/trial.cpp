@@ -4,7 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "kernels/gpu/call.hpp"
+#include "kernels/gpu/kernel_call.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -36,6 +36,13 @@ constexpr std::string_view compare_body = R"(
   }
 )";
 
+struct DrawSlots {
+  static constexpr Slot output = writes(0);
+};
+struct CompareSlots {
+  static constexpr Slot expected = reads(0), actual = reads(1), verdict = updates(2);
+};
+
 Index count_words(const Region& region) { return static_cast<Index>(region.size / 4); }
 
 struct Draw {
@@ -52,21 +59,23 @@ double live_input(const Epilogue& epilogue) {
 }
 
 // The weights are small enough to keep most sums under 1, and the bias moves them to that place.
-Draw draw_for(const Contest& contest, std::size_t operand) {
-  if (operand == 1) {
+Draw draw_for(const Contest& contest, int operand) {
+  const TrialSlots& slots = contest.slots;
+  if (operand == slots.weights) {
     const auto bits = static_cast<std::uint32_t>(std::bit_width<std::uint64_t>(contest.terms));
-    return {contest.second_operand, std::min(bits / 2, most_halvings)};
+    return {contest.weights_type, std::min(bits / 2, most_halvings)};
   }
-  if (operand == 2 && contest.epilogue.bias) return {DType::f32, 3, live_input(contest.epilogue)};
-  return {DType::f32, operand == 3 ? 3U : 0U};
+  if (operand == slots.bias && contest.epilogue.bias)
+    return {DType::f32, 3, live_input(contest.epilogue)};
+  return {DType::f32, operand == slots.addend ? 3U : 0U};
 }
 
 Step draw_step(Dialect dialect, Index words, const Draw& draw, int seed) {
   const std::uint32_t unit =
       draw.dtype == DType::f16 ? (15 - draw.halvings) << 10 : (127 - draw.halvings) << 7;
   const std::uint32_t halves = is_half(draw.dtype) ? 0x10001 : 0x10000;
-  return Call({dialect}, "draw", words)
-      .output("y", "u32", {0})
+  return KernelCall({dialect}, "draw", words)
+      .output("y", "u32", {DrawSlots::output})
       .integer("units", static_cast<int>(unit * halves))
       .integer("signs", static_cast<int>(0x8000 * halves))
       .number("offset", draw.offset)
@@ -75,19 +84,20 @@ Step draw_step(Dialect dialect, Index words, const Draw& draw, int seed) {
 }
 
 Step compare_step(Dialect dialect, Index words, double tolerance) {
-  return Call({dialect}, "compare", words)
+  return KernelCall({dialect}, "compare", words)
       .number("tolerance", tolerance)
-      .input("expected", "float", {0})
-      .input("actual", "float", {1})
-      .output("verdict", "int", {2})
+      .input("expected", "float", {CompareSlots::expected})
+      .input("actual", "float", {CompareSlots::actual})
+      .output("verdict", "int", {CompareSlots::verdict})
       .finish_each(compare_body, words);
 }
 
 }  // namespace
 
-Trial::Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& portable,
+Trial::Trial(DeviceKernels& device, const EmittedKernel& kernel, const LoadedKernel& portable,
              std::span<const OperandExtent> operands, int priority)
     : device_(device),
+      output_(kernel.contest.slots.output),
       queue_(device.device()
                  .create_queue({.priority = priority, .non_blocking = true, .name = "tuning"})
                  .release()) {
@@ -101,7 +111,7 @@ Trial::Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& po
     operands_.push_back({nullptr, reserve(after), after});
     blocks.push_back({nullptr, start, bytes - start});
   }
-  expected_ = {nullptr, reserve(operands.back().after), operands.back().after};
+  expected_ = {nullptr, reserve(operands[output_].after), operands[output_].after};
   workspace_ = {nullptr, reserve(kernel.workspace_bytes), kernel.workspace_bytes};
   verdict_ = {nullptr, reserve(4), 4};
   memory_ = device.device().allocate(bytes, driver::MemoryKind::device);
@@ -111,20 +121,20 @@ Trial::Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& po
   for (std::size_t index = 0; index < operands_.size(); ++index) {
     if (operands_[index].size == 0) continue;
     operands_[index].memory = blocks[index].memory = memory_.get();
-    run(draw_step(device.dialect(), count_words(blocks[index]), draw_for(kernel.contest, index),
-                  static_cast<int>(index) << 27),
+    run(draw_step(device.dialect(), count_words(blocks[index]),
+                  draw_for(kernel.contest, static_cast<int>(index)), static_cast<int>(index) << 27),
         {blocks[index]});
   }
   // Two columns show what the activation does to a NaN and to a negative sum.
   if (kernel.contest.epilogue.bias && kernel.contest.columns > 2) {
-    queue_->fill({memory_.get(), operands_[2].offset, 4}, nan_bits, 4);
-    queue_->fill({memory_.get(), operands_[2].offset + 4, 4}, std::bit_cast<std::uint32_t>(-2.0F),
-                 4);
+    const std::size_t bias = operands_[*kernel.contest.slots.bias].offset;
+    queue_->fill({memory_.get(), bias, 4}, nan_bits, 4);
+    queue_->fill({memory_.get(), bias + 4, 4}, std::bit_cast<std::uint32_t>(-2.0F), 4);
   }
-  std::swap(operands_.back(), expected_);
-  queue_->fill(operands_.back(), unwritten_bits, 4);
+  std::swap(operands_[output_], expected_);
+  queue_->fill(operands_[output_], unwritten_bits, 4);
   issue(*queue_, portable);
-  std::swap(operands_.back(), expected_);
+  std::swap(operands_[output_], expected_);
 }
 
 void Trial::Drain::operator()(driver::Queue* queue) const noexcept {
@@ -142,7 +152,8 @@ std::vector<const Source*> Trial::sources(const DeviceKernels& device) {
 }
 
 void Trial::run(const Step& step, std::initializer_list<Region> operands) {
-  const std::optional<LoadedKernel> loaded = LoadedKernel::load(Kernel{.steps = {step}}, device_);
+  const std::optional<LoadedKernel> loaded =
+      LoadedKernel::load(EmittedKernel{.steps = {step}}, device_);
   if (!loaded) fail(ErrorCode::unsupported, "the device cannot run a whole group of the check");
   loaded->issue(*queue_, {operands});
 }
@@ -152,11 +163,11 @@ void Trial::issue(driver::Launcher& queue, const LoadedKernel& kernel) const {
 }
 
 bool Trial::agrees(const LoadedKernel& candidate, bool rounds_sums) {
-  queue_->fill(operands_.back(), unwritten_bits, 4);
+  queue_->fill(operands_[output_], unwritten_bits, 4);
   queue_->fill(verdict_, 0, 4);
   issue(*queue_, candidate);
   run(compare_step(device_.dialect(), count_words(expected_), rounds_sums ? 0x1p-7 : 0x1p-14),
-      {expected_, operands_.back(), verdict_});
+      {expected_, operands_[output_], verdict_});
   queue_->synchronize();
   int differs = 0;
   device_.device().read(verdict_, &differs);

@@ -19,7 +19,7 @@ struct OperandExtent {
 class Trial {
  public:
   /// Runs `portable` for the result to expect. Throws `out_of_memory` if the device has no room.
-  Trial(DeviceKernels& device, const Kernel& kernel, const LoadedKernel& portable,
+  Trial(DeviceKernels& device, const EmittedKernel& kernel, const LoadedKernel& portable,
         std::span<const OperandExtent> operands, int priority);
 
   /// The code that any trial needs.
@@ -38,6 +38,7 @@ class Trial {
   void issue(driver::Launcher& queue, const LoadedKernel& kernel) const;
 
   DeviceKernels& device_;
+  const Slot output_;
   std::shared_ptr<driver::Memory> memory_;
   std::vector<driver::Region> operands_;
   driver::Region expected_, workspace_, verdict_;

@@ -94,7 +94,7 @@ void Tuner::remember(const Contest& contest, const Choice& choice) {
 // Nothing if the contest is to be held, as for a library that has gone or changed its version. One
 // that only declines these sizes stays the choice for the others of their class.
 std::optional<Tuner::Choice> Tuner::load_recalled(const Request& request) {
-  const Kernel& kernel = request.kernel;
+  const EmittedKernel& kernel = request.kernel;
   const std::optional<Verdict> verdict = recall(kernel.contest);
   if (!verdict) return std::nullopt;
   if (verdict->name == kernel.name) return {{LoadedKernel::load(kernel, device_), verdict->reason}};
@@ -112,7 +112,7 @@ std::optional<Tuner::Choice> Tuner::load_recalled(const Request& request) {
 }
 
 void Tuner::list_sources(const Request& request, std::vector<const Source*>& sources) {
-  const Kernel& kernel = request.kernel;
+  const EmittedKernel& kernel = request.kernel;
   const std::vector<Candidate>& candidates = kernel.contest.candidates;
   if (candidates.empty()) return add_sources(kernel.steps, sources);
   const std::optional<Verdict> verdict = request.measures ? recall(kernel.contest) : std::nullopt;
@@ -126,7 +126,7 @@ void Tuner::list_sources(const Request& request, std::vector<const Source*>& sou
   if (checks) std::ranges::copy(Trial::sources(device_), std::back_inserter(sources));
 }
 
-void Tuner::list_siblings(const Kernel& kernel, std::vector<const Source*>& sources) const {
+void Tuner::list_siblings(const EmittedKernel& kernel, std::vector<const Source*>& sources) const {
   const auto add = [&](const auto& more) { std::ranges::copy(more, std::back_inserter(sources)); };
   add(kernel.siblings);
   add_sources(kernel.steps, sources);
@@ -181,7 +181,7 @@ std::optional<LoadedKernel> Tuner::load_checked(const Candidate& candidate, cons
 }
 
 Tuner::Choice Tuner::take_first(const Request& request, bool can_check) {
-  const Kernel& kernel = request.kernel;
+  const EmittedKernel& kernel = request.kernel;
   std::optional<Trial> trial;
   const std::function<Trial&()> get_trial = [&]() -> Trial& {
     if (trial) return *trial;
@@ -200,7 +200,7 @@ Tuner::Choice Tuner::take_first(const Request& request, bool can_check) {
 
 // Nothing if the portable kernel cannot run.
 std::optional<Tuner::Choice> Tuner::measure(const Request& request) {
-  const Kernel& kernel = request.kernel;
+  const EmittedKernel& kernel = request.kernel;
   std::optional<LoadedKernel> portable = LoadedKernel::load(kernel, device_);
   if (!portable) return std::nullopt;
   Trial trial(device_, kernel, *portable, request.operands,

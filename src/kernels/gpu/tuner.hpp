@@ -19,7 +19,7 @@ bool environment_allows_tuning();
 class Tuner {
  public:
   struct Request {
-    const Kernel& kernel;
+    const EmittedKernel& kernel;
     std::span<const OperandExtent> operands;  ///< They start on multiples of 16 bytes.
     /// If not, the first candidate that works is taken, whatever has been measured before.
     bool measures = true;
@@ -38,7 +38,7 @@ class Tuner {
   /// Adds the code that `choose` is likely to need, so that it can be built beside other code.
   void list_sources(const Request& request, std::vector<const Source*>& sources);
   /// Adds what the same problem might need at other sizes.
-  void list_siblings(const Kernel& kernel, std::vector<const Source*>& sources) const;
+  void list_siblings(const EmittedKernel& kernel, std::vector<const Source*>& sources) const;
   /// A candidate that is missing, wrong or failing is dropped with a warning.
   Choice choose(const Request& request);
 

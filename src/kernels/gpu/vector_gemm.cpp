@@ -38,9 +38,9 @@ constexpr std::string_view vector_gemm_body = R"(
 )";
 
 Step vector_step(const Gemm& gemm, Index rows, Index columns) {
-  const ProductSizes& sizes = gemm.sizes;
+  const GemmSizes& sizes = gemm.sizes;
   const Index row_blocks = divide_up(sizes.m, rows), column_blocks = divide_up(sizes.n, columns);
-  return Call(gemm.call)
+  return KernelCall(gemm.call)
       .define("MY_ROWS", rows)
       .define("MY_COLUMNS", columns)
       .index("m", sizes.m)
@@ -54,8 +54,8 @@ Step vector_step(const Gemm& gemm, Index rows, Index columns) {
 }  // namespace
 
 // The blocks fill 32 registers of 512 bits, and 16 of 256.
-void offer_vectors(Kernel& kernel, const std::shared_ptr<const Gemm>& gemm) {
-  if (gemm->b.along_k || !gemm->b.in_runs || is_half(gemm->factors.weights)) return;
+void offer_vectors(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm) {
+  if (gemm->b.along_k || !gemm->b.in_runs || is_half(gemm->weights)) return;
   for (const auto& [rows, columns] : {std::pair<Index, Index>{6, 64}, {6, 16}}) {
     if (gemm->sizes.n < columns) continue;
     kernel.contest.candidates.push_back({fmt::format("vector {} {}x{}", gemm->name, rows, columns),

@@ -22,9 +22,10 @@ typedef struct { idx corner, top, left; } Row;
 
 }  // namespace
 
-void add_windows(Call& call, Index channels, const Window& window, const ImageSizes& sizes) {
+void add_windows(KernelCall& call, Slot image, Index channels, const Window& window,
+                 const ImageSizes& sizes) {
   call.declare(window_code)
-      .input("x", "T", {0})
+      .input("x", "T", {image})
       .divisor("channels", channels)
       .index("height", sizes.input[0])
       .index("width", sizes.input[1])

@@ -1,4 +1,4 @@
-#include "kernels/gpu/call.hpp"
+#include "kernels/gpu/kernel_call.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -39,7 +39,7 @@ class Sources {
 
 }  // namespace
 
-Call::Call(const Target& target, std::string name, Index reach)
+KernelCall::KernelCall(const EmitTarget& target, std::string name, Index reach)
     : dialect_(target.dialect), name_(std::move(name)), wide_(reach >= narrow_reach) {
   declare(wide_ ? "typedef i64 idx;\ntypedef u64 uidx;\n"
                 : "typedef i32 idx;\ntypedef u32 uidx;\n");
@@ -48,30 +48,30 @@ Call::Call(const Target& target, std::string name, Index reach)
                : "((idx)((u64)(u32)(position) * by##_inverse >> by##_shift))");
 }
 
-Call& Call::rename(std::string name) {
+KernelCall& KernelCall::rename(std::string name) {
   name_ = std::move(name);
   return *this;
 }
 
-Call& Call::resident(int groups) {
+KernelCall& KernelCall::resident(int groups) {
   return declare("#undef KERNEL\n").define("KERNEL", fmt::format("RESIDENT_KERNEL({})", groups));
 }
 
-Call& Call::prefetches() { return declare("#undef RESTRICT\n").define("RESTRICT", ""); }
+KernelCall& KernelCall::prefetches() { return declare("#undef RESTRICT\n").define("RESTRICT", ""); }
 
-Call& Call::declare(std::string_view code) {
+KernelCall& KernelCall::declare(std::string_view code) {
   declarations_ += code;
   return *this;
 }
 
-void Call::add(std::string_view type, std::string_view name, Argument argument) {
+void KernelCall::add(std::string_view type, std::string_view name, Argument argument) {
   parameters_ += fmt::format("{}\n    {} {}", arguments_.empty() ? "" : ",", type, name);
   arguments_.push_back(argument);
 }
 
 // An OpenCL buffer has no arithmetic on the host, so it comes whole, followed by an offset.
-void Call::buffer(std::string_view name, std::string_view type, Operand operand,
-                  Argument::Kind kind) {
+void KernelCall::buffer(std::string_view name, std::string_view type, Operand operand,
+                        Argument::Kind kind) {
   const std::string_view constant = kind == Argument::Kind::input ? "const " : "";
   const std::string pointer = fmt::format("GLOBAL {}{}*", constant, type);
   if (dialect_ == Dialect::cuda) {
@@ -82,23 +82,24 @@ void Call::buffer(std::string_view name, std::string_view type, Operand operand,
   bindings_ += fmt::format("  {0} RESTRICT {1} = ({0})({1}_memory + {1}_offset);\n", pointer, name);
 }
 
-Call& Call::input(std::string_view name, std::string_view type, Operand operand) {
+KernelCall& KernelCall::input(std::string_view name, std::string_view type, Operand operand) {
   buffer(name, type, operand, Argument::Kind::input);
   return *this;
 }
 
-Call& Call::output(std::string_view name, std::string_view type, Operand operand) {
+KernelCall& KernelCall::output(std::string_view name, std::string_view type, Operand operand) {
   buffer(name, type, operand, Argument::Kind::output);
   return *this;
 }
 
-Call& Call::optional_input(std::string_view name, std::string_view type, Operand operand) {
+KernelCall& KernelCall::optional_input(std::string_view name, std::string_view type,
+                                       Operand operand) {
   add("int", fmt::format("has_{}", name),
       {.kind = Argument::Kind::presence, .size = 4, .operand = operand});
   return input(name, type, operand);
 }
 
-Call& Call::failure() {
+KernelCall& KernelCall::failure() {
   add("int", "launch", {.kind = Argument::Kind::launch_number, .size = 4});
   return output("failure", "i64", {Operand::failure})
       .define(
@@ -106,14 +107,14 @@ Call& Call::failure() {
           "if (CLAIM((GLOBAL int*)failure, launch)) { failure[1] = index; failure[2] = length; }");
 }
 
-Call& Call::index(std::string_view name, Index value) {
+KernelCall& KernelCall::index(std::string_view name, Index value) {
   const std::uint8_t size = wide_ ? 8 : 4;
   add("idx", name, {.size = size, .bits = static_cast<std::uint64_t>(value)});
   return *this;
 }
 
 // Granlund and Montgomery's multiplier, which is exact for positions under 2^31.
-Call& Call::divisor(std::string_view name, Index value) {
+KernelCall& KernelCall::divisor(std::string_view name, Index value) {
   index(name, value);
   if (wide_) return *this;
   const Index least = std::max<Index>(value, 1);
@@ -123,12 +124,12 @@ Call& Call::divisor(std::string_view name, Index value) {
   return integer(fmt::format("{}_shift", name), shift);
 }
 
-Call& Call::integer(std::string_view name, int value) {
+KernelCall& KernelCall::integer(std::string_view name, int value) {
   add("int", name, {.size = 4, .bits = static_cast<std::uint32_t>(value)});
   return *this;
 }
 
-Call& Call::number(std::string_view name, double value, DType dtype) {
+KernelCall& KernelCall::number(std::string_view name, double value, DType dtype) {
   if (dtype == DType::f64) {
     add("double", name, {.size = 8, .bits = std::bit_cast<std::uint64_t>(value)});
   } else {
@@ -140,7 +141,7 @@ Call& Call::number(std::string_view name, double value, DType dtype) {
 
 // Callers pad the nest to a usual rank, so that most shapes share one kernel. The axes that pad it
 // come first, and cost no division: by then nothing is left of the position.
-Call& Call::locate(const LoopNest& nest, std::size_t rank, std::string_view prefix) {
+KernelCall& KernelCall::locate(const LoopNest& nest, std::size_t rank, std::string_view prefix) {
   std::string code;
   for (std::size_t operand = 0; operand < nest.strides.size(); ++operand) {
     code += fmt::format("idx {}at_{} = 0; ", prefix, operand);
@@ -163,7 +164,7 @@ Call& Call::locate(const LoopNest& nest, std::size_t rank, std::string_view pref
   return define(fmt::format("{}LOCATE(position)", prefix), code + " }");
 }
 
-bool Call::fits() const {
+bool KernelCall::fits() const {
   std::size_t bytes = 0;
   std::size_t count = 0;
   for (const Argument& argument : arguments_) {
@@ -173,7 +174,7 @@ bool Call::fits() const {
   return bytes <= max_argument_bytes && count <= max_arguments;
 }
 
-Step Call::finish(std::string_view body, Index groups) const {
+Step KernelCall::finish(std::string_view body, Index groups) const {
   if (groups > std::numeric_limits<std::int32_t>::max()) {
     fail(ErrorCode::unsupported, "a launch of {} groups is too large for a GPU", groups);
   }
@@ -183,7 +184,7 @@ Step Call::finish(std::string_view body, Index groups) const {
           static_cast<std::uint32_t>(groups), arguments_};
 }
 
-Step Call::finish_each(std::string_view body, Index count) {
+Step KernelCall::finish_each(std::string_view body, Index count) {
   return index("count", count)
       .define("EACH(position)",
               "const idx position = GROUP * GROUP_SIZE + THREAD; if (position >= count) return")

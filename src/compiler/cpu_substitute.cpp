@@ -1,28 +1,30 @@
-#include "compiler/lower/cpu_substitute.hpp"
+#include "compiler/cpu_substitute.hpp"
 
 #include "kernels/filter_packing.hpp"
 
 namespace headrace::compiler {
+namespace {
 
-CpuSubstitute make_substitute(const kernels::MatmulProblem& problem, std::size_t workers) {
+// Weights stay in the GPU's format between launches, whichever device runs each.
+
+CpuSubstitute substitute_for(const kernels::MatmulProblem& problem, std::size_t workers) {
   CpuSubstitute substitute{kernels::cpu::make_kernel(problem, workers)};
-  if (problem.factors.weights == DType::f32) return substitute;
+  if (!is_half(problem.format.storage)) return substitute;
   const kernels::Index count = problem.k * problem.n;
   const kernels::ElementwiseProblem widening{
-      {count}, {{problem.factors.weights, {1}}}, {{ScalarOp::cast, DType::f32}}, {1}};
+      {count}, {{problem.format.storage, {1}}}, {{ScalarOp::cast, DType::f32}}, {1}};
   substitute.conversions.push_back(
       {kernels::cpu::make_kernel(widening, workers), count * sizeof(float)});
   return substitute;
 }
 
-CpuSubstitute make_substitute(const kernels::FilterProblem& problem, std::size_t workers) {
+CpuSubstitute substitute_for(const kernels::FilterProblem& problem, std::size_t workers) {
   return {kernels::cpu::make_kernel(kernels::gpu_filter_packing(problem), workers)};
 }
 
-CpuSubstitute make_substitute(const kernels::ConvolutionProblem& problem, std::size_t workers) {
+CpuSubstitute substitute_for(const kernels::ConvolutionProblem& problem, std::size_t workers) {
   kernels::ConvolutionProblem own = problem;
-  own.filter.expected_pixels = 1;  // They are packed at each launch, so in the cheapest form.
-  own.filter.plain_sums = true;
+  own.filter.format = kernels::cpu::choose_format(own.filter, {.plain_sums = true});
   CpuSubstitute substitute{kernels::cpu::make_kernel(own, workers)};
   const kernels::Index taps = kernels::product(own.filter.window.size);
   const kernels::Index inputs = own.filter.input_channels / own.filter.groups;
@@ -38,6 +40,19 @@ CpuSubstitute make_substitute(const kernels::ConvolutionProblem& problem, std::s
   substitute.conversions.push_back(
       {kernels::cpu::make_kernel(own.filter, workers), kernels::cpu::packed_bytes(own.filter)});
   return substitute;
+}
+
+// The others read and write the same bytes on every device.
+template <class Problem>
+CpuSubstitute substitute_for(const Problem& problem, std::size_t workers) {
+  return {kernels::cpu::make_kernel(problem, workers)};
+}
+
+}  // namespace
+
+CpuSubstitute make_substitute(const GpuKernel& kernel) {
+  return std::visit([&](const auto& each) { return substitute_for(each, kernel.host_workers); },
+                    kernel.problem);
 }
 
 }  // namespace headrace::compiler

@@ -17,43 +17,43 @@ namespace headrace::kernels::gpu {
 ///
 /// The code may use the macros of dialect.cpp, and `idx`: a signed type that holds every size,
 /// position and offset of the problem.
-class Call {
+class KernelCall {
  public:
   /// `reach` bounds those.
-  Call(const Target& target, std::string name, Index reach);
+  KernelCall(const EmitTarget& target, std::string name, Index reach);
 
-  Call& rename(std::string name);
+  KernelCall& rename(std::string name);
   /// Limits the kernel's registers, so that a multiprocessor can hold this many of its groups.
-  Call& resident(int groups);
+  KernelCall& resident(int groups);
   /// Keeps loads on their side of a barrier. ptxas moves those of memory that it knows to be
   /// constant down to their first use, and so undoes a prefetch.
-  Call& prefetches();
+  KernelCall& prefetches();
   /// Adds code ahead of the kernel.
-  Call& declare(std::string_view code);
+  KernelCall& declare(std::string_view code);
   template <class Value>
-  Call& define(std::string_view macro, const Value& value) {
+  KernelCall& define(std::string_view macro, const Value& value) {
     return declare(fmt::format("#define {} {}\n", macro, value));
   }
 
-  Call& input(std::string_view name, std::string_view type, Operand operand);
+  KernelCall& input(std::string_view name, std::string_view type, Operand operand);
   /// The kernel may read it too.
-  Call& output(std::string_view name, std::string_view type, Operand operand);
+  KernelCall& output(std::string_view name, std::string_view type, Operand operand);
   /// Also adds the `int` has_NAME. An absent operand must not be read.
-  Call& optional_input(std::string_view name, std::string_view type, Operand operand);
+  KernelCall& optional_input(std::string_view name, std::string_view type, Operand operand);
   /// Adds the macro `FAIL(index, length)`, which writes the run's `Failure`.
-  Call& failure();
+  KernelCall& failure();
 
-  Call& index(std::string_view name, Index value);
+  KernelCall& index(std::string_view name, Index value);
   /// As `index`, and `DIVIDE(position, name)` then divides by it in two instructions.
-  Call& divisor(std::string_view name, Index value);
-  Call& integer(std::string_view name, int value);
+  KernelCall& divisor(std::string_view name, Index value);
+  KernelCall& integer(std::string_view name, int value);
   /// As an f32 or an f64.
-  Call& number(std::string_view name, double value, DType dtype = DType::f32);
+  KernelCall& number(std::string_view name, double value, DType dtype = DType::f32);
 
   /// Adds the nest's first `rank` axes as parameters, and a macro `LOCATE(position)` that declares
   /// `at_0`, `at_1`...: each operand's offset at that row-major position in those axes. A second
   /// nest needs a `prefix` for all those names.
-  Call& locate(const LoopNest& nest, std::size_t rank, std::string_view prefix = {});
+  KernelCall& locate(const LoopNest& nest, std::size_t rank, std::string_view prefix = {});
 
   /// Whether every device takes this many arguments.
   bool fits() const;
@@ -93,12 +93,12 @@ inline Operand reserve_workspace(std::size_t& total, std::size_t bytes) {
   return {Operand::workspace, offset};
 }
 
-inline bool supports(const Target& target, DType dtype) {
+inline bool supports(const EmitTarget& target, DType dtype) {
   return dtype != DType::f64 || target.doubles;
 }
 
 inline KernelPointer single_step(std::string_view name, Step step) {
-  return std::make_unique<Kernel>(Kernel{.name = name, .steps = {std::move(step)}});
+  return std::make_unique<EmittedKernel>(EmittedKernel{.name = name, .steps = {std::move(step)}});
 }
 
 }  // namespace headrace::kernels::gpu

@@ -1,0 +1,155 @@
+// A GPU whose kernels come from the emitter. The CPU runs the launches that it has none for.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/floats.hpp"
+#include "compiler/lower/lower.hpp"
+#include "compiler/passes/match.hpp"
+#include "compiler/passes/packing.hpp"
+#include "compiler/target.hpp"
+#include "kernels/filter_packing.hpp"
+#include "kernels/gpu/gemm_contest.hpp"
+
+namespace headrace::compiler {
+namespace {
+
+// The emitter has no kernels for these. Any other problem must have a `gpu::make_kernel`.
+template <class Problem>
+concept OnlyForCpu = std::same_as<Problem, kernels::PackMatrixProblem> ||
+                     std::same_as<Problem, kernels::PackBytesProblem> ||
+                     std::same_as<Problem, kernels::ByteMatmulProblem> ||
+                     std::same_as<Problem, kernels::ConvolutionChainProblem> ||
+                     std::same_as<Problem, kernels::RecurrenceProblem> ||
+                     std::same_as<Problem, kernels::CallProblem>;
+
+// Of a matmul or a convolution.
+DType declared_type(const ir::Node& node) {
+  const auto* matmul = node.as<ir::Matmul>();
+  return matmul != nullptr ? matmul->declared : node.as<ir::Convolution>()->declared;
+}
+
+// Folding may have scaled a weight out of the range of f16. Where all those of one output are
+// subnormal, they keep fewer digits than TF32 would.
+bool fits_f16(std::span<const float> weights, Index outputs, bool outputs_first) {
+  const auto count = static_cast<std::size_t>(outputs), terms = weights.size() / count;
+  std::vector<float> largest(count);
+  for (std::size_t outer = 0, place = 0; place < weights.size(); ++outer) {
+    for (std::size_t inner = 0; inner < (outputs_first ? terms : count); ++inner, ++place) {
+      float& top = largest[outputs_first ? outer : inner];
+      top = std::max(top, std::abs(weights[place]));
+    }
+  }
+  return std::ranges::all_of(
+      largest, [](float top) { return top == 0 || (top >= 0x1p-14F && top <= 65504); });
+}
+
+class GpuTarget final : public Target {
+ public:
+  GpuTarget(const kernels::gpu::EmitTarget& device, std::size_t host_workers)
+      : Target({.family = family_of(DeviceKind::cuda),
+                .cache_key = device.tensor_cores ? "gpu with tensor cores" : "gpu",
+                .alignment = 256,           // What cuBLASLt wants of its workspace.
+                .most_fused_inputs = 16}),  // Each takes some of a kernel's few arguments.
+        device_(device),
+        host_workers_(host_workers) {}
+
+  bool has_kernel(const ir::Node& node) const override {
+    return !node.is<ir::Recurrence>() && !node.is<ir::ByteMatmul>();
+  }
+
+  // Off tensor cores a matrix is multiplied as it lies. f64 filters may have to go to the CPU.
+  std::optional<DType> packed_type(const ir::Program& program, const ir::Node& user,
+                                   ir::ValueId id) const override {
+    const ir::Type& weights = program[id].type;
+    if (user.is<ir::Matmul>()) {
+      if (!goes_to_tensor_cores(user, weights.sizes[0], weights.sizes[1])) return std::nullopt;
+      return tensor_core_type(user);
+    }
+    if (!user.is<ir::Convolution>() || weights.dtype == DType::f64) return std::nullopt;
+    const kernels::FilterProblem filters = filter_problem(program, user);
+    const Index outputs = filters.output_channels;
+    const bool narrows =
+        kernels::gpu_filter_layout(filters) == WeightFormat::Layout::outputs_first &&
+        goes_to_tensor_cores(user, weights.element_count() / outputs, outputs / filters.groups);
+    return narrows ? tensor_core_type(user) : DType::f32;
+  }
+
+  ir::Packed pack(const ir::Program& program, const ir::Node& user, ir::ValueId id, bool last_use,
+                  Packer& packer) const override {
+    const ir::Node& weights = program[id];
+    const bool is_matrix = user.is<ir::Matmul>();
+    WeightFormat format{*packed_type(program, user, id), WeightFormat::Layout::outputs_first};
+    if (format.storage == DType::f16 &&
+        !fits_f16(floats_of(weights), weights.type.sizes[is_matrix ? 1 : 0], !is_matrix)) {
+      format.storage = DType::f32;
+    }
+    kernels::ElementwiseProblem packing;
+    if (is_matrix) {
+      const Index k = weights.type.sizes[0], n = weights.type.sizes[1];
+      packing = {{n, k}, {{DType::f32, {1, n}}}, {}, {k, 1}};
+      if (is_half(format.storage)) packing.instructions = {{ScalarOp::cast, format.storage}};
+    } else {
+      kernels::FilterProblem filters = filter_problem(program, user);
+      format.layout = kernels::gpu_filter_layout(filters);
+      filters.format = format;
+      packing = kernels::gpu_filter_packing(filters);
+    }
+    return {packer.add(kernels::cpu::make_kernel(packing, 1), weights.as<ir::Constant>()->data,
+                       weights.type.element_count() * size_of(format.storage), last_use),
+            format};
+  }
+
+  WeightFormat quick_format(const kernels::FilterProblem& filters) const override {
+    if (!supports(device_, filters.dtype))
+      return kernels::cpu::choose_format(filters, {.plain_sums = true});
+    return {filters.dtype, kernels::gpu_filter_layout(filters)};
+  }
+
+  std::size_t packed_bytes(const kernels::FilterProblem& filters) const override {
+    if (!supports(device_, filters.dtype)) return kernels::cpu::packed_bytes(filters);
+    return filters.output_channels * (filters.input_channels / filters.groups) *
+           kernels::product(filters.window.size) * size_of(filters.format.storage);
+  }
+
+  bool gains_from_chaining(const kernels::ConvolutionChainProblem& /*chain*/) const override {
+    return false;
+  }
+  bool works_in_place(const LaunchKernel& /*kernel*/) const override { return false; }
+
+  LaunchKernel make_kernel(kernels::Problem&& problem) const override {
+    const auto emit = [this]<class Each>(const Each& each) -> kernels::gpu::KernelPointer {
+      if constexpr (OnlyForCpu<Each>) {
+        return nullptr;
+      } else {
+        return kernels::gpu::make_kernel(each, device_);
+      }
+    };
+    if (kernels::gpu::KernelPointer emitted = std::visit(emit, problem))
+      return LaunchKernel(GpuKernel{std::move(emitted), std::move(problem), host_workers_});
+    return cpu_target(host_workers_)->make_kernel(std::move(problem));
+  }
+
+ private:
+  bool goes_to_tensor_cores(const ir::Node& node, Index k, Index n) const {
+    return device_.tensor_cores && kernels::gpu::has_contest(k, n) &&
+           (is_half(declared_type(node)) || device_.precision != Precision::full);
+  }
+
+  DType tensor_core_type(const ir::Node& node) const {
+    if (is_half(declared_type(node))) return declared_type(node);
+    return device_.precision == Precision::f16 ? DType::f16 : DType::f32;
+  }
+
+  const kernels::gpu::EmitTarget device_;
+  const std::size_t host_workers_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Target> gpu_target(const kernels::gpu::EmitTarget& device,
+                                         std::size_t host_workers) {
+  return std::make_shared<GpuTarget>(device, host_workers);
+}
+
+}  // namespace headrace::compiler
