@@ -9,7 +9,7 @@ headrace_layer(io headrace_protozero libzip::zip)
 headrace_library(headrace headrace graph kernels compiler executor io)
 target_link_libraries(headrace PUBLIC headrace_runtime)
 # What the program and the Python extension use beyond the public API.
-headrace_export(headrace detail::CallerWaits detail::GraphState detail::ShapeChecker io::TensorSource)
+headrace_export(headrace detail::GraphState detail::ShapeChecker io::TensorSource)
 
 # Both in one library that hides nothing, for the tests and benchmarks of internals. It is never
 # installed, and no program may link it together with the others.

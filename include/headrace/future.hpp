@@ -33,13 +33,13 @@ class Future {
   Future() = default;
   bool valid() const noexcept { return state_ != nullptr; }
 
-  bool ready() const { return core().ready(); }
+  bool ready() const { return core().poll(); }
   /// The failure, if there has been one; ok while pending.
-  Status status() const { return core().status(); }
+  Status status() const { return ready() ? core().status() : Status(); }
   /// Blocks until ready. It does not throw the result's failure.
   void wait() const { core().wait({}); }
   /// True if ready within the limit.
-  bool wait_for(Timeout limit) const { return core().wait(limit); }
+  bool wait_for(Timeout limit) const { return core().wait(limit) || ready(); }
 
   /// Blocks, then gives the value or throws the failure as it was thrown. It may be repeated.
   decltype(auto) get() const& {

@@ -42,6 +42,9 @@ struct RunDescriptor {
   /// What errors, stall reports and a monitor call the run. A monitor gives latencies for each
   /// name, so name a kind of request, such as "search", and not each request.
   std::string name = {};
+  /// Says that the caller is about to wait for the run. As in a blocking `run`, the calling thread
+  /// may then compute a very short run itself, inside `run_async`.
+  bool caller_waits = false;
 
   /// The run, and so the later work of its stream, waits until the signal is at least `value`.
   RunDescriptor& wait_for(const Signal& signal, std::uint64_t value) {
@@ -57,7 +60,8 @@ struct RunDescriptor {
 
 /// A submitted run: a future of its results. A failure or a cancellation leaves its stream usable.
 /// `cancel()` ends a run that has not started at once, and one that has within a tile. One that is
-/// in a GPU's queue runs to its end.
+/// in a GPU's queue runs to its end. With no handlers, it is ready as soon as its event is
+/// finished.
 class Run : public Future<Results> {
  public:
   Run() = default;
@@ -69,17 +73,11 @@ class Run : public Future<Results> {
   /// The end of the run in its stream, which carries its failure.
   const Event& event() const noexcept { return event_; }
 
-  /// As for any future. For a run with no handlers they also hold once its stream has passed it.
-  bool ready() const;
-  bool wait_for(Timeout limit) const { return Future::wait_for(limit) || ready(); }
-  Status status() const;
-
  private:
   friend class detail::RunControl;
 
   Results results_;
   Event event_;
-  bool has_handlers_ = false;
 };
 
 }  // namespace headrace

@@ -860,8 +860,6 @@ class RunDescriptor:
 class Run(Future[headrace.typing.Results[npt.NDArray[Any]]]):
     """A submitted run: a future of its results, as NumPy arrays by name."""
 
-    def done(self) -> bool: ...
-
     @property
     def tensors(self) -> headrace.typing.Results[Tensor]:
         """

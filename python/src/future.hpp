@@ -21,7 +21,7 @@ class AnyFuture {
   AnyFuture(const Future<void>& future);
   AnyFuture(const Future<LazyObject>& future);
 
-  bool done() const { return core_->ready(); }
+  bool done() const { return core_->poll(); }
   bool wait_for(Timeout limit) const;
   void cancel() const { core_->cancel(); }
   /// These wait, and throw `timeout` if the limit runs out.

@@ -19,6 +19,11 @@ FutureOf<ArrayResults> request(const DeviceGroup& self, const FeedMap& feed_map,
   return AnyFuture((self.*queue)(feeds, options), to_arrays);
 }
 
+template <auto submit_call, class... Arguments>
+ArrayResults blocking(const Arguments&... arguments) {
+  return submit_call(arguments...).result_or_cancel();
+}
+
 }  // namespace
 
 void bind_groups(nb::module_& module) {

@@ -84,10 +84,11 @@ RunDescriptor::Handler to_handler(nb::handle function) {
   };
 }
 
-/// The stream of a run: the caller's, or the default for want of one.
+/// How a run is submitted. The stream is the caller's, or the default for want of one.
 struct RunStream {
   Stream stream;
   bool is_given = true;
+  bool caller_waits = false;
 };
 
 /// `queue` takes the descriptor, the stream if one was given, and the feeds. It may compile or
@@ -103,8 +104,15 @@ PythonRun submit(const RunStream& on, nb::handle feed_map, const OptionalDescrip
     descriptor.deadline = deadline_after(given->timeout);
   }
   if (!name.empty()) descriptor.name = name;
+  descriptor.caller_waits = on.caller_waits;
   const WithoutGil unlocked;
   return PythonRun(on.is_given ? queue(descriptor, on.stream, feeds) : queue(descriptor, feeds));
+}
+
+/// The blocking form of a call that submits a run.
+template <auto submit_call, class Self, class... Arguments>
+ArrayResults run_and_wait(const Self& self, const RunStream& on, const Arguments&... arguments) {
+  return submit_call(self, {on.stream, on.is_given, true}, arguments...).result_or_cancel();
 }
 
 Stream default_stream(const Executable& executable) {
@@ -238,7 +246,6 @@ void bind_run(nb::module_& module) {
       module, "Run",
       nb::sig("class Run(Future[headrace.typing.Results[numpy.typing.NDArray[typing.Any]]])"),
       "A submitted run: a future of its results, as NumPy arrays by name.")
-      .def("done", [](const PythonRun& self) { return self.run.ready(); })
       .def_prop_ro(
           "tensors", [](const PythonRun& self) { return to_tensors(self.run.results()); },
           "The results at once and on their device, to feed later runs with no wait.")
@@ -279,7 +286,7 @@ void bind_executable(nb::module_& module) {
                            "Queues a run that fills the given results.");
   def_with_optional_stream(
       executable, "run",
-      &blocking<run_executable, Executable, RunStream, FeedMap, OptionalDescriptor, std::string>,
+      &run_and_wait<run_executable, Executable, FeedMap, OptionalDescriptor, std::string>,
       "feeds"_a, descriptor, nb::kw_only(), name, "Blocks until the run ends.");
 
   auto graph = nb::borrow<nb::class_<Graph>>(nb::type<Graph>());
@@ -297,8 +304,8 @@ void bind_executable(nb::module_& module) {
                            operations, descriptor, nb::kw_only(), name,
                            "The targets are the keys of the results to fill.");
   def_with_optional_stream(graph, "run",
-                           &blocking<run_graph, Graph, RunStream, FeedMap, Targets,
-                                     std::vector<Node>, OptionalDescriptor, std::string>,
+                           &run_and_wait<run_graph, Graph, FeedMap, Targets, std::vector<Node>,
+                                         OptionalDescriptor, std::string>,
                            "feeds"_a, "targets"_a, operations, descriptor, nb::kw_only(), name,
                            "Blocks until the run ends.");
 }
@@ -316,13 +323,13 @@ ValueKey to_key(nb::handle key) {
 }
 
 TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* stream,
-                        std::span<const ValueInfo> inputs) {
+                        const InputTypes& inputs) {
   std::vector<TensorMap::Entry> entries;
   for_each_item(mapping, [&](const ValueKey& key, nb::handle data) {
     // As in ONNX Runtime, a feed of None is left out, whatever its name.
     if (data.is_none() && sharing == Sharing::read) return;
-    const auto input = std::ranges::find(inputs, key.name(), &ValueInfo::name);
-    const auto plain_type = input == inputs.end() ? std::nullopt : std::optional(input->dtype);
+    const auto input = inputs.find(key.name());
+    const auto plain_type = input == inputs.end() ? std::nullopt : std::optional(input->second);
     try {
       entries.emplace_back(key, to_tensor(data, sharing, stream, plain_type));
     } catch (const Error& error) {

@@ -53,8 +53,8 @@ class Session {
     // Calls from several threads overlap.
     const Stream stream = executable_.context().per_thread_stream();
     const Feeds feeds = feeds_of(feed, stream);
-    const RunDescriptor descriptor = descriptor_of(options);
-    const detail::CallerWaits waits;
+    RunDescriptor descriptor = descriptor_of(options);
+    descriptor.caller_waits = true;
     Run run;
     try {
       // Giving up the GIL once, for both steps, matters when other threads want it.
@@ -90,7 +90,11 @@ class Session {
           const WithoutGil unlocked;
           return std::move(graph).compile(context, {.optimize = optimize});
         }()),
-        background_(context) {}
+        background_(context) {
+    for (const ValueInfo& input : feedable_) input_types_.emplace(input.name, input.dtype);
+    for (std::size_t index = 0; index < executable_.outputs().size(); ++index)
+      output_positions_.emplace(executable_.outputs()[index].name, index);
+  }
 
   std::vector<std::size_t> positions_of(nb::handle names) const {
     const std::vector<ValueInfo>& outputs = executable_.outputs();
@@ -99,12 +103,12 @@ class Session {
     if (!names.is_none()) {
       for (const nb::handle each : names) {
         const ValueKey key = to_key(each);
-        const auto found = std::ranges::find(outputs, key.name(), &ValueInfo::name);
-        if (found == outputs.end()) {
+        const auto found = output_positions_.find(key.name());
+        if (found == output_positions_.end()) {
           reject("\"{}\" is not an output of this model, whose outputs are: {}", key.name(),
                  quoted_list(outputs, [](const ValueInfo& output) { return output.name; }));
         }
-        positions.push_back(found - outputs.begin());
+        positions.push_back(found->second);
       }
     }
     if (positions.empty()) {
@@ -114,13 +118,15 @@ class Session {
   }
 
   Feeds feeds_of(nb::handle feed, const Stream& stream) const {
-    return to_tensor_map(feed, Sharing::read, &stream, feedable_);
+    return to_tensor_map(feed, Sharing::read, &stream, input_types_);
   }
 
   std::vector<ValueInfo> feedable_;  // The inputs that a run needs come first.
   std::ptrdiff_t required_;
   Executable executable_;
   RequestStreams background_;
+  InputTypes input_types_;
+  std::unordered_map<std::string, std::size_t> output_positions_;
 };
 
 }  // namespace

@@ -29,6 +29,10 @@ bool FutureCore::ready() const noexcept {
   return true;
 }
 
+bool FutureCore::poll() {
+  return ready() || (observer_ && observer_->work_has_ended() && wait({}));
+}
+
 bool FutureCore::wait(Timeout limit) {
   if (ready()) return true;
   if (limit.duration() == Clock::duration::zero()) return false;

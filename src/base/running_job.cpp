@@ -16,46 +16,46 @@ bool is_empty(std::uint64_t range) { return begin_of(range) == end_of(range); }
 
 }  // namespace
 
-std::size_t RunningJob::take_seat(std::size_t preferred) {
-  std::size_t seat = preferred % seats_.size();
-  while (seats_[seat].taken) seat = (seat + 1) % seats_.size();
-  seats_[seat].taken = true;
-  ++attendance_;
-  return seat;
+std::size_t RunningJob::take_lane(std::size_t preferred) {
+  std::size_t lane = preferred % lanes_.size();
+  while (lanes_[lane].taken) lane = (lane + 1) % lanes_.size();
+  lanes_[lane].taken = true;
+  ++active_workers_;
+  return lane;
 }
 
-void RunningJob::leave_seat(std::size_t seat) {
-  seats_[seat].taken = false;
-  --attendance_;
+void RunningJob::leave_lane(std::size_t lane) {
+  lanes_[lane].taken = false;
+  --active_workers_;
 }
 
 bool RunningJob::has_work() const {
-  return unstarted_ || std::any_of(seats_.begin(), seats_.end(),
-                                   [](const Seat& seat) { return !is_empty(seat.range); });
+  return unstarted_ || std::any_of(lanes_.begin(), lanes_.end(),
+                                   [](const Lane& lane) { return !is_empty(lane.range); });
 }
 
-std::optional<std::size_t> RunningJob::claim_tile(std::size_t seat) {
-  std::size_t index = seat;
+std::optional<std::size_t> RunningJob::claim_tile(std::size_t lane) {
+  std::size_t index = lane;
   do {
-    Seat& from = seats_[index];
+    Lane& from = lanes_[index];
     std::uint64_t range = from.range;
     while (!is_empty(range)) {
       // A worker that is present keeps the front of its range, which it has been prefetching.
-      if (index == seat || !from.taken) {
+      if (index == lane || !from.taken) {
         if (from.range.compare_exchange_weak(range, range + 1)) return begin_of(range);
       } else if (from.range.compare_exchange_weak(range, range - end_unit)) {
         return end_of(range) - 1;
       }
     }
-    index = index + 1 == seats_.size() ? 0 : index + 1;
-  } while (index != seat);
+    index = index + 1 == lanes_.size() ? 0 : index + 1;
+  } while (index != lane);
   return std::nullopt;
 }
 
 std::size_t RunningJob::claim_all_tiles() {
   std::size_t count = 0;
-  for (Seat& seat : seats_) {
-    const std::uint64_t range = seat.range.exchange(0);
+  for (Lane& lane : lanes_) {
+    const std::uint64_t range = lane.range.exchange(0);
     count += end_of(range) - begin_of(range);
   }
   return count;
@@ -85,11 +85,11 @@ std::size_t RunningJob::next_phase() noexcept {
 void RunningJob::publish_phase(std::size_t tiles) {
   // Relaxed and release: a worker reaches the count and the phase's data only through a range.
   unfinished_tiles_.store(tiles, std::memory_order_relaxed);
-  const std::uint64_t seats = seats_.size();
+  const std::uint64_t lanes = lanes_.size();
   std::uint64_t begin = 0;
-  for (std::uint64_t seat = 0; begin < tiles; ++seat) {
-    const std::uint64_t end = (tiles * (seat + 1) + seats - 1) / seats;
-    if (end > begin) seats_[seat].range.store(end * end_unit + begin, std::memory_order_release);
+  for (std::uint64_t lane = 0; begin < tiles; ++lane) {
+    const std::uint64_t end = (tiles * (lane + 1) + lanes - 1) / lanes;
+    if (end > begin) lanes_[lane].range.store(end * end_unit + begin, std::memory_order_release);
     begin = end;
   }
   ++announcements_;

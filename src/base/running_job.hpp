@@ -12,27 +12,27 @@
 
 namespace headrace {
 
-/// Deals the tiles of one job's phases to the workers that attend it, without a lock.
+/// Distributes the tiles of one job's phases among its workers by work stealing, without a lock.
 ///
-/// Each worker has a seat, and each seat a contiguous range of the phase. The same seat gets the
+/// Each worker has a lane, and each lane a contiguous range of the phase. The same lane gets the
 /// same part of every phase, so its data tends to stay in that core's cache. A worker whose range
-/// is empty takes from the others. The one that finishes a phase's last tile begins the next.
+/// is empty steals from the others. The one that finishes a phase's last tile begins the next.
 class RunningJob {
  public:
-  RunningJob(TileJob& job, std::size_t seats) : job_(job), seats_(seats) {}
+  RunningJob(TileJob& job, std::size_t lanes) : job_(job), lanes_(lanes) {}
 
   /// The scheduler's side. Calls to the first two must not overlap.
-  std::size_t take_seat(std::size_t preferred);
-  void leave_seat(std::size_t seat);
-  std::size_t seats() const { return seats_.size(); }
-  bool has_free_seat() const { return attendance_ < seats_.size(); }
-  std::size_t attendance() const { return attendance_; }
+  std::size_t take_lane(std::size_t preferred);
+  void leave_lane(std::size_t lane);
+  std::size_t lanes() const { return lanes_.size(); }
+  bool has_free_lane() const { return active_workers_ < lanes_.size(); }
+  std::size_t active_workers() const { return active_workers_; }
   /// Whether a worker that came now would find something to do.
   bool has_work() const;
 
   /// True for exactly one caller, who must begin the first phase.
   bool claim_start() { return unstarted_ && unstarted_.exchange(false); }
-  std::optional<std::size_t> claim_tile(std::size_t seat);
+  std::optional<std::size_t> claim_tile(std::size_t lane);
   /// If the job has failed, claims every tile that is left, and says how many those were.
   std::size_t claim_skipped_tiles() { return failed_ ? claim_all_tiles() : 0; }
   void run_tile(std::size_t tile) noexcept;
@@ -51,7 +51,7 @@ class RunningJob {
   Status take_status() { return std::move(status_); }
 
  private:
-  struct alignas(cache_line) Seat {
+  struct alignas(cache_line) Lane {
     // The first unclaimed tile in the low half, and the end of the range in the high half. It needs
     // no phase tag: whatever range an exchange finds there belongs to the current phase.
     std::atomic<std::uint64_t> range = 0;
@@ -62,8 +62,8 @@ class RunningJob {
   void record_failure() noexcept;
 
   TileJob& job_;
-  std::vector<Seat> seats_;
-  std::atomic<std::size_t> attendance_ = 0;
+  std::vector<Lane> lanes_;
+  std::atomic<std::size_t> active_workers_ = 0;
   std::atomic<bool> unstarted_ = true;
   std::atomic<bool> failed_ = false;
   Status status_;  // Written by whoever sets `failed_`, before that worker reports its tiles.

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "base/cpu_set.hpp"
-#include "base/lent_thread.hpp"
 #include "base/running_job.hpp"
 #include "base/yielding.hpp"
 
@@ -39,18 +38,18 @@ constinit std::atomic<std::size_t> jobs_in_all_pools = 0;
 bool on_compute_worker() noexcept { return is_worker; }
 bool compute_is_busy() noexcept { return jobs_in_all_pools != 0; }
 
-class WorkerPool::Scheduler {
+class WorkerPool::TileScheduler {
  public:
-  explicit Scheduler(std::size_t size)
-      : attended_priority_(size, nothing_attended), attended_from_(size, -1) {}
+  explicit TileScheduler(std::size_t size)
+      : running_priority_(size, nothing_running), running_core_(size, -1) {}
 
-  void submit(TileJob& job, std::size_t seats, int priority, std::shared_ptr<WorkerShare> share,
+  void submit(TileJob& job, std::size_t lanes, int priority, std::shared_ptr<WorkerShare> share,
               std::function<void(Status)> done) {
-    auto entry = std::make_shared<Entry>(job, seats);
+    auto entry = std::make_shared<Entry>(job, lanes);
     entry->priority = priority;
     entry->share = std::move(share);
     entry->done = std::move(done);
-    entry->last_attended = Clock::now();
+    entry->last_served = Clock::now();
     entry->expected_time = job.expected_time();
     {
       const std::lock_guard guard(lock_);
@@ -61,22 +60,22 @@ class WorkerPool::Scheduler {
       job_count_ = queue_.size();
       ++jobs_in_all_pools;
     }
-    count_urgent_workers(priority, static_cast<std::ptrdiff_t>(seats));
+    count_urgent_workers(priority, static_cast<std::ptrdiff_t>(lanes));
     call_workers(1);
   }
 
   void stop() {
     stopping_ = true;
-    call_workers(attended_priority_.size());
+    call_workers(running_priority_.size());
   }
 
   void serve(std::size_t index) {
     is_worker = true;
-    Worker worker{.index = index, .taken_cores = std::vector<int>(attended_from_.size())};
+    Worker worker{.index = index, .taken_cores = std::vector<int>(running_core_.size())};
     for (;;) {
       choose_job(worker);
       if (worker.entry) {
-        attend(worker);
+        work_on_job(worker);
       } else if (stopping_ && job_count_ == 0) {
         return;
       } else {
@@ -96,29 +95,29 @@ class WorkerPool::Scheduler {
     std::shared_ptr<WorkerShare> share;
     std::function<void(Status)> done;
     Queue::iterator position;
-    Clock::time_point last_attended;
-    Clock::duration expected_time{}, attended_time{};
+    Clock::time_point last_served;
+    Clock::duration expected_time{}, served_time{};
     std::atomic<bool> overtakes = false;
 
-    Clock::duration length() const { return std::max(expected_time, attended_time); }
+    Clock::duration length() const { return std::max(expected_time, served_time); }
   };
 
   struct Worker {
     std::size_t index = 0;
     std::shared_ptr<Entry> entry = {};
-    std::size_t seat = 0;
+    std::size_t lane = 0;
     bool idle = false;
     std::uint64_t seen_calls = 0;
     Clock::time_point chosen_at = {};
     bool spends_saved_time = false;
     bool offers_core = false;  // Between tiles, to whoever waited for a job that went first.
-    std::vector<int> taken_cores = {};  // Room for a copy of `attended_from_`.
+    std::vector<int> taken_cores = {};  // Room for a copy of `running_core_`.
   };
 
-  static constexpr int nothing_attended = std::numeric_limits<int>::min();
+  static constexpr int nothing_running = std::numeric_limits<int>::min();
 
   static bool can_join(const Entry& entry) {
-    return entry.share->busy < entry.share->limit && entry.has_free_seat() && entry.has_work();
+    return entry.share->busy < entry.share->limit && entry.has_free_lane() && entry.has_work();
   }
 
   /// Makes every worker choose again at its next tile, and wakes up to `count` sleepers.
@@ -147,8 +146,8 @@ class WorkerPool::Scheduler {
     next_starvation_check_ = now + starvation_limit;
     Entry* oldest = nullptr;
     for (const auto& [priority, entry] : queue_) {
-      if (entry->attendance() > 0 || now - entry->last_attended < starvation_limit) continue;
-      if (oldest != nullptr && oldest->last_attended <= entry->last_attended) continue;
+      if (entry->active_workers() > 0 || now - entry->last_served < starvation_limit) continue;
+      if (oldest != nullptr && oldest->last_served <= entry->last_served) continue;
       if (can_join(*entry)) oldest = entry.get();
     }
     return oldest;
@@ -159,8 +158,8 @@ class WorkerPool::Scheduler {
     Entry* best = previous != nullptr && can_join(*previous) ? previous : nullptr;
     for (const auto& [priority, entry] : queue_) {
       if (best != nullptr && priority >= best->priority) {
-        if (priority > best->priority || best->attendance() == 0) break;
-        if (entry->attendance() >= best->attendance()) continue;
+        if (priority > best->priority || best->active_workers() == 0) break;
+        if (entry->active_workers() >= best->active_workers()) continue;
       }
       if (can_join(*entry)) best = entry.get();
     }
@@ -174,7 +173,7 @@ class WorkerPool::Scheduler {
 
   /// The job that is to go before `best` for being much shorter, or `best` itself.
   Entry* overtaking_job(Worker& worker, Entry* best, Clock::time_point now) {
-    const auto workers = std::ssize(attended_priority_);
+    const auto workers = std::ssize(running_priority_);
     const auto earned = std::min<Clock::duration>(now - saved_at_, 2 * most_saved_time) / 2;
     saved_time_ =
         std::min<Clock::duration>(saved_time_ + earned * workers, most_saved_time * workers);
@@ -203,9 +202,9 @@ class WorkerPool::Scheduler {
 
     std::unique_lock lock(lock_);
     if (previous) {
-      previous->leave_seat(worker.seat);
-      previous->last_attended = now;
-      previous->attended_time += now - worker.chosen_at;
+      previous->leave_lane(worker.lane);
+      previous->last_served = now;
+      previous->served_time += now - worker.chosen_at;
       if (std::exchange(worker.spends_saved_time, false))
         saved_time_ =
             std::max<Clock::duration>(saved_time_ - (now - worker.chosen_at), -starvation_limit);
@@ -218,19 +217,18 @@ class WorkerPool::Scheduler {
     }
     if (chosen != nullptr) {
       worker.entry = chosen->position->second;
-      worker.seat = chosen->take_seat(worker.index);
+      worker.lane = chosen->take_lane(worker.index);
       worker.chosen_at = now;
       worker.idle = false;
       --idle_workers_;
       ++chosen->share->busy;
     }
-    attended_priority_[worker.index] = chosen != nullptr ? chosen->priority : nothing_attended;
-    least_urgent_attended_ =
-        *std::max_element(attended_priority_.begin(), attended_priority_.end());
+    running_priority_[worker.index] = chosen != nullptr ? chosen->priority : nothing_running;
+    least_urgent_running_ = *std::max_element(running_priority_.begin(), running_priority_.end());
     // Moving on may have left tiles behind, or made room in a share.
     const bool work_for_others = chosen != nullptr && chosen != previous.get() &&
                                  idle_workers_ > 0 && best_job(nullptr) != nullptr;
-    attended_from_[worker.index] = chosen != nullptr ? current_core() : -1;
+    running_core_[worker.index] = chosen != nullptr ? current_core() : -1;
     const bool joins_urgent_job = !previous && chosen != nullptr && chosen->priority < 0;
     if (joins_urgent_job) find_own_core(worker, lock);
     worker.offers_core =
@@ -244,13 +242,13 @@ class WorkerPool::Scheduler {
   // one. It then leaves them there for several ticks, which is all the time that an urgent job
   // takes.
   void find_own_core(Worker& worker, std::unique_lock<SpinLock>& lock) {
-    const int core = attended_from_[worker.index];
-    if (core < 0 || std::ranges::count(attended_from_, core) == 1) return;
-    std::ranges::copy(attended_from_, worker.taken_cores.begin());
+    const int core = running_core_[worker.index];
+    if (core < 0 || std::ranges::count(running_core_, core) == 1) return;
+    std::ranges::copy(running_core_, worker.taken_cores.begin());
     lock.unlock();
     move_off_cores(worker.taken_cores);
     lock.lock();
-    attended_from_[worker.index] = current_core();
+    running_core_[worker.index] = current_core();
   }
 
   bool should_review(const Worker& worker) const {
@@ -259,7 +257,7 @@ class WorkerPool::Scheduler {
   }
 
   /// Runs tiles until the job ends, it has none to give, or another job may matter more.
-  void attend(Worker& worker) {
+  void work_on_job(Worker& worker) {
     Entry& entry = *worker.entry;
     if (entry.claim_start() && !begin_phase(worker)) return;
     for (;;) {
@@ -267,7 +265,7 @@ class WorkerPool::Scheduler {
       std::size_t tiles_run = 0;
       bool review = false;
       while (!review) {
-        const std::optional<std::size_t> tile = entry.claim_tile(worker.seat);
+        const std::optional<std::size_t> tile = entry.claim_tile(worker.lane);
         if (!tile) break;
         entry.run_tile(*tile);
         tiles_run += 1 + entry.claim_skipped_tiles();
@@ -301,10 +299,10 @@ class WorkerPool::Scheduler {
       return false;
     }
     entry.publish_phase(tiles);
-    const std::size_t attendance = entry.attendance();
-    if (tiles > attendance && entry.has_free_seat() &&
-        (idle_workers_ > 0 || least_urgent_attended_ > entry.priority || entry.overtakes)) {
-      call_workers(std::min(tiles, entry.share->limit) - attendance);
+    const std::size_t active_workers = entry.active_workers();
+    if (tiles > active_workers && entry.has_free_lane() &&
+        (idle_workers_ > 0 || least_urgent_running_ > entry.priority || entry.overtakes)) {
+      call_workers(std::min(tiles, entry.share->limit) - active_workers);
       // Its own call is no reason for this worker to choose again.
       ++worker.seen_calls;
     }
@@ -320,7 +318,7 @@ class WorkerPool::Scheduler {
     }
     entry.publish_end();
     std::exchange(entry.done, nullptr)(entry.take_status());
-    count_urgent_workers(entry.priority, -static_cast<std::ptrdiff_t>(entry.seats()));
+    count_urgent_workers(entry.priority, -static_cast<std::ptrdiff_t>(entry.lanes()));
     if (job_count_ > 0) let_waiter_run(entry);
     if (stopping_) stop();
   }
@@ -339,15 +337,15 @@ class WorkerPool::Scheduler {
   alignas(cache_line) std::atomic<std::uint64_t> calls_ = 0;
   std::atomic<std::size_t> job_count_ = 0;
   std::atomic<std::size_t> idle_workers_ = 0;
-  std::atomic<int> least_urgent_attended_ = nothing_attended;
+  std::atomic<int> least_urgent_running_ = nothing_running;
   std::atomic<bool> stopping_ = false;
 
-  // Guards the members down to `saved_time_`, the jobs' seats and times, and the shares' counts.
+  // Guards the members down to `saved_time_`, the jobs' lanes and times, and the shares' counts.
   alignas(cache_line) SpinLock lock_;
   Queue queue_;
-  std::vector<int> attended_priority_;
-  std::vector<int> attended_from_;  // The core where each worker chose its job, or -1.
-  int offering_priority_ = 0;       // Workers offer their cores from jobs of this priority on.
+  std::vector<int> running_priority_;
+  std::vector<int> running_core_;  // The core where each worker chose its job, or -1.
+  int offering_priority_ = 0;      // Workers offer their cores from jobs of this priority on.
   Clock::time_point results_taken_at_, next_starvation_check_, saved_at_;
   Clock::duration saved_time_{};
 
@@ -365,10 +363,9 @@ WorkerPool::~WorkerPool() {
 
 void WorkerPool::submit(TileJob& job, int priority, std::shared_ptr<WorkerShare> share,
                         std::function<void(Status)> done) {
-  if (cores_.empty() && LentThread::take(job, done)) return;
   std::unique_lock lock(lock_);
   if (generation_ != process_generation()) {
-    auto scheduler = std::make_shared<Scheduler>(size_);
+    auto scheduler = std::make_shared<TileScheduler>(size_);
     for (std::size_t index = 0; index < size_; ++index) {
       const int core = cores_.empty() ? -1 : cores_[index];
       try {
@@ -385,10 +382,10 @@ void WorkerPool::submit(TileJob& job, int priority, std::shared_ptr<WorkerShare>
     generation_ = process_generation();
   }
   // The job may end, and its end may destroy this pool, before the call below returns.
-  const std::shared_ptr<Scheduler> scheduler = scheduler_;
-  const std::size_t seats = std::min(size_, share->limit);
+  const std::shared_ptr<TileScheduler> scheduler = scheduler_;
+  const std::size_t lanes = std::min(size_, share->limit);
   lock.unlock();
-  scheduler->submit(job, seats, priority, std::move(share), std::move(done));
+  scheduler->submit(job, lanes, priority, std::move(share), std::move(done));
 }
 
 }  // namespace headrace

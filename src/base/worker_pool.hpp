@@ -18,7 +18,7 @@ inline constexpr auto review_interval = std::chrono::microseconds(500);
 /// review: 5% of one core.
 inline constexpr auto starvation_limit = std::chrono::microseconds(10'000);
 
-/// Caps how many workers attend a set of jobs at once.
+/// Caps how many workers run a set of jobs at once.
 struct WorkerShare {
   std::size_t limit = 1;
   // The pool's own, under its lock.
@@ -39,20 +39,20 @@ class WorkerPool {
   ~WorkerPool();
 
   std::size_t size() const { return size_; }
+  bool is_pinned() const { return !cores_.empty(); }
 
   /// Runs the job, then calls `done` on a worker; the job must live until then. Lower priorities
-  /// are more urgent. `done` must not block or throw. Unless the workers are pinned, a brief job
-  /// may go to a `LentThread` instead.
+  /// are more urgent. `done` must not block or throw.
   void submit(TileJob& job, int priority, std::shared_ptr<WorkerShare> share,
               std::function<void(Status)> done);
 
  private:
-  class Scheduler;
+  class TileScheduler;
 
   const std::size_t size_;
   const std::vector<int> cores_;
   SpinLock lock_;  // Guards the two members below.
-  std::shared_ptr<Scheduler> scheduler_;
+  std::shared_ptr<TileScheduler> scheduler_;
   std::uint32_t generation_ = 0;
 };
 

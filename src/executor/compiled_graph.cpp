@@ -1,6 +1,6 @@
 #include "executor/compiled_graph.hpp"
 
-#include <algorithm>
+#include <unordered_set>
 
 #include "base/fail.hpp"
 #include "base/worker_pool.hpp"
@@ -22,15 +22,20 @@ std::shared_ptr<const compiler::Target> target_of(const Context& context, Precis
 Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>& targets,
                          const std::vector<ir::ValueId>& assignments) {
   std::vector<ir::ValueId> roots;
+  NameIndex target_names, placeholder_names;
+  std::unordered_set<ir::ValueId> seen;
   for (const auto& [name, id] : targets) {
+    if (seen.insert(id).second) target_names.emplace(name, roots.size());
     roots.push_back(id);
     compiled_.target_keys.push_back(graph.key(id, name));
     compiled_.targets.push_back(graph.info(id, name));
     compiled_.declared_targets.push_back(graph.declared_info(id, name));
   }
+  compiled_.target_names = std::make_shared<NameIndex>(std::move(target_names));
+  std::unordered_set<const Variable*> assigned;
   for (const ir::ValueId id : assignments) {
     const std::shared_ptr<Variable>& variable = graph.variable(graph.program[id].operands[1]);
-    if (std::ranges::count(compiled_.assigned, variable) != 0) {
+    if (!assigned.insert(variable.get()).second) {
       reject("two of the operations assign the variable \"{}\"", variable->name);
     }
     roots.push_back(id);
@@ -46,6 +51,9 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
       reject("a value of the body of {} is used outside it", node.origin->describe());
   }
   compiled_.placeholders = graph.placeholders;
+  for (std::size_t index = 0; index < graph.placeholders->size(); ++index)
+    placeholder_names.emplace((*graph.placeholders)[index].key.name(), index);
+  compiled_.placeholder_names = std::make_shared<NameIndex>(std::move(placeholder_names));
   std::size_t placeholder = 0;
   for (const auto& [id, node] : inputs) {
     node->op = ir::Input{static_cast<int>(compiled_.inputs.size())};
@@ -67,7 +75,7 @@ std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
   compiled_.target = target_of(context, options.precision);
   const std::size_t threads = is_gpu(context) ? 1 : worker_count(context);
   if (!Overrides::are_possible(compiled_))
-    return add_planner(std::move(compiled_), std::move(program_), options, threads);
+    return prepare_graph(std::move(compiled_), std::move(program_), options, threads);
   const auto overrides =
       std::make_shared<Overrides>(std::move(compiled_), std::move(program_), options, threads);
   const std::shared_ptr<CompiledGraph> with_defaults = overrides->compile_with_defaults();
@@ -75,23 +83,24 @@ std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
   return with_defaults;
 }
 
-std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program program,
-                                           const CompileOptions& options, std::size_t threads) try {
+std::shared_ptr<CompiledGraph> prepare_graph(CompiledGraph graph, ir::Program program,
+                                             const CompileOptions& options,
+                                             std::size_t threads) try {
   compiler::prepare_program(program, options.optimize, *graph.target, threads);
-  graph.planner = std::make_shared<compiler::Planner>(std::move(program), options);
+  graph.plans = std::make_shared<PlanCache>(std::move(program), options);
   return std::make_shared<CompiledGraph>(std::move(graph));
 } catch (const std::bad_alloc&) {
   fail(ErrorCode::out_of_memory, "there is too little memory to compile the graph");
 }
 
-compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context) {
+PlanTarget plan_target(const CompiledGraph& graph, const Context& context) {
   const std::string_view family = graph.target->traits().family;
   if (family != compiler::family_of(context.properties().kind)) {
     reject("the executable was compiled for {}, but the stream is on {}; compile it for that",
            family, context.device());
   }
   if (!is_gpu(context)) return {.workers = worker_count(context)};
-  return {driver::cpu_device()->workers()->size(), compiler::GpuResources::of(context)};
+  return {driver::cpu_device()->workers()->size(), GpuResources::of(context)};
 }
 
 }  // namespace headrace::detail

@@ -3,7 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "executor/planner.hpp"
+#include "executor/feeds.hpp"
+#include "executor/plan_cache.hpp"
 #include "graph/graph_state.hpp"
 
 namespace headrace::detail {
@@ -29,15 +30,16 @@ struct CompiledGraph {
   std::vector<ValueInfo> targets;           ///< With the shapes that have been inferred.
   std::vector<ValueInfo> declared_targets;  ///< As users are told of them.
   std::vector<std::shared_ptr<Variable>> assigned;
+  std::shared_ptr<const NameIndex> placeholder_names, target_names;
   std::shared_ptr<const compiler::Target> target;  ///< The one that its weights are packed for.
-  std::shared_ptr<compiler::Planner> planner;      ///< Never null after `with_overrides`.
+  std::shared_ptr<PlanCache> plans;                ///< Never null after `with_overrides`.
   /// Set if placeholders have been replaced by their defaults, and so are not among `inputs`.
   std::shared_ptr<Overrides> overrides;
 };
 
-/// Does the work that no input shape changes, and gives `graph` a planner for the result.
-std::shared_ptr<CompiledGraph> add_planner(CompiledGraph graph, ir::Program program,
-                                           const CompileOptions& options, std::size_t threads);
+/// Does the work that no input shape changes, and gives `graph` a plan cache for the result.
+std::shared_ptr<CompiledGraph> prepare_graph(CompiledGraph graph, ir::Program program,
+                                             const CompileOptions& options, std::size_t threads);
 
 /// A graph's part that is cut out under the graph's lock, and then compiled without it.
 class Compilation {
@@ -58,6 +60,6 @@ inline bool is_gpu(const Context& context) { return context.properties().kind !=
 std::shared_ptr<const compiler::Target> target_of(const Context& context, Precision precision);
 
 /// Throws if the graph was compiled for the other sort of device.
-compiler::PlanTarget plan_target(const CompiledGraph& graph, const Context& context);
+PlanTarget plan_target(const CompiledGraph& graph, const Context& context);
 
 }  // namespace headrace::detail

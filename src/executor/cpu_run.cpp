@@ -8,6 +8,7 @@
 
 #include "base/yielding.hpp"
 #include "compiler/plan_cursor.hpp"
+#include "executor/run_job.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -18,131 +19,87 @@ std::vector<std::byte*> addresses(const std::vector<Buffer>& buffers) {
   return result;
 }
 
-class CpuRun final : public StreamJob, TileJob {
+class CpuRun final : public RunJob, TileJob {
  public:
-  CpuRun(RunBindings bindings, std::shared_ptr<RunControl> control)
-      : stages_(std::move(bindings)), control_(std::move(control)) {}
+  using RunJob::RunJob;
 
   Start start(driver::Queue* /*queue*/) override {
-    if (next_ == Next::first_stage) needs_host_ = !stages_->bindings().plan || !inputs_resident();
-    return needs_host_ ? Start::on_host : Start::on_workers;
+    const bool on_workers =
+        has_begun() ? is_executing() : stages().bindings().plan && inputs_resident();
+    return on_workers ? Start::on_workers : Start::on_host;
   }
   TileJob* tiles() override { return this; }
-  bool has_more() const override { return next_ != Next::nothing; }
 
   void run_on_host(driver::Queue* /*queue*/, const Compute& /*compute*/) override {
     advance(Thread::host);
-    needs_host_ = false;
   }
 
   std::size_t next_phase() override {
-    while (next_ != Next::nothing) {
-      if (next_ == Next::tiles) {
-        control_->throw_if_stopped();
-        if (const std::size_t tiles = cursor_->next_phase()) return tiles;
-        drop_arena();
-        next_ = stages_->has_next() ? Next::stage : Next::delivery;
-      }
-      needs_host_ = !advance(Thread::worker);
-      if (needs_host_) break;
-    }
-    return 0;
+    advance(Thread::worker);
+    return is_executing() ? tiles_ : 0;
   }
 
   void run_tile(std::size_t tile) override {
-    control_->throw_if_stopped();
+    control().throw_if_stopped();
     cursor_->run_tile(tile);
   }
 
-  bool is_brief() const override {
-    const auto& plan = stages_->bindings().plan;
-    return plan && plan->brief && !plan->rest;
+  bool can_run_inline() const override {
+    const auto& plan = stages().bindings().plan;
+    return plan && plan->first.can_run_inline && plan->is_complete();
   }
 
   std::chrono::nanoseconds expected_time() const override {
-    const auto& plan = stages_->bindings().plan;
-    return plan ? plan->expected_time : std::chrono::nanoseconds();
-  }
-
-  bool rewind() override {
-    drop_arena();
-    stages_->rewind();
-    next_ = Next::first_stage;
-    return true;
-  }
-
-  void finish(const Status& status) noexcept override {
-    if (status.ok()) stages_->commit();
-    // Whoever sees the run end must also see its memory back in the pool.
-    drop_arena();
-    stages_.reset();
-    control_.reset();
+    const auto& plan = stages().bindings().plan;
+    return plan ? plan->first.expected_time : std::chrono::nanoseconds();
   }
 
  private:
-  enum class Next { first_stage, tiles, stage, delivery, nothing };
-
   bool inputs_resident() const {
-    for (std::size_t index = 0; index < stages_->bindings().inputs.size(); ++index) {
-      if (!is_resident(stages_->input(index), stages_->context())) return false;
+    for (std::size_t index = 0; index < stages().bindings().inputs.size(); ++index) {
+      if (!is_resident(stages().input(index), stages().context())) return false;
     }
     return true;
-  }
-
-  // Does what comes between tiles. False if that is too long for a worker, and so is left undone.
-  bool advance(Thread thread) {
-    const auto copy = [this](const driver::Region& to, const driver::Region& from) {
-      copy_stoppably(to, from);
-    };
-    if (next_ == Next::first_stage) {
-      enter_first(thread);
-    } else if (next_ == Next::stage) {
-      if (!stages_->enter_next(thread, copy)) return false;
-      start_stage();
-    } else {
-      if (thread == Thread::worker && !stages_->is_quick_to_deliver()) return false;
-      stages_->deliver(copy);
-      next_ = Next::nothing;
-    }
-    return true;
-  }
-
-  void enter_first(Thread thread) {
-    control_->throw_if_due_to_stop();
-    if (thread == Thread::host) stages_->fetch_variables();
-    stages_->enter_first();
-    for (Buffer& input : stages_->inputs()) {
-      if (thread == Thread::worker || is_resident(input, stages_->context())) continue;
-      Buffer copy = allocate_idle(stages_->context(), input.size());
-      driver::copy_blocking(region_of(copy), region_of(input));
-      input = std::move(copy);
-    }
-    start_stage();
-    took_memory();
-    control_->begin();
   }
 
   // The arena is taken only now, so that runs which are merely queued hold none.
-  void start_stage() {
-    const compiler::Plan& plan = stages_->plan();
-    if (plan.arena_bytes != 0) arena_ = allocate_idle(stages_->context(), plan.arena_bytes);
+  void allocate(Thread thread) override {
+    const Context& context = stages().context();
+    for (Buffer& input : stages().inputs()) {
+      if (thread != Thread::host || is_resident(input, context)) continue;
+      Buffer copy = allocate_idle(context, input.size());
+      driver::copy_blocking(region_of(copy), region_of(input));
+      input = std::move(copy);
+    }
+    const compiler::Plan& plan = stages().plan().first;
+    if (plan.arena_bytes != 0) arena_ = allocate_idle(context, plan.arena_bytes);
     cursor_.emplace(plan,
-                    compiler::PlanMemory{host_address(arena_), addresses(stages_->inputs()),
-                                         addresses(stages_->outputs())},
+                    compiler::PlanMemory{host_address(arena_), addresses(stages().inputs()),
+                                         addresses(stages().outputs())},
                     steps);
-    next_ = Next::tiles;
   }
 
-  void drop_arena() {
-    cursor_.reset();
-    arena_ = {};
+  // Starts the next phase, whose tiles the workers then run.
+  bool execute(Thread thread) override {
+    if (thread != Thread::worker) return false;
+    control().throw_if_stopped();
+    tiles_ = cursor_->next_phase();
+    if (tiles_ == 0) release();
+    return tiles_ == 0;
   }
 
-  void copy_stoppably(const driver::Region& to, const driver::Region& from) const {
+  bool deliver(Thread thread) override {
+    if (thread == Thread::worker && !stages().is_quick_to_deliver()) return false;
+    stages().deliver(
+        [this](const driver::Region& to, const driver::Region& from) { copy_now(to, from); });
+    return true;
+  }
+
+  void copy_now(const driver::Region& to, const driver::Region& from) override {
     const bool on_host = to.host() != nullptr && from.host() != nullptr;
     const std::size_t piece = on_host ? quick_copy_bytes : from.size;
     for (std::size_t done = 0; done < from.size; done += piece) {
-      control_->throw_if_stopped();
+      control().throw_if_stopped();
       yield_to_urgent_work();
       const std::size_t size = std::min(piece, from.size - done);
       driver::copy_blocking({to.memory, to.offset + done, size},
@@ -150,12 +107,14 @@ class CpuRun final : public StreamJob, TileJob {
     }
   }
 
-  std::optional<RunStages> stages_;
-  std::shared_ptr<RunControl> control_;
+  void release() noexcept override {
+    cursor_.reset();
+    arena_ = {};
+  }
+
   Buffer arena_;
   std::optional<compiler::PlanCursor> cursor_;
-  Next next_ = Next::first_stage;
-  bool needs_host_ = false;
+  std::size_t tiles_ = 0;  // Of the current phase.
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 #include "base/fail.hpp"
 #include "executor/feeds.hpp"
-#include "executor/gpu/gpu_plan.hpp"
 #include "executor/overrides.hpp"
+#include "executor/plan_summary.hpp"
 #include "executor/submit.hpp"
 
 namespace headrace {
@@ -39,7 +39,7 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
   std::vector<std::optional<Shape>> given(placeholders.size());
   for (const auto& [key, shape] : shapes) {
     shape.element_count();  // Refuses a negative size.
-    given[detail::find_placeholder(placeholders, key)] = shape;
+    given[detail::find_placeholder(placeholders, *compiled_->placeholder_names, key)] = shape;
   }
   const auto compiled = detail::with_overrides(
       compiled_, [&](std::size_t index) { return given[index].has_value(); });
@@ -58,17 +58,12 @@ PlanSummary Executable::prepare(const std::vector<std::pair<ValueKey, Shape>>& s
     inputs.push_back({&detail::shape_as_read(info, *shape)});
   }
 
-  const auto plan = compiled->planner->plan(inputs, detail::plan_target(*compiled, context_));
-  if (plan->on_device) return plan->on_device->summarize();
-  PlanSummary summary{.arena_bytes = plan->arena_bytes, .complete = !plan->rest};
-  for (const compiler::Launch& launch : plan->launches) {
-    summary.launches.push_back(summary_of(launch, launch.kernel.cpu().name()));
-  }
-  return summary;
+  return detail::summarize(
+      *compiled->plans->plan(inputs, detail::plan_target(*compiled, context_)));
 }
 
 std::size_t Executable::cached_plans() const {
-  return compiled_->planner ? compiled_->planner->cached_plans() : 0;
+  return compiled_->plans ? compiled_->plans->size() : 0;
 }
 
 Run Executable::run_async(const Stream& stream, const Feeds& feeds,
@@ -78,8 +73,13 @@ Run Executable::run_async(const Stream& stream, const Feeds& feeds,
 
 Results Executable::run(const Stream& stream, const Feeds& feeds,
                         const RunDescriptor& descriptor) const {
-  const detail::CallerWaits waits;
-  return run_async(stream, feeds, descriptor).get();
+  return detail::submit_run(compiled_, {.stream = stream,
+                                        .placeholders = *compiled_->placeholders,
+                                        .feeds = feeds,
+                                        .destinations = {},
+                                        .descriptor = descriptor,
+                                        .caller_waits = true})
+      .get();
 }
 
 Run Executable::run_async_into(const Stream& stream, const Feeds& feeds, const Results& results,
@@ -93,8 +93,14 @@ Run Executable::run_async(const Feeds& feeds, const RunDescriptor& descriptor) c
 }
 
 Results Executable::run(const Feeds& feeds, const RunDescriptor& descriptor) const {
-  const detail::CallerWaits waits;
-  return run_async(feeds, descriptor).get();
+  return detail::submit_run(compiled_, {.stream = context_.default_stream(),
+                                        .placeholders = *compiled_->placeholders,
+                                        .feeds = feeds,
+                                        .destinations = {},
+                                        .descriptor = descriptor,
+                                        .streamless = true,
+                                        .caller_waits = true})
+      .get();
 }
 
 Run Executable::run_async_into(const Feeds& feeds, const Results& results,

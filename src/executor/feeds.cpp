@@ -8,10 +8,10 @@
 
 namespace headrace::detail {
 
-std::size_t find_placeholder(std::span<const Placeholder> placeholders, const ValueKey& key) {
-  const auto found = std::ranges::find_if(
-      placeholders, [&](const Placeholder& each) { return each.key.matches(key); });
-  if (found == placeholders.end()) {
+std::size_t find_placeholder(std::span<const Placeholder> placeholders, const NameIndex& names,
+                             const ValueKey& key) {
+  const std::size_t found = find_key(placeholders, names, key, &Placeholder::key);
+  if (found == placeholders.size()) {
     const auto is_namesake = [&](const Placeholder& each) { return each.info.name == key.name(); };
     if (std::ranges::any_of(placeholders, is_namesake))
       reject("the feed \"{}\" is keyed by a value of another graph; use its name", key.name());
@@ -22,13 +22,14 @@ std::size_t find_placeholder(std::span<const Placeholder> placeholders, const Va
     reject("\"{}\" is not an input of this graph, whose inputs are: {}", key.name(),
            quoted_list(required, std::identity()));
   }
-  return found - placeholders.begin();
+  return found;
 }
 
-std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const Feeds& feeds) {
+std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const NameIndex& names,
+                                const Feeds& feeds) {
   std::vector<Tensor> tensors(placeholders.size());
   for (const auto& [key, tensor] : feeds) {
-    const std::size_t index = find_placeholder(placeholders, key);
+    const std::size_t index = find_placeholder(placeholders, names, key);
     const ValueInfo& info = placeholders[index].info;
     if (tensors[index]) reject("input \"{}\" is fed twice", info.name);
     if (!tensor) reject("input \"{}\" is fed a null tensor", info.name);

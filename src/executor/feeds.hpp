@@ -2,19 +2,38 @@
 
 // Checks of what a run is given, with messages in the user's terms.
 
+#include <algorithm>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
+#include <unordered_map>
 
 #include "graph/graph_state.hpp"
 
 namespace headrace::detail {
 
-/// The place of the placeholder that a key means. Throws, listing those there are.
-std::size_t find_placeholder(std::span<const Placeholder> placeholders, const ValueKey& key);
+/// The position of each name in a list of placeholders or targets.
+using NameIndex = std::unordered_map<std::string, std::size_t>;
+
+/// The position of the item whose key matches, or the number of items. It searches only for what
+/// `names` lacks, such as a value that was renamed after compiling.
+template <class Items, class KeyOf = std::identity>
+std::size_t find_key(const Items& items, const NameIndex& names, const ValueKey& key,
+                     KeyOf key_of = {}) {
+  const auto matches = [&](const auto& item) { return std::invoke(key_of, item).matches(key); };
+  const auto named = names.find(key.name());
+  if (named != names.end() && matches(items[named->second])) return named->second;
+  return std::ranges::find_if(items, matches) - items.begin();
+}
+
+/// The position of the placeholder that a key means. Throws, listing those there are.
+std::size_t find_placeholder(std::span<const Placeholder> placeholders, const NameIndex& names,
+                             const ValueKey& key);
 
 /// The tensor for each placeholder, or null if it is not fed. Checks names and element types.
-std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const Feeds& feeds);
+std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const NameIndex& names,
+                                const Feeds& feeds);
 
 /// The shape that a feed is read with. An input of rank 0 takes any tensor of one element.
 const Shape& shape_as_read(const ValueInfo& input, const Shape& fed);

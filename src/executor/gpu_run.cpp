@@ -5,117 +5,116 @@
 #include "executor/gpu_run.hpp"
 
 #include <cstring>
-#include <optional>
 
 #include "executor/gpu/gpu_plan.hpp"
+#include "executor/run_job.hpp"
 
 namespace headrace::detail {
 namespace {
 
-using compiler::GpuPlan;
 using driver::Region;
 
 bool is_plain_host_memory(const Region& region) {
   return region.memory->device->properties().kind == DeviceKind::cpu;
 }
 
-class GpuRun final : public StreamJob {
+class GpuRun final : public RunJob {
  public:
   GpuRun(RunBindings bindings, std::shared_ptr<RunControl> control, const Region& arena)
-      : stages_(std::move(bindings)),
-        control_(std::move(control)),
-        scratch_(arena),
-        arena_(arena) {}
+      : RunJob(std::move(bindings), std::move(control)), scratch_(arena), arena_(arena) {}
 
   Start start(driver::Queue* queue) override {
     if (!can_issue_at_once()) return Start::on_host;
-    GpuPlan& plan = *stages_->bindings().plan->on_device;
-    const GpuPlan::Choice choice = plan.choose(arena_);
+    GpuPlan& plan = *stages().bindings().plan->gpu;
+    const LoadedPlan& loaded = plan.loader.loaded();
+    const Captures::Choice choice = plan.captures.choose(arena_);
     replay_ = choice.replay;
     capture_ = choice.capture;
-    const std::size_t entries = plan.launch_count() * (steps != nullptr ? 2 : 1);
-    if (capture_ || (!replay_ && entries > GpuPlan::max_entries_at_once)) return Start::on_host;
+    const std::size_t entries = loaded.call_count() * (steps != nullptr ? 2 : 1);
+    if (capture_ || (!replay_ && entries > max_entries_at_once)) return Start::on_host;
 
-    control_->begin();
-    stages_->enter_first();
-    issue_stage(*queue, nullptr);
-    deliver(*queue);
-    if (plan.can_fail()) return Start::issued_in_doubt;
-    // Later runs come after this one on the device, so they may take the new values already.
-    stages_->commit();
-    return Start::issued;
+    queue_ = queue;
+    advance(Thread::submitter);
+    return loaded.can_fail() ? Start::issued_unchecked : Start::issued;
   }
 
   void run_on_host(driver::Queue* queue, const Compute& compute) override {
-    control_->throw_if_due_to_stop();
-    stages_->fetch_variables();
-    for (stages_->enter_first();; stages_->enter_next(Thread::host, driver::copy_blocking)) {
-      if (arena_.memory == nullptr) {
-        arena_ = hold(allocate_idle(stages_->context(), device_plan().arena_bytes()));
-      }
-      took_memory();
-      control_->begin();
-      device_plan().load(queue->priority(), [this] { return control_->stopping(); });
-      control_->throw_if_stopped();
-      if (std::exchange(capture_, false)) replay_ = device_plan().capture(arena_);
-      issue_stage(*queue, &compute);
-      queue->synchronize();
-      device_plan().note_warm();
-      if (device_plan().can_fail()) check_outcome();
-      if (!stages_->has_next()) break;
-      arena_ = {};
-      held_.clear();
-    }
-    control_->throw_if_stopped();
-    deliver(*queue);
-    queue->synchronize();
-    stages_->commit();
+    queue_ = queue;
+    compute_ = compute;
+    advance(Thread::host);
   }
 
   void check_outcome() override {
     kernels::gpu::Failure failure;
     std::memcpy(&failure, failure_copy_.host(), sizeof failure);
-    if (failure.launch != 0) device_plan().throw_failure(failure);
-  }
-
-  bool rewind() override {
-    replay_.reset();
-    capture_ = false;
-    held_.clear();
-    stages_->rewind();
-    arena_ = scratch_;
-    was_rewound_ = true;
-    return true;
-  }
-
-  void finish(const Status& /*status*/) noexcept override {
-    replay_.reset();
-    held_.clear();
-    stages_.reset();
-    control_.reset();
+    if (failure.launch != 0) loaded_plan().throw_failure(failure);
   }
 
  private:
-  GpuPlan& device_plan() const { return *stages_->plan().on_device; }
+  void allocate(Thread /*thread*/) override {
+    if (arena_.memory == nullptr)
+      arena_ = hold(allocate_idle(stages().context(), stages().plan().arena_bytes()));
+  }
+
+  bool execute(Thread thread) override {
+    if (thread == Thread::submitter) {
+      issue_stage();
+      return true;
+    }
+    GpuPlan& plan = gpu_plan();
+    plan.loader.load(queue_->priority(), [this] { return control().stopping(); });
+    control().throw_if_stopped();
+    if (std::exchange(capture_, false))
+      replay_ = plan.captures.capture(loaded_plan(), plan.layout.staged_memory_in(arena_));
+    issue_stage();
+    queue_->synchronize();
+    plan.is_warm = true;
+    if (loaded_plan().can_fail()) check_outcome();
+    control().throw_if_stopped();
+    arena_ = {};
+    held_.clear();
+    return true;
+  }
+
+  bool deliver(Thread thread) override {
+    stages().deliver([this](const Region& to, const Region& from) { copy(to, from); });
+    if (thread == Thread::host) queue_->synchronize();
+    return true;
+  }
+
+  void copy_now(const Region& to, const Region& from) override { driver::copy_blocking(to, from); }
+
+  void release() noexcept override {
+    replay_.reset();
+    capture_ = false;
+    held_.clear();
+    arena_ = scratch_;
+    is_first_try_ = false;
+  }
+
+  GpuPlan& gpu_plan() const { return *stages().plan().gpu; }
+  const LoadedPlan& loaded_plan() const { return gpu_plan().loader.loaded(); }
 
   Region hold(Buffer buffer) { return region_of(held_.emplace_back(std::move(buffer))); }
 
   bool can_issue_at_once() const {
-    const RunBindings& bindings = stages_->bindings();
-    if (was_rewound_ || arena_.memory == nullptr) return false;
-    if (!bindings.plan || !bindings.plan->on_device->is_prompt()) return false;
-    // Whether variables take their new values cannot be left in doubt.
-    if (bindings.plan->on_device->can_fail() && !bindings.assigned.empty()) return false;
+    const RunBindings& bindings = stages().bindings();
+    if (!is_first_try_ || arena_.memory == nullptr) return false;
+    if (!bindings.plan || !bindings.plan->is_complete() || !bindings.plan->gpu->is_warm)
+      return false;
+    const LoadedPlan& loaded = bindings.plan->gpu->loader.loaded();
+    // Assignments are committed at once, so the run must be sure to succeed.
+    if (loaded.falls_back() || (loaded.can_fail() && !bindings.assigned.empty())) return false;
     for (std::size_t index = 0; index < bindings.inputs.size(); ++index) {
-      const Buffer input = stages_->input(index);
+      const Buffer input = stages().input(index);
       if (is_resident(input, bindings.context)) continue;
       if (bindings.inputs[index].cell || !is_queueable(region_of(input))) return false;
     }
-    return stages_->destinations_resident();
+    return stages().destinations_resident();
   }
 
   bool is_queueable(const Region& source) const {
-    const std::shared_ptr<driver::Device>& device = device_of(stages_->context());
+    const std::shared_ptr<driver::Device>& device = device_of(stages().context());
     const auto is_cuda = [](const driver::Device& each) {
       return each.properties().kind == DeviceKind::cuda;
     };
@@ -125,64 +124,62 @@ class GpuRun final : public StreamJob {
 
   // No queue writes plain host memory in the background, so by now that holds what the run is to
   // read, and can be staged here.
-  void copy(driver::Queue& queue, const Region& to, Region from) {
+  void copy(const Region& to, Region from) {
     if (from.size == 0) return;
     if (is_plain_host_memory(from)) {
-      const Region staging = hold(allocate_idle_pinned(stages_->context(), from.size));
+      const Region staging = hold(allocate_idle_pinned(stages().context(), from.size));
       std::memcpy(staging.host(), from.host(), from.size);
       from = staging;
     }
-    if (queue.try_copy(to, from)) return;
-    queue.synchronize();
+    if (queue_->try_copy(to, from)) return;
+    queue_->synchronize();
     driver::copy_blocking(to, from);
   }
 
-  void issue_stage(driver::Queue& queue, const Compute* compute) {
-    const GpuPlan& plan = device_plan();
-    replay_ ? replay_stage(queue) : launch_stage(queue, compute);
-    if (!plan.can_fail()) return;
-    failure_copy_ = hold(allocate_idle_pinned(stages_->context(), sizeof(kernels::gpu::Failure)));
-    copy(queue, failure_copy_, plan.failure_in(arena_));
+  void issue_stage() {
+    replay_ ? replay_stage() : launch_stage();
+    if (!loaded_plan().can_fail()) return;
+    failure_copy_ = hold(allocate_idle_pinned(stages().context(), sizeof(kernels::gpu::Failure)));
+    copy(failure_copy_, gpu_plan().layout.memory_in(arena_).failure);
   }
 
-  void launch_stage(driver::Queue& queue, const Compute* compute) {
-    compiler::GpuMemory memory{.arena = arena_};
-    for (const Buffer& input : stages_->inputs()) {
-      const bool resident = is_resident(input, stages_->context());
-      memory.inputs.push_back(resident ? region_of(input)
-                                       : hold(allocate_idle(stages_->context(), input.size())));
-      if (!resident) copy(queue, memory.inputs.back(), region_of(input));
+  void launch_stage() {
+    GpuMemory memory = gpu_plan().layout.memory_in(arena_);
+    for (Buffer& input : stages().inputs()) {
+      if (!is_resident(input, stages().context())) {
+        // The copy takes the input's place, so that later stages find it on the device.
+        const Region source = hold(input);
+        input = allocate_idle(stages().context(), input.size());
+        copy(region_of(input), source);
+      }
+      memory.inputs.push_back(region_of(input));
     }
-    for (const Buffer& output : stages_->outputs()) memory.outputs.push_back(region_of(output));
-    device_plan().issue(queue, memory, compute, steps);
+    for (const Buffer& output : stages().outputs()) memory.outputs.push_back(region_of(output));
+    loaded_plan().issue(*queue_, memory, compute_, steps);
   }
 
   // A capture has its addresses built in, so inputs and outputs pass through the arena.
-  void replay_stage(driver::Queue& queue) {
-    const compiler::GpuMemory slots = device_plan().slots_in(arena_);
-    for (std::size_t index = 0; index < slots.inputs.size(); ++index) {
-      if (slots.inputs[index].size == 0) continue;
-      copy(queue, slots.inputs[index], region_of(stages_->inputs()[index]));
+  void replay_stage() {
+    const GpuMemory staging = gpu_plan().layout.staged_memory_in(arena_);
+    for (std::size_t index = 0; index < staging.inputs.size(); ++index) {
+      if (staging.inputs[index].size == 0) continue;
+      copy(staging.inputs[index], region_of(stages().inputs()[index]));
     }
-    queue.replay(*replay_);
-    if (steps != nullptr) steps->count(device_plan().total_work());
-    for (std::size_t index = 0; index < slots.outputs.size(); ++index) {
-      copy(queue, region_of(stages_->outputs()[index]), slots.outputs[index]);
+    queue_->replay(*replay_);
+    if (steps != nullptr) steps->count(loaded_plan().total_work());
+    for (std::size_t index = 0; index < staging.outputs.size(); ++index) {
+      copy(region_of(stages().outputs()[index]), staging.outputs[index]);
     }
   }
 
-  void deliver(driver::Queue& queue) {
-    stages_->deliver([&](const Region& to, const Region& from) { copy(queue, to, from); });
-  }
-
-  std::optional<RunStages> stages_;
-  std::shared_ptr<RunControl> control_;
+  driver::Queue* queue_ = nullptr;
+  Compute compute_;       // Only on a host thread.
   const Region scratch_;  // The first stage's arena, if it was taken when the run was submitted.
   Region arena_;
   Region failure_copy_;
   std::shared_ptr<const driver::Replay> replay_;
   bool capture_ = false;
-  bool was_rewound_ = false;
+  bool is_first_try_ = true;
   std::vector<Buffer> held_;  // What the queue uses besides the stage's inputs and outputs.
 };
 

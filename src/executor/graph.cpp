@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <unordered_set>
 
 #include "base/fail.hpp"
 #include "base/locks.hpp"
@@ -36,10 +37,10 @@ using detail::NamedOutput;
 
 std::vector<NamedOutput> name_targets(const GraphState& state, const std::vector<Value>& values) {
   std::vector<NamedOutput> targets;
+  std::unordered_set<ir::ValueId> seen;
   for (const Value& value : values) {
     const ir::ValueId id = state.id(value);
-    if (std::ranges::count(targets, id, &NamedOutput::id) == 0)
-      targets.push_back({state.name(id), id});
+    if (seen.insert(id).second) targets.push_back({state.name(id), id});
   }
   return targets;
 }
@@ -47,9 +48,10 @@ std::vector<NamedOutput> name_targets(const GraphState& state, const std::vector
 std::vector<ir::ValueId> assignment_ids(const GraphState& state,
                                         const std::vector<Node>& operations) {
   std::vector<ir::ValueId> ids;
+  std::unordered_set<ir::ValueId> seen;
   for (const Node& operation : operations) {
     const ir::ValueId id = state.id(GraphState::value_of(operation));
-    if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+    if (seen.insert(id).second) ids.push_back(id);
   }
   return ids;
 }
@@ -138,8 +140,9 @@ Run Graph::run_async(const Stream& stream, const Feeds& feeds, const std::vector
 
 Results Graph::run(const Stream& stream, const Feeds& feeds, const std::vector<Value>& targets,
                    const std::vector<Node>& operations, const RunDescriptor& descriptor) const {
-  const detail::CallerWaits waits;
-  return run_async(stream, feeds, targets, operations, descriptor).get();
+  detail::RunRequest request{stream, {}, feeds, {}, descriptor};
+  request.caller_waits = true;
+  return run_targets(GraphState::of(*this), targets, operations, request).get();
 }
 
 Run Graph::run_async_into(const Stream& stream, const Feeds& feeds, const Results& results,
@@ -156,8 +159,9 @@ Run Graph::run_async(const Feeds& feeds, const std::vector<Value>& targets,
 
 Results Graph::run(const Feeds& feeds, const std::vector<Value>& targets,
                    const std::vector<Node>& operations, const RunDescriptor& descriptor) const {
-  const detail::CallerWaits waits;
-  return run_async(feeds, targets, operations, descriptor).get();
+  detail::RunRequest request{default_context().default_stream(), {}, feeds, {}, descriptor, true};
+  request.caller_waits = true;
+  return run_targets(GraphState::of(*this), targets, operations, request).get();
 }
 
 Run Graph::run_async_into(const Feeds& feeds, const Results& results,

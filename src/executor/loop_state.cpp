@@ -15,7 +15,7 @@ const std::byte* host_elements(const Buffer& buffer, std::vector<std::byte>& sto
   return storage.data();
 }
 
-LoopState::LoopState(const compiler::Plan::Loop& loop, StageValues arguments)
+LoopState::LoopState(const compiler::Stage::Loop& loop, StageValues arguments)
     : loop_(loop),
       arguments_(std::move(arguments)),
       collected_shapes_(loop.collected.size()),
@@ -56,12 +56,17 @@ bool LoopState::has_quick_results() const {
   return bytes <= quick_copy_bytes;
 }
 
-StageValues LoopState::results(const Context& context, const RegionCopy& copy) const {
+bool LoopState::lacks_collected_shapes() const {
+  return steps_ == 0 && !std::ranges::all_of(loop_.collected, &ir::Type::is_static);
+}
+
+StageValues LoopState::results(const Context& context, std::span<const ir::Type> body_types,
+                               const RegionCopy& copy) const {
   StageValues results(arguments_.begin(),
                       arguments_.begin() + static_cast<std::ptrdiff_t>(loop_.states));
   for (std::size_t index = 0; index < collected_.size(); ++index) {
-    ir::Type type{loop_.collected[index].dtype, steps_ != 0 ? ir::Indices(collected_shapes_[index])
-                                                            : loop_.collected[index].sizes};
+    ir::Type type = body_types.empty() ? loop_.collected[index] : body_types[loop_.states + index];
+    if (steps_ != 0) type = {type.dtype, collected_shapes_[index]};
     for (ir::Index& size : type.sizes) size = std::max<ir::Index>(size, 0);
     const std::size_t bytes = type.bytes();
     type.sizes.insert(type.sizes.begin(), static_cast<ir::Index>(steps_));

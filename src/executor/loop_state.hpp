@@ -26,20 +26,25 @@ const std::byte* host_elements(const Buffer& buffer, std::vector<std::byte>& sto
 /// A loop that is under way.
 class LoopState {
  public:
-  LoopState(const compiler::Plan::Loop& loop, StageValues arguments);
+  LoopState(const compiler::Stage::Loop& loop, StageValues arguments);
 
   bool proceeds() const;
   /// The body's inputs for the next step.
   const StageValues& arguments() const { return arguments_; }
   /// Takes the body's outputs.
   void finish_step(StageValues outputs);
-  /// The last states, and then what was collected. It blocks.
-  StageValues results(const Context& context, const RegionCopy& copy) const;
+  /// Whether no step has shown the shapes of the values to collect, and the body leaves them open.
+  bool lacks_collected_shapes() const;
+  /// The last states, and then what was collected. It blocks. After no step at all, the collected
+  /// values take their shapes from `body_types`, the types of the body's outputs, if it is not
+  /// empty.
+  StageValues results(const Context& context, std::span<const ir::Type> body_types,
+                      const RegionCopy& copy) const;
   /// Whether that, and freeing the steps, takes no longer than a tile.
   bool has_quick_results() const;
 
  private:
-  const compiler::Plan::Loop& loop_;
+  const compiler::Stage::Loop& loop_;
   StageValues arguments_;
   std::size_t steps_ = 0;
   std::vector<Shape> collected_shapes_;

@@ -71,8 +71,8 @@ std::shared_ptr<CompiledGraph> Overrides::compile(const Fed& fed) const {
       node.type = {node.type.dtype, placeholder.default_sizes};
     }
   }
-  return add_planner(describe(fed), std::move(program).extract(program_.outputs), options_,
-                     threads_);
+  return prepare_graph(describe(fed), std::move(program).extract(program_.outputs), options_,
+                       threads_);
 }
 
 std::shared_ptr<const CompiledGraph> Overrides::find(const Fed& fed) {
@@ -96,7 +96,7 @@ std::shared_ptr<const CompiledGraph> with_overrides(
   if (!graph->overrides) return graph;
   Overrides::Fed fed;
   std::ranges::copy_if(graph->overrides->candidates(), std::back_inserter(fed), is_fed);
-  return fed.empty() && graph->planner ? graph : graph->overrides->find(fed);
+  return fed.empty() && graph->plans ? graph : graph->overrides->find(fed);
 }
 
 }  // namespace headrace::detail

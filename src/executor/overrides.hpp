@@ -20,14 +20,14 @@ class Overrides {
   /// Whether any input of the graph has a default.
   static bool are_possible(const CompiledGraph& graph);
 
-  /// `graph` has no planner. It describes `program`, where every placeholder is still an input.
+  /// `graph` has no plan cache. It describes `program`, where every placeholder is still an input.
   Overrides(CompiledGraph graph, ir::Program program, const CompileOptions& options,
             std::size_t threads);
 
   /// The graph's placeholders that have a default.
   const Fed& candidates() const { return candidates_; }
-  /// For runs that feed no candidate. It has no planner if the defaults do not fit the graph, which
-  /// is an error only for a run that relies on them.
+  /// For runs that feed no candidate. It has no plan cache if the defaults do not fit the graph,
+  /// which is an error only for a run that relies on them.
   std::shared_ptr<CompiledGraph> compile_with_defaults() const;
   /// With every candidate but these replaced by its default, from a small cache. Any thread may
   /// call it.

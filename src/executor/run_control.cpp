@@ -1,18 +1,9 @@
 #include "executor/run_control.hpp"
 
 #include "base/host_pool.hpp"
+#include "runtime/event_state.hpp"
 
-namespace headrace {
-
-bool Run::ready() const {
-  // The stream's waiters may be woken a moment before the future is completed.
-  if (!has_handlers_ && event_ && event_.finished()) wait();
-  return Future::ready();
-}
-
-Status Run::status() const { return ready() ? Future::status() : Status(); }
-
-namespace detail {
+namespace headrace::detail {
 
 RunControl::RunControl(std::string label, Results results, const RunDescriptor& descriptor,
                        int priority)
@@ -29,11 +20,10 @@ Run RunControl::attach(JobTicket ticket) {
   static_cast<Future<Results>&>(run) = promise_.future();
   run.results_ = results_;
   run.event_ = ticket.done;
-  run.has_handlers_ = on_scheduled_ || on_completed_;
   const Future<void> done = ticket.done.future();
   // To the runtime, waiting for a run is waiting for its event: it refuses a wait that could never
   // end, and learns the order that the wait gives.
-  run.core().set_observer(done.core().observer());
+  observe_event(run.core(), ticket.done, !on_scheduled_ && !on_completed_);
 
   const auto stop_with = [weak = weak_from_this()](Status (RunControl::*reason)() const) {
     return [weak, reason] {
@@ -145,5 +135,4 @@ void RunControl::run_handlers() {
   status.ok() ? promise_.set_value(results_) : promise_.set_exception(status.exception());
 }
 
-}  // namespace detail
-}  // namespace headrace
+}  // namespace headrace::detail

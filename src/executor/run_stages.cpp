@@ -1,6 +1,7 @@
 #include "executor/run_stages.hpp"
 
 #include <algorithm>
+#include <list>
 
 #include "base/fail.hpp"
 #include "executor/feeds.hpp"
@@ -32,7 +33,7 @@ void RunBindings::make_plan() {
       checker.check((*graph->placeholders)[graph->inputs[index].placeholder], *shapes.back().shape);
     }
   }
-  plan = graph->planner->plan(shapes, target);
+  plan = graph->plans->plan(shapes, target);
 }
 
 void check_result_shape(const ValueInfo& target, const Shape& given, const ir::Type& computed) {
@@ -92,105 +93,127 @@ void RunStages::enter_first() {
   inputs_.reserve(bindings_.inputs.size());
   for (std::size_t index = 0; index < bindings_.inputs.size(); ++index) {
     inputs_.push_back(input(index));
-    if (plan_->rest) input_shapes_.push_back(input_shape(bindings_, index));
+    if (!plan_->is_complete()) input_shapes_.push_back(input_shape(bindings_, index));
   }
   allocate_outputs();
 }
 
-StageValues RunStages::Finished::select(const std::vector<compiler::Plan::Source>& sources) const {
-  using Kind = compiler::Plan::Source::Kind;
+StageValues RunStages::Frame::take_inputs() {
   StageValues values;
-  values.reserve(sources.size());
-  for (const auto& [kind, index] : sources) {
-    values.push_back((kind == Kind::input    ? inputs
-                      : kind == Kind::output ? outputs
-                                             : loop_results)[index]);
+  values.reserve(stage().inputs.size());
+  for (const compiler::Stage::Input& input : stage().inputs) values.push_back(slots[input.slot]);
+  for (const compiler::Stage::Input& input : stage().inputs) {
+    if (input.is_last_use) slots[input.slot] = {};
   }
   return values;
 }
 
-RunStages::Finished RunStages::finish_stage() {
-  Finished stage{std::move(plan_)};
-  for (std::size_t index = 0; stage.plan->rest && index < inputs_.size(); ++index) {
-    stage.inputs.push_back({std::move(inputs_[index]), std::move(input_shapes_[index])});
+void RunStages::Frame::store(const std::vector<compiler::ValueSlot>& into, StageValues values) {
+  for (std::size_t each = 0; each < into.size(); ++each) {
+    if (into[each] != compiler::no_slot) slots[into[each]] = std::move(values[each]);
   }
-  stage.outputs.reserve(outputs_.size());
-  for (std::size_t index = 0; index < outputs_.size(); ++index) {
-    stage.outputs.push_back({std::move(outputs_[index]), stage.plan->outputs[index].sizes});
-  }
-  inputs_.clear();
-  input_shapes_.clear();
-  return stage;
 }
 
 void RunStages::leave_stage() {
-  Finished stage = finish_stage();
-  if (const auto& loop = stage.plan->loop) {
-    LoopState state(*loop, stage.select(loop->arguments));
-    loops_.push_back({std::move(stage), std::move(state)});
-  } else if (stage.plan->rest) {
-    upcoming_ = {stage.plan->rest, stage.select(stage.plan->rest_inputs)};
-    return;
+  const std::shared_ptr<const RunPlan> plan = std::move(plan_);
+  StageValues outputs;
+  outputs.reserve(outputs_.size());
+  for (std::size_t index = 0; index < outputs_.size(); ++index)
+    outputs.push_back({std::move(outputs_[index]), plan->first.outputs[index].sizes});
+
+  if (!plan->is_complete()) {
+    Frame& frame = frames_.emplace_back(Frame{plan, StageValues(plan->slot_count)});
+    for (std::size_t index = 0; index < inputs_.size(); ++index)
+      frame.slots[index] = {std::move(inputs_[index]), std::move(input_shapes_[index])};
+    frame.store(plan->first_outputs, std::move(outputs));
+  } else if (Frame& frame = frames_.back(); frame.loop) {
+    frame.loop->finish_step(std::move(outputs));
   } else {
-    loops_.back().state.finish_step(std::move(stage.outputs));
+    frame.store(frame.stage().outputs, std::move(outputs));
+    ++frame.index;
   }
-  const Loop& loop = loops_.back();
-  if (loop.state.proceeds()) upcoming_ = {loop.before.plan->loop->body, loop.state.arguments()};
+  inputs_.clear();
+  input_shapes_.clear();
 }
 
-void RunStages::leave_loop(const RegionCopy& copy) {
-  Finished stage = std::move(loops_.back().before);
-  stage.loop_results = loops_.back().state.results(context(), copy);
-  loops_.pop_back();
-  upcoming_ = {stage.plan->rest, stage.select(stage.plan->rest_inputs)};
+bool RunStages::leave_loop(Thread thread, const RegionCopy& copy) {
+  Frame& frame = frames_.back();
+  if (thread != Thread::host && !frame.loop->has_quick_results()) return false;
+  std::shared_ptr<const RunPlan> body;
+  if (frame.loop->lacks_collected_shapes()) {
+    try {
+      body = plan_stage(thread);
+      if (!body) return false;
+    } catch (const Error& error) {
+      // A body that does not fit its arguments is no error, since it never runs.
+      if (error.code() == ErrorCode::out_of_memory) throw;
+    }
+  }
+  std::span<const ir::Type> body_types;
+  if (body) body_types = body->results;
+  frame.store(frame.stage().outputs, frame.loop->results(context(), body_types, copy));
+  frame.loop.reset();
+  ++frame.index;
+  return true;
+}
+
+// The plan of the innermost frame's current stage. Null if only a host thread could make it.
+std::shared_ptr<const RunPlan> RunStages::plan_stage(Thread thread) const {
+  const Frame& frame = frames_.back();
+  const std::vector<compiler::Stage::Input>& inputs = frame.stage().inputs;
+  std::vector<compiler::PlanInput> known(inputs.size());
+  std::list<std::vector<std::byte>> downloads;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const auto& [buffer, shape] =
+        frame.loop ? frame.loop->arguments()[index] : frame.slots[inputs[index].slot];
+    known[index].shape = &shape;
+    if (inputs[index].by_value)
+      known[index].elements.emplace(host_elements(buffer, downloads.emplace_back()), buffer.size());
+  }
+  PlanCache& plans = *frame.plan->later_plans[frame.index];
+  return thread == Thread::host ? plans.plan(known, bindings_.target)
+                                : plans.find(known, bindings_.target);
 }
 
 bool RunStages::enter_next(Thread thread, const RegionCopy& copy) {
   if (plan_) leave_stage();
-  if (!upcoming_.planner) {
-    if (thread == Thread::worker && !loops_.back().state.has_quick_results()) return false;
-    leave_loop(copy);
+  Frame& frame = frames_.back();
+  while (const auto& loop = frame.stage().loop) {
+    if (!frame.loop) frame.loop.emplace(*loop, frame.take_inputs());
+    if (frame.loop->proceeds()) break;
+    if (!leave_loop(thread, copy)) return false;
   }
-  return enter(thread);
-}
-
-void RunStages::rewind() { *this = RunStages(std::move(bindings_)); }
-
-bool RunStages::enter(Thread thread) {
-  compiler::Planner& planner = *upcoming_.planner;
-  const StageValues& inputs = upcoming_.inputs;
-  std::vector<compiler::PlanInput> known(inputs.size());
-  std::vector<std::vector<std::byte>> downloads(inputs.size());
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const auto& [buffer, shape] = inputs[index];
-    known[index] = {&shape,
-                    planner.is_by_value(index) ? host_elements(buffer, downloads[index]) : nullptr};
-  }
-  plan_ = thread == Thread::host ? planner.plan(known, bindings_.target)
-                                 : planner.find(known, bindings_.target);
+  plan_ = plan_stage(thread);
   if (!plan_) return false;
-  for (const auto& [buffer, shape] : inputs) {
-    inputs_.push_back(buffer);
-    if (plan_->rest) input_shapes_.push_back(shape);
-  }
-  upcoming_ = {};
+
+  const auto bind = [&](const StageValues& values) {
+    for (const auto& [buffer, shape] : values) {
+      inputs_.push_back(buffer);
+      if (!plan_->is_complete()) input_shapes_.push_back(shape);
+    }
+  };
+  frame.loop ? bind(frame.loop->arguments()) : bind(frame.take_inputs());
+  // The outputs of a plan's last stage are those of the plan, so its frame is not needed for them.
+  if (frame.index + 1 == frame.plan->later.size()) frames_.pop_back();
   allocate_outputs();
   return true;
 }
 
+void RunStages::rewind() { *this = RunStages(std::move(bindings_)); }
+
 void RunStages::allocate_outputs() {
   outputs_.clear();
-  for (std::size_t index = 0; index < plan_->outputs.size(); ++index) {
+  for (std::size_t index = 0; index < plan_->first.outputs.size(); ++index) {
     const bool direct =
         !has_next() && index < bindings_.results.size() && bindings_.results[index].direct;
     // Its size is what the first stage was promised, and kernels must not write past it.
     if (direct && plan_ != bindings_.plan) {
       check_result_shape(bindings_.graph->targets[index],
                          TensorState::of(bindings_.results[index].tensor).shape(),
-                         plan_->outputs[index]);
+                         plan_->first.outputs[index]);
     }
     outputs_.push_back(direct ? TensorState::of(bindings_.results[index].tensor).buffer()
-                              : allocate_idle(context(), plan_->outputs[index].bytes()));
+                              : allocate_idle(context(), plan_->first.outputs[index].bytes()));
   }
 }
 
@@ -208,27 +231,31 @@ void RunStages::deliver(const RegionCopy& copy) const {
   for (std::size_t index = 0; index < results.size(); ++index) {
     const TensorState& tensor = TensorState::of(results[index].tensor);
     if (!results[index].direct && tensor.placed()) {
-      check_result_shape(bindings_.graph->targets[index], tensor.shape(), plan_->outputs[index]);
+      check_result_shape(bindings_.graph->targets[index], tensor.shape(),
+                         plan_->first.outputs[index]);
     }
   }
   for (std::size_t index = 0; index < results.size(); ++index) {
     if (results[index].direct) continue;
     TensorState& tensor = TensorState::of(results[index].tensor);
-    if (!tensor.placed() && tensor.place(plan_->outputs[index].sizes, outputs_[index])) continue;
+    if (!tensor.placed() && tensor.place(plan_->first.outputs[index].sizes, outputs_[index]))
+      continue;
     if (outputs_[index].size() != 0) copy(region_of(tensor.buffer()), region_of(outputs_[index]));
   }
 }
 
 void RunStages::commit() const {
   if (bindings_.assigned.empty()) return;
+  // Made first, so that a failure assigns nothing. The old values are dropped after the locks.
+  std::vector<std::vector<Buffer>> values;
+  for (const Buffer& output : std::span(outputs_).subspan(bindings_.results.size()))
+    values.push_back({output});
   Mutex whole;  // A fork waits for any lock, so its child has all of the assignments or none.
   const std::lock_guard no_fork(whole);
-  for (std::size_t index = 0; index < bindings_.assigned.size(); ++index) {
-    std::vector<Buffer> copies{
-        outputs_[bindings_.results.size() + index]};  // Dropped after the lock.
+  for (std::size_t index = 0; index < values.size(); ++index) {
     VariableCell& cell = *bindings_.assigned[index];
     const std::lock_guard lock(cell.mutex);
-    cell.copies.swap(copies);
+    cell.copies.swap(values[index]);
   }
 }
 

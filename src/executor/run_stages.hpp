@@ -3,6 +3,7 @@
 // What a run does on every device: finding its plans, and the memory that they read and write.
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "executor/compiled_graph.hpp"
@@ -25,16 +26,17 @@ struct RunBindings {
     bool direct = false;
     /// Whether the run made the tensor, so that it lies apart from all others.
     bool is_new = false;
+    bool overlaps_feed = false;
   };
 
   std::shared_ptr<const CompiledGraph> graph;
   Context context;
-  compiler::PlanTarget target;
+  PlanTarget target;
   std::vector<Input> inputs = {};
   std::vector<Result> results = {};
   std::vector<std::shared_ptr<VariableCell>> assigned = {};
   /// Null while the shape of a feed is still being computed.
-  std::shared_ptr<const compiler::Plan> plan = {};
+  std::shared_ptr<const RunPlan> plan = {};
 
   /// Checks the feeds, which must all have their shapes, and sets `plan`.
   void make_plan();
@@ -46,12 +48,16 @@ void check_result_shape(const ValueInfo& target, const Shape& given, const ir::T
 /// Whether the context's kernels can use the buffer where it lies.
 bool is_resident(const Buffer& buffer, const Context& context);
 
-/// Who is moving a run on. A worker does nothing that takes longer than a tile.
-enum class Thread { worker, host };
+/// The kind of thread that is advancing a run.
+enum class Thread {
+  submitter,  ///< It issues a run to a GPU's queue, and must not block.
+  worker,     ///< It does nothing that takes longer than a tile, so it never plans.
+  host,       ///< It may block.
+};
 
-/// Takes a run through its plan, through the steps of its loops, and through the plans after those
-/// or where a shape depends on data. It may be used only once the work that the run comes after has
-/// finished or is in the same queue.
+/// Takes a run from stage to stage and through the steps of its loops, and holds the values that
+/// pass between them. It may be used only once the work that the run comes after has finished or is
+/// in the same queue.
 class RunStages {
  public:
   explicit RunStages(RunBindings bindings) : bindings_(std::move(bindings)) {}
@@ -72,8 +78,9 @@ class RunStages {
   bool enter_next(Thread thread, const RegionCopy& copy);
   /// Gives back all that the stages took. `enter_first` comes next.
   void rewind();
-  bool has_next() const { return plan_->rest || !loops_.empty(); }
-  const compiler::Plan& plan() const { return *plan_; }
+  bool has_next() const { return !plan_->is_complete() || !frames_.empty(); }
+  /// The current stage is the first of this plan.
+  const RunPlan& plan() const { return *plan_; }
   /// The caller may put copies in their places.
   std::vector<Buffer>& inputs() { return inputs_; }
   const std::vector<Buffer>& outputs() const { return outputs_; }
@@ -86,35 +93,28 @@ class RunStages {
   void commit() const;
 
  private:
-  /// A plan that has been run, with its inputs and outputs.
-  struct Finished {
-    std::shared_ptr<const compiler::Plan> plan;
-    StageValues inputs, outputs, loop_results = {};
+  /// A plan whose later stages are under way.
+  struct Frame {
+    std::shared_ptr<const RunPlan> plan;
+    StageValues slots;
+    std::size_t index = 0;  ///< Of the current stage, among the later ones.
+    std::optional<LoopState> loop = {};
 
-    StageValues select(const std::vector<compiler::Plan::Source>& sources) const;
-  };
-  struct Loop {
-    Finished before;
-    LoopState state;
-  };
-  /// A stage that is still to be planned.
-  struct Upcoming {
-    std::shared_ptr<compiler::Planner> planner;
-    StageValues inputs;
+    const compiler::Stage& stage() const { return plan->later[index]; }
+    StageValues take_inputs();
+    void store(const std::vector<compiler::ValueSlot>& into, StageValues values);
   };
 
-  Finished finish_stage();
   void leave_stage();
-  void leave_loop(const RegionCopy& copy);
-  bool enter(Thread thread);
+  bool leave_loop(Thread thread, const RegionCopy& copy);
+  std::shared_ptr<const RunPlan> plan_stage(Thread thread) const;
   void allocate_outputs();
 
   RunBindings bindings_;
-  std::shared_ptr<const compiler::Plan> plan_;
-  std::vector<Shape> input_shapes_;
+  std::shared_ptr<const RunPlan> plan_;  // Null between stages.
+  std::vector<Shape> input_shapes_;      // Only if the plan has later stages.
   std::vector<Buffer> inputs_, outputs_;
-  std::vector<Loop> loops_;  // The innermost is last.
-  Upcoming upcoming_;        // Between stages, it has no planner if a loop has ended.
+  std::vector<Frame> frames_;  // The innermost is last.
 };
 
 }  // namespace headrace::detail

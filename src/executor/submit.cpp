@@ -1,31 +1,21 @@
 #include "executor/submit.hpp"
 
 #include <algorithm>
-#include <optional>
+#include <map>
 #include <random>
 
 #include "base/fail.hpp"
-#include "base/lent_thread.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "base/yielding.hpp"
 #include "executor/cpu_run.hpp"
 #include "executor/feeds.hpp"
-#include "executor/gpu/gpu_plan.hpp"
 #include "executor/gpu_run.hpp"
 #include "executor/overrides.hpp"
 #include "runtime/memory/byte_range.hpp"
 
 namespace headrace::detail {
 namespace {
-
-constinit thread_local int callers_that_wait = 0;
-
-bool overlap(const Tensor& a, const Tensor& b) {
-  if (!a || !b || !TensorState::of(a).placed() || !TensorState::of(b).placed()) return false;
-  return ByteRange(region_of(TensorState::of(a).buffer()))
-      .overlaps(ByteRange(region_of(TensorState::of(b).buffer())));
-}
 
 std::uint64_t next_entropy() {
   struct Source {
@@ -36,7 +26,8 @@ std::uint64_t next_entropy() {
 }
 
 void bind_inputs(RunBindings& bindings, const RunRequest& request) {
-  const std::vector<Tensor> feeds = match_feeds(request.placeholders, request.feeds);
+  const std::vector<Tensor> feeds =
+      match_feeds(request.placeholders, *bindings.graph->placeholder_names, request.feeds);
   bindings.graph = with_overrides(std::move(bindings.graph), [&](std::size_t index) {
     return static_cast<bool>(feeds[index]);
   });
@@ -53,14 +44,13 @@ void bind_inputs(RunBindings& bindings, const RunRequest& request) {
 
 void bind_destinations(RunBindings& bindings, const Results& destinations) {
   const CompiledGraph& graph = *bindings.graph;
+  std::map<ByteRange, std::size_t, ByteRange::Before> results_by_bytes;
   for (const auto& [key, tensor] : destinations) {
-    const auto found = std::ranges::find_if(
-        graph.target_keys, [&, &key = key](const ValueKey& each) { return each.matches(key); });
-    if (found == graph.target_keys.end()) {
+    const std::size_t index = find_key(graph.target_keys, *graph.target_names, key);
+    if (index == graph.targets.size()) {
       reject("\"{}\" is not a target of this run, whose targets are: {}", key.name(),
              quoted_list(graph.targets, [](const ValueInfo& each) { return each.name; }));
     }
-    const std::size_t index = found - graph.target_keys.begin();
     const ValueInfo& target = graph.targets[index];
     if (bindings.results[index].tensor) reject("result \"{}\" is given twice", target.name);
     if (tensor) TensorState::of(tensor).place_if_promised();
@@ -71,11 +61,22 @@ void bind_destinations(RunBindings& bindings, const Results& destinations) {
       reject("the tensor for result \"{}\" has the wrong type: expected {}, got {}", target.name,
              to_string(target.dtype), to_string(tensor.dtype()));
     }
-    for (const RunBindings::Result& other : bindings.results) {
-      if (overlap(tensor, other.tensor))
-        reject("the tensor for result \"{}\" overlaps another result's", target.name);
-    }
+    const Buffer& buffer = TensorState::of(tensor).buffer();
+    if (buffer.size() != 0 && !results_by_bytes.emplace(ByteRange(region_of(buffer)), index).second)
+      reject("the tensor for result \"{}\" overlaps another result's", target.name);
     bindings.results[index].tensor = tensor;
+  }
+  for (const RunBindings::Input& input : bindings.inputs) {
+    if (results_by_bytes.empty()) return;
+    if (!input.feed || !TensorState::of(input.feed).placed()) continue;
+    const Buffer& buffer = TensorState::of(input.feed).buffer();
+    if (buffer.size() == 0) continue;
+    const ByteRange bytes(region_of(buffer));
+    for (auto each = results_by_bytes.lower_bound(bytes);
+         each != results_by_bytes.end() && each->first.overlaps(bytes);
+         each = results_by_bytes.erase(each)) {
+      bindings.results[each->second].overlaps_feed = true;
+    }
   }
 }
 
@@ -88,21 +89,21 @@ const ir::Type* static_type(const RunBindings& bindings, std::size_t result) {
 // other runs. The run then takes them when its turn comes.
 void allocate_early(RunBindings& bindings, const RunRequest& request, JobRequest& job) {
   if (!bindings.plan) return;
-  const compiler::Plan& plan = *bindings.plan;
+  const RunPlan& plan = *bindings.plan;
   const auto for_each_new_result = [&](const auto& visit) {
     for (std::size_t index = 0; index < bindings.results.size(); ++index) {
       const ir::Type* const type = static_type(bindings, index);
       if (type != nullptr && !bindings.results[index].tensor) visit(index, *type);
     }
   };
-  job.bytes = plan.on_device ? plan.on_device->arena_bytes() : plan.arena_bytes;
+  job.bytes = plan.arena_bytes();
   for_each_new_result(
       [&](std::size_t /*index*/, const ir::Type& type) { job.bytes += type.bytes(); });
 
   const auto allocate = [&] {
     // In stream order, so that runs in one stream's queue share an arena. Before the results, so
     // that it tends to lie where it did last time, and a capture made there serves again.
-    if (plan.on_device) job.scratch = request.stream.allocate(plan.on_device->arena_bytes());
+    if (plan.gpu) job.scratch = request.stream.allocate(plan.arena_bytes());
     for_each_new_result([&](std::size_t index, const ir::Type& type) {
       bindings.results[index] = {Tensor::empty(request.stream, type.dtype, type.sizes), true, true};
     });
@@ -133,10 +134,8 @@ Results bind_results(RunBindings& bindings, const RunRequest& request, JobReques
     } else if (type != nullptr && !result.direct) {
       check_result_shape(target, result.tensor.shape(), *type);
       // Kernels must not write what a later one reads as a feed.
-      result.direct = is_resident(result.tensor.buffer(), bindings.context) &&
-                      std::ranges::none_of(bindings.inputs, [&](const RunBindings::Input& input) {
-                        return overlap(input.feed, result.tensor);
-                      });
+      result.direct =
+          !result.overlaps_feed && is_resident(result.tensor.buffer(), bindings.context);
     }
     entries.emplace_back(graph.target_keys[index], result.tensor);
   }
@@ -220,6 +219,8 @@ Run plan_and_queue(const std::shared_ptr<const CompiledGraph>& graph, const RunR
   const RunDescriptor& descriptor = request.descriptor;
   JobRequest job{.label = label_of(*graph, descriptor.name),
                  .streamless = request.streamless,
+                 .caller_waits = request.caller_waits || descriptor.caller_waits ||
+                                 descriptor.wait_until_completed,
                  .name = descriptor.name,
                  .called = called,
                  .deadline = descriptor.deadline};
@@ -227,17 +228,10 @@ Run plan_and_queue(const std::shared_ptr<const CompiledGraph>& graph, const RunR
   for (const auto& [signal, value] : descriptor.signals) job.signals.push_back({signal, value});
   const auto control = std::make_shared<RunControl>(job.label, bind_results(bindings, request, job),
                                                     descriptor, request.stream.priority());
-  std::optional<LentThread> lent;
-  if (descriptor.wait_until_completed || callers_that_wait > 0) lent.emplace();
-  JobTicket ticket = queue(request.stream, std::move(bindings), control, std::move(job));
-  lent.reset();
-  return control->attach(std::move(ticket));
+  return control->attach(queue(request.stream, std::move(bindings), control, std::move(job)));
 }
 
 }  // namespace
-
-CallerWaits::CallerWaits() noexcept { ++callers_that_wait; }
-CallerWaits::~CallerWaits() { --callers_that_wait; }
 
 Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request) {
   const trace::Time called = monitor_time(request.stream);

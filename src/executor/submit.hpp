@@ -1,6 +1,5 @@
 #pragma once
 
-#include "executor/caller_waits.hpp"
 #include "executor/compiled_graph.hpp"
 
 namespace headrace::detail {
@@ -12,7 +11,8 @@ struct RunRequest {
   const Feeds& feeds;
   const Results& destinations;  ///< The caller's tensors, for any of the targets.
   const RunDescriptor& descriptor;
-  bool streamless = false;  ///< Whether `stream` is the default, for want of one.
+  bool streamless = false;    ///< Whether `stream` is the default, for want of one.
+  bool caller_waits = false;  ///< Set by the blocking calls, whatever the descriptor says.
 };
 
 /// Checks a run, orders it after the runs that it depends on, and queues it.

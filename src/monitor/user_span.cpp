@@ -48,10 +48,10 @@ struct UserSpan::Timing {
 };
 
 /// The start or the end of a span, in a stream.
-class UserSpan::Edge final : public Operation {
+class UserSpan::Edge final : public StreamOperation {
  public:
   Edge(std::shared_ptr<Timing> timing, bool is_start)
-      : Operation({}), timing_(std::move(timing)), is_start_(is_start) {}
+      : StreamOperation({}), timing_(std::move(timing)), is_start_(is_start) {}
 
   Stage start(StreamState& stream) override {
     if (stream.queue() != nullptr) stamp_ = Stamp::in_queue(*stream.queue());

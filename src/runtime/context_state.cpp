@@ -171,7 +171,7 @@ std::vector<std::shared_ptr<StallSource>> ContextState::stall_sources() {
   return lock_all(stall_sources_);
 }
 
-void ContextState::add_legacy_dependencies(StreamState& stream, Operation& operation) {
+void ContextState::add_legacy_dependencies(StreamState& stream, StreamOperation& operation) {
   const auto come_after = [&](const StreamState& other, std::uint64_t end, const char* reason) {
     // The race checker needs the edge even if this run's timing has made it moot.
     if (end == 0 || (other.progress()->completed.reached(end) && !races::tracking())) return;

@@ -20,7 +20,7 @@ struct WorkerShare;
 
 namespace headrace::detail {
 
-class Operation;
+class StreamOperation;
 class Pool;
 class StallSource;
 
@@ -63,7 +63,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::vector<std::shared_ptr<StallSource>> stall_sources();
 
   /// Orders an operation of a blocking stream against the legacy stream, or the reverse.
-  void add_legacy_order(StreamState& stream, Operation& operation) {
+  void add_legacy_order(StreamState& stream, StreamOperation& operation) {
     if (legacy_ != nullptr) add_legacy_dependencies(stream, operation);
   }
 
@@ -90,7 +90,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::vector<std::string> races();
 
  private:
-  void add_legacy_dependencies(StreamState& stream, Operation& operation);
+  void add_legacy_dependencies(StreamState& stream, StreamOperation& operation);
   [[noreturn]] void throw_closed() const;
 
   const std::shared_ptr<driver::Device> device_;

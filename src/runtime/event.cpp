@@ -14,7 +14,8 @@ namespace {
 
 class PointObserver final : public FutureObserver {
  public:
-  explicit PointObserver(ProgressPoint point) : point_(std::move(point)) {}
+  PointObserver(ProgressPoint point, bool ready_at_point)
+      : point_(std::move(point)), ready_at_point_(ready_at_point) {}
 
   void before_wait(Timeout limit, const std::atomic<bool>& ready) override {
     point_.refuse_self_wait();
@@ -25,14 +26,18 @@ class PointObserver final : public FutureObserver {
     point_.catch_up();
     races::caller_saw(point_);
   }
+  // The stream's waiters may be woken a moment before the future is completed.
+  bool work_has_ended() override { return ready_at_point_ && point_.poll(); }
 
  private:
   const ProgressPoint point_;
+  const bool ready_at_point_;
 };
 
-class Record final : public Operation {
+class Record final : public StreamOperation {
  public:
-  explicit Record(std::shared_ptr<EventState> event) : Operation({}), event_(std::move(event)) {}
+  explicit Record(std::shared_ptr<EventState> event)
+      : StreamOperation({}), event_(std::move(event)) {}
 
   Stage start(StreamState& stream) override {
     if (stream.queue() != nullptr) event_->marker = stream.queue()->record(event_->timed);
@@ -49,9 +54,10 @@ class Record final : public Operation {
   const std::shared_ptr<EventState> event_;
 };
 
-class WaitEvent final : public Operation {
+class WaitEvent final : public StreamOperation {
  public:
-  explicit WaitEvent(std::shared_ptr<EventState> event) : Operation({}), event_(std::move(event)) {}
+  explicit WaitEvent(std::shared_ptr<EventState> event)
+      : StreamOperation({}), event_(std::move(event)) {}
 
   bool await(StreamState& stream) override { return await_event(stream, sequence, *event_); }
   std::string describe() const override { return "wait for an event"; }
@@ -88,7 +94,12 @@ bool await_event(StreamState& stream, std::uint64_t sequence, const EventState& 
 }
 
 void observe_point(FutureCore& future, ProgressPoint point) {
-  future.set_observer(std::make_shared<PointObserver>(std::move(point)));
+  future.set_observer(std::make_shared<PointObserver>(std::move(point), false));
+}
+
+void observe_event(FutureCore& future, const Event& event, bool ready_with_event) {
+  future.set_observer(
+      std::make_shared<PointObserver>(Handles::state(event)->point, ready_with_event));
 }
 
 }  // namespace detail

@@ -29,12 +29,15 @@ class EventState {
 /// Gives the handle's state, or throws for a null one, naming `operation`.
 const std::shared_ptr<EventState>& event_state(const Event& event, const char* operation);
 
-/// For `Operation::await`: true once the event has finished, or the device's queue waits for it.
-/// Throws the error that it carries.
+/// For `StreamOperation::await`: true once the event has finished, or the device's queue waits for
+/// it. Throws the error that it carries.
 bool await_event(StreamState& stream, std::uint64_t sequence, const EventState& event);
 
 /// Ties a future to the point that makes it ready, so that a wait from the stream's own host work
 /// is refused and the race checker knows what its readers have seen.
 void observe_point(FutureCore& future, ProgressPoint point);
+/// The same for an event's point. With `ready_with_event`, whoever has seen the event finished also
+/// finds the future ready, so the producer must complete the future as soon as the point passes.
+void observe_event(FutureCore& future, const Event& event, bool ready_with_event);
 
 }  // namespace headrace::detail

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "base/worker_pool.hpp"
@@ -26,6 +27,10 @@ struct JobControl : EventState {
   SpinLock lock;  // Guards `abandoned`.
   Status abandoned;
   std::optional<RunRecord> record;
+  /// A caller that waits, for as long as it is in `submit_job`. Only that thread uses
+  /// `inline_work`.
+  std::atomic<std::thread::id> waiting_caller;
+  std::function<void()> inline_work;
 
   void throw_if_abandoned() {
     const std::lock_guard guard(lock);
@@ -64,15 +69,15 @@ bool could_fit(const ContextState& context, std::size_t bytes) {
   return limit == 0 || bytes <= limit;
 }
 
-class JobOperation final : public Operation {
+class JobOperation final : public StreamOperation {
  public:
   JobOperation(StreamState& stream, JobRequest request, std::shared_ptr<JobControl> control)
-      : Operation({.holds = !request.waits.empty(),
-                   .unskippable = true,
-                   .contained = true,
-                   .keeps_handles = true,
-                   .marks_writes = true,
-                   .streamless = request.streamless}),
+      : StreamOperation({.holds = !request.waits.empty(),
+                         .unskippable = true,
+                         .contained = true,
+                         .keeps_handles = true,
+                         .marks_writes = true,
+                         .streamless = request.streamless}),
         label_(std::move(request.label)),
         name_(std::move(request.name)),
         job_(std::move(request.job)),
@@ -113,7 +118,8 @@ class JobOperation final : public Operation {
   }
 
   Stage start(StreamState& stream) override {
-    overwrites_doubt_ = stream.queue() != nullptr && std::ranges::any_of(uses, is_doubtful_result);
+    may_overwrite_poison_ =
+        stream.queue() != nullptr && std::ranges::any_of(uses, may_be_poisoned_result);
     if (status.ok()) stream.context().count_launch();
     if (traced) job_->steps = &stream.trace();
     return resume(stream);
@@ -127,7 +133,7 @@ class JobOperation final : public Operation {
         const Pool::NoWaiting no_waiting;
         const StreamJob::Start how = job_->start(queue);
         if (how == StreamJob::Start::on_host) return Stage::for_host;
-        in_doubt_ = how == StreamJob::Start::issued_in_doubt;
+        is_unchecked_ = how == StreamJob::Start::issued_unchecked;
         if (how == StreamJob::Start::issued) control_->marker = queue->record(false);
       }
     } catch (...) {
@@ -141,10 +147,14 @@ class JobOperation final : public Operation {
     }
     if (traced && !status.ok()) stream.trace().stops_waiting(*this);
     // A skipped job goes to a worker too, so that `finish` does not run inside a submission.
-    if (queue == nullptr) return stream.run_tiles(*this, {job_, job_->tiles()});
-    if (!control_->marker || overwrites_doubt_) {
+    if (queue == nullptr) {
+      const bool by_caller = control_->waiting_caller == std::this_thread::get_id();
+      return stream.run_tiles(*this, {job_, job_->tiles()},
+                              by_caller ? &control_->inline_work : nullptr);
+    }
+    if (!control_->marker || may_overwrite_poison_) {
       for (const Use& use : uses) {
-        if (is_result(use)) use.allocation().doubt_until({stream.progress(), sequence});
+        if (is_result(use)) use.allocation().set_unchecked_write({stream.progress(), sequence});
       }
     }
     return Stage::issued;
@@ -179,7 +189,7 @@ class JobOperation final : public Operation {
   void work_ended(StreamState& stream) noexcept override {
     if (!job_) return;
     try {
-      if (in_doubt_ && status.ok()) job_->check_outcome();
+      if (is_unchecked_ && status.ok()) job_->check_outcome();
     } catch (...) {
       status = Status(std::current_exception());
     }
@@ -257,19 +267,19 @@ class JobOperation final : public Operation {
   // Scratch is the one use that is both read and written.
   static bool is_result(const Use& use) { return use.access == Access::out; }
 
-  // An earlier job of the stream may yet spoil it, or just has. The doubt is read first, since it
-  // passes after the marking.
-  static bool is_doubtful_result(const Use& use) {
+  // Whether an earlier job of the stream has poisoned this result's memory, or still may. That job
+  // sets the poison before the stream passes it, so the two must be read in the opposite order.
+  static bool may_be_poisoned_result(const Use& use) {
     Allocation& memory = use.allocation();
-    return is_result(use) && memory.was_ever_in_doubt() &&
-           (!memory.doubt().passed() || memory.has_spoiled_bytes());
+    return is_result(use) && memory.had_unchecked_write() &&
+           (!memory.unchecked_write().passed() || memory.has_poisoned_bytes());
   }
 
   void mark(const Use& use) const {
     if (!status.ok()) {
-      use.allocation().spoil(use.offset, use.size, status);
-    } else if (overwrites_doubt_) {
-      use.allocation().unspoil(use.offset, use.size);
+      use.allocation().poison(use.offset, use.size, status);
+    } else if (may_overwrite_poison_) {
+      use.allocation().clear_poison(use.offset, use.size);
     }
   }
 
@@ -286,8 +296,8 @@ class JobOperation final : public Operation {
   Status full_at_issue_;
   std::size_t needs_met_ = 0;
   std::size_t waits_met_ = 0;
-  bool in_doubt_ = false;
-  bool overwrites_doubt_ = false;
+  bool is_unchecked_ = false;
+  bool may_overwrite_poison_ = false;
 };
 
 }  // namespace
@@ -313,6 +323,7 @@ JobTicket submit_job(const Stream& stream, JobRequest request,
 
   const auto control = std::make_shared<detail::JobControl>();
   control->device = &state.device();
+  if (request.caller_waits) control->waiting_caller = std::this_thread::get_id();
   const Buffer scratch = request.scratch;
   Event done = Handles::event(control);
   const auto note_place = [&](std::uint64_t sequence) {
@@ -324,6 +335,8 @@ JobTicket submit_job(const Stream& stream, JobRequest request,
   };
   state.submit(std::make_unique<detail::JobOperation>(state, std::move(request), control),
                std::cref(note_place));
+  control->waiting_caller = std::thread::id();
+  if (const auto work = std::exchange(control->inline_work, nullptr)) work();
 
   const auto abandon = [control](const Status& status, bool will_not_run) {
     {

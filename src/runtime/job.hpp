@@ -31,10 +31,10 @@ namespace headrace {
 class StreamJob {
  public:
   enum class Start {
-    on_workers,       ///< The CPU's workers are to run `tiles`, at the stream's priority.
-    on_host,          ///< It must block, so `run_on_host` is to be called.
-    issued,           ///< All of it is in the queue, and only the loss of the device can fail it.
-    issued_in_doubt,  ///< All of it is in the queue, and `check_outcome` will say how it went.
+    on_workers,        ///< The CPU's workers are to run `tiles`, at the stream's priority.
+    on_host,           ///< It must block, so `run_on_host` is to be called.
+    issued,            ///< All of it is in the queue, and only the loss of the device can fail it.
+    issued_unchecked,  ///< All of it is in the queue, and `check_outcome` will say how it went.
   };
   /// Runs tiles on the compute workers, and waits for them.
   using Compute = std::function<void(TileJob&)>;
@@ -86,6 +86,9 @@ struct JobRequest {
   /// Whether the application gave no stream. In the legacy stream, such a job holds up more urgent
   /// streams only where they use the same bytes.
   bool streamless = false;
+  /// Whether the submitter is about to wait for the job. If the job is short and can start at once,
+  /// `submit_job` then runs its tiles, since a hand-over to a worker would take longer.
+  bool caller_waits = false;
   std::vector<detail::LateUse> late_uses;
   std::size_t bytes = 0;  ///< The pool memory that it is known to need.
 

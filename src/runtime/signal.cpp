@@ -19,10 +19,10 @@ constexpr std::ptrdiff_t kept_rises = 4096;
 
 std::atomic<std::uint64_t> last_signal_number = 0;
 
-class RaiseSignal final : public Operation {
+class RaiseSignal final : public StreamOperation {
  public:
   explicit RaiseSignal(SignalValue target)
-      : Operation({.prompt = true}), target_(std::move(target)) {}
+      : StreamOperation({.awaited = true}), target_(std::move(target)) {}
 
   void retire(StreamState& stream) noexcept override {
     target_.signal->raise(target_.value, stream, *this);
@@ -36,10 +36,10 @@ class RaiseSignal final : public Operation {
   const SignalValue target_;
 };
 
-class WaitSignal final : public Operation {
+class WaitSignal final : public StreamOperation {
  public:
   explicit WaitSignal(SignalValue target)
-      : Operation({.holds = !target.signal->timeline().reached(target.value)}),
+      : StreamOperation({.holds = !target.signal->timeline().reached(target.value)}),
         target_(std::move(target)) {}
 
   bool await(StreamState& stream) override {
@@ -95,7 +95,7 @@ void SignalState::raise(std::uint64_t value, const Status& status, races::Histor
 }
 
 void SignalState::raise(std::uint64_t value, StreamState& stream,
-                        const Operation& operation) noexcept {
+                        const StreamOperation& operation) noexcept {
   raise(value, operation.status,
         races::tracking() ? races::history_at({stream.progress(), operation.sequence}) : nullptr,
         {stream.progress()->id, operation.sequence});
@@ -113,7 +113,8 @@ SignalState::Rise SignalState::rise_to(std::uint64_t value) {
   return rise != rises_.end() && rise->from < value ? *rise : Rise();
 }
 
-bool SignalState::await(std::uint64_t value, StreamState& stream, const Operation& operation) {
+bool SignalState::await(std::uint64_t value, StreamState& stream,
+                        const StreamOperation& operation) {
   if (!timeline_.reached(value) &&
       !stream.await_timeline({shared_from_this(), &timeline_}, value)) {
     return false;

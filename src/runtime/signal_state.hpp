@@ -13,7 +13,7 @@
 
 namespace headrace::detail {
 
-class Operation;
+class StreamOperation;
 
 class SignalState : public std::enable_shared_from_this<SignalState> {
  public:
@@ -26,13 +26,13 @@ class SignalState : public std::enable_shared_from_this<SignalState> {
   void raise(std::uint64_t value, const Status& status, races::History history,
              trace::Point raiser = {}) noexcept;
   /// Raises it on behalf of a stream's operation, with that operation's status.
-  void raise(std::uint64_t value, StreamState& stream, const Operation& operation) noexcept;
+  void raise(std::uint64_t value, StreamState& stream, const StreamOperation& operation) noexcept;
 
   /// The operation that last raised it; none if that was the host.
   trace::Point last_raiser();
 
-  /// For `Operation::await`. It throws the failure that the value carries.
-  bool await(std::uint64_t value, StreamState& stream, const Operation& operation);
+  /// For `StreamOperation::await`. It throws the failure that the value carries.
+  bool await(std::uint64_t value, StreamState& stream, const StreamOperation& operation);
   /// For a host thread that has seen the value reached: the failure that it carries, or ok.
   Status observe(std::uint64_t value);
 

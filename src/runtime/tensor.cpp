@@ -99,7 +99,9 @@ bool Tensor::wait_for(Timeout limit) const {
   // result's shape gives it none.
   if (!state_->placed()) event.status().throw_if_failed();
   const Buffer& memory = state_->buffer();
-  Handles::allocation(memory)->spoilage(Handles::offset(memory), memory.size()).throw_if_failed();
+  Handles::allocation(memory)
+      ->poison_status(Handles::offset(memory), memory.size())
+      .throw_if_failed();
   return true;
 }
 
@@ -107,7 +109,7 @@ void Tensor::clear_error() const {
   const TensorState& state = TensorState::of(*this);
   if (!state.placed()) return;
   const Buffer& memory = state.buffer();
-  Handles::allocation(memory)->unspoil(Handles::offset(memory), memory.size());
+  Handles::allocation(memory)->clear_poison(Handles::offset(memory), memory.size());
 }
 
 std::span<std::byte> Tensor::bytes_of(DType expected) const {

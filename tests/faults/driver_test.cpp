@@ -160,7 +160,7 @@ TEST_F(DriverFaults, EachCallOfAFirstRunMayFail) {
 }
 
 TEST_F(DriverFaults, EachCallOfRunsWithBuiltKernelsMayFail) {
-  compiler::GpuResources::of(*device);  // From here on, that context keeps the kernels.
+  detail::GpuResources::of(*device);  // From here on, that context keeps the kernels.
   faults.rounds = on_cuda ? 4 : 2;
   const bool counts_graphs = on_cuda && testing::stand_in::present();
   const std::uint64_t before = counts_graphs ? testing::stand_in::count("graph_launches") : 0;

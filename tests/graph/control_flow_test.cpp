@@ -1,6 +1,10 @@
 #include "headrace/control_flow.hpp"
 
+#include <atomic>
+#include <random>
+
 #include "graph/graph_fixture.hpp"
+#include "headrace/custom_operator.hpp"
 #include "support/outcome.hpp"
 
 namespace headrace::test {
@@ -12,6 +16,21 @@ class ControlFlow : public GraphTest {
  protected:
   static Tensor flag(bool value) { return Tensor::from(std::vector<bool>{value}, Shape()); }
   static Tensor count(std::int64_t value) { return longs({value}, Shape()); }
+
+  /// Copies its input, and counts how often it is planned and computed.
+  Value counted(const Value& x) {
+    const auto shape = [this](const std::vector<Shape>& in) {
+      ++plannings;
+      return in[0];
+    };
+    const auto compute = [this](const CustomTile& tile) {
+      ++computations;
+      std::ranges::copy(tile.input<float>(0), tile.output<float>().begin());
+    };
+    return custom({.name = "counted", .shape = shape, .compute = compute}, {x});
+  }
+
+  std::atomic<int> plannings = 0, computations = 0;
 };
 
 TEST_F(ControlFlow, RunsOnlyTheChosenBranchWhoseShapeMayDiffer) {
@@ -89,6 +108,100 @@ TEST_F(ControlFlow, MoreWaysThroughBranchesThanPlansAreKeptAllGiveTheirResults) 
     feeds[bits] = count(number * 53);
     ASSERT_TRUE(holds(model.run(feeds).at(x), {1}, {static_cast<double>(number * 53)}));
   }
+}
+
+TEST_F(ControlFlow, EachSideOfEachConditionIsPlannedOnceWhateverTheOthersDo) {
+  constexpr int branches = 20;
+  const Value x = input(floats({0}));
+  Value in_a_row = x, side_by_side = x;
+  Values conditions;
+  for (int branch = 0; branch < branches; ++branch) {
+    const auto add_bit = [&](const Value& to) {
+      return if_else(
+          conditions.back(), [&] { return Values{counted(to) + (1 << branch)}; },
+          [&] { return Values{counted(to)}; })[0];
+    };
+    conditions.push_back(input(flag(true)));
+    in_a_row = add_bit(in_a_row);
+    side_by_side = side_by_side + add_bit(x);
+  }
+  for (const Value& y : {in_a_row, side_by_side}) {
+    const Executable model = graph.compile(context, {y});
+    const auto run = [&](std::uint32_t bits) {
+      for (int branch = 0; branch < branches; ++branch)
+        feeds[conditions[branch]] = flag((bits >> branch & 1) != 0);
+      EXPECT_TRUE(holds(model.run(feeds).at(y), {1}, {static_cast<double>(bits)}));
+    };
+    run(0);
+    run((1 << branches) - 1);
+    plannings = 0;
+    std::mt19937 random(1);
+    for (int round = 0; round < 10; ++round) run(random() % (1 << branches));
+    EXPECT_EQ(plannings, 0);
+  }
+}
+
+TEST_F(ControlFlow, ABranchRunsOnceForResultsThatAreNeededAtDifferentTimes) {
+  const Value x = input(floats({1, 0, 2})), condition = input(flag(true));
+  const Value late = sum(cast(non_zero(x), DType::f32));
+  const auto both = [&] {
+    const Value shared = counted(x);
+    return Values{shared + 1, shared * late};
+  };
+  const Values first = if_else(condition, both, [&] { return Values{x, x}; });
+  // The same condition again, after a value that depends on the first branch.
+  const Value between = sum(cast(non_zero(first[0]), DType::f32));
+  const Value y = if_else(
+      condition, [&] { return Values{x * late + between}; },
+      [&] { return Values{x - between}; })[0];
+  const Executable model = graph.compile(context, {y, first[1]});
+  const Results taken = model.run(feeds);
+  EXPECT_TRUE(holds(taken.at(y), {3}, {5, 3, 7}));
+  EXPECT_TRUE(holds(taken.at(first[1]), {3}, {2, 0, 4}));
+  feeds[condition] = flag(false);
+  EXPECT_TRUE(holds(model.run(feeds).at(y), {3}, {-1, -2, 0}));
+  EXPECT_EQ(computations, 1);
+}
+
+TEST_F(ControlFlow, BranchesThatShareAValueMayHaveOtherWorkBetweenThem) {
+  const Value x = input(floats({1, 2})), condition = input(flag(true));
+  const auto square_plus = [&](const Value& term) {
+    return if_else(
+        condition, [&] { return Values{x * x + term}; }, [&] { return Values{term}; })[0];
+  };
+  const Value doubled = loop(2, {square_plus(x)}, [](const Value&, const Values& states) {
+                          return LoopStep{{states[0] * 2}};
+                        }).states[0];
+  const Value y = square_plus(doubled);
+  EXPECT_TRUE(holds(evaluate(y), {2}, {9, 28}));
+  feeds[condition] = flag(false);
+  EXPECT_TRUE(holds(evaluate(y), {2}, {4, 8}));
+}
+
+TEST_F(ControlFlow, SizesPassFromOneBranchToTheShapesOfALaterOne) {
+  const Value x = input(floats({1, 2})), first = input(flag(true)), second = input(flag(true));
+  const auto maybe_twice = [](const Value& condition, const Value& value) {
+    return if_else(
+        condition, [&] { return Values{concat({value, value}, 0)}; },
+        [&] { return Values{value}; })[0];
+  };
+  const Value a = maybe_twice(first, x), b = maybe_twice(second, a);
+  const Value y = expand(b, concat({shape_of(a), shape_of(b)}, 0));
+  EXPECT_EQ(evaluate(y).shape(), Shape({4, 8}));
+  feeds[first] = flag(false);
+  EXPECT_EQ(evaluate(y).shape(), Shape({2, 4}));
+}
+
+TEST_F(ControlFlow, AFailingValueOfConstantsAloneStaysInItsBranch) {
+  const Value x = input(floats({1})), outer = input(flag(false)), inner = input(flag(true));
+  const auto nested = [&] {
+    const Value bad = gather(graph.constant(floats({1})), graph.constant(longs({7})));
+    return if_else(inner, [&] { return Values{bad + x}; }, [&] { return Values{bad}; });
+  };
+  const Value y = if_else(outer, nested, [&] { return Values{-x}; })[0];
+  EXPECT_TRUE(holds(evaluate(y), {1}, {-1}));
+  feeds[outer] = flag(true);
+  EXPECT_FAILS(evaluate(y), invalid_argument, "7");
 }
 
 TEST_F(ControlFlow, AnEndlessLoopStopsAtItsDeadline) {

@@ -124,25 +124,25 @@ TEST_F(GpuRuns, ThatMeetABadIndexInTheQueueFailAllWhoReadTheirResults) {
   const std::string cause = R"(gather "lookup": index 9 is out of range for an axis of length 4)";
 
   const headrace::Run failing = first.run_async(stream, bad);
-  const Tensor spoiled = failing.results().at(y);
+  const Tensor poisoned = failing.results().at(y);
   const headrace::Run unrelated = first.run_async(stream, good);
   for (const Stream& each : {stream, other}) {
-    const headrace::Run reader = second.run_async(each, {{x, spoiled}});
+    const headrace::Run reader = second.run_async(each, {{x, poisoned}});
     EXPECT_TRUE(rejects(cause, [&] { second.run(each, {{x, reader.results().at(next)}}); }));
   }
   EXPECT_TRUE(rejects(cause, [&] { failing.get(); }));
   EXPECT_TRUE(agrees(unrelated.get().at(y), row_of(2)));
 
-  first.run_async_into(stream, bad, {{y, spoiled}});
-  first.run_async_into(stream, good, {{y, spoiled}});
-  EXPECT_TRUE(agrees(spoiled, row_of(2)));
-  first.run_async_into(stream, bad, {{y, spoiled}});
-  second.run_async_into(stream, {{x, row_of(4)}}, {{next, spoiled}});
-  EXPECT_EQ(stream.download<float>(spoiled.buffer()).get(), std::vector<float>(4, 5));
-  second.run_async_into(stream, {{x, row_of(4)}}, {{next, spoiled}});
-  first.run_async_into(other, bad, {{y, spoiled}}).wait();
+  first.run_async_into(stream, bad, {{y, poisoned}});
+  first.run_async_into(stream, good, {{y, poisoned}});
+  EXPECT_TRUE(agrees(poisoned, row_of(2)));
+  first.run_async_into(stream, bad, {{y, poisoned}});
+  second.run_async_into(stream, {{x, row_of(4)}}, {{next, poisoned}});
+  EXPECT_EQ(stream.download<float>(poisoned.buffer()).get(), std::vector<float>(4, 5));
+  second.run_async_into(stream, {{x, row_of(4)}}, {{next, poisoned}});
+  first.run_async_into(other, bad, {{y, poisoned}}).wait();
   stream.synchronize();
-  EXPECT_TRUE(rejects(cause, [&] { spoiled.wait(); }));
+  EXPECT_TRUE(rejects(cause, [&] { poisoned.wait(); }));
 
   const Tensor again = first.run_async(stream, bad).results().at(y);
   EXPECT_TRUE(rejects(cause, [&] { stream.download<float>(again.buffer()).get(); }));

@@ -232,11 +232,11 @@ TEST_F(CpuMemoryTurns, StillHandOutAResultsShapeAndMemoryBeforeItsRun) {
   EXPECT_EQ(good.shape(), Shape{1});
   const hr::Run chained = graph.run_async(other, {{x, fed}}, {y});
   const auto read = stream.download<float>(good.buffer());
-  const auto spoiled = stream.download<float>(bad.buffer());
+  const auto poisoned = stream.download<float>(bad.buffer());
   gate.signal(1);
   EXPECT_EQ(read.get(), std::vector{7.0F});
   EXPECT_TRUE(holds(chained.get().at(y), {}, {7 * length}));
-  EXPECT_TRUE(rejects("out of range", [&] { spoiled.get(); }));
+  EXPECT_TRUE(rejects("out of range", [&] { poisoned.get(); }));
 }
 
 TEST_F(CpuMemoryTurns, AlsoCoverResultsThatDoNotFitWhenTheRunIsSubmitted) {

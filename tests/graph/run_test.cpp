@@ -334,6 +334,49 @@ TEST_F(Runs, TimeOutAtTheirDeadlineWhetherWaitingOrRunning) {
                     [&] { slow.run(stream, feed({1}), {.deadline = soon()}); }));
 }
 
+TEST_F(Runs, AreReadyOnceTheirStreamHasPassedThemAlsoAsPlainFutures) {
+  const Executable model = graph.compile(context, {picked});
+  const Feeds bad{{x, floats({1})}, {index, longs({7})}};
+  for (int round = 0; round < 300; ++round) {
+    const hr::Run run = model.run_async(stream, bad);
+    const Future<Results> copy = run;
+    while (!run.event().finished()) std::this_thread::yield();
+    // Only the first question can meet a future that is about to be completed.
+    const bool is_ready = round % 3 == 0   ? copy.ready()
+                          : round % 3 == 1 ? copy.wait_for(std::chrono::seconds(0))
+                                           : !copy.status().ok();
+    ASSERT_TRUE(is_ready) << round;
+    ASSERT_EQ(copy.status().code(), ErrorCode::invalid_argument);
+  }
+}
+
+TEST_F(Runs, MatchManyFeedsAndResultsInAnyOrder) {
+  constexpr int count = 50;
+  const Tensor memory = Tensor::empty(stream, DType::f32, {count});
+  const auto element = [&](int place) {
+    return Tensor::wrap(memory.buffer().slice(place * sizeof(float), sizeof(float)), DType::f32,
+                        {1});
+  };
+  std::vector<Value> inputs, targets;
+  for (int place = 0; place < count; ++place) {
+    inputs.push_back(graph.placeholder("in" + std::to_string(place), DType::f32, {1}));
+    targets.push_back(inputs.back() + place);
+  }
+  const Executable model = graph.compile(context, targets);
+  Feeds feeds;
+  Results results;
+  for (int place = count - 1; place >= 0; --place) {
+    if (place % 3 == 1) inputs[place].named("renamed" + std::to_string(place));
+    feeds[place % 3 == 0 ? ValueKey(inputs[place].name()) : inputs[place]] = floats({100});
+    results[targets[place]] = element(place);
+  }
+  model.run_async_into(stream, feeds, results).get();
+  for (int place = 0; place < count; ++place)
+    EXPECT_TRUE(holds(results.at(targets[place]), {1}, {100.0 + place}));
+  results[targets[3]] = element(30);
+  EXPECT_TRUE(rejects("overlaps", [&] { model.run_async_into(stream, feeds, results); }));
+}
+
 TEST_F(Runs, OnAnUrgentStreamOvertakeBulkWork) {
   if (!on_cpu()) GTEST_SKIP() << "a GPU cannot stop or overtake the work in its queues";
   const Signal started;

@@ -2,9 +2,11 @@
 
 #include <sys/resource.h>
 
+#include <set>
 #include <thread>
 
 #include "graph/graph_fixture.hpp"
+#include "headrace/control_flow.hpp"
 #include "headrace/custom_operator.hpp"
 #include "support/gate.hpp"
 
@@ -135,6 +137,33 @@ TEST_F(Urgency, PlanningPartOfTheWayThroughARunHoldsNoWorker) {
   EXPECT_TRUE(model.run_async(urgent, {{x, floats({1})}}).wait_for(testing::patience / 2));
   planning.open();
   EXPECT_TRUE(holds(bulk.get().at(late), {1}, {1}));
+}
+
+TEST_F(Urgency, BranchesAndLoopsArePlannedOffTheWorkers) {
+  using Values = std::vector<Value>;
+  std::set<std::thread::id> planners, workers;
+  const auto seen = [&](const Value& value) {
+    return watched(
+        value, [&] { planners.insert(std::this_thread::get_id()); },
+        [&] { workers.insert(std::this_thread::get_id()); });
+  };
+  // Each step has a longer state. With no step, only the shape of what is collected is planned.
+  const Value steps = cast(sum(x), DType::i64);
+  const LoopResults grown = loop(steps, {x}, [&](const Value&, const Values& states) {
+    return LoopStep{{seen(concat({states[0], x}, 0))}, {seen(x)}};
+  });
+  const Value chosen = if_else(
+      greater(steps, 0), [&] { return Values{seen(grown.states[0])}; },
+      [&] { return Values{seen(-x)}; })[0];
+  const Executable staged = graph.compile(context, {chosen, grown.collected[0]});
+  for (const float count : {0.0F, 3.0F}) {
+    planners.clear();
+    const Results results = staged.run(urgent, {{x, floats({count})}});
+    EXPECT_EQ(results.at(grown.collected[0]).shape(), Shape({static_cast<int>(count), 1}));
+    EXPECT_FALSE(planners.empty());
+    ASSERT_EQ(workers.size(), 1);
+    EXPECT_FALSE(planners.contains(*workers.begin()));
+  }
 }
 
 TEST_F(Urgency, OneThreadsPlanningHoldsUpNoOtherSubmitter) {

@@ -23,6 +23,8 @@ class FutureObserver {
   virtual void before_wait(Timeout limit, const std::atomic<bool>& ready) = 0;
   /// The application has learnt that the future is ready.
   virtual void seen_ready() noexcept = 0;
+  /// Whether the work has ended, so that the future is about to be completed.
+  virtual bool work_has_ended() { return false; }
 };
 
 class FutureCore;
@@ -39,6 +41,8 @@ class FutureSource {
 class FutureCore {
  public:
   bool ready() const noexcept;
+  /// As `ready`, but it lets the producer finish if the work has ended already.
+  bool poll();
   bool wait(Timeout limit);
   Status status() const noexcept { return ready() ? status_ : Status(); }
 
@@ -61,7 +65,6 @@ class FutureCore {
 
   /// To be called before the future is handed out.
   void set_observer(std::shared_ptr<FutureObserver> observer) { observer_ = std::move(observer); }
-  const std::shared_ptr<FutureObserver>& observer() const noexcept { return observer_; }
 
   /// To be called before the future is handed out. It is forgotten on completion.
   void set_source(std::weak_ptr<FutureSource> source) { source_ = std::move(source); }

@@ -50,7 +50,7 @@ std::string_view type_of(const ir::Node& node) {
 }
 
 // Counts in bytes of memory traffic that take as long. The user's own kernels may take any time.
-bool is_brief(const ir::Program& program, const Plan& plan) {
+bool can_run_inline(const ir::Program& program, const Plan& plan) {
   constexpr double launch_cost = 2048, flops_per_byte = 4;
   double cost = 0;
   for (const Launch& launch : plan.launches) {
@@ -119,7 +119,7 @@ Plan Lowering::run() && {
   }
   bind_outputs();
   resolve_places();
-  plan_.brief = is_brief(program_, plan_);
+  plan_.can_run_inline = can_run_inline(program_, plan_);
   plan_.expected_time = expected_time(plan_);
   return std::move(plan_);
 }

@@ -1,40 +1,82 @@
 #include "executor/gpu/captures.hpp"
 
 #include <algorithm>
+#include <mutex>
+#include <numeric>
 
-namespace headrace::compiler {
+#include "base/log.hpp"
+
+namespace headrace::detail {
 namespace {
 
 // Each stream that runs the plan has an arena of its own, and now and then that moves.
-constexpr std::size_t max_places = 16;
+constexpr std::size_t max_sites = 16;
 // A capture costs as much as several runs, so a shape that comes once or twice gets none.
 constexpr int runs_before_capture = 2;
+// A replay saves most of the cost of each launch, but adds a copy for each input and output. A GPU
+// copies about this much in the time that one launch takes the host.
+constexpr std::size_t copied_bytes_per_launch = std::size_t{1} << 20;
+constexpr std::size_t least_saved_calls = 3;
 
 }  // namespace
 
-Captures::Place& Captures::visit(const driver::Region& arena) {
-  const auto found = std::ranges::find_if(places_, [&](const Place& place) {
-    return place.offset == arena.offset && place.memory.lock().get() == arena.memory;
+// At best all the launches become one call. Each call of a library stays one, but which launches
+// use a library is known only once the plan is loaded.
+Captures::Captures(const compiler::Plan& plan, driver::Device& device, bool allowed)
+    : plan_(plan), device_(device) {
+  const auto is_on_gpu = [](const compiler::Launch& each) { return !each.kernel.runs_on_host(); };
+  enabled_ = allowed && device.can_replay() && !plan.launches.empty() &&
+             std::ranges::all_of(plan.launches, is_on_gpu) &&
+             outweighs_copies(plan.launches.size() - 1);
+}
+
+bool Captures::outweighs_copies(std::size_t saved_calls) const {
+  std::size_t bytes = std::reduce(plan_.input_bytes.begin(), plan_.input_bytes.end());
+  for (const ir::Type& type : plan_.outputs) bytes += type.bytes();
+  return saved_calls >= least_saved_calls &&
+         saved_calls + 1 >= 2 * (plan_.input_bytes.size() + plan_.outputs.size()) &&
+         bytes <= (saved_calls + 1) * copied_bytes_per_launch;
+}
+
+Captures::ArenaSite& Captures::visit(const driver::Region& arena) {
+  const auto found = std::ranges::find_if(sites_, [&](const ArenaSite& site) {
+    return site.offset == arena.offset && site.memory.lock().get() == arena.memory;
   });
-  if (found != places_.end()) {
-    places_.splice(places_.begin(), places_, found);
+  if (found != sites_.end()) {
+    sites_.splice(sites_.begin(), sites_, found);
   } else {
-    if (places_.size() == max_places) places_.pop_back();
-    places_.push_front({arena.memory->weak_from_this(), arena.offset});
+    if (sites_.size() == max_sites) sites_.pop_back();
+    sites_.push_front({arena.memory->weak_from_this(), arena.offset});
   }
-  return places_.front();
+  return sites_.front();
 }
 
 Captures::Choice Captures::choose(const driver::Region& arena) {
+  if (!enabled_) return {};
   const std::lock_guard lock(mutex_);
-  Place& place = visit(arena);
-  if (place.replay) return {.replay = place.replay};
-  return {.capture = ++place.runs >= runs_before_capture};
+  ArenaSite& site = visit(arena);
+  if (site.replay) return {.replay = site.replay};
+  return {.capture = ++site.runs >= runs_before_capture};
 }
 
-void Captures::add(const driver::Region& arena, std::shared_ptr<const driver::Replay> replay) {
-  const std::lock_guard lock(mutex_);
-  visit(arena).replay = std::move(replay);
+std::shared_ptr<const driver::Replay> Captures::capture(const LoadedPlan& loaded,
+                                                        const GpuMemory& memory) {
+  try {
+    std::shared_ptr<const driver::Replay> replay =
+        device_.make_replay([&](driver::Launcher& launcher) { loaded.record(launcher, memory); });
+    const std::size_t calls = loaded.call_count() + (loaded.can_fail() ? 1 : 0);
+    if (replay->entries() <= max_entries_at_once && outweighs_copies(calls - replay->entries())) {
+      const std::lock_guard lock(mutex_);
+      return visit(memory.arena).replay = std::move(replay);
+    }
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::device_lost) throw;
+    log_message(LogLevel::warning,
+                "a plan could not be made a CUDA graph, and is launched kernel by kernel: {}",
+                error.what());
+  }
+  enabled_ = false;
+  return nullptr;
 }
 
-}  // namespace headrace::compiler
+}  // namespace headrace::detail

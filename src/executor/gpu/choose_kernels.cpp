@@ -3,20 +3,20 @@
 #include <algorithm>
 #include <set>
 
-namespace headrace::compiler {
+namespace headrace::detail {
 namespace {
 
 namespace gpu = kernels::gpu;
 
 // Every input, output and block starts aligned, but a view into one need not.
-bool may_use_candidates(const Launch& launch) {
+bool may_use_candidates(const compiler::Launch& launch) {
   return std::ranges::all_of(launch.operands,
-                             [](const Place& place) { return place.offset % 16 == 0; });
+                             [](const compiler::Place& place) { return place.offset % 16 == 0; });
 }
 
-std::vector<gpu::OperandExtent> extents_of(const Launch& launch) {
+std::vector<gpu::OperandExtent> extents_of(const compiler::Launch& launch) {
   std::vector<gpu::OperandExtent> extents;
-  for (const Place& place : launch.operands) {
+  for (const compiler::Place& place : launch.operands) {
     if (place.role == kernels::Role::workspace) continue;
     const std::size_t before = place.offset - place.block_offset;
     extents.push_back({before, place.block_bytes - before});
@@ -26,12 +26,12 @@ std::vector<gpu::OperandExtent> extents_of(const Launch& launch) {
 
 }  // namespace
 
-std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
+std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const compiler::Launch> launches,
                                                GpuResources& device, const ChoiceOptions& options) {
   const bool measures = options.tune && gpu::environment_allows_tuning();
   std::vector<const gpu::Source*> sources;
   std::set<std::string_view> contests;
-  for (const Launch& launch : launches) {
+  for (const compiler::Launch& launch : launches) {
     if (launch.kernel.runs_on_host()) continue;
     const gpu::EmittedKernel& kernel = *launch.kernel.gpu().emitted;
     if (!may_use_candidates(launch)) {
@@ -46,7 +46,7 @@ std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
   device.kernels().build_ahead(std::move(sources), options.checkpoint);
 
   std::vector<gpu::Tuner::Choice> choices;
-  for (const Launch& launch : launches) {
+  for (const compiler::Launch& launch : launches) {
     if (launch.kernel.runs_on_host()) {
       choices.emplace_back();
     } else if (may_use_candidates(launch)) {
@@ -59,4 +59,4 @@ std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
   return choices;
 }
 
-}  // namespace headrace::compiler
+}  // namespace headrace::detail

@@ -7,7 +7,7 @@
 #include "compiler/plan.hpp"
 #include "executor/gpu/gpu_resources.hpp"
 
-namespace headrace::compiler {
+namespace headrace::detail {
 
 struct ChoiceOptions {
   bool tune = true;
@@ -19,8 +19,8 @@ struct ChoiceOptions {
 
 /// Builds what the launches need, all at once, and then gives the kernel for each. That is absent
 /// if the CPU has to run the launch. It blocks.
-std::vector<kernels::gpu::Tuner::Choice> choose_kernels(std::span<const Launch> launches,
+std::vector<kernels::gpu::Tuner::Choice> choose_kernels(std::span<const compiler::Launch> launches,
                                                         GpuResources& device,
                                                         const ChoiceOptions& options);
 
-}  // namespace headrace::compiler
+}  // namespace headrace::detail

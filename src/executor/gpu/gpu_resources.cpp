@@ -8,7 +8,7 @@
 #include "base/process.hpp"
 #include "runtime/job.hpp"
 
-namespace headrace::compiler {
+namespace headrace::detail {
 namespace {
 
 constexpr std::size_t constant_alignment = 256;
@@ -93,4 +93,4 @@ std::vector<GpuResources::Constant> GpuResources::upload(
   return constants;
 }
 
-}  // namespace headrace::compiler
+}  // namespace headrace::detail

@@ -11,7 +11,7 @@
 #include "headrace/context.hpp"
 #include "kernels/gpu/tuner.hpp"
 
-namespace headrace::compiler {
+namespace headrace::detail {
 
 /// What all the plans on one GPU share: built kernels, the choices among them, and uploaded
 /// constants.
@@ -51,4 +51,4 @@ class GpuResources {
   std::map<std::weak_ptr<const Blob>, Uploaded, std::owner_less<>> uploaded_;
 };
 
-}  // namespace headrace::compiler
+}  // namespace headrace::detail

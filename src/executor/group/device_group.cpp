@@ -46,17 +46,19 @@ DeviceGroup::DeviceGroup(Graph graph, std::vector<Context> contexts,
   auto dispatcher = std::make_shared<detail::Dispatcher>(contexts, options.name, options.priority,
                                                          options.max_pending);
 
-  // Contexts of one sort share packed weights. The last compilation may use up the graph's own.
-  const bool first_is_gpu = detail::is_gpu(contexts.front());
-  const auto other_sort = std::ranges::find(contexts, !first_is_gpu, detail::is_gpu);
+  // Contexts of one family share packed weights. The last compilation may use up the graph's own.
+  const auto is_like_first = [&](const Context& context) {
+    return compiler::family_of(context.properties().kind) ==
+           compiler::family_of(contexts.front().properties().kind);
+  };
+  const auto unlike = std::ranges::find_if_not(contexts, is_like_first);
   std::shared_ptr<const detail::CompiledGraph> other;
-  if (other_sort != contexts.end()) other = graph.compile(*other_sort, options.compile).compiled_;
+  if (unlike != contexts.end()) other = graph.compile(*unlike, options.compile).compiled_;
   const Executable first = std::move(graph).compile(contexts.front(), options.compile);
 
   detail::Replicas model{{}, first.compiled_};
   for (const Context& context : contexts) {
-    model.executables.push_back(
-        {context, detail::is_gpu(context) == first_is_gpu ? first.compiled_ : other});
+    model.executables.push_back({context, is_like_first(context) ? first.compiled_ : other});
   }
   state_ = std::make_shared<detail::GroupState>(
       detail::GroupState{std::move(contexts), std::make_shared<detail::Replicas>(std::move(model)),

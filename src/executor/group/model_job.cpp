@@ -27,7 +27,8 @@ ModelJob::ModelJob(std::shared_ptr<const Replicas> model, const Feeds& feeds, bo
                    std::string name)
     : model_(std::move(model)), split_(split), name_(std::move(name)) {
   const CompiledGraph& graph = *model_->graph;
-  const std::vector<Tensor> given = match_feeds(*graph.placeholders, feeds);
+  const std::vector<Tensor> given =
+      match_feeds(*graph.placeholders, *graph.placeholder_names, feeds);
   const auto take = [&](std::size_t index) {
     inputs_.push_back(placeholders_.emplace_back(&(*graph.placeholders)[index])->info);
     feeds_.push_back(given[index]);

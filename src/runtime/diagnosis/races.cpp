@@ -165,7 +165,7 @@ void note_host_store(const Use& word, std::uint64_t value) {
   add_word_write(word, {value, {}, history, ++host_stores});
 }
 
-void check(StreamState& stream, const Operation& operation) {
+void check(StreamState& stream, const StreamOperation& operation) {
   if (operation.uses.empty()) return;
   const Progress& progress = *stream.progress();
   const std::string description = operation.describe();

@@ -15,7 +15,7 @@
 
 namespace headrace::detail {
 
-class Operation;
+class StreamOperation;
 class Use;
 struct ValueCondition;
 
@@ -53,7 +53,7 @@ inline void caller_saw(const ProgressPoint& point) {
 }
 
 /// Records the accesses of an operation that is about to start, and reports those that race.
-void check(StreamState& stream, const Operation& operation);
+void check(StreamState& stream, const StreamOperation& operation);
 void note_host_store(const Use& word, std::uint64_t value);
 
 }  // namespace races

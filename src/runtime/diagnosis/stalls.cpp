@@ -14,7 +14,7 @@
 namespace headrace::detail {
 namespace {
 
-using Stage = Operation::Stage;
+using Stage = StreamOperation::Stage;
 
 constexpr std::size_t max_listed_streams = 100;
 constexpr std::size_t max_listed_providers = 4;
@@ -46,12 +46,12 @@ struct Stall {
   std::vector<Wait> waits;
 };
 
-std::string place(const Progress& stream, const Operation& operation) {
+std::string place(const Progress& stream, const StreamOperation& operation) {
   return printable(fmt::format("operation {} of stream \"{}\" ({})", operation.sequence,
                                stream.name, operation.describe()));
 }
 
-std::vector<Wait> waits_of(const Operation& operation, Links& links) {
+std::vector<Wait> waits_of(const StreamOperation& operation, Links& links) {
   std::vector<Wait> waits;
   const Stage stage = operation.stage;
   if (stage == Stage::on_host)
@@ -99,7 +99,7 @@ class WaitGraph {
     const Progress& progress = *stream.progress();
     Stall stall{stream.progress(), listed};
     bool first = true;
-    stream.inspect([&](const Operation& operation) {
+    stream.inspect([&](const StreamOperation& operation) {
       Links links;
       operation.list_links(links);
       for (const auto& [signal, value] : links.raised_signals) {

@@ -17,7 +17,7 @@ Buffer Allocation::from_pool(std::shared_ptr<ContextState> context, Pool& pool, 
                              const Progress* stream) {
   auto* const allocation = new Allocation;
   Buffer buffer = Handles::buffer(allocation, bytes);
-  Block* const block = pool.allocate(bytes, stream);
+  PoolBlock* const block = pool.allocate(bytes, stream);
   allocation->context_ = std::move(context);
   allocation->pool_ = &pool;
   allocation->block_ = block;
@@ -64,45 +64,46 @@ void Allocation::note_use(const std::shared_ptr<Progress>& stream, std::uint64_t
   uses_.push_back({stream, sequence});
 }
 
-bool Allocation::Spoiled::overlaps(std::size_t other_offset, std::size_t other_size) const {
+bool Allocation::PoisonedRange::overlaps(std::size_t other_offset, std::size_t other_size) const {
   // An empty result fails its readers too.
   return offset == other_offset ||
          (offset < other_offset + other_size && other_offset < offset + size);
 }
 
-void Allocation::spoil(std::size_t offset, std::size_t size, const Status& cause) {
-  unspoil(offset, size);
+void Allocation::poison(std::size_t offset, std::size_t size, const Status& cause) {
+  clear_poison(offset, size);
   const std::lock_guard guard(lock_);
-  spoiled_.push_back({offset, size, cause});
-  has_spoiled_bytes_ = true;
+  poisoned_.push_back({offset, size, cause});
+  has_poisoned_bytes_ = true;
 }
 
-void Allocation::unspoil(std::size_t offset, std::size_t size) {
-  std::vector<Spoiled> before;  // Dropped after the lock.
+void Allocation::clear_poison(std::size_t offset, std::size_t size) {
+  std::vector<PoisonedRange> before;  // Dropped after the lock.
   const std::lock_guard guard(lock_);
-  before = spoiled_;
-  std::erase_if(spoiled_, [&](const Spoiled& range) { return range.overlaps(offset, size); });
-  has_spoiled_bytes_ = !spoiled_.empty();
+  before = poisoned_;
+  std::erase_if(poisoned_,
+                [&](const PoisonedRange& range) { return range.overlaps(offset, size); });
+  has_poisoned_bytes_ = !poisoned_.empty();
 }
 
-Status Allocation::spoilage(std::size_t offset, std::size_t size) {
+Status Allocation::poison_status(std::size_t offset, std::size_t size) {
   const std::lock_guard guard(lock_);
-  for (const Spoiled& range : spoiled_) {
+  for (const PoisonedRange& range : poisoned_) {
     if (range.overlaps(offset, size)) return range.cause;
   }
   return {};
 }
 
-void Allocation::doubt_until(ProgressPoint point) {
-  auto doubt = std::make_unique<ProgressPoint>(std::move(point));
+void Allocation::set_unchecked_write(ProgressPoint point) {
+  auto unchecked_write = std::make_unique<ProgressPoint>(std::move(point));
   const std::lock_guard guard(lock_);
-  doubt_.swap(doubt);
-  was_ever_in_doubt_ = true;
+  unchecked_write_.swap(unchecked_write);
+  had_unchecked_write_ = true;
 }
 
-ProgressPoint Allocation::doubt() {
+ProgressPoint Allocation::unchecked_write() {
   const std::lock_guard guard(lock_);
-  return doubt_ ? *doubt_ : ProgressPoint();
+  return unchecked_write_ ? *unchecked_write_ : ProgressPoint();
 }
 
 // The lock also orders a write before the first look of a wait that the writer did not see.

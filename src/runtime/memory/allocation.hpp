@@ -17,7 +17,7 @@
 namespace headrace::detail {
 
 struct AccessLog;
-struct Block;
+struct PoolBlock;
 class Pool;
 class ValueWatch;
 
@@ -55,24 +55,24 @@ class Allocation : public CachedAllocation {
   /// The waits on this memory's values. Without `create`, null if there never were any.
   ValueWatch* value_watch(bool create);
 
-  /// Marks bytes that a failed job was to write. The job's stream goes on, so it is the bytes that
-  /// pass the failure to whoever reads them, until something else writes there.
-  void spoil(std::size_t offset, std::size_t size, const Status& cause);
-  void unspoil(std::size_t offset, std::size_t size);
-  /// Ok unless some of the bytes are spoiled.
-  Status spoilage(std::size_t offset, std::size_t size);
-  bool has_spoiled_bytes() const { return has_spoiled_bytes_; }
-  /// Marks the memory as written by a job in a device's queue that may still fail. Whether it is
-  /// spoiled is known only once that point has passed.
-  void doubt_until(ProgressPoint point);
+  /// Marks bytes that a failed job was to write. The job's stream goes on, and whoever reads the
+  /// bytes gets the job's error, until something else writes them.
+  void poison(std::size_t offset, std::size_t size, const Status& cause);
+  void clear_poison(std::size_t offset, std::size_t size);
+  /// Ok unless some of the bytes are poisoned.
+  Status poison_status(std::size_t offset, std::size_t size);
+  bool has_poisoned_bytes() const { return has_poisoned_bytes_; }
+  /// Notes that a job in a device's queue writes the memory and may still fail. Whether the memory
+  /// is poisoned is known only once that point has passed.
+  void set_unchecked_write(ProgressPoint point);
   /// The last such point, which may have passed.
-  ProgressPoint doubt();
-  bool was_ever_in_doubt() const { return was_ever_in_doubt_; }
+  ProgressPoint unchecked_write();
+  bool had_unchecked_write() const { return had_unchecked_write_; }
 
   std::shared_ptr<AccessLog> accesses;  ///< The race checker's, under its lock.
 
  private:
-  struct Spoiled {
+  struct PoisonedRange {
     std::size_t offset = 0, size = 0;
     Status cause;
 
@@ -88,18 +88,18 @@ class Allocation : public CachedAllocation {
   const driver::Memory* memory_ = nullptr;
   std::size_t start_ = 0;
   Pool* pool_ = nullptr;
-  Block* block_ = nullptr;
+  PoolBlock* block_ = nullptr;
   std::shared_ptr<driver::Memory> unpooled_;
   ProgressPoint inherited_use_;
   bool polled_ = false;
-  std::atomic<bool> has_spoiled_bytes_ = false;
-  std::atomic<bool> was_ever_in_doubt_ = false;
+  std::atomic<bool> has_poisoned_bytes_ = false;
+  std::atomic<bool> had_unchecked_write_ = false;
 
   SpinLock lock_;                    // Guards the members below.
   std::vector<ProgressPoint> uses_;  // The latest in each stream.
   std::unique_ptr<ValueWatch> value_watch_;
-  std::vector<Spoiled> spoiled_;
-  std::unique_ptr<ProgressPoint> doubt_;
+  std::vector<PoisonedRange> poisoned_;
+  std::unique_ptr<ProgressPoint> unchecked_write_;
 };
 
 /// An operation's hold on some bytes of an allocation.

@@ -9,7 +9,7 @@
 namespace headrace::detail {
 
 /// A piece of one of a pool's segments. The blocks of a segment tile it.
-struct Block {
+struct PoolBlock {
   enum class State : unsigned char {
     free,
     in_use,
@@ -22,11 +22,11 @@ struct Block {
   std::size_t offset = 0;
   std::size_t size = 0;
   State state = State::free;
-  unsigned bin = 0;         ///< In the free index.
-  Block* before = nullptr;  ///< Its neighbours in the segment.
-  Block* after = nullptr;
-  Block* previous_free = nullptr;  ///< Its neighbours in the free index.
-  Block* next_free = nullptr;
+  unsigned bin = 0;             ///< In the free index.
+  PoolBlock* before = nullptr;  ///< Its neighbours in the segment.
+  PoolBlock* after = nullptr;
+  PoolBlock* previous_free = nullptr;  ///< Its neighbours in the free index.
+  PoolBlock* next_free = nullptr;
   std::vector<ProgressPoint> uses;  ///< What a pending block waits for.
 };
 

@@ -6,10 +6,12 @@
 namespace headrace::detail {
 namespace {
 
-bool is_free(const Block* block) { return block != nullptr && block->state == Block::State::free; }
+bool is_free(const PoolBlock* block) {
+  return block != nullptr && block->state == PoolBlock::State::free;
+}
 
-bool is_pending_on(const Block* block, const Progress* stream) {
-  return block != nullptr && block->state == Block::State::pending &&
+bool is_pending_on(const PoolBlock* block, const Progress* stream) {
+  return block != nullptr && block->state == PoolBlock::State::pending &&
          block->uses.front().progress.get() == stream;
 }
 
@@ -17,10 +19,10 @@ bool is_over(const ProgressPoint& use) { return use.passed() || use.orphaned(); 
 void drop_passed(std::vector<ProgressPoint>& uses) { std::erase_if(uses, is_over); }
 
 /// The free bytes of the segment that starts with this block; absent if some of it is in use.
-std::optional<std::size_t> bytes_if_unused(const Block* block) {
+std::optional<std::size_t> bytes_if_unused(const PoolBlock* block) {
   std::size_t bytes = 0;
   for (; block != nullptr; block = block->after) {
-    if (block->state == Block::State::discarded) continue;
+    if (block->state == PoolBlock::State::discarded) continue;
     if (!is_free(block)) return std::nullopt;
     bytes += block->size;
   }
@@ -31,17 +33,18 @@ std::optional<std::size_t> bytes_if_unused(const Block* block) {
 
 BlockStore::~BlockStore() {
   for (const Segment& segment : segments_) {
-    for (Block* block = segment.first; block != nullptr;) delete std::exchange(block, block->after);
+    for (PoolBlock* block = segment.first; block != nullptr;)
+      delete std::exchange(block, block->after);
   }
   while (spare_ != nullptr) delete std::exchange(spare_, spare_->after);
 }
 
-inline Block* BlockStore::split(Block& block, std::size_t keep) {
-  Block* const rest = spare_ != nullptr ? std::exchange(spare_, spare_->after) : new Block;
+inline PoolBlock* BlockStore::split(PoolBlock& block, std::size_t keep) {
+  PoolBlock* const rest = spare_ != nullptr ? std::exchange(spare_, spare_->after) : new PoolBlock;
   rest->segment = block.segment;
   rest->offset = block.offset + keep;
   rest->size = block.size - keep;
-  rest->state = Block::State::free;
+  rest->state = PoolBlock::State::free;
   rest->before = &block;
   rest->after = block.after;
   if (block.after != nullptr) block.after->before = rest;
@@ -50,8 +53,8 @@ inline Block* BlockStore::split(Block& block, std::size_t keep) {
   return rest;
 }
 
-inline void BlockStore::absorb_next(Block& block) noexcept {
-  Block* const next = block.after;
+inline void BlockStore::absorb_next(PoolBlock& block) noexcept {
+  PoolBlock* const next = block.after;
   block.size += next->size;
   block.after = next->after;
   if (block.after != nullptr) block.after->before = &block;
@@ -60,7 +63,7 @@ inline void BlockStore::absorb_next(Block& block) noexcept {
 }
 
 void BlockStore::add_segment(std::shared_ptr<driver::Memory> segment) {
-  auto block = std::make_unique<Block>();
+  auto block = std::make_unique<PoolBlock>();
   block->segment = segment.get();
   block->size = segment->size;
   segments_.push_back({std::move(segment), block.get()});
@@ -84,7 +87,7 @@ std::vector<BlockStore::Surplus> BlockStore::remove_free_segments(std::size_t by
     if (!unused) continue;
     total += *unused;
     removed.push_back({std::move(segment.memory), 0, *unused});
-    for (Block* block = segment.first; block != nullptr;) {
+    for (PoolBlock* block = segment.first; block != nullptr;) {
       if (is_free(block)) free_.remove(block);
       delete std::exchange(block, block->after);
     }
@@ -97,62 +100,62 @@ std::vector<BlockStore::Surplus> BlockStore::remove_free_segments(std::size_t by
 std::vector<BlockStore::Surplus> BlockStore::discard_free_pages(std::size_t page_size) {
   std::vector<Surplus> discarded;
   for (const Segment& segment : segments_) {
-    for (Block* block = segment.first; block != nullptr; block = block->after) {
+    for (PoolBlock* block = segment.first; block != nullptr; block = block->after) {
       const std::size_t start = (block->offset + page_size - 1) / page_size * page_size;
       const std::size_t end = (block->offset + block->size) / page_size * page_size;
       if (!is_free(block) || start >= end) continue;
       discarded.push_back({segment.memory, start, end - start});
       free_.remove(block);
       if (start > block->offset) {
-        Block* const pages = split(*block, start - block->offset);
+        PoolBlock* const pages = split(*block, start - block->offset);
         free_.insert(std::exchange(block, pages));
       }
       if (block->size > end - start) free_.insert(split(*block, end - start));
-      block->state = Block::State::discarded;
+      block->state = PoolBlock::State::discarded;
     }
   }
   return discarded;
 }
 
-Block* BlockStore::take_free(std::size_t size, Reuse reuse) {
-  Block* const block = free_.find(size);
+PoolBlock* BlockStore::take_free(std::size_t size, Reuse reuse) {
+  PoolBlock* const block = free_.find(size);
   const std::size_t share = block != nullptr ? share_of(*block, size, reuse) : 0;
   if (share == 0) return nullptr;
   free_.remove(block);
   if (block->size > share) free_.insert(split(*block, share));
-  block->state = Block::State::in_use;
+  block->state = PoolBlock::State::in_use;
   return block;
 }
 
-Block* BlockStore::take_pending(std::size_t size, const Progress& stream, Reuse reuse) {
+PoolBlock* BlockStore::take_pending(std::size_t size, const Progress& stream, Reuse reuse) {
   const auto found = lanes_.find(&stream);
   if (found == lanes_.end()) return nullptr;
   const Lane& lane = found->second;
   const auto fit = lane.by_size.lower_bound({size, nullptr});
   if (fit == lane.by_size.end()) return nullptr;
-  Block* const block = fit->second;
+  PoolBlock* const block = fit->second;
   const std::size_t share = share_of(*block, size, reuse);
   if (share == 0) return nullptr;
   unfile_pending(block);
   if (block->size > share) {
-    Block* const rest = split(*block, share);
-    rest->state = Block::State::pending;
+    PoolBlock* const rest = split(*block, share);
+    rest->state = PoolBlock::State::pending;
     rest->uses = block->uses;
     file_pending(rest);
   }
-  block->state = Block::State::in_use;
+  block->state = PoolBlock::State::in_use;
   return block;
 }
 
-void BlockStore::give_back(Block* block, std::vector<ProgressPoint>&& uses) {
+void BlockStore::give_back(PoolBlock* block, std::vector<ProgressPoint>&& uses) {
   if (!uses.empty()) drop_passed(uses);
   if (uses.empty()) return make_free(block);
   block->uses = std::move(uses);
   make_pending(block);
 }
 
-void BlockStore::make_free(Block* block) noexcept {
-  block->state = Block::State::free;
+void BlockStore::make_free(PoolBlock* block) noexcept {
+  block->state = PoolBlock::State::free;
   if (is_free(block->after)) {
     free_.remove(block->after);
     absorb_next(*block);
@@ -165,11 +168,12 @@ void BlockStore::make_free(Block* block) noexcept {
   free_.insert(block);
 }
 
-void BlockStore::make_pending(Block* block) {
-  block->state = block->uses.size() == 1 ? Block::State::pending : Block::State::pending_shared;
-  if (block->state == Block::State::pending) {
+void BlockStore::make_pending(PoolBlock* block) {
+  block->state =
+      block->uses.size() == 1 ? PoolBlock::State::pending : PoolBlock::State::pending_shared;
+  if (block->state == PoolBlock::State::pending) {
     const Progress* const stream = block->uses.front().progress.get();
-    const auto join_next = [this](Block* first) {
+    const auto join_next = [this](PoolBlock* first) {
       std::uint64_t& sequence = first->uses.front().sequence;
       sequence = std::max(sequence, first->after->uses.front().sequence);
       absorb_next(*first);
@@ -188,15 +192,15 @@ void BlockStore::make_pending(Block* block) {
   file_pending(block);
 }
 
-void BlockStore::file_pending(Block* block) {
+void BlockStore::file_pending(PoolBlock* block) {
   const ProgressPoint& use = block->uses.front();
   Lane& lane = lanes_[use.progress.get()];
   lane.by_sequence.emplace(use.sequence, block);
-  if (block->state == Block::State::pending) lane.by_size.emplace(block->size, block);
+  if (block->state == PoolBlock::State::pending) lane.by_size.emplace(block->size, block);
   pending_bytes_ += block->size;
 }
 
-void BlockStore::unfile_pending(Block* block) {
+void BlockStore::unfile_pending(PoolBlock* block) {
   const ProgressPoint& use = block->uses.front();
   const auto lane = lanes_.find(use.progress.get());
   lane->second.by_sequence.erase({use.sequence, block});
@@ -209,7 +213,7 @@ void BlockStore::unfile_pending(Block* block) {
 void BlockStore::collect(const Progress& stream) {
   const Progress* const key = &stream;
   for (auto lane = lanes_.find(key); lane != lanes_.end(); lane = lanes_.find(key)) {
-    Block* const block = lane->second.by_sequence.begin()->second;
+    PoolBlock* const block = lane->second.by_sequence.begin()->second;
     if (!is_over(block->uses.front())) return;
     unfile_pending(block);
     drop_passed(block->uses);
@@ -227,20 +231,20 @@ void BlockStore::collect() {
 
 void BlockStore::widen_pending(const Progress& stream) {
   for (const Segment& segment : segments_) {
-    for (Block* block = segment.first; block != nullptr && block->after != nullptr;) {
-      Block* const next = block->after;
+    for (PoolBlock* block = segment.first; block != nullptr && block->after != nullptr;) {
+      PoolBlock* const next = block->after;
       const bool pending_first = is_pending_on(block, &stream) && is_free(next);
       if (!pending_first && !(is_free(block) && is_pending_on(next, &stream))) {
         block = next;
         continue;
       }
-      Block* const pending = pending_first ? block : next;
+      PoolBlock* const pending = pending_first ? block : next;
       free_.remove(pending_first ? next : block);
       unfile_pending(pending);
       if (!pending_first) block->uses = std::move(next->uses);
       absorb_next(*block);
       // It may now merge into the block before it, so the walk starts again from a safe place.
-      Block* const resume = block->before != nullptr ? block->before : block;
+      PoolBlock* const resume = block->before != nullptr ? block->before : block;
       make_pending(block);
       block = resume;
     }

@@ -42,10 +42,10 @@ class BlockStore {
   std::vector<Surplus> discard_free_pages(std::size_t page_size);
 
   /// A block that no queued work uses, or null.
-  Block* take_free(std::size_t size, Reuse reuse);
+  PoolBlock* take_free(std::size_t size, Reuse reuse);
   /// A block that only queued work of this stream uses, or null. Its `uses` says which work.
-  Block* take_pending(std::size_t size, const Progress& stream, Reuse reuse);
-  void give_back(Block* block, std::vector<ProgressPoint>&& uses);
+  PoolBlock* take_pending(std::size_t size, const Progress& stream, Reuse reuse);
+  void give_back(PoolBlock* block, std::vector<ProgressPoint>&& uses);
 
   /// Frees the pending blocks that their streams have passed.
   void collect();
@@ -61,32 +61,32 @@ class BlockStore {
  private:
   /// The pending blocks whose first use is in one stream.
   struct Lane {
-    std::set<std::pair<std::uint64_t, Block*>> by_sequence;
-    std::set<std::pair<std::size_t, Block*>> by_size;  // Without the shared ones.
+    std::set<std::pair<std::uint64_t, PoolBlock*>> by_sequence;
+    std::set<std::pair<std::size_t, PoolBlock*>> by_size;  // Without the shared ones.
   };
   struct Segment {
     std::shared_ptr<driver::Memory> memory;
-    Block* first;  // Merging keeps the earlier block, so this never changes.
+    PoolBlock* first;  // Merging keeps the earlier block, so this never changes.
   };
 
   /// How much of the block a request takes; 0 if it is not to have it.
-  std::size_t share_of(const Block& block, std::size_t size, Reuse reuse) const {
+  std::size_t share_of(const PoolBlock& block, std::size_t size, Reuse reuse) const {
     if (block.size <= largest_split_ || reuse == Reuse::any) return size;
     return block.size - size <= block.size / 32 ? block.size : 0;
   }
   /// Cuts the block down to `keep` bytes, and gives the rest as a new one.
-  Block* split(Block& block, std::size_t keep);
-  void absorb_next(Block& block) noexcept;
-  void make_free(Block* block) noexcept;
-  void make_pending(Block* block);
-  void file_pending(Block* block);
-  void unfile_pending(Block* block);
+  PoolBlock* split(PoolBlock& block, std::size_t keep);
+  void absorb_next(PoolBlock& block) noexcept;
+  void make_free(PoolBlock* block) noexcept;
+  void make_pending(PoolBlock* block);
+  void file_pending(PoolBlock* block);
+  void unfile_pending(PoolBlock* block);
 
   const std::size_t largest_split_;
   FreeIndex free_;
   std::map<const Progress*, Lane> lanes_;  // None is empty.
   std::vector<Segment> segments_;
-  Block* spare_ = nullptr;  // Those that merging has left over, linked by `after`.
+  PoolBlock* spare_ = nullptr;  // Those that merging has left over, linked by `after`.
   std::size_t pending_bytes_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 
 #include "driver/memory.hpp"
 
@@ -18,6 +19,13 @@ class ByteRange {
     begin_ = reinterpret_cast<std::uintptr_t>(base) + region.offset;
     end_ = begin_ + region.size;
   }
+
+  /// Orders a map of ranges that are neither empty nor overlap, where a look-up finds an overlap.
+  struct Before {
+    bool operator()(const ByteRange& a, const ByteRange& b) const {
+      return a.space_ == b.space_ ? a.end_ <= b.begin_ : std::less()(a.space_, b.space_);
+    }
+  };
 
   bool overlaps(const ByteRange& other) const {
     return space_ == other.space_ && std::max(begin_, other.begin_) < std::min(end_, other.end_);

@@ -15,11 +15,11 @@ namespace headrace::detail {
 class FreeIndex {
  public:
   /// Sizes must be at least 16.
-  void insert(Block* block) noexcept;
-  void remove(Block* block) noexcept;
+  void insert(PoolBlock* block) noexcept;
+  void remove(PoolBlock* block) noexcept;
 
   /// Null only if no block is large enough.
-  Block* find(std::size_t size) const noexcept;
+  PoolBlock* find(std::size_t size) const noexcept;
   std::size_t largest() const noexcept;
 
  private:
@@ -31,7 +31,7 @@ class FreeIndex {
 
   std::uint64_t occupied_rows_ = 0;
   std::array<std::uint32_t, rows> occupied_columns_ = {};
-  std::array<Block*, std::size_t{rows} * columns> bins_ = {};
+  std::array<PoolBlock*, std::size_t{rows} * columns> bins_ = {};
 };
 
 inline unsigned FreeIndex::bin_of(std::size_t size) noexcept {
@@ -39,7 +39,7 @@ inline unsigned FreeIndex::bin_of(std::size_t size) noexcept {
   return row * columns + (size >> (row - column_bits)) % columns;
 }
 
-inline void FreeIndex::insert(Block* block) noexcept {
+inline void FreeIndex::insert(PoolBlock* block) noexcept {
   const unsigned bin = block->bin = bin_of(block->size);
   block->previous_free = nullptr;
   block->next_free = bins_[bin];
@@ -49,7 +49,7 @@ inline void FreeIndex::insert(Block* block) noexcept {
   occupied_rows_ |= std::uint64_t{1} << (bin / columns);
 }
 
-inline void FreeIndex::remove(Block* block) noexcept {
+inline void FreeIndex::remove(PoolBlock* block) noexcept {
   if (block->next_free != nullptr) block->next_free->previous_free = block->previous_free;
   if (block->previous_free != nullptr) {
     block->previous_free->next_free = block->next_free;
@@ -63,7 +63,7 @@ inline void FreeIndex::remove(Block* block) noexcept {
   occupied_rows_ &= ~(std::uint64_t{row == 0} << (bin / columns));
 }
 
-inline Block* FreeIndex::find(std::size_t size) const noexcept {
+inline PoolBlock* FreeIndex::find(std::size_t size) const noexcept {
   const unsigned bin = bin_of(size);
   if (bins_[bin] != nullptr && bins_[bin]->size >= size) return bins_[bin];
 
@@ -79,7 +79,7 @@ inline Block* FreeIndex::find(std::size_t size) const noexcept {
   if (higher != 0) return bins_[row * columns + std::countr_zero(higher)];
 
   // Searching the request's own bin is still far cheaper than growing the pool.
-  Block* block = bins_[bin];
+  PoolBlock* block = bins_[bin];
   while (block != nullptr && block->size < size) block = block->next_free;
   return block;
 }
@@ -89,7 +89,8 @@ inline std::size_t FreeIndex::largest() const noexcept {
   const unsigned row = std::bit_width(occupied_rows_) - 1;
   const unsigned column = std::bit_width(occupied_columns_[row]) - 1;
   std::size_t size = 0;
-  for (Block* block = bins_[row * columns + column]; block != nullptr; block = block->next_free) {
+  for (PoolBlock* block = bins_[row * columns + column]; block != nullptr;
+       block = block->next_free) {
     size = std::max(size, block->size);
   }
   return size;

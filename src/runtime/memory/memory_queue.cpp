@@ -46,13 +46,13 @@ void MemoryQueue::wake_first(std::unique_lock<SpinLock> lock) {
 MemoryQueue::Turn::Turn(StreamState& stream, bool has_arena)
     : queue_(&stream.context().memory_queue()),
       stream_(stream),
-      place_(stream.priority(), 0),
+      position_(stream.priority(), 0),
       has_arena_(has_arena) {
   ++queue_->jobs_;
 }
 
 bool MemoryQueue::Turn::is_first() const {
-  return queue_->line_.empty() || queue_->line_.begin()->first >= place_;
+  return queue_->line_.empty() || queue_->line_.begin()->first >= position_;
 }
 
 bool MemoryQueue::Turn::may_try_again(std::size_t bytes_in_use) const {
@@ -71,7 +71,7 @@ bool MemoryQueue::Turn::begin() {
   const bool jumps_the_line = std::exchange(has_arena_, false) || overdue;
   const std::size_t bytes = has_failed_ ? stream_.context().pool().statistics().bytes_in_use : 0;
   auto lock = queue_->lock();
-  if (place_.second == 0) place_.second = ++queue_->arrivals_;
+  if (position_.second == 0) position_.second = ++queue_->arrivals_;
   const bool first = is_first();
   if (jumps_the_line || (first && (!has_failed_ || may_try_again(bytes)))) {
     running_ = true;
@@ -81,7 +81,7 @@ bool MemoryQueue::Turn::begin() {
     awaited_results_ = has_failed_ && Clock::now() >= queue_->results_dropped_by_;
     return true;
   }
-  queue_->line_.emplace(place_, this);
+  queue_->line_.emplace(position_, this);
   in_line_ = true;
   lock.unlock();
   ask_again(first);
@@ -119,9 +119,11 @@ bool MemoryQueue::Turn::wait_for_room() {
 bool MemoryQueue::Turn::wait_for_others() {
   auto lock = queue_->lock();
   const bool was_alone = queue_->running_ == 1 && stops_seen_ == queue_->stops_;
-  const bool waits =
-      !was_alone || (!awaited_results_ && queue_->results_dropped_by_ != Clock::time_point());
-  if (waits) queue_->line_.emplace(place_, this);
+  // A GPU's job may have taken memory ahead of its turn since this try began.
+  const bool expects_memory = awaited_results_ ? Clock::now() < queue_->results_dropped_by_
+                                               : queue_->results_dropped_by_ != Clock::time_point();
+  const bool waits = !was_alone || expects_memory;
+  if (waits) queue_->line_.emplace(position_, this);
   waits ? void(in_line_ = true) : leave_line();
   stop_running();
   ++stops_seen_;
@@ -147,7 +149,7 @@ void MemoryQueue::Turn::end(bool left_results) noexcept {
 }
 
 void MemoryQueue::Turn::leave_line() {
-  if (std::exchange(in_line_, false)) queue_->line_.erase(place_);
+  if (std::exchange(in_line_, false)) queue_->line_.erase(position_);
 }
 
 void MemoryQueue::Turn::stop_running() {

@@ -33,7 +33,7 @@ class MemoryQueue {
   void expect_memory_back();
 
  private:
-  using Place = std::pair<int, std::uint64_t>;  // The priority, and the number of the job.
+  using Position = std::pair<int, std::uint64_t>;  // The priority, and the number of the job.
 
   std::unique_lock<SpinLock> lock();
   void wake_first(std::unique_lock<SpinLock> lock);
@@ -41,7 +41,7 @@ class MemoryQueue {
   std::atomic<std::size_t> jobs_ = 0;
 
   SpinLock lock_;  // Guards the members below, and those of the turns.
-  std::map<Place, Turn*> line_;
+  std::map<Position, Turn*> line_;
   std::size_t running_ = 0;
   std::uint64_t arrivals_ = 0;
   std::uint64_t stops_ = 0;  // How often a job has stopped running.
@@ -85,7 +85,7 @@ class MemoryQueue::Turn {
 
   MemoryQueue* queue_;
   StreamState& stream_;
-  Place place_;
+  Position position_;
   bool in_line_ = false, running_ = false, has_memory_ = false;
   bool has_arena_, has_failed_ = false;
   // How things stood at its last try.

@@ -78,10 +78,10 @@ Pool::Pool(std::shared_ptr<driver::Device> device, const Options& options)
   if (options.limit != 0) totals_.limit = options.limit;
 }
 
-Block* Pool::allocate(std::size_t bytes, const Progress* stream) {
+PoolBlock* Pool::allocate(std::size_t bytes, const Progress* stream) {
   const std::size_t size = round_up(std::clamp<std::size_t>(bytes, 1, max_request), alignment_);
   Lock lock(lock_);
-  Block* block = take(size, stream, bytes <= flag_size);
+  PoolBlock* block = take(size, stream, bytes <= flag_size);
   if (block != nullptr) {
     ++totals_.hits;
   } else {
@@ -100,9 +100,9 @@ void Pool::trace_levels(std::size_t just_freed) const noexcept {
 }
 
 // The stream's own pending blocks come first, which leaves the free ones for everybody.
-Block* Pool::take(std::size_t size, const Progress* stream, bool prefer_free) {
+PoolBlock* Pool::take(std::size_t size, const Progress* stream, bool prefer_free) {
   if (store_.pending_bytes() == 0) return store_.take_free(size, Reuse::careful);
-  Block* block = nullptr;
+  PoolBlock* block = nullptr;
   if (stream != nullptr) {
     store_.collect(*stream);
     if (!prefer_free) block = store_.take_pending(size, *stream, Reuse::careful);
@@ -115,24 +115,24 @@ Block* Pool::take(std::size_t size, const Progress* stream, bool prefer_free) {
   return block;
 }
 
-Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
-                             const Progress* stream) {
-  if (Block* block = grow(lock, size, preferred_segment_size(size))) return block;
+PoolBlock* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
+                                 const Progress* stream) {
+  if (PoolBlock* block = grow(lock, size, preferred_segment_size(size))) return block;
   PoolSpan span(traced() ? options_.tap.get() : nullptr, trace::Kind::reclaim, bytes);
   const bool could_fit = options_.limit == 0 || size <= options_.limit;
   const Clock::time_point deadline = options_.allocation_wait.deadline();
   while (could_fit) {
     store_.collect();
     if (stream != nullptr) store_.widen_pending(*stream);
-    if (Block* block = take(size, stream, false)) {
+    if (PoolBlock* block = take(size, stream, false)) {
       ++totals_.hits;
       return block;
     }
     const bool released = trim(lock, 0) > 0;
-    if (Block* block = grow(lock, size, size)) return block;
+    if (PoolBlock* block = grow(lock, size, size)) return block;
     if (!wait_for_running_work(lock, deadline) && !released) break;
   }
-  if (Block* block = could_fit ? take_last_resort(lock, size, stream) : nullptr) return block;
+  if (PoolBlock* block = could_fit ? take_last_resort(lock, size, stream) : nullptr) return block;
   const PoolStatistics totals = totals_;
   const std::size_t pending = store_.pending_bytes();
   const std::size_t largest = store_.largest_free();
@@ -149,13 +149,13 @@ Block* Pool::allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
   throw PoolFull(*this, message);
 }
 
-Block* Pool::take_last_resort(Lock& lock, std::size_t size, const Progress* stream) {
+PoolBlock* Pool::take_last_resort(Lock& lock, std::size_t size, const Progress* stream) {
   const std::size_t needed = totals_.bytes_in_use + store_.pending_bytes() + size;
   if (needed <= options_.limit && device_->page_size() != 0) {
     discard_free_pages(lock);
-    if (Block* block = grow(lock, size, size)) return block;
+    if (PoolBlock* block = grow(lock, size, size)) return block;
   }
-  Block* block = store_.take_free(size, Reuse::any);
+  PoolBlock* block = store_.take_free(size, Reuse::any);
   if (block == nullptr && stream != nullptr) {
     store_.widen_pending(*stream);
     block = store_.take_pending(size, *stream, Reuse::any);
@@ -180,7 +180,7 @@ std::size_t Pool::preferred_segment_size(std::size_t size) const {
                                  largest_shared_segment(*device_, options_.limit)));
 }
 
-Block* Pool::grow(Lock& lock, std::size_t size, std::size_t segment_size) {
+PoolBlock* Pool::grow(Lock& lock, std::size_t size, std::size_t segment_size) {
   if (options_.limit != 0 && totals_.bytes_reserved + segment_size > options_.limit) return nullptr;
   totals_.bytes_reserved += segment_size;
   lock.unlock();
@@ -232,7 +232,7 @@ ProgressPoint Pool::next_release(const Progress& own) {
   return found != points.end() ? *found : ProgressPoint();
 }
 
-void Pool::release(Block* block, std::vector<ProgressPoint>&& uses) noexcept {
+void Pool::release(PoolBlock* block, std::vector<ProgressPoint>&& uses) noexcept {
   Lock lock(lock_);
   totals_.bytes_in_use -= block->size;
   used_since_watch_ = true;

@@ -53,8 +53,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   /// With a stream, the block may be one that its queued work still uses, as `uses` then says.
   /// Without, no work is pending on it.
-  Block* allocate(std::size_t bytes, const Progress* stream);
-  void release(Block* block, std::vector<ProgressPoint>&& uses) noexcept;
+  PoolBlock* allocate(std::size_t bytes, const Progress* stream);
+  void release(PoolBlock* block, std::vector<ProgressPoint>&& uses) noexcept;
 
   /// A point at which work of another stream than this gives memory back, and which it will reach
   /// by itself. It has no progress if there is none.
@@ -71,11 +71,12 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   bool traced() const { return options_.tap && options_.tap->active(); }
   void trace_levels(std::size_t just_freed = 0) const noexcept;
-  Block* take(std::size_t size, const Progress* stream, bool prefer_free);
-  Block* allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size, const Progress* stream);
-  Block* take_last_resort(Lock& lock, std::size_t size, const Progress* stream);
+  PoolBlock* take(std::size_t size, const Progress* stream, bool prefer_free);
+  PoolBlock* allocate_slowly(Lock& lock, std::size_t bytes, std::size_t size,
+                             const Progress* stream);
+  PoolBlock* take_last_resort(Lock& lock, std::size_t size, const Progress* stream);
   void discard_free_pages(Lock& lock);
-  Block* grow(Lock& lock, std::size_t size, std::size_t segment_size);
+  PoolBlock* grow(Lock& lock, std::size_t size, std::size_t segment_size);
   std::size_t preferred_segment_size(std::size_t size) const;
   std::size_t trim(Lock& lock, std::size_t keep);
   bool wait_for_running_work(Lock& lock, Timeout::Clock::time_point deadline);

@@ -202,7 +202,7 @@ void ValueWatch::write_skipped(const Use& use, const Status& status,
   if (use.size == 0) return;
   const std::uint64_t error_clears = stream ? stream->error_clears.load() : 0;
   std::unique_lock lock(lock_);
-  const IssuedWords doubted = remove_issued(use);
+  const IssuedWords withdrawn = remove_issued(use);
   std::erase_if(skipped_, [&](const SkippedWrite& write) {
     return write.offset == use.offset && write.size == use.size;
   });

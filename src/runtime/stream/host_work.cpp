@@ -13,21 +13,21 @@ namespace {
 
 // Both go to a host thread even when skipped: what a function has captured is the application's
 // too, and its destructors may block.
-constexpr Operation::Traits host_traits = {.holds = true, .unskippable = true};
+constexpr StreamOperation::Traits host_traits = {.holds = true, .unskippable = true};
 
 [[gnu::noinline]] trace::LabelPointer label_for(const std::string& name, const std::string& type) {
   return trace::make_label({name, type});
 }
 
-trace::Work named_work(const Operation& operation, const trace::LabelPointer& unnamed) {
+trace::Work named_work(const StreamOperation& operation, const trace::LabelPointer& unnamed) {
   const bool named = operation.extras && !operation.extras->name.empty();
   return {named ? label_for(operation.extras->name, unnamed->type) : unnamed};
 }
 
-class HostFunction final : public Operation {
+class HostFunction final : public StreamOperation {
  public:
   explicit HostFunction(std::function<void()>&& function)
-      : Operation(host_traits), function_(std::move(function)) {}
+      : StreamOperation(host_traits), function_(std::move(function)) {}
 
   Stage start(StreamState& /*stream*/) override { return Stage::for_host; }
   void run_on_host(StreamState& /*stream*/) override {
@@ -45,10 +45,10 @@ class HostFunction final : public Operation {
   std::function<void()> function_;
 };
 
-class Callback final : public Operation {
+class Callback final : public StreamOperation {
  public:
   explicit Callback(std::function<void(const Status&)>&& function)
-      : Operation(host_traits), function_(std::move(function)) {}
+      : StreamOperation(host_traits), function_(std::move(function)) {}
 
   Stage start(StreamState& /*stream*/) override { return Stage::for_host; }
   void run_on_host(StreamState& /*stream*/) override { std::exchange(function_, nullptr)(status); }
@@ -63,10 +63,10 @@ class Callback final : public Operation {
   std::function<void(const Status&)> function_;
 };
 
-class NativeWork final : public Operation {
+class NativeWork final : public StreamOperation {
  public:
   explicit NativeWork(std::function<void(NativeHandle)>&& function)
-      : Operation({}), function_(std::move(function)) {}
+      : StreamOperation({}), function_(std::move(function)) {}
 
   Stage start(StreamState& stream) override {
     stream.queue()->run_native(extras ? extras->name : std::string(), function_);
@@ -83,7 +83,7 @@ class NativeWork final : public Operation {
   const std::function<void(NativeHandle)> function_;
 };
 
-void declare(Operation& operation, const WorkOptions& options, std::string_view call) {
+void declare(StreamOperation& operation, const WorkOptions& options, std::string_view call) {
   if (!options.name.empty()) operation.make_extras().name = options.name;
   operation.uses.reserve(options.reads.size() + options.writes.size());
   for (const Buffer& buffer : options.reads) operation.uses.emplace_back(buffer, Access::in, call);

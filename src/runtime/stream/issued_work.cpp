@@ -16,7 +16,7 @@ namespace {
 constexpr std::uint64_t marker_interval = 112;
 
 /// Tells the waits on what the operation writes. True if there may be any.
-bool announce_writes(const StreamState& stream, const Operation& operation,
+bool announce_writes(const StreamState& stream, const StreamOperation& operation,
                      const std::shared_ptr<driver::Marker>& marker) {
   bool awaited = false;
   for (const Use& use : operation.uses) {
@@ -52,16 +52,16 @@ IssuedWork::IssuedWork(StreamState& stream)
     : stream_(stream),
       queue_(*stream.queue()),
       progress_(*stream.progress()),
-      max_stretches_(queue_.depth() / marker_interval) {}
+      max_intervals_(queue_.depth() / marker_interval) {}
 
 bool IssuedWork::await_room() {
-  if (stretch_ends_.size() < max_stretches_) return true;
-  const std::uint64_t oldest = stretch_ends_.front();
+  if (interval_ends_.size() < max_intervals_) return true;
+  const std::uint64_t oldest = interval_ends_.front();
   if (!progress_.completed.reached(oldest) && !poll(oldest) &&
       !stream_.await_completed({stream_.progress(), oldest})) {
     return false;
   }
-  stretch_ends_.pop_front();
+  interval_ends_.pop_front();
   return true;
 }
 
@@ -76,10 +76,10 @@ bool IssuedWork::publish_issued(std::uint64_t sequence) {
   return wanted;
 }
 
-void IssuedWork::add(std::unique_ptr<Operation> operation,
+void IssuedWork::add(std::unique_ptr<StreamOperation> operation,
                      std::shared_ptr<driver::Marker> end_marker) noexcept {
   const std::uint64_t sequence = operation->sequence;
-  if (operation->stage == Operation::Stage::on_host) {
+  if (operation->stage == StreamOperation::Stage::on_host) {
     // Host work ran with the queue drained and put nothing in it, so the device has no say.
     {
       const std::lock_guard guard(lock_);
@@ -89,23 +89,23 @@ void IssuedWork::add(std::unique_ptr<Operation> operation,
     return progress_.issued.notify();
   }
   std::shared_ptr<driver::Marker> marker = operation->marker();
-  bool prompt = announce_writes(stream_, *operation, marker) || operation->traits.prompt;
+  bool awaited = announce_writes(stream_, *operation, marker) || operation->traits.awaited;
   if (end_marker) marker = std::move(end_marker);
 
   std::unique_lock lock(lock_);
   operations_.push_back(std::move(operation));
   if (marker) marks_.push_back({sequence, std::move(marker)});
   const bool newly_watched = !std::exchange(watched_, true);
-  prompt = publish_issued(sequence) || prompt;
+  awaited = publish_issued(sequence) || awaited;
   lock.unlock();
 
   if (newly_watched) watch_device_work(stream_.shared_from_this());
-  if (prompt) hurry(sequence);
+  if (awaited) hurry(sequence);
   const std::uint64_t entries = queue_.entries();
-  stretch_ += std::max<std::uint64_t>(entries - std::exchange(entries_, entries), 1);
-  if (stretch_ >= marker_interval) {
-    stretch_ = 0;
-    stretch_ends_.push_back(sequence);
+  interval_ += std::max<std::uint64_t>(entries - std::exchange(entries_, entries), 1);
+  if (interval_ >= marker_interval) {
+    interval_ = 0;
+    interval_ends_.push_back(sequence);
     look(false);
     marker_after(sequence);
   }
@@ -178,7 +178,7 @@ void IssuedWork::retire_through(std::uint64_t sequence, const Status& failure) n
   }
   if (retiring_.empty()) return;
   while (emptied && recording_ != 0) yield_thread();
-  for (std::unique_ptr<Operation>& operation : retiring_) {
+  for (std::unique_ptr<StreamOperation>& operation : retiring_) {
     if (operation->status.ok()) operation->status = failure;
     stream_.retire(std::move(operation));
   }

@@ -23,11 +23,11 @@ class IssuedWork {
  public:
   explicit IssuedWork(StreamState& stream);
 
-  /// For the mover: false, with a wake arranged, while the device's queue is too full. A driver
+  /// For the issuer: false, with a wake arranged, while the device's queue is too full. A driver
   /// would block the submitter instead.
   bool await_room();
   /// It is not retired before `end_marker`, which may be null.
-  void add(std::unique_ptr<Operation> operation,
+  void add(std::unique_ptr<StreamOperation> operation,
            std::shared_ptr<driver::Marker> end_marker) noexcept;
 
   /// A marker at or after this issued operation. Null if that has finished or the device has
@@ -60,17 +60,17 @@ class IssuedWork {
   std::atomic<std::uint64_t> wanted_ = 0;  // The latest operation that somebody waits for.
   std::atomic<int> recording_ = 0;     // Threads in the queue's `record`. It rises under the lock.
   std::atomic<bool> looking_ = false;  // Taken by the one thread that may retire.
-  std::vector<std::unique_ptr<Operation>> retiring_;  // That thread's own.
-  std::uint64_t issued_when_watched_ = 0;             // The watcher's own.
+  std::vector<std::unique_ptr<StreamOperation>> retiring_;  // That thread's own.
+  std::uint64_t issued_when_watched_ = 0;                   // The watcher's own.
 
-  // The mover's own. The queue is counted in stretches of entries, each of which ends in a marker.
-  const std::size_t max_stretches_;
-  std::deque<std::uint64_t> stretch_ends_;  // Their last operations, which may have finished.
-  std::uint64_t stretch_ = 0;               // Entries since the last of them.
-  std::uint64_t entries_ = 0;               // The queue's count at the last operation.
+  // The issuer's own. The queue is counted in intervals of entries, each of which ends in a marker.
+  const std::size_t max_intervals_;
+  std::deque<std::uint64_t> interval_ends_;  // Their last operations, which may have finished.
+  std::uint64_t interval_ = 0;               // Entries since the last of them.
+  std::uint64_t entries_ = 0;                // The queue's count at the last operation.
 
   SpinLock lock_;  // Guards the members below.
-  std::deque<std::unique_ptr<Operation>> operations_;
+  std::deque<std::unique_ptr<StreamOperation>> operations_;
   std::deque<Mark> marks_;  // In order of sequence.
   bool watched_ = false;
   std::vector<std::uint64_t> wanted_later_;  // A heap of awaited operations not yet issued.

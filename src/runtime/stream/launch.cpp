@@ -69,11 +69,11 @@ namespace {
 
 double volume(const Dim3& extent) { return 1.0 * extent.x * extent.y * extent.z; }
 
-class Launch final : public Operation {
+class Launch final : public StreamOperation {
  public:
   /// `build` is null on the CPU, which has nothing to compile.
   Launch(std::shared_ptr<KernelState> kernel, KernelState::Build* build, const LaunchShape& shape)
-      : Operation({.holds = build != nullptr && !build->done.reached(1)}),
+      : StreamOperation({.holds = build != nullptr && !build->done.reached(1)}),
         kernel_(std::move(kernel)),
         build_(build),
         shape_(shape) {}

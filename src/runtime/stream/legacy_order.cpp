@@ -10,7 +10,7 @@ namespace headrace::detail {
 namespace {
 
 // The application's own code that declares no buffers may use any.
-bool may_use_any_bytes(const Operation& operation) {
+bool may_use_any_bytes(const StreamOperation& operation) {
   const trace::Kind kind = operation.kind();
   return operation.uses.empty() && kind != trace::Kind::none && kind != trace::Kind::run;
 }
@@ -30,7 +30,7 @@ bool LegacyOrder::StreamlessRun::conflicts_with(const Use& use) const {
          std::ranges::any_of(late_uses, conflicts);
 }
 
-void LegacyOrder::add(const Operation& operation, std::uint64_t completed) {
+void LegacyOrder::add(const StreamOperation& operation, std::uint64_t completed) {
   const std::lock_guard guard(lock_);
   if (!operation.traits.streamless) {
     binding_ = operation.sequence;
@@ -46,7 +46,7 @@ void LegacyOrder::add(const Operation& operation, std::uint64_t completed) {
   runs_.push_back(std::move(run));
 }
 
-std::uint64_t LegacyOrder::last_before(const Operation& urgent) {
+std::uint64_t LegacyOrder::last_before(const StreamOperation& urgent) {
   const bool uses_any = may_use_any_bytes(urgent);
   const std::lock_guard guard(lock_);
   const auto last = std::find_if(runs_.rbegin(), runs_.rend(), [&](const StreamlessRun& run) {

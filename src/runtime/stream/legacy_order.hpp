@@ -16,10 +16,10 @@ namespace headrace::detail {
 class LegacyOrder {
  public:
   /// For each operation of the legacy stream, in order, with how many have finished.
-  void add(const Operation& operation, std::uint64_t completed);
+  void add(const StreamOperation& operation, std::uint64_t completed);
 
   /// The last operation of the legacy stream that `urgent` comes after, or 0.
-  std::uint64_t last_before(const Operation& urgent);
+  std::uint64_t last_before(const StreamOperation& urgent);
 
  private:
   struct StreamlessRun {

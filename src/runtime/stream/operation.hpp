@@ -40,7 +40,7 @@ struct Links {
 
 /// One entry of a stream. The stream calls its methods one at a time, in the order below. What
 /// they throw fails the operation.
-class Operation : public CachedAllocation {
+class StreamOperation : public CachedAllocation {
  public:
   enum class Stage : unsigned char {
     waiting,   ///< `await` has not passed yet.
@@ -56,11 +56,10 @@ class Operation : public CachedAllocation {
     bool holds : 1 = false;        ///< It can wait for something other than the device.
     bool unskippable : 1 = false;  ///< After a failure `start` and `run_on_host` are still called.
     bool contained : 1 = false;    ///< Its own failure does not fail the stream.
-    bool prompt : 1 = false;       ///< Somebody waits for `retire`.
-    bool keeps_handles : 1 =
-        false;  ///< It holds its buffers, so the pool need not hear of its uses.
-    bool marks_writes : 1 = false;  ///< At its end, it spoils or mends what it was to write.
-    bool streamless : 1 = false;    ///< A run that was submitted with no stream.
+    bool awaited : 1 = false;      ///< Somebody waits for `retire`.
+    bool keeps_handles : 1 = false;  ///< It holds its buffers, so the pool need not track them.
+    bool marks_writes : 1 = false;   ///< It poisons its results if it fails, and else clears them.
+    bool streamless : 1 = false;     ///< A run that was submitted with no stream.
   };
 
   /// What few operations have.
@@ -72,10 +71,10 @@ class Operation : public CachedAllocation {
     std::vector<LateUse> late_uses;
   };
 
-  explicit Operation(Traits traits) : traits(traits) {}
-  Operation(const Operation&) = delete;
-  Operation& operator=(const Operation&) = delete;
-  virtual ~Operation() = default;
+  explicit StreamOperation(Traits traits) : traits(traits) {}
+  StreamOperation(const StreamOperation&) = delete;
+  StreamOperation& operator=(const StreamOperation&) = delete;
+  virtual ~StreamOperation() = default;
 
   /// False to hold the stream; it must then have arranged a wake, after which it is asked again. A
   /// skipped operation is not asked.

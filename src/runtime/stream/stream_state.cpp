@@ -1,4 +1,4 @@
-// A stream's life, submission and errors. stream_mover.cpp has what moves it.
+// A stream's life, submission and errors. stream_issue.cpp issues its operations.
 
 #include "runtime/stream/stream_state.hpp"
 
@@ -71,7 +71,7 @@ bool StreamState::has_handle() {
 }
 
 // Each of these points was submitted before the operation is, so they can form no cycle.
-void StreamState::add_implicit_order(Operation& operation) {
+void StreamState::add_implicit_order(StreamOperation& operation) {
   if (!non_blocking_) context_.add_legacy_order(*this, operation);
   for (const Use& use : operation.uses) {
     const ProgressPoint& previous = use.allocation().inherited_use();
@@ -82,7 +82,7 @@ void StreamState::add_implicit_order(Operation& operation) {
   if (races::tracking()) operation.make_extras().submitter = races::history_of_caller();
 }
 
-bool StreamState::can_be_held(const Operation& operation) const {
+bool StreamState::can_be_held(const StreamOperation& operation) const {
   if (operation.traits.holds) return true;
   const auto elsewhere = [this](const Dependency& entry) {
     return entry.point.progress != progress_ && !entry.point.passed();
@@ -96,32 +96,32 @@ bool StreamState::can_be_held(const Operation& operation) const {
 // Under the lock. In a forked child, the thread that was about to let go of the stream is gone.
 void StreamState::adopt_into_process() {
   end().refuse_orphan();
-  mover_ = Mover::none;
+  issuer_ = Issuer::none;
   progress_->generation = process_generation();
 }
 
-std::uint64_t StreamState::submit(std::unique_ptr<Operation> operation) {
-  bool must_move = false;
-  const std::uint64_t sequence = enqueue(std::move(operation), must_move);
-  if (must_move) move_here();
+std::uint64_t StreamState::submit(std::unique_ptr<StreamOperation> operation) {
+  bool must_issue = false;
+  const std::uint64_t sequence = enqueue(std::move(operation), must_issue);
+  if (must_issue) issue_here();
   return sequence;
 }
 
-void StreamState::submit(std::unique_ptr<Operation> operation,
+void StreamState::submit(std::unique_ptr<StreamOperation> operation,
                          const std::function<void(std::uint64_t)>& queued) {
-  bool must_move = false;
-  const std::uint64_t sequence = enqueue(std::move(operation), must_move);
+  bool must_issue = false;
+  const std::uint64_t sequence = enqueue(std::move(operation), must_issue);
   try {
     queued(sequence);
   } catch (...) {
-    if (must_move) move_on_host();  // The caller may still hold a lock.
+    if (must_issue) issue_on_host();  // The caller may still hold a lock.
     throw;
   }
-  if (must_move) move_here();
+  if (must_issue) issue_here();
 }
 
-// Sets `must_move` if this thread has become the stream's mover.
-std::uint64_t StreamState::enqueue(std::unique_ptr<Operation> operation, bool& must_move) {
+// Sets `must_issue` if this thread has become the stream's issuer.
+std::uint64_t StreamState::enqueue(std::unique_ptr<StreamOperation> operation, bool& must_issue) {
   if (queue_) device_->check_usable();
   add_implicit_order(*operation);
   if (monitored()) operation->submitted_at = trace::now();
@@ -138,17 +138,17 @@ std::uint64_t StreamState::enqueue(std::unique_ptr<Operation> operation, bool& m
   }
   operation->sequence = sequence;
   if (legacy_order_) legacy_order_->add(*operation, progress_->completed.value());
-  const Operation& queued = *incoming_.emplace_back(std::move(operation));
+  const StreamOperation& queued = *incoming_.emplace_back(std::move(operation));
   if (!queued.traits.keeps_handles) {
     for (const Use& use : queued.uses) use.allocation().note_use(progress_, sequence);
   }
   // Release is enough: a reader needs only to find the operation counted, not to be found itself.
   submitted_.store(sequence, std::memory_order_release);
 
-  if (mover_ != Mover::none) return sequence;
-  mover_ = Mover::active;
+  if (issuer_ != Issuer::none) return sequence;
+  issuer_ = Issuer::active;
   if (!hold_.stream) hold_ = {context_.shared_from_this(), shared_from_this(), Clock::now()};
-  must_move = true;
+  must_issue = true;
   return sequence;
 }
 
@@ -158,7 +158,7 @@ ProgressPoint StreamState::final_end() {
 }
 
 StreamState::Hold StreamState::take_hold_if_idle() {
-  if (mover_ != Mover::none || !hold_.stream || !progress_->completed.reached(submitted_))
+  if (issuer_ != Issuer::none || !hold_.stream || !progress_->completed.reached(submitted_))
     return {};
   context_.count_stream_time(Clock::now() - hold_.since);
   return std::move(hold_);
@@ -206,12 +206,12 @@ void StreamState::abort(const Status& status) noexcept {
   wake();
 }
 
-void StreamState::add_use(Operation& operation, Use use) {
+void StreamState::add_use(StreamOperation& operation, Use use) {
   const std::lock_guard guard(batch_lock_);
   operation.uses.push_back(std::move(use));
 }
 
-void StreamState::release_uses(Operation& operation) noexcept {
+void StreamState::release_uses(StreamOperation& operation) noexcept {
   decltype(operation.uses) uses;
   {
     const std::lock_guard guard(batch_lock_);
@@ -230,13 +230,13 @@ void StreamState::release_uses(Operation& operation) noexcept {
   }
 }
 
-void StreamState::retire(std::unique_ptr<Operation> operation) noexcept {
+void StreamState::retire(std::unique_ptr<StreamOperation> operation) noexcept {
   if (operation->traced) trace_->retiring(*operation);
   if (operation->traits.marks_writes) operation->work_ended(*this);
   if (!operation->uses.empty()) release_uses(*operation);
   const std::uint64_t sequence = operation->sequence;
   std::optional<Announcement> announcement;
-  if (operation->traits.prompt) announcement.emplace(*progress_, sequence);
+  if (operation->traits.awaited) announcement.emplace(*progress_, sequence);
   operation->retire(*this);
   operation.reset();
   progress_->completed.publish(sequence);
@@ -244,7 +244,7 @@ void StreamState::retire(std::unique_ptr<Operation> operation) noexcept {
   progress_->completed.notify();
 }
 
-void StreamState::inspect(const std::function<bool(const Operation&)>& visit) {
+void StreamState::inspect(const std::function<bool(const StreamOperation&)>& visit) {
   const std::lock_guard guard(lock_);
   const std::lock_guard batch_guard(batch_lock_);
   for (std::size_t index = next_; index < batch_.size(); ++index) {
@@ -257,7 +257,7 @@ void StreamState::inspect(const std::function<bool(const Operation&)>& visit) {
 
 bool StreamState::will_reach_unaided(std::uint64_t sequence, bool past_jobs) {
   bool unaided = true;
-  inspect([&](const Operation& operation) {
+  inspect([&](const StreamOperation& operation) {
     if (operation.sequence > sequence) return false;
     unaided = !can_be_held(operation) && (past_jobs || operation.kind() != trace::Kind::run);
     return unaided;

@@ -18,10 +18,10 @@ class IssuedWork;
 class LegacyOrder;
 class StreamTrace;
 
-/// A stream's queue of operations, and the machine that moves it.
+/// A stream's queue of operations, and the state machine that issues them.
 ///
 /// No thread belongs to a stream. Whoever submits to an idle stream, or wakes a parked one, becomes
-/// its one mover and starts operations until the queue is empty or the first must wait. Host work
+/// its one issuer and starts operations until the queue is empty or the first must wait. Host work
 /// is handed to a host thread, and tiles to the workers. On a GPU, starting an operation means
 /// giving it to the device's queue; `IssuedWork` retires it later.
 class StreamState : public std::enable_shared_from_this<StreamState> {
@@ -56,10 +56,10 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   bool has_handle();
 
   /// Queues the operation, or throws and queues nothing. Gives its sequence number.
-  std::uint64_t submit(std::unique_ptr<Operation> operation);
+  std::uint64_t submit(std::unique_ptr<StreamOperation> operation);
   /// The same, but the operation is not started on this thread until `queued`, which is given its
   /// sequence number, has returned or thrown.
-  void submit(std::unique_ptr<Operation> operation,
+  void submit(std::unique_ptr<StreamOperation> operation,
               const std::function<void(std::uint64_t)>& queued);
   std::uint64_t submitted() const { return submitted_; }
   /// The point after all that has been submitted.
@@ -71,7 +71,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   /// As `end`, and after any submission that has already passed the context's shutdown check.
   ProgressPoint final_end();
 
-  /// Has a parked stream look at its first operation again. It may move the stream on this thread.
+  /// Has a parked stream look at its first operation again. It may issue work on this thread.
   void wake() noexcept;
   /// A function that does so if the stream still lives.
   std::function<void()> waker();
@@ -83,36 +83,39 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   /// Fails all unfinished work, whatever it waits for. There is no way back.
   void abort(const Status& status) noexcept;
 
-  /// For `Operation::await`: true if the condition holds; otherwise a wake is arranged.
+  /// For `StreamOperation::await`: true if the condition holds; otherwise a wake is arranged.
   bool await_timeline(const std::shared_ptr<Timeline>& timeline, std::uint64_t value);
   /// All of this stream's work before the operation has finished.
-  bool await_drained(const Operation& operation);
+  bool await_drained(const StreamOperation& operation);
   /// The point has passed, or the device's queue now waits for it.
   bool await_point(const ProgressPoint& point);
   bool await_completed(const ProgressPoint& point);
 
-  /// For `Operation::start`: runs the job on the workers, unless the operation has already failed.
-  Operation::Stage run_tiles(Operation& operation, std::shared_ptr<TileJob> job);
+  /// For `StreamOperation::start`: runs the job on the workers, unless the operation has already
+  /// failed. A short job may go into `inline_work` instead, which the caller must then call with no
+  /// lock.
+  StreamOperation::Stage run_tiles(StreamOperation& operation, std::shared_ptr<TileJob> job,
+                                   std::function<void()>* inline_work = nullptr);
   /// For an operation that learns of a buffer only after it was submitted.
-  void add_use(Operation& operation, Use use);
+  void add_use(StreamOperation& operation, Use use);
   /// Tells the waits parked on the operation's writes, and drops its uses.
-  void release_uses(Operation& operation) noexcept;
+  void release_uses(StreamOperation& operation) noexcept;
 
   /// Ends an operation that has left the queue and whose work has finished.
-  void retire(std::unique_ptr<Operation> operation) noexcept;
+  void retire(std::unique_ptr<StreamOperation> operation) noexcept;
   /// Lets go of the stream and its context if no work is left. The caller must own the stream.
   void settle() noexcept;
 
   /// Calls `visit` on each operation that has not been issued, in order, while it returns true. It
   /// runs under the stream's locks.
-  void inspect(const std::function<bool(const Operation&)>& visit);
+  void inspect(const std::function<bool(const StreamOperation&)>& visit);
   /// Whether the stream gets to this point with no help from the host or from other streams. Unless
   /// `past_jobs`, a job that has yet to start counts as needing help: it may have to wait for
   /// memory.
   bool will_reach_unaided(std::uint64_t sequence, bool past_jobs);
 
  private:
-  enum class Mover : unsigned char { none, active, parked };
+  enum class Issuer : unsigned char { none, active, parked };
   enum class Step { issued, parked, needs_host };
 
   /// What unfinished work keeps alive.
@@ -127,21 +130,21 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   };
   class AbortableJob;
 
-  std::uint64_t enqueue(std::unique_ptr<Operation> operation, bool& must_move);
-  void add_implicit_order(Operation& operation);
-  bool can_be_held(const Operation& operation) const;
+  std::uint64_t enqueue(std::unique_ptr<StreamOperation> operation, bool& must_issue);
+  void add_implicit_order(StreamOperation& operation);
+  bool can_be_held(const StreamOperation& operation) const;
   void adopt_into_process();
   Hold take_hold_if_idle();
 
-  void move_here() noexcept;
-  void move_on_host() noexcept;
-  void move(bool on_host) noexcept;
-  Step step(Operation& operation, bool may_run_host_work) noexcept;
-  bool pass_gates(Operation& operation);
-  Status run_host_work(Operation& operation) noexcept;
-  void note_taken_up(Operation& operation) noexcept;
-  bool end_step(Operation& operation, Status outcome) noexcept;
-  void fail_operation(Operation& operation, Status status) noexcept;
+  void issue_here() noexcept;
+  void issue_on_host() noexcept;
+  void issue(bool on_host) noexcept;
+  Step step(StreamOperation& operation, bool may_run_host_work) noexcept;
+  bool pass_gates(StreamOperation& operation);
+  Status run_host_work(StreamOperation& operation) noexcept;
+  void note_taken_up(StreamOperation& operation) noexcept;
+  bool end_step(StreamOperation& operation, Status outcome) noexcept;
+  void fail_operation(StreamOperation& operation, Status status) noexcept;
   void pop_issued() noexcept;
   bool refill(bool on_host) noexcept;
   bool park() noexcept;
@@ -163,18 +166,18 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   // The submitters' side. `lock_` guards the members down to `error_`.
   alignas(cache_line) mutable SpinLock lock_;
-  Mover mover_ = Mover::none;
+  Issuer issuer_ = Issuer::none;
   bool woken_ = false;
-  std::vector<std::unique_ptr<Operation>> incoming_;
+  std::vector<std::unique_ptr<StreamOperation>> incoming_;
   std::atomic<std::uint64_t> submitted_ = 0;  // Also read without the lock.
   Hold hold_;
   std::weak_ptr<StreamState> handle_;
   Status error_;
 
-  // The mover's side. It changes the two members below under `batch_lock_`, so that they can be
+  // The issuer's side. It changes the two members below under `batch_lock_`, so that they can be
   // inspected. That is taken after `lock_`.
   alignas(cache_line) SpinLock batch_lock_;
-  std::vector<std::unique_ptr<Operation>> batch_;
+  std::vector<std::unique_ptr<StreamOperation>> batch_;
   std::size_t next_ = 0;
   std::uint64_t taken_ = 0;  // How many operations have come into batches.
   Subscription subscription_;

@@ -37,10 +37,10 @@ const trace::LabelPointer& label_of(Transfer transfer) {
   return labels[static_cast<std::size_t>(transfer)];
 }
 
-class Copy : public Operation {
+class Copy : public StreamOperation {
  public:
   Copy(Transfer transfer, Use to, Use from, Traits traits = {})
-      : Operation(traits), label_(label_of(transfer)) {
+      : StreamOperation(traits), label_(label_of(transfer)) {
     const std::string& name = label_->name;
     if (to.size < from.size) {
       reject("{}: {} bytes do not fit in a buffer of {} bytes", name, from.size, to.size);
@@ -94,7 +94,7 @@ class Download final : public Copy {
   Download(const Buffer& source, Buffer landing, std::span<std::byte> result,
            std::function<void(const Status&)> done)
       : Copy(Transfer::download, Use(landing, Access::out, "download"),
-             Use(source, Access::in, "download"), {.prompt = true}),
+             Use(source, Access::in, "download"), {.awaited = true}),
         landing_(std::move(landing)),
         result_(result),
         done_(std::move(done)) {}
@@ -111,10 +111,10 @@ class Download final : public Copy {
   const std::function<void(const Status&)> done_;
 };
 
-class Fill final : public Operation {
+class Fill final : public StreamOperation {
  public:
   Fill(Use target, std::uint64_t pattern, std::size_t width)
-      : Operation({}), region_(target.region()), pattern_(pattern), width_(width) {
+      : StreamOperation({}), region_(target.region()), pattern_(pattern), width_(width) {
     uses.push_back(std::move(target));
   }
 

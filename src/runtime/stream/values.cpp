@@ -32,9 +32,10 @@ const char* to_string(WaitCondition condition) {
   reject("wait_value: {} is not a WaitCondition", static_cast<int>(condition));
 }
 
-class WriteValue final : public Operation {
+class WriteValue final : public StreamOperation {
  public:
-  WriteValue(Use word, std::uint64_t value) : Operation({}), word_(word.region()), value_(value) {
+  WriteValue(Use word, std::uint64_t value)
+      : StreamOperation({}), word_(word.region()), value_(value) {
     uses.push_back(std::move(word));
   }
 
@@ -73,10 +74,10 @@ class WriteValue final : public Operation {
   std::shared_ptr<driver::Marker> marker_;
 };
 
-class WaitValue final : public Operation {
+class WaitValue final : public StreamOperation {
  public:
   WaitValue(Use word, std::uint64_t value, WaitCondition condition)
-      : Operation({.holds = true}),
+      : StreamOperation({.holds = true}),
         watch_(*word.allocation().value_watch(true)),
         condition_{condition, value, word.size},
         condition_name_(to_string(condition)) {

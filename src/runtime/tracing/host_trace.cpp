@@ -12,7 +12,7 @@ class HostTrace final : public StreamTrace {
  public:
   explicit HostTrace(StreamState& stream) : StreamTrace(stream) {}
 
-  bool passed(const Operation& operation) noexcept override {
+  bool passed(const StreamOperation& operation) noexcept override {
     if (const trace::Time since = parked_since(operation)) {
       tap_->record(wait_of(operation, since, trace::now()), track_);
     }
@@ -47,7 +47,7 @@ class HostTrace final : public StreamTrace {
   // The CPU replays nothing, so this is one step that holds the rest.
   void count(const trace::Work& work) noexcept override { step(&work); }
 
-  std::shared_ptr<driver::Marker> ended(const Operation& operation) noexcept override {
+  std::shared_ptr<driver::Marker> ended(const StreamOperation& operation) noexcept override {
     const trace::Time start = started_.load(std::memory_order_relaxed);
     if (start == 0) return nullptr;
     // A kernel that was stopped has not done all its FLOPs and bytes.
@@ -65,12 +65,12 @@ class HostTrace final : public StreamTrace {
     return nullptr;
   }
 
-  void retiring(const Operation& /*operation*/) noexcept override {}
+  void retiring(const StreamOperation& /*operation*/) noexcept override {}
 
   void list_running(std::vector<trace::Span>& spans) override {
     list_memory_wait(spans);
     bool is_past_gates = false;
-    stream_.inspect([&](const Operation& operation) {
+    stream_.inspect([&](const StreamOperation& operation) {
       is_past_gates = current_ == operation.sequence;
       const trace::Time start = started_;
       if (is_past_gates && start != 0) {

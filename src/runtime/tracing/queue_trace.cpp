@@ -18,7 +18,7 @@ class QueueTrace final : public StreamTrace {
   explicit QueueTrace(StreamState& stream)
       : StreamTrace(stream), queue_(*stream.queue()), clock_(stream.context().device_clock()) {}
 
-  bool passed(const Operation& operation) noexcept override {
+  bool passed(const StreamOperation& operation) noexcept override {
     const trace::Time parked = parked_since(operation);
     // An operation that is skipped does no work, but its wait may be why a run was late.
     const bool runs = operation.status.ok();
@@ -59,7 +59,7 @@ class QueueTrace final : public StreamTrace {
     entries_.back().facts.work.bytes += work.bytes;
   }
 
-  std::shared_ptr<driver::Marker> ended(const Operation& /*operation*/) noexcept override {
+  std::shared_ptr<driver::Marker> ended(const StreamOperation& /*operation*/) noexcept override {
     std::unique_lock lock(lock_);
     Entry& entry = entries_.back();
     Stamp stamp = entry.stamps[gates];
@@ -74,7 +74,7 @@ class QueueTrace final : public StreamTrace {
     return stamp.marker;
   }
 
-  void retiring(const Operation& operation) noexcept override {
+  void retiring(const StreamOperation& operation) noexcept override {
     std::unique_lock lock(lock_);
     Entry entry = entries_.front();  // It is listed as running until it has been recorded.
     lock.unlock();

@@ -15,7 +15,7 @@ namespace {
 constexpr int max_links = 8;
 
 // What an operation must wait for, in words: `work in stream "bulk", a signal`.
-std::string describe_gates(const Operation& operation, std::uint64_t own_stream) {
+std::string describe_gates(const StreamOperation& operation, std::uint64_t own_stream) {
   std::vector<std::string> gates;
   const auto add = [&](std::string gate) {
     if (std::ranges::find(gates, gate) == gates.end()) gates.push_back(std::move(gate));
@@ -38,7 +38,7 @@ std::string describe_gates(const Operation& operation, std::uint64_t own_stream)
   return text;
 }
 
-trace::Facts wait_for(std::string gates, const Operation& operation, trace::Time start,
+trace::Facts wait_for(std::string gates, const StreamOperation& operation, trace::Time start,
                       trace::Time end) {
   const char* const prefix = operation.kind() == trace::Kind::none ? "" : "wait before ";
   trace::Label label{prefix + operation.describe(), "wait"};
@@ -62,20 +62,20 @@ StreamTrace::StreamTrace(StreamState& stream)
       track_(std::make_shared<trace::Track>(trace::Track{
           stream.progress()->id, trace::shortened(stream.name()), stream.priority()})) {}
 
-void StreamTrace::Wait::begin(const Operation& operation) noexcept {
+void StreamTrace::Wait::begin(const StreamOperation& operation) noexcept {
   if (sequence_ == operation.sequence) return;
   start_ = trace::now();
   sequence_ = operation.sequence;
 }
 
-void StreamTrace::stops_waiting(const Operation& operation) noexcept {
+void StreamTrace::stops_waiting(const StreamOperation& operation) noexcept {
   const trace::Time since = for_memory_.since(operation);
   if (since == 0) return;
   tap_->record(wait_for(trace::memory_gate, operation, since, trace::now()), track_);
   for_memory_.end();
 }
 
-bool StreamTrace::record_links(const Operation& operation) noexcept {
+bool StreamTrace::record_links(const StreamOperation& operation) noexcept {
   int count = 0;
   const auto link = [&](trace::Point cause) {
     if (cause.stream == 0 || cause.stream == track_->id || ++count > max_links) return;
@@ -100,30 +100,30 @@ bool StreamTrace::record_links(const Operation& operation) noexcept {
   return count > 0;
 }
 
-trace::Facts StreamTrace::facts_of(const Operation& operation) {
+trace::Facts StreamTrace::facts_of(const StreamOperation& operation) {
   return {.kind = operation.kind(),
           .work = operation.outline(),
           .submitted = operation.submitted_at,
           .sequence = operation.sequence};
 }
 
-trace::Facts StreamTrace::wait_of(const Operation& operation, trace::Time start,
+trace::Facts StreamTrace::wait_of(const StreamOperation& operation, trace::Time start,
                                   trace::Time end) const {
   return wait_for(describe_gates(operation, track_->id), operation, start, end);
 }
 
 void StreamTrace::list_memory_wait(std::vector<trace::Span>& spans) {
-  stream_.inspect([&](const Operation& operation) {
+  stream_.inspect([&](const StreamOperation& operation) {
     if (const trace::Time since = for_memory_.since(operation))
       spans.push_back({wait_for(trace::memory_gate, operation, since, 0), track_});
-    return operation.stage == Operation::Stage::issued;
+    return operation.stage == StreamOperation::Stage::issued;
   });
 }
 
 void StreamTrace::list_parked(std::vector<trace::Span>& spans, trace::Time not_before) {
-  stream_.inspect([&](const Operation& operation) {
+  stream_.inspect([&](const StreamOperation& operation) {
     const trace::Time since = parked_since(operation);
-    if (since != 0 && operation.stage == Operation::Stage::waiting) {
+    if (since != 0 && operation.stage == StreamOperation::Stage::waiting) {
       spans.push_back({wait_of(operation, std::max(since, not_before), 0), track_});
     }
     return false;

@@ -10,7 +10,7 @@
 namespace headrace::test {
 namespace {
 
-class BriefRuns : public ::testing::Test {
+class InlineRuns : public ::testing::Test {
  protected:
   Value calling(std::function<void()> function, std::size_t tiles = 1) {
     return custom({.name = "call",
@@ -27,7 +27,7 @@ class BriefRuns : public ::testing::Test {
   Feeds feeds{{x, floats({1, 2})}};
 };
 
-TEST_F(BriefRuns, NeedNoWorker) {
+TEST_F(InlineRuns, NeedNoWorker) {
   const testing::Gate gate;
   const int workers = context.properties().compute_units;
   const Stream other = context.create_stream({.non_blocking = true});
@@ -36,6 +36,7 @@ TEST_F(BriefRuns, NeedNoWorker) {
 
   const Value y = x * 2;
   EXPECT_TRUE(holds(graph.run(stream, feeds, {y}).at(y), {2}, {2, 4}));
+  EXPECT_TRUE(graph.run_async(stream, feeds, {y}, {}, {.caller_waits = true}).ready());
   const headrace::Run queued = graph.run_async(stream, feeds, {y});
   EXPECT_FALSE(queued.ready()) << "submitting computes nothing";
   gate.open();
@@ -43,13 +44,13 @@ TEST_F(BriefRuns, NeedNoWorker) {
   queued.get();
 }
 
-TEST_F(BriefRuns, NeverHoldTheUsersKernels) {
+TEST_F(InlineRuns, NeverHoldTheUsersKernels) {
   std::thread::id thread = std::this_thread::get_id();
   graph.run(stream, feeds, {calling([&] { thread = std::this_thread::get_id(); })});
   EXPECT_NE(thread, std::this_thread::get_id());
 }
 
-TEST_F(BriefRuns, FailAndKeepTheirOrderLikeAnyOther) {
+TEST_F(InlineRuns, FailAndKeepTheirOrderLikeAnyOther) {
   const Value index = graph.placeholder("index", DType::i64, {1}), picked = gather(x, index);
   feeds[index] = longs({7});
   EXPECT_FAILS(graph.run(stream, feeds, {picked}), invalid_argument, "7");

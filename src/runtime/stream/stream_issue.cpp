@@ -1,4 +1,4 @@
-// What moves a stream: the part of StreamState that starts operations, parks and wakes.
+// The part of StreamState that issues operations, parks and wakes.
 
 #include <mutex>
 #include <optional>
@@ -16,10 +16,11 @@
 namespace headrace::detail {
 namespace {
 
-using Stage = Operation::Stage;
+using Stage = StreamOperation::Stage;
 
-// A thread that only came by, to submit or to signal, hands a longer backlog to a host thread.
-constexpr std::size_t max_borrowed_steps = 64;
+// A thread that submits or signals issues at most this many operations. A host thread does the
+// rest.
+constexpr std::size_t max_inline_operations = 64;
 // A host thread that has emptied a stream stays this long, which saves a submitter the hand-over.
 constexpr auto linger_time = std::chrono::microseconds(4);
 // Behind a fast submitter it lets work gather, since each look takes a cache line from that thread.
@@ -29,28 +30,28 @@ constexpr std::size_t prefetch_distance = 4;
 constexpr std::size_t max_kept_capacity = 4096;
 
 constinit thread_local StreamState* host_work_stream = nullptr;
-// Streams that this thread has taken over while moving another. A list instead of recursion keeps
-// the stack flat along a chain of streams.
+// Streams that this thread has taken over while issuing the work of another. A list instead of
+// recursion keeps the stack flat along a chain of streams.
 constinit thread_local std::vector<StreamState*>* deferred_streams = nullptr;
 
-// Reading what a failed job was to write fails with its cause, and writing there makes it good
-// again.
-void check_spoiled_bytes(const Operation& operation) {
+// A failed job poisons the bytes that it was to write. Reading them fails with the job's error, and
+// writing them clears the poison.
+void check_poisoned_bytes(const StreamOperation& operation) {
   for (const Use& use : operation.uses) {
-    if (use.access == Access::out || !use.allocation().has_spoiled_bytes()) continue;
-    use.allocation().spoilage(use.offset, use.size).throw_if_failed();
+    if (use.access == Access::out || !use.allocation().has_poisoned_bytes()) continue;
+    use.allocation().poison_status(use.offset, use.size).throw_if_failed();
   }
   for (const Use& use : operation.uses) {
-    if (use.writes() && use.allocation().has_spoiled_bytes())
-      use.allocation().unspoil(use.offset, use.size);
+    if (use.writes() && use.allocation().has_poisoned_bytes())
+      use.allocation().clear_poison(use.offset, use.size);
   }
 }
 
-bool await_doubts(StreamState& stream, const Operation& operation) {
+bool await_unchecked_writes(StreamState& stream, const StreamOperation& operation) {
   for (const Use& use : operation.uses) {
-    if (!use.allocation().was_ever_in_doubt()) continue;
-    const ProgressPoint point = use.allocation().doubt();
-    // Within one stream, the marks of two writers are made in the right order.
+    if (!use.allocation().had_unchecked_write()) continue;
+    const ProgressPoint point = use.allocation().unchecked_write();
+    // Two jobs of one stream end in order, so the second's outcome replaces the first's.
     const bool overwrites = use.access == Access::out && operation.traits.marks_writes &&
                             point.progress == stream.progress();
     if (!overwrites && !stream.await_completed(point)) return false;
@@ -63,7 +64,7 @@ bool await_doubts(StreamState& stream, const Operation& operation) {
 /// Stops a job at its next tile when the stream is aborted.
 class StreamState::AbortableJob final : public TileJob {
  public:
-  AbortableJob(std::shared_ptr<StreamState> stream, Operation& operation,
+  AbortableJob(std::shared_ptr<StreamState> stream, StreamOperation& operation,
                std::shared_ptr<TileJob> job)
       : stream_(std::move(stream)), operation_(operation), job_(std::move(job)) {}
 
@@ -77,8 +78,18 @@ class StreamState::AbortableJob final : public TileJob {
     check();
     job_->run_tile(tile);
   }
-  bool is_brief() const override { return job_->is_brief(); }
+  bool can_run_inline() const override { return job_->can_run_inline(); }
   std::chrono::nanoseconds expected_time() const override { return job_->expected_time(); }
+
+  void run_here() noexcept {
+    Status status;
+    try {
+      run_all_tiles(*this);
+    } catch (...) {
+      status = Status(std::current_exception());
+    }
+    end(std::move(status));
+  }
 
   void end(Status status) noexcept {
     job_.reset();
@@ -99,29 +110,35 @@ class StreamState::AbortableJob final : public TileJob {
   }
 
   const std::shared_ptr<StreamState> stream_;
-  Operation& operation_;
+  StreamOperation& operation_;
   std::shared_ptr<TileJob> job_;
 };
 
 StreamState* StreamState::running_here() noexcept { return host_work_stream; }
 
-Stage StreamState::run_tiles(Operation& operation, std::shared_ptr<TileJob> job) {
+Stage StreamState::run_tiles(StreamOperation& operation, std::shared_ptr<TileJob> job,
+                             std::function<void()>* inline_work) {
   auto running = std::make_shared<AbortableJob>(shared_from_this(), operation, std::move(job));
   operation.stage = Stage::on_workers;
-  device_->workers()->submit(*running, priority_, context_.worker_share(),
-                             [running](Status status) { running->end(std::move(status)); });
+  WorkerPool& workers = *device_->workers();
+  if (inline_work != nullptr && !workers.is_pinned() && running->can_run_inline()) {
+    *inline_work = [running] { running->run_here(); };
+  } else {
+    workers.submit(*running, priority_, context_.worker_share(),
+                   [running](Status status) { running->end(std::move(status)); });
+  }
   return Stage::on_workers;
 }
 
 void StreamState::wake() noexcept {
   {
     const std::lock_guard guard(lock_);
-    if (mover_ == Mover::active) woken_ = true;
+    if (issuer_ == Issuer::active) woken_ = true;
     // Work that was pending at a fork is the parent's, and must not run in the child as well.
-    if (mover_ != Mover::parked || progress_->generation != process_generation()) return;
-    mover_ = Mover::active;
+    if (issuer_ != Issuer::parked || progress_->generation != process_generation()) return;
+    issuer_ = Issuer::active;
   }
-  move_here();
+  issue_here();
 }
 
 std::function<void()> StreamState::waker() {
@@ -130,26 +147,26 @@ std::function<void()> StreamState::waker() {
   };
 }
 
-void StreamState::move_here() noexcept {
+void StreamState::issue_here() noexcept {
   if (deferred_streams != nullptr) return deferred_streams->push_back(this);
   std::vector<StreamState*> deferred;
   deferred_streams = &deferred;
-  move(false);
+  issue(false);
   while (!deferred.empty()) {
-    for (StreamState* stream : std::exchange(deferred, {})) stream->move(false);
+    for (StreamState* stream : std::exchange(deferred, {})) stream->issue(false);
   }
   deferred_streams = nullptr;
 }
 
-void StreamState::move_on_host() noexcept {
-  post_to_host(priority_, [this] { move(true); });
+void StreamState::issue_on_host() noexcept {
+  post_to_host(priority_, [this] { issue(true); });
 }
 
-// The hold keeps the stream alive while it has a mover. After handing over, `this` may be gone.
-void StreamState::move(bool on_host) noexcept {
+// The hold keeps the stream alive while it has an issuer. After handing over, `this` may be gone.
+void StreamState::issue(bool on_host) noexcept {
   for (std::size_t steps = 0;;) {
     if (next_ == batch_.size() && !refill(on_host)) return;
-    if (!on_host && steps == max_borrowed_steps) return move_on_host();
+    if (!on_host && steps == max_inline_operations) return issue_on_host();
     if (next_ + prefetch_distance < batch_.size()) {
       prefetch_block(batch_[next_ + prefetch_distance].get());
     }
@@ -161,7 +178,7 @@ void StreamState::move(bool on_host) noexcept {
         ++steps;
         break;
       case Step::needs_host:
-        return move_on_host();
+        return issue_on_host();
       case Step::parked:
         if (park()) return;
         break;
@@ -169,7 +186,7 @@ void StreamState::move(bool on_host) noexcept {
   }
 }
 
-StreamState::Step StreamState::step(Operation& operation, bool may_run_host_work) noexcept {
+StreamState::Step StreamState::step(StreamOperation& operation, bool may_run_host_work) noexcept {
   // Relaxed stores below: apart from this thread only stall reports read those stages.
   try {
     Stage stage = operation.stage;
@@ -202,9 +219,9 @@ StreamState::Step StreamState::step(Operation& operation, bool may_run_host_work
   return Step::issued;
 }
 
-bool StreamState::pass_gates(Operation& operation) {
+bool StreamState::pass_gates(StreamOperation& operation) {
   try {
-    if (Operation::Extras* const extras = operation.extras.get()) {
+    if (StreamOperation::Extras* const extras = operation.extras.get()) {
       for (; extras->passed < extras->after.size() && !aborted_; ++extras->passed) {
         const ProgressPoint& point = extras->after[extras->passed].point;
         if (!await_point(point)) return false;
@@ -216,8 +233,8 @@ bool StreamState::pass_gates(Operation& operation) {
     }
     if (failed_) operation.status = error();
     if (operation.status.ok()) {
-      if (!await_doubts(*this, operation) || !operation.await(*this)) return false;
-      check_spoiled_bytes(operation);
+      if (!await_unchecked_writes(*this, operation) || !operation.await(*this)) return false;
+      check_poisoned_bytes(operation);
     }
   } catch (...) {
     fail_operation(operation, Status(std::current_exception()));
@@ -227,7 +244,7 @@ bool StreamState::pass_gates(Operation& operation) {
   return true;
 }
 
-Status StreamState::run_host_work(Operation& operation) noexcept try {
+Status StreamState::run_host_work(StreamOperation& operation) noexcept try {
   // The stream may have failed, or been cleared, while the operation waited for this thread.
   if (failed_ || !operation.status.ok()) operation.status = error();
   if (!operation.status.ok() && !operation.traits.unskippable) return {};
@@ -244,18 +261,18 @@ Status StreamState::run_host_work(Operation& operation) noexcept try {
   return Status(std::current_exception());
 }
 
-void StreamState::note_taken_up(Operation& operation) noexcept {
+void StreamState::note_taken_up(StreamOperation& operation) noexcept {
   if (operation.traced && !std::exchange(operation.taken_up, true)) trace_->taken_up();
 }
 
 // True if the operation has more to do.
-bool StreamState::end_step(Operation& operation, Status outcome) noexcept {
+bool StreamState::end_step(StreamOperation& operation, Status outcome) noexcept {
   if (operation.goes_on(*this, outcome)) return true;
   if (!outcome.ok()) fail_operation(operation, std::move(outcome));
   return false;
 }
 
-void StreamState::fail_operation(Operation& operation, Status status) noexcept {
+void StreamState::fail_operation(StreamOperation& operation, Status status) noexcept {
   if (!operation.traits.contained) fail(status);
   operation.status = std::move(status);
 }
@@ -263,14 +280,14 @@ void StreamState::fail_operation(Operation& operation, Status status) noexcept {
 void StreamState::pop_issued() noexcept {
   auto end_marker = batch_[next_]->traced ? trace_->ended(*batch_[next_]) : nullptr;
   std::unique_lock lock(batch_lock_);
-  std::unique_ptr<Operation> operation = std::move(batch_[next_++]);
+  std::unique_ptr<StreamOperation> operation = std::move(batch_[next_++]);
   lock.unlock();
   if (subscription_.timeline) unsubscribe();
   issued_work_ ? issued_work_->add(std::move(operation), std::move(end_marker))
                : retire(std::move(operation));
 }
 
-// False if there is no more work, in which case the stream has no mover any more.
+// False if there is no more work, in which case the stream has no issuer any more.
 bool StreamState::refill(bool on_host) noexcept {
   // A GPU's work should be issued by its submitter, so its streams are let go at once.
   if (on_host && !queue_ && taken_ > 0 && !host_tasks_waiting()) {
@@ -288,7 +305,7 @@ bool StreamState::refill(bool on_host) noexcept {
   next_ = 0;
   woken_ = false;
   if (incoming_.empty()) {
-    mover_ = Mover::none;
+    issuer_ = Issuer::none;
     released = take_hold_if_idle();
     return false;
   }
@@ -301,7 +318,7 @@ bool StreamState::refill(bool on_host) noexcept {
 bool StreamState::park() noexcept {
   const std::lock_guard guard(lock_);
   if (std::exchange(woken_, false)) return false;
-  mover_ = Mover::parked;
+  issuer_ = Issuer::parked;
   return true;
 }
 
@@ -324,7 +341,7 @@ bool StreamState::await_completed(const ProgressPoint& point) {
   return await_timeline({point.progress, &point.progress->completed}, point.sequence);
 }
 
-bool StreamState::await_drained(const Operation& operation) {
+bool StreamState::await_drained(const StreamOperation& operation) {
   return !queue_ || await_completed({progress_, operation.sequence - 1});
 }
 
