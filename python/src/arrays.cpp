@@ -101,9 +101,11 @@ nb::object to_numpy_dtype(DType dtype) {
   return checked(PyArray_DescrFromType(numbers[static_cast<int>(dtype)]));
 }
 
+bool is_array(nb::handle object) { return PyArray_Check(object.ptr()); }
+
 Tensor to_tensor(nb::handle object, Sharing sharing, const Stream* stream,
                  std::optional<DType> plain_type) {
-  if (PyArray_Check(object.ptr())) return from_array(object, sharing);
+  if (is_array(object)) return from_array(object, sharing);
   if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
   if (nb::hasattr(object, "__dlpack__")) return from_dlpack(object, sharing, stream);
   if (sharing == Sharing::write) {

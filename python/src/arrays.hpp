@@ -26,6 +26,8 @@ void import_numpy();
 DType to_dtype(nb::handle type);
 nb::object to_numpy_dtype(DType dtype);
 
+bool is_array(nb::handle object);
+
 /// From a `Tensor`, an array, an object with `__dlpack__`, or anything that NumPy makes an array
 /// of. Only the last is converted to `plain_type`. `stream` is the one that will use it, if known.
 Tensor to_tensor(nb::handle object, Sharing sharing, const Stream* stream = nullptr,

@@ -328,7 +328,7 @@ TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* strea
   for_each_item(mapping, [&](const ValueKey& key, nb::handle data) {
     // As in ONNX Runtime, a feed of None is left out, whatever its name.
     if (data.is_none() && sharing == Sharing::read) return;
-    const auto input = inputs.find(key.name());
+    const auto input = is_array(data) ? inputs.end() : inputs.find(key.name());
     const auto plain_type = input == inputs.end() ? std::nullopt : std::optional(input->second);
     try {
       entries.emplace_back(key, to_tensor(data, sharing, stream, plain_type));

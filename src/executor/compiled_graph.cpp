@@ -50,9 +50,10 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
     if (node.is<ir::Parameter>())
       reject("a value of the body of {} is used outside it", node.origin->describe());
   }
-  compiled_.placeholders = graph.placeholders;
-  for (std::size_t index = 0; index < graph.placeholders->size(); ++index)
-    placeholder_names.emplace((*graph.placeholders)[index].key.name(), index);
+  compiled_.placeholders = graph.placeholders();
+  const std::vector<Placeholder>& placeholders = *compiled_.placeholders;
+  for (std::size_t index = 0; index < placeholders.size(); ++index)
+    placeholder_names.emplace(placeholders[index].key.name(), index);
   compiled_.placeholder_names = std::make_shared<NameIndex>(std::move(placeholder_names));
   std::size_t placeholder = 0;
   for (const auto& [id, node] : inputs) {
@@ -65,7 +66,7 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
       compiled_.inputs.push_back({.variable = graph.variable(id)});
       continue;
     }
-    while (graph.find((*graph.placeholders)[placeholder].key) != id) ++placeholder;
+    while (graph.find(placeholders[placeholder].key) != id) ++placeholder;
     compiled_.inputs.push_back({placeholder});
   }
 }

@@ -28,8 +28,12 @@ std::size_t find_placeholder(std::span<const Placeholder> placeholders, const Na
 std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const NameIndex& names,
                                 const Feeds& feeds) {
   std::vector<Tensor> tensors(placeholders.size());
+  std::size_t next = 0;
   for (const auto& [key, tensor] : feeds) {
-    const std::size_t index = find_placeholder(placeholders, names, key);
+    // Feeds usually come in the order of the placeholders, which saves the look-up.
+    const bool in_order = next < placeholders.size() && placeholders[next].key.matches(key);
+    const std::size_t index = in_order ? next : find_placeholder(placeholders, names, key);
+    next = index + 1;
     const ValueInfo& info = placeholders[index].info;
     if (tensors[index]) reject("input \"{}\" is fed twice", info.name);
     if (!tensor) reject("input \"{}\" is fed a null tensor", info.name);

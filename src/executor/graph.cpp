@@ -88,7 +88,7 @@ Run run_cached(GraphState& state, std::unique_lock<RecursiveMutex> lock, Compile
       evicted.splice(evicted.end(), entries, std::prev(entries.end()));
   }
   const auto compiled = entries.front().compiled;
-  const auto placeholders = state.placeholders;
+  const auto placeholders = state.placeholders();
   lock.unlock();
   request.placeholders = *placeholders;
   return detail::submit_run(compiled, request);

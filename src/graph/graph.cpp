@@ -16,7 +16,8 @@ namespace {
 std::vector<ValueInfo> list_inputs(const GraphState& state, bool with_defaults) {
   const std::lock_guard lock(state.mutex);
   std::vector<ValueInfo> infos;
-  for (const detail::Placeholder& placeholder : *state.placeholders) {
+  const auto placeholders = state.placeholders();
+  for (const detail::Placeholder& placeholder : *placeholders) {
     if ((placeholder.default_data != nullptr) == with_defaults) infos.push_back(placeholder.info);
   }
   return infos;

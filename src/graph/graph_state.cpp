@@ -27,7 +27,7 @@ std::shared_ptr<VariableCell> make_cell(const std::shared_ptr<const Blob>& value
 }  // namespace
 
 GraphState::GraphState()
-    : placeholders(std::make_shared<std::vector<Placeholder>>()), serial_(next_serial()) {}
+    : serial_(next_serial()), placeholders_(std::make_shared<std::vector<Placeholder>>()) {}
 
 GraphState& GraphState::of(const Graph& graph) {
   if (!graph.state_) reject("the graph has been moved from");
@@ -89,7 +89,6 @@ ir::Index GraphState::symbol_for(const std::string& name, bool is_label) {
 
 ir::ValueId GraphState::add_placeholders(std::vector<Placeholder> added) {
   const ir::ValueId first = program.size();
-  auto longer = std::make_shared<std::vector<Placeholder>>(*placeholders);
   for (Placeholder& placeholder : added) {
     const ValueInfo& info = placeholder.info;
     ir::Node node{ir::Input{program.size()},
@@ -108,10 +107,19 @@ ir::ValueId GraphState::add_placeholders(std::vector<Placeholder> added) {
     node.type = program.infer(node);
     add_name(info.name, program.size());
     placeholder.key = key(program.append(std::move(node)), info.name);
-    longer->push_back(std::move(placeholder));
+    new_placeholders_.push_back(std::move(placeholder));
   }
-  placeholders = std::move(longer);
   return first;
+}
+
+std::shared_ptr<const std::vector<Placeholder>> GraphState::placeholders() const {
+  if (!new_placeholders_.empty()) {
+    auto all = std::make_shared<std::vector<Placeholder>>(*placeholders_);
+    all->reserve(all->size() + new_placeholders_.size());
+    for (Placeholder& each : std::exchange(new_placeholders_, {})) all->push_back(std::move(each));
+    placeholders_ = std::move(all);
+  }
+  return placeholders_;
 }
 
 ir::ValueId GraphState::add_variable(const std::string& name, const ir::Type& type,

@@ -96,8 +96,8 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
   ir::OriginPointer origin;  ///< Of all new nodes, while a `compose::Scope` lives.
   /// How many more the builder may be asked for, within an operator that a file has chosen.
   std::size_t parts_left = SIZE_MAX;
-  /// Replaced and never changed, so that a run can keep it without the lock.
-  std::shared_ptr<const std::vector<Placeholder>> placeholders;
+  /// A snapshot, which a run can keep without the lock.
+  std::shared_ptr<const std::vector<Placeholder>> placeholders() const;
   std::map<ir::ValueId, std::shared_ptr<Variable>> variables;
   std::vector<NamedOutput> outputs;
   /// Of a model's outputs. They are only reported, since files often declare them wrongly.
@@ -109,6 +109,9 @@ class GraphState : public std::enable_shared_from_this<GraphState> {
 
   const std::uint64_t serial_;
   ir::ValueId entropy_ = ir::absent;
+  // The placeholders are those of the last snapshot, followed by those that were added since.
+  mutable std::shared_ptr<const std::vector<Placeholder>> placeholders_;
+  mutable std::vector<Placeholder> new_placeholders_;
   std::unordered_map<std::string, ir::ValueId> ids_;
   std::unordered_map<ir::ValueId, std::string> names_;  // What each value with a name goes by.
   std::vector<std::string> symbol_names_;
