@@ -24,14 +24,18 @@ const Shape& input_shape(const RunBindings& bindings, std::size_t index) {
 }  // namespace
 
 void RunBindings::make_plan() {
-  ShapeChecker checker;
   std::vector<compiler::PlanInput> shapes;
   shapes.reserve(inputs.size());
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
+  for (std::size_t index = 0; index < inputs.size(); ++index)
     shapes.push_back({&input_shape(*this, index)});
-    if (graph->inputs[index].is_placeholder()) {
-      checker.check((*graph->placeholders)[graph->inputs[index].placeholder], *shapes.back().shape);
-    }
+  // Shapes that have a plan were checked before it was made.
+  plan = graph->plans->find(shapes, target);
+  if (plan) return;
+  ShapeChecker checker;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const CompiledGraph::Input& input = graph->inputs[index];
+    if (input.is_placeholder())
+      checker.check((*graph->placeholders)[input.placeholder], *shapes[index].shape);
   }
   plan = graph->plans->plan(shapes, target);
 }

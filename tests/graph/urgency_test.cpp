@@ -1,7 +1,9 @@
 // What must not hold up urgent work.
 
+#include <pthread.h>
 #include <sys/resource.h>
 
+#include <array>
 #include <set>
 #include <thread>
 
@@ -141,11 +143,16 @@ TEST_F(Urgency, PlanningPartOfTheWayThroughARunHoldsNoWorker) {
 
 TEST_F(Urgency, BranchesAndLoopsArePlannedOffTheWorkers) {
   using Values = std::vector<Value>;
-  std::set<std::thread::id> planners, workers;
+  // The threads go by their names, since any worker of the pool may take the run.
+  std::set<std::string> planners, workers;
+  const auto thread_name = [] {
+    std::array<char, 16> name{};
+    pthread_getname_np(pthread_self(), name.data(), name.size());
+    return std::string(name.data());
+  };
   const auto seen = [&](const Value& value) {
     return watched(
-        value, [&] { planners.insert(std::this_thread::get_id()); },
-        [&] { workers.insert(std::this_thread::get_id()); });
+        value, [&] { planners.insert(thread_name()); }, [&] { workers.insert(thread_name()); });
   };
   // Each step has a longer state. With no step, only the shape of what is collected is planned.
   const Value steps = cast(sum(x), DType::i64);
