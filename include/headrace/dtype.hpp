@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -42,17 +43,60 @@ struct BFloat16 {
   explicit operator float() const;
 };
 
-/// "f32", "i64", "bool" and so on.
-std::string_view to_string(DType dtype);
+namespace detail {
 
-/// Bytes per element.
-constexpr std::size_t size_of(DType dtype) {
-  constexpr std::size_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
-  return sizes[static_cast<std::size_t>(dtype)];
+struct DTypeTraits {
+  enum class Kind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating };
+
+  DType dtype;
+  std::string_view name;
+  Kind kind;
+  std::uint8_t bytes;
+  std::uint8_t precision = 0;  ///< The bits of a float's significand, with the hidden one.
+};
+
+/// One row for each type, at the index of its value.
+inline constexpr auto dtype_table = [] {
+  using enum DTypeTraits::Kind;
+  return std::to_array<DTypeTraits>({
+      {DType::boolean, "bool", boolean, 1},
+      {DType::i8, "i8", signed_integer, 1},
+      {DType::i16, "i16", signed_integer, 2},
+      {DType::i32, "i32", signed_integer, 4},
+      {DType::i64, "i64", signed_integer, 8},
+      {DType::u8, "u8", unsigned_integer, 1},
+      {DType::u16, "u16", unsigned_integer, 2},
+      {DType::u32, "u32", unsigned_integer, 4},
+      {DType::u64, "u64", unsigned_integer, 8},
+      {DType::f16, "f16", floating, 2, 11},
+      {DType::bf16, "bf16", floating, 2, 8},
+      {DType::f32, "f32", floating, 4, 24},
+      {DType::f64, "f64", floating, 8, 53},
+  });
+}();
+
+constexpr const DTypeTraits& traits_of(DType dtype) {
+  return dtype_table[static_cast<std::size_t>(dtype)];
 }
 
-constexpr bool is_floating(DType dtype) { return dtype >= DType::f16 && dtype <= DType::f64; }
-constexpr bool is_integer(DType dtype) { return dtype >= DType::i8 && dtype <= DType::u64; }
+}  // namespace detail
+
+/// "f32", "i64", "bool" and so on.
+constexpr std::string_view to_string(DType dtype) { return detail::traits_of(dtype).name; }
+
+/// Bytes per element.
+constexpr std::size_t size_of(DType dtype) { return detail::traits_of(dtype).bytes; }
+
+constexpr bool is_floating(DType dtype) {
+  return detail::traits_of(dtype).kind == detail::DTypeTraits::Kind::floating;
+}
+constexpr bool is_signed_integer(DType dtype) {
+  return detail::traits_of(dtype).kind == detail::DTypeTraits::Kind::signed_integer;
+}
+constexpr bool is_integer(DType dtype) {
+  return is_signed_integer(dtype) ||
+         detail::traits_of(dtype).kind == detail::DTypeTraits::Kind::unsigned_integer;
+}
 
 /// The C++ types that a tensor can hold.
 template <class T>

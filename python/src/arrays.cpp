@@ -95,10 +95,15 @@ DType to_dtype(nb::handle type) {
 
 nb::object to_numpy_dtype(DType dtype) {
   if (dtype == DType::bf16) return numpy_type_of(imported("headrace._arrays", "bfloat16")());
-  constexpr int numbers[] = {NPY_BOOL,   NPY_INT8,    NPY_INT16,  NPY_INT32,  NPY_INT64,
-                             NPY_UINT8,  NPY_UINT16,  NPY_UINT32, NPY_UINT64, NPY_FLOAT16,
-                             NPY_NOTYPE, NPY_FLOAT32, NPY_FLOAT64};
-  return checked(PyArray_DescrFromType(numbers[static_cast<int>(dtype)]));
+  constexpr std::pair<DType, int> numbers[] = {
+      {DType::boolean, NPY_BOOL}, {DType::i8, NPY_INT8},     {DType::i16, NPY_INT16},
+      {DType::i32, NPY_INT32},    {DType::i64, NPY_INT64},   {DType::u8, NPY_UINT8},
+      {DType::u16, NPY_UINT16},   {DType::u32, NPY_UINT32},  {DType::u64, NPY_UINT64},
+      {DType::f16, NPY_FLOAT16},  {DType::f32, NPY_FLOAT32}, {DType::f64, NPY_FLOAT64}};
+  for (const auto& [each, number] : numbers) {
+    if (each == dtype) return checked(PyArray_DescrFromType(number));
+  }
+  throw Error(ErrorCode::unsupported, "NumPy has no type for " + std::string(to_string(dtype)));
 }
 
 bool is_array(nb::handle object) { return PyArray_Check(object.ptr()); }

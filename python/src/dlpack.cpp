@@ -65,13 +65,14 @@ TypeCode type_code(DType dtype) {
   if (dtype == DType::boolean) return bool_code;
   if (dtype == DType::bf16) return bfloat_code;
   if (is_floating(dtype)) return float_code;
-  return dtype <= DType::i64 ? signed_code : unsigned_code;
+  return is_signed_integer(dtype) ? signed_code : unsigned_code;
 }
 
 DType dtype_of(const Description& tensor) {
-  for (int index = 0; index <= static_cast<int>(DType::f64) && tensor.lanes == 1; ++index) {
-    const auto dtype = static_cast<DType>(index);
-    if (type_code(dtype) == tensor.type_code && 8 * size_of(dtype) == tensor.bits) return dtype;
+  for (const detail::DTypeTraits& type : detail::dtype_table) {
+    if (tensor.lanes == 1 && type_code(type.dtype) == tensor.type_code &&
+        8 * type.bytes == tensor.bits)
+      return type.dtype;
   }
   fail(ErrorCode::unsupported, "DLPack's type {} of {} bits and {} lanes is not a type of tensor",
        tensor.type_code, tensor.bits, tensor.lanes);

@@ -35,9 +35,9 @@ std::string describe_tensor(const Tensor& self) {
 
 void bind_tensors(nb::module_& module) {
   nb::enum_<DType> types(module, "DType", "The type of a tensor's elements.");
-  for (int index = 0; index <= static_cast<int>(DType::f64); ++index) {
-    const auto dtype = static_cast<DType>(index);
-    types.value(index == 0 ? "boolean" : std::string(to_string(dtype)).c_str(), dtype);
+  for (const detail::DTypeTraits& type : detail::dtype_table) {
+    types.value(type.dtype == DType::boolean ? "boolean" : std::string(type.name).c_str(),
+                type.dtype);
   }
   types.def_prop_ro("itemsize", [](DType self) { return size_of(self); })
       .def_prop_ro(

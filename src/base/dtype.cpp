@@ -7,6 +7,10 @@
 namespace headrace {
 namespace {
 
+static_assert(std::ranges::all_of(detail::dtype_table, [](const detail::DTypeTraits& row) {
+  return &detail::traits_of(row.dtype) == &row;
+}));
+
 // Rounds straight from double, since going through float would round twice.
 std::uint16_t encode(double value, int mantissa_bits) {
   const int exponent_bits = 15 - mantissa_bits;
@@ -38,11 +42,5 @@ Float16::operator float() const {
 BFloat16::BFloat16(double value) : bits(encode(value, 7)) {}
 
 BFloat16::operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-
-std::string_view to_string(DType dtype) {
-  constexpr std::string_view names[] = {"bool", "i8",  "i16", "i32",  "i64", "u8", "u16",
-                                        "u32",  "u64", "f16", "bf16", "f32", "f64"};
-  return names[static_cast<std::size_t>(dtype)];
-}
 
 }  // namespace headrace

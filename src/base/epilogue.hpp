@@ -30,15 +30,17 @@ struct Epilogue {
 };
 
 struct ActivationTraits {
-  std::string_view name;  ///< Empty for `none`.
+  std::string_view name;
+  /// Whether a micro-kernel can apply it as it stores its sums, with only a minimum and a maximum.
+  bool is_clamp = false;
 };
 
 constexpr ActivationTraits traits_of(Epilogue::Activation activation) {
   using enum Epilogue::Activation;
   // clang-format off
   switch (activation) {
-    case none: break;
-    case clip: return {"clip"};
+    case none: return {"none", true};
+    case clip: return {"clip", true};
     case gelu: return {"gelu"};
     case gelu_tanh: return {"gelu_tanh"};
     case tanh: return {"tanh"};
@@ -49,6 +51,10 @@ constexpr ActivationTraits traits_of(Epilogue::Activation activation) {
   }
   // clang-format on
   return {};
+}
+
+constexpr std::string_view name(Epilogue::Activation activation) {
+  return traits_of(activation).name;
 }
 
 inline bool is_relu(const Epilogue& epilogue) {

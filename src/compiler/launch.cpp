@@ -14,7 +14,8 @@ std::string describe(const Fusion& fusion) {
   const Epilogue& epilogue = fusion.epilogue;
   if (epilogue.bias) add(", ", "bias");
   if (epilogue.residual) add(", ", "residual");
-  add(", ", is_relu(epilogue) ? "relu" : traits_of(epilogue.activation).name);
+  if (epilogue.activation != Epilogue::Activation::none)
+    add(", ", is_relu(epilogue) ? "relu" : name(epilogue.activation));
   return text;
 }
 

@@ -60,9 +60,8 @@ DeviceProperties query_cpu_properties(std::size_t workers, const ControlGroups& 
 #endif
   cpu.unified_memory = true;
   cpu.compute_units = static_cast<int>(workers);
-  for (int type = 0; type <= static_cast<int>(DType::f64); ++type) {
-    cpu.supported_types.push_back(static_cast<DType>(type));
-  }
+  for (const detail::DTypeTraits& type : detail::dtype_table)
+    cpu.supported_types.push_back(type.dtype);
   cpu.priority_range = cpu_priorities;
   return cpu;
 }

@@ -92,9 +92,8 @@ DeviceProperties query_properties(int ordinal) {
   gpu.max_threads_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   gpu.max_block_size = extent(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X);
   gpu.max_grid_size = extent(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X);
-  for (int index = 0; index <= static_cast<int>(DType::f64); ++index) {
-    const auto type = static_cast<DType>(index);
-    if (type != DType::bf16 || major >= 8) gpu.supported_types.push_back(type);
+  for (const detail::DTypeTraits& type : detail::dtype_table) {
+    if (type.dtype != DType::bf16 || major >= 8) gpu.supported_types.push_back(type.dtype);
   }
   return gpu;
 }

@@ -68,9 +68,8 @@ DeviceProperties query_properties(cl_device_id device, std::size_t index) {
     if (type == DType::f64) return has("cl_khr_fp64");
     return type != DType::bf16;
   };
-  for (int code = 0; code <= static_cast<int>(DType::f64); ++code) {
-    const auto type = static_cast<DType>(code);
-    if (supports(type)) found.supported_types.push_back(type);
+  for (const detail::DTypeTraits& type : detail::dtype_table) {
+    if (supports(type.dtype)) found.supported_types.push_back(type.dtype);
   }
   return found;
 }

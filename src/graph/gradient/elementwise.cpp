@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/fail.hpp"
 #include "graph/gradient/rules.hpp"
 
 namespace headrace::ir {
@@ -129,8 +130,14 @@ ValueId elementwise_gradient(Backward& step, ScalarOp op) {
       return extreme_gradient(s, other);
     case ScalarOp::select:
       return s.index == 1 ? s.select(first, s.g, s.number(0)) : s.select(first, s.number(0), s.g);
+    case sign:
+    case floor:
+    case ceil:
+    case round:
+      return absent;  // Step functions have a slope of 0.
     default:
-      return absent;  // The rest are steps, or give bool.
+      if (is_floating(s.dtype(s.y))) fail(ErrorCode::unsupported, "{} has no gradient", name(op));
+      return absent;
   }
 }
 

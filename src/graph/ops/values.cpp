@@ -8,8 +8,6 @@
 namespace headrace::ir {
 namespace {
 
-bool between(ScalarOp op, ScalarOp first, ScalarOp last) { return op >= first && op <= last; }
-
 void require_boolean(DType dtype) {
   if (dtype != DType::boolean) reject("expected bool, got {}", to_string(dtype));
 }
@@ -23,17 +21,14 @@ DType result_dtype(const Elementwise& node, const Operands& operands) {
     return operands.common_dtype(1, 3);
   }
   const DType dtype = operands.common_dtype(0, operands.size());
-  if (between(op, equal, less_equal)) return DType::boolean;
-  if (op == logical_not || between(op, logical_and, logical_xor)) {
-    require_boolean(dtype);
-  } else if (between(op, floor, is_inf) || op == atan2) {
-    operands.require_floating();
-  } else if (between(op, bit_and, shift_right) && !is_integer(dtype)) {
+  using enum ScalarOpTraits::Domain;
+  const ScalarOpTraits traits = traits_of(op);
+  if (traits.domain == bools) require_boolean(dtype);
+  if (traits.domain == floats) operands.require_floating();
+  if (traits.domain == numbers) operands.require_number();
+  if (traits.domain == integers && !is_integer(dtype))
     reject("expected integers, got {}", to_string(dtype));
-  } else {
-    operands.require_number();
-  }
-  return between(op, is_nan, is_inf) ? DType::boolean : dtype;
+  return traits.gives_bool ? DType::boolean : dtype;
 }
 
 // In unsigned arithmetic, since the distance between two i64 values need not be one.

@@ -71,7 +71,7 @@ class Gemm {
 
   /// Applies an activation other than `clip` to outputs that were stored without it.
   void activate_late(Destination destination, Index rows, Index columns) const {
-    if (destination.activation <= Epilogue::Activation::clip) return;
+    if (traits_of(destination.activation).is_clamp) return;
     destination.bias = destination.addend = nullptr;
     routines_->finish(destination.data, destination.stride, rows, columns, destination);
   }

@@ -10,8 +10,7 @@ namespace {
 
 // Memory moves about four bytes a cycle.
 Index cost_of(ScalarOp op, bool vector) {
-  const bool costly = (op >= ScalarOp::sqrt && op <= ScalarOp::gelu_tanh) ||
-                      (op >= ScalarOp::divide && op <= ScalarOp::remainder);
+  const bool costly = traits_of(op).cost == ScalarOpTraits::Cost::costly;
   if (vector && op != ScalarOp::power) return costly ? 8 : 1;
   return costly ? 128 : 8;
 }

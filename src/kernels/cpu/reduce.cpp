@@ -43,7 +43,7 @@ class Reduction {
   template <class T>
   Partial<W> identity(Index first) const {
     using Limits = std::numeric_limits<T>;
-    if (op_ <= ReduceOp::product) return {W{op_ == ReduceOp::product ? W{1} : W{0}}, 0};
+    if (!traits_of(op_).finds_extreme) return {W{op_ == ReduceOp::product ? W{1} : W{0}}, 0};
     if constexpr (Limits::has_infinity) {
       return {largest_ ? -Limits::infinity() : Limits::infinity(), first};
     } else {
@@ -85,7 +85,7 @@ struct Reducer {
 
 bool has_vector_form(const ReduceProblem& problem) {
   return problem.dtype == DType::f32 && problem.op != ReduceOp::product &&
-         problem.op < ReduceOp::arg_min &&
+         !traits_of(problem.op).gives_index &&
          (problem.inner == 1 ? problem.length : problem.inner) >= 4;
 }
 
@@ -132,7 +132,7 @@ void store(const ReduceProblem& problem, const Partial<Wide<T>>* partials, Index
   const bool divide =
       problem.op == ReduceOp::mean && (problem.length > 0 || !std::is_integral_v<T>);
   for (Index i = 0; i < count; ++i) {
-    if (problem.op >= ReduceOp::arg_min) {
+    if (traits_of(problem.op).gives_index) {
       static_cast<Index*>(output)[offset + i] = partials[i].index;
     } else {
       const Wide<T> value = partials[i].value;

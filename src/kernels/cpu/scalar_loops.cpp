@@ -6,6 +6,7 @@
 
 #include "base/dispatch.hpp"
 #include "base/fail.hpp"
+#include "base/floats.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -15,9 +16,6 @@ template <class T>
 using Wrapping =
     std::conditional_t<std::is_integral_v<T>,
                        std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>, T>;
-
-template <class T>
-constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
 template <class T>
 T element(LoopInput input, Index index) {
@@ -64,9 +62,9 @@ double to_double_for_half(T x) {
 
 template <class To, class From>
 To convert(From x) {
-  if constexpr (is_half<From>) {
+  if constexpr (is_half(dtype_of<From>())) {
     return convert<To>(static_cast<float>(x));
-  } else if constexpr (is_half<To>) {
+  } else if constexpr (is_half(dtype_of<To>())) {
     return To(to_double_for_half(x));
   } else if constexpr (std::is_same_v<To, bool>) {
     return x != 0;
@@ -144,7 +142,7 @@ double sigmoid(double x) {
   return (x < 0 ? decay : 1) / (1 + decay);
 }
 
-// x times a gate, which at -infinity closes faster than x grows.
+// x * gate(x) tends to 0 as x goes to -infinity, so return 0 instead of inf * 0.
 double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
 
 double gelu(double x) { return gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); }
@@ -264,15 +262,14 @@ ElementLoop typed_loop(ScalarOp op) {
 
 ElementLoop find_scalar_loop(ScalarOp op, DType dtype) {
   const ElementLoop loop = dispatch(dtype, [op]<class T>(std::type_identity<T>) -> ElementLoop {
-    if constexpr (is_half<T>) {
+    if constexpr (is_half(dtype_of<T>())) {
       return nullptr;
     } else {
       return op == ScalarOp::select ? select<T> : typed_loop<T>(op);
     }
   });
   if (!loop) {
-    reject("elementwise operation {} is not defined for {}", static_cast<int>(op),
-           to_string(dtype));
+    reject("elementwise operation {} is not defined for {}", name(op), to_string(dtype));
   }
   return loop;
 }

@@ -83,7 +83,7 @@ void add_epilogue(KernelCall& call, DType dtype, const Epilogue& epilogue) {
 
 std::string describe(const Epilogue& epilogue) {
   return fmt::format("bias {} residual {} activation {} {} {}", epilogue.bias, epilogue.residual,
-                     static_cast<int>(epilogue.activation), epilogue.low, epilogue.high);
+                     name(epilogue.activation), epilogue.low, epilogue.high);
 }
 
 }  // namespace headrace::kernels::gpu

@@ -68,26 +68,26 @@ constexpr std::string_view contest = R"(
 // Integers are reduced in 64 bits, so that their mean does not overflow.
 DType accumulator_of(DType dtype) {
   if (is_floating(dtype)) return dtype;
-  return is_signed(dtype) ? DType::i64 : DType::u64;
+  return is_signed_integer(dtype) ? DType::i64 : DType::u64;
 }
 
 std::string extreme_of(DType dtype, bool highest) {
   if (is_floating(dtype)) return highest ? "INF" : "-INF";
   const int bits = dtype == DType::boolean
                        ? 1
-                       : static_cast<int>(8 * size_of(dtype)) - (is_signed(dtype) ? 1 : 0);
-  if (!highest && !is_signed(dtype)) return "0";
+                       : static_cast<int>(8 * size_of(dtype)) - (is_signed_integer(dtype) ? 1 : 0);
+  if (!highest && !is_signed_integer(dtype)) return "0";
   return fmt::format("(A){}(~(u64)0 >> {})", highest ? "" : "~", 64 - bits);
 }
 
 void define_operation(KernelCall& call, const ReduceProblem& problem) {
   const ReduceOp op = problem.op;
-  const bool places = op >= ReduceOp::arg_min;
+  const bool places = traits_of(op).gives_index;
   call.define("T", stored_type(problem.dtype))
       .define("A", stored_type(accumulator_of(problem.dtype)))
       .define("PLACES", places ? 1 : 0);
   std::string_view result = places ? "place" : "(T)total";
-  if (op >= ReduceOp::min) {
+  if (traits_of(op).finds_extreme) {
     const bool least = op == ReduceOp::min || op == ReduceOp::arg_min;
     call.define("IDENTITY", extreme_of(problem.dtype, least))
         .define("BEATS(a, b)", least ? "(a < b || a != a)" : "(a > b || a != a)")
@@ -145,7 +145,7 @@ KernelPointer make_kernel(const ReduceProblem& problem, const EmitTarget& target
             .input("places", "idx", places)
             .output("next_partials", "A", next_partials)
             .output("next_places", "idx", next_places)
-            .output("y", problem.op >= ReduceOp::arg_min ? "i64" : "T", {ReduceProblem::output})
+            .output("y", traits_of(problem.op).gives_index ? "i64" : "T", {ReduceProblem::output})
             .index("chunks", chunks)
             .index("chunk_length", divide_up(length, chunks))
             .index("terms", problem.length)

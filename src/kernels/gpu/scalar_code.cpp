@@ -74,40 +74,20 @@ FUNCTION float logistic_float(float x) {
 )"},
     Function{"logistic_double",
              "FUNCTION double logistic_double(double x) { return 1 / (1 + exp(-x)); }\n"},
-    // A gate that closes at -infinity does so faster than x grows.
+    // x * gate(x) tends to 0 as x goes to -infinity, so return 0 instead of inf * 0.
     Function{"GATED", "#define GATED(x, gate) ((x) == -INF ? 0 : (x) * (gate))\n"},
 };
 
 // In the patterns below, {0}, {1} and {2} are the operands, {T} their type and {f} the suffix of
-// its literals. Integers wrap in {W}.
+// its literals. Integers wrap in {W}, and {name} is the name of the operation.
 // clang-format off
 std::string_view floating_pattern(ScalarOp op) {
   switch (op) {
     case ScalarOp::negate: return "-{0}";
     case ScalarOp::abs: return "fabs({0})";
-    case ScalarOp::floor: return "floor({0})";
-    case ScalarOp::ceil: return "ceil({0})";
     case ScalarOp::round: return "rint({0})";
     case ScalarOp::sqrt: return "ROOT({0})";
     case ScalarOp::reciprocal: return "QUOTIENT(({T})1, {0})";
-    case ScalarOp::exp: return "exp({0})";
-    case ScalarOp::log: return "log({0})";
-    case ScalarOp::sin: return "sin({0})";
-    case ScalarOp::cos: return "cos({0})";
-    case ScalarOp::tan: return "tan({0})";
-    case ScalarOp::asin: return "asin({0})";
-    case ScalarOp::acos: return "acos({0})";
-    case ScalarOp::atan: return "atan({0})";
-    case ScalarOp::atan2: return "atan2({0}, {1})";
-    case ScalarOp::sinh: return "sinh({0})";
-    case ScalarOp::cosh: return "cosh({0})";
-    case ScalarOp::asinh: return "asinh({0})";
-    case ScalarOp::acosh: return "acosh({0})";
-    case ScalarOp::atanh: return "atanh({0})";
-    case ScalarOp::log1p: return "log1p({0})";
-    case ScalarOp::expm1: return "expm1({0})";
-    case ScalarOp::tanh: return "tanh({0})";
-    case ScalarOp::erf: return "erf({0})";
     case ScalarOp::sigmoid: return "logistic_{T}({0})";
     case ScalarOp::gelu: return "GATED({0}, 0.5{f} + 0.5{f} * erf({0} * 0.70710678118654752{f}))";
     case ScalarOp::gelu_tanh:
@@ -126,7 +106,9 @@ std::string_view floating_pattern(ScalarOp op) {
       return "fmod({0}, {1}) == 0 ? copysign(({T})0, {1})"
              " : fmod({0}, {1}) + ((fmod({0}, {1}) < 0) != ({1} < 0) ? {1} : 0)";
     case ScalarOp::remainder: return "fmod({0}, {1})";
-    default: return {};
+    default:
+      if (traits_of(op).domain != ScalarOpTraits::Domain::floats) return {};
+      return operand_count(op) == 1 ? "{name}({0})" : "{name}({0}, {1})";
   }
 }
 
@@ -188,18 +170,18 @@ std::string_view pattern_of(ScalarOp op, DType dtype) {
   if (op == ScalarOp::sign) return "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}";
   if (op == ScalarOp::relu) return "{0} < 0 ? 0 : {0}";
   if (is_floating(dtype)) return floating_pattern(op);
-  if (is_signed(dtype) && !signed_pattern(op).empty()) return signed_pattern(op);
+  if (is_signed_integer(dtype) && !signed_pattern(op).empty()) return signed_pattern(op);
   return integer_pattern(op);
 }
 // clang-format on
 
 std::string saturate(DType from, DType to, const std::string& x) {
-  const int bits = static_cast<int>(8 * size_of(to)) - (is_signed(to) ? 1 : 0);
+  const int bits = static_cast<int>(8 * size_of(to)) - (is_signed_integer(to) ? 1 : 0);
   const std::string end = fmt::format("0x1p{}{}", bits, from == DType::f64 ? "" : "f");
   const std::string type(stored_type(to));
   const std::string highest = fmt::format("({})(~(u64)0 >> {})", type, 64 - bits);
   return fmt::format("{0} != {0} ? 0 : {0} >= {1} ? {2} : {0} <= {3} ? ({4})~{2} : ({4}){0}", x,
-                     end, highest, is_signed(to) ? "-" + end : "0", type);
+                     end, highest, is_signed_integer(to) ? "-" + end : "0", type);
 }
 
 // Before the rounding to a 16-bit float, if any.
@@ -208,7 +190,7 @@ std::string convert(DType from, DType to, const std::string& x) {
   if (is_floating(from) && is_integer(to)) return saturate(from, to, x);
   if (!is_half(to) || from == DType::f32 || size_of(from) < 4) return x;
   if (from == DType::f64) return fmt::format("odd_from_double({})", x);
-  if (!is_signed(from)) return fmt::format("odd_from_integer({})", x);
+  if (!is_signed_integer(from)) return fmt::format("odd_from_integer({})", x);
   return fmt::format("{0} < 0 ? -odd_from_integer(0 - (u64){0}) : odd_from_integer({0})", x);
 }
 
@@ -232,16 +214,15 @@ std::string scalar_expression(ScalarOp op, DType dtype, DType result,
   std::string value;
   if (op == ScalarOp::cast) {
     value = convert(dtype, result, operands[0]);
-  } else if (op == ScalarOp::abs && is_integer(dtype) && !is_signed(dtype)) {
+  } else if (op == ScalarOp::abs && is_integer(dtype) && !is_signed_integer(dtype)) {
     value = operands[0];
   } else {
     const std::string_view pattern = pattern_of(op, dtype);
     if (pattern.empty()) {
-      reject("elementwise operation {} is not defined for {}", static_cast<int>(op),
-             to_string(dtype));
+      reject("elementwise operation {} is not defined for {}", name(op), to_string(dtype));
     }
     value = fmt::format(fmt::runtime(pattern), operands[0], operands[1], operands[2],
-                        fmt::arg("T", register_type(dtype)),
+                        fmt::arg("name", name(op)), fmt::arg("T", register_type(dtype)),
                         fmt::arg("W", size_of(dtype) == 8 ? "u64" : "u32"),
                         fmt::arg("f", dtype == DType::f64 ? "" : "f"));
   }

@@ -11,8 +11,6 @@
 
 namespace headrace::kernels::gpu {
 
-constexpr bool is_signed(DType dtype) { return dtype >= DType::i8 && dtype <= DType::i64; }
-
 /// The type that holds an element in a register: as in memory, but `float` for 16-bit floats.
 std::string_view register_type(DType dtype);
 std::string load_expression(DType dtype, std::string_view stored);

@@ -190,7 +190,8 @@ constexpr std::string_view merge_body = R"(
 // key, and both zeros the same one.
 std::string key_expression(DType dtype) {
   const std::string sign = fmt::format("((KEY)1 << {})", 8 * size_of(dtype) - 1);
-  if (!is_floating(dtype)) return is_signed(dtype) ? fmt::format("(bits ^ {})", sign) : "(bits)";
+  if (!is_floating(dtype))
+    return is_signed_integer(dtype) ? fmt::format("(bits ^ {})", sign) : "(bits)";
   const int fraction_bits = dtype == DType::f64   ? 52
                             : dtype == DType::f32 ? 23
                             : dtype == DType::f16 ? 10

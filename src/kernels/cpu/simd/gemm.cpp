@@ -99,7 +99,7 @@ HWY_INLINE void store_sums(Vector (&sums)[Rows * Vectors], const MicroProduct& p
                            Index first_row) {
   const Destination& destination = product.destination;
   // Ragged edges and costly activations go through memory, so that their code exists only once.
-  if (product.columns != Vectors * lanes || destination.activation > Activation::clip) {
+  if (product.columns != Vectors * lanes || !traits_of(destination.activation).is_clamp) {
     HWY_ALIGN float spilled[Rows * Vectors * lanes];
     store_block<Rows, Vectors>(sums, spilled, Vectors * lanes);
     return finish_strip(spilled, Vectors * lanes, first_row, Rows, product);
