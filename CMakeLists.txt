@@ -10,7 +10,6 @@ set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fs
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
-include(cmake/exports.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)

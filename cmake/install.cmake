@@ -13,7 +13,7 @@ set_target_properties(headrace_cli PROPERTIES INSTALL_RPATH ${origin}/${librarie
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
 install(TARGETS headrace headrace_runtime EXPORT headrace)
 install(TARGETS headrace_cli)
-install(DIRECTORY include/headrace TYPE INCLUDE)
+install(DIRECTORY include/headrace ${PROJECT_BINARY_DIR}/include/headrace TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(EXPORT headrace NAMESPACE headrace:: FILE headrace-targets.cmake DESTINATION ${package})
 write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -16,6 +16,7 @@ endif()
 
 add_library(headrace_options INTERFACE)
 target_include_directories(headrace_options INTERFACE ${PROJECT_SOURCE_DIR}/include
+                                                      ${PROJECT_BINARY_DIR}/include
                                                       ${PROJECT_SOURCE_DIR}/src)
 # GCC 12 reports false -Wrestrict findings inside std::string, and takes a united source for a header.
 target_compile_options(headrace_options INTERFACE
@@ -52,10 +53,12 @@ function(headrace_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
   add_library(headrace_${name}_layer OBJECT ${sources})
   target_link_libraries(headrace_${name}_layer PUBLIC headrace_options ${ARGN})
+  set_target_properties(headrace_${name}_layer PROPERTIES CXX_VISIBILITY_PRESET hidden)
   headrace_unite(headrace_${name}_layer)
 endfunction()
 
-# headrace_library(TARGET EXPORTED_NAME layers): a shared library made of the given layers.
+# headrace_library(TARGET EXPORTED_NAME layers): a shared library made of the given layers. It
+# exports only what is marked HEADRACE_API or HEADRACE_INTERNAL.
 function(headrace_library target exported_name)
   add_library(${target} SHARED)
   add_library(headrace::${exported_name} ALIAS ${target})
@@ -64,8 +67,17 @@ function(headrace_library target exported_name)
   endforeach()
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_link_libraries(${target} PUBLIC Threads::Threads)
-  target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
+  if(LINUX)
+    set(script ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+    set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+    target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions LINKER:--version-script=${script})
+    # Clang leaves a sanitizer's functions to the program.
+    if(NOT HEADRACE_SANITIZE)
+      target_link_options(${target} PRIVATE LINKER:-z,defs)
+    endif()
+  endif()
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                              $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${exported_name}
                         VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

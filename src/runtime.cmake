@@ -48,13 +48,13 @@ headrace_layer(execution)
 headrace_library(headrace_runtime runtime base driver trace runtime monitor execution)
 # Its threads are never joined, so its code must stay mapped.
 target_link_options(headrace_runtime PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
-# What the graph library, the program and the Python extension use beyond the public API.
-headrace_export(headrace_runtime
-  AtomicFile Blob RecursiveMutex SpinLock Timer WaitInLine WorkPriority copy_yielding run_yielding
-  yield_to_urgent_work allocate_ahead allocate_idle allocate_idle_pinned call_at check_writable cut_to
-  device_of fail_formatted fail_on_file format_bytes format_seconds format_table host_address keep_with
-  log_formatted monitor_time post_to_host printable record_refusal region_of share_out submit_job worker_count
-  wrap_host_memory write_atomically detail::Dispatcher detail::ProgressPoint detail::TensorState detail::UseOrder
-  detail::generation detail::observe_event detail::races detail::use_order_mutex driver::copy_blocking driver::cpu_device
-  driver::KernelCache driver::cuda::add_toolkit_roots driver::likely_device_kind driver::objection_to_graphs
-  driver::unmet_graph_needs driver::usable_gpus trace::make_label)
+
+# Both libraries mark their exports with the macros of this one header.
+include(GenerateExportHeader)
+set(internal_macro "
+/* Exported only because another part of Headrace calls it. It may change in any release. */
+#define HEADRACE_INTERNAL HEADRACE_API
+")
+generate_export_header(headrace_runtime BASE_NAME HEADRACE EXPORT_MACRO_NAME HEADRACE_API
+                       EXPORT_FILE_NAME ${PROJECT_BINARY_DIR}/include/headrace/export.hpp
+                       CUSTOM_CONTENT_FROM_VARIABLE internal_macro)

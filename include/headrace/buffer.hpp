@@ -8,6 +8,7 @@
 
 #include "headrace/detail/fwd.hpp"
 #include "headrace/device.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
@@ -19,7 +20,7 @@ concept StreamValue = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
 
 /// A range of bytes on a device. Copies and slices share the memory, which lives until the last of
 /// them has gone and the work queued on it has finished.
-class Buffer {
+class HEADRACE_API Buffer {
  public:
   /// A null handle of size 0.
   Buffer() = default;

@@ -13,6 +13,7 @@
 #include "headrace/buffer.hpp"
 #include "headrace/detail/fwd.hpp"
 #include "headrace/device.hpp"
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 #include "headrace/memory_pool.hpp"
 #include "headrace/stream.hpp"
@@ -51,7 +52,7 @@ enum class ShutdownMode {
 
 /// A device's streams and memory pool. It lives as long as any handle, stream, buffer or queued
 /// work of it does.
-class Context {
+class HEADRACE_API Context {
  public:
   /// `device` is an id from `devices()`, or "auto" for a GPU if there is one and else the CPU.
   explicit Context(std::string_view device, const ContextOptions& options = {});
@@ -116,6 +117,6 @@ class Context {
 };
 
 /// The process's own CPU context, made on first use.
-Context default_context();
+HEADRACE_API Context default_context();
 
 }  // namespace headrace

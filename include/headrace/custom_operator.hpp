@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/export.hpp"
 #include "headrace/value.hpp"
 
 namespace headrace {
@@ -16,7 +17,7 @@ struct CustomCall;
 }
 
 /// One part of a custom operator's work. All tensors are dense and row-major.
-class CustomTile {
+class HEADRACE_API CustomTile {
  public:
   std::size_t index = 0;
 
@@ -62,6 +63,6 @@ struct CustomOperator {
   std::optional<std::size_t> rank = {};
 };
 
-Value custom(const CustomOperator& op, const std::vector<Value>& inputs);
+HEADRACE_API Value custom(const CustomOperator& op, const std::vector<Value>& inputs);
 
 }  // namespace headrace

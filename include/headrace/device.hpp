@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "headrace/dtype.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
@@ -22,7 +23,7 @@ enum class Precision {
 enum class DeviceKind { cpu, cuda, opencl };
 
 /// "cpu", "cuda" or "opencl".
-std::string_view to_string(DeviceKind kind);
+HEADRACE_API std::string_view to_string(DeviceKind kind);
 
 /// A driver's own handle (`CUcontext`, `CUstream`, `cl_mem`, a device address) as a pointer.
 using NativeHandle = void*;
@@ -60,7 +61,7 @@ struct DeviceProperties {
 };
 
 /// Every usable device, the CPU first.
-std::vector<DeviceProperties> devices();
+HEADRACE_API std::vector<DeviceProperties> devices();
 
 struct DriverStatus {
   DeviceKind kind = DeviceKind::cpu;
@@ -69,6 +70,6 @@ struct DriverStatus {
 };
 
 /// Each driver that Headrace has, whether or not it works on this machine.
-std::vector<DriverStatus> drivers();
+HEADRACE_API std::vector<DriverStatus> drivers();
 
 }  // namespace headrace

@@ -11,6 +11,7 @@
 
 #include "headrace/context.hpp"
 #include "headrace/executable.hpp"
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 #include "headrace/graph.hpp"
 #include "headrace/tensor_map.hpp"
@@ -58,7 +59,7 @@ struct DeviceGroupStatistics {
 /// is the request's own, and is not retried.
 ///
 /// Copies share the group. Dropping the last one returns at once, and its requests still complete.
-class DeviceGroup {
+class HEADRACE_API DeviceGroup {
  public:
   /// Compiles the graph's named outputs, once for all the CPU contexts and once for all the GPUs.
   DeviceGroup(Graph graph, std::vector<Context> contexts, const DeviceGroupOptions& options = {});

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "headrace/export.hpp"
+
 namespace headrace {
 
 /// The type of a tensor's elements. A `boolean` takes one byte, 0 or 1.
@@ -26,7 +28,7 @@ enum class DType : std::uint8_t {
 };
 
 /// An IEEE 754 half-precision number, for storage. Conversion rounds to nearest, ties to even.
-struct Float16 {
+struct HEADRACE_API Float16 {
   std::uint16_t bits = 0;
 
   Float16() = default;
@@ -35,7 +37,7 @@ struct Float16 {
 };
 
 /// The upper half of a `float`, for storage. Conversion rounds to nearest, ties to even.
-struct BFloat16 {
+struct HEADRACE_API BFloat16 {
   std::uint16_t bits = 0;
 
   BFloat16() = default;

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "headrace/export.hpp"
+
 namespace headrace {
 
 /// The kind of a failure. New codes are only ever added at the end.
@@ -29,7 +31,7 @@ enum class ErrorCode {
 };
 
 /// The code's name as it is spelled above.
-std::string_view to_string(ErrorCode code);
+HEADRACE_API std::string_view to_string(ErrorCode code);
 
 /// Every failure that Headrace reports. The message names the object, what was expected and what
 /// came.
@@ -44,7 +46,7 @@ class Error : public std::runtime_error {
 };
 
 /// Success, or the exception that some work failed with.
-class Status {
+class HEADRACE_API Status {
  public:
   Status() = default;
   explicit Status(std::exception_ptr exception) noexcept : exception_(std::move(exception)) {}

@@ -9,6 +9,7 @@
 
 #include "headrace/context.hpp"
 #include "headrace/error.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
@@ -45,7 +46,7 @@ struct ErrorStatistics {
 };
 
 /// Classes failures, spaces out retries and keeps a circuit breaker. Copies share the state.
-class ErrorHandler {
+class HEADRACE_API ErrorHandler {
  public:
   /// The breaker's answer to an attempt that is about to start.
   enum class Admission { refused, admitted, trial };

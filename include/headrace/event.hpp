@@ -5,6 +5,7 @@
 
 #include "headrace/detail/fwd.hpp"
 #include "headrace/error.hpp"
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 #include "headrace/timeout.hpp"
 
@@ -16,7 +17,7 @@ struct EventOptions {
 
 /// One point in one stream, from `Stream::record`. It finishes once, when the work before it has,
 /// and carries the stream's error if there is one. Any stream of any device may wait for it.
-class Event {
+class HEADRACE_API Event {
  public:
   /// A null handle. Using it throws `invalid_argument`.
   Event() = default;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "headrace/event.hpp"
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 #include "headrace/stream.hpp"
 
@@ -28,7 +29,7 @@ struct EventStatistics {
 };
 
 /// Names events and times work with them. Copies share the record.
-class EventManager {
+class HEADRACE_API EventManager {
  public:
   EventManager();
 

@@ -14,12 +14,13 @@
 #include "headrace/context.hpp"
 #include "headrace/detail/operation_body.hpp"
 #include "headrace/execution_reports.hpp"
+#include "headrace/export.hpp"
 #include "headrace/log.hpp"
 
 namespace headrace {
 
 namespace detail {
-class Scheduler;
+class TaskScheduler;
 }
 
 /// What an operation's function is given. It stays valid until the attempt has ended.
@@ -40,7 +41,7 @@ class Dependency {
       : future_(std::make_shared<Future<T>>(future), &future.core()) {}
 
  private:
-  friend class detail::Scheduler;
+  friend class detail::TaskScheduler;
   std::string id_;
   std::shared_ptr<detail::FutureCore> future_;
 };
@@ -77,7 +78,7 @@ struct ExecutionOptions {
 ///
 /// Copies share it. When the last goes, it shuts down and waits for that, except on one of
 /// Headrace's own threads, where the shutdown goes on in the background.
-class ExecutionContext {
+class HEADRACE_API ExecutionContext {
  public:
   explicit ExecutionContext(Context context, ExecutionOptions options = {});
 
@@ -140,7 +141,7 @@ class ExecutionContext {
   void submit(std::string id, std::unique_ptr<detail::OperationBody> body,
               const OperationOptions& options) const;
 
-  std::shared_ptr<detail::Scheduler> scheduler_;
+  std::shared_ptr<detail::TaskScheduler> scheduler_;
 };
 
 }  // namespace headrace

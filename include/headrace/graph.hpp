@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "headrace/executable.hpp"
+#include "headrace/export.hpp"
 #include "headrace/run.hpp"
 #include "headrace/value.hpp"
 
@@ -13,7 +14,7 @@ namespace headrace {
 
 /// A tensor computation. The functions of `ops.hpp` add nodes to the graph of their operands, and
 /// throw at once, naming the node, if types or known sizes do not fit. Copies share the graph.
-class Graph {
+class HEADRACE_API Graph {
  public:
   Graph();
 

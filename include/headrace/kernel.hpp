@@ -14,6 +14,7 @@
 
 #include "headrace/buffer.hpp"
 #include "headrace/detail/fwd.hpp"
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 
 namespace headrace {
@@ -66,7 +67,7 @@ struct BoundArgument;
 
 /// One block of a launch, as a CPU kernel sees it. The kernel loops over the block's threads
 /// itself.
-class KernelBlock {
+class HEADRACE_API KernelBlock {
  public:
   Dim3 index;  ///< Of this block in the grid.
   Dim3 grid;
@@ -115,7 +116,7 @@ struct KernelSource {
 
 /// The application's own kernel, for `Stream::launch`. It is compiled once for each device, in the
 /// background, at its first launch there.
-class Kernel {
+class HEADRACE_API Kernel {
  public:
   Kernel(std::string name, KernelSource source);
 

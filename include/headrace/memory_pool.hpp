@@ -7,6 +7,7 @@
 
 #include "headrace/buffer.hpp"
 #include "headrace/detail/fwd.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
@@ -25,7 +26,7 @@ struct PoolStatistics {
 };
 
 /// A context's stream-ordered pool. Buffers come from `Stream::allocate`.
-class MemoryPool {
+class HEADRACE_API MemoryPool {
  public:
   PoolStatistics statistics() const;
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "headrace/context.hpp"
+#include "headrace/export.hpp"
 #include "headrace/kernel.hpp"
 #include "headrace/performance_report.hpp"
 
@@ -43,7 +44,7 @@ struct SpanOptions {
 };
 
 /// A span that is under way. It ends with `end`, or with the last copy of the handle.
-class OperationHandle {
+class HEADRACE_API OperationHandle {
  public:
   OperationHandle() = default;
 
@@ -57,7 +58,7 @@ class OperationHandle {
 
 /// Records what devices do, and says where the time went. Several may watch one context. It stops
 /// with its last handle, which waits for a running `on_report` unless dropped inside that.
-class Monitor {
+class HEADRACE_API Monitor {
  public:
   explicit Monitor(MonitorOptions options = {});
 

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "headrace/export.hpp"
 #include "headrace/graph.hpp"
 
 namespace headrace {
@@ -27,9 +28,9 @@ struct OnnxOptions {
 /// its outputs as named outputs, and every other tensor under its name. It no longer needs the
 /// files. A model that Headrace cannot run throws one `unsupported` error that lists all that is
 /// missing.
-Graph load_onnx(const std::filesystem::path& path, const OnnxOptions& options = {});
+HEADRACE_API Graph load_onnx(const std::filesystem::path& path, const OnnxOptions& options = {});
 /// The same, for a model in memory, which cannot have external data.
-Graph load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options = {});
+HEADRACE_API Graph load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options = {});
 
 struct ModelInfo {
   std::string producer;
@@ -44,10 +45,10 @@ struct ModelInfo {
 };
 
 /// Describes a model, also one that Headrace cannot run. A damaged file throws as in `load_onnx`.
-ModelInfo inspect_onnx(const std::filesystem::path& path);
+HEADRACE_API ModelInfo inspect_onnx(const std::filesystem::path& path);
 
 /// Headrace's own ONNX operators, in alphabetical order.
-std::vector<std::string> onnx_operators();
+HEADRACE_API std::vector<std::string> onnx_operators();
 
 using OnnxAttribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,
                                    std::vector<double>, std::vector<std::string>, Tensor>;
@@ -61,10 +62,10 @@ struct OnnxNodeOptions {
 
 /// Adds one of those operators to the graph, with ONNX's meaning and names. A null handle is an
 /// input that is left out. If, Loop and Scan are in `control_flow.hpp` instead.
-std::vector<Value> onnx_node(const Graph& graph, const std::string& op,
-                             const std::vector<Value>& inputs,
-                             const OnnxAttributes& attributes = {},
-                             const OnnxNodeOptions& options = {});
+HEADRACE_API std::vector<Value> onnx_node(const Graph& graph, const std::string& op,
+                                          const std::vector<Value>& inputs,
+                                          const OnnxAttributes& attributes = {},
+                                          const OnnxNodeOptions& options = {});
 
 /// A node of a model, for an operator of the application's.
 struct OnnxNode {
@@ -79,6 +80,7 @@ using OnnxImport = std::function<std::vector<Value>(const OnnxNode&)>;
 
 /// Lets models that are loaded from now on use the operator. It goes before a function of the model
 /// and, in the domain "", before Headrace's own. An empty `import` removes it again.
-void register_onnx_operator(const std::string& domain, const std::string& op, OnnxImport import);
+HEADRACE_API void register_onnx_operator(const std::string& domain, const std::string& op,
+                                         OnnxImport import);
 
 }  // namespace headrace

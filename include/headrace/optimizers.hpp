@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/export.hpp"
 #include "headrace/ops.hpp"
 
 namespace headrace {
@@ -20,8 +21,9 @@ struct SgdOptions {
   /// With momentum, the state of the variable "w" is named "sgd/velocity/w".
   std::string name = "sgd";
 };
-std::vector<Node> sgd(const std::vector<Value>& variables, const std::vector<Value>& gradients,
-                      const Operand& learning_rate, const SgdOptions& options = {});
+HEADRACE_API std::vector<Node> sgd(const std::vector<Value>& variables,
+                                   const std::vector<Value>& gradients,
+                                   const Operand& learning_rate, const SgdOptions& options = {});
 
 struct AdamOptions {
   double beta1 = 0.9;
@@ -31,7 +33,8 @@ struct AdamOptions {
   /// The state is named "adam/steps", and for the variable "w", "adam/mean/w" and "adam/square/w".
   std::string name = "adam";
 };
-std::vector<Node> adam(const std::vector<Value>& variables, const std::vector<Value>& gradients,
-                       const Operand& learning_rate, const AdamOptions& options = {});
+HEADRACE_API std::vector<Node> adam(const std::vector<Value>& variables,
+                                    const std::vector<Value>& gradients,
+                                    const Operand& learning_rate, const AdamOptions& options = {});
 
 }  // namespace headrace

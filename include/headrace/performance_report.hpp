@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "headrace/export.hpp"
 #include "headrace/memory_pool.hpp"
 #include "headrace/percentiles.hpp"
 
@@ -158,9 +159,9 @@ enum class FindingKind {
 enum class Severity { info, warning, critical };
 
 /// The names as they are spelled above.
-std::string_view to_string(FindingKind kind);
-std::string_view to_string(Severity severity);
-std::string_view to_string(DelayCause cause);
+HEADRACE_API std::string_view to_string(FindingKind kind);
+HEADRACE_API std::string_view to_string(Severity severity);
+HEADRACE_API std::string_view to_string(DelayCause cause);
 
 struct Finding {
   struct Evidence {
@@ -188,7 +189,7 @@ enum class ReportFormat {
 };
 
 /// What a monitor has found in a window of time. It keeps the window's spans for its exports.
-class PerformanceReport {
+class HEADRACE_API PerformanceReport {
  public:
   /// What was asked for, less any time before recording began or before the last dropped event.
   std::chrono::nanoseconds window = {};

@@ -11,6 +11,7 @@
 
 #include "headrace/error.hpp"
 #include "headrace/event.hpp"
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 #include "headrace/signal.hpp"
 #include "headrace/tensor_map.hpp"
@@ -62,7 +63,7 @@ struct RunDescriptor {
 /// `cancel()` ends a run that has not started at once, and one that has within a tile. One that is
 /// in a GPU's queue runs to its end. With no handlers, it is ready as soon as its event is
 /// finished.
-class Run : public Future<Results> {
+class HEADRACE_API Run : public Future<Results> {
  public:
   Run() = default;
 

@@ -8,10 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "headrace/export.hpp"
+
 namespace headrace {
 
 /// The sizes of a tensor's axes, outermost first. `{}` is the shape of a single value.
-class Shape : public std::vector<std::int64_t> {
+class HEADRACE_API Shape : public std::vector<std::int64_t> {
  public:
   /// Lets a braced list mix integral types.
   struct Size {
@@ -60,8 +62,8 @@ class SymbolicShape : public std::vector<Dimension> {
 };
 
 /// "[1,128]"
-std::string to_string(const Shape& shape);
+HEADRACE_API std::string to_string(const Shape& shape);
 /// "[batch,?,3]"
-std::string to_string(const SymbolicShape& shape);
+HEADRACE_API std::string to_string(const SymbolicShape& shape);
 
 }  // namespace headrace

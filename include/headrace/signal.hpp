@@ -5,6 +5,7 @@
 #include <string>
 
 #include "headrace/detail/fwd.hpp"
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 #include "headrace/timeout.hpp"
 
@@ -12,7 +13,7 @@ namespace headrace {
 
 /// A rising 64-bit counter, shared by the host and the streams of all devices. A wait may come
 /// before the signal that satisfies it. Copies share the counter.
-class Signal {
+class HEADRACE_API Signal {
  public:
   /// A new counter at 0.
   Signal();

@@ -16,6 +16,7 @@
 #include "headrace/device.hpp"
 #include "headrace/error.hpp"
 #include "headrace/event.hpp"
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 #include "headrace/kernel.hpp"
 #include "headrace/signal.hpp"
@@ -56,7 +57,7 @@ struct WaitValueOptions {
 /// A queue of work that runs in order. Submitting never waits; what can be checked at the call
 /// throws there and queues nothing. After a failure the stream skips later work until
 /// `clear_error`. Dropping the last handle returns at once, and queued work still completes.
-class Stream {
+class HEADRACE_API Stream {
  public:
   Context context() const;
   const std::string& name() const;

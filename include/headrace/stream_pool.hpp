@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "headrace/context.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
@@ -16,7 +17,7 @@ struct StreamPoolStatistics {
 };
 
 /// Lends non-blocking streams of one context. Copies share the pool.
-class StreamPool {
+class HEADRACE_API StreamPool {
  public:
   explicit StreamPool(Context context);
 

@@ -11,6 +11,7 @@
 #include "headrace/buffer.hpp"
 #include "headrace/dtype.hpp"
 #include "headrace/event.hpp"
+#include "headrace/export.hpp"
 #include "headrace/shape.hpp"
 #include "headrace/timeout.hpp"
 
@@ -26,7 +27,7 @@ class TensorState;
 ///
 /// A run's results are handed out before they are computed. Other runs may take them as feeds at
 /// once, and the calls below that read elements wait for the run and throw its failure.
-class Tensor {
+class HEADRACE_API Tensor {
  public:
   /// A null handle. Using it throws `invalid_argument`.
   Tensor() = default;

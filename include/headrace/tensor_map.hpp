@@ -7,13 +7,14 @@
 #include <utility>
 #include <vector>
 
+#include "headrace/export.hpp"
 #include "headrace/tensor.hpp"
 #include "headrace/value.hpp"
 
 namespace headrace {
 
 /// A value of a graph, given by its handle or by its name. It does not keep the graph alive.
-class ValueKey {
+class HEADRACE_API ValueKey {
  public:
   ValueKey(const Value& value);
   ValueKey(std::string name) : name_(std::move(name)) {}
@@ -37,7 +38,7 @@ class ValueKey {
 };
 
 /// Tensors by value or by name, in the order in which they were added.
-class TensorMap {
+class HEADRACE_API TensorMap {
  public:
   using Entry = std::pair<ValueKey, Tensor>;
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "headrace/dtype.hpp"
+#include "headrace/export.hpp"
 #include "headrace/shape.hpp"
 
 namespace headrace {
@@ -16,7 +17,7 @@ class GraphState;
 }
 
 /// A symbolic tensor: what a node of a graph gives when it runs. It keeps its graph alive.
-class Value {
+class HEADRACE_API Value {
  public:
   /// A null handle, which stands for an optional operand that is left out.
   Value() = default;

@@ -8,19 +8,21 @@
 #include <string_view>
 #include <vector>
 
+#include "headrace/export.hpp"
+
 namespace headrace {
 
 /// Throws "cannot `action` `path`", with the system's reason for this `errno`.
-[[noreturn]] void fail_on_file(std::string_view action, const std::filesystem::path& path,
-                               int error);
+[[noreturn]] HEADRACE_INTERNAL void fail_on_file(std::string_view action,
+                                                 const std::filesystem::path& path, int error);
 
 /// Throws as `fail_on_file` if it is plain already that the file could not be written.
-void check_writable(std::string_view action, const std::filesystem::path& path);
+HEADRACE_INTERNAL void check_writable(std::string_view action, const std::filesystem::path& path);
 
 /// A file that takes the place of `path` only once it is whole and on the disk. If it is dropped
 /// before that, nothing is left. It keeps the permissions of the file that it replaces, and its
 /// owner where the process may. A link is followed, and a device or a pipe is written to directly.
-class AtomicFile {
+class HEADRACE_INTERNAL AtomicFile {
  public:
   enum class Order { sequential, any };
 
@@ -49,6 +51,6 @@ class AtomicFile {
 using FileParts = std::vector<std::span<const std::byte>>;
 
 /// Writes the parts as one `AtomicFile`.
-void write_atomically(const std::filesystem::path& path, const FileParts& parts);
+HEADRACE_INTERNAL void write_atomically(const std::filesystem::path& path, const FileParts& parts);
 
 }  // namespace headrace

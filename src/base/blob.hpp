@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <memory>
 
+#include "headrace/export.hpp"
+
 namespace headrace {
 
 /// Host bytes that belong to no pool, aligned to 64 and uninitialised: weights and host tensors.
-class Blob {
+class HEADRACE_INTERNAL Blob {
  public:
   /// Throws `out_of_memory`.
   explicit Blob(std::size_t size);

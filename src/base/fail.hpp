@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include "headrace/error.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
-[[noreturn]] void fail_formatted(ErrorCode code, fmt::string_view format, fmt::format_args args);
+[[noreturn]] HEADRACE_INTERNAL void fail_formatted(ErrorCode code, fmt::string_view format,
+                                                   fmt::format_args args);
 
 /// Throws an `Error` with a formatted message.
 template <class... Args>

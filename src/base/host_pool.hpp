@@ -10,6 +10,7 @@
 
 #include "base/spin.hpp"
 #include "base/thread_activity.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
@@ -20,14 +21,14 @@ inline constexpr int continuation_priority = 0;
 /// in order of priority (lower first), then of arrival. Threads are added quickly while the others
 /// are blocked, and slowly while they compute, so no task holds up another for long. What it throws
 /// is logged.
-void post_to_host(int priority, std::function<void()> task);
+HEADRACE_INTERNAL void post_to_host(int priority, std::function<void()> task);
 
 /// Whether posted tasks are waiting for a thread.
 bool host_tasks_waiting() noexcept;
 
 /// Marks a wait for a lock that many tasks need, such as Python's GIL. A host thread in such a wait
 /// does not count as blocked, since more threads would only join it.
-class WaitInLine {
+class HEADRACE_INTERNAL WaitInLine {
  public:
   WaitInLine() noexcept;
   WaitInLine(const WaitInLine&) = delete;

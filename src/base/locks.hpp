@@ -12,13 +12,14 @@
 #include <type_traits>
 
 #include "headrace/detail/mutex.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
 using detail::Mutex;
 
 /// For sections of a few instructions, where sleeping in the kernel would cost more than the work.
-class SpinLock {
+class HEADRACE_INTERNAL SpinLock {
  public:
   void lock() noexcept;
   void unlock() noexcept;
@@ -27,7 +28,7 @@ class SpinLock {
   std::atomic<std::uint32_t> holder_ = 0;  // 0, or the generation of the holder's process.
 };
 
-class RecursiveMutex {
+class HEADRACE_INTERNAL RecursiveMutex {
  public:
   void lock() noexcept;
   void unlock() noexcept;

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include "headrace/export.hpp"
 #include "headrace/log.hpp"
 
 namespace headrace {
 
-void log_formatted(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept;
+HEADRACE_INTERNAL void log_formatted(LogLevel level, fmt::string_view format,
+                                     fmt::format_args args) noexcept;
 
 /// For the findings of a check that the user switched on: as `log_message`, but with no logger it
 /// goes to stderr.

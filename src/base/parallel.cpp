@@ -59,11 +59,12 @@ class SharedItems {
 
 }  // namespace
 
-void share_out(std::size_t count, std::size_t threads,
-               const std::function<void(std::size_t, std::size_t)>& work) {
+void parallel_for(std::size_t count, std::size_t threads,
+                  const std::function<void(std::size_t, std::size_t)>& work,
+                  std::size_t most_threads) {
   if (count == 0) return;
   const auto items = std::make_shared<SharedItems>(count, work);
-  threads = std::min({count, threads == 0 ? count : threads, most_sharing_threads});
+  threads = std::min({count, threads == 0 ? count : threads, most_threads});
   if (threads > 1) threads = std::min(threads, usable_core_count());
   try {
     for (std::size_t thread = 1; thread < threads; ++thread)

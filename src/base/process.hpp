@@ -7,10 +7,12 @@
 #include <functional>
 #include <string>
 
+#include "headrace/export.hpp"
+
 namespace headrace {
 
 namespace detail {
-extern std::atomic<std::uint32_t> generation;
+extern HEADRACE_INTERNAL std::atomic<std::uint32_t> generation;
 }
 
 /// Never 0, and different in each forked child from what it was in the parent.

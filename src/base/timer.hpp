@@ -5,10 +5,12 @@
 #include <functional>
 #include <utility>
 
+#include "headrace/export.hpp"
+
 namespace headrace {
 
 /// A call that is due later. Dropping the handle does not cancel it.
-class Timer {
+class HEADRACE_INTERNAL Timer {
  public:
   Timer() = default;
   Timer(Timer&& other) noexcept : due_(other.due_), id_(std::exchange(other.id_, 0)) {}
@@ -32,7 +34,8 @@ class Timer {
 void start_timer_thread();
 
 /// Calls `function` on a host thread at `due`, or soon after.
-Timer call_at(std::chrono::steady_clock::time_point due, std::function<void()> function);
+HEADRACE_INTERNAL Timer call_at(std::chrono::steady_clock::time_point due,
+                                std::function<void()> function);
 
 /// As `call_at`, but on the timer's own thread: `function` must be brief and must not throw.
 Timer call_inline_at(std::chrono::steady_clock::time_point due, std::function<void()> function);

@@ -32,7 +32,7 @@ class UrgentWork {
     std::ptrdiff_t workers = 0;
     for (std::size_t level = level_of(priority) + 1; level < levels; ++level)
       workers += workers_[level];
-    return workers > 0 && workers + most_sharing_threads > cores_;
+    return workers > 0 && workers + most_loading_threads > cores_;
   }
 
   /// False if the time ran out first.

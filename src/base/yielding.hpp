@@ -7,6 +7,7 @@
 #include <cstddef>
 
 #include "base/tile_job.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
@@ -16,16 +17,17 @@ inline constexpr auto time_to_take_results = std::chrono::microseconds(400);
 
 /// Sleeps while more urgent jobs need the cores, for about 10 ms in every 10.5 at most. Long work
 /// outside the workers calls it about as often as a tile ends.
-void yield_to_urgent_work() noexcept;
+HEADRACE_INTERNAL void yield_to_urgent_work() noexcept;
 
 /// Runs the job on the calling thread, and yields between its tiles.
-void run_yielding(TileJob& job);
+HEADRACE_INTERNAL void run_yielding(TileJob& job);
 
 /// As `std::memcpy`, but it yields.
-void copy_yielding(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
+HEADRACE_INTERNAL void copy_yielding(std::byte* to, const std::byte* from,
+                                     std::size_t bytes) noexcept;
 
 /// While it lives, the thread works for a stream of this priority, and not of the default one.
-class WorkPriority {
+class HEADRACE_INTERNAL WorkPriority {
  public:
   explicit WorkPriority(int priority) noexcept;
   WorkPriority(const WorkPriority&) = delete;

@@ -27,8 +27,14 @@ class WorkerPool;
 struct detail::BoundArgument {
   driver::Region region;
   Access access = Access::in;
-  std::uint8_t scalar_size = 0;
+  std::uint16_t scalar_size = 0;
   alignas(8) std::array<std::byte, KernelArgument::max_scalar_size> scalar = {};
+  /// Stands in for `scalar` where that is too small. It must stay valid until `launch` returns.
+  const std::byte* large_scalar = nullptr;
+
+  const std::byte* scalar_data() const {
+    return large_scalar != nullptr ? large_scalar : scalar.data();
+  }
 };
 
 namespace driver {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "headrace/device.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace::driver {
 
@@ -16,6 +17,6 @@ inline constexpr std::uint32_t graph_group_size = 256;
 inline constexpr std::size_t graph_shared_bytes = 32 << 10;
 
 /// What the device lacks, in a sentence; empty if nothing.
-std::string unmet_graph_needs(const DeviceProperties& gpu);
+HEADRACE_INTERNAL std::string unmet_graph_needs(const DeviceProperties& gpu);
 
 }  // namespace headrace::driver

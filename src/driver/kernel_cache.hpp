@@ -8,11 +8,13 @@
 #include <utility>
 #include <vector>
 
+#include "headrace/export.hpp"
+
 namespace headrace::driver {
 
 /// Compiled kernels on disk, shared by threads and processes. Trouble with the folder is logged and
 /// never thrown, since the kernel can always be compiled.
-class KernelCache {
+class HEADRACE_INTERNAL KernelCache {
  public:
   static constexpr std::uintmax_t default_limit = 256 << 20;
 

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "headrace/device.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace::driver {
 
@@ -43,7 +44,7 @@ struct Region {
 };
 
 /// Copies between any two memories, outside all queues, and waits for it.
-void copy_blocking(const Region& to, const Region& from);
+HEADRACE_INTERNAL void copy_blocking(const Region& to, const Region& from);
 
 /// Reads or writes an aligned region of 4 or 8 bytes as one word, outside all queues.
 std::uint64_t load_word(const Region& word);

@@ -7,6 +7,7 @@
 
 #include "driver/device.hpp"
 #include "headrace/error.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace::driver {
 
@@ -52,12 +53,12 @@ std::shared_ptr<Device> adopt_device(DeviceKind kind, NativeHandle context);
 
 /// Why the device of this id cannot run graphs, or its driver is not available; empty if it can.
 /// Throws `not_found` if a working driver has no such device. It opens none.
-std::string objection_to_graphs(std::string_view id);
+HEADRACE_INTERNAL std::string objection_to_graphs(std::string_view id);
 /// The ids of one driver's GPUs that can run graphs.
-std::vector<std::string> usable_gpus(DeviceKind kind);
+HEADRACE_INTERNAL std::vector<std::string> usable_gpus(DeviceKind kind);
 /// The kind of GPU that this machine seems set up for, or else the CPU. It never starts CUDA, which
 /// a child that is forked later could then not use; so it is a guess where NVIDIA's driver is
 /// there.
-DeviceKind likely_device_kind();
+HEADRACE_INTERNAL DeviceKind likely_device_kind();
 
 }  // namespace headrace::driver

@@ -1,6 +1,7 @@
 #include "headrace/execution_context.hpp"
 
-#include "execution/scheduler.hpp"
+#include "execution/health.hpp"
+#include "execution/task_scheduler.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/handles.hpp"
 
@@ -22,8 +23,8 @@ void watch_for_thread_end() {
 /// Owned by the handles alone, whereas work in progress owns the scheduler too.
 struct Owner {
   Owner(Context context, ExecutionOptions options)
-      : scheduler(std::make_shared<detail::Scheduler>(std::move(context), std::move(options))) {
-    detail::Handles::state(scheduler->context)->add_stall_source(scheduler);
+      : scheduler(std::make_shared<detail::TaskScheduler>(std::move(context), std::move(options))) {
+    detail::Handles::state(scheduler->services.context)->add_stall_source(scheduler);
   }
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
@@ -31,13 +32,13 @@ struct Owner {
   ~Owner() {
     // A forked child has none of the threads that were running the operations.
     if (generation != process_generation()) return;
-    const Future<void> closed = scheduler->shutdown();
+    const Future<void> closed = scheduler->lifecycle.shutdown();
     // One of Headrace's threads may be running the very operation that the shutdown waits for.
-    if (on_library_thread() || detail::Scheduler::disposing_here()) return;
+    if (on_library_thread() || detail::Transaction::disposing_here()) return;
     closed.wait_for(thread_is_ending ? Timeout(patience_at_exit) : Timeout());
   }
 
-  const std::shared_ptr<detail::Scheduler> scheduler;
+  const std::shared_ptr<detail::TaskScheduler> scheduler;
   const std::uint32_t generation = process_generation();
 };
 
@@ -61,46 +62,49 @@ void ExecutionContext::add_dependency(const std::string& dependent,
 }
 
 Future<void> ExecutionContext::pause(std::stop_token stop_token) const {
-  return scheduler_->pause(stop_token);
+  return scheduler_->lifecycle.pause(stop_token);
 }
 
-void ExecutionContext::resume() const { scheduler_->resume(); }
-bool ExecutionContext::is_paused() const { return scheduler_->is_paused(); }
+void ExecutionContext::resume() const { scheduler_->lifecycle.resume(); }
+bool ExecutionContext::is_paused() const {
+  const std::unique_lock lock = scheduler_->lock();
+  return scheduler_->lifecycle.paused();
+}
 
 void ExecutionContext::track_resource(std::string id, void* handle, std::string type,
                                       std::size_t bytes, std::function<void(void*)> deleter) const {
-  scheduler_->track_resource({std::move(id), handle, std::move(type), bytes, std::move(deleter)});
+  scheduler_->resources.track({std::move(id), handle, std::move(type), bytes, std::move(deleter)});
 }
 
 void* ExecutionContext::use_resource(const std::string& id) const {
-  return scheduler_->use_resource(id);
+  return scheduler_->resources.use(id);
 }
 
 Future<void> ExecutionContext::untrack_resource(const std::string& id, bool release) const {
-  return scheduler_->untrack_resource(id, release);
+  return scheduler_->resources.untrack(id, release);
 }
 
 Future<HealthReport> ExecutionContext::check_health(std::stop_token stop_token) const {
-  return scheduler_->check_health(stop_token);
+  return detail::check_health(*scheduler_, stop_token);
 }
 
 std::string ExecutionContext::describe_stalls() const {
-  return scheduler_->context.describe_stalls();
+  return scheduler_->services.context.describe_stalls();
 }
 ExecutionStatistics ExecutionContext::statistics() const { return scheduler_->statistics(); }
-Context ExecutionContext::context() const { return scheduler_->context; }
-StreamPool ExecutionContext::stream_pool() const { return scheduler_->streams; }
-EventManager ExecutionContext::event_manager() const { return scheduler_->events; }
-ErrorHandler ExecutionContext::error_handler() const { return scheduler_->errors; }
+Context ExecutionContext::context() const { return scheduler_->services.context; }
+StreamPool ExecutionContext::stream_pool() const { return scheduler_->services.streams; }
+EventManager ExecutionContext::event_manager() const { return scheduler_->services.events; }
+ErrorHandler ExecutionContext::error_handler() const { return scheduler_->services.errors; }
 
 bool ExecutionContext::is_apple_silicon() const {
 #if defined(__APPLE__) && defined(__aarch64__)
   return true;
 #else
-  return scheduler_->context.properties().name.starts_with("Apple M");
+  return scheduler_->services.context.properties().name.starts_with("Apple M");
 #endif
 }
 
-Future<void> ExecutionContext::shutdown() const { return scheduler_->shutdown(); }
+Future<void> ExecutionContext::shutdown() const { return scheduler_->lifecycle.shutdown(); }
 
 }  // namespace headrace

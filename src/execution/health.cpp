@@ -1,4 +1,4 @@
-// The health check, and the operations' part of a stall report.
+#include "execution/health.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -6,7 +6,7 @@
 
 #include "base/host_pool.hpp"
 #include "base/text.hpp"
-#include "execution/scheduler.hpp"
+#include "execution/task_scheduler.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -84,33 +84,9 @@ void inspect_memory(HealthReport& report, const Context& context) {
   }
 }
 
-}  // namespace
-
-std::string Scheduler::describe_blocked(const BlockedStreams& blocked) {
-  const std::lock_guard guard(lock_);
-  std::string text;
-  std::size_t listed = 0;
-  for (const TaskPtr& task : active_) {
-    const auto stream = task->in_attempt() ? blocked.find(task->stream_id) : blocked.end();
-    const bool waits = task->phase == Phase::waiting || task->phase == Phase::awaiting;
-    if ((!waits && stream == blocked.end()) || ++listed > max_listed) continue;
-    text += printable(fmt::format("operation \"{}\" {}", task->id,
-                                  stream != blocked.end()
-                                      ? fmt::format("waits for its stream \"{}\"", stream->second)
-                                      : describe_state(*task))) +
-            '\n';
-  }
-  if (listed > max_listed) text += fmt::format("and {} more operations\n", listed - max_listed);
-  return text;
-}
-
-std::optional<std::uint64_t> Scheduler::progress_while_waiting() {
-  const std::lock_guard guard(lock_);
-  if (paused_ || count(Phase::waiting) + count(Phase::awaiting) == 0) return std::nullopt;
-  return count(Phase::ended) + totals_.retries;
-}
-
-HealthReport Scheduler::inspect(const Status& trip, Clock::duration trip_time) {
+HealthReport inspect(TaskScheduler& scheduler, const Status& trip, Clock::duration trip_time) {
+  const Context& context = scheduler.services.context;
+  const ExecutionOptions& options = scheduler.services.options;
   HealthReport report;
   for (const char* name : {"device", "streams", "operations", "breaker", "memory", "resources"}) {
     report.components[name];
@@ -125,26 +101,27 @@ HealthReport Scheduler::inspect(const Status& trip, Clock::duration trip_time) {
     add_issue(report, "streams",
               report.stalls.substr(cycle + 1, report.stalls.find('\n', cycle + 1) - cycle - 1));
   }
-  if (const BreakerState breaker = errors.breaker_state(); breaker != BreakerState::closed) {
+  if (const BreakerState breaker = scheduler.services.errors.breaker_state();
+      breaker != BreakerState::closed) {
     add_issue(report, "breaker",
               fmt::format("the circuit breaker is {} after device errors",
                           breaker == BreakerState::open ? "open" : "half open"));
   }
   inspect_memory(report, context);
 
-  const Clock::time_point time = now();
-  const std::lock_guard guard(lock_);
+  const Clock::time_point time = scheduler.services.now();
+  const std::unique_lock lock = scheduler.lock();
   std::size_t stuck = 0;
-  for (const TaskPtr& task : active_) {
+  for (const TaskPtr& task : scheduler.active()) {
     const Clock::duration age = time - task->submitted_at;
     if (age < options.stuck_after.duration() || stuck == max_listed) break;
-    if (paused_ && !task->in_attempt()) continue;
+    if (scheduler.lifecycle.paused() && !task->in_attempt()) continue;
     ++stuck;
     add_issue(report, "operations",
               fmt::format("operation \"{}\" is stuck: after {:.1f} s it {}", task->id,
                           in_seconds(age), describe_state(*task)));
   }
-  for (const auto& [id, resource] : resources_.all()) {
+  for (const auto& [id, resource] : scheduler.resources.all()) {
     const Clock::duration idle = time - resource.last_used;
     if (idle < options.unused_after.duration()) continue;
     add_issue(report, "resources",
@@ -155,7 +132,28 @@ HealthReport Scheduler::inspect(const Status& trip, Clock::duration trip_time) {
   return report;
 }
 
-Future<HealthReport> Scheduler::check_health(const std::stop_token& stop_token) {
+}  // namespace
+
+std::string describe_blocked_tasks(const TaskList& active,
+                                   const StallSource::BlockedStreams& blocked) {
+  std::string text;
+  std::size_t listed = 0;
+  for (const TaskPtr& task : active) {
+    const auto stream = task->in_attempt() ? blocked.find(task->stream_id) : blocked.end();
+    const bool waits = task->phase == Task::Phase::waiting || task->phase == Task::Phase::awaiting;
+    if ((!waits && stream == blocked.end()) || ++listed > max_listed) continue;
+    text += printable(fmt::format("operation \"{}\" {}", task->id,
+                                  stream != blocked.end()
+                                      ? fmt::format("waits for its stream \"{}\"", stream->second)
+                                      : describe_state(*task))) +
+            '\n';
+  }
+  if (listed > max_listed) text += fmt::format("and {} more operations\n", listed - max_listed);
+  return text;
+}
+
+Future<HealthReport> check_health(TaskScheduler& scheduler, const std::stop_token& stop_token) {
+  const ExecutionOptions& options = scheduler.services.options;
   const Promise<void> trip;
   const Clock::time_point start = Clock::now();
   const auto limit = std::make_shared<Timer>();
@@ -165,15 +163,16 @@ Future<HealthReport> Scheduler::check_health(const std::stop_token& stop_token) 
       trip.set_exception(Status(ErrorCode::timeout, message).exception());
     });
   }
-  Future<HealthReport> report =
-      trip.future().then([self = shared_from_this(), start, limit](const Future<void>& ended) {
+  Future<HealthReport> report = trip.future().then(
+      [alive = scheduler.shared_from_this(), start, limit](const Future<void>& ended) {
         limit->cancel();
-        return self->inspect(ended.status(), Clock::now() - start);
+        return inspect(*alive, ended.status(), Clock::now() - start);
       });
   cancel_on_stop(report, stop_token);
   // Even submitting may hang on a sick driver, so it is not done on the caller's thread.
-  post_to_host(continuation_priority,
-               [trip, probed = context] { fulfil(trip, [&] { return round_trip(probed); }); });
+  post_to_host(continuation_priority, [trip, probed = scheduler.services.context] {
+    fulfil(trip, [&] { return round_trip(probed); });
+  });
   return report;
 }
 

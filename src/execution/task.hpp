@@ -18,7 +18,7 @@
 
 namespace headrace::detail {
 
-class Scheduler;
+class TaskScheduler;
 struct Task;
 using TaskPtr = std::shared_ptr<Task>;
 using Tasks = std::vector<TaskPtr, CachedAllocator<TaskPtr>>;
@@ -71,7 +71,7 @@ struct Task final : FutureSource {
 
   const std::string id;
   // These are read without the lock. The first is set once, before the future is handed out.
-  std::weak_ptr<Scheduler> scheduler;
+  std::weak_ptr<TaskScheduler> scheduler;
   std::atomic<const FutureCore*> future = nullptr;  ///< Only to compare. Null once settled.
   std::atomic<std::uint64_t> stream_id = 0;         ///< Of its latest attempt.
 

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "graph/graph_state.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace::detail {
 
@@ -39,7 +40,7 @@ std::vector<Tensor> match_feeds(std::span<const Placeholder> placeholders, const
 const Shape& shape_as_read(const ValueInfo& input, const Shape& fed);
 
 /// Checks the shapes of one run's feeds, each against its placeholder and all against each other.
-class ShapeChecker {
+class HEADRACE_INTERNAL ShapeChecker {
  public:
   /// `placeholder` must outlive the checker.
   void check(const Placeholder& placeholder, const Shape& fed);

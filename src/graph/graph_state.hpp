@@ -9,6 +9,7 @@
 
 #include "base/locks.hpp"
 #include "graph/builder.hpp"
+#include "headrace/export.hpp"
 #include "headrace/graph.hpp"
 #include "runtime/tensor_state.hpp"
 
@@ -50,7 +51,7 @@ struct NamedOutput {
 struct CompileCache;
 
 /// What the handles of one graph share. The index of each `ir::Input` is its own id.
-class GraphState : public std::enable_shared_from_this<GraphState> {
+class HEADRACE_INTERNAL GraphState : public std::enable_shared_from_this<GraphState> {
  public:
   GraphState();
   ~GraphState() { program.clear(); }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/export.hpp"
 #include "headrace/tensor.hpp"
 
 namespace headrace::io {
@@ -13,7 +14,7 @@ class NpzFile;
 
 /// A file as `load_tensors` takes it. The arrays of an archive are inflated only when they are
 /// read, so their shapes can be refused first.
-class TensorSource {
+class HEADRACE_INTERNAL TensorSource {
  public:
   explicit TensorSource(const std::filesystem::path& path);
 

@@ -7,30 +7,32 @@
 
 #include "driver/device.hpp"
 #include "headrace/context.hpp"
+#include "headrace/export.hpp"
 
 namespace headrace {
 
 /// Pool memory, aligned to at least 64 bytes, on which no work is pending: any thread may use it at
 /// once. It is safe to call from a job, and throws `out_of_memory` like any allocation.
-Buffer allocate_idle(const Context& context, std::size_t bytes);
+HEADRACE_INTERNAL Buffer allocate_idle(const Context& context, std::size_t bytes);
 /// The same, of host memory that the context's device copies without blocking.
-Buffer allocate_idle_pinned(const Context& context, std::size_t bytes);
+HEADRACE_INTERNAL Buffer allocate_idle_pinned(const Context& context, std::size_t bytes);
 
 /// Host memory as a buffer that belongs to no pool. Any CPU context may use it, and any stream may
 /// copy it. `owner` is dropped after the last handle and the last queued use.
-Buffer wrap_host_memory(void* address, std::size_t bytes, std::shared_ptr<void> owner);
+HEADRACE_INTERNAL Buffer wrap_host_memory(void* address, std::size_t bytes,
+                                          std::shared_ptr<void> owner);
 
 /// Where a buffer of a CPU context lies; null for a buffer that the host cannot address.
-std::byte* host_address(const Buffer& buffer);
+HEADRACE_INTERNAL std::byte* host_address(const Buffer& buffer);
 
 /// With no memory for a null buffer.
-driver::Region region_of(const Buffer& buffer);
+HEADRACE_INTERNAL driver::Region region_of(const Buffer& buffer);
 
-const std::shared_ptr<driver::Device>& device_of(const Context& context);
+HEADRACE_INTERNAL const std::shared_ptr<driver::Device>& device_of(const Context& context);
 /// Keeps `cache` for as long as the context lives, in place of any earlier one.
-void keep_with(const Context& context, std::shared_ptr<void> cache);
+HEADRACE_INTERNAL void keep_with(const Context& context, std::shared_ptr<void> cache);
 
 /// How many tiles of one job can run at once in this context.
-std::size_t worker_count(const Context& context);
+HEADRACE_INTERNAL std::size_t worker_count(const Context& context);
 
 }  // namespace headrace

@@ -38,6 +38,6 @@ bool await_event(StreamState& stream, std::uint64_t sequence, const EventState& 
 void observe_point(FutureCore& future, ProgressPoint point);
 /// The same for an event's point. With `ready_with_event`, whoever has seen the event finished also
 /// finds the future ready, so the producer must complete the future as soon as the point passes.
-void observe_event(FutureCore& future, const Event& event, bool ready_with_event);
+HEADRACE_INTERNAL void observe_event(FutureCore& future, const Event& event, bool ready_with_event);
 
 }  // namespace headrace::detail

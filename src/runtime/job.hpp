@@ -17,6 +17,7 @@
 #include "headrace/context.hpp"
 #include "headrace/error.hpp"
 #include "headrace/event.hpp"
+#include "headrace/export.hpp"
 #include "headrace/signal.hpp"
 #include "headrace/stream.hpp"
 #include "runtime/access.hpp"
@@ -99,11 +100,12 @@ struct JobRequest {
 };
 
 /// The time now, or 0 if no monitor is recording the stream.
-trace::Time monitor_time(const Stream& stream);
+HEADRACE_INTERNAL trace::Time monitor_time(const Stream& stream);
 
 /// Tells the stream's monitors of a job that has failed before it could be queued.
-void record_refusal(const Stream& stream, const std::string& name, const std::string& label,
-                    trace::Time called, const Status& why);
+HEADRACE_INTERNAL void record_refusal(const Stream& stream, const std::string& name,
+                                      const std::string& label, trace::Time called,
+                                      const Status& why);
 
 struct JobTicket {
   /// Completes, with the job's status, in stream order and after every event in `after`.
@@ -116,12 +118,12 @@ struct JobTicket {
 
 /// Queues the job, or throws and queues nothing. `queued` is called with the job's event before
 /// this thread starts any of its work, which may take a while on a GPU.
-JobTicket submit_job(const Stream& stream, JobRequest request,
-                     const std::function<void(const Event&)>& queued = nullptr);
+HEADRACE_INTERNAL JobTicket submit_job(const Stream& stream, JobRequest request,
+                                       const std::function<void(const Event&)>& queued = nullptr);
 
 /// Calls `allocate` for a job that is about to be submitted and will need `bytes` in all. It gives
 /// false instead if the job is to take its memory in its turn, so as not to keep it from others.
-bool allocate_ahead(const Context& context, std::size_t bytes,
-                    const std::function<void()>& allocate);
+HEADRACE_INTERNAL bool allocate_ahead(const Context& context, std::size_t bytes,
+                                      const std::function<void()>& allocate);
 
 }  // namespace headrace

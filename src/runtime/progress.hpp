@@ -7,6 +7,7 @@
 
 #include "base/timeline.hpp"
 #include "headrace/detail/fwd.hpp"
+#include "headrace/export.hpp"
 #include "headrace/timeout.hpp"
 #include "trace/tap.hpp"
 
@@ -33,7 +34,7 @@ struct Progress {
 };
 
 /// The moment when a stream has finished the operation with this number, and all before it.
-struct ProgressPoint {
+struct HEADRACE_INTERNAL ProgressPoint {
   std::shared_ptr<Progress> progress;
   std::uint64_t sequence = 0;
 

@@ -7,17 +7,18 @@
 
 #include "base/locks.hpp"
 #include "headrace/context.hpp"
+#include "headrace/export.hpp"
 #include "headrace/tensor.hpp"
 
 namespace headrace::detail {
 
 /// Guards every `UseOrder`. A run holds it from reading the orders of its tensors and variables
 /// until it has entered itself in them, so that all of them agree on which of two runs came first.
-Mutex& use_order_mutex();
+HEADRACE_INTERNAL Mutex& use_order_mutex();
 
 /// The runs that a later use of some memory must come after. In a forked child, that leaves out
 /// those that run in the parent only.
-class UseOrder {
+class HEADRACE_INTERNAL UseOrder {
  public:
   /// Null if no run writes it.
   const Event& writer() const { return writer_; }
@@ -33,7 +34,7 @@ class UseOrder {
   std::vector<Event> readers_;
 };
 
-class TensorState {
+class HEADRACE_INTERNAL TensorState {
  public:
   /// Throws for a null handle.
   static TensorState& of(const Tensor& tensor);

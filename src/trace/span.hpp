@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "headrace/export.hpp"
 #include "trace/clock.hpp"
 
 namespace headrace::trace {
@@ -54,7 +55,7 @@ using LabelPointer = std::shared_ptr<const Label>;
 
 /// These two cut long texts short and drop details past a count, to bound a ring's memory.
 std::string shortened(std::string text);
-LabelPointer make_label(Label label);
+HEADRACE_INTERNAL LabelPointer make_label(Label label);
 /// For a label that is never freed, and so costs nothing to copy. Keep it in a static variable.
 LabelPointer permanent_label(std::string_view name, std::string_view type);
 

@@ -13,8 +13,8 @@ namespace {
 
 TEST(ShareOut, RunsEachItemOnceAndNoTwoAsTheSameThread) {
   std::vector<int> runs(5000);
-  std::array<std::atomic<bool>, most_sharing_threads> busy{};
-  share_out(runs.size(), 0, [&](std::size_t item, std::size_t thread) {
+  std::array<std::atomic<bool>, most_loading_threads> busy{};
+  parallel_for(runs.size(), 0, [&](std::size_t item, std::size_t thread) {
     EXPECT_FALSE(busy.at(thread).exchange(true));
     ++runs[item];
     busy.at(thread) = false;
@@ -23,7 +23,7 @@ TEST(ShareOut, RunsEachItemOnceAndNoTwoAsTheSameThread) {
 }
 
 TEST(ShareOut, KeepsToTheCallerWhenGivenOneThread) {
-  share_out(5000, 1, [](std::size_t /*item*/, std::size_t thread) { EXPECT_EQ(thread, 0); });
+  parallel_for(5000, 1, [](std::size_t /*item*/, std::size_t thread) { EXPECT_EQ(thread, 0); });
 }
 
 TEST(ShareOut, ThrowsOnlyWhenNoItemIsRunning) {
@@ -35,7 +35,7 @@ TEST(ShareOut, ThrowsOnlyWhenNoItemIsRunning) {
     std::ranges::sort(numbers);
     --running;
   };
-  EXPECT_THROW(share_out(1'000'000'000, 0, work), std::length_error);
+  EXPECT_THROW(parallel_for(1'000'000'000, 0, work), std::length_error);
   EXPECT_EQ(running, 0);
 }
 

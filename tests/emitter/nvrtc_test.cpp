@@ -79,12 +79,13 @@ class Nvrtc : public testing::TestWithParam<int> {
     const std::regex frame(R"((\d+) bytes stack frame)");
     std::set<std::string> names;
     for (const gpu::Source* source : sources_) {
-      const std::string log = driver::cuda::compile({source->name,
-                                                     gpu::spell(*source, gpu::Dialect::cuda).cuda,
-                                                     {"--ptxas-options=-v"},
-                                                     GetParam(),
-                                                     newest_cuda})
-                                  .log;
+      const std::string log =
+          driver::cuda::compile({source->name,
+                                 gpu::spell(source->text, gpu::cuda_dialect).cuda,
+                                 {"--ptxas-options=-v"},
+                                 GetParam(),
+                                 newest_cuda})
+              .log;
       std::smatch bytes;
       EXPECT_TRUE(std::regex_search(log, bytes, frame) &&
                   std::stoi(bytes[1]) <= allowed_spill(*source))

@@ -1,12 +1,15 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
+#include "kernels/filter_packing.hpp"
 #include "kernels/launch.hpp"
 
 namespace headrace::kernels::test {
 namespace {
 
 TEST(GpuLimits, ATargetWithoutDoublesCanStillMoveThem) {
-  const gpu::EmitTarget target{.dialect = gpu::Dialect::opencl, .doubles = false};
+  const gpu::EmitTarget target{.dialect = &gpu::opencl_dialect, .doubles = false};
   ElementwiseProblem problem{{8}, {{DType::f64, {1}}}, {}, {1}};
   const gpu::KernelPointer copy = gpu::make_kernel(problem, target);
   ASSERT_NE(copy, nullptr);
@@ -15,6 +18,79 @@ TEST(GpuLimits, ATargetWithoutDoublesCanStillMoveThem) {
   EXPECT_EQ(gpu::make_kernel(problem, target), nullptr);
   EXPECT_EQ(gpu::make_kernel(SoftmaxProblem{DType::f64}, target), nullptr);
   EXPECT_EQ(gpu::make_kernel(FilterProblem{DType::f64, 1, 1}, target), nullptr);
+}
+
+TEST(GpuLimits, AKindOfDeviceWithNoDialectIsAnError) {
+  EXPECT_EQ(&gpu::dialect_of(DeviceKind::cuda), &gpu::cuda_dialect);
+  EXPECT_EQ(&gpu::dialect_of(DeviceKind::opencl), &gpu::opencl_dialect);
+  EXPECT_THROW(gpu::dialect_of(DeviceKind::cpu), Error);
+}
+
+// The count is read from the printed signature, which is what a device's compiler sees.
+std::size_t parameter_count(const gpu::Source& source) {
+  const std::size_t open = source.text.rfind("KERNEL " + source.name + "(");
+  const std::string_view list =
+      std::string_view(source.text).substr(open, source.text.find(") {", open) - open);
+  return std::ranges::count(list, ',') + 1;
+}
+
+TEST(GpuLimits, NoKernelHasMoreThan31Arguments) {
+  const Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  const ImageSizes image{2, {14, 14}, {14, 14}};
+  const Epilogue epilogue{true, true, Epilogue::Activation::gelu};
+  const AttentionProblem::Strides rows{0, 0, 64, 1};
+  const GatherProblem gather{DType::f32, DType::i64,          {3, 4, 5}, {0, 7, 1},
+                             {1, 0, 3},  {{9, 40}, {2, 400}}, 20};
+  for (const gpu::Dialect* dialect : {&gpu::cuda_dialect, &gpu::opencl_dialect}) {
+    const gpu::EmitTarget target{.dialect = dialect,
+                                 .compute_units = 132,
+                                 .product_workspace = 1 << 20,
+                                 .tensor_cores = dialect == &gpu::cuda_dialect};
+    const auto check_steps = [](const std::vector<gpu::Step>& steps) {
+      for (const gpu::Step& step : steps) {
+        EXPECT_EQ(parameter_count(*step.source), step.buffers.size() + 1) << step.source->name;
+        EXPECT_LE(parameter_count(*step.source), 31) << step.source->name;
+      }
+    };
+    const auto check = [&](const auto& problem) {
+      const gpu::KernelPointer kernel = gpu::make_kernel(problem, target);
+      ASSERT_NE(kernel, nullptr);
+      check_steps(kernel->steps);
+      check_steps(kernel->lighter);
+      for (const gpu::Candidate& candidate : kernel->contest.candidates)
+        check_steps(candidate.emit().steps);
+    };
+    ElementwiseProblem widest{{8},
+                              std::vector<ElementwiseProblem::Input>(29, {DType::f32, {0}, true}),
+                              {{ScalarOp::add, DType::f32, {0, 28}}},
+                              {1}};
+    check(widest);
+    widest.inputs.push_back(widest.inputs.back());
+    EXPECT_EQ(gpu::make_kernel(widest, target), nullptr);
+    check(ElementwiseProblem{{99, 99}, {{DType::f32, {1, 99}}}, {}, {99, 1}});
+    check(ReduceProblem{ReduceOp::arg_max, DType::f32, 1, 1 << 20, 1});
+    check(SoftmaxProblem{DType::f32, 8, 999});
+    check(LayerNormProblem{DType::f32, 8, 999});
+    for (const Index m : {1, 64})
+      check(MatmulProblem{DType::f32, {}, m, 512, 64, {512, 1}, {64, 1}, {}, epilogue, true});
+    for (const Index groups : {1, 64}) {
+      FilterProblem filter{DType::f32, 64, 64, groups, window};
+      filter.format.layout = gpu_filter_layout(filter);
+      check(filter);
+      check(ConvolutionProblem{filter, image, epilogue, true});
+    }
+    check(PoolProblem{PoolProblem::Kind::average, DType::f32, 8, window, image});
+    for (const Index queries : {1, 99})
+      check(AttentionProblem{1, 1, queries, 999, 64, 64, 1, rows, rows, rows, rows, rows, true,
+                             true});
+    check(gather);
+    check(ScatterProblem{gather});
+    check(ScatterProblem{gather, ScalarOp::add});
+    check(ScanProblem{DType::f32, 1, 1 << 20});
+    check(SortProblem{DType::f32, 1, 5000, 5000});
+    check(IotaProblem{9});
+    check(NonZeroProblem{{9, 9}, 4});
+  }
 }
 
 // No test can fill such a tensor quickly, but an axis of length 1 may have any stride.

@@ -202,7 +202,7 @@ TEST(Matmul, CandidatesTakeBatchesSplitsAndFactorsThatAreNotInRuns) {
 }
 
 TEST(Matmul, TheCandidatesOfAProcessorEndWithTheirRows) {
-  if (on_cpu() || gpu_target()->dialect != gpu::Dialect::opencl) GTEST_SKIP() << "it needs OpenCL";
+  if (on_cpu() || gpu_target()->dialect != &gpu::opencl_dialect) GTEST_SKIP() << "it needs OpenCL";
   const Candidates vectors("vector");
   check_product({.m = 13,
                  .k = 21,

@@ -26,7 +26,7 @@ endif()
 if(LINUX AND CMAKE_BUILD_TYPE STREQUAL Release)
   add_test(NAME Project.LibrariesExportOnlyTheirApiAndStaySmall
            COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.py
-                   ${PROJECT_SOURCE_DIR}/include $<TARGET_FILE:headrace> $<TARGET_FILE:headrace_runtime>)
+                   ${PROJECT_SOURCE_DIR} $<TARGET_FILE:headrace> $<TARGET_FILE:headrace_runtime>)
   set_tests_properties(Project.LibrariesExportOnlyTheirApiAndStaySmall PROPERTIES TIMEOUT 60 LABELS project)
 endif()
 

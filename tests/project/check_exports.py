@@ -1,6 +1,6 @@
 """Checks what the two libraries export and import, and their size.
 
-check_exports.py INCLUDE_FOLDER LIBRARY...
+check_exports.py PROJECT_FOLDER LIBRARY...
 """
 
 import re
@@ -18,14 +18,16 @@ def symbols(library, *options):
     return [tuple(line.split(" ", 2)[1:]) for line in listing.splitlines()]
 
 
-def strangers(library, headers):
-    """Exports that are neither declared in the headers nor marked as private."""
+def strangers(library, headers, internals):
+    """Exports that are neither declared in the public headers nor marked as internal."""
     for kind, name in symbols(library, "-D"):
-        if kind == "A" or name.endswith("@HEADRACE_PRIVATE"):
+        if kind == "A":
             continue
         found = re.search(r"headrace::(?:detail::)?(\w+)", name)
-        declared = found and re.search(rf"(class|struct) {found[1]} |\b{found[1]}\(", headers)
-        if not declared or not name.endswith("@HEADRACE"):
+        pattern = found and rf"(class|struct) (HEADRACE_API )?{found[1]} |\b{found[1]}\("
+        declared = pattern and re.search(pattern, headers)
+        internal = internals & set(re.findall(r"::(\w+)", name.partition("(")[0]))
+        if not (declared or internal) or not name.endswith("@HEADRACE"):
             yield f"{library} exports {name}"
 
 
@@ -55,9 +57,15 @@ def stripped_bytes(library):
         return Path(copy.name).stat().st_size
 
 
-def main(include, *libraries):
-    headers = "".join(path.read_text() for path in Path(include).rglob("*.hpp"))
-    faults = [fault for library in libraries for fault in strangers(library, headers)]
+def headers_in(folder):
+    return "".join(path.read_text() for path in folder.rglob("*.hpp"))
+
+
+def main(project, *libraries):
+    headers = headers_in(Path(project, "include"))
+    marked = r"HEADRACE_INTERNAL\s[^(;{]*?(\w+)(?:\(|;| final| \{| : )"
+    internals = set(re.findall(marked, headers_in(Path(project, "src"))))
+    faults = [fault for library in libraries for fault in strangers(library, headers, internals)]
     faults += [fault for library in libraries for fault in outbursts(library)]
     faults += [fault for library in libraries for fault in guarded_statics(library)]
     faults += [f"each has its own {name}" for name in set.intersection(*map(state, libraries))]

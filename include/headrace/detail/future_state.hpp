@@ -10,12 +10,13 @@
 
 #include "headrace/detail/mutex.hpp"
 #include "headrace/error.hpp"
+#include "headrace/export.hpp"
 #include "headrace/timeout.hpp"
 
 namespace headrace::detail {
 
 /// Tells the producer of a future how the application uses it.
-class FutureObserver {
+class HEADRACE_API FutureObserver {
  public:
   virtual ~FutureObserver() = default;
   /// A thread is about to block on the future. Throwing refuses the wait. It may first help the
@@ -30,7 +31,7 @@ class FutureObserver {
 class FutureCore;
 
 /// The work that a future waits for, directly or through continuations.
-class FutureSource {
+class HEADRACE_API FutureSource {
  public:
   virtual ~FutureSource() = default;
   /// If this is the work's own future: stops the work, which then completes it. Else false.
@@ -38,7 +39,7 @@ class FutureSource {
 };
 
 /// What a promise and its futures share, apart from the value.
-class FutureCore {
+class HEADRACE_API FutureCore {
  public:
   bool ready() const noexcept;
   /// As `ready`, but it lets the producer finish if the work has ended already.
@@ -101,6 +102,6 @@ struct FutureState : FutureCore {
   std::optional<std::conditional_t<std::is_void_v<T>, Nothing, T>> value;
 };
 
-[[noreturn]] void throw_empty_future();
+[[noreturn]] HEADRACE_API void throw_empty_future();
 
 }  // namespace headrace::detail

@@ -3,10 +3,12 @@
 #include <atomic>
 #include <cstdint>
 
+#include "headrace/export.hpp"
+
 namespace headrace::detail {
 
 /// The library's lock. Unlike `std::mutex`, it is safe to use in the child of a fork.
-class Mutex {
+class HEADRACE_API Mutex {
  public:
   void lock() noexcept;
   bool try_lock() noexcept;

@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "headrace/export.hpp"
 #include "headrace/future.hpp"
 
 namespace headrace {
@@ -14,7 +15,7 @@ struct OperationInfo;
 namespace headrace::detail {
 
 /// An operation's function and promise, without their types.
-class OperationBody {
+class HEADRACE_API OperationBody {
  public:
   virtual ~OperationBody() = default;
 

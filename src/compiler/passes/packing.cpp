@@ -79,8 +79,8 @@ Packer::Data Packer::add(const kernels::PackMatrixProblem& problem, const Data& 
 void Packer::finish(std::size_t threads) {
   // With the largest first, the threads end together and each one's spare memory only shrinks.
   std::ranges::stable_sort(jobs_, std::greater(), [](const Job& job) { return job.from->size(); });
-  std::array<std::optional<Blob>, most_sharing_threads> spares;
-  share_out(jobs_.size(), threads, [&](std::size_t index, std::size_t thread) {
+  std::array<std::optional<Blob>, most_loading_threads> spares;
+  parallel_for(jobs_.size(), threads, [&](std::size_t index, std::size_t thread) {
     const Job job = std::move(jobs_[index]);
     const std::size_t bytes = job.from->size();
     std::optional<Blob>& spare = spares[thread];

@@ -21,7 +21,7 @@ class Packer {
            bool last_use);
   Data add(const kernels::PackMatrixProblem& problem, const Data& weights, bool last_use);
 
-  /// `threads` is as for `share_out`.
+  /// `threads` is as for `parallel_for`.
   void finish(std::size_t threads);
 
  private:

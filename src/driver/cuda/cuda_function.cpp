@@ -29,7 +29,7 @@ class ArgumentPointers {
     for (std::size_t index = 0; index < arguments.size(); ++index) {
       const detail::BoundArgument& argument = arguments[index];
       if (argument.scalar_size != 0) {
-        values_[index] = const_cast<std::byte*>(argument.scalar.data());
+        values_[index] = const_cast<std::byte*>(argument.scalar_data());
       } else {
         addresses_[index] = address_of(argument.region);
         values_[index] = &addresses_[index];

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "headrace/export.hpp"
+
 namespace headrace::driver::cuda {
 
 /// The major versions of the toolkit whose libraries can be used.
@@ -40,6 +42,6 @@ void search_toolkits(const std::vector<std::string>& files,
                      const std::function<bool(const ToolkitLibrary&)>& accept);
 
 /// More places to search, each a toolkit, a conda environment or a folder of Python packages.
-void add_toolkit_roots(const std::vector<std::string>& roots);
+HEADRACE_INTERNAL void add_toolkit_roots(const std::vector<std::string>& roots);
 
 }  // namespace headrace::driver::cuda

@@ -144,7 +144,7 @@ void OpenclFunction::launch(cl_command_queue queue, const LaunchShape& shape,
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     const detail::BoundArgument& argument = arguments[index];
     if (argument.scalar_size != 0) {
-      set_argument(index, argument.scalar_size, argument.scalar.data());
+      set_argument(index, argument.scalar_size, argument.scalar_data());
     } else {
       cl_mem buffer = buffers.of(argument);
       set_argument(index, sizeof(cl_mem), &buffer);

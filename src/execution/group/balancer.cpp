@@ -94,7 +94,7 @@ std::optional<std::size_t> Balancer::choose(double size,
   return best;
 }
 
-std::vector<std::int64_t> Balancer::share_out(const Portion& batch) const {
+std::vector<std::int64_t> Balancer::divide_rows(const Portion& batch) const {
   std::vector<std::size_t> live;
   for (std::size_t index = 0; index < devices_.size(); ++index) {
     if (may_get_work(devices_[index])) live.push_back(index);
@@ -128,7 +128,7 @@ std::vector<std::int64_t> Balancer::share_out(const Portion& batch) const {
 }
 
 bool Balancer::start_batch(const Portion& batch, Time now, std::vector<Placement>& placements) {
-  const std::vector<std::int64_t> rows = share_out(batch);
+  const std::vector<std::int64_t> rows = divide_rows(batch);
   for (std::size_t index = 0; index < devices_.size(); ++index) {
     if (rows[index] != 0 && !devices_[index].has_room()) return false;
   }

@@ -92,7 +92,7 @@ class Balancer {
 
   bool may_get_work(const Device& device) const;
   std::optional<std::size_t> choose(double size, const std::vector<double>& backlogs) const;
-  std::vector<std::int64_t> share_out(const Portion& batch) const;
+  std::vector<std::int64_t> divide_rows(const Portion& batch) const;
   bool start_batch(const Portion& batch, Time now, std::vector<Placement>& placements);
   void start(const Placement& placement, Time now);
 

@@ -19,13 +19,14 @@
 #include "execution/group/serial_queue.hpp"
 #include "headrace/context.hpp"
 #include "headrace/event.hpp"
+#include "headrace/export.hpp"
 #include "runtime/tracing/run_record.hpp"
 
 namespace headrace::detail {
 
 /// Carries a group's requests from submission to their ends, as its `Balancer` decides. Unfinished
 /// requests keep it alive.
-class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
+class HEADRACE_INTERNAL Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
   struct Submission {
     std::shared_ptr<GroupJob> job;

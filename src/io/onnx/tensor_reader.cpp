@@ -113,7 +113,7 @@ std::shared_ptr<const Blob> TensorReader::read(const TensorProto& tensor) {
 
 void TensorReader::finish_reads() {
   const std::vector<Piece> pieces = std::exchange(queued_, {});
-  share_out(pieces.size(), threads_, [&](std::size_t index, std::size_t /*thread*/) {
+  parallel_for(pieces.size(), threads_, [&](std::size_t index, std::size_t /*thread*/) {
     const auto& [file, file_offset, blob, offset, size] = pieces[index];
     blob->prefault(offset, size);
     file->read(file_offset + offset, {blob->data() + offset, size});

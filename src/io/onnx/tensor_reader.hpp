@@ -25,7 +25,7 @@ std::string type_name(std::int64_t data_type);
 class TensorReader {
  public:
   /// `model` is the `FileImage` of `file`, or a whole model if that is null. `threads` is as for
-  /// `share_out`.
+  /// `parallel_for`.
   TensorReader(std::string_view model, const io::InputFile* file, std::size_t threads = 1)
       : model_(model), file_(file), threads_(threads), file_bytes_(model.size()) {}
 

@@ -1,23 +1,16 @@
 #include "kernels/gpu/device_kernels.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <thread>
 
 #include "base/fail.hpp"
-#include "base/host_pool.hpp"
 #include "base/log.hpp"
-#include "kernels/gpu/dialect.hpp"
+#include "base/parallel.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
 
 // CUDA's limit for arrays whose size is in the code.
 constexpr std::size_t most_static_shared_bytes = 48 << 10;
-
-Dialect dialect_of(const driver::Device& device) {
-  return device.properties().kind == DeviceKind::cuda ? Dialect::cuda : Dialect::opencl;
-}
 
 }  // namespace
 
@@ -30,7 +23,7 @@ EmitTarget target_of(const driver::Device& device, Precision precision) {
   if (const std::string unmet = driver::unmet_graph_needs(properties); !unmet.empty()) {
     throw Error(ErrorCode::unsupported, unmet);
   }
-  return {.dialect = dialect_of(device),
+  return {.dialect = &dialect_of(properties.kind),
           .doubles = std::ranges::count(properties.supported_types, DType::f64) != 0,
           .compute_units = std::max(properties.compute_units, 1),
           .product_workspace = device.product_workspace(),
@@ -43,7 +36,7 @@ EmitTarget target_of(const driver::Device& device, Precision precision) {
 }
 
 DeviceKernels::DeviceKernels(std::shared_ptr<driver::Device> device)
-    : device_(std::move(device)), dialect_(dialect_of(*device_)) {}
+    : device_(std::move(device)), dialect_(dialect_of(device_->properties().kind)) {}
 
 DeviceKernels::Build& DeviceKernels::build_of(const Source& source) {
   const std::lock_guard lock(builds_mutex_);
@@ -55,7 +48,7 @@ const driver::Function& DeviceKernels::function(const Source& source) {
   const std::lock_guard building(build.mutex);
   if (!build.function) {
     build.function =
-        device_->build(source.name, spell(source, dialect_, device_->divides_exactly()));
+        device_->build(source.name, spell(source.text, dialect_, device_->divides_exactly()));
     log_message(LogLevel::debug, "built kernel \"{}\" for {}", source.name,
                 device_->properties().id);
   }
@@ -64,45 +57,22 @@ const driver::Function& DeviceKernels::function(const Source& source) {
 
 void DeviceKernels::build_ahead(std::vector<const Source*> sources,
                                 const std::function<void()>& checkpoint) {
-  struct Work {
-    std::vector<const Source*> sources;
-    std::atomic<std::size_t> next = 0;
-  };
   std::ranges::sort(sources);
   sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
-  const auto work = std::make_shared<Work>();
   {
     const std::lock_guard lock(builds_mutex_);
-    std::ranges::copy_if(sources, std::back_inserter(work->sources),
-                         [this](const Source* source) { return !builds_.contains(source); });
+    std::erase_if(sources, [this](const Source* source) { return builds_.contains(source); });
   }
-  const auto build_next = [self = shared_from_this(), work] {
-    const std::size_t index = work->next++;
-    if (index >= work->sources.size()) return false;
+  const auto build = [&](std::size_t index, std::size_t thread) {
     try {
-      self->function(*work->sources[index]);
+      function(*sources[index]);
     } catch (const Error& error) {
       log_message(LogLevel::debug, "a kernel could not be built ahead: {}", error.what());
     }
-    return true;
+    if (thread == 0) checkpoint();
   };
-  const std::size_t threads =
-      std::min<std::size_t>(work->sources.size(), std::thread::hardware_concurrency());
-  for (std::size_t helper = 1; helper < threads; ++helper) {
-    post_to_host(continuation_priority, [build_next] {
-      while (build_next()) continue;
-    });
-  }
-  try {
-    while (build_next()) checkpoint();
-  } catch (...) {
-    work->next = work->sources.size();
-    throw;
-  }
-  // Waits for those that the helpers are still building.
-  for (const Source* source : work->sources) {
-    const std::lock_guard built(build_of(*source).mutex);
-  }
+  // A compiler, unlike a disk, keeps every core busy.
+  parallel_for(sources.size(), 0, build, sources.size());
 }
 
 }  // namespace headrace::kernels::gpu

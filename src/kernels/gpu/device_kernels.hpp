@@ -19,12 +19,12 @@ EmitTarget target_of(const driver::Device& device, Precision precision);
 
 /// The emitted kernels that have been built for one device. Any thread may call it. Every method
 /// may block for a compiler.
-class DeviceKernels : public std::enable_shared_from_this<DeviceKernels> {
+class DeviceKernels {
  public:
   explicit DeviceKernels(std::shared_ptr<driver::Device> device);
 
   driver::Device& device() const { return *device_; }
-  Dialect dialect() const { return dialect_; }
+  const Dialect& dialect() const { return dialect_; }
 
   /// It lives as long as this object.
   const driver::Function& function(const Source& source);
@@ -41,7 +41,7 @@ class DeviceKernels : public std::enable_shared_from_this<DeviceKernels> {
   Build& build_of(const Source& source);
 
   const std::shared_ptr<driver::Device> device_;
-  const Dialect dialect_;
+  const Dialect& dialect_;
 
   Mutex builds_mutex_;  // Guards the map, but not its entries.
   std::map<const Source*, Build> builds_;

@@ -2,40 +2,55 @@
 
 #include <fmt/core.h>
 
-#include <array>
+#include "base/fail.hpp"
+#include "driver/graph_needs.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
 
-struct Spelling {
-  std::string_view macro, cuda, opencl;
-};
+// WARP is how many neighbouring threads can swap values with no barrier.
+constexpr std::string_view cuda_macros = R"(
+#define KERNEL extern "C" __global__ void __launch_bounds__(GROUP_SIZE)
+#define RESIDENT_KERNEL(groups) extern "C" __global__ void __launch_bounds__(GROUP_SIZE, groups)
+#define FUNCTION static __device__ __forceinline__
+#define GLOBAL
+#define SHARED __shared__
+#define IN_SHARED
+#define RESTRICT __restrict__
+#define ALIGNED(bytes) __align__(bytes)
+#define THREAD ((int)threadIdx.x)
+#define GROUP ((idx)blockIdx.x)
+#define BARRIER() __syncthreads()
+#define WARP 32
+#define SHUFFLE(value, mask) __shfl_xor_sync(0xffffffffu, value, mask)
+#define CLAIM(word, value) (atomicCAS(word, 0, value) == 0)
+#define BITS_OF(x) __float_as_uint(x)
+#define FLOAT_OF(bits) __uint_as_float(bits)
+#define LONG long long
+)";
 
-// All that tells the two languages apart, but for how a buffer is passed: see `KernelCall::buffer`.
-constexpr std::array spellings = {
-    Spelling{"KERNEL", R"(extern "C" __global__ void __launch_bounds__(GROUP_SIZE))",
-             "__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void"},
-    Spelling{"RESIDENT_KERNEL(groups)",
-             R"(extern "C" __global__ void __launch_bounds__(GROUP_SIZE, groups))",
-             "__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void"},
-    Spelling{"FUNCTION", "static __device__ __forceinline__", "static inline"},
-    Spelling{"GLOBAL", "", "__global"},
-    Spelling{"SHARED", "__shared__", "__local"},
-    Spelling{"IN_SHARED", "", "__local"},
-    Spelling{"RESTRICT", "__restrict__", "restrict"},
-    Spelling{"ALIGNED(bytes)", "__align__(bytes)", "__attribute__((aligned(bytes)))"},
-    Spelling{"THREAD", "((int)threadIdx.x)", "((int)get_local_id(0))"},
-    Spelling{"GROUP", "((idx)blockIdx.x)", "((idx)get_group_id(0))"},
-    Spelling{"BARRIER()", "__syncthreads()", "barrier(CLK_LOCAL_MEM_FENCE)"},
-    // Threads this near to each other can swap values with no barrier.
-    Spelling{"WARP", "32", "1"},
-    Spelling{"SHUFFLE(value, mask)", "__shfl_xor_sync(0xffffffffu, value, mask)", "(value)"},
-    Spelling{"CLAIM(word, value)", "(atomicCAS(word, 0, value) == 0)",
-             "(atomic_cmpxchg(word, 0, value) == 0)"},
-    Spelling{"BITS_OF(x)", "__float_as_uint(x)", "as_uint(x)"},
-    Spelling{"FLOAT_OF(bits)", "__uint_as_float(bits)", "as_float((uint)(bits))"},
-    Spelling{"LONG", "long long", "long"},
-};
+constexpr std::string_view opencl_macros = R"(
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#define RESIDENT_KERNEL(groups) __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#define FUNCTION static inline
+#define GLOBAL __global
+#define SHARED __local
+#define IN_SHARED __local
+#define RESTRICT restrict
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define THREAD ((int)get_local_id(0))
+#define GROUP ((idx)get_group_id(0))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define WARP 1
+#define SHUFFLE(value, mask) (value)
+#define CLAIM(word, value) (atomic_cmpxchg(word, 0, value) == 0)
+#define BITS_OF(x) as_uint(x)
+#define FLOAT_OF(bits) as_float((uint)(bits))
+#define LONG long
+)";
 
 // NVRTC has no standard headers.
 constexpr std::string_view common = R"(
@@ -75,24 +90,75 @@ FUNCTION float refined_root(float x, float rough) {
 #define ROOT(x) (sizeof(x) == 4 ? refined_root(x, sqrt(x)) : sqrt(x))
 )";
 
+KernelSource package_cuda(std::string text, bool /*divides_exactly*/) {
+  return {.cuda = std::move(text)};
+}
+
+// Some drivers print warnings, and general code earns a few: an unsigned number is never below 0.
+KernelSource package_opencl(std::string text, bool divides_exactly) {
+  KernelSource source{.opencl = std::move(text), .opencl_options = {"-w"}};
+  if (divides_exactly) source.opencl_options.emplace_back("-cl-fp32-correctly-rounded-divide-sqrt");
+  return source;
+}
+
 }  // namespace
 
-KernelSource spell(const Source& source, Dialect dialect, bool divides_exactly) {
-  const bool cuda = dialect == Dialect::cuda;
-  std::string text = fmt::format("#define GROUP_SIZE {}\n", group_size);
-  if (!cuda) text += "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n";
-  for (const Spelling& spelling : spellings) {
-    text += fmt::format("#define {} {}\n", spelling.macro, cuda ? spelling.cuda : spelling.opencl);
+// NVRTC has no header for 16-bit floats, hence the PTX.
+constinit const Dialect cuda_dialect{.kind = DeviceKind::cuda,
+                                     .name = "CUDA",
+                                     .macros = cuda_macros,
+                                     .from_f16 = R"(
+FUNCTION float from_f16(u16 bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+)",
+                                     .to_f16 = R"(
+FUNCTION u16 to_f16(float x) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+)",
+                                     .buffer_parameter = "GLOBAL {const}{type}* RESTRICT {name}",
+                                     .scalars_parameter = "const Scalars scalars",
+                                     .package = package_cuda};
+
+// OpenCL has no arithmetic on 16-bit floats to rely on, but every device can load and store an f16.
+constinit const Dialect opencl_dialect{.kind = DeviceKind::opencl,
+                                       .name = "OpenCL",
+                                       .macros = opencl_macros,
+                                       .from_f16 = R"(
+FUNCTION float from_f16(u16 bits) { return vload_half(0, (const __private half*)&bits); }
+)",
+                                       .to_f16 = R"(
+FUNCTION u16 to_f16(float x) {
+  u16 bits;
+  vstore_half_rte(x, 0, (__private half*)&bits);
+  return bits;
+}
+)",
+                                       .buffer_parameter = "GLOBAL {const}u8* {name}_memory",
+                                       .scalars_parameter = "const Scalars scalars",
+                                       .buffer_binding =
+                                           "GLOBAL {const}{type}* RESTRICT {name} = (GLOBAL "
+                                           "{const}{type}*)({name}_memory + {name}_offset);",
+                                       .package = package_opencl};
+
+const Dialect& dialect_of(DeviceKind kind) {
+  for (const Dialect* dialect : {&cuda_dialect, &opencl_dialect}) {
+    if (dialect->kind == kind) return *dialect;
   }
-  text += common;
-  text += divides_exactly ? exact_division : refined_division;
-  text += source.text;
-  if (cuda) return {.cuda = std::move(text)};
-  // Some drivers print warnings, and general code earns a few: an unsigned number is never below 0.
-  KernelSource spelled{.opencl = std::move(text), .opencl_options = {"-w"}};
-  if (divides_exactly)
-    spelled.opencl_options.emplace_back("-cl-fp32-correctly-rounded-divide-sqrt");
-  return spelled;
+  fail(ErrorCode::unsupported,
+       "kernels cannot be generated for this kind of device: it has no dialect");
+}
+
+KernelSource spell(std::string_view kernel, const Dialect& dialect, bool divides_exactly) {
+  return dialect.package(
+      fmt::format("#define GROUP_SIZE {}{}{}{}{}", driver::graph_group_size, dialect.macros, common,
+                  divides_exactly ? exact_division : refined_division, kernel),
+      divides_exactly);
 }
 
 std::string_view stored_type(DType dtype) {

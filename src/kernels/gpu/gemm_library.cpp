@@ -80,8 +80,8 @@ class LibraryPlan {
     const ElementwiseProblem cast{
         {dense_a_}, {{DType::f32, {1}}}, {{ScalarOp::cast, weights()}}, {1}};
     Step step = make_kernel(cast, gemm_->target)->steps.front();
-    for (Argument& argument : step.arguments) {
-      if (argument.kind == Argument::Kind::output) argument.operand = call_.a;
+    for (BufferArgument& buffer : step.buffers) {
+      if (buffer.access != Access::in) buffer.operand = call_.a;
     }
     return step;
   }

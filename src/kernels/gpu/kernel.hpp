@@ -15,17 +15,22 @@
 
 #include "driver/graph_needs.hpp"
 #include "driver/product.hpp"
+#include "kernels/gpu/dialect.hpp"
 #include "kernels/problems.hpp"
 
 namespace headrace::kernels::gpu {
 
 inline constexpr Index group_size = driver::graph_group_size;
 
-enum class Dialect { cuda, opencl };
+/// Metal's limit, which is the lowest. A kernel has one for each buffer, and one for all its
+/// scalars.
+inline constexpr std::size_t max_arguments = 31;
+/// The least that OpenCL promises.
+inline constexpr std::size_t max_argument_bytes = 1024;
 
 /// What the emitter needs to know of a device.
 struct EmitTarget {
-  Dialect dialect = Dialect::cuda;
+  const Dialect* dialect = &cuda_dialect;
   bool doubles = true;
   Index compute_units = 1;
   std::size_t product_workspace = 0;  ///< 0 if the device's vendor has no library of products.
@@ -50,25 +55,31 @@ struct Operand {
   std::size_t offset = 0;
 };
 
-struct Argument {
+struct BufferArgument {
+  Operand operand;
+  Access access = Access::in;
+};
+
+/// A member of a kernel's struct of scalars whose value is known only when it is launched.
+struct LaunchScalar {
   enum class Kind : std::uint8_t {
-    scalar,
-    input,
-    output,
-    presence,       ///< An `int`: whether the optional operand is there.
+    offset,         ///< A `u64`: where the buffer's operand starts in its allocation, in bytes.
+    presence,       ///< An `int`: whether the buffer's optional operand is there.
     launch_number,  ///< An `int`, for `Failure::launch`.
   };
 
-  Kind kind = Kind::scalar;
-  std::uint8_t size = 0;
-  std::uint64_t bits = 0;
-  Operand operand = {};
+  Kind kind{};
+  std::size_t buffer = 0;    ///< Among the step's.
+  std::size_t position = 0;  ///< In the struct, in bytes.
 };
 
+/// One launch of one generated kernel.
 struct Step {
   const Source* source = nullptr;
   std::uint32_t groups = 0;
-  std::vector<Argument> arguments;
+  std::vector<BufferArgument> buffers;
+  std::vector<std::byte> scalars;  ///< The struct, with zeros for the `launch_scalars`.
+  std::vector<LaunchScalar> launch_scalars;
 };
 
 /// A product or a convolution by the vendor's library.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
+#include <iterator>
 #include <limits>
 #include <mutex>
 #include <unordered_map>
@@ -16,9 +18,6 @@ namespace {
 
 // Positions are rounded up to whole groups and tiles, which must not overflow either.
 constexpr Index narrow_reach = Index{1} << 30;
-// The least that OpenCL promises.
-constexpr std::size_t max_argument_bytes = 1024;
-constexpr std::size_t max_arguments = 128;
 
 class Sources {
  public:
@@ -40,7 +39,7 @@ class Sources {
 }  // namespace
 
 KernelCall::KernelCall(const EmitTarget& target, std::string name, Index reach)
-    : dialect_(target.dialect), name_(std::move(name)), wide_(reach >= narrow_reach) {
+    : dialect_(*target.dialect), name_(std::move(name)), wide_(reach >= narrow_reach) {
   declare(wide_ ? "typedef i64 idx;\ntypedef u64 uidx;\n"
                 : "typedef i32 idx;\ntypedef u32 uidx;\n");
   define("DIVIDE(position, by)",
@@ -64,43 +63,40 @@ KernelCall& KernelCall::declare(std::string_view code) {
   return *this;
 }
 
-void KernelCall::add(std::string_view type, std::string_view name, Argument argument) {
-  parameters_ += fmt::format("{}\n    {} {}", arguments_.empty() ? "" : ",", type, name);
-  arguments_.push_back(argument);
-}
-
-// An OpenCL buffer has no arithmetic on the host, so it comes whole, followed by an offset.
 void KernelCall::buffer(std::string_view name, std::string_view type, Operand operand,
-                        Argument::Kind kind) {
-  const std::string_view constant = kind == Argument::Kind::input ? "const " : "";
-  const std::string pointer = fmt::format("GLOBAL {}{}*", constant, type);
-  if (dialect_ == Dialect::cuda) {
-    return add(pointer + " RESTRICT", name, {.kind = kind, .size = 8, .operand = operand});
+                        Access access) {
+  const auto print = [&](std::string_view pattern) {
+    return fmt::format(fmt::runtime(pattern), fmt::arg("name", name), fmt::arg("type", type),
+                       fmt::arg("const", access == Access::in ? "const " : ""));
+  };
+  parameters_ += "\n    " + print(dialect_.buffer_parameter) + ",";
+  if (dialect_.binds_whole_buffers()) {
+    scalars_.push_back({"u64", fmt::format("{}_offset", name), 8, 0,
+                        LaunchScalar{LaunchScalar::Kind::offset, buffers_.size()}});
+    bindings_ += "  " + print(dialect_.buffer_binding) + "\n";
   }
-  add(fmt::format("GLOBAL {}u8* {}_memory, u64", constant, name), fmt::format("{}_offset", name),
-      {.kind = kind, .size = 16, .operand = operand});
-  bindings_ += fmt::format("  {0} RESTRICT {1} = ({0})({1}_memory + {1}_offset);\n", pointer, name);
+  buffers_.push_back({operand, access});
 }
 
 KernelCall& KernelCall::input(std::string_view name, std::string_view type, Operand operand) {
-  buffer(name, type, operand, Argument::Kind::input);
+  buffer(name, type, operand, Access::in);
   return *this;
 }
 
 KernelCall& KernelCall::output(std::string_view name, std::string_view type, Operand operand) {
-  buffer(name, type, operand, Argument::Kind::output);
+  buffer(name, type, operand, Access::in_out);
   return *this;
 }
 
 KernelCall& KernelCall::optional_input(std::string_view name, std::string_view type,
                                        Operand operand) {
-  add("int", fmt::format("has_{}", name),
-      {.kind = Argument::Kind::presence, .size = 4, .operand = operand});
+  scalars_.push_back({"int", fmt::format("has_{}", name), 4, 0,
+                      LaunchScalar{LaunchScalar::Kind::presence, buffers_.size()}});
   return input(name, type, operand);
 }
 
 KernelCall& KernelCall::failure() {
-  add("int", "launch", {.kind = Argument::Kind::launch_number, .size = 4});
+  scalars_.push_back({"int", "launch", 4, 0, LaunchScalar{LaunchScalar::Kind::launch_number}});
   return output("failure", "i64", {Operand::failure})
       .define(
           "FAIL(index, length)",
@@ -108,8 +104,8 @@ KernelCall& KernelCall::failure() {
 }
 
 KernelCall& KernelCall::index(std::string_view name, Index value) {
-  const std::uint8_t size = wide_ ? 8 : 4;
-  add("idx", name, {.size = size, .bits = static_cast<std::uint64_t>(value)});
+  scalars_.push_back(
+      {"idx", std::string(name), wide_ ? 8U : 4U, static_cast<std::uint64_t>(value)});
   return *this;
 }
 
@@ -119,22 +115,22 @@ KernelCall& KernelCall::divisor(std::string_view name, Index value) {
   if (wide_) return *this;
   const Index least = std::max<Index>(value, 1);
   const int shift = 31 + bits_to_count(least);
-  add("u32", fmt::format("{}_inverse", name),
-      {.size = 4, .bits = (std::uint64_t{1} << shift) / static_cast<std::uint64_t>(least) + 1});
+  scalars_.push_back({"u32", fmt::format("{}_inverse", name), 4,
+                      (std::uint64_t{1} << shift) / static_cast<std::uint64_t>(least) + 1});
   return integer(fmt::format("{}_shift", name), shift);
 }
 
 KernelCall& KernelCall::integer(std::string_view name, int value) {
-  add("int", name, {.size = 4, .bits = static_cast<std::uint32_t>(value)});
+  scalars_.push_back({"int", std::string(name), 4, static_cast<std::uint32_t>(value)});
   return *this;
 }
 
 KernelCall& KernelCall::number(std::string_view name, double value, DType dtype) {
   if (dtype == DType::f64) {
-    add("double", name, {.size = 8, .bits = std::bit_cast<std::uint64_t>(value)});
+    scalars_.push_back({"double", std::string(name), 8, std::bit_cast<std::uint64_t>(value)});
   } else {
-    add("float", name,
-        {.size = 4, .bits = std::bit_cast<std::uint32_t>(static_cast<float>(value))});
+    scalars_.push_back(
+        {"float", std::string(name), 4, std::bit_cast<std::uint32_t>(static_cast<float>(value))});
   }
   return *this;
 }
@@ -164,24 +160,51 @@ KernelCall& KernelCall::locate(const LoopNest& nest, std::size_t rank, std::stri
   return define(fmt::format("{}LOCATE(position)", prefix), code + " }");
 }
 
+// A multiple of 8, so that no compiler pads the struct's end.
+std::size_t KernelCall::scalar_bytes() const {
+  Index bytes = 0;
+  for (const Scalar& scalar : scalars_) bytes += static_cast<Index>(scalar.size);
+  return round_up(std::max<Index>(bytes, 1), 8);
+}
+
 bool KernelCall::fits() const {
-  std::size_t bytes = 0;
-  std::size_t count = 0;
-  for (const Argument& argument : arguments_) {
-    bytes = round_up(static_cast<Index>(bytes), std::min<Index>(argument.size, 8)) + argument.size;
-    count += argument.size > 8 ? 2 : 1;
-  }
-  return bytes <= max_argument_bytes && count <= max_arguments;
+  return buffers_.size() + 1 <= max_arguments &&
+         8 * buffers_.size() + scalar_bytes() <= max_argument_bytes;
 }
 
 Step KernelCall::finish(std::string_view body, Index groups) const {
   if (groups > std::numeric_limits<std::int32_t>::max()) {
     fail(ErrorCode::unsupported, "a launch of {} groups is too large for a GPU", groups);
   }
-  std::string text = fmt::format("{}\nKERNEL {}({}) {{\n{}{}}}\n", declarations_, name_,
-                                 parameters_, bindings_, body);
-  return {process_instance<Sources>().intern({name_, std::move(text)}),
-          static_cast<std::uint32_t>(groups), arguments_};
+  if (!fits()) fail(ErrorCode::internal, "the kernel \"{}\" has too many arguments", name_);
+  Step step{.groups = static_cast<std::uint32_t>(groups),
+            .buffers = buffers_,
+            .scalars = std::vector<std::byte>(scalar_bytes())};
+  // The wide members come first. Each is then aligned with no padding, so the host and every
+  // device's compiler agree on the layout.
+  static_assert(std::endian::native == std::endian::little);
+  std::string members, locals;
+  std::size_t position = 0;
+  for (const std::size_t size : {8, 4}) {
+    for (const Scalar& scalar : scalars_) {
+      if (scalar.size != size) continue;
+      members.append("  ").append(scalar.type).append(" ").append(scalar.name).append(";\n");
+      fmt::format_to(std::back_inserter(locals), "  {0} {1} = scalars.{1};\n", scalar.type,
+                     scalar.name);
+      std::memcpy(&step.scalars[position], &scalar.bits, size);
+      if (scalar.late)
+        step.launch_scalars.push_back({scalar.late->kind, scalar.late->buffer, position});
+      position += size;
+    }
+  }
+  if (const std::size_t rest = step.scalars.size() - position; rest != 0)
+    members += fmt::format("  int padding[{}];\n", rest / 4);
+  step.source = process_instance<Sources>().intern(
+      {name_,
+       fmt::format("{}\ntypedef struct {{\n{}}} Scalars;\nKERNEL {}({}\n    {}) {{\n{}{}{}}}\n",
+                   declarations_, members, name_, parameters_, dialect_.scalars_parameter, locals,
+                   bindings_, body)});
+  return step;
 }
 
 Step KernelCall::finish_each(std::string_view body, Index count) {

@@ -3,17 +3,19 @@
 #include <fmt/core.h>
 
 #include <bit>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "kernels/arithmetic.hpp"
-#include "kernels/gpu/dialect.hpp"
+#include "kernels/gpu/kernel.hpp"
 #include "kernels/loop_nest.hpp"
 
 namespace headrace::kernels::gpu {
 
 /// Builds a step. Each parameter is added together with its argument, so the two cannot disagree.
+/// The scalars travel as one struct, and the body sees each as a local variable of its name.
 ///
 /// The code may use the macros of dialect.cpp, and `idx`: a signed type that holds every size,
 /// position and offset of the problem.
@@ -21,6 +23,8 @@ class KernelCall {
  public:
   /// `reach` bounds those.
   KernelCall(const EmitTarget& target, std::string name, Index reach);
+
+  const Dialect& dialect() const { return dialect_; }
 
   KernelCall& rename(std::string name);
   /// Limits the kernel's registers, so that a multiprocessor can hold this many of its groups.
@@ -62,14 +66,23 @@ class KernelCall {
   Step finish_each(std::string_view body, Index count);
 
  private:
-  void add(std::string_view type, std::string_view name, Argument argument);
-  void buffer(std::string_view name, std::string_view type, Operand operand, Argument::Kind kind);
+  struct Scalar {
+    std::string_view type;
+    std::string name;
+    std::size_t size = 0;  // 4 or 8.
+    std::uint64_t bits = 0;
+    std::optional<LaunchScalar> late = {};
+  };
 
-  const Dialect dialect_;
+  void buffer(std::string_view name, std::string_view type, Operand operand, Access access);
+  std::size_t scalar_bytes() const;
+
+  const Dialect& dialect_;
   std::string name_;
   const bool wide_;
   std::string declarations_, parameters_, bindings_;
-  std::vector<Argument> arguments_;
+  std::vector<BufferArgument> buffers_;
+  std::vector<Scalar> scalars_;
 };
 
 /// The largest count or offset in a walk of the nest.

@@ -1,6 +1,7 @@
 #include "kernels/gpu/loaded_kernel.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/fail.hpp"
@@ -23,10 +24,20 @@ driver::Region region_of(const LaunchMemory& memory, const Operand& operand) {
   return {whole.memory, whole.offset + operand.offset, whole.size - operand.offset};
 }
 
-BoundArgument scalar(std::uint64_t bits, std::uint8_t size) {
-  BoundArgument bound{.scalar_size = size};
-  std::memcpy(bound.scalar.data(), &bits, sizeof bits);
-  return bound;
+void fill_in(const LaunchScalar& scalar, const Step& step, const LaunchMemory& memory,
+             std::byte* scalars) {
+  const auto store = [&](auto value) {
+    std::memcpy(scalars + scalar.position, &value, sizeof value);
+  };
+  switch (scalar.kind) {
+    case LaunchScalar::Kind::offset:
+      return store(std::uint64_t{region_of(memory, step.buffers[scalar.buffer].operand).offset});
+    case LaunchScalar::Kind::presence:
+      return store(std::int32_t{
+          memory.operands[step.buffers[scalar.buffer].operand.position].memory != nullptr ? 1 : 0});
+    case LaunchScalar::Kind::launch_number:
+      return store(std::int32_t{memory.launch_number});
+  }
 }
 
 }  // namespace
@@ -89,25 +100,19 @@ void LoadedKernel::issue_step(driver::Launcher& queue, const LaunchMemory& memor
   const Step& step = method_.steps[index];
   thread_local std::vector<BoundArgument> bound;
   bound.clear();
-  for (const Argument& argument : step.arguments) {
-    if (argument.kind == Argument::Kind::scalar) {
-      bound.push_back(scalar(argument.bits, argument.size));
-    } else if (argument.kind == Argument::Kind::presence) {
-      bound.push_back(
-          scalar(memory.operands[argument.operand.position].memory != nullptr ? 1 : 0, 4));
-    } else if (argument.kind == Argument::Kind::launch_number) {
-      bound.push_back(scalar(memory.launch_number, 4));
-    } else {
-      const driver::Region region = region_of(memory, argument.operand);
-      const Access access = argument.kind == Argument::Kind::input ? Access::in : Access::in_out;
-      if (dialect_ == Dialect::cuda) {
-        bound.push_back({region, access});
-      } else {
-        bound.push_back({{region.memory, 0, region.memory->size}, access});
-        bound.push_back(scalar(region.offset, 8));
-      }
-    }
+  for (const auto& [operand, access] : step.buffers) {
+    const driver::Region region = region_of(memory, operand);
+    bound.push_back({dialect_->binds_whole_buffers()
+                         ? driver::Region{region.memory, 0, region.memory->size}
+                         : region,
+                     access});
   }
+  alignas(8) std::array<std::byte, max_argument_bytes> scalars;
+  std::ranges::copy(step.scalars, scalars.begin());
+  for (const LaunchScalar& scalar : step.launch_scalars)
+    fill_in(scalar, step, memory, scalars.data());
+  bound.push_back({.scalar_size = static_cast<std::uint16_t>(step.scalars.size()),
+                   .large_scalar = scalars.data()});
   queue.launch(*functions_[index], {.grid = {step.groups}, .block = {group_size}}, bound);
 }
 

@@ -35,14 +35,14 @@ class LoadedKernel {
   void issue(driver::Launcher& queue, const LaunchMemory& memory) const;
 
  private:
-  LoadedKernel(std::string_view name, Dialect dialect, Method method)
-      : name_(name), dialect_(dialect), method_(std::move(method)) {}
+  LoadedKernel(std::string_view name, const Dialect& dialect, Method method)
+      : name_(name), dialect_(&dialect), method_(std::move(method)) {}
 
   bool link(DeviceKernels& device);
   void issue_step(driver::Launcher& queue, const LaunchMemory& memory, std::size_t index) const;
 
   std::string_view name_;
-  Dialect dialect_;
+  const Dialect* dialect_;
   Method method_;
   std::vector<const driver::Function*> functions_;  // For each step.
   std::unique_ptr<driver::Product> product_;

@@ -10,31 +10,7 @@ struct Function {
   std::string_view name, code;
 };
 
-// OpenCL has no arithmetic on 16-bit floats to rely on, but every device can load and store an f16.
-// NVRTC has no header for them, hence the PTX.
 constexpr std::array functions = {
-    Function{"from_f16", R"(
-FUNCTION float from_f16(u16 bits) {
-#ifdef __OPENCL_VERSION__
-  return vload_half(0, (const __private half*)&bits);
-#else
-  float x;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-  return x;
-#endif
-}
-)"},
-    Function{"to_f16", R"(
-FUNCTION u16 to_f16(float x) {
-  u16 bits;
-#ifdef __OPENCL_VERSION__
-  vstore_half_rte(x, 0, (__private half*)&bits);
-#else
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-#endif
-  return bits;
-}
-)"},
     Function{"from_bf16", "FUNCTION float from_bf16(u32 bits) { return FLOAT_OF(bits << 16); }\n"},
     Function{"to_bf16", R"(
 FUNCTION u16 to_bf16(float x) {
@@ -231,9 +207,12 @@ std::string scalar_expression(ScalarOp op, DType dtype, DType result,
 }
 
 void declare_scalar_functions(KernelCall& call, std::string_view code) {
-  for (const Function& function : functions) {
+  const auto declare_if_called = [&](const Function& function) {
     if (code.find(function.name) != std::string_view::npos) call.declare(function.code);
-  }
+  };
+  declare_if_called({"from_f16", call.dialect().from_f16});
+  declare_if_called({"to_f16", call.dialect().to_f16});
+  for (const Function& function : functions) declare_if_called(function);
 }
 
 }  // namespace headrace::kernels::gpu

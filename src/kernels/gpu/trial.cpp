@@ -70,11 +70,11 @@ Draw draw_for(const Contest& contest, int operand) {
   return {DType::f32, operand == slots.addend ? 3U : 0U};
 }
 
-Step draw_step(Dialect dialect, Index words, const Draw& draw, int seed) {
+Step draw_step(const Dialect& dialect, Index words, const Draw& draw, int seed) {
   const std::uint32_t unit =
       draw.dtype == DType::f16 ? (15 - draw.halvings) << 10 : (127 - draw.halvings) << 7;
   const std::uint32_t halves = is_half(draw.dtype) ? 0x10001 : 0x10000;
-  return KernelCall({dialect}, "draw", words)
+  return KernelCall({&dialect}, "draw", words)
       .output("y", "u32", {DrawSlots::output})
       .integer("units", static_cast<int>(unit * halves))
       .integer("signs", static_cast<int>(0x8000 * halves))
@@ -83,8 +83,8 @@ Step draw_step(Dialect dialect, Index words, const Draw& draw, int seed) {
       .finish_each(draw_body, words);
 }
 
-Step compare_step(Dialect dialect, Index words, double tolerance) {
-  return KernelCall({dialect}, "compare", words)
+Step compare_step(const Dialect& dialect, Index words, double tolerance) {
+  return KernelCall({&dialect}, "compare", words)
       .number("tolerance", tolerance)
       .input("expected", "float", {CompareSlots::expected})
       .input("actual", "float", {CompareSlots::actual})

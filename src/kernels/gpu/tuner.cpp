@@ -59,8 +59,7 @@ bool environment_allows_tuning() {
 std::string Tuner::key_of(const Contest& contest) const {
   const DeviceProperties& device = device_.device().properties();
   return driver::KernelCache::key(
-      fmt::format("{} {}, {} units, driver {}",
-                  device_.dialect() == Dialect::cuda ? "CUDA" : "OpenCL", device.name,
+      fmt::format("{} {}, {} units, driver {}", device_.dialect().name, device.name,
                   device.compute_units, device.driver_version.value_or("")),
       "fastest kernel", contest.key, {});
 }
@@ -126,16 +125,24 @@ void Tuner::list_sources(const Request& request, std::vector<const Source*>& sou
   if (checks) std::ranges::copy(Trial::sources(device_), std::back_inserter(sources));
 }
 
-void Tuner::list_siblings(const EmittedKernel& kernel, std::vector<const Source*>& sources) const {
+void Tuner::list_siblings(const EmittedKernel& kernel, std::vector<const Source*>& sources) {
   const auto add = [&](const auto& more) { std::ranges::copy(more, std::back_inserter(sources)); };
   add(kernel.siblings);
   add_sources(kernel.steps, sources);
   const Contest& contest = kernel.contest;
   if (contest.candidates.empty()) return;
-  add(Trial::sources(device_));
+  std::unique_lock lock(mutex_);
+  if (const auto known = siblings_.find(contest.key); known != siblings_.end())
+    return add(known->second);
+  lock.unlock();
+  std::vector<const Source*> emitted;
+  std::ranges::copy(Trial::sources(device_), std::back_inserter(emitted));
   for (const Candidate& candidate : contest.candidates)
-    add_sources(candidate.emit().steps, sources);
-  for (const auto& emit : contest.siblings) add_sources(emit().steps, sources);
+    add_sources(candidate.emit().steps, emitted);
+  for (const auto& emit : contest.siblings) add_sources(emit().steps, emitted);
+  add(emitted);
+  lock.lock();
+  siblings_.try_emplace(contest.key, std::move(emitted));
 }
 
 void Tuner::warn_once(const std::string& cause, std::string_view message) {

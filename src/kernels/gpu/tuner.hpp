@@ -38,7 +38,7 @@ class Tuner {
   /// Adds the code that `choose` is likely to need, so that it can be built beside other code.
   void list_sources(const Request& request, std::vector<const Source*>& sources);
   /// Adds what the same problem might need at other sizes.
-  void list_siblings(const EmittedKernel& kernel, std::vector<const Source*>& sources) const;
+  void list_siblings(const EmittedKernel& kernel, std::vector<const Source*>& sources);
   /// A candidate that is missing, wrong or failing is dropped with a warning.
   Choice choose(const Request& request);
 
@@ -64,6 +64,8 @@ class Tuner {
   Mutex timing_mutex_;  // Held while candidates are timed, which two threads would disturb.
   Mutex mutex_;         // Guards the members below.
   std::map<std::string, Verdict> verdicts_;
+  std::map<std::string, std::vector<const Source*>>
+      siblings_;                    // By key, since emitting them is slow.
   std::set<std::string> passed_;    // Each is a contest's key, and a candidate's name and library.
   std::set<std::string> warnings_;  // What has been said, so as to say it once.
 };

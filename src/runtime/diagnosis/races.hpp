@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 
+#include "headrace/export.hpp"
 #include "runtime/progress.hpp"
 
 namespace headrace::detail {
@@ -25,13 +26,13 @@ namespace races {
 using VectorClock = std::map<std::uint64_t, std::uint64_t>;
 using History = std::shared_ptr<const VectorClock>;
 
-extern std::atomic<bool> is_tracking;
+extern HEADRACE_INTERNAL std::atomic<bool> is_tracking;
 
 /// Unless this is true, only `host_store_count` and the inline functions may be called.
 inline bool tracking() noexcept { return is_tracking; }
 void start_tracking();
 
-History history_at(const ProgressPoint& point);
+HEADRACE_INTERNAL History history_at(const ProgressPoint& point);
 /// Of the calling thread, or of the stream whose host work it is running.
 History history_of_caller();
 /// Of the last write to a word.
@@ -39,7 +40,7 @@ History history_of(const Use& word);
 
 /// From this operation on, the stream comes after `history`.
 void learn(Progress& stream, std::uint64_t sequence, const History& history);
-void caller_learns(const History& history);
+HEADRACE_INTERNAL void caller_learns(const History& history);
 /// A `wait_value` has ended. It was submitted when `host_store_count` was as given.
 void learn_from_word(const ProgressPoint& wait, const Use& word, const ValueCondition& condition,
                      std::uint64_t host_stores_before);

@@ -1,13 +1,11 @@
-// From a task's submission to its outcome.
-
-#include "execution/scheduler.hpp"
+#include "execution/task_scheduler.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/cpu_set.hpp"
 #include "base/host_pool.hpp"
-#include "base/log.hpp"
+#include "execution/health.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -32,16 +30,17 @@ Status dependency_failure(const Task& task, const std::string& dependency) {
 
 }  // namespace
 
-Scheduler::Transaction::Transaction(Scheduler& scheduler) : scheduler_(scheduler) {
+Transaction::Transaction(TaskScheduler& scheduler) : scheduler_(scheduler) {
   scheduler_.lock_.lock();
 }
 
-Scheduler::Transaction::~Transaction() {
-  scheduler_.advance_lifecycle(*this);
+Transaction::~Transaction() {
+  scheduler_.resources.release_due(*this);
+  scheduler_.lifecycle.advance(*this);
   // One caller on its way is enough: it calls another when it takes its task.
   const bool call_server =
       !caller_serves_next && !scheduler_.server_called_ && scheduler_.can_start();
-  const int priority = call_server ? scheduler_.queue_.front().priority : 0;
+  const int priority = call_server ? scheduler_.queue_.top_priority() : 0;
   if (call_server) scheduler_.server_called_ = true;
   scheduler_.lock_.unlock();
   if (call_server) {
@@ -57,11 +56,7 @@ Scheduler::Transaction::~Transaction() {
   disposing = was_disposing;
 }
 
-bool Scheduler::disposing_here() noexcept { return disposing; }
-
-void Scheduler::Transaction::dispose_of(Task& task) {
-  remains_.emplace_back(std::move(task.body), std::move(task.extras));
-}
+bool Transaction::disposing_here() noexcept { return disposing; }
 
 bool Task::cancel(const FutureCore& cancelled) {
   if (&cancelled != future) return false;
@@ -69,39 +64,15 @@ bool Task::cancel(const FutureCore& cancelled) {
   return true;
 }
 
-Scheduler::Scheduler(Context device_context, ExecutionOptions settings)
-    : context(std::move(device_context)),
-      options(std::move(settings)),
-      streams(context),
-      errors(options.recovery),
-      concurrency_(options.concurrency != 0
-                       ? options.concurrency
+TaskScheduler::TaskScheduler(Context context, ExecutionOptions options)
+    : services(std::move(context), std::move(options)),
+      concurrency_(services.options.concurrency != 0
+                       ? services.options.concurrency
                        : std::max(least_default_concurrency, usable_core_count())),
-      fallback_streams_(options.recovery.fallback),
-      graph_(options.history, options.max_pending_edges) {
-  closed_.on_cancel([] {});  // A shutdown cannot be called off.
-}
-
-Clock::time_point Scheduler::now() const {
-  return options.recovery.clock ? options.recovery.clock() : Clock::now();
-}
-
-void Scheduler::log(LogLevel level, const std::string& message) const noexcept {
-  if (!options.logger) return log_message(level, "{}", message);
-  try {
-    options.logger(level, message);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): there is nowhere left to report it.
-  }
-}
-
-void Scheduler::check_open(const std::string& what) const {
-  if (closing_)
-    fail(ErrorCode::unavailable, "\"{}\" is refused: the ExecutionContext has been shut down",
-         what);
-}
+      graph_(services.options.history, services.options.max_pending_edges) {}
 
 // A forked child has none of the threads that were running operations or were on their way to.
-void Scheduler::adopt_into_process(const std::string& id) {
+void TaskScheduler::adopt_into_process(const std::string& id) {
   if (!active_.empty()) {
     fail(ErrorCode::unavailable,
          "operation \"{}\" is refused: the ExecutionContext was busy at a fork; use a new one", id);
@@ -110,8 +81,8 @@ void Scheduler::adopt_into_process(const std::string& id) {
   generation_ = process_generation();
 }
 
-void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
-                       const OperationOptions& request) {
+void TaskScheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
+                           const OperationOptions& request) {
   if (id.empty()) reject("execute: an operation needs an id");
   if (request.retries < 0) reject("operation \"{}\": retries cannot be {}", id, request.retries);
   std::vector<const std::string*> names;
@@ -124,16 +95,16 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
       awaits.push_back(std::move(source));
     }
   }
-  const Clock::time_point submitted_at = now();
+  const Clock::time_point submitted_at = services.now();
   TaskPtr task;
   {
     Transaction transaction(*this);
-    check_open(id);
+    lifecycle.check_open(id);
     if (generation_ != process_generation()) adopt_into_process(id);
-    if (paused_)
+    if (lifecycle.paused())
       fail(ErrorCode::paused, "operation \"{}\" is refused: the ExecutionContext is paused", id);
     task = graph_.submit(std::move(id), names, awaits);
-    task->serial = ++totals_.submitted;
+    task->serial = ++counters_.totals.submitted;
     task->priority = request.priority;
     task->retries = request.retries;
     task->submitted_at = submitted_at;
@@ -145,7 +116,7 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
     future.set_source(task);
     task->place = active_.insert(active_.end(), task);
     task->unmet = request.depends_on.size() - names.size();
-    set_phase(*task, Phase::waiting);
+    counters_.set_phase(*task, Phase::waiting);
 
     TaskPtr failed;
     for (const TaskPtr& need : task->needs) {
@@ -168,31 +139,31 @@ void Scheduler::submit(std::string id, std::unique_ptr<OperationBody> body,
   if (request.stop_token.stop_possible()) watch_for_stop(task, request.stop_token);
 }
 
-void Scheduler::add_dependency(const std::string& dependent, const std::string& dependency) {
+void TaskScheduler::add_dependency(const std::string& dependent, const std::string& dependency) {
   if (dependent.empty() || dependency.empty()) reject("add_dependency: an id is empty");
   Transaction transaction(*this);
-  check_open(dependent);
+  lifecycle.check_open(dependent);
   const TaskPtr task = graph_.add_edge(dependent, dependency);
   if (!task || task->phase == Phase::expected) return;
   const TaskPtr need = task->needs.back();
   if (need->root_cause) return fail_dependent(transaction, task, *need);
   if (need->settled) return;
   ++task->unmet;
-  set_phase(*task, Phase::waiting);
+  counters_.set_phase(*task, Phase::waiting);
 }
 
-void Scheduler::watch_for_stop(const TaskPtr& task, const std::stop_token& stop_token) {
+void TaskScheduler::watch_for_stop(const TaskPtr& task, const std::stop_token& stop_token) {
   auto watch = std::make_unique<StopCallback>(stop_token, stopper(task, ErrorCode::cancelled));
   const std::lock_guard guard(lock_);
   if (!task->settled) task->extras->caller_stop_watch = std::move(watch);
 }
 
-TaskPtr Scheduler::source_of(FutureCore& future) const {
+TaskPtr TaskScheduler::source_of(FutureCore& future) const {
   TaskPtr task = std::dynamic_pointer_cast<Task>(future.source());
   return task && task->scheduler.lock().get() == this ? task : nullptr;
 }
 
-void Scheduler::await_future(const TaskPtr& task, const std::shared_ptr<FutureCore>& future) {
+void TaskScheduler::await_future(const TaskPtr& task, const std::shared_ptr<FutureCore>& future) {
   const std::uint64_t ticket = future->continue_with([self = shared_from_this(), task, future] {
     const Status status = future->status();
     const auto cause = status.ok() ? nullptr : describe_cause("that future", status);
@@ -208,7 +179,7 @@ void Scheduler::await_future(const TaskPtr& task, const std::shared_ptr<FutureCo
   task->make_extras().subscriptions.push_back({future, ticket});
 }
 
-std::function<void()> Scheduler::stopper(const TaskPtr& task, ErrorCode reason) {
+std::function<void()> TaskScheduler::stopper(const TaskPtr& task, ErrorCode reason) {
   return [weak_self = weak_from_this(), weak_task = std::weak_ptr(task), reason] {
     const auto self = weak_self.lock();
     const TaskPtr alive = weak_task.lock();
@@ -216,7 +187,7 @@ std::function<void()> Scheduler::stopper(const TaskPtr& task, ErrorCode reason) 
   };
 }
 
-void Scheduler::request_stop(Task& task, ErrorCode reason) {
+void TaskScheduler::request_stop(Task& task, ErrorCode reason) {
   TaskPtr stopped;
   std::stop_source source(std::nostopstate);
   {
@@ -233,7 +204,7 @@ void Scheduler::request_stop(Task& task, ErrorCode reason) {
   stop(transaction, stopped, reason);
 }
 
-void Scheduler::stop(Transaction& transaction, const TaskPtr& task, ErrorCode reason) {
+void TaskScheduler::stop(Transaction& transaction, const TaskPtr& task, ErrorCode reason) {
   if (task->settled) return;
   if (task->stop.stop_possible()) {
     transaction.afterwards([source = task->stop]() mutable { source.request_stop(); });
@@ -244,33 +215,19 @@ void Scheduler::stop(Transaction& transaction, const TaskPtr& task, ErrorCode re
                               task->started() ? "after" : "before")});
 }
 
-void Scheduler::set_phase(Task& task, Phase phase) {
-  if (task.phase != Phase::expected) --counts_[static_cast<std::size_t>(task.phase)];
-  ++counts_[static_cast<std::size_t>(phase)];
-  task.phase = phase;
+void TaskScheduler::enqueue(const TaskPtr& task) {
+  counters_.set_phase(*task, Phase::queued);
+  queue_.push(task, counters_.count(Phase::queued));
 }
 
-void Scheduler::enqueue(const TaskPtr& task) {
-  set_phase(*task, Phase::queued);
-  // Cancelled tasks stay in the heap, and go once they outnumber the others.
-  if (queue_.size() >= 2 * count(Phase::queued)) {
-    std::erase_if(queue_, [&](const Queued& entry) {
-      return entry.task->phase != Phase::queued || entry.task == task;
-    });
-    std::make_heap(queue_.begin(), queue_.end());
-  }
-  queue_.push_back({task->priority, task->serial, task});
-  std::push_heap(queue_.begin(), queue_.end());
-}
-
-void Scheduler::fail_dependent(Transaction& transaction, const TaskPtr& task,
-                               const Task& dependency) {
+void TaskScheduler::fail_dependent(Transaction& transaction, const TaskPtr& task,
+                                   const Task& dependency) {
   task->root_cause = dependency.root_cause;
   settle(transaction, task, dependency_failure(*task, '"' + dependency.id + '"'));
 }
 
 // A list instead of recursion, since a failure may run down a chain of any length.
-void Scheduler::settle(Transaction& transaction, const TaskPtr& task, const Status& outcome) {
+void TaskScheduler::settle(Transaction& transaction, const TaskPtr& task, const Status& outcome) {
   if (!outcome.ok() && !task->root_cause) {
     task->root_cause = describe_cause('"' + task->id + '"', outcome);
   }
@@ -292,8 +249,8 @@ void Scheduler::settle(Transaction& transaction, const TaskPtr& task, const Stat
   }
 }
 
-void Scheduler::settle_one(Transaction& transaction, const TaskPtr& task, const Status& outcome,
-                           ErrorCode code) {
+void TaskScheduler::settle_one(Transaction& transaction, const TaskPtr& task, const Status& outcome,
+                               ErrorCode code) {
   task->settled = true;
   if (task->abandoned()) ++abandoned_;
   if (task->extras) {
@@ -301,43 +258,138 @@ void Scheduler::settle_one(Transaction& transaction, const TaskPtr& task, const 
     task->extras->retry.cancel();
   }
   if (outcome.ok()) {
-    ++totals_.succeeded;
+    ++counters_.totals.succeeded;
     task->body->succeed();
   } else {
-    ++(code == ErrorCode::cancelled ? totals_.cancelled
-       : code == ErrorCode::timeout ? totals_.timed_out
-                                    : totals_.failed);
+    counters_.count_failure(code);
     task->body->fail(outcome.exception());
   }
   task->future = nullptr;
   if (!task->in_attempt()) end(transaction, *task);
 }
 
-void Scheduler::end(Transaction& transaction, Task& task) {
-  set_phase(task, Phase::ended);
+void TaskScheduler::end(Transaction& transaction, Task& task) {
+  counters_.set_phase(task, Phase::ended);
   transaction.dispose_of(task);
   task.stop = std::stop_source(std::nostopstate);
   active_.erase(task.place);
 }
 
-ExecutionStatistics Scheduler::statistics() {
+bool TaskScheduler::can_start() const {
+  return !lifecycle.paused() && counters_.count(Phase::queued) > 0 &&
+         counters_.count(Phase::running) < concurrency_;
+}
+
+void TaskScheduler::serve() {
+  for (bool first = true; const std::shared_ptr<Attempt> attempt = take_next(first);
+       first = false) {
+    attempt->run();
+  }
+}
+
+std::shared_ptr<Attempt> TaskScheduler::take_next(bool first) {
+  auto attempt = std::allocate_shared<Attempt>(CachedAllocator<Attempt>(), *this);
+  Transaction transaction(*this);
+  if (first) server_called_ = false;
+  while (can_start()) {
+    TaskPtr task = queue_.pop();
+    graph_.prefetch_for_settling(*task);
+    if (task->extras && task->extras->caller_stop.stop_requested()) {
+      stop(transaction, task, ErrorCode::cancelled);
+      continue;
+    }
+    // Only with a task in hand: after a shutdown, the application's clock may be gone.
+    const Clock::time_point time = services.now();
+    if (!task->started()) {
+      counters_.queue_times.add(time - task->submitted_at);
+      task->stop = std::stop_source();
+    }
+    counters_.set_phase(*task, Phase::running);
+    attempt->assign(std::move(task), time);
+    return attempt;
+  }
+  return nullptr;
+}
+
+// The slot goes back before the stream has drained, since the future may be one of that stream's.
+void TaskScheduler::begin_awaiting(const TaskPtr& task, FutureCore& awaited) {
+  const TaskPtr source = source_of(awaited);
+  Transaction transaction(*this);
+  transaction.caller_serves_next = true;
+  counters_.set_phase(*task, Phase::awaiting);
+  if (!source || task->settled) return;
+  try {
+    DependencyGraph::await(task, source);
+  } catch (...) {
+    transaction.afterwards([stop = task->stop]() mutable { stop.request_stop(); });
+    settle(transaction, task, Status(std::current_exception()));
+  }
+}
+
+void TaskScheduler::set_drained(Task& task, bool drained) {
+  const Transaction transaction(*this);
+  if (task.abandoned()) --abandoned_;
+  task.drained = drained;
+  if (task.abandoned()) ++abandoned_;
+}
+
+void TaskScheduler::finish_attempt(const TaskPtr& task, const Attempt::Result& result,
+                                   bool serving) {
+  Transaction transaction(*this);
+  transaction.caller_serves_next = serving;
+  counters_.run_times.add(result.run_time);
+  DependencyGraph::stop_awaiting(task);
+  if (result.on_fallback) ++counters_.totals.fallbacks;
+  if (task->stop_reason) stop(transaction, task, *task->stop_reason);
+  if (task->settled) return end(transaction, *task);
+  counters_.set_phase(*task, Phase::waiting);
+  if (result.next == Attempt::Next::fall_back) {
+    task->on_fallback = true;
+    enqueue(task);
+  } else if (result.next == Attempt::Next::retry) {
+    ++counters_.totals.retries;
+    const Clock::time_point due = Clock::now() + services.errors.retry_delay(++task->retries_used);
+    task->make_extras().retry = call_at(due, [self = shared_from_this(), task] {
+      Transaction later(*self);
+      if (!task->settled) self->enqueue(task);
+    });
+  } else {
+    settle(transaction, task, result.status);
+  }
+}
+
+void TaskScheduler::cancel_orphans(Transaction& transaction) {
+  for (const auto& [task, missing] : graph_.abandon_expected()) {
+    if (task->settled) continue;
+    settle(transaction, task,
+           {ErrorCode::cancelled,
+            fmt::format(R"(operation "{}" was cancelled at shutdown: "{}", which it depends on, )"
+                        "was never submitted",
+                        task->id, missing)});
+  }
+}
+
+std::string TaskScheduler::describe_blocked(const BlockedStreams& blocked) {
+  const std::lock_guard guard(lock_);
+  return describe_blocked_tasks(active_, blocked);
+}
+
+std::optional<std::uint64_t> TaskScheduler::progress_while_waiting() {
+  const std::lock_guard guard(lock_);
+  if (lifecycle.paused() || counters_.count(Phase::waiting) + counters_.count(Phase::awaiting) == 0)
+    return std::nullopt;
+  return counters_.count(Phase::ended) + counters_.totals.retries;
+}
+
+ExecutionStatistics TaskScheduler::statistics() {
   std::unique_lock lock(lock_);
-  ExecutionStatistics statistics = totals_;
-  statistics.waiting = count(Phase::waiting);
-  statistics.queued = count(Phase::queued);
-  statistics.running = count(Phase::running);
-  statistics.awaiting = count(Phase::awaiting);
-  statistics.queue_time = queue_times_.percentiles();
-  statistics.run_time = run_times_.percentiles();
-  resources_.report(statistics);
+  ExecutionStatistics statistics = counters_.report();
+  resources.report(statistics);
   lock.unlock();
-  const std::uint64_t ended =
-      statistics.succeeded + statistics.failed + statistics.cancelled + statistics.timed_out;
-  if (ended > 0) statistics.success_rate = static_cast<double>(statistics.succeeded) / ended;
-  statistics.uptime = now() - created_;
-  statistics.streams = streams.statistics();
-  statistics.events = events.statistics();
-  statistics.errors = errors.statistics();
+  statistics.uptime = services.now() - created_;
+  statistics.streams = services.streams.statistics();
+  statistics.events = services.events.statistics();
+  statistics.errors = services.errors.statistics();
   return statistics;
 }
 
