@@ -8,6 +8,7 @@
 #include <cstring>
 #include <new>
 
+#include "base/division.hpp"
 #include "base/fail.hpp"
 #include "base/yielding.hpp"
 
@@ -64,7 +65,7 @@ Blob::~Blob() {
 
 void Blob::advise(std::size_t offset, std::size_t size, int advice) const noexcept {
   const auto page = static_cast<std::size_t>(getpagesize());
-  const std::size_t first = (offset + page - 1) / page * page, end = (offset + size) / page * page;
+  const std::size_t first = round_up(offset, page), end = (offset + size) / page * page;
   if (allocation_ == nullptr && first < end) madvise(data_ + first, end - first, advice);
 }
 

@@ -9,7 +9,7 @@
 #include "compiler/passes/packing.hpp"
 #include "compiler/target.hpp"
 #include "kernels/filter_packing.hpp"
-#include "kernels/gpu/gemm_contest.hpp"
+#include "kernels/gpu/gemm_tuning.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -132,7 +132,7 @@ class GpuTarget final : public Target {
 
  private:
   bool goes_to_tensor_cores(const ir::Node& node, Index k, Index n) const {
-    return device_.tensor_cores && kernels::gpu::has_contest(k, n) &&
+    return device_.tensor_cores && kernels::gpu::has_candidates(k, n) &&
            (is_half(declared_type(node)) || device_.precision != Precision::full);
   }
 

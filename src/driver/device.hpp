@@ -14,8 +14,8 @@
 #include <span>
 #include <string>
 
+#include "driver/library_kernel.hpp"
 #include "driver/memory.hpp"
-#include "driver/product.hpp"
 #include "headrace/device.hpp"
 #include "headrace/kernel.hpp"
 
@@ -75,8 +75,8 @@ class Launcher {
   virtual void fill(const Region& region, std::uint64_t pattern, std::size_t width) = 0;
   virtual void launch(const Function& function, const LaunchShape& shape,
                       std::span<const detail::BoundArgument> arguments) = 0;
-  /// Takes what this device's `prepare_product` or `prepare_convolution` has given.
-  virtual void multiply(const Product& /*product*/, const ProductOperands& /*operands*/) {}
+  /// Takes what this device's `prepare_gemm` or `prepare_convolution` has given.
+  virtual void multiply(const LibraryKernel& /*product*/, const LibraryOperands& /*operands*/) {}
 };
 
 /// A device's own in-order queue. It is given only work whose inputs are already queued, so nothing
@@ -168,19 +168,19 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Compiles, which may take seconds. Throws `build_failed` with the compiler's log.
   virtual std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) = 0;
 
-  /// What a launch of a `Product` may use; 0 if the vendor has no library for them.
-  virtual std::size_t product_workspace() const { return 0; }
+  /// What a launch of a `LibraryKernel` may use; 0 if the vendor has no library for them.
+  virtual std::size_t library_workspace() const { return 0; }
   /// Throws `unavailable` without the library, and gives null if that has no kernel for the shape.
-  virtual std::unique_ptr<Product> prepare_product(const ProductShape& /*shape*/) {
+  virtual std::unique_ptr<LibraryKernel> prepare_gemm(const GemmShape& /*shape*/) {
     return nullptr;
   }
   /// Likewise, from the vendor's library of convolutions.
-  virtual std::unique_ptr<Product> prepare_convolution(const ConvolutionShape& /*shape*/) {
+  virtual std::unique_ptr<LibraryKernel> prepare_convolution(const ConvolutionShape& /*shape*/) {
     return nullptr;
   }
 
   virtual bool can_replay() const { return false; }
-  /// Keeps what `work` launches, without running it. The functions, products and memory that it
+  /// Keeps what `work` launches, without running it. The functions, GEMMs and memory that it
   /// names must be there whenever the result is queued.
   virtual std::unique_ptr<Replay> make_replay(const std::function<void(Launcher&)>& /*work*/) {
     return nullptr;

@@ -90,7 +90,7 @@ struct PackMatrixProblem {
   Index first_column = 0, end_column = n;
 };
 
-/// A batch of [m, k] x [k, n] products in f32, f64, or a 32- or 64-bit integer type, into a dense
+/// A batch of [m, k] x [k, n] GEMMs in f32, f64, or a 32- or 64-bit integer type, into a dense
 /// [batch..., m, n]. A is the input and B the weights, and the bias is [n].
 /// Its operands are the `GemmSlots`.
 struct MatmulProblem {
@@ -202,7 +202,7 @@ struct AttentionProblem {
 };
 
 /// A recurrent layer in f32, with ONNX's gates and their default activations: 1 for a plain cell, 3
-/// for a GRU that resets after its product, and 4 for an LSTM. Every operand is dense.
+/// for a GRU that resets after its GEMM, and 4 for an LSTM. Every operand is dense.
 struct RecurrenceProblem {
   /// [steps + states, batch, units]: the hidden state at each time, then the last one, and for an
   /// LSTM the last state of the cells.

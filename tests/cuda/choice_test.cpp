@@ -44,7 +44,7 @@ TEST_F(CudaChoiceDeathTest, VoltaGetsTheLibrariesOfCuda12BesideANewerGpu) {
     for (const char* const id : {"cuda:1", "cuda:0"}) {
       EXPECT_NO_THROW(
           cuda_kernel("increment", "(unsigned* word) { ++*word; }").build(Context(id)).get());
-      EXPECT_NE(driver::open_device(id)->prepare_product(
+      EXPECT_NE(driver::open_device(id)->prepare_gemm(
                     {.m = 1, .n = 1, .k = 1, .a = {false, 1}, .b = {false, 1}}),
                 nullptr);
     }
@@ -56,7 +56,7 @@ TEST_F(CudaChoiceDeathTest, VoltaGetsTheLibrariesOfCuda12BesideANewerGpu) {
 
 TEST_F(CudaOnStandIn, AnOldCublasIsNotGivenSizesThatItMayFailToLaunch) {
   const auto is_taken = [](std::int64_t batch, std::int64_t m, std::int64_t n) {
-    return driver::open_device("cuda:0")->prepare_product(
+    return driver::open_device("cuda:0")->prepare_gemm(
                {.batch = batch, .m = m, .n = n, .k = 1, .a = {false, 1}, .b = {false, n}}) !=
            nullptr;
   };

@@ -36,7 +36,7 @@ ConvolutionShape usual_convolution() {
                     .padding = {1, 1}});
 }
 
-std::unique_ptr<driver::Product> prepare_on_gpu(const ConvolutionShape& shape) {
+std::unique_ptr<driver::LibraryKernel> prepare_on_gpu(const ConvolutionShape& shape) {
   return driver::open_device("cuda:0")->prepare_convolution(shape);
 }
 
@@ -88,7 +88,7 @@ struct ConvolutionCase {
     return result;
   }
 
-  driver::ProductOperands place(LibraryBench& bench) const {
+  driver::LibraryOperands place(LibraryBench& bench) const {
     return {bench.place(image, shape.dtype),
             bench.place(filter, shape.dtype),
             shape.bias ? bench.place(bias, shape.dtype) : driver::Region(),
@@ -100,7 +100,7 @@ struct ConvolutionCase {
   Floats run(LibraryBench& bench) const {
     const auto convolution = bench.device->prepare_convolution(shape);
     if (!convolution) throw std::runtime_error("cuDNN has no kernel for it");
-    const driver::ProductOperands operands = place(bench);
+    const driver::LibraryOperands operands = place(bench);
     bench.queue->multiply(*convolution, operands);
     return bench.read(operands.result, shape.dtype);
   }

@@ -57,7 +57,7 @@ class LibraryBench {
   driver::Region place_nans(std::size_t count, DType dtype = DType::f32) {
     return place(Floats(count, std::numeric_limits<float>::quiet_NaN()), dtype);
   }
-  driver::Region workspace() const { return {workspace_.get(), 0, device->product_workspace()}; }
+  driver::Region workspace() const { return {workspace_.get(), 0, device->library_workspace()}; }
 
   Floats read(const driver::Region& region, DType dtype = DType::f32) const {
     queue->synchronize();
@@ -77,7 +77,7 @@ class LibraryBench {
   }
 
   const std::shared_ptr<driver::Memory> workspace_ =
-      device->allocate(device->product_workspace(), driver::MemoryKind::device);
+      device->allocate(device->library_workspace(), driver::MemoryKind::device);
   std::vector<std::shared_ptr<driver::Memory>> memories_;
 };
 

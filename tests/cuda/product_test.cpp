@@ -7,27 +7,27 @@
 namespace headrace::testing {
 namespace {
 
-using driver::ProductShape;
+using driver::GemmShape;
 
 std::string why_no_cublas() {
   return why_unavailable([] {
-    driver::open_device("cuda:0")->prepare_product(
+    driver::open_device("cuda:0")->prepare_gemm(
         {.m = 1, .n = 1, .k = 1, .a = {false, 1}, .b = {false, 1}});
   });
 }
 
 /// A shape with values for all its operands.
 struct ProductCase {
-  explicit ProductCase(const ProductShape& given) : shape(given) {}
+  explicit ProductCase(const GemmShape& given) : shape(given) {}
 
-  static std::size_t extent(const ProductShape& shape, const ProductShape::Matrix& matrix,
+  static std::size_t extent(const GemmShape& shape, const GemmShape::Matrix& matrix,
                             std::int64_t rows, std::int64_t columns) {
     return (shape.batch - 1) * matrix.batch_stride +
            (matrix.transposed ? columns : rows) * matrix.leading;
   }
 
   Floats expected() const {
-    const auto at = [](const ProductShape::Matrix& matrix, std::int64_t row, std::int64_t column) {
+    const auto at = [](const GemmShape::Matrix& matrix, std::int64_t row, std::int64_t column) {
       return matrix.transposed ? column * matrix.leading + row : row * matrix.leading + column;
     };
     Floats result(addend.size());
@@ -44,7 +44,7 @@ struct ProductCase {
     return result;
   }
 
-  Floats run(LibraryBench& bench, const driver::Product& product) const {
+  Floats run(LibraryBench& bench, const driver::LibraryKernel& product) const {
     const driver::Region result = bench.place_nans(addend.size());
     bench.queue->multiply(
         product, {bench.place(a, shape.factors), bench.place(b, shape.factors), bench.place(bias),
@@ -52,7 +52,7 @@ struct ProductCase {
     return bench.read(result);
   }
 
-  ProductShape shape;
+  GemmShape shape;
   Floats a = small_integers(extent(shape, shape.a, shape.m, shape.k), 1);
   Floats b = small_integers(extent(shape, shape.b, shape.k, shape.n), 2);
   Floats bias = small_integers(shape.n, 3);
@@ -61,7 +61,7 @@ struct ProductCase {
 
 TEST_F(Cuda, ProductsOf16BitFactorsKeepEverythingElseInF32) {
   if (const std::string why = why_no_cublas(); !why.empty()) GTEST_SKIP() << why;
-  const ProductShape shapes[] = {
+  const GemmShape shapes[] = {
       {.m = 40, .n = 48, .k = 64, .a = {false, 64}, .b = {false, 48}},
       {.m = 40, .n = 48, .k = 64, .a = {false, 72}, .b = {true, 64}, .bias = true, .addend = true},
       // Rows that are aligned to 8 bytes, and then to 2. The precision is for f32 factors only.
@@ -70,14 +70,14 @@ TEST_F(Cuda, ProductsOf16BitFactorsKeepEverythingElseInF32) {
       {.batch = 3, .m = 8, .n = 16, .k = 24, .a = {false, 24, 194}, .b = {false, 16, 0}}};
   LibraryBench bench;
   for (const DType factors : narrow_types(*context)) {
-    for (const ProductShape& shape : shapes) {
+    for (const GemmShape& shape : shapes) {
       SCOPED_TRACE(std::string(to_string(factors)) + " shape " + std::to_string(&shape - shapes));
       ProductCase test(shape);
       test.shape.factors = factors;
       // Neither 16-bit type could hold these, nor the sums that they give.
       for (float& value : test.bias) value += 0x1p-12F;
       for (float& value : test.addend) value += 0x1p-13F;
-      const auto product = bench.device->prepare_product(test.shape);
+      const auto product = bench.device->prepare_gemm(test.shape);
       EXPECT_NE(product, nullptr);
       if (product) {
         EXPECT_TRUE(same_floats(test.run(bench, *product), test.expected()));
@@ -105,7 +105,7 @@ TEST_F(Cuda, ProductsOfEachSuggestionAreRightAndRepeatTheirBits) {
     int& suggestion = exact.shape.suggestion;
     for (; suggestion < 8; ++suggestion) {
       SCOPED_TRACE(std::string(to_string(factors)) + " suggestion " + std::to_string(suggestion));
-      const auto product = bench.device->prepare_product(exact.shape);
+      const auto product = bench.device->prepare_gemm(exact.shape);
       if (!product) break;
       EXPECT_TRUE(same_floats(exact.run(bench, *product), expected));
       EXPECT_TRUE(same_floats(inexact.run(bench, *product), inexact.run(bench, *product)));
@@ -113,7 +113,7 @@ TEST_F(Cuda, ProductsOfEachSuggestionAreRightAndRepeatTheirBits) {
     // One of the stand-in's three reduces in place.
     EXPECT_TRUE(stand_in::present() ? suggestion == 2 : suggestion > 0) << suggestion;
     suggestion = 10'000;
-    EXPECT_EQ(bench.device->prepare_product(exact.shape), nullptr);
+    EXPECT_EQ(bench.device->prepare_gemm(exact.shape), nullptr);
   }
 }
 

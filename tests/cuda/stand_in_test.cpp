@@ -140,15 +140,15 @@ class SmallProduct {
   SmallProduct(const Stream& stream, Precision precision = Precision::full)
       : device(driver::open_device("cuda:0")),
         stream_(stream),
-        buffer_(stream.allocate(256 + device->product_workspace())),
+        buffer_(stream.allocate(256 + device->library_workspace())),
         memory_(device->wrap(buffer_.native_handle(), buffer_.size())),
-        product_(device->prepare_product({.m = 2,
-                                          .n = 2,
-                                          .k = 3,
-                                          .a = {false, 3},
-                                          .b = {false, 2},
-                                          .bias = true,
-                                          .precision = precision})) {
+        product_(device->prepare_gemm({.m = 2,
+                                       .n = 2,
+                                       .k = 3,
+                                       .a = {false, 3},
+                                       .b = {false, 2},
+                                       .bias = true,
+                                       .precision = precision})) {
     stream.upload(buffer_, std::vector<float>{1 + 0x1p-12F, 2, 3, 4, 5, 6, 0, 0,  //
                                               1, 0, 0, 1, 1, 1, 0, 0, 10, 20});
     stream.synchronize();
@@ -169,7 +169,7 @@ class SmallProduct {
   const Stream stream_;
   const Buffer buffer_;
   const std::shared_ptr<driver::Memory> memory_;
-  const std::unique_ptr<driver::Product> product_;
+  const std::unique_ptr<driver::LibraryKernel> product_;
 };
 
 TEST_F(StandIn, MultipliesAtThePrecisionAskedForAndInAReplay) {
@@ -186,9 +186,8 @@ TEST_F(StandIn, MultipliesAtThePrecisionAskedForAndInAReplay) {
   rounded.queue_on(queue);
   EXPECT_EQ(rounded.result(queue), (std::vector<float>{14, 25, 20, 32}));
   const stand_in::Switch declining("cublas_declines");
-  EXPECT_EQ(
-      full.device->prepare_product({.m = 1, .n = 1, .k = 1, .a = {false, 1}, .b = {false, 1}}),
-      nullptr);
+  EXPECT_EQ(full.device->prepare_gemm({.m = 1, .n = 1, .k = 1, .a = {false, 1}, .b = {false, 1}}),
+            nullptr);
 }
 
 TEST_F(StandInDeathTest, HoldsProductsToTheirPromises) {

@@ -60,7 +60,7 @@ class Nvrtc : public testing::TestWithParam<int> {
     ASSERT_NE(kernel, nullptr);
     for (const gpu::Step& step : kernel->steps) sources_.insert(step.source);
     sources_.insert(kernel->siblings.begin(), kernel->siblings.end());
-    for (const gpu::Candidate& candidate : kernel->contest.candidates) {
+    for (const gpu::Candidate& candidate : kernel->tuning.candidates) {
       for (const gpu::Step& step : candidate.emit().steps) sources_.insert(step.source);
     }
   }
@@ -96,7 +96,7 @@ class Nvrtc : public testing::TestWithParam<int> {
   }
 
   const gpu::EmitTarget target{.compute_units = 132,
-                               .product_workspace = 32 << 20,
+                               .library_workspace = 32 << 20,
                                .shared_bytes = 48 << 10,
                                .tensor_cores = true};
 

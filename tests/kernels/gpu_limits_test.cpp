@@ -44,7 +44,7 @@ TEST(GpuLimits, NoKernelHasMoreThan31Arguments) {
   for (const gpu::Dialect* dialect : {&gpu::cuda_dialect, &gpu::opencl_dialect}) {
     const gpu::EmitTarget target{.dialect = dialect,
                                  .compute_units = 132,
-                                 .product_workspace = 1 << 20,
+                                 .library_workspace = 1 << 20,
                                  .tensor_cores = dialect == &gpu::cuda_dialect};
     const auto check_steps = [](const std::vector<gpu::Step>& steps) {
       for (const gpu::Step& step : steps) {
@@ -57,7 +57,7 @@ TEST(GpuLimits, NoKernelHasMoreThan31Arguments) {
       ASSERT_NE(kernel, nullptr);
       check_steps(kernel->steps);
       check_steps(kernel->lighter);
-      for (const gpu::Candidate& candidate : kernel->contest.candidates)
+      for (const gpu::Candidate& candidate : kernel->tuning.candidates)
         check_steps(candidate.emit().steps);
     };
     ElementwiseProblem widest{{8},

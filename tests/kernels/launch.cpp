@@ -88,7 +88,7 @@ void for_each_gpu_target(const std::function<void(const char*)>& body) {
 gpu::LoadedKernel load_in_turn(const gpu::EmittedKernel& kernel) {
   Gpu& gpu = the_gpu();
   std::vector<const gpu::Candidate*> wanted;
-  for (const gpu::Candidate& candidate : kernel.contest.candidates) {
+  for (const gpu::Candidate& candidate : kernel.tuning.candidates) {
     if (gpu.wanted && candidate.name.find(*gpu.wanted) != std::string::npos)
       wanted.push_back(&candidate);
   }

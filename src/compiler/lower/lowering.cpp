@@ -254,7 +254,7 @@ void Lowering::bind_outputs() {
     const std::size_t index = plan_.outputs.size();
     plan_.outputs.push_back(type);
     // A value that fills a block of the arena is computed straight into the result instead.
-    Block& block = blocks_[view.block];
+    Storage& block = blocks_[view.block];
     if (block.kind == Place::Kind::arena && block.bytes == type.bytes() && view.offset == 0 &&
         view.is_dense(order)) {
       block = {Place::Kind::output, index, block.bytes};
@@ -294,7 +294,7 @@ void Lowering::resolve_places() {
   for (Launch& launch : plan_.launches) {
     for (Place& place : launch.operands) {
       if (place.kind == Place::Kind::none) continue;
-      const Block& block = blocks_[place.index];
+      const Storage& block = blocks_[place.index];
       const std::size_t start = arena[host[place.index]].offset;
       place = {block.kind, place.role, block.index, start + place.offset, start, block.bytes};
       if (place.kind == Place::Kind::constant)

@@ -73,7 +73,7 @@ class Lowering {
   void copy(const View& from, const View& to);
 
  private:
-  struct Block {
+  struct Storage {
     Place::Kind kind{};
     std::size_t index = 0;  // As in a `Place`.
     std::size_t bytes = 0;
@@ -98,7 +98,7 @@ class Lowering {
   std::vector<ValueId> fused_into_;
   std::vector<View> views_;
   std::map<std::pair<ValueId, AxisOrder>, View> dense_copies_;
-  std::vector<Block> blocks_;
+  std::vector<Storage> blocks_;
   std::vector<Overwrite> overwrites_;
   Plan plan_;  // Until `resolve_places`, the index of each place is that of a block.
 };

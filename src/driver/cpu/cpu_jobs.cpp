@@ -1,4 +1,5 @@
 #include "driver/cpu/cpu_jobs.hpp"
+#include "base/division.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -44,7 +45,9 @@ bool store_if_word(std::span<std::byte> to, const void* from) {
   return true;
 }
 
-std::uint64_t tile_count(std::size_t bytes) { return (bytes + transfer_tile - 1) / transfer_tile; }
+std::uint64_t tile_count(std::size_t bytes) {
+  return divide_up(static_cast<std::int64_t>(bytes), transfer_tile);
+}
 
 std::span<std::byte> tile_of(std::span<std::byte> bytes, std::uint64_t tile) {
   const std::span<std::byte> rest = bytes.subspan(tile * transfer_tile);

@@ -1,4 +1,4 @@
-// Matrix products by cuBLASLt, which is loaded at run time.
+// GEMMs by cuBLASLt, which is loaded at run time.
 //
 // Its matrices are column-major. A row-major `a x b` is the column-major `b x a`, so the factors
 // are passed the other way round, and the bias, one value for each of our columns, fits its rows.
@@ -78,7 +78,7 @@ void set(Setter setter, const Handle& handle, Attribute attribute, Value value) 
         "describe a product");
 }
 
-cublasComputeType_t compute_type(const ProductShape& shape) {
+cublasComputeType_t compute_type(const GemmShape& shape) {
   if (shape.factors != DType::f32 || shape.precision == Precision::full) return CUBLAS_COMPUTE_32F;
   return shape.precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                             : CUBLAS_COMPUTE_32F_FAST_16F;
@@ -90,7 +90,7 @@ cudaDataType_t matrix_type(DType dtype) {
 }
 
 // `rows` and `columns` are ours.
-Owned<cublasLtMatrixLayout_t> make_layout(const Cublas& cublas, const ProductShape::Matrix& matrix,
+Owned<cublasLtMatrixLayout_t> make_layout(const Cublas& cublas, const GemmShape::Matrix& matrix,
                                           DType dtype, std::int64_t rows, std::int64_t columns,
                                           std::int64_t batch) {
   if (!matrix.transposed) std::swap(rows, columns);
@@ -107,7 +107,7 @@ Owned<cublasLtMatrixLayout_t> make_layout(const Cublas& cublas, const ProductSha
 }
 
 // That of every row, in every matrix of the batch.
-std::uint32_t alignment_of(const ProductShape::Matrix& matrix, DType dtype) {
+std::uint32_t alignment_of(const GemmShape::Matrix& matrix, DType dtype) {
   const std::int64_t elements = std::gcd(matrix.leading, matrix.batch_stride);
   return std::gcd<std::int64_t>(elements * size_of(dtype), operand_alignment);
 }
@@ -130,10 +130,10 @@ Cublas start_cublas(int architecture) {
   return *cublas;
 }
 
-class CublasProduct final : public LibraryProduct {
+class CublasGemm final : public CudaLibraryKernel {
  public:
-  CublasProduct(CudaDevice& device, const Cublas& cublas, const ProductShape& shape)
-      : LibraryProduct(device),
+  CublasGemm(CudaDevice& device, const Cublas& cublas, const GemmShape& shape)
+      : CudaLibraryKernel(device),
         cublas_(cublas),
         shape_(shape),
         result_matrix_{false, shape.n, shape.m * shape.n},
@@ -144,7 +144,7 @@ class CublasProduct final : public LibraryProduct {
     check(cublas_.cublasLtMatmulDescCreate(&made, compute_type(shape), CUDA_R_32F),
           "describe a product");
     operation_.reset(made);
-    const auto transposition = [](const ProductShape::Matrix& matrix) -> std::int32_t {
+    const auto transposition = [](const GemmShape::Matrix& matrix) -> std::int32_t {
       return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     };
     describe(CUBLASLT_MATMUL_DESC_TRANSA, transposition(shape.b));
@@ -188,7 +188,7 @@ class CublasProduct final : public LibraryProduct {
   const char* label() const override { return "cuBLASLt product"; }
 
  private:
-  void call_library(CUstream stream, const ProductOperands& operands) const override {
+  void call_library(CUstream stream, const LibraryOperands& operands) const override {
     const float one = 1;
     const float addend_weight = shape_.addend ? 1 : 0;
     const std::lock_guard lock(mutex_);
@@ -208,8 +208,8 @@ class CublasProduct final : public LibraryProduct {
   }
 
   const Cublas& cublas_;
-  const ProductShape shape_;
-  const ProductShape::Matrix result_matrix_;
+  const GemmShape shape_;
+  const GemmShape::Matrix result_matrix_;
   const Owned<cublasLtMatrixLayout_t> a_, b_, result_;
   cublasLtMatmulHeuristicResult_t choice_{};
   mutable Mutex mutex_;  // Guards `operation_`, which holds the address of the bias.
@@ -219,11 +219,11 @@ class CublasProduct final : public LibraryProduct {
 }  // namespace
 
 // NVIDIA's advice for Hopper and later, and for the GPUs before.
-std::size_t CudaDevice::product_workspace() const {
+std::size_t CudaDevice::library_workspace() const {
   return std::stoi(properties_.compute_capability.value_or("0")) >= 9 ? 32 << 20 : 4 << 20;
 }
 
-std::unique_ptr<Product> CudaDevice::prepare_product(const ProductShape& shape) {
+std::unique_ptr<LibraryKernel> CudaDevice::prepare_gemm(const GemmShape& shape) {
   const Scope scope(*this);
   // One for each GPU, since two may need different versions.
   const auto& cublas =
@@ -232,7 +232,7 @@ std::unique_ptr<Product> CudaDevice::prepare_product(const ProductShape& shape) 
       std::max({shape.batch, shape.m, shape.n, shape.k}) > longest_safe_size) {
     return nullptr;
   }
-  auto product = std::make_unique<CublasProduct>(*this, cublas, shape);
+  auto product = std::make_unique<CublasGemm>(*this, cublas, shape);
   return product->choose_kernel() ? std::move(product) : nullptr;
 }
 

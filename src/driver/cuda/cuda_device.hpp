@@ -56,9 +56,9 @@ class CudaDevice final : public Device {
   std::unique_ptr<Queue> create_queue(const QueueOptions& options) override;
   bool has_code(const KernelSource& source) const override { return !source.cuda.empty(); }
   std::unique_ptr<Function> build(const std::string& name, const KernelSource& source) override;
-  std::size_t product_workspace() const override;
-  std::unique_ptr<Product> prepare_product(const ProductShape& shape) override;
-  std::unique_ptr<Product> prepare_convolution(const ConvolutionShape& shape) override;
+  std::size_t library_workspace() const override;
+  std::unique_ptr<LibraryKernel> prepare_gemm(const GemmShape& shape) override;
+  std::unique_ptr<LibraryKernel> prepare_convolution(const ConvolutionShape& shape) override;
   bool can_replay() const override { return true; }
   std::unique_ptr<Replay> make_replay(const std::function<void(Launcher&)>& work) override;
   bool lost() const override { return lost_; }

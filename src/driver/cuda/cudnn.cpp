@@ -141,10 +141,10 @@ Math math_for(const ConvolutionShape& shape) {
                                                                          : Math::tensor_cores;
 }
 
-class PreparedConvolution final : public LibraryProduct {
+class PreparedConvolution final : public CudaLibraryKernel {
  public:
   PreparedConvolution(CudaDevice& device, const Library& library, const ConvolutionShape& shape)
-      : LibraryProduct(device), library_(library), shape_(shape) {}
+      : CudaLibraryKernel(device), library_(library), shape_(shape) {}
 
   /// Fills the descriptors. False if the library has no kernel for them that fits the workspace.
   bool describe() {
@@ -202,7 +202,7 @@ class PreparedConvolution final : public LibraryProduct {
                activation_.get(), ActivationMode::identity, Nan::unspecified, 0));
   }
 
-  void call_library(CUstream stream, const ProductOperands& operands) const override {
+  void call_library(CUstream stream, const LibraryOperands& operands) const override {
     const float one = 1;
     const float addend_weight = shape_.addend ? 1 : 0;
     void* const result = pointer_to(operands.result);
@@ -238,7 +238,7 @@ class PreparedConvolution final : public LibraryProduct {
 }  // namespace
 }  // namespace cudnn
 
-std::unique_ptr<Product> CudaDevice::prepare_convolution(const ConvolutionShape& shape) {
+std::unique_ptr<LibraryKernel> CudaDevice::prepare_convolution(const ConvolutionShape& shape) {
   const Scope scope(*this);
   // A handle has streams and events of its context. A context's address may be used again.
   unsigned long long context_id = 0;

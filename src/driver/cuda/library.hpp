@@ -1,6 +1,6 @@
 #pragma once
 
-// What NVIDIA's libraries of products and of convolutions have in common.
+// What NVIDIA's libraries of GEMMs and of convolutions have in common.
 
 #include <map>
 #include <memory>
@@ -12,27 +12,27 @@
 
 namespace headrace::driver::cuda {
 
-/// Every `Product` that a `CudaDevice` prepares.
-class LibraryProduct : public Product {
+/// Every `LibraryKernel` that a `CudaDevice` prepares.
+class CudaLibraryKernel : public LibraryKernel {
  public:
   /// For profilers.
   virtual const char* label() const = 0;
 
   /// Several threads may call it at once.
-  void launch(CUstream stream, const ProductOperands& operands) const {
+  void launch(CUstream stream, const LibraryOperands& operands) const {
     const CudaDevice::Scope scope(*device_);
     call_library(stream, operands);
   }
 
  protected:
-  explicit LibraryProduct(CudaDevice& device)
+  explicit CudaLibraryKernel(CudaDevice& device)
       : device_(std::static_pointer_cast<CudaDevice>(device.shared_from_this())) {}
 
-  std::size_t workspace_bytes() const { return device_->product_workspace(); }
+  std::size_t workspace_bytes() const { return device_->library_workspace(); }
 
  private:
   /// The device's context is current.
-  virtual void call_library(CUstream stream, const ProductOperands& operands) const = 0;
+  virtual void call_library(CUstream stream, const LibraryOperands& operands) const = 0;
 
   const std::shared_ptr<CudaDevice> device_;
 };

@@ -44,7 +44,7 @@ class ReplayBuilder final : public Launcher {
              });
   }
 
-  void multiply(const Product& product, const ProductOperands& operands) override {
+  void multiply(const LibraryKernel& product, const LibraryOperands& operands) override {
     add_alone([&product, operands](Launcher& queue) { queue.multiply(product, operands); });
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // Replays are CUDA graphs, built node by node. Stream capture is never used: in any mode, it makes
-// the application's `cudaDeviceSynchronize` fail for as long as it lasts. A cuBLASLt product can
+// the application's `cudaDeviceSynchronize` fail for as long as it lasts. A cuBLASLt GEMM can
 // enter a graph only by capture, so each is queued by itself, between two graphs.
 
 #include <functional>

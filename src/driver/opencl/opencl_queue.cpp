@@ -121,7 +121,7 @@ class OpenclQueue final : public Queue {
 
   void launch(const Function& function, const LaunchShape& shape,
               std::span<const detail::BoundArgument> arguments) override {
-    const Call call(*this);
+    const InCall call(*this);
     if (exit_delay_) refuse_if_exiting();
     static_cast<const OpenclFunction&>(function).launch(queue_, shape, arguments);
   }
@@ -129,7 +129,7 @@ class OpenclQueue final : public Queue {
   void run_native(const std::string& /*name*/,
                   const std::function<void(NativeHandle)>& function) override {
     device_->enter();
-    const Call call(*this);
+    const InCall call(*this);
     function(queue_);
   }
 
@@ -191,9 +191,9 @@ class OpenclQueue final : public Queue {
     std::uint64_t covered = 0;
   };
   /// For calls that may queue something and then throw.
-  struct Call {
-    explicit Call(OpenclQueue& queue) : queue(queue) { queue.in_call_ = true; }
-    ~Call() {
+  struct InCall {
+    explicit InCall(OpenclQueue& queue) : queue(queue) { queue.in_call_ = true; }
+    ~InCall() {
       ++queue.commands_;
       queue.in_call_ = false;
     }

@@ -8,8 +8,8 @@
 namespace headrace::detail {
 namespace {
 
-// A batch is dealt in at most this many lots for each device. Every new size of a part needs a new
-// plan, so sizes should not follow each flicker of the measurements.
+// A batch is handed out in at most this many lots for each device. Every new size of a part needs a
+// new plan, so sizes should not follow each flicker of the measurements.
 constexpr std::int64_t lots_per_device = 16;
 
 double seconds(Balancer::Time::duration duration) {

@@ -30,13 +30,13 @@ std::vector<gpu::Tuner::Choice> choose_kernels(std::span<const compiler::Launch>
                                                GpuResources& device, const ChoiceOptions& options) {
   const bool measures = options.tune && gpu::environment_allows_tuning();
   std::vector<const gpu::Source*> sources;
-  std::set<std::string_view> contests;
+  std::set<std::string_view> tuning_keys;
   for (const compiler::Launch& launch : launches) {
     if (launch.kernel.runs_on_host()) continue;
     const gpu::EmittedKernel& kernel = *launch.kernel.gpu().emitted;
     if (!may_use_candidates(launch)) {
       for (const gpu::Step& step : kernel.steps) sources.push_back(step.source);
-    } else if (kernel.contest.key.empty() || contests.insert(kernel.contest.key).second) {
+    } else if (kernel.tuning.key.empty() || tuning_keys.insert(kernel.tuning.key).second) {
       device.tuner().list_sources({kernel, {}, measures, options.priority}, sources);
     } else {
       continue;

@@ -1,4 +1,5 @@
 #include "io/onnx/file_image.hpp"
+#include "base/division.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -62,7 +63,7 @@ FileImage::FileImage(const io::InputFile& file, Message root) : file_(file) {
 void FileImage::load(std::size_t begin, std::size_t end) {
   if (std::min(end, file_.size()) <= loaded_until_) return;
   begin = std::max(begin, loaded_until_);
-  loaded_until_ = std::min((end + read_ahead - 1) / read_ahead * read_ahead, file_.size());
+  loaded_until_ = std::min<std::size_t>(round_up(end, read_ahead), file_.size());
   file_.read(begin, std::as_writable_bytes(std::span(start_.get() + begin, loaded_until_ - begin)));
 }
 
@@ -108,7 +109,7 @@ void FileImage::load_message(Message message, std::size_t begin, std::size_t end
 void FileImage::drop_lists() {
   const auto page = static_cast<std::size_t>(getpagesize());
   for (const auto& [begin, end] : std::exchange(lists_, {})) {
-    const std::size_t first = (begin + page - 1) / page * page, last = end / page * page;
+    const std::size_t first = round_up(begin, page), last = end / page * page;
     if (first < last) madvise(start_.get() + first, last - first, MADV_DONTNEED);
   }
 }

@@ -99,7 +99,7 @@ class AttentionKernel final : public TiledKernel {
     std::array<RunningSoftmax, most_queries> states;
   };
 
-  // The right-hand matrix of one of the two products, and its place in the workspace if it has one.
+  // The right-hand matrix of one of the two GEMMs, and its place in the workspace if it has one.
   struct Factor {
     MatrixView matrix;
     Index k = 0, n = 0;

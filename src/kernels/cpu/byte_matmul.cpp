@@ -1,10 +1,10 @@
-// Products with an 8-bit matrix. It is packed into panels of [pair of rows, column, 2] signed
+// GEMMs with an 8-bit matrix. It is packed into panels of [pair of rows, column, 2] signed
 // bytes, padded with zeros to whole pairs and panels.
 
 #include <array>
 
 #include "kernels/cpu/gemm.hpp"
-#include "kernels/cpu/product_blocks.hpp"
+#include "kernels/cpu/gemm_blocks.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -32,7 +32,7 @@ void pack_byte_panel(const PackBytesProblem& matrix, const std::uint8_t* from, R
 }
 
 void multiply_byte_block(const ByteMatmulProblem& problem, const ByteGemmRoutines& routines,
-                         const ProductBlocks::Block& block, Range depth, void* const* operands) {
+                         const GemmBlocks::Part& block, Range depth, void* const* operands) {
   const Index k = problem.b.k, n = problem.b.n, width = routines.width;
   const auto* a = static_cast<const std::int16_t*>(operands[ByteMatmulProblem::input]) +
                   block.rows.first * k + depth.first;
@@ -117,13 +117,13 @@ KernelPointer make_kernel(const ByteMatmulProblem& problem, std::size_t workers)
   const Index step = phase_depth(problem.b.k, routines->width, 2 * limit);
   const Index element_work = step / 2 + 16;
   const Index total = std::max<Index>(problem.m, 16) * n * element_work;
-  const ProductBlocks blocks(1, problem.m, n, routines->width, element_work,
-                             tile_work(total, limit, workers));
+  const GemmBlocks blocks(1, problem.m, n, routines->width, element_work,
+                          tile_work(total, limit, workers));
   const Index count = blocks.count(), tiles = count_tiles(count, total / count, limit, workers);
   return make_deep_loop("8-bit gemm", count, tiles, problem.b.k, step,
                         [=](Range numbers, Range depth, void* const* operands) {
                           for (Index number = numbers.first; number < numbers.end(); ++number) {
-                            ProductBlocks::Block block = blocks[number];
+                            GemmBlocks::Part block = blocks[number];
                             block.columns.count =
                                 std::min(block.columns.count, problem.b.n - block.columns.first);
                             multiply_byte_block(problem, *routines, block, depth, operands);

@@ -40,11 +40,11 @@ class DepthwiseConvolution final : public TiledKernel {
     }
     // An output costs its traffic, and about a quarter of a byte for each product.
     const Index outputs = depthwise_pixels * round_up(problem.filter.input_channels, max_lanes);
-    const Index run_products = run_taps() * group_size_;
-    const Index fitting = 4 * longest_whole_tile * tile_bytes / (outputs * run_products);
+    const Index run_gemms = run_taps() * group_size_;
+    const Index fitting = 4 * longest_whole_tile * tile_bytes / (outputs * run_gemms);
     phases_ = divide_up(run_count(), std::max<Index>(1, fitting));
     const Index output_cost =
-        4 + 4 * product(window.stride) + divide_up(run_count(), phases_) * run_products / 4;
+        4 + 4 * product(window.stride) + divide_up(run_count(), phases_) * run_gemms / 4;
     tiles_ = count_tiles(block_count(), outputs * output_cost, tile_bytes, workers);
   }
 

@@ -1,5 +1,5 @@
-// Convolution as a matrix product for each group, with a row for each output pixel. The rows are
-// never built: each is a list of pointers into the image, one for each tap or each row of taps.
+// Convolution as a GEMM for each group, with a row for each output pixel. There is no im2col
+// buffer: each row is a list of pointers into the image, one for each tap or each row of taps.
 
 #include <utility>
 #include <vector>
@@ -85,8 +85,8 @@ class DirectConvolution final : public TiledKernel {
     GemmTiling::Tile tile = tiling_.tile(phase, number);
     auto* rows = scratch<const float*>(Scratch::pointers, tile.rows.count * tile.segments.count);
     point_at_image(tile, operands.input + tile.matrix * depth_, rows);
-    run_tile_product(gemm_, tile, rows, operands.filters,
-                     operands.destination.at(0, tile.matrix * tile.product.layout.n));
+    run_tile_gemm(gemm_, tile, rows, operands.filters,
+                  operands.destination.at(0, tile.matrix * tile.product.layout.n));
   }
 
  private:

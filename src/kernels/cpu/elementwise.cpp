@@ -62,7 +62,7 @@ class ElementwiseKernel final : public TiledKernel {
     const Frame frame = make_frame();
     Cursor cursor(nest_, rank, blocks.first);
     for (Index done = 0; done < blocks.count; ++done, cursor.advance()) {
-      const Block block{operands, cursor,
+      const Chunk block{operands, cursor,
                         fixed_part(rows_, block_rows_, cursor.coordinate(rank - 2)).count,
                         fixed_part(columns_, block_columns_, cursor.coordinate(rank - 1)).count};
       if (program_.steps.empty()) {
@@ -79,7 +79,7 @@ class ElementwiseKernel final : public TiledKernel {
     Index bytes = 0;
   };
 
-  struct Block {
+  struct Chunk {
     void* const* operands;
     const Cursor& cursor;
     Index rows, columns;
@@ -169,7 +169,7 @@ class ElementwiseKernel final : public TiledKernel {
     return frame;
   }
 
-  std::byte* address(const Block& block, std::size_t operand) const {
+  std::byte* address(const Chunk& block, std::size_t operand) const {
     return static_cast<std::byte*>(block.operands[operand]) +
            block.cursor.offset(operand) * operands_[operand].bytes;
   }
@@ -178,13 +178,13 @@ class ElementwiseKernel final : public TiledKernel {
     return steps.column == 1 && (rows == 1 || steps.row == columns);
   }
 
-  void copy(const Block& block) const {
+  void copy(const Chunk& block) const {
     const std::size_t input = input_count_ - 1;
     copier_.copy(address(block, input), operands_[input].steps, address(block, input_count_),
                  operands_.back().steps, block.rows, block.columns, operands_.back().bytes);
   }
 
-  void fetch(const Block& block, std::size_t input, const Frame& frame) const {
+  void fetch(const Chunk& block, std::size_t input, const Frame& frame) const {
     const auto [steps, bytes] = operands_[input];
     const std::byte* source = address(block, input);
     Value& value = frame.values[input];
@@ -205,7 +205,7 @@ class ElementwiseKernel final : public TiledKernel {
   }
 
   // Between passes, asks for part of the next block, so that memory works while the program does.
-  void prefetch_next(const Block& block, Range elements) const {
+  void prefetch_next(const Chunk& block, Range elements) const {
     const Index count = block.rows * block.columns;
     for (const std::size_t operand : streamed_) {
       const Index bytes = operands_[operand].bytes;
@@ -232,7 +232,7 @@ class ElementwiseKernel final : public TiledKernel {
     run_chain_(input(first->operands[0]), frame.links, last - first + 1, target, count);
   }
 
-  void evaluate(const Block& block, const Frame& frame) const {
+  void evaluate(const Chunk& block, const Frame& frame) const {
     for (std::size_t input = 0; input < input_count_; ++input) fetch(block, input, frame);
     const Operand& output = operands_.back();
     const bool in_place = is_dense(output.steps, block.rows, block.columns);

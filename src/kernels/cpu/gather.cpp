@@ -96,7 +96,8 @@ class GatherKernel final : public TiledKernel {
   Index length_ = 1, data_step_ = 0, index_step_ = 0, tiles_ = 1;
 };
 
-// Tiles share out the points that cannot meet. The others go in order, a stretch in each phase.
+// Updates that cannot hit the same element run in parallel. Those that may run in index order, a
+// range of them in each phase.
 class ScatterKernel final : public TiledKernel {
  public:
   ScatterKernel(const ScatterProblem& problem, std::size_t workers)
@@ -105,16 +106,16 @@ class ScatterKernel final : public TiledKernel {
         combine_(problem.combine ? find_scalar_loop(*problem.combine, places_.dtype) : nullptr),
         points_(product(nests_.apart.shape)),
         turns_(product(nests_.together.shape)),
-        stretch_(std::min(turns_, updates_per_tile / std::min(points_, least_points))),
-        tiles_(count_tiles(points_, stretch_, updates_per_tile, workers)) {}
+        turns_per_phase_(std::min(turns_, updates_per_tile / std::min(points_, least_points))),
+        tiles_(count_tiles(points_, turns_per_phase_, updates_per_tile, workers)) {}
 
   std::string_view name() const override { return "scatter"; }
-  std::size_t phase_count() const override { return divide_up(turns_, stretch_); }
+  std::size_t phase_count() const override { return divide_up(turns_, turns_per_phase_); }
   std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
 
   void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
     const Range points = even_part(points_, tiles_, static_cast<Index>(tile));
-    const Range turns = fixed_part(turns_, stretch_, static_cast<Index>(phase));
+    const Range turns = fixed_part(turns_, turns_per_phase_, static_cast<Index>(phase));
     const auto bytes = static_cast<Index>(size_of(places_.dtype));
     const LoopNest& together = nests_.together;
     for (Index turn = turns.first; turn < turns.end(); ++turn) {
@@ -147,7 +148,7 @@ class ScatterKernel final : public TiledKernel {
   GatherProblem places_;
   ScatterNests nests_;
   ElementLoop combine_;
-  Index points_, turns_, stretch_, tiles_;
+  Index points_, turns_, turns_per_phase_, tiles_;
 };
 
 }  // namespace

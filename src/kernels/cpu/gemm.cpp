@@ -13,7 +13,7 @@ constexpr Index unpacked_depth = 256;
 constexpr Index resident_strips = 4;
 
 // Runs `rows` as the fewest strips, of nearly equal height since a short strip runs slowly.
-void run_strips(const GemmRoutines& routines, MicroProduct& micro, Index rows) {
+void run_strips(const GemmRoutines& routines, MicroGemm& micro, Index rows) {
   const Index count = divide_up(rows, strip_rows);
   const Index low = rows >= count * (strip_rows - 1) ? strip_rows - 1 : rows / count;
   const Index tall = rows - count * low;
@@ -70,32 +70,31 @@ void Gemm::pack(MatrixView matrix, Index rows, Index columns, float* packed) con
   copier_.copy(matrix.data, matrix.steps, packed, {stride, 1}, rows, columns);
 }
 
-void Gemm::multiply(const PackedProduct& product) const {
-  const Panels& layout = product.layout;
-  MicroProduct micro{
-      .segments = product.segments, .segment_stride = product.rows, .depth = product.depth};
+void Gemm::multiply(const PackedGemm& gemm) const {
+  const Panels& layout = gemm.layout;
+  MicroGemm micro{.segments = gemm.segments, .segment_stride = gemm.rows, .depth = gemm.depth};
   const auto run = [&](Range rows, Index panel) {
     const Range columns = layout.columns(panel);
-    micro.a = product.a + rows.first;
-    micro.b = product.b + layout.offset(panel, product.first_k);
+    micro.a = gemm.a + rows.first;
+    micro.b = gemm.b + layout.offset(panel, gemm.first_k);
     micro.b_stride = layout.stride(panel);
     micro.columns = columns.count;
-    micro.destination = product.destination.at(rows.first, columns.first);
+    micro.destination = gemm.destination.at(rows.first, columns.first);
     run_strips(*routines_, micro, rows.count);
   };
 
-  if (product.resident) {
+  if (gemm.resident) {
     // Here it is A that streams from memory. If its rows adjoin, the first panel fetches ahead.
     constexpr Index group = resident_strips * strip_rows;
     const bool adjoining =
-        product.segments == 1 && product.rows > 1 && product.a[1] == product.a[0] + product.depth;
-    for (Index first = 0; first < product.rows;) {
+        gemm.segments == 1 && gemm.rows > 1 && gemm.a[1] == gemm.a[0] + gemm.depth;
+    for (Index first = 0; first < gemm.rows;) {
       // The last group takes the leftover rows too, which alone might be a very short strip.
-      const Index count = product.rows - first < 2 * group ? product.rows - first : group;
-      for (Index panel = product.panels.first; panel < product.panels.end(); ++panel) {
-        const bool ahead = adjoining && panel == product.panels.first && count > 2 * strip_rows;
+      const Index count = gemm.rows - first < 2 * group ? gemm.rows - first : group;
+      for (Index panel = gemm.panels.first; panel < gemm.panels.end(); ++panel) {
+        const bool ahead = adjoining && panel == gemm.panels.first && count > 2 * strip_rows;
         micro.upcoming =
-            reinterpret_cast<const char*>(ahead ? product.a[first + 2 * strip_rows] : product.b);
+            reinterpret_cast<const char*>(ahead ? gemm.a[first + 2 * strip_rows] : gemm.b);
         micro.upcoming_step = ahead ? strip_rows * sizeof(float) : 0;
         run({first, count}, panel);
       }
@@ -106,22 +105,21 @@ void Gemm::multiply(const PackedProduct& product) const {
 
   const Index row_bytes = layout.width * Index{sizeof(float)};
   const Index streams = row_bytes > 2 * cache_line_bytes ? 2 : 1;
-  const Index share =
-      std::min(divide_up(row_bytes, streams * product.band_strips), cache_line_bytes);
-  for (Index panel = product.panels.first; panel < product.panels.end(); ++panel) {
-    const float* next = panel + 1 < product.panels.end()
-                            ? product.b + layout.offset(panel + 1, product.first_k)
-                            : product.following;
+  const Index share = std::min(divide_up(row_bytes, streams * gemm.band_strips), cache_line_bytes);
+  for (Index panel = gemm.panels.first; panel < gemm.panels.end(); ++panel) {
+    const float* next = panel + 1 < gemm.panels.end()
+                            ? gemm.b + layout.offset(panel + 1, gemm.first_k)
+                            : gemm.following;
     micro.upcoming_step = next ? share : 0;
-    const Index strip_bytes = micro.upcoming_step * product.segments * product.depth;
-    micro.upcoming = reinterpret_cast<const char*>(next ? next : product.b) +
-                     product.strips_before * strip_bytes;
-    micro.upcoming_gap = product.band_strips * strip_bytes;
-    run({0, product.rows}, panel);
+    const Index strip_bytes = micro.upcoming_step * gemm.segments * gemm.depth;
+    micro.upcoming =
+        reinterpret_cast<const char*>(next ? next : gemm.b) + gemm.strips_before * strip_bytes;
+    micro.upcoming_gap = gemm.band_strips * strip_bytes;
+    run({0, gemm.rows}, panel);
   }
 }
 
-// When both operands run along k and one is thin, packing would cost more than the product.
+// When both operands run along k and one is thin, packing would cost more than the GEMM.
 bool Gemm::multiply_by_dots(MatrixView a, MatrixView b, Index m, Index k, Index n,
                             const Destination& destination) const {
   constexpr Index thin = 3;
@@ -170,13 +168,13 @@ void Gemm::multiply(MatrixView a, MatrixView b, Index m, Index k, Index n,
         pack(right, depth.count, columns.count, copy);
         right = {copy, {stride, 1}};
       }
-      MicroProduct micro{.a = rows,
-                         .depth = depth.count,
-                         .b = right.data,
-                         .b_stride = right.steps.row,
-                         .columns = columns.count,
-                         .destination = target.at(0, columns.first),
-                         .upcoming = reinterpret_cast<const char*>(right.data)};
+      MicroGemm micro{.a = rows,
+                      .depth = depth.count,
+                      .b = right.data,
+                      .b_stride = right.steps.row,
+                      .columns = columns.count,
+                      .destination = target.at(0, columns.first),
+                      .upcoming = reinterpret_cast<const char*>(right.data)};
       run_strips(*routines_, micro, m);
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The f32 matrix product that matmul, convolution and attention are built on.
+// The f32 GEMM that matmul, convolution and attention are built on.
 
 #include "kernels/cpu/copy.hpp"
 #include "kernels/cpu/simd/routines.hpp"
@@ -22,8 +22,8 @@ struct Panels {
 };
 
 /// Some rows of A, times some panels of a packed B, over some range of the depth.
-struct PackedProduct {
-  const float* const* a = nullptr;  ///< [segment, row], as in `MicroProduct`.
+struct PackedGemm {
+  const float* const* a = nullptr;  ///< [segment, row], as in `MicroGemm`.
   Index rows = 0, segments = 1, depth = 0;
   const float* b = nullptr;  ///< The whole matrix.
   Panels layout;
@@ -67,7 +67,7 @@ class Gemm {
   /// Writes `rows` of one panel from `matrix`, which starts at that panel's first column.
   void pack(MatrixView matrix, Index rows, Index columns, float* packed) const;
 
-  void multiply(const PackedProduct& product) const;
+  void multiply(const PackedGemm& gemm) const;
 
   /// Applies an activation other than `clip` to outputs that were stored without it.
   void activate_late(Destination destination, Index rows, Index columns) const {

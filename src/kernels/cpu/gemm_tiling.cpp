@@ -117,9 +117,9 @@ GemmTiling::Tile GemmTiling::tile(std::size_t phase, std::size_t number) const {
   return tile;
 }
 
-void run_tile_product(const Gemm& gemm, GemmTiling::Tile& tile, const float* const* a,
-                      const void* packed, const Destination& destination) {
-  PackedProduct& product = tile.product;
+void run_tile_gemm(const Gemm& gemm, GemmTiling::Tile& tile, const float* const* a,
+                   const void* packed, const Destination& destination) {
+  PackedGemm& product = tile.product;
   product.a = a;
   product.b = static_cast<const float*>(packed) + tile.matrix * product.layout.size();
   if (tile.following) product.following = static_cast<const float*>(packed) + *tile.following;

@@ -6,12 +6,12 @@
 
 namespace headrace::kernels::cpu {
 
-/// Cuts products with packed matrices into tiles. A depth too great for the cache is cut into
+/// Cuts GEMMs with packed matrices into tiles. A depth too great for the cache is cut into
 /// phases, which add up in the output.
 class GemmTiling {
  public:
   struct Shape {
-    Index matrices = 1;  ///< Independent products, whose packed matrices follow one another.
+    Index matrices = 1;  ///< Independent GEMMs, whose packed matrices follow one another.
     Index rows = 0;
     Index segments = 1;  ///< The runs that a row of A comes in. They divide `layout.k`.
     Panels layout;
@@ -26,7 +26,7 @@ class GemmTiling {
     /// Where in the packed matrices the same worker is likely to read next.
     std::optional<Index> following;
     /// Complete but for its pointers.
-    PackedProduct product;
+    PackedGemm product;
   };
 
   GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers);
@@ -49,7 +49,7 @@ class GemmTiling {
 };
 
 /// Runs a tile, given its rows of A and the packed matrices and destination of the whole problem.
-void run_tile_product(const Gemm& gemm, GemmTiling::Tile& tile, const float* const* a,
-                      const void* packed, const Destination& destination);
+void run_tile_gemm(const Gemm& gemm, GemmTiling::Tile& tile, const float* const* a,
+                   const void* packed, const Destination& destination);
 
 }  // namespace headrace::kernels::cpu

@@ -1,7 +1,7 @@
 #include "base/fail.hpp"
 #include "kernels/cpu/cursor.hpp"
+#include "kernels/cpu/gemm_blocks.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
-#include "kernels/cpu/product_blocks.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -46,8 +46,8 @@ class PackedMatmul final : public TiledKernel {
       for (Index i = 0; i < tile.rows.count; ++i, cursor.advance()) rows[i] = a + cursor.offset(0);
     }
     if (k_stride_ != 1) gather_rows(rows, tile.rows.count, tile.depth.count);
-    run_tile_product(gemm_, tile, rows, operands[GemmSlots::weights],
-                     destination_of(epilogue_, n_, operands));
+    run_tile_gemm(gemm_, tile, rows, operands[GemmSlots::weights],
+                  destination_of(epilogue_, n_, operands));
   }
 
  private:
@@ -81,8 +81,8 @@ KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
   const Index total = product(problem.batch) * std::max<Index>(problem.m, 16) *
                       std::max(problem.n, lanes) * element_work;
   const Index work = tile_work(total, gemm.tile_limit(), workers);
-  const ProductBlocks blocks(product(problem.batch), problem.m, problem.n, width,
-                             element_work * divide_up(lanes, problem.n), work);
+  const GemmBlocks blocks(product(problem.batch), problem.m, problem.n, width,
+                          element_work * divide_up(lanes, problem.n), work);
   const Index count = blocks.count();
   const Index tiles = count_tiles(count, total / count, gemm.tile_limit(), workers);
   const auto multiply = [=](Range numbers, Range depth, void* const* operands) {
@@ -106,7 +106,7 @@ KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
 }
 
 template <class T>
-void multiply_plainly(const MatmulProblem& problem, const ProductBlocks::Block& block, Range depth,
+void multiply_plainly(const MatmulProblem& problem, const GemmBlocks::Part& block, Range depth,
                       void* const* operands) {
   const Steps a_steps = matrix_steps(problem.a_strides), b_steps = matrix_steps(problem.b_strides);
   const T* a = static_cast<const T*>(operands[GemmSlots::input]) +
@@ -140,8 +140,8 @@ KernelPointer make_plain(const MatmulProblem& problem, std::size_t workers) {
   constexpr Index width = 16;
   const Index step = phase_depth(problem.k, std::min(width, problem.n), limit);
   const Index total = product(problem.batch) * problem.m * problem.n * (step + 1);
-  const ProductBlocks blocks(product(problem.batch), problem.m, problem.n, width, step + 1,
-                             tile_work(total, limit, workers));
+  const GemmBlocks blocks(product(problem.batch), problem.m, problem.n, width, step + 1,
+                          tile_work(total, limit, workers));
   const Index count = blocks.count(), tiles = count_tiles(count, total / count, limit, workers);
   return make_deep_loop("scalar matmul", count, tiles, problem.k, step,
                         [=](Range numbers, Range depth, void* const* operands) {

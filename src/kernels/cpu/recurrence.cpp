@@ -72,7 +72,7 @@ class RecurrenceKernel final : public TiledKernel {
     const Index row_work = problem.gates * problem.units * layout_.width;
     const Index fitting = std::clamp<Index>(gemm_.tile_limit() / row_work, strip_rows, most_rows);
     bands_ = divide_up(problem.batch, fitting);
-    // Too few panels for the workers leaves the rows to share out.
+    // With fewer panels than workers, the rows are split too.
     const Index wanted = divide_up(static_cast<Index>(workers), layout_.count());
     bands_ = std::max(bands_, std::min(wanted, problem.batch / strip_rows));
     const Index rows = std::max(divide_up(problem.batch, bands_), fetch_bound_rows);
@@ -89,8 +89,8 @@ class RecurrenceKernel final : public TiledKernel {
     const Range blocks = even_part(block_count(), tiles_, static_cast<Index>(tile));
     for (Index number = blocks.first; number < blocks.end(); ++number) {
       const Index panel = number / bands_;
-      const Block block{operands, even_part(problem_.batch, bands_, number % bands_),
-                        layout_.columns(panel), panel};
+      const StateTile block{operands, even_part(problem_.batch, bands_, number % bands_),
+                            layout_.columns(panel), panel};
       const auto step = static_cast<Index>(phase);
       if (step < problem_.steps) take_step(block, step);
       if (step + 1 >= problem_.steps) keep_last_states(block);
@@ -98,7 +98,7 @@ class RecurrenceKernel final : public TiledKernel {
   }
 
  private:
-  struct Block {
+  struct StateTile {
     void* const* operands;
     Range rows, units;
     Index panel = 0;
@@ -108,15 +108,15 @@ class RecurrenceKernel final : public TiledKernel {
 
   Index block_count() const { return layout_.count() * bands_; }
   Index time_of(Index step) const { return problem_.backwards ? problem_.steps - 1 - step : step; }
-  float* output(const Block& block, Index matrix) const {
+  float* output(const StateTile& block, Index matrix) const {
     return block.operand(RecurrenceProblem::output) + matrix * problem_.batch * problem_.units;
   }
-  const float* hidden_before(const Block& block, Index step) const {
+  const float* hidden_before(const StateTile& block, Index step) const {
     return step == 0 ? block.operand(RecurrenceProblem::hidden) : output(block, time_of(step - 1));
   }
 
-  // One gate's product with the state, into rows that are a panel's width apart.
-  void multiply(const Block& block, Index gate, const float* state, float* sums) const {
+  // One gate's GEMM with the state, into rows that are a panel's width apart.
+  void multiply(const StateTile& block, Index gate, const float* state, float* sums) const {
     const Index units = problem_.units;
     const float* matrix = block.operand(RecurrenceProblem::matrix(gate));
     const float* bias = block.operand(RecurrenceProblem::bias);
@@ -143,7 +143,7 @@ class RecurrenceKernel final : public TiledKernel {
                     .resident = true});
   }
 
-  void take_step(const Block& block, Index step) const {
+  void take_step(const StateTile& block, Index step) const {
     const Index gates = problem_.gates, units = problem_.units, count = block.units.count;
     const Index gate_floats = block.rows.count * layout_.width;
     float* products = scratch<float>(Scratch::result, gates * gate_floats);
@@ -174,7 +174,7 @@ class RecurrenceKernel final : public TiledKernel {
   }
 
   // The steps keep the cell's state in its place already, if there are any.
-  void keep_last_states(const Block& block) const {
+  void keep_last_states(const StateTile& block) const {
     const Index steps = problem_.steps;
     for (Index row = block.rows.first; row < block.rows.end(); ++row) {
       const Index place = row * problem_.units + block.units.first;

@@ -1,5 +1,5 @@
 // Winograd's algorithm for 3x3 filters of stride 1. Patches of the image are transformed, each
-// position of the transform is a matrix product over the channels, and the sums are transformed
+// position of the transform is a GEMM over the channels, and the sums are transformed
 // back. The filters are packed as one [input channel, output channel] matrix for each position.
 
 #include <cmath>
@@ -260,8 +260,8 @@ class PhasedWinograd final : public WinogradKernel {
       transform_inputs(operands.input, share_of(round, input_tiles_, number), inputs, round.first);
     } else {
       GemmTiling::Tile tile = tilings_[round.count - fewest_].tile(step - 1, number);
-      run_tile_product(form_.gemm, tile, point_at(inputs, tile.matrix, tile.rows, tile.depth.first),
-                       operands.filters, {sums.at(tile.matrix, 0), sums.patch_stride});
+      run_tile_gemm(form_.gemm, tile, point_at(inputs, tile.matrix, tile.rows, tile.depth.first),
+                    operands.filters, {sums.at(tile.matrix, 0), sums.patch_stride});
     }
   }
 
@@ -334,7 +334,7 @@ std::optional<WeightFormat::Layout> winograd_layout(const FilterProblem& filter,
       window.dilation != ones) {
     return std::nullopt;
   }
-  // With few channels the transforms cost more than the products save.
+  // With few channels the transforms cost more than the GEMMs save.
   const auto [fewest, most] = std::minmax(filter.input_channels, filter.output_channels);
   if (fewest < 16) return std::nullopt;
   if (most > 8192) return std::nullopt;  // One patch's transform would be too long for a tile.

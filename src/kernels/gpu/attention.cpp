@@ -186,7 +186,7 @@ KernelPointer make_kernel(const AttentionProblem& problem, const EmitTarget& tar
     candidates.push_back({fmt::format("attention of {} queries", 16 * per_thread),
                           [=] { return Method{{attention_step(problem, target, per_thread)}}; }});
   }
-  kernel->contest = {
+  kernel->tuning = {
       fmt::format("attention {}x{}x{}x{}x{} mask {} rounded {} runs {}",
                   power_of_two(problem.batch * problem.heads), power_of_two(problem.queries),
                   power_of_two(problem.keys), problem.depth, problem.value_depth,
@@ -195,7 +195,7 @@ KernelPointer make_kernel(const AttentionProblem& problem, const EmitTarget& tar
       {.output = AttentionProblem::result,
        .weights = AttentionProblem::key,
        .addend = AttentionProblem::score_mask}};
-  kernel->contest.terms = problem.depth;
+  kernel->tuning.terms = problem.depth;
   offer_key_splits(*kernel, problem, target);
   return kernel;
 }

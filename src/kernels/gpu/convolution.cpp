@@ -2,13 +2,14 @@
 
 #include "kernels/filter_packing.hpp"
 #include "kernels/gpu/epilogue.hpp"
-#include "kernels/gpu/gemm_contest.hpp"
+#include "kernels/gpu/gemm_tuning.hpp"
 #include "kernels/gpu/windows.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
 
-// The product's left factor is the windows, one to a row. It is read from the image as needed.
+// The GEMM's left factor is the im2col matrix, a window to a row. It is never stored: it is read
+// from the image as needed.
 constexpr std::string_view implicit_gemm = R"(
 typedef struct { idx offset, down, right; } Depth;
 #define FIND_MATRICES(matrix)
@@ -113,14 +114,14 @@ void offer_depthwise(EmittedKernel& kernel, const KernelCall& call,
         .divisor("strips", strips)
         .finish_each(depthwise_body, sizes.batch * sizes.output[0] * strips * channels / 4);
   };
-  kernel.contest = {.key = fmt::format("depthwise {}x{} {} {}", power_of_two(output_pixels(sizes)),
-                                       channels, describe(window), describe(problem.epilogue)),
-                    .slots = gemm_trial_slots,
-                    .epilogue = problem.epilogue,
-                    .columns = channels,
-                    .terms = product(window.size)};
+  kernel.tuning = {.key = fmt::format("depthwise {}x{} {} {}", power_of_two(output_pixels(sizes)),
+                                      channels, describe(window), describe(problem.epilogue)),
+                   .slots = gemm_trial_slots,
+                   .epilogue = problem.epilogue,
+                   .columns = channels,
+                   .terms = product(window.size)};
   for (const Index strip : {2, 4, 1}) {
-    kernel.contest.candidates.push_back(
+    kernel.tuning.candidates.push_back(
         {fmt::format("depthwise convolution {}x4", strip), [=] { return Method{{emit(strip)}}; }});
   }
 }
@@ -134,7 +135,7 @@ std::optional<LibraryForm> library_form(const ConvolutionProblem& problem, const
   const Index elements = images.batch * product(images.input) * filter.input_channels;
   if (product(window.size) == 1 && product(window.stride) == 1 &&
       window.pad_begin == Window().pad_begin && images.input == images.output) {
-    return {{driver::ProductShape{1, sizes.m, sizes.n, sizes.k, {false, sizes.k}, {true, sizes.k}},
+    return {{driver::GemmShape{1, sizes.m, sizes.n, sizes.k, {false, sizes.k}, {true, sizes.k}},
              elements}};
   }
   for (const int axis : {0, 1}) {

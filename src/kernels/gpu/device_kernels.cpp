@@ -26,7 +26,7 @@ EmitTarget target_of(const driver::Device& device, Precision precision) {
   return {.dialect = &dialect_of(properties.kind),
           .doubles = std::ranges::count(properties.supported_types, DType::f64) != 0,
           .compute_units = std::max(properties.compute_units, 1),
-          .product_workspace = device.product_workspace(),
+          .library_workspace = device.library_workspace(),
           .precision = precision,
           .shared_bytes =
               std::min(properties.shared_memory_per_block.value_or(driver::graph_shared_bytes),

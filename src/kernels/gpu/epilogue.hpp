@@ -16,7 +16,7 @@ namespace headrace::kernels::gpu {
 /// columns are neighbours, and move in one access.
 void add_epilogue(KernelCall& call, DType dtype, const Epilogue& epilogue);
 
-/// For the key of a contest.
+/// For a tuning key.
 std::string describe(const Epilogue& epilogue);
 
 }  // namespace headrace::kernels::gpu

@@ -1,4 +1,4 @@
-// The tiled product in plain multiplications and additions.
+// The tiled GEMM in plain multiplications and additions.
 
 #include "kernels/gpu/gemm.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The batch of matrix products behind a matmul or a convolution, and the kernels for it.
+// The batch of GEMMs behind a matmul or a convolution, and the kernels for it.
 
 #include <span>
 #include <string>
@@ -21,7 +21,7 @@ struct FactorLayout {
 };
 
 /// `call` has the operands and the epilogue, and these macros:
-/// - `FIND_MATRICES(matrix)`, which may declare what the others need for one product of the batch.
+/// - `FIND_MATRICES(matrix)`, which may declare what the others need for one GEMM of the batch.
 /// - The types `Row` and `Depth`, which `FIND_ROW(found, row)` and `FIND_DEPTH(found, depth)` set.
 /// - `A_AT(found_row, found_depth)`, an element of A, which counts as 0 unless `A_HAS` the same.
 /// - `B_AT(depth, column)`, an element of B.

@@ -1,10 +1,10 @@
-// A product by cuBLASLt or cuDNN, between steps of our own. The first rounds A if B has 16 bits.
+// A GEMM by cuBLASLt or cuDNN, between steps of our own. The first rounds A if B has 16 bits.
 // The last applies an epilogue that the library cannot: its GELU is approximate, and its ReLU
 // drops NaN.
 
 #include <algorithm>
 
-#include "kernels/gpu/gemm_contest.hpp"
+#include "kernels/gpu/gemm_tuning.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -12,13 +12,13 @@ namespace {
 // How many of the kernels that cuBLASLt proposes are tried. Its first need not be its fastest.
 constexpr int library_suggestions = 4;
 
-// A smaller product ends sooner than the host can call the library.
+// A smaller GEMM ends sooner than the host can call the library.
 bool suits_library(const Gemm& gemm) {
   const GemmSizes& sizes = gemm.sizes;
   const bool large = sizes.n * sizes.k >= Index{1} << 14 ||
                      1.0 * sizes.batch * sizes.m * sizes.n * sizes.k >= 0x1p27;
   const Index longest = std::max({sizes.batch, sizes.m, sizes.n, sizes.k});
-  return gemm.target.product_workspace != 0 && large && longest < Index{1} << 31;
+  return gemm.target.library_workspace != 0 && large && longest < Index{1} << 31;
 }
 
 /// A call of the library, and what must be done around it.
@@ -26,7 +26,7 @@ class LibraryPlan {
  public:
   LibraryPlan(std::shared_ptr<const Gemm> gemm, const LibraryForm& form)
       : gemm_(std::move(gemm)), call_{form.shape}, dense_a_(form.dense_a) {
-    call_.workspace = reserve_workspace(workspace_bytes_, gemm_->target.product_workspace);
+    call_.workspace = reserve_workspace(workspace_bytes_, gemm_->target.library_workspace);
     if (is_half(weights())) {
       call_.a = reserve_workspace(workspace_bytes_, 2 * dense_a_);
       call_.steps_before = 1;
@@ -38,7 +38,7 @@ class LibraryPlan {
 
   Method emit(int suggestion) const {
     Method method{.library = call_};
-    if (auto* product = std::get_if<driver::ProductShape>(&method.library->shape))
+    if (auto* product = std::get_if<driver::GemmShape>(&method.library->shape))
       product->suggestion = suggestion;
     if (is_half(weights())) method.steps.push_back(round_a());
     if (unfinished_) method.steps.push_back(epilogue_step(*gemm_, *unfinished_));
@@ -49,7 +49,7 @@ class LibraryPlan {
   DType weights() const { return gemm_->weights; }
   Precision precision() const { return gemm_->rounded ? Precision::tf32 : Precision::full; }
 
-  void complete(driver::ProductShape& shape) {
+  void complete(driver::GemmShape& shape) {
     const Epilogue& epilogue = gemm_->epilogue;
     shape.precision = precision();
     shape.factors = weights();
@@ -104,9 +104,9 @@ void offer_library(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gem
   kernel.workspace_bytes = std::max(kernel.workspace_bytes, plan->workspace_bytes());
 
   // Without tuning, cuBLASLt's first kernel is taken unless A has to be rounded for it.
-  const bool multiplies = std::holds_alternative<driver::ProductShape>(form.shape);
-  kernel.contest.key += multiplies ? " cuBLASLt" : " cuDNN";
-  std::vector<Candidate>& candidates = kernel.contest.candidates;
+  const bool multiplies = std::holds_alternative<driver::GemmShape>(form.shape);
+  kernel.tuning.key += multiplies ? " cuBLASLt" : " cuDNN";
+  std::vector<Candidate>& candidates = kernel.tuning.candidates;
   auto place =
       candidates.begin() + (multiplies && !narrow ? 0 : std::min<Index>(std::ssize(candidates), 1));
   for (int suggestion = 0; suggestion < (multiplies ? library_suggestions : 1); ++suggestion) {

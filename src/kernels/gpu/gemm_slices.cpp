@@ -1,4 +1,4 @@
-// What every tiled product has in common: which tile a group takes, how slices of the factors come
+// What every tiled GEMM has in common: which tile a group takes, how slices of the factors come
 // from memory, and how the sums leave.
 
 #include "kernels/gpu/epilogue.hpp"
@@ -19,7 +19,7 @@ typedef struct ALIGNED(B_RUN * sizeof(W)) { W lane[B_RUN]; } BRun;
 #endif
 )";
 
-// A slice is `DEPTH` deep and as wide as the tile. Its runs are dealt to the threads in turns, and
+// A slice is `DEPTH` deep and as wide as the tile. Its runs go to the threads round-robin, and
 // `ACROSS` and `DOWN` say where the run of one turn starts.
 constexpr std::string_view slice_code = R"(
 typedef struct ALIGNED(A_RUN * sizeof(T)) { T lane[A_RUN]; } ARun;

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "driver/graph_needs.hpp"
-#include "driver/product.hpp"
+#include "driver/library_kernel.hpp"
 #include "kernels/gpu/dialect.hpp"
 #include "kernels/problems.hpp"
 
@@ -33,7 +33,7 @@ struct EmitTarget {
   const Dialect* dialect = &cuda_dialect;
   bool doubles = true;
   Index compute_units = 1;
-  std::size_t product_workspace = 0;  ///< 0 if the device's vendor has no library of products.
+  std::size_t library_workspace = 0;  ///< 0 if the device's vendor has no library of GEMMs.
   Precision precision = Precision::full;
   std::size_t shared_bytes = driver::graph_shared_bytes;  ///< The most for a candidate's group.
   bool tensor_cores = false;                              ///< Those of sm_80 and later.
@@ -82,9 +82,9 @@ struct Step {
   std::vector<LaunchScalar> launch_scalars;
 };
 
-/// A product or a convolution by the vendor's library.
+/// A GEMM or a convolution by the vendor's library.
 struct LibraryCall {
-  std::variant<driver::ProductShape, driver::ConvolutionShape> shape;
+  std::variant<driver::GemmShape, driver::ConvolutionShape> shape;
   Operand a{GemmSlots::input}, b{GemmSlots::weights}, bias{GemmSlots::bias};
   Operand addend{GemmSlots::residual}, result{GemmSlots::output}, workspace{Operand::workspace};
   std::size_t steps_before = 0;
@@ -117,7 +117,7 @@ inline constexpr TrialSlots gemm_trial_slots{GemmSlots::output, GemmSlots::weigh
                                              GemmSlots::residual};
 
 /// The candidates for an f32 problem, the likeliest to be fastest first.
-struct Contest {
+struct TuningSpace {
   std::string key;  ///< Problems with one key have the same candidates, and share a choice.
   std::vector<Candidate> candidates;
   TrialSlots slots = {};
@@ -141,7 +141,7 @@ struct EmittedKernel {
   std::vector<Step> steps;
   std::size_t workspace_bytes = 0;  ///< Uninitialised, and aligned to 256.
   bool can_fail = false;
-  Contest contest = {};
+  TuningSpace tuning = {};
   /// The code that `steps` would have for other sizes.
   std::vector<const Source*> siblings = {};
   /// Each does the work of the only step with fewer registers than the one before it.

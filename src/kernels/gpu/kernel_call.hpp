@@ -88,7 +88,7 @@ class KernelCall {
 /// The largest count or offset in a walk of the nest.
 Index reach_of(const LoopNest& nest);
 
-/// The least that is at least `count`. It also stands for a size in the key of a contest, so that a
+/// The least that is at least `count`. It also stands for a size in a tuning key, so that a
 /// model with open sizes is tuned for few of them.
 inline Index power_of_two(Index count) {
   return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(count)));

@@ -8,7 +8,7 @@
 
 namespace headrace::kernels::gpu {
 
-/// How a group's threads are dealt to lines: `lanes` to each, a power of two.
+/// How a group's threads are assigned to lines: `lanes` to each, a power of two.
 struct Lines {
   Lines(const EmitTarget& target, Index outer, Index length, Index inner);
 

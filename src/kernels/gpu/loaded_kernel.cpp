@@ -54,12 +54,12 @@ std::optional<LoadedKernel> LoadedKernel::load(const EmittedKernel& kernel, Devi
 std::optional<LoadedKernel> LoadedKernel::load(const Candidate& candidate, DeviceKernels& device) {
   LoadedKernel loaded(candidate.name, device.dialect(), candidate.emit());
   if (const std::optional<LibraryCall>& call = loaded.method_.library) {
-    const auto* product = std::get_if<driver::ProductShape>(&call->shape);
-    loaded.product_ =
-        product != nullptr
-            ? device.device().prepare_product(*product)
+    const auto* gemm = std::get_if<driver::GemmShape>(&call->shape);
+    loaded.library_kernel_ =
+        gemm != nullptr
+            ? device.device().prepare_gemm(*gemm)
             : device.device().prepare_convolution(std::get<driver::ConvolutionShape>(call->shape));
-    if (!loaded.product_) return std::nullopt;
+    if (!loaded.library_kernel_) return std::nullopt;
   }
   if (!loaded.link(device)) return std::nullopt;
   return loaded;
@@ -76,10 +76,11 @@ bool LoadedKernel::link(DeviceKernels& device) {
 std::vector<std::string_view> LoadedKernel::launch_names() const {
   std::vector<std::string_view> names;
   for (const Step& step : method_.steps) {
-    const bool helps = product_ || step.source->name == "epilogue";
+    const bool helps = library_kernel_ || step.source->name == "epilogue";
     names.push_back(helps ? step.source->name : name_);
   }
-  if (product_) names.insert(names.begin() + std::ptrdiff_t(method_.library->steps_before), name_);
+  if (library_kernel_)
+    names.insert(names.begin() + std::ptrdiff_t(method_.library->steps_before), name_);
   return names;
 }
 
@@ -87,7 +88,7 @@ void LoadedKernel::issue(driver::Launcher& queue, const LaunchMemory& memory) co
   std::size_t next = 0;
   if (const std::optional<LibraryCall>& call = method_.library) {
     for (; next < call->steps_before; ++next) issue_step(queue, memory, next);
-    queue.multiply(*product_,
+    queue.multiply(*library_kernel_,
                    {region_of(memory, call->a), region_of(memory, call->b),
                     region_of(memory, call->bias), region_of(memory, call->addend),
                     region_of(memory, call->result), region_of(memory, call->workspace)});

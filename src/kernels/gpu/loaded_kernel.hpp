@@ -28,7 +28,7 @@ class LoadedKernel {
 
   std::string_view name() const { return name_; }
   /// With its version, or empty if it calls none.
-  std::string library() const { return product_ ? product_->library() : ""; }
+  std::string library() const { return library_kernel_ ? library_kernel_->library() : ""; }
   /// One for each entry that `issue` adds to a queue.
   std::vector<std::string_view> launch_names() const;
 
@@ -45,7 +45,7 @@ class LoadedKernel {
   const Dialect* dialect_;
   Method method_;
   std::vector<const driver::Function*> functions_;  // For each step.
-  std::unique_ptr<driver::Product> product_;
+  std::unique_ptr<driver::LibraryKernel> library_kernel_;
 };
 
 /// Throws the error that a failed kernel has recorded.

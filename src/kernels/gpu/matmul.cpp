@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "kernels/gpu/epilogue.hpp"
-#include "kernels/gpu/gemm_contest.hpp"
+#include "kernels/gpu/gemm_tuning.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -27,8 +27,8 @@ struct Strides {
 };
 
 // Nothing unless its rows or its columns are contiguous, and do not overlap.
-std::optional<driver::ProductShape::Matrix> library_matrix(Strides strides, Index rows,
-                                                           Index columns, Index batch_stride) {
+std::optional<driver::GemmShape::Matrix> library_matrix(Strides strides, Index rows, Index columns,
+                                                        Index batch_stride) {
   if (batch_stride < 0) return std::nullopt;
   if ((strides.column == 1 || columns == 1) && (strides.row >= columns || rows == 1)) {
     return {{false, rows == 1 ? columns : strides.row, batch_stride}};
@@ -82,7 +82,7 @@ KernelPointer make_kernel(const MatmulProblem& problem, const EmitTarget& target
   if (evenly_spaced && left && right) {
     const bool dense = left->leading == (left->transposed ? sizes.m : sizes.k) &&
                        (sizes.batch == 1 || left->batch_stride == sizes.m * sizes.k);
-    library = {driver::ProductShape{sizes.batch, sizes.m, sizes.n, sizes.k, *left, *right},
+    library = {driver::GemmShape{sizes.batch, sizes.m, sizes.n, sizes.k, *left, *right},
                dense ? sizes.batch * sizes.m * sizes.k : 0};
   }
   const bool a_along_k = std::abs(a.row) != 1 || std::abs(a.column) <= 1;

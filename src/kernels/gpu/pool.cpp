@@ -70,7 +70,7 @@ KernelPointer make_kernel(const PoolProblem& problem, const EmitTarget& target) 
   auto kernel = std::make_unique<EmittedKernel>(
       EmittedKernel{.name = "pool", .steps = {pool_step(problem, target, 1)}});
   if (problem.dtype == DType::f32 && problem.channels % 4 == 0) {
-    kernel->contest = {
+    kernel->tuning = {
         fmt::format("pool {}x{} {}", power_of_two(output_pixels(problem.sizes)), problem.channels,
                     describe(problem.window)),
         {{"pool of 4 channels", [=] { return Method{{pool_step(problem, target, 4)}}; }}},

@@ -56,7 +56,7 @@ constexpr std::string_view reduce_body = R"(
 )";
 
 // NaN beats every number.
-constexpr std::string_view contest = R"(
+constexpr std::string_view extreme_code = R"(
 #define CONTEND(value, where) {                                                  \
     const idx other = where;                                                     \
     const bool tie = value == total || (value != value && total != total);       \
@@ -92,7 +92,7 @@ void define_operation(KernelCall& call, const ReduceProblem& problem) {
     call.define("IDENTITY", extreme_of(problem.dtype, least))
         .define("BEATS(a, b)", least ? "(a < b || a != a)" : "(a > b || a != a)")
         .define("COMBINE(a, b)", "(BEATS(b, a) ? b : a)")
-        .declare(contest);
+        .declare(extreme_code);
   } else {
     const bool multiplies = op == ReduceOp::product;
     call.define("IDENTITY", multiplies ? 1 : 0)

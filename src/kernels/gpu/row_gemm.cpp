@@ -1,7 +1,7 @@
-// The product of a few rows, as in decoding a token, where the time is that of reading B once. 32
+// The GEMM of a few rows, as in decoding a token, where the time is that of reading B once. 32
 // threads share a column, and read its terms in runs straight from memory.
 
-#include "kernels/gpu/gemm_contest.hpp"
+#include "kernels/gpu/gemm_tuning.hpp"
 #include "kernels/gpu/lines.hpp"
 
 namespace headrace::kernels::gpu {
@@ -73,14 +73,14 @@ Step row_step(const Gemm& gemm, Index rows) {
 
 void offer_rows(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm) {
   if (!suits_rows(*gemm)) return;
-  Contest& contest = kernel.contest;
-  contest.siblings.emplace_back(
+  TuningSpace& tuning = kernel.tuning;
+  tuning.siblings.emplace_back(
       [gemm] { return Method{{row_step(*gemm, 1), row_step(*gemm, most_row_gemm_rows)}}; });
   if (gemm->sizes.m > most_row_gemm_rows) return;
   const Index rows = gemm->sizes.m == 1 ? 1 : most_row_gemm_rows;
-  contest.candidates.insert(contest.candidates.begin(),
-                            {fmt::format("row {} {}x{}", gemm->name, rows, row_gemm_columns),
-                             [gemm, rows] { return Method{{row_step(*gemm, rows)}}; }});
+  tuning.candidates.insert(tuning.candidates.begin(),
+                           {fmt::format("row {} {}x{}", gemm->name, rows, row_gemm_columns),
+                            [gemm, rows] { return Method{{row_step(*gemm, rows)}}; }});
 }
 
 }  // namespace headrace::kernels::gpu

@@ -131,17 +131,17 @@ void offer_key_splits(EmittedKernel& kernel, const AttentionProblem& problem,
   if (!has_rows_of_runs(problem) ||
       std::max(problem.depth, problem.value_depth) > deepest_split_head)
     return;
-  Contest& contest = kernel.contest;
-  contest.siblings.emplace_back([=] { return split_method(problem, target, 1); });
+  TuningSpace& tuning = kernel.tuning;
+  tuning.siblings.emplace_back([=] { return split_method(problem, target, 1); });
   if (problem.queries > most_split_queries || problem.keys <= least_split_keys) return;
 
   const Index lines = power_of_two(problem.batch * problem.heads) * power_of_two(problem.queries);
   const Index most = std::min(power_of_two(problem.keys) / least_split_keys, most_key_splits);
   const Index splits = std::clamp<Index>(4 * target.compute_units / lines, 1, most);
   kernel.workspace_bytes = sizeof(float) * lines * splits * (problem.value_depth + 2);
-  contest.candidates.insert(contest.candidates.begin(),
-                            {fmt::format("attention in {} splits", splits),
-                             [=] { return split_method(problem, target, splits); }});
+  tuning.candidates.insert(tuning.candidates.begin(),
+                           {fmt::format("attention in {} splits", splits),
+                            [=] { return split_method(problem, target, splits); }});
 }
 
 }  // namespace headrace::kernels::gpu

@@ -7,7 +7,7 @@ namespace headrace::kernels::gpu {
 /// Declares the instructions of tensor cores, for factors in f16, bf16 or, for f32, TF32. Only CUDA
 /// has them. They work on 32-bit words, of one TF32 factor or two of the others, and a whole warp
 /// calls them together. With `g` for a thread's lane / 4 and `t` for its lane % 4:
-/// - `multiply(c, a, b)` adds a product of 16 rows by 8 words by 8 columns to `c`. `a` is the words
+/// - `multiply(c, a, b)` adds a GEMM of 16 rows by 8 words by 8 columns to `c`. `a` is the words
 ///   (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4), and `b` the words t and t + 4 of column g.
 ///   `c` is the sums (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
 /// - `load_fragments(to, from)` reads four blocks of 8 rows by 4 words from shared memory. Each

@@ -1,4 +1,4 @@
-// The tiled product on tensor cores. A is f32 in memory, and is rounded on its way into shared
+// The tiled GEMM on tensor cores. A is f32 in memory, and is rounded on its way into shared
 // memory: to the type of B if that has 16 bits, and otherwise to TF32, as B then is.
 
 #include <array>

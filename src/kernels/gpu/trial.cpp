@@ -59,14 +59,14 @@ double live_input(const Epilogue& epilogue) {
 }
 
 // The weights are small enough to keep most sums under 1, and the bias moves them to that place.
-Draw draw_for(const Contest& contest, int operand) {
-  const TrialSlots& slots = contest.slots;
+Draw draw_for(const TuningSpace& tuning, int operand) {
+  const TrialSlots& slots = tuning.slots;
   if (operand == slots.weights) {
-    const auto bits = static_cast<std::uint32_t>(std::bit_width<std::uint64_t>(contest.terms));
-    return {contest.weights_type, std::min(bits / 2, most_halvings)};
+    const auto bits = static_cast<std::uint32_t>(std::bit_width<std::uint64_t>(tuning.terms));
+    return {tuning.weights_type, std::min(bits / 2, most_halvings)};
   }
-  if (operand == slots.bias && contest.epilogue.bias)
-    return {DType::f32, 3, live_input(contest.epilogue)};
+  if (operand == slots.bias && tuning.epilogue.bias)
+    return {DType::f32, 3, live_input(tuning.epilogue)};
   return {DType::f32, operand == slots.addend ? 3U : 0U};
 }
 
@@ -97,7 +97,7 @@ Step compare_step(const Dialect& dialect, Index words, double tolerance) {
 Trial::Trial(DeviceKernels& device, const EmittedKernel& kernel, const LoadedKernel& portable,
              std::span<const OperandExtent> operands, int priority)
     : device_(device),
-      output_(kernel.contest.slots.output),
+      output_(kernel.tuning.slots.output),
       queue_(device.device()
                  .create_queue({.priority = priority, .non_blocking = true, .name = "tuning"})
                  .release()) {
@@ -122,12 +122,12 @@ Trial::Trial(DeviceKernels& device, const EmittedKernel& kernel, const LoadedKer
     if (operands_[index].size == 0) continue;
     operands_[index].memory = blocks[index].memory = memory_.get();
     run(draw_step(device.dialect(), count_words(blocks[index]),
-                  draw_for(kernel.contest, static_cast<int>(index)), static_cast<int>(index) << 27),
+                  draw_for(kernel.tuning, static_cast<int>(index)), static_cast<int>(index) << 27),
         {blocks[index]});
   }
   // Two columns show what the activation does to a NaN and to a negative sum.
-  if (kernel.contest.epilogue.bias && kernel.contest.columns > 2) {
-    const std::size_t bias = operands_[*kernel.contest.slots.bias].offset;
+  if (kernel.tuning.epilogue.bias && kernel.tuning.columns > 2) {
+    const std::size_t bias = operands_[*kernel.tuning.slots.bias].offset;
     queue_->fill({memory_.get(), bias, 4}, nan_bits, 4);
     queue_->fill({memory_.get(), bias + 4, 4}, std::bit_cast<std::uint32_t>(-2.0F), 4);
   }

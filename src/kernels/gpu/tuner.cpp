@@ -26,13 +26,13 @@ constexpr nanoseconds library_handicap = 4us;
 
 constexpr nanoseconds never = 24h;
 
-struct Entrant {
+struct TimedKernel {
   LoadedKernel kernel;
   nanoseconds time;
 };
 
-nanoseconds cost_in_plan(const Entrant& entrant) {
-  return entrant.time + (entrant.kernel.library().empty() ? 0ns : library_handicap);
+nanoseconds cost_in_plan(const TimedKernel& entry) {
+  return entry.time + (entry.kernel.library().empty() ? 0ns : library_handicap);
 }
 
 std::string in_microseconds(nanoseconds time) {
@@ -41,8 +41,8 @@ std::string in_microseconds(nanoseconds time) {
 
 bool is_urgent(const Tuner::Request& request) { return request.priority < 0; }
 
-std::string check_of(const Contest& contest, const LoadedKernel& kernel) {
-  return fmt::format("{}\n{}\n{}", contest.key, kernel.name(), kernel.library());
+std::string check_of(const TuningSpace& tuning, const LoadedKernel& kernel) {
+  return fmt::format("{}\n{}\n{}", tuning.key, kernel.name(), kernel.library());
 }
 
 void add_sources(const std::vector<Step>& steps, std::vector<const Source*>& sources) {
@@ -56,71 +56,71 @@ bool environment_allows_tuning() {
   return value == nullptr || std::string_view(value) != "off";
 }
 
-std::string Tuner::key_of(const Contest& contest) const {
+std::string Tuner::key_of(const TuningSpace& tuning) const {
   const DeviceProperties& device = device_.device().properties();
   return driver::KernelCache::key(
       fmt::format("{} {}, {} units, driver {}", device_.dialect().name, device.name,
                   device.compute_units, device.driver_version.value_or("")),
-      "fastest kernel", contest.key, {});
+      "fastest kernel", tuning.key, {});
 }
 
-std::optional<Tuner::Verdict> Tuner::recall(const Contest& contest) {
+std::optional<Tuner::CachedChoice> Tuner::recall(const TuningSpace& tuning) {
   std::unique_lock lock(mutex_);
-  if (const auto found = verdicts_.find(contest.key); found != verdicts_.end())
-    return found->second;
+  if (const auto found = choices_.find(tuning.key); found != choices_.end()) return found->second;
   lock.unlock();
-  const auto entry = driver::KernelCache::from_environment().load(key_of(contest));
+  const auto entry = driver::KernelCache::from_environment().load(key_of(tuning));
   if (!entry) return std::nullopt;
-  Verdict verdict;
+  CachedChoice cached;
   std::istringstream lines(*entry);
-  for (std::string* line : {&verdict.name, &verdict.library, &verdict.reason})
+  for (std::string* line : {&cached.name, &cached.library, &cached.reason})
     std::getline(lines, *line);
   lock.lock();
-  return verdicts_.try_emplace(contest.key, std::move(verdict)).first->second;
+  return choices_.try_emplace(tuning.key, std::move(cached)).first->second;
 }
 
-void Tuner::remember(const Contest& contest, const Choice& choice) {
-  const Verdict verdict{std::string(choice.kernel->name()), choice.kernel->library(),
-                        choice.reason};
+void Tuner::remember(const TuningSpace& tuning, const Choice& choice) {
+  const CachedChoice cached{std::string(choice.kernel->name()), choice.kernel->library(),
+                            choice.reason};
   {
     const std::lock_guard lock(mutex_);
-    verdicts_[contest.key] = verdict;
+    choices_[tuning.key] = cached;
   }
   driver::KernelCache::from_environment().store(
-      key_of(contest), fmt::format("{}\n{}\n{}\n", verdict.name, verdict.library, verdict.reason));
+      key_of(tuning), fmt::format("{}\n{}\n{}\n", cached.name, cached.library, cached.reason));
 }
 
-// Nothing if the contest is to be held, as for a library that has gone or changed its version. One
-// that only declines these sizes stays the choice for the others of their class.
+// Nothing if the candidates must be timed again, as for a library that has gone or changed its
+// version. One that only declines these sizes stays the choice for the others of their class.
 std::optional<Tuner::Choice> Tuner::load_recalled(const Request& request) {
   const EmittedKernel& kernel = request.kernel;
-  const std::optional<Verdict> verdict = recall(kernel.contest);
-  if (!verdict) return std::nullopt;
-  if (verdict->name == kernel.name) return {{LoadedKernel::load(kernel, device_), verdict->reason}};
-  const std::vector<Candidate>& candidates = kernel.contest.candidates;
-  const auto found = std::ranges::find(candidates, verdict->name, &Candidate::name);
+  const std::optional<CachedChoice> cached = recall(kernel.tuning);
+  if (!cached) return std::nullopt;
+  if (cached->name == kernel.name) return {{LoadedKernel::load(kernel, device_), cached->reason}};
+  const std::vector<Candidate>& candidates = kernel.tuning.candidates;
+  const auto found = std::ranges::find(candidates, cached->name, &Candidate::name);
   std::optional<LoadedKernel> loaded;
-  if (found == candidates.end() || !survives(found->name, kernel.contest, [&] {
+  if (found == candidates.end() || !survives(found->name, kernel.tuning, [&] {
         loaded = LoadedKernel::load(*found, device_);
       })) {
     return std::nullopt;
   }
   if (!loaded) return take_first(request, true);
-  if (loaded->library() != verdict->library) return std::nullopt;
-  return {{std::move(loaded), verdict->reason}};
+  if (loaded->library() != cached->library) return std::nullopt;
+  return {{std::move(loaded), cached->reason}};
 }
 
 void Tuner::list_sources(const Request& request, std::vector<const Source*>& sources) {
   const EmittedKernel& kernel = request.kernel;
-  const std::vector<Candidate>& candidates = kernel.contest.candidates;
+  const std::vector<Candidate>& candidates = kernel.tuning.candidates;
   if (candidates.empty()) return add_sources(kernel.steps, sources);
-  const std::optional<Verdict> verdict = request.measures ? recall(kernel.contest) : std::nullopt;
-  const bool tries_all = !verdict && request.measures && !is_urgent(request);
-  const std::string& likeliest = verdict ? verdict->name : candidates.front().name;
+  const std::optional<CachedChoice> cached =
+      request.measures ? recall(kernel.tuning) : std::nullopt;
+  const bool tries_all = !cached && request.measures && !is_urgent(request);
+  const std::string& likeliest = cached ? cached->name : candidates.front().name;
   for (const Candidate& candidate : candidates) {
     if (tries_all || candidate.name == likeliest) add_sources(candidate.emit().steps, sources);
   }
-  const bool checks = tries_all || (!verdict && !candidates.front().plain);
+  const bool checks = tries_all || (!cached && !candidates.front().plain);
   if (checks || likeliest == kernel.name) add_sources(kernel.steps, sources);
   if (checks) std::ranges::copy(Trial::sources(device_), std::back_inserter(sources));
 }
@@ -129,20 +129,19 @@ void Tuner::list_siblings(const EmittedKernel& kernel, std::vector<const Source*
   const auto add = [&](const auto& more) { std::ranges::copy(more, std::back_inserter(sources)); };
   add(kernel.siblings);
   add_sources(kernel.steps, sources);
-  const Contest& contest = kernel.contest;
-  if (contest.candidates.empty()) return;
+  const TuningSpace& tuning = kernel.tuning;
+  if (tuning.candidates.empty()) return;
   std::unique_lock lock(mutex_);
-  if (const auto known = siblings_.find(contest.key); known != siblings_.end())
+  if (const auto known = siblings_.find(tuning.key); known != siblings_.end())
     return add(known->second);
   lock.unlock();
   std::vector<const Source*> emitted;
   std::ranges::copy(Trial::sources(device_), std::back_inserter(emitted));
-  for (const Candidate& candidate : contest.candidates)
-    add_sources(candidate.emit().steps, emitted);
-  for (const auto& emit : contest.siblings) add_sources(emit().steps, emitted);
+  for (const Candidate& candidate : tuning.candidates) add_sources(candidate.emit().steps, emitted);
+  for (const auto& emit : tuning.siblings) add_sources(emit().steps, emitted);
   add(emitted);
   lock.lock();
-  siblings_.try_emplace(contest.key, std::move(emitted));
+  siblings_.try_emplace(tuning.key, std::move(emitted));
 }
 
 void Tuner::warn_once(const std::string& cause, std::string_view message) {
@@ -153,36 +152,37 @@ void Tuner::warn_once(const std::string& cause, std::string_view message) {
 }
 
 // A want of memory may pass, so it must not decide a choice that is kept.
-bool Tuner::survives(std::string_view name, const Contest& contest,
+bool Tuner::survives(std::string_view name, const TuningSpace& tuning,
                      const std::function<void()>& work) try {
   work();
   return true;
 } catch (const Error& error) {
   if (error.code() == ErrorCode::device_lost || error.code() == ErrorCode::out_of_memory) throw;
   warn_once(error.what(),
-            fmt::format("drops the kernel \"{}\" for {}, and uses another", name, contest.key));
+            fmt::format("drops the kernel \"{}\" for {}, and uses another", name, tuning.key));
   return false;
 }
 
-bool Tuner::has_passed(const Contest& contest, const LoadedKernel& kernel) {
+bool Tuner::has_passed(const TuningSpace& tuning, const LoadedKernel& kernel) {
   const std::lock_guard lock(mutex_);
-  return passed_.contains(check_of(contest, kernel));
+  return passed_.contains(check_of(tuning, kernel));
 }
 
 // `trial` is empty for a candidate that needs no check.
-std::optional<LoadedKernel> Tuner::load_checked(const Candidate& candidate, const Contest& contest,
+std::optional<LoadedKernel> Tuner::load_checked(const Candidate& candidate,
+                                                const TuningSpace& tuning,
                                                 const std::function<Trial&()>& trial) {
   std::optional<LoadedKernel> loaded;
-  const bool works = survives(candidate.name, contest, [&] {
+  const bool works = survives(candidate.name, tuning, [&] {
     loaded = LoadedKernel::load(candidate, device_);
-    if (!loaded || !trial || has_passed(contest, *loaded)) return;
+    if (!loaded || !trial || has_passed(tuning, *loaded)) return;
     if (!trial().agrees(*loaded, candidate.rounds_sums)) {
       const std::string library = loaded->library();
       fail(ErrorCode::internal, "{} gave a wrong result",
            library.empty() ? candidate.name : library);
     }
     const std::lock_guard lock(mutex_);
-    passed_.insert(check_of(contest, *loaded));
+    passed_.insert(check_of(tuning, *loaded));
   });
   return works ? std::move(loaded) : std::nullopt;
 }
@@ -196,10 +196,9 @@ Tuner::Choice Tuner::take_first(const Request& request, bool can_check) {
     if (!portable) fail(ErrorCode::unsupported, "there is no kernel to check it against");
     return trial.emplace(device_, kernel, *portable, request.operands, request.priority);
   };
-  for (const Candidate& candidate : kernel.contest.candidates) {
+  for (const Candidate& candidate : kernel.tuning.candidates) {
     if (!candidate.plain && !can_check) continue;
-    if (auto loaded =
-            load_checked(candidate, kernel.contest, candidate.plain ? nullptr : get_trial))
+    if (auto loaded = load_checked(candidate, kernel.tuning, candidate.plain ? nullptr : get_trial))
       return {std::move(loaded), "not tuned"};
   }
   return {LoadedKernel::load(kernel, device_), "not tuned"};
@@ -216,43 +215,43 @@ std::optional<Tuner::Choice> Tuner::measure(const Request& request) {
   const auto repeats =
       static_cast<int>(std::clamp<std::int64_t>(batch_time / once, 1, most_repeats));
   nanoseconds spent{};
-  const auto time = [&](Entrant& entrant) {
+  const auto time = [&](TimedKernel& entry) {
     request.checkpoint();
-    return survives(entrant.kernel.name(), kernel.contest, [&] {
-      const nanoseconds each = trial.time(entrant.kernel, repeats);
+    return survives(entry.kernel.name(), kernel.tuning, [&] {
+      const nanoseconds each = trial.time(entry.kernel, repeats);
       spent += each * repeats;
-      entrant.time = std::min(entrant.time, each);
-      log_message(LogLevel::debug, "{} takes {} for {}", entrant.kernel.name(),
-                  in_microseconds(each), kernel.contest.key);
+      entry.time = std::min(entry.time, each);
+      log_message(LogLevel::debug, "{} takes {} for {}", entry.kernel.name(), in_microseconds(each),
+                  kernel.tuning.key);
     });
   };
 
-  std::vector<Entrant> entrants;
-  entrants.push_back({std::move(*portable), once});
-  if (repeats > 1) time(entrants.front());
-  const nanoseconds portable_time = entrants.front().time;
-  for (const Candidate& candidate : kernel.contest.candidates) {
+  std::vector<TimedKernel> timed;
+  timed.push_back({std::move(*portable), once});
+  if (repeats > 1) time(timed.front());
+  const nanoseconds portable_time = timed.front().time;
+  for (const Candidate& candidate : kernel.tuning.candidates) {
     if (spent > timing_budget) break;
-    auto loaded = load_checked(candidate, kernel.contest, [&]() -> Trial& { return trial; });
+    auto loaded = load_checked(candidate, kernel.tuning, [&]() -> Trial& { return trial; });
     if (!loaded) continue;
-    if (Entrant entrant{std::move(*loaded), never}; time(entrant))
-      entrants.push_back(std::move(entrant));
+    if (TimedKernel entry{std::move(*loaded), never}; time(entry))
+      timed.push_back(std::move(entry));
   }
-  std::ranges::stable_sort(entrants, {}, cost_in_plan);
-  for (Entrant& entrant : std::span(entrants).first(std::min(entrants.size(), finalists))) {
-    if (spent <= timing_budget && !time(entrant)) entrant.time = never;
+  std::ranges::stable_sort(timed, {}, cost_in_plan);
+  for (TimedKernel& entry : std::span(timed).first(std::min(timed.size(), finalists))) {
+    if (spent <= timing_budget && !time(entry)) entry.time = never;
   }
-  Entrant& winner = *std::ranges::min_element(entrants, {}, cost_in_plan);
+  TimedKernel& winner = *std::ranges::min_element(timed, {}, cost_in_plan);
   const std::string library = winner.kernel.library();
   return {{std::move(winner.kernel),
            fmt::format("{}the fastest of {}, at {}; the portable kernel took {}",
-                       library.empty() ? "" : library + ", ", entrants.size(),
+                       library.empty() ? "" : library + ", ", timed.size(),
                        in_microseconds(winner.time), in_microseconds(portable_time))}};
 }
 
 Tuner::Choice Tuner::choose(const Request& request) {
-  const Contest& contest = request.kernel.contest;
-  if (contest.candidates.empty()) return {LoadedKernel::load(request.kernel, device_)};
+  const TuningSpace& tuning = request.kernel.tuning;
+  if (tuning.candidates.empty()) return {LoadedKernel::load(request.kernel, device_)};
   try {
     if (!request.measures) return take_first(request, true);
     if (auto recalled = load_recalled(request)) return std::move(*recalled);
@@ -261,12 +260,12 @@ Tuner::Choice Tuner::choose(const Request& request) {
     if (auto recalled = load_recalled(request)) return std::move(*recalled);
     std::optional<Choice> measured = measure(request);
     if (!measured) return take_first(request, false);
-    remember(contest, *measured);
+    remember(tuning, *measured);
     return std::move(*measured);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::device_lost) throw;
     warn_once(error.what(),
-              fmt::format("cannot try the kernels for {}, and uses a plain one", contest.key));
+              fmt::format("cannot try the kernels for {}, and uses a plain one", tuning.key));
     return take_first(request, false);
   }
 }

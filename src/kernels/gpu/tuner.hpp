@@ -43,18 +43,19 @@ class Tuner {
   Choice choose(const Request& request);
 
  private:
-  struct Verdict {
+  struct CachedChoice {
     std::string name, library, reason;
   };
 
-  std::string key_of(const Contest& contest) const;
-  std::optional<Verdict> recall(const Contest& contest);
-  void remember(const Contest& contest, const Choice& choice);
+  std::string key_of(const TuningSpace& tuning) const;
+  std::optional<CachedChoice> recall(const TuningSpace& tuning);
+  void remember(const TuningSpace& tuning, const Choice& choice);
   std::optional<Choice> load_recalled(const Request& request);
   /// Gives false if `work` throws an error that spoils only this candidate, and warns of it.
-  bool survives(std::string_view name, const Contest& contest, const std::function<void()>& work);
-  bool has_passed(const Contest& contest, const LoadedKernel& kernel);
-  std::optional<LoadedKernel> load_checked(const Candidate& candidate, const Contest& contest,
+  bool survives(std::string_view name, const TuningSpace& tuning,
+                const std::function<void()>& work);
+  bool has_passed(const TuningSpace& tuning, const LoadedKernel& kernel);
+  std::optional<LoadedKernel> load_checked(const Candidate& candidate, const TuningSpace& tuning,
                                            const std::function<Trial&()>& trial);
   Choice take_first(const Request& request, bool can_check);
   std::optional<Choice> measure(const Request& request);
@@ -63,10 +64,10 @@ class Tuner {
   DeviceKernels& device_;
   Mutex timing_mutex_;  // Held while candidates are timed, which two threads would disturb.
   Mutex mutex_;         // Guards the members below.
-  std::map<std::string, Verdict> verdicts_;
+  std::map<std::string, CachedChoice> choices_;
   std::map<std::string, std::vector<const Source*>>
       siblings_;                    // By key, since emitting them is slow.
-  std::set<std::string> passed_;    // Each is a contest's key, and a candidate's name and library.
+  std::set<std::string> passed_;    // Each is a tuning key, and a candidate's name and library.
   std::set<std::string> warnings_;  // What has been said, so as to say it once.
 };
 

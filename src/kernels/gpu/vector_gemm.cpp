@@ -1,8 +1,8 @@
-// The product for a processor under OpenCL, which has caches for shared memory and pays dearly for
+// The GEMM for a processor under OpenCL, which has caches for shared memory and pays dearly for
 // each barrier. A thread keeps a block of the result in vector registers, and reads its factors
 // straight from memory.
 
-#include "kernels/gpu/gemm_contest.hpp"
+#include "kernels/gpu/gemm_tuning.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -58,10 +58,10 @@ void offer_vectors(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gem
   if (gemm->b.along_k || !gemm->b.in_runs || is_half(gemm->weights)) return;
   for (const auto& [rows, columns] : {std::pair<Index, Index>{6, 64}, {6, 16}}) {
     if (gemm->sizes.n < columns) continue;
-    kernel.contest.candidates.push_back({fmt::format("vector {} {}x{}", gemm->name, rows, columns),
-                                         [gemm, rows = rows, columns = columns] {
-                                           return Method{{vector_step(*gemm, rows, columns)}};
-                                         }});
+    kernel.tuning.candidates.push_back({fmt::format("vector {} {}x{}", gemm->name, rows, columns),
+                                        [gemm, rows = rows, columns = columns] {
+                                          return Method{{vector_step(*gemm, rows, columns)}};
+                                        }});
   }
 }
 

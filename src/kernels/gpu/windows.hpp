@@ -16,7 +16,7 @@ void add_windows(KernelCall& call, Slot image, Index channels, const Window& win
 /// What bounds the offsets of such windows, those of the padding included.
 Index reach_of(Index channels, const Window& window, const ImageSizes& sizes);
 
-/// For the key of a contest.
+/// For a tuning key.
 std::string describe(const Window& window);
 
 }  // namespace headrace::kernels::gpu

@@ -1,4 +1,4 @@
-// The inner loops of products with 8-bit matrices. They multiply pairs of 16-bit integers, which
+// The inner loops of GEMMs with 8-bit matrices. They multiply pairs of 16-bit integers, which
 // every target can do exactly, unlike pairs of bytes.
 
 #include <utility>

@@ -1,4 +1,4 @@
-// The inner loops of matrix products.
+// The inner loops of GEMMs.
 
 #include <utility>
 
@@ -90,19 +90,18 @@ HWY_INLINE void store_block(const Vector (&sums)[Rows * Vectors], float* block, 
 }
 
 HWY_NOINLINE void finish_strip(const float* sums, Index stride, Index first_row, Index rows,
-                               const MicroProduct& product) {
-  finish(sums, stride, rows, product.columns, product.destination.at(first_row, 0));
+                               const MicroGemm& gemm) {
+  finish(sums, stride, rows, gemm.columns, gemm.destination.at(first_row, 0));
 }
 
 template <int Rows, int Vectors>
-HWY_INLINE void store_sums(Vector (&sums)[Rows * Vectors], const MicroProduct& product,
-                           Index first_row) {
-  const Destination& destination = product.destination;
+HWY_INLINE void store_sums(Vector (&sums)[Rows * Vectors], const MicroGemm& gemm, Index first_row) {
+  const Destination& destination = gemm.destination;
   // Ragged edges and costly activations go through memory, so that their code exists only once.
-  if (product.columns != Vectors * lanes || !traits_of(destination.activation).is_clamp) {
+  if (gemm.columns != Vectors * lanes || !traits_of(destination.activation).is_clamp) {
     HWY_ALIGN float spilled[Rows * Vectors * lanes];
     store_block<Rows, Vectors>(sums, spilled, Vectors * lanes);
-    return finish_strip(spilled, Vectors * lanes, first_row, Rows, product);
+    return finish_strip(spilled, Vectors * lanes, first_row, Rows, gemm);
   }
   const Index stride = destination.stride, offset = first_row * stride;
   if (destination.bias) add_block<Rows, Vectors>(sums, destination.bias, 0);
@@ -127,12 +126,12 @@ HWY_INLINE void prefetch_block(const float* block, Index stride, int rows) {
 }
 
 template <int Rows, int Vectors>
-void multiply(const MicroProduct& product) {
-  const Destination& destination = product.destination;
-  const char* upcoming = product.upcoming;
-  const Index b_stride = product.b_stride, upcoming_step = product.upcoming_step;
-  const Index depth = product.depth, upcoming_gap = product.upcoming_gap;
-  for (Index first_row = 0; first_row < product.strips * Rows; first_row += Rows) {
+void multiply(const MicroGemm& gemm) {
+  const Destination& destination = gemm.destination;
+  const char* upcoming = gemm.upcoming;
+  const Index b_stride = gemm.b_stride, upcoming_step = gemm.upcoming_step;
+  const Index depth = gemm.depth, upcoming_gap = gemm.upcoming_gap;
+  for (Index first_row = 0; first_row < gemm.strips * Rows; first_row += Rows) {
     const Index offset = first_row * destination.stride;
     prefetch_block<Vectors>(destination.data + offset, destination.stride, Rows);
     if (destination.addend) {
@@ -143,9 +142,9 @@ void multiply(const MicroProduct& product) {
     HEADRACE_UNROLL
     for (int i = 0; i < Rows * Vectors; ++i) sums[i] = zero();
 
-    const float* b = product.b;
-    const float* const* a = product.a + first_row;
-    for (Index left = product.segments; left > 0; --left, a += product.segment_stride) {
+    const float* b = gemm.b;
+    const float* const* a = gemm.a + first_row;
+    for (Index left = gemm.segments; left > 0; --left, a += gemm.segment_stride) {
       const float* rows[Rows];
       HEADRACE_UNROLL
       for (int row = 0; row < Rows; ++row) rows[row] = a[row];
@@ -168,7 +167,7 @@ void multiply(const MicroProduct& product) {
         }
       }
     }
-    store_sums<Rows, Vectors>(sums, product, first_row);
+    store_sums<Rows, Vectors>(sums, gemm, first_row);
   }
 }
 

@@ -39,7 +39,7 @@ constexpr int max_panel_vectors = 4;
 /// Strips of A, all of one height, times a panel of B. A strip's sums fit in registers. Each row of
 /// A comes in `segments` runs of `depth` elements, which is how a convolution reads its image in
 /// place.
-struct MicroProduct {
+struct MicroGemm {
   const float* const* a = nullptr;  ///< [segment, row]
   Index segments = 1, segment_stride = 0, depth = 0;
   Index strips = 1;
@@ -47,7 +47,7 @@ struct MicroProduct {
   Index b_stride = 0;
   Index columns = 0;
   Destination destination;
-  /// Memory that a later product will need. It advances by `upcoming_step` bytes for each row of B
+  /// Memory that a later GEMM will need. It advances by `upcoming_step` bytes for each row of B
   /// in each strip.
   const char* upcoming = nullptr;
   Index upcoming_step = 0;
@@ -56,7 +56,7 @@ struct MicroProduct {
 };
 
 struct GemmRoutines {
-  using Multiply = void (*)(const MicroProduct&);
+  using Multiply = void (*)(const MicroGemm&);
 
   Index lanes = 1, panel_vectors = 1;
   /// By rows - 1, then vectors - 1.

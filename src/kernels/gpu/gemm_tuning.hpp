@@ -8,15 +8,15 @@
 
 namespace headrace::kernels::gpu {
 
-/// A product as a vendor's library would be told of it, but for its types and its epilogue.
+/// A GEMM as a vendor's library would be told of it, but for its types and its epilogue.
 struct LibraryForm {
-  std::variant<driver::ProductShape, driver::ConvolutionShape> shape;
+  std::variant<driver::GemmShape, driver::ConvolutionShape> shape;
   Index dense_a = 0;  ///< The elements of A, if they lie with no gap; otherwise 0.
 };
 
-/// Whether a product with such a second factor is large enough to have candidates. The rows are
+/// Whether a GEMM with such a second factor is large enough to have candidates. The rows are
 /// left out, so that a layer takes the same path at every length of its input.
-constexpr bool has_contest(Index k, Index n) { return k * n >= 512; }
+constexpr bool has_candidates(Index k, Index n) { return k * n >= 512; }
 
 /// The portable kernel with its candidates. `layout` describes what else tells problems apart.
 KernelPointer make_gemm(Gemm gemm, std::string_view layout,

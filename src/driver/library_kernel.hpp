@@ -1,6 +1,6 @@
 #pragma once
 
-// Matrix products and convolutions by a vendor's library.
+// GEMMs and convolutions by a vendor's library.
 
 #include <array>
 #include <cstddef>
@@ -15,7 +15,7 @@ namespace headrace::driver {
 
 /// A batch of `a[m, k] x b[k, n] + bias[n] + addend[m, n]`, into dense row-major results. All but
 /// the two factors are f32, and so are the sums.
-struct ProductShape {
+struct GemmShape {
   struct Matrix {
     bool transposed = false;   ///< Whether its columns are contiguous, instead of its rows.
     std::int64_t leading = 0;  ///< Elements from one of those to the next.
@@ -47,14 +47,14 @@ struct ConvolutionShape {
 
 /// Each starts on a multiple of 16 bytes, and the workspace on one of 256. The result overlaps no
 /// other.
-struct ProductOperands {
+struct LibraryOperands {
   Region a, b, bias, addend, result, workspace;
 };
 
-/// The library's choice of kernel for one shape.
-class Product {
+/// The library's choice of kernel for one GEMM or convolution.
+class LibraryKernel {
  public:
-  virtual ~Product() = default;
+  virtual ~LibraryKernel() = default;
   /// With its version, such as "cuBLASLt 130100".
   virtual std::string library() const = 0;
 };

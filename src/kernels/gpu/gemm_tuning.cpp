@@ -1,4 +1,4 @@
-#include "kernels/gpu/gemm_contest.hpp"
+#include "kernels/gpu/gemm_tuning.hpp"
 
 #include <algorithm>
 
@@ -85,12 +85,12 @@ void offer_family(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm
       kernel.workspace_bytes = std::max<std::size_t>(
           kernel.workspace_bytes, sizeof(float) * entry.splits * sizes.batch * sizes.m * sizes.n);
     }
-    kernel.contest.candidates.push_back(
+    kernel.tuning.candidates.push_back(
         {std::move(name), [=] { return tiled_method(*gemm, *family, entry.tile, entry.splits); },
          family->plain});
   }
   for (const Tile& tile : family->tiles)
-    kernel.contest.siblings.emplace_back([=] { return tiled_method(*gemm, *family, tile, 2); });
+    kernel.tuning.siblings.emplace_back([=] { return tiled_method(*gemm, *family, tile, 2); });
 }
 
 }  // namespace
@@ -99,25 +99,25 @@ KernelPointer make_gemm(Gemm gemm, std::string_view layout,
                         const std::optional<LibraryForm>& library) {
   auto kernel = std::make_unique<EmittedKernel>(portable_gemm(gemm));
   const GemmSizes sizes = gemm.sizes;
-  if (gemm.dtype != DType::f32 || !has_contest(sizes.k, sizes.n)) return kernel;
+  if (gemm.dtype != DType::f32 || !has_candidates(sizes.k, sizes.n)) return kernel;
   gemm.rounded = gemm.rounded || gemm.target.precision != Precision::full;
 
   GemmSizes usual = sizes;
   usual.batch = power_of_two(sizes.batch);
   usual.m = power_of_two(sizes.m);
-  Contest& contest = kernel->contest;
-  contest.key =
+  TuningSpace& tuning = kernel->tuning;
+  tuning.key =
       fmt::format("{} {}x{}x{}x{} {} rounded {} a {} {} b {} {} {} {}", gemm.name, usual.batch,
                   usual.m, usual.k, usual.n, to_string(gemm.weights), gemm.rounded, gemm.a.along_k,
                   gemm.a.in_runs, gemm.b.along_k, gemm.b.in_runs, layout, describe(gemm.epilogue));
-  contest.slots = gemm_trial_slots;
-  contest.weights_type = gemm.weights;
-  contest.terms = sizes.k;
-  contest.epilogue = gemm.epilogue;
-  contest.columns = sizes.n;
+  tuning.slots = gemm_trial_slots;
+  tuning.weights_type = gemm.weights;
+  tuning.terms = sizes.k;
+  tuning.epilogue = gemm.epilogue;
+  tuning.columns = sizes.n;
   const auto shared = std::make_shared<const Gemm>(std::move(gemm));
   if (shared->target.processor) offer_vectors(*kernel, shared);
-  if (contest.candidates.empty()) offer_family(*kernel, shared, usual);
+  if (tuning.candidates.empty()) offer_family(*kernel, shared, usual);
   if (library) offer_library(*kernel, shared, *library);
   if (!shared->target.processor) offer_rows(*kernel, shared);
   return kernel;

@@ -5,26 +5,26 @@
 
 namespace headrace::kernels::cpu {
 
-/// The depth that the smallest block of a product, `columns` wide, has time for in a tile of
-/// `limit` multiply-adds. A deeper product adds up in its output, over several phases. The parts
+/// The depth that the smallest block of a GEMM, `columns` wide, has time for in a tile of
+/// `limit` multiply-adds. A deeper GEMM adds up in its output, over several phases. The parts
 /// are nearly equal, and all but the last have an even length.
 inline Index phase_depth(Index depth, Index columns, Index limit) {
   const Index most = std::max<Index>(2, limit / (16 * columns));
   return depth <= most ? depth : round_up(divide_up(depth, divide_up(depth, most)), 2);
 }
 
-/// Cuts a batch of [m, n] products into blocks, each over one phase's depth. They are numbered by
+/// Cuts a batch of [m, n] GEMMs into blocks, each over one phase's depth. They are numbered by
 /// batch, then column, then row.
-class ProductBlocks {
+class GemmBlocks {
  public:
-  struct Block {
+  struct Part {
     Index batch = 0;
     Range rows, columns;
   };
 
   /// Blocks of about `work`. They are tall before they are wide, since each fetches or packs its
   /// own columns of B.
-  ProductBlocks(Index batch, Index m, Index n, Index column_unit, Index element_work, Index work)
+  GemmBlocks(Index batch, Index m, Index n, Index column_unit, Index element_work, Index work)
       : batch_(batch), m_(m), n_(n) {
     const Index unit_work = std::min(n, column_unit) * element_work;
     const Index rows = std::min(m, std::max<Index>(work / unit_work, Index{2} * strip_rows));
@@ -35,7 +35,7 @@ class ProductBlocks {
   }
 
   Index count() const { return batch_ * row_parts_ * column_parts_; }
-  Block operator[](Index number) const {
+  Part operator[](Index number) const {
     return {number / row_parts_ / column_parts_, even_part(m_, row_parts_, number % row_parts_),
             fixed_part(n_, columns_, number / row_parts_ % column_parts_)};
   }
