@@ -35,7 +35,7 @@ HEADRACE_API std::string_view to_string(ErrorCode code);
 
 /// Every failure that Headrace reports. The message names the object, what was expected and what
 /// came.
-class Error : public std::runtime_error {
+class HEADRACE_API Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
 

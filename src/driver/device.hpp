@@ -13,6 +13,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "driver/library_kernel.hpp"
 #include "driver/memory.hpp"
@@ -29,11 +30,10 @@ struct detail::BoundArgument {
   Access access = Access::in;
   std::uint16_t scalar_size = 0;
   alignas(8) std::array<std::byte, KernelArgument::max_scalar_size> scalar = {};
-  /// Stands in for `scalar` where that is too small. It must stay valid until `launch` returns.
-  const std::byte* large_scalar = nullptr;
+  std::vector<std::byte> large_scalar = {};  ///< Stands in for `scalar` where that is too small.
 
   const std::byte* scalar_data() const {
-    return large_scalar != nullptr ? large_scalar : scalar.data();
+    return large_scalar.empty() ? scalar.data() : large_scalar.data();
   }
 };
 

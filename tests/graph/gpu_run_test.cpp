@@ -206,12 +206,12 @@ TEST_F(GpuRuns, AssignVariablesWithNoHostWaitAndMoveThemOnDemand) {
 }
 
 TEST_F(GpuRuns, LeaveToTheCpuWhatNoKernelTakesAndSaySo) {
-  // Each view has its own strides on twelve axes, which is more than a kernel has arguments for.
-  const Value cube = input(noise({2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2}));
+  // Each view has its own strides on 16 axes, which take more bytes than a kernel's arguments may.
+  const Value cube = input(noise({2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2}));
   Value total = softmax(cube);
-  Axes order{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  Axes order{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   for (int view = 0; view < 14; ++view) {
-    std::swap(order[view % 12], order[(view + 5) % 12]);
+    std::swap(order[view], order[(view + 5) % 16]);
     total = total + transpose(cube, order);
   }
   const Value y = softmax(total.named("crowd"));

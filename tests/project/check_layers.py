@@ -48,7 +48,8 @@ def faults(root):
     for path in sorted(public.rglob("*.hpp")):
         for quote, name in INCLUDE.findall(path.read_text()):
             standard = quote == "<" and re.fullmatch(r"[a-z_]+", name)
-            if not standard and not (public / name).is_file():
+            generated = name == "headrace/export.hpp"
+            if not (standard or generated or (public / name).is_file()):
                 yield f"{path} includes {name}, which is neither public nor standard"
         name = path.relative_to(public).as_posix()
         if path.parent.name == "headrace" and path.stem != "headrace" and name not in everything:

@@ -1,7 +1,6 @@
 #include "kernels/gpu/loaded_kernel.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "base/fail.hpp"
@@ -108,12 +107,11 @@ void LoadedKernel::issue_step(driver::Launcher& queue, const LaunchMemory& memor
                          : region,
                      access});
   }
-  alignas(8) std::array<std::byte, max_argument_bytes> scalars;
-  std::ranges::copy(step.scalars, scalars.begin());
+  BoundArgument& scalars = bound.emplace_back();
+  scalars.scalar_size = static_cast<std::uint16_t>(step.scalars.size());
+  scalars.large_scalar = step.scalars;
   for (const LaunchScalar& scalar : step.launch_scalars)
-    fill_in(scalar, step, memory, scalars.data());
-  bound.push_back({.scalar_size = static_cast<std::uint16_t>(step.scalars.size()),
-                   .large_scalar = scalars.data()});
+    fill_in(scalar, step, memory, scalars.large_scalar.data());
   queue.launch(*functions_[index], {.grid = {step.groups}, .block = {group_size}}, bound);
 }
 
