@@ -13,25 +13,25 @@
 namespace headrace::testing {
 namespace {
 
-using kernels::gpu::Dialect;
+using kernels::gpu::opencl_dialect;
 using OpenclDivision = Opencl;
 
 TEST_F(OpenclDivision, IsAskedToBeExactOnlyWhereTheDeviceOffersThat) {
   const auto asks = ::testing::Contains("-cl-fp32-correctly-rounded-divide-sqrt");
-  EXPECT_THAT(spell({}, Dialect::opencl, true).opencl_options, asks);
-  EXPECT_THAT(spell({}, Dialect::opencl, false).opencl_options, ::testing::Not(asks));
+  EXPECT_THAT(spell({}, opencl_dialect, true).opencl_options, asks);
+  EXPECT_THAT(spell({}, opencl_dialect, false).opencl_options, ::testing::Not(asks));
 }
 
 // The drivers at hand divide exactly, so the kernel adds the error that another may have.
 TEST_F(OpenclDivision, IsRefinedToTheCorrectResultElsewhere) {
-  const kernels::gpu::Source source{"refine", R"(
+  constexpr std::string_view source = R"(
     #define SPOILT(x) ((x) != 0 && fabs(x) < INF ? FLOAT_OF(BITS_OF(x) + error) : (x))
     __kernel void refine(__global const float* a, __global const float* b, __global float* results) {
       const int at = get_global_id(0), error = at % 7 - 3;
       const float quotient = QUOTIENT(a[at], b[at]), root = ROOT(a[at]);
       results[2 * at] = refined_quotient(a[at], b[at], SPOILT(quotient));
       results[2 * at + 1] = refined_root(a[at], SPOILT(root));
-    })"};
+    })";
   std::vector<float> a{0, 1, INFINITY, 1}, b{-3, 0, 2, INFINITY};
   std::mt19937 generator(1);
   std::uniform_real_distribution<float> any(1e-3F, 1e3F);
@@ -48,7 +48,7 @@ TEST_F(OpenclDivision, IsRefinedToTheCorrectResultElsewhere) {
   const Buffer results = stream->allocate(2 * bytes);
   stream->upload(left, a);
   stream->upload(right, b);
-  stream->launch(Kernel("refine", spell(source, Dialect::opencl, false)),
+  stream->launch(Kernel("refine", spell(source, opencl_dialect, false)),
                  {.grid = {static_cast<std::uint32_t>(a.size())}},
                  {in(left), in(right), out(results)});
   EXPECT_EQ(stream->download<float>(results).get(), expected);
