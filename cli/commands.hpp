@@ -31,6 +31,7 @@ struct InspectArguments : ModelArguments {
   std::vector<std::string> shapes;
   bool on_device = false;  ///< Whether to compile and plan it too.
   bool plan = false;       ///< Whether to list every launch.
+  std::string dump;        ///< The pass after which to print the program, or "all".
 };
 
 struct BenchArguments : ModelArguments {

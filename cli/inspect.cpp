@@ -16,14 +16,33 @@ void print_values(std::string_view title, const std::vector<ValueInfo>& values) 
   print_table(rows);
 }
 
+/// Collects what `--dump` asks for, to print it once the progress bar has gone.
+struct Dump {
+  std::string wanted;
+  std::string passes = {}, text = {};
+
+  void operator()(std::string_view pass, std::string_view program) {
+    passes += fmt::format("{}, ", pass);
+    if (wanted == pass || wanted == "all") text += fmt::format("\nAfter {}\n{}", pass, program);
+  }
+  void print() const {
+    if (text.empty()) reject("--dump: no pass \"{}\" has run; give {}or all", wanted, passes);
+    fmt::print("{}", text);
+  }
+};
+
 void print_plan(const InspectArguments& arguments) {
-  const Model model = load_model(arguments);
+  Dump dump{arguments.dump};
+  CompileOptions options = compile_options(arguments);
+  if (!arguments.dump.empty()) options.after_pass = std::ref(dump);
+  const Model model = load_model(arguments, options);
   Feeds feeds = read_inputs(model, arguments.inputs);
   generate_inputs(model, arguments.shapes, 0, feeds);
   const PlanSummary plan = [&] {
     const Progress progress("Planning");
     return plan_for(model.executable, feeds);
   }();
+  if (options.after_pass) dump.print();
   const Context& context = model.executable.context();
   fmt::print("\nOn {}: {} launches, {} for intermediate values\n",
              printable(describe_context(context, arguments)), plan.launches.size(),
@@ -55,9 +74,13 @@ void inspect(const InspectArguments& arguments) {
     const Progress progress("Loading");
     return inspect_onnx(model);
   }();
+  std::string opsets = std::to_string(info.opset);
+  for (const auto& [domain, version] : info.opsets) {
+    if (!domain.empty()) opsets += fmt::format(", {} {}", domain, version);
+  }
   fmt::print("{}\n", printable(model));
   print_table({{"producer", info.producer.empty() ? "not given" : info.producer},
-               {"opset", std::to_string(info.opset)},
+               {"opset", opsets},
                {"weights", format_bytes(info.weight_bytes)}});
   print_values("Inputs", info.inputs);
   print_values("Outputs", info.outputs);

@@ -115,6 +115,11 @@ int dispatch(int count, char** words) {
   add_shape_option(inspect_command, inspected.shapes);
   inspect_command.add_flag("--plan", inspected.plan, "Also list the kernels that a run launches");
   inspect_command
+      .add_option("--dump", inspected.dump,
+                  "With --plan, print the program after that pass of the compiler, or after all")
+      ->needs("--plan")
+      ->type_name("PASS");
+  inspect_command
       .footer(
           "With --device it also says what a GPU leaves to the CPU.\nThe exit status is 1 if the "
           "model cannot be run.")

@@ -36,12 +36,11 @@ std::vector<ValueInfo> feedable_inputs(const Graph& graph) {
   return inputs;
 }
 
-Model load_model(const ModelArguments& arguments) {
+Model load_model(const ModelArguments& arguments, const CompileOptions& options) {
   const Context context = open_context(arguments);
   const Progress progress("Loading");
   Graph graph = load_onnx(arguments.model, {.threads = arguments.threads});
-  return {graph.inputs(), feedable_inputs(graph),
-          std::move(graph).compile(context, compile_options(arguments))};
+  return {graph.inputs(), feedable_inputs(graph), std::move(graph).compile(context, options)};
 }
 
 PlanSummary plan_for(const Executable& executable, const Feeds& feeds) {

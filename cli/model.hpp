@@ -20,7 +20,10 @@ struct Model {
 std::vector<ValueInfo> feedable_inputs(const Graph& graph);
 
 CompileOptions compile_options(const ModelArguments& arguments);
-Model load_model(const ModelArguments& arguments);
+Model load_model(const ModelArguments& arguments, const CompileOptions& options);
+inline Model load_model(const ModelArguments& arguments) {
+  return load_model(arguments, compile_options(arguments));
+}
 
 PlanSummary plan_for(const Executable& executable, const Feeds& feeds);
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -28,6 +30,9 @@ struct CompileOptions {
   /// On a GPU, whether the kernels for a product, a convolution or an attention are timed on first
   /// use, and the fastest is kept. Off, the choice depends only on the sizes and the device.
   bool tune = true;
+  /// For debugging: is given the name of each compiler pass, and the whole program after it as
+  /// text, whose format may change. Any thread that compiles or plans may call it.
+  std::function<void(std::string_view pass, std::string_view program)> after_pass = {};
 };
 
 /// What a run with given input shapes does.

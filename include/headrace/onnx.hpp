@@ -42,6 +42,7 @@ struct ModelInfo {
   std::size_t weight_bytes = 0;
   /// All that keeps the model from loading, in words.
   std::vector<std::string> unsupported;
+  std::map<std::string, std::int64_t> opsets;  ///< By domain. The default one is "".
 };
 
 /// Describes a model, also one that Headrace cannot run. A damaged file throws as in `load_onnx`.
@@ -74,6 +75,7 @@ struct OnnxNode {
   std::vector<Value> inputs;  ///< With a null handle for one that is left out.
   OnnxAttributes attributes;
   std::size_t outputs = 0;
+  std::int64_t opset = 0;  ///< The version of its domain, or 0 if the model names none.
 };
 /// Gives a node's outputs, built from other operators or by `custom`.
 using OnnxImport = std::function<std::vector<Value>(const OnnxNode&)>;

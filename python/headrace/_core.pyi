@@ -816,6 +816,9 @@ class ModelInfo:
     def opset(self) -> int: ...
 
     @property
+    def opsets(self) -> dict[str, int]: ...
+
+    @property
     def inputs(self) -> list[ValueInfo]: ...
 
     @property
@@ -1039,6 +1042,10 @@ class OnnxNode:
     @property
     def outputs(self) -> int:
         """How many it must give."""
+
+    @property
+    def opset(self) -> int:
+        """The version of its domain, or 0 if the model names none."""
 
 def register_onnx_operator(domain: str, op: str, function: Callable[[OnnxNode], Sequence[Value]] | None) -> None:
     """

@@ -134,7 +134,9 @@ void bind_custom_operators(nb::module_& module, nb::module_& ops) {
           "attributes", [](const OnnxNode& self) -> Hinted<"dict[str, typing.Any]"> {
             return nb::cast(self.attributes, nb::rv_policy::copy);
           })
-      .def_ro("outputs", &OnnxNode::outputs, "How many it must give.");
+      .def_ro("outputs", &OnnxNode::outputs, "How many it must give.")
+      .def_ro("opset", &OnnxNode::opset,
+              "The version of its domain, or 0 if the model names none.");
   module.def(
       "register_onnx_operator", &register_operator, "domain"_a, "op"_a, "function"_a.none(),
       "Lets models that are loaded from now on use the operator, whose outputs function(node) "

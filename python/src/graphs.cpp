@@ -53,6 +53,7 @@ void bind_onnx(nb::module_& module) {
                     "What a model declares, and all that keeps it from loading.")
       .field("producer", &ModelInfo::producer)
       .field("opset", &ModelInfo::opset)
+      .field("opsets", &ModelInfo::opsets)
       .field("inputs", &ModelInfo::inputs)
       .field("outputs", &ModelInfo::outputs)
       .field("operators", &ModelInfo::operators)

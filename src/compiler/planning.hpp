@@ -9,6 +9,10 @@
 #include "compiler/target.hpp"
 #include "headrace/shape.hpp"
 
+namespace headrace {
+struct CompileOptions;
+}
+
 namespace headrace::compiler {
 
 /// One input of a program, as planning sees it.
@@ -29,7 +33,7 @@ struct StagedPlan {
 };
 
 /// Specialises a prepared program for the inputs, cuts it into stages, and lowers the first.
-StagedPlan plan_program(ir::Program program, std::span<const PlanInput> inputs, bool optimize,
-                        const Target& target);
+StagedPlan plan_program(ir::Program program, std::span<const PlanInput> inputs,
+                        const CompileOptions& options, const Target& target);
 
 }  // namespace headrace::compiler

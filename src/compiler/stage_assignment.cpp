@@ -31,7 +31,7 @@ std::vector<bool> find_unconditional(const ir::Program& program) {
   for (ValueId id = 0; id < program.size(); ++id) {
     const ir::Node& node = program[id];
     if (node.is<ir::Input>()) unconditional[id] = true;
-    if (node.is<ir::LoopResult>()) unconditional[id] = unconditional[node.operands[0]];
+    if (node.is<ir::Result>()) unconditional[id] = unconditional[node.operands[0]];
   }
   return unconditional;
 }
@@ -96,7 +96,7 @@ class StageAssigner {
       nodes_[id].is_copied = is_copied(id);
       for (const ValueId operand : node.operands) {
         if (operand == absent || nodes_[operand].is_copied) continue;
-        if (!unconditional_[operand] || node.is<ir::LoopResult>()) ties[operand].push_back(id);
+        if (!unconditional_[operand] || node.is<ir::Result>()) ties[operand].push_back(id);
       }
       for (const ValueId operand : node.shape_operands()) {
         if (operand != absent) is_shape_operand_[operand] = true;
@@ -133,7 +133,7 @@ class StageAssigner {
   }
 
   bool is_loop(std::span<const ValueId> group) const {
-    const auto is_result = [&](ValueId id) { return program_[id].is<ir::LoopResult>(); };
+    const auto is_result = [&](ValueId id) { return program_[id].is<ir::Result>(); };
     return program_[group.front()].is<ir::While>() &&
            std::ranges::all_of(group.subspan(1), is_result);
   }

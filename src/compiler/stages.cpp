@@ -129,7 +129,7 @@ class StageBuilder {
     for (const ValueId operand : node.operands) stage.inputs.push_back(read(operand, false));
     stage.outputs.assign(loop.body->outputs.size(), no_slot);
     for (const ValueId id : exports_[index])
-      stage.outputs[program_[id].as<ir::LoopResult>()->index] = slots_[id];
+      stage.outputs[program_[id].as<ir::Result>()->index] = slots_[id];
     return stage;
   }
 

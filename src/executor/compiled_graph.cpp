@@ -87,7 +87,7 @@ std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
 std::shared_ptr<CompiledGraph> prepare_graph(CompiledGraph graph, ir::Program program,
                                              const CompileOptions& options,
                                              std::size_t threads) try {
-  compiler::prepare_program(program, options.optimize, *graph.target, threads);
+  compiler::prepare_program(program, options, *graph.target, threads);
   graph.plans = std::make_shared<PlanCache>(std::move(program), options);
   return std::make_shared<CompiledGraph>(std::move(graph));
 } catch (const std::bad_alloc&) {

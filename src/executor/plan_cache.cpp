@@ -122,7 +122,7 @@ std::shared_ptr<const RunPlan> PlanCache::make_plan(std::span<const PlanInput> i
                                  target.workers)
           : compiler::cpu_target(target.workers);
   const auto plan = std::make_shared<RunPlan>(
-      RunPlan{compiler::plan_program(program_, inputs, options.optimize, *device)});
+      RunPlan{compiler::plan_program(program_, inputs, options, *device)});
   for (compiler::Stage& stage : plan->later)
     plan->later_plans.push_back(std::make_unique<PlanCache>(stage, family_));
   if (target.gpu) {

@@ -1,6 +1,9 @@
 #include "graph/builder.hpp"
 
+#include <numeric>
+
 #include "base/dispatch.hpp"
+#include "base/fail.hpp"
 #include "base/floats.hpp"
 
 namespace headrace::ir {
@@ -14,12 +17,30 @@ Index Builder::rank(ValueId id) const {
 
 ValueId Builder::add(Op op, std::vector<ValueId> operands) {
   Node node{std::move(op), std::move(operands), {}, origin_};
-  node.type = program_.infer(node);
+  program_.infer(node);
   return program_.append(std::move(node));
 }
 
 ValueId Builder::add(Op op, std::vector<ValueId> operands, Type type) {
   return program_.append({std::move(op), std::move(operands), std::move(type), origin_});
+}
+
+ValueId Builder::add_with_results(Op op, std::vector<ValueId> operands, std::vector<Type> results) {
+  if (results.size() == 1) return add(std::move(op), std::move(operands), std::move(results[0]));
+  return program_.append(
+      {std::move(op), std::move(operands), Node::tuple_type(), origin_, {}, std::move(results)});
+}
+
+std::vector<ValueId> Builder::results_of(ValueId node) {
+  if (program_[node].results.empty()) return {node};
+  std::vector<ValueId> values;
+  while (values.size() < program_[node].results.size())
+    values.push_back(add(Result{values.size()}, {node}));
+  return values;
+}
+
+ValueId Builder::tuple(std::vector<ValueId> values) {
+  return values.size() == 1 ? values.front() : add(Tuple{}, std::move(values));
 }
 
 ValueId Builder::leaf(Op op, Type type) { return add(std::move(op), {}, std::move(type)); }
@@ -62,6 +83,15 @@ ValueId Builder::reshape(ValueId x, std::span<const Index> sizes) {
 
 ValueId Builder::slice(ValueId x, Index axis, Index start, Index end) {
   return add(Slice{}, {x, integers({start}), integers({end}), integers({axis})});
+}
+
+ValueId Builder::transpose_matrices(ValueId x) {
+  Indices order(rank(x));
+  if (order.size() < 2)
+    refuse(fmt::format("expected matrices, got {}", describe_sizes(type(x).sizes)));
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.back(), order[order.size() - 2]);
+  return add(Transpose{std::move(order)}, {x});
 }
 
 void Builder::refuse(const std::string& why) const {

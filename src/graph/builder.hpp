@@ -8,7 +8,8 @@
 
 namespace headrace::ir {
 
-/// Appends nodes to a program on behalf of one of the user's nodes.
+/// Appends nodes to a program on behalf of one of the user's nodes. It is for the public builder's
+/// own functions, for gradients and for the compiler. Importers use `Value`.
 class Builder {
  public:
   Builder(Program& program, OriginPointer origin) : program_(program), origin_(std::move(origin)) {}
@@ -26,6 +27,12 @@ class Builder {
   ValueId add(Op op, std::vector<ValueId> operands);
   /// Takes the type as it is given.
   ValueId add(Op op, std::vector<ValueId> operands, Type type);
+  /// The same for any number of results.
+  ValueId add_with_results(Op op, std::vector<ValueId> operands, std::vector<Type> results);
+  /// The value of each result of a node.
+  std::vector<ValueId> results_of(ValueId node);
+  /// The reverse: a node that has these results.
+  ValueId tuple(std::vector<ValueId> values);
   /// Adds a node with no operands.
   ValueId leaf(Op op, Type type);
 
@@ -49,6 +56,8 @@ class Builder {
   ValueId reshape(ValueId x, std::span<const Index> sizes);
   /// The part of one axis from `start` up to `end`.
   ValueId slice(ValueId x, Index axis, Index start, Index end);
+  /// Exchanges the last two axes.
+  ValueId transpose_matrices(ValueId x);
 
   /// Throws `invalid_argument`, naming the node.
   [[noreturn]] void refuse(const std::string& why) const;

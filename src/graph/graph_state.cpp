@@ -104,7 +104,7 @@ ir::ValueId GraphState::add_placeholders(std::vector<Placeholder> added) {
                                     ? *dimension.size()
                                     : symbol_for(dimension.name(), placeholder.names_are_labels));
     }
-    node.type = program.infer(node);
+    program.infer(node);
     add_name(info.name, program.size());
     placeholder.key = key(program.append(std::move(node)), info.name);
     new_placeholders_.push_back(std::move(placeholder));

@@ -17,6 +17,17 @@ bool Operands::ranked() const {
                              [&](ValueId id) { return id == absent || program_[id].type.ranked; });
 }
 
+bool Operands::sized() const {
+  return std::ranges::all_of(
+      ids_, [&](ValueId id) { return id == absent || program_[id].type.is_static(); });
+}
+
+bool Operands::is_constant(std::size_t index) const { return program_[ids_[index]].is<Constant>(); }
+
+const std::vector<Type>& Operands::results(std::size_t index) const {
+  return program_[ids_[index]].results;
+}
+
 std::optional<Indices> Operands::integers(std::size_t index) const {
   const Type& type = (*this)[index];
   if (!is_integer(type.dtype) || type.rank() > 1) {

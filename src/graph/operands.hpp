@@ -9,12 +9,12 @@ namespace headrace::ir {
 
 class Program;
 
-/// A node of a program, and the one value that it gives.
+/// A node of a program, and its value. A node with several results is read through `Result` nodes.
 using ValueId = int;
 /// Stands for an optional operand that is left out.
 constexpr ValueId absent = -1;
 
-/// A node's operands, as its shape rule sees them.
+/// A node's operands, as its type rule sees them.
 class Operands {
  public:
   Operands(const Program& program, std::span<const ValueId> ids) : program_(program), ids_(ids) {}
@@ -25,6 +25,11 @@ class Operands {
 
   /// Whether every operand's rank is known.
   bool ranked() const;
+  /// Whether every operand's sizes are known.
+  bool sized() const;
+  bool is_constant(std::size_t index) const;
+  /// Of an operand that has several results.
+  const std::vector<Type>& results(std::size_t index) const;
   /// The elements of an integer operand of rank 0 or 1, if it is a constant.
   std::optional<Indices> integers(std::size_t index) const;
   /// The value of an operand with one element, if it is a constant.

@@ -29,7 +29,7 @@ bool Node::is_narrowing() const {
 }
 
 bool Node::is_control() const {
-  return is<Deferred>() || is<Guard>() || is<Choose>() || is<While>() || is<LoopResult>();
+  return is<Composite>() || is<Result>() || is<Guard>() || is<Choose>() || !results.empty();
 }
 
 std::span<const ValueId> Node::shape_operands() const {
@@ -54,15 +54,20 @@ ValueId Program::append(Node node) {
   return size() - 1;
 }
 
-Type Program::infer(const Node& node) const {
+void Program::infer(Node& node) const {
   const Operands operands(*this, node.operands);
   try {
-    Type type = std::visit(
-        [&](const auto& op) -> Type {
-          if constexpr (requires { op.infer(operands); }) return op.infer(operands);
-          return node.type;
+    std::visit(
+        [&](const auto& op) {
+          if constexpr (requires { node.results = op.infer(operands); }) {
+            node.results = op.infer(operands);
+            node.type = Node::tuple_type();
+          } else if constexpr (requires { op.infer(operands); }) {
+            node.type = op.infer(operands);
+          }
         },
         node.op);
+    const Type& type = node.type;
     limits::check_rank(type.sizes.size());
     // Counting refuses sizes that later arithmetic would overflow on.
     if (!is_known(type.element_count())) {
@@ -70,7 +75,6 @@ Type Program::infer(const Node& node) const {
       std::erase_if(known, std::not_fn(is_known));
       product(known);
     }
-    return type;
   } catch (const Error& error) {
     node.origin->blame(error);
   }

@@ -18,12 +18,12 @@
 
 namespace headrace::ir {
 
-using Op = std::variant<Input, Constant, Packed, Assign, Elementwise, Range, ShapeOf, Reshape,
-                        Flatten, Squeeze, Unsqueeze, Transpose, Expand, Slice, Unfold, CheckParts,
-                        Concat, Pad, Gather, GatherElements, GatherND, Scatter, NonZero, Reduce,
-                        SumTo, Softmax, LayerNorm, Scan, Matmul, ByteMatmul, Attention, Recurrence,
-                        Convolution, Pool, Sort, BitCast, Call, Deferred, Guard, Choose,
-                        TunedForCpu, Parameter, While, LoopResult>;
+using Op =
+    std::variant<Input, Constant, Packed, Assign, Elementwise, Range, ShapeOf, Reshape, Flatten,
+                 Squeeze, Unsqueeze, Transpose, Expand, Slice, Unfold, CheckParts, Concat, Pad,
+                 Gather, GatherElements, GatherND, Scatter, NonZero, Reduce, SumTo, Softmax,
+                 LayerNorm, Scan, Matmul, ByteMatmul, Attention, Recurrence, Convolution, Pool,
+                 Sort, BitCast, Call, Composite, Result, Tuple, Guard, Choose, Parameter, While>;
 
 /// The operator and the name that the user knows a node by. All the nodes that it decomposes or is
 /// rewritten into share it.
@@ -44,6 +44,10 @@ struct Node {
   OriginPointer origin;
   /// Why the compiler could not fuse it with a neighbour, as a literal; empty if it did not try.
   std::string_view unfused = {};
+  /// Only for a node with several results, whose own `type` is `tuple_type()`.
+  std::vector<Type> results = {};
+
+  static Type tuple_type() { return {DType::boolean, {}}; }
 
   template <class T>
   const T* as() const {
@@ -58,7 +62,7 @@ struct Node {
   bool is_reshape() const;
   /// Whether it is an implicit cast to a 16-bit float. Its operand is the value before rounding.
   bool is_narrowing() const;
-  /// Whether the planner must deal with it, since no kernel can.
+  /// Whether it is a composite or control flow, or has to do with several results.
   bool is_control() const;
 
   ValueId operand(std::size_t index) const {
@@ -81,8 +85,8 @@ class Program {
 
   /// Appends a node whose type is set.
   ValueId append(Node node);
-  /// Applies the node's shape rule; one that has none keeps its type. An error names the node.
-  Type infer(const Node& node) const;
+  /// Applies the node's type rule; one that has none keeps its type. An error names the node.
+  void infer(Node& node) const;
 
   /// The elements of an integer constant. A u64 above the largest i64 is read as that.
   std::optional<Indices> integers(ValueId id) const;

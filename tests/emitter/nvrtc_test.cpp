@@ -44,13 +44,13 @@ class Nvrtc : public testing::TestWithParam<int> {
     for (const detail::NamedOutput& output : state.outputs) roots.push_back(output.id);
     ir::Program program = state.program.extract(roots);
     const auto device = compiler::gpu_target(target, 1);
-    compiler::prepare_program(program, true, *device);
+    compiler::prepare_program(program, {}, *device);
     for (ir::Node& node : program.nodes) {
       for (std::size_t axis = 0; node.is<ir::Input>() && axis < node.type.sizes.size(); ++axis) {
         if (!ir::is_known(node.type.sizes[axis])) node.type.sizes[axis] = axis == 0 ? 1 : 128;
       }
     }
-    compiler::specialize_program(program, true, *device);
+    compiler::specialize_program(program, {}, *device);
     for (const compiler::Launch& launch : compiler::lower(program, *device).launches) {
       collect(launch.kernel.gpu().emitted.get());
     }

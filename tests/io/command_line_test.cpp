@@ -155,6 +155,16 @@ TEST_F(CommandLine, WorksOnTheChosenDeviceAndShowsItsPlan) {
   EXPECT_EQ(headrace("run add.onnx --precision half" + both), 2);
 }
 
+TEST_F(CommandLine, InspectPrintsTheProgramAfterAPass) {
+  EXPECT_EQ(headrace("inspect add.onnx --plan --shape a=3x2 --dump specialize"), 0) << err;
+  EXPECT_THAT(out, ContainsRegex(R"(After specialize.*= add\(%0, %1\) : f32\[3,2\]  # Add)"));
+  EXPECT_THAT(out, Not(HasSubstr("After build")));
+  EXPECT_EQ(headrace("inspect add.onnx --plan --dump all"), 0) << err;
+  EXPECT_THAT(out, ContainsRegex("After build.*After pack.*After epilogues"));
+  EXPECT_EQ(headrace("inspect add.onnx --plan --dump folding"), 1);
+  EXPECT_THAT(err, ContainsRegex("no pass \"folding\" has run; give build, .*fold, "));
+}
+
 TEST_F(CommandLine, RunWritesEachOutput) {
   EXPECT_EQ(headrace("run add.onnx" + both), 0) << err;
   EXPECT_THAT(outputs(), ElementsAre("sum.npy"));

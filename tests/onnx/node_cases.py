@@ -58,6 +58,15 @@ def failure_of(case, prepare):
     return None
 
 
+def without_ranks(model):
+    """A copy whose inputs may have any shape."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for value in copy.graph.input:
+        value.type.tensor_type.ClearField("shape")
+    return copy
+
+
 def known_failures():
     """For each pattern of names, the regular expression that its failures must match."""
     reasons = {}
@@ -73,7 +82,7 @@ def surprise(failures, reason):
     """What is not as listed, or None. The first failure is that of the optimised run."""
     if reason and failures[0] is None and not re.search(reason, "passes"):
         return "it passes, but is listed as a known failure"
-    for way, failure in zip(["", "unoptimised: "], failures, strict=False):
+    for way, failure in zip(["", "unoptimised: ", "with unknown ranks: "], failures, strict=False):
         if failure and not (reason and re.search(reason, failure)):
             return way + failure + (f" (it is listed with: {reason})" if reason else "")
     return None
@@ -111,14 +120,17 @@ def main():
     for case in cases:
         log.flush()
         # On a GPU each new kernel takes long to build, so there it is run only as users would.
+        ways = [(case.model, True)]
+        if arguments.device == "cpu":
+            ways += [(case.model, False), (without_ranks(case.model), True)]
         failures = [
             failure_of(
                 case,
-                lambda model, on=optimize: (
+                lambda _, model=model, on=optimize: (
                     backend.prepare(model, arguments.device, optimize=on).run
                 ),
             )
-            for optimize in ([True, False] if arguments.device == "cpu" else [True])
+            for model, optimize in ways
         ]
         reason = next((known[each] for each in known if fnmatch.fnmatch(case.name, each)), None)
         totals["passed"] += failures[0] is None

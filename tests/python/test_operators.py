@@ -98,6 +98,24 @@ def test_a_thread_can_use_a_graph_while_another_is_in_a_shape_rule(graph):
     assert names == ["c"]
 
 
+def test_an_operator_is_told_the_version_of_its_own_domain(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18, "mine" : 3, "local" : 1]>
+        main (float[n] x) => (float[n] y) { a = mine.Keep (x)  b = local.Own (a)  y = local.Plain (b) }
+        <domain: "local", opset_import: ["mine" : 2]> Own (x) => (y) { y = mine.Keep (x) }
+        <domain: "local", opset_import: ["" : 18]> Plain (x) => (y) { y = mine.Keep (x) }
+    """)
+    onnx.save(model, tmp_path / "model.onnx")
+    versions = []
+    headrace.register_onnx_operator(
+        "mine", "Keep", lambda node: versions.append(node.opset) or node.inputs
+    )
+    info = headrace.inspect_onnx(tmp_path / "model.onnx")
+    headrace.register_onnx_operator("mine", "Keep", None)
+    assert versions == [3, 2, 3]
+    assert (info.opset, info.opsets) == (18, {"": 18, "mine": 3, "local": 1})
+
+
 def test_a_registered_operator_lets_a_model_load():
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 18, "mine" : 1]>

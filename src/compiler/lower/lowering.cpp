@@ -19,8 +19,8 @@ constexpr bool is_one_of = (std::is_same_v<Op, Listed> || ...);
 template <class Op>
 constexpr bool has_no_launch =
     is_one_of<Op, ir::Input, ir::Constant, ir::Packed, ir::Assign, ir::Reshape, ir::Flatten,
-              ir::Squeeze, ir::Unsqueeze, ir::CheckParts, ir::ShapeOf, ir::SumTo, ir::Deferred,
-              ir::Guard, ir::Choose, ir::TunedForCpu, ir::Parameter, ir::While, ir::LoopResult>;
+              ir::Squeeze, ir::Unsqueeze, ir::CheckParts, ir::ShapeOf, ir::SumTo, ir::Composite,
+              ir::Guard, ir::Choose, ir::Tuple, ir::Parameter, ir::While, ir::Result>;
 
 View lower_current(Lowering& lowering) {
   const ir::Node& node = lowering.node();

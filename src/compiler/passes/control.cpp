@@ -1,29 +1,10 @@
-#include <algorithm>
-
-#include "base/fail.hpp"
-#include "compiler/passes/pipeline.hpp"
 #include "compiler/passes/rules.hpp"
+#include "headrace/executable.hpp"
 
 namespace headrace::compiler {
-namespace {
-
-ValueId expand(Rewriter& rewriter, ValueId id) {
-  const ir::Node& node = rewriter[id];
-  const auto is_sized = [&](ValueId operand) { return rewriter[operand].type.is_static(); };
-  const auto is_known = [&](ValueId operand) { return rewriter[operand].is<ir::Constant>(); };
-  if (!std::ranges::all_of(node.operands, is_sized) ||
-      !std::ranges::all_of(node.shape_operands(), is_known))
-    return absent;
-  ir::Builder builder = rewriter.builder(id);
-  return (*node.as<ir::Deferred>()->expand)(builder, node.operands);
-}
-
-}  // namespace
 
 ValueId resolve_control(Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
-  if (node.is<ir::Deferred>()) return expand(rewriter, id);
-  if (node.is<ir::TunedForCpu>()) return rewriter.builder(id).scalar(DType::boolean, 0);
   if (!node.is<ir::Guard>() && !node.is<ir::Choose>()) return absent;
   const std::optional<double> condition = rewriter.program().scalar(node.operands.back());
   if (!condition) return absent;
@@ -35,16 +16,6 @@ ValueId resolve_control(Rewriter& rewriter, ValueId id) {
       truth ? node.as<ir::Choose>()->true_failure : node.as<ir::Choose>()->false_failure;
   if (!failure.empty()) rewriter.builder(id).refuse(failure);
   return node.operands[truth ? 0 : 1];
-}
-
-void choose_cpu_forms(ir::Program& program) {
-  if (std::ranges::none_of(program.nodes, &ir::Node::is<ir::TunedForCpu>)) return;
-  const auto choose = [](Rewriter& rewriter, ValueId id) {
-    const ir::Node& node = rewriter[id];
-    const bool asks = node.is<ir::Choose>() && rewriter[node.operands.back()].is<ir::TunedForCpu>();
-    return asks ? node.operands[0] : absent;
-  };
-  Rewriter::sweep(program, {choose});
 }
 
 Rewriter::Rule prepare_loops(const Target& target) {
@@ -67,9 +38,9 @@ Rewriter::Rule prepare_loops(const Target& target) {
       each.op = inputs[index];
       if (each.is<ir::Constant>()) each.type = rewriter[node.operands[index]].type;
     }
-    prepare_program(*body, true, target);
-    return rewriter.builder(id).add(ir::While{body, loop->states, true}, std::move(operands),
-                                    node.type);
+    prepare_program(*body, {}, target);
+    return rewriter.builder(id).add_with_results(ir::While{body, loop->states, true},
+                                                 std::move(operands), node.results);
   };
 }
 

@@ -59,7 +59,7 @@ Use use_by(const ir::Program& program, const ir::Node& user, DType dtype, Use of
   if (user.is(ScalarOp::cast) && user.type.dtype == dtype) return of_result;
   if (user.is<ir::While>()) return Use::computed_with;
   if (is_explicit_cast(user) || is_stepwise(program, user)) return Use::needs_rounding;
-  return computes(user) || user.is<ir::Deferred>() ? Use::computed_with : of_result;
+  return computes(user) || user.is<ir::Composite>() ? Use::computed_with : of_result;
 }
 
 ValueId widen_cast(ir::Builder& builder, const ir::Node& node) {
@@ -102,11 +102,25 @@ ir::While with_wide_body(ir::While loop) {
 ValueId round_known_operands(ir::Builder& builder, const ir::Node& node) {
   std::vector<ValueId> operands = node.operands;
   for (ValueId& operand : std::span(operands).last(node.shape_operands().size())) {
-    const ir::Node& source = builder.program()[operand];
-    if (source.is_narrowing())
-      operand = explicit_cast(builder, source.operands[0], source.type.dtype);
+    if (operand == absent || !builder.program()[operand].is_narrowing()) continue;
+    operand =
+        explicit_cast(builder, builder.program()[operand].operands[0], builder.dtype(operand));
   }
-  return operands != node.operands ? builder.add(node.op, std::move(operands), node.type) : absent;
+  if (operands == node.operands) return absent;
+  return builder.add_with_results(node.op, std::move(operands),
+                                  node.results.empty() ? std::vector{node.type} : node.results);
+}
+
+ValueId widen_loop(ir::Builder& builder, const ir::Node& node, std::vector<ValueId> operands) {
+  std::vector<ir::Type> types = node.results;
+  for (ir::Type& type : types) {
+    if (is_half(type.dtype)) type.dtype = DType::f32;
+  }
+  std::vector<ValueId> results = builder.results_of(builder.add_with_results(
+      with_wide_body(*node.as<ir::While>()), std::move(operands), std::move(types)));
+  for (std::size_t index = 0; index < results.size(); ++index)
+    results[index] = builder.cast(results[index], node.results[index].dtype);
+  return builder.tuple(std::move(results));
 }
 
 }  // namespace
@@ -148,25 +162,23 @@ ValueId widen_halves(Rewriter& rewriter, ValueId id) {
   const bool takes_halves = std::ranges::any_of(node.operands, is_narrow);
   if (!takes_halves && !is_narrow(id) && (loop == nullptr || !gives_halves(*loop->body)))
     return absent;
-  if (reads_bits(node)) return absent;
+  if (reads_bits(node) || node.is<ir::Tuple>()) return absent;
   ir::Builder builder = rewriter.builder(id);
   if (node.is(ScalarOp::cast)) return widen_cast(builder, node);
-  if (node.is<ir::Deferred>()) return round_known_operands(builder, node);
+  if (node.is<ir::Composite>()) return round_known_operands(builder, node);
 
   const auto was_computed = [&](ValueId each) {
     return each != absent && rewriter[each].is_narrowing();
   };
-  if (!computes(node) && !node.is<ir::LoopResult>() &&
-      std::ranges::none_of(node.operands, was_computed)) {
-    return absent;
-  }
+  if (!computes(node) && std::ranges::none_of(node.operands, was_computed)) return absent;
   std::vector<ValueId> operands = node.operands;
   for (ValueId& operand : operands) {
     if (is_narrow(operand)) operand = in_f32(builder, operand);
   }
+  if (loop != nullptr) return widen_loop(builder, node, std::move(operands));
   ir::Type type = node.type;
   if (is_half(type.dtype)) type.dtype = DType::f32;
-  ir::Op op = loop != nullptr ? with_wide_body(*loop) : node.op;
+  ir::Op op = node.op;
   if (auto* matmul = std::get_if<ir::Matmul>(&op)) matmul->declared = node.type.dtype;
   if (auto* convolution = std::get_if<ir::Convolution>(&op))
     convolution->declared = node.type.dtype;

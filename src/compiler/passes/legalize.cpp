@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "compiler/passes/rules.hpp"
-#include "graph/ops/composite.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -75,10 +74,12 @@ ValueId widen(Rewriter& rewriter, ValueId id) {
     return absent;
   }
   ir::Builder builder = rewriter.builder(id);
-  const ValueId sums = ir::convolution(builder, node.operands[0], node.operands[1], absent,
-                                       convolution->window, convolution->groups);
+  const ValueId sums = builder.add(ir::Convolution{convolution->window, convolution->groups},
+                                   {node.operands[0], node.operands[1]});
+  Indices per_channel(node.type.rank() - 1, 1);
+  per_channel[0] = -1;
   return builder.apply(ScalarOp::add, sums,
-                       ir::per_channel(builder, node.operands[ir::bias_operand], sums));
+                       builder.reshape(node.operands[ir::bias_operand], per_channel));
 }
 
 }  // namespace headrace::compiler

@@ -1,55 +1,90 @@
 #include "compiler/passes/pipeline.hpp"
 
+#include <algorithm>
+
 #include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
-#include "compiler/target.hpp"
+#include "graph/print.hpp"
+#include "headrace/executable.hpp"
 
 namespace headrace::compiler {
 namespace {
 
-// Folding runs a node's kernels, so whatever a rule adds must be made fit for them first.
-void sweep(ir::Program& program, std::vector<Rewriter::Rule> rules) {
-  rules.insert(rules.begin(), {resolve_control, resolve_shapes, widen_halves, widen});
-  Rewriter::sweep(program, std::move(rules));
-}
+/// Runs passes over one program. A pass is one sweep of some rules, and has a name to be shown by.
+class Passes {
+ public:
+  Passes(ir::Program& program, const CompileOptions& options, const Target& target)
+      : program_(program),
+        options_(options),
+        composites_(resolve_composites(options.optimize ? &target : nullptr)) {}
+
+  // Folding runs a node's kernels, so whatever a rule adds must be made fit for them first.
+  void run(std::string_view name, std::vector<Rewriter::Rule> rules) {
+    rules.insert(rules.begin(),
+                 {composites_, resolve_control, resolve_shapes, widen_halves, widen});
+    Rewriter::sweep(program_, std::move(rules));
+    show(name);
+  }
+
+  /// It goes before `relax_casts`, which has to see what is done with each value.
+  void decompose() {
+    if (std::ranges::any_of(program_.nodes, &ir::Node::is<ir::Composite>))
+      Rewriter::sweep(program_, {composites_});
+    show("decompose");
+  }
+
+  void show(std::string_view name) const {
+    if (options_.after_pass) options_.after_pass(name, ir::print(program_));
+  }
+
+ private:
+  ir::Program& program_;
+  const CompileOptions& options_;
+  const Rewriter::Rule composites_;
+};
 
 }  // namespace
 
-void prepare_program(ir::Program& program, bool optimize, const Target& target,
+void prepare_program(ir::Program& program, const CompileOptions& options, const Target& target,
                      std::size_t threads) {
-  if (!optimize) return;
-  if (target.has_kernel({ir::Recurrence{}})) choose_cpu_forms(program);
+  Passes passes(program, options, target);
+  passes.show("build");
+  if (!options.optimize) return;
+  passes.decompose();
   if (has_halves(program)) {
     relax_casts(program);
     // Before any folding, so that layers which share a weight share its widened form.
-    sweep(program, {merge_duplicates()});
+    passes.run("widen", {merge_duplicates()});
   }
   FoldBudget budget(program);
   // Room to widen or rearrange a weight, but not to write out a large broadcast.
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{1} << 20, 2);
-  sweep(program, {simplify, fold, merge_duplicates()});
-  sweep(program, {simplify, fold, recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine,
-                  absorb_channel_affine});
-  sweep(program, {absorb_activation});
-  sweep(program, {fold, merge_projections(program)});
+  passes.run("fold", {simplify, fold, merge_duplicates()});
+  passes.run("recognize", {simplify, fold, recognize_gelu, recognize_layer_norm,
+                           absorb_layer_norm_affine, absorb_channel_affine});
+  passes.run("activations", {absorb_activation});
+  passes.run("projections", {fold, merge_projections(program)});
   Packer packer;
-  sweep(program, {pack_weights(target, packer), prepare_loops(target)});
+  passes.run("pack", {pack_weights(target, packer), prepare_loops(target)});
   packer.finish(threads);
 }
 
-void specialize_program(ir::Program& program, bool optimize, const Target& /*target*/) {
+void specialize_program(ir::Program& program, const CompileOptions& options, const Target& target) {
+  Passes passes(program, options, target);
   FoldBudget budget(program);
-  if (!optimize) {
+  if (!options.optimize) {
+    passes.decompose();
     relax_casts(program);
-    return sweep(program, {fold_shape_operands(budget, program)});
+    return passes.run("specialize", {fold_shape_operands(budget, program)});
   }
   // Each cached plan keeps what is folded here, so only small values are.
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{16} << 10, 0);
-  sweep(program, {simplify, merge_duplicates(), fold});
-  sweep(program,
-        {recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine, recognize_attention});
+  passes.run("specialize", {simplify, merge_duplicates(), fold});
+  passes.run("attention",
+             {recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine, recognize_attention});
   // Last, since a mask added to attention scores would pass for a residual.
-  sweep(program, {simplify, fold, absorb_channel_affine, absorb_residual, absorb_activation});
+  passes.run("epilogues",
+             {simplify, fold, absorb_channel_affine, absorb_residual, absorb_activation});
 }
 
 }  // namespace headrace::compiler

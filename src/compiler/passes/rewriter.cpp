@@ -52,7 +52,7 @@ void Rewriter::visit(ValueId id) {
   yield_to_urgent_work();
   ir::Node& node = program_[id];
   for (ValueId& operand : node.operands) operand = current(operand);
-  if (!node.operands.empty()) node.type = program_.infer(node);
+  if (!node.operands.empty()) program_.infer(node);
 
   for (const Rule& rule : rules_) {
     const ValueId first_new = program_.size();

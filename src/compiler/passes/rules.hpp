@@ -12,9 +12,15 @@ namespace headrace::compiler {
 
 class Packer;
 
+// decompose.cpp
+
+/// Gives a composite to a kernel of the target if one fits, and else decomposes it, as soon as
+/// enough is known of its operands. With no target it always decomposes.
+Rewriter::Rule resolve_composites(const Target* target);
+
 // legalize.cpp: what no kernel does directly. These run even with optimisation off.
 
-/// Turns a shape that is known into a constant, and an operator that waited for shapes into others.
+/// Turns a shape that is known into a constant, and removes the checks that have passed.
 ValueId resolve_shapes(Rewriter& rewriter, ValueId id);
 /// Computes in a wider type where a kernel family lacks the node's integer type.
 ValueId widen(Rewriter& rewriter, ValueId id);
@@ -30,11 +36,8 @@ bool has_halves(const ir::Program& program);
 
 // control.cpp
 
-/// Writes out what waited for sizes, and takes the branch of a condition that is known. It runs
-/// even with optimisation off.
+/// Takes the branch of a condition that is known. It runs even with optimisation off.
 ValueId resolve_control(Rewriter& rewriter, ValueId id);
-/// Takes the first branch of each choice by `TunedForCpu`. For `resolve_control` that is false.
-void choose_cpu_forms(ir::Program& program);
 /// Does to a loop's body what `prepare_program` does.
 Rewriter::Rule prepare_loops(const Target& target);
 
@@ -52,7 +55,7 @@ class FoldBudget {
 };
 
 /// Computes nodes whose operands are all constants, if the result has at most `free_bytes` more
-/// than `growth` times their size. With any growth, so is one that only has a wider type.
+/// than `growth` times their size. Unless `growth` is 0, a cast is computed whatever its size.
 Rewriter::Rule fold_constants(FoldBudget& budget, std::size_t free_bytes, std::size_t growth);
 /// Computes only the constant nodes that some shape depends on.
 Rewriter::Rule fold_shape_operands(FoldBudget& budget, const ir::Program& program);
@@ -71,6 +74,9 @@ ValueId recognize_gelu(Rewriter& rewriter, ValueId id);
 ValueId recognize_layer_norm(Rewriter& rewriter, ValueId id);
 ValueId absorb_layer_norm_affine(Rewriter& rewriter, ValueId id);
 ValueId recognize_attention(Rewriter& rewriter, ValueId id);
+/// Why `ir::Attention` cannot take operands of these sizes, or nothing. The keys are transposed.
+std::string_view attention_obstacle(const Indices& q, const Indices& k, const Indices& v,
+                                    const Indices& mask);
 
 // epilogue.cpp: work that a matmul or a convolution does as it stores.
 

@@ -3,7 +3,6 @@
 #include <unordered_map>
 
 #include "compiler/passes/rules.hpp"
-#include "graph/ops/composite.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -58,8 +57,7 @@ ValueId bypass_batch_merge(Rewriter& rewriter, ValueId id) {
     return absent;
   }
   ir::Builder builder = rewriter.builder(id);
-  return builder.reshape(ir::transpose_matrices(builder, merged.operands[0]),
-                         rewriter[id].type.sizes);
+  return builder.reshape(builder.transpose_matrices(merged.operands[0]), rewriter[id].type.sizes);
 }
 
 ValueId simplify_reshape(Rewriter& rewriter, ValueId id) {

@@ -17,7 +17,4 @@ Value guard(const Value& x, const Value& condition, bool taken_if);
 Value choose(const ir::Choose& op, const Value& if_true, const Value& if_false,
              const Value& condition);
 
-/// The condition `ir::TunedForCpu`, in the graph of `beside`.
-Value tuned_for_cpu(const Value& beside);
-
 }  // namespace headrace::compose

@@ -2,14 +2,66 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/dispatch.hpp"
+#include "base/floats.hpp"
 #include "base/limits.hpp"
+#include "graph/api/composite.hpp"
 #include "graph/api/new_node.hpp"
 
 namespace headrace::compose {
 
+using detail::GraphState;
 using detail::NewNode;
+
+namespace {
+
+/// (list, x)
+struct AlongAxis {
+  Index axis = 0;
+  bool checks_length = false;
+
+  static bool is_ready(const ir::Operands& in) { return in[1].ranked; }
+  static ir::Type infer(const ir::Operands& in) { return ir::Type::unranked(in[0].dtype); }
+  Value decompose(const Values& in) const {
+    const ir::Type list = type_of(in[0]), x = type_of(in[1]);
+    if (checks_length && (x.rank() <= axis || ir::differ(list.element_count(), x.sizes[axis]))) {
+      reject("expected one value for each channel of {}, got {}", ir::describe_sizes(x.sizes),
+             ir::describe_sizes(list.sizes));
+    }
+    return along(in[0], axis, x.rank());
+  }
+  HEADRACE_ATTRIBUTES(AlongAxis, axis, checks_length);
+};
+
+/// (x)
+struct MoveAxis {
+  Index from = 0, to = 0;
+
+  static bool is_ready(const ir::Operands& in) { return in.ranked(); }
+  Value decompose(const Values& in) const {
+    const Value& x = in[0];
+    Indices order = count_from(0, rank_of(x));
+    order.erase(order.begin() + axis_of(x, from));
+    order.insert(order.begin() + axis_of(x, to), axis_of(x, from));
+    return transpose(x, order);
+  }
+  HEADRACE_ATTRIBUTES(MoveAxis, from, to);
+};
+
+}  // namespace
+
+Scope::Scope(GraphState& graph, ir::OriginPointer origin)
+    : graph_(graph),
+      lock_(graph.mutex),
+      outer_(std::exchange(graph.origin, std::move(origin))),
+      outer_parts_(std::exchange(graph.parts_left, limits::operator_parts)) {}
+
+Scope::Scope(std::string_view op, const Value& anchor)
+    : graph_(GraphState::of(anchor_of(op, {anchor}))),
+      lock_(graph_.mutex),
+      outer_(std::exchange(graph_.origin, graph_.builder(op).origin_pointer())) {}
 
 Value anchor_of(std::string_view op, const Values& values) {
   const auto found =
@@ -19,8 +71,9 @@ Value anchor_of(std::string_view op, const Values& values) {
 }
 
 ir::Type type_of(const Value& x) {
-  const NewNode node("", x);
-  return node.type(node.anchor());
+  const GraphState& graph = GraphState::of(x);
+  const std::lock_guard lock(graph.mutex);
+  return graph.program[graph.id(x)].type;
 }
 
 Index rank_of(const Value& x) {
@@ -33,6 +86,12 @@ Indices sizes_of(const Value& x, Index rank, std::string_view what) {
   if (rank_of(x) != rank)
     reject("{} must have rank {}, but is {}", what, rank, ir::describe_sizes(sizes));
   return sizes;
+}
+
+std::optional<double> scalar_of(const Value& x) {
+  const GraphState& graph = GraphState::of(x);
+  const std::lock_guard lock(graph.mutex);
+  return graph.program.scalar(graph.id(x));
 }
 
 Indices integers_of(const Value& constant) {
@@ -55,6 +114,16 @@ Index integer_of(const Value& constant, Index fallback) {
   if (elements.size() != 1)
     reject("expected one integer, got {}", ir::describe_sizes(sizes_of(constant)));
   return elements.front();
+}
+
+Value node(ir::Op op, const Values& operands) {
+  NewNode node("", anchor_of("", operands));
+  return node.result(std::move(op), node.optional(operands));
+}
+
+Value scalar_like(const Value& like, double number) {
+  NewNode node("", like);
+  return node.result(node.scalar_like(node.anchor(), number));
 }
 
 Value scalar(const Value& beside, DType dtype, double number) {
@@ -92,7 +161,21 @@ DType wide_type(const Value& x) {
   const NewNode node("", x);
   if (!is_floating(x.dtype()))
     node.refuse(fmt::format("expected a floating-point type, got {}", to_string(x.dtype())));
-  return std::max(x.dtype(), DType::f32);
+  return at_least_f32(x.dtype());
+}
+
+Value with_rank(const Value& x, Index rank, std::string_view what) {
+  if (!type_of(x).ranked) return transpose(x, count_from(0, rank));
+  sizes_of(x, rank, what);
+  return x;
+}
+
+Value axes_from(const Value& x, Index first) {
+  if (type_of(x).ranked) {
+    return integers(x, count_from(first < 0 ? axis_of(x, first) : first, rank_of(x)));
+  }
+  if (first < 0) return integers(x, count_from(std::max(first, -limits::rank), 0));
+  return range(first, size_along(shape_of(x), 0));
 }
 
 Value size_along(const Value& x, Index axis) {
@@ -112,9 +195,7 @@ Value checked_lengths(const Value& lengths, const Value& most) {
   return gather(iota(most + 1), where(less(wide, 0), wide - (most + 1), wide));
 }
 
-Value positions(const Value& x, Index axis) {
-  return along(iota(size_along(x, axis)), axis, rank_of(x));
-}
+Value positions(const Value& x, Index axis) { return along(iota(size_along(x, axis)), axis, x); }
 
 Value along(const Value& list, Index axis, Index rank) {
   Indices sizes(rank - ir::normalize_axis(axis, rank), 1);
@@ -122,14 +203,16 @@ Value along(const Value& list, Index axis, Index rank) {
   return reshape(list, sizes);
 }
 
+Value along(const Value& list, Index axis, const Value& x) {
+  return written_out(AlongAxis{axis}, {list, x});
+}
+
+Value per_channel(const Value& list, const Value& x) {
+  return written_out(AlongAxis{1, true}, {list, x});
+}
+
 Value move_axis(const Value& x, Index from, Index to) {
-  if (from == to) return x;
-  if (!type_of(x).ranked)
-    return when_sized({x}, {}, [=](const Values& in) { return move_axis(in[0], from, to); });
-  Indices order = count_from(0, rank_of(x));
-  order.erase(order.begin() + axis_of(x, from));
-  order.insert(order.begin() + axis_of(x, to), axis_of(x, from));
-  return transpose(x, order);
+  return from == to ? x : written_out(MoveAxis{from, to}, {x});
 }
 
 Value pick(const Value& x, Index axis, Index index) {

@@ -2,7 +2,6 @@
 
 // For operators that are written with the public builder's own functions.
 
-#include <functional>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -49,29 +48,26 @@ inline Indices sizes_of(const Value& x) { return type_of(x).sizes; }
 /// The sizes, after checking the rank. `what` names the operand in the error.
 Indices sizes_of(const Value& x, Index rank, std::string_view what);
 inline Index axis_of(const Value& x, Index axis) { return ir::normalize_axis(axis, rank_of(x)); }
+/// The value of a constant with one element, and otherwise nothing.
+std::optional<double> scalar_of(const Value& x);
 /// The elements of a constant; none for a null handle.
 Indices integers_of(const Value& constant);
 std::vector<double> numbers_of(const Value& constant);
 /// The one element of an integer constant, or `fallback` for a null handle.
 Index integer_of(const Value& constant, Index fallback = 0);
 
-/// Gets the sized operands and then the known ones, in another graph: so it must capture no value.
-using Build = std::function<Value(const Values&)>;
-/// Calls `build` as soon as the sizes of `sized` and the elements of `known` are settled: now, or
-/// for each plan. Null handles pass through. `type` is what is sure of the result until then.
-Value when_sized(const Values& sized, const Values& known, const ir::Type& type, Build build);
-/// For a result with the element type and the rank of the first operand.
-Value when_sized(const Values& sized, const Values& known, Build build);
-
-/// The same for nodes of a program, where `absent` stands for a null handle.
-ir::ValueId when_sized(ir::Builder& builder, const std::vector<ir::ValueId>& sized,
-                       const std::vector<ir::ValueId>& known, const ir::Type& type, Build build);
-
 /// Null handles are operands that are left out.
 Value node(ir::Op op, const Values& operands);
+inline Value elementwise(ScalarOp op, const Values& operands) {
+  return node(ir::Elementwise{op}, operands);
+}
+/// A new node with the value of `x`.
+inline Value identity(const Value& x) { return cast(x, x.dtype()); }
 
 // Constants, in the graph of `beside`.
 Value scalar(const Value& beside, DType dtype, double number);
+/// With the element type of `like`. Beside a 16-bit float it keeps f32's digits.
+Value scalar_like(const Value& like, double number);
 Value integers(const Value& beside, const Indices& elements);
 Value integers(const Value& beside, const Indices& elements, const Indices& sizes);
 Value numbers(const Value& beside, DType dtype, const std::vector<double>& elements,
@@ -84,6 +80,12 @@ Value as(const Value& x, DType dtype);
 DType wide_type(const Value& x);
 inline Value widened(const Value& x) { return as(x, wide_type(x)); }
 
+// What follows works whether or not the rank of `x` is known, unless it says otherwise.
+
+/// `x`, known from now on to have that rank. `what` names it in the error.
+Value with_rank(const Value& x, Index rank, std::string_view what);
+/// The list of the axes of `x` from `first` on.
+Value axes_from(const Value& x, Index first);
 /// An i64 of rank 0.
 Value size_along(const Value& x, Index axis);
 /// 0, 1, 2 and so on, short of the i64 `count`.
@@ -94,13 +96,16 @@ Value checked_lengths(const Value& lengths, const Value& most);
 Value positions(const Value& x, Index axis);
 /// A list, shaped to broadcast along one axis of a tensor of that rank.
 Value along(const Value& list, Index axis, Index rank);
+Value along(const Value& list, Index axis, const Value& x);
+/// A list with one element for each channel of `x`, shaped to broadcast along axis 1.
+Value per_channel(const Value& list, const Value& x);
 Value move_axis(const Value& x, Index from, Index to);
 /// The part at one index of an axis, without that axis.
 Value pick(const Value& x, Index axis, Index index);
 /// Joins them along a new axis.
 Value stack(Values parts, Index axis);
 Value reversed(const Value& x, Index axis);
-/// Pads one axis of `x` with `fill`, or crops it by a negative amount.
+/// Pads one axis of `x` with `fill`, or crops it by a negative amount. The rank must be known.
 Value pad_axis(const Value& x, Index axis, Index before, Index after, const Operand& fill = 0);
 /// Makes one axis of that one and the next. The sizes must be known.
 Value merge_with_next(const Value& x, Index axis);

@@ -39,7 +39,7 @@ struct Region {
       if (copies.contains(id)) continue;
       ir::Node node = from[id];
       for (ValueId& operand : node.operands) operand = copies.at(operand);
-      node.type = into.infer(node);
+      into.infer(node);
       copies[id] = into.append(std::move(node));
     }
   }
@@ -103,9 +103,7 @@ Values add_loop(const Values& initial, const Values& parameters, const Values& o
   region.copy(program, *body, copies);
   for (const ValueId root : roots) body->outputs.push_back(copies.at(root));
 
-  const ValueId loop =
-      node.add(ir::While{body, initial.size()}, std::move(operands), {DType::boolean, {}});
-  Values results;
+  std::vector<ir::Type> types;
   for (std::size_t index = 0; index < roots.size(); ++index) {
     ir::Type type = ir::without_sizes(program[roots[index]].type);
     if (index < initial.size()) {
@@ -117,9 +115,10 @@ Values add_loop(const Values& initial, const Values& parameters, const Values& o
     } else if (type.ranked) {
       type.sizes.push_back(ir::unknown);
     }
-    results.push_back(node.result(node.add(ir::LoopResult{index}, {loop}, type)));
+    types.push_back(std::move(type));
   }
-  return results;
+  return node.results(node.add_with_results(ir::While{body, initial.size()}, std::move(operands),
+                                            std::move(types)));
 }
 
 }  // namespace
@@ -152,11 +151,6 @@ Value compose::choose(const ir::Choose& op, const Value& if_true, const Value& i
   } catch (const Error& error) {
     node.origin().blame(error);
   }
-}
-
-Value compose::tuned_for_cpu(const Value& beside) {
-  NewNode node("", beside);
-  return node.result(node.leaf(ir::TunedForCpu{}, {DType::boolean, {}}));
 }
 
 std::vector<Value> if_else(const Value& condition, const Branch& if_true, const Branch& if_false) {

@@ -1,6 +1,6 @@
 #include "headrace/custom_operator.hpp"
 
-#include "graph/api/compose.hpp"
+#include "graph/api/composite.hpp"
 #include "graph/api/resumable_operator.hpp"
 
 namespace headrace {
@@ -44,6 +44,57 @@ void* CustomTile::output_data(DType dtype) const {
   return operands_[call_->shapes.size()];
 }
 
+namespace {
+
+struct CustomFunctions : CustomOperator {
+  CustomFunctions(const CustomOperator& op, compose::ResumableCompute start)
+      : CustomOperator(op), start(std::move(start)) {}
+
+  compose::ResumableCompute start;
+};
+
+std::string attribute_text(const std::shared_ptr<const CustomFunctions>& op) {
+  return ir::attribute_text(op->name);
+}
+
+/// (inputs...): becomes an `ir::Call` for their sizes.
+struct Custom {
+  std::shared_ptr<const CustomFunctions> op;
+
+  ir::Type infer(const ir::Operands& /*in*/) const {
+    return op->rank ? ir::Type::of_rank(op->dtype, static_cast<ir::Index>(*op->rank))
+                    : ir::Type::unranked(op->dtype);
+  }
+
+  Value decompose(const compose::Values& in) const {
+    detail::CustomCall call{op};
+    for (const Value& input : in) {
+      call.dtypes.push_back(input.dtype());
+      call.shapes.emplace_back(compose::sizes_of(input));
+    }
+    call.result = op->shape(call.shapes);
+    call.result.element_count();  // Refuses a negative size.
+    if (op->rank && *op->rank != call.result.size())
+      reject("its shape {} does not have rank {}", to_string(call.result), *op->rank);
+    const std::size_t tiles = op->tiles ? std::max<std::size_t>(op->tiles(call.shapes), 1) : 1;
+    const auto function = std::make_shared<TileFunction>(TileFunction{op->name, tiles});
+    if (op->start) {
+      function->start = [call, start = op->start](std::size_t index, void* const* operands) {
+        return start(call.tile_of(index, operands));
+      };
+    } else {
+      function->run = [call](std::size_t index, void* const* operands) {
+        call.op->compute(call.tile_of(index, operands));
+      };
+    }
+    return compose::node(ir::Call{function, {op->dtype, call.result}}, in);
+  }
+
+  HEADRACE_ATTRIBUTES(Custom, op);
+};
+
+}  // namespace
+
 Value custom(const CustomOperator& op, const std::vector<Value>& inputs) {
   return compose::resumable(op, nullptr, inputs);
 }
@@ -54,35 +105,7 @@ Value compose::resumable(const CustomOperator& op, ResumableCompute start, const
   if (inputs.empty()) reject("{}: it needs at least one input", op.name);
   for (const Value& input : inputs) compose::anchor_of(op.name, {input});
   const compose::Scope scope(op.name, inputs.front());
-  const ir::Type type = op.rank ? ir::Type::of_rank(op.dtype, static_cast<ir::Index>(*op.rank))
-                                : ir::Type::unranked(op.dtype);
-  return compose::when_sized(
-      inputs, {}, type,
-      [op = std::make_shared<const CustomOperator>(op),
-       start = std::move(start)](const compose::Values& in) {
-        detail::CustomCall call{op};
-        for (const Value& input : in) {
-          call.dtypes.push_back(input.dtype());
-          call.shapes.emplace_back(compose::sizes_of(input));
-        }
-        call.result = op->shape(call.shapes);
-        call.result.element_count();  // Refuses a negative size.
-        if (op->rank && *op->rank != call.result.size())
-          reject("its shape {} does not have rank {}", to_string(call.result), *op->rank);
-        const ir::Type result{op->dtype, call.result};
-        const std::size_t tiles = op->tiles ? std::max<std::size_t>(op->tiles(call.shapes), 1) : 1;
-        const auto function = std::make_shared<TileFunction>(TileFunction{op->name, tiles});
-        if (start) {
-          function->start = [call, start](std::size_t index, void* const* operands) {
-            return start(call.tile_of(index, operands));
-          };
-        } else {
-          function->run = [call](std::size_t index, void* const* operands) {
-            call.op->compute(call.tile_of(index, operands));
-          };
-        }
-        return compose::node(ir::Call{function, result}, in);
-      });
+  return written_out(Custom{std::make_shared<const CustomFunctions>(op, std::move(start))}, inputs);
 }
 
 }  // namespace headrace

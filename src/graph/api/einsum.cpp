@@ -4,7 +4,7 @@
 #include <cctype>
 #include <map>
 
-#include "graph/api/compose.hpp"
+#include "graph/api/composite.hpp"
 
 namespace headrace {
 namespace {
@@ -143,45 +143,54 @@ Term contract(Term a, Term b, const Labels& needed) {
   return {reshape(product, sizes), joined({batch, rows, columns})};
 }
 
+/// (operands...)
+struct Einsum {
+  std::string equation;
+
+  // As `Equation::resolve`, or nothing while a rank is not known.
+  std::optional<std::vector<Labels>> labels_of(const std::vector<ir::Type>& types) const {
+    const Equation parsed(equation);
+    if (parsed.inputs.size() != types.size())
+      reject("the equation has {} operands, but {} are given", parsed.inputs.size(), types.size());
+    if (!std::ranges::all_of(types, &ir::Type::ranked)) return {};
+    Indices ranks(types.size());
+    std::ranges::transform(types, ranks.begin(), &ir::Type::rank);
+    return parsed.resolve(ranks);
+  }
+
+  ir::Type infer(const ir::Operands& in) const {
+    const auto labels = labels_of(ir::Tuple::infer(in));
+    const DType dtype = in.common_dtype(0, in.size());
+    return labels ? ir::Type::of_rank(dtype, std::ssize(labels->back()))
+                  : ir::Type::unranked(dtype);
+  }
+
+  Value decompose(const Values& in) const {
+    std::vector<ir::Type> types(in.size());
+    std::ranges::transform(in, types.begin(), type_of);
+    const std::vector<Labels> labels = *labels_of(types);
+    const DType dtype = in[0].dtype();
+    const auto term_at = [&](std::size_t index) {
+      return Term{is_floating(dtype) ? widened(in[index]) : in[index], labels[index]};
+    };
+    Term term = term_at(0);
+    for (std::size_t index = 1; index < in.size(); ++index) {
+      Labels needed;
+      for (const Labels& later : std::span(labels).subspan(index + 1))
+        needed.insert(needed.end(), later.begin(), later.end());
+      term = contract(term, term_at(index), needed);
+    }
+    return as(arranged(simplified(term, labels.back()), labels.back()), dtype);
+  }
+
+  HEADRACE_ATTRIBUTES(Einsum, equation);
+};
+
 }  // namespace
 
 Value einsum(std::string_view equation, const std::vector<Value>& operands) {
   const Scope scope("einsum", anchor_of("einsum", operands));
-  const ir::OriginPointer origin = detail::GraphState::of(anchor_of("einsum", operands)).origin;
-  try {
-    const Equation parsed{std::string(equation)};
-    if (parsed.inputs.size() != operands.size())
-      reject("the equation has {} operands, but {} are given", parsed.inputs.size(),
-             operands.size());
-    const auto labels_of = [parsed](const Values& values) {
-      Indices ranks(values.size());
-      std::ranges::transform(values, ranks.begin(), rank_of);
-      return parsed.resolve(ranks);
-    };
-    const DType dtype = operands.front().dtype();
-    const bool ranked =
-        std::ranges::all_of(operands, [](const Value& each) { return type_of(each).ranked; });
-    const ir::Type type = ranked ? ir::Type::of_rank(dtype, std::ssize(labels_of(operands).back()))
-                                 : ir::Type::unranked(dtype);
-    return when_sized(operands, {}, type, [=](const Values& in) {
-      const std::vector<Labels> labels = labels_of(in);
-      const auto term_at = [&](std::size_t index) {
-        if (in[index].dtype() != dtype)
-          reject("types differ: {} and {}", to_string(dtype), to_string(in[index].dtype()));
-        return Term{is_floating(dtype) ? widened(in[index]) : in[index], labels[index]};
-      };
-      Term term = term_at(0);
-      for (std::size_t index = 1; index < in.size(); ++index) {
-        Labels needed;
-        for (const Labels& later : std::span(labels).subspan(index + 1))
-          needed.insert(needed.end(), later.begin(), later.end());
-        term = contract(term, term_at(index), needed);
-      }
-      return as(arranged(simplified(term, labels.back()), labels.back()), dtype);
-    });
-  } catch (const Error& error) {
-    origin->blame(error);
-  }
+  return composite(Einsum{std::string(equation)}, operands);
 }
 
 }  // namespace headrace

@@ -1,5 +1,5 @@
+#include "graph/api/compose.hpp"
 #include "graph/api/new_node.hpp"
-#include "graph/ops/composite.hpp"
 
 namespace headrace {
 namespace {
@@ -118,23 +118,30 @@ Value not_equal(const Operand& a, const Operand& b) {
 }
 
 Value clip(const Value& x, const Operand& low, const Operand& high) {
-  NewNode node("clip", x);
-  return node.result(ir::clip(node, node.anchor(), node.operand(low), node.operand(high)));
+  const compose::Scope scope("clip", x);
+  return minimum(maximum(x, low), high);
 }
 
 Value leaky_relu(const Value& x, const Operand& slope) {
-  NewNode node("leaky_relu", x);
-  return node.result(ir::leaky_relu(node, node.anchor(), node.operand(slope)));
+  const compose::Scope scope("leaky_relu", x);
+  return where(less(x, compose::scalar_like(x, 0)), multiply(x, slope), x);
 }
 
 Value silu(const Value& x) {
-  NewNode node("silu", x);
-  return node.result(ir::silu(node, node.anchor()));
+  const compose::Scope scope("silu", x);
+  return x * sigmoid(x);
 }
 
+// max(x, 0) + log(1 + exp(-|x|)), which cannot overflow. Where 1 + e rounds, scaling the logarithm
+// by e over what was really added restores the lost digits.
 Value softplus(const Value& x) {
-  NewNode node("softplus", x);
-  return node.result(ir::softplus(node, node.anchor()));
+  const compose::Scope scope("softplus", x);
+  const Value one = compose::scalar_like(x, 1), small = exp(-abs(x)), sum = one + small;
+  const Value is_lost = equal(sum, one);
+  // No division by 0 even where it is not chosen, since that would make the gradient NaN.
+  const Value added = where(is_lost, one, sum - one);
+  const Value tail = where(is_lost, small, log(sum) * (small / added));
+  return maximum(x, compose::scalar_like(x, 0)) + tail;
 }
 
 Value where(const Value& condition, const Operand& if_true, const Operand& if_false) {

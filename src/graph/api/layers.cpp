@@ -1,6 +1,6 @@
 #include "graph/api/new_node.hpp"
 #include "graph/api/windows.hpp"
-#include "graph/ops/composite.hpp"
+#include "graph/composites/attention.hpp"
 
 namespace headrace {
 namespace {
@@ -17,6 +17,20 @@ ir::Indices both_sides(const ir::Indices& padding, std::size_t axes) {
   if (padding.size() == axes) amounts.insert(amounts.end(), padding.begin(), padding.end());
   return amounts;
 }
+
+/// (x, filters, optional bias), where the window's padding may be given once for both sides.
+struct PaddedConvolution {
+  ir::Window window;
+  ir::Index groups = 1;
+
+  static bool is_ready(const ir::Operands& in) { return in[1].ranked; }
+  Value decompose(const compose::Values& in) const {
+    ir::Window padded = window;
+    padded.pads = both_sides(window.pads, compose::rank_of(in[1]) - 2);
+    return compose::convolve(in[0], in[1], in[2], padded, groups);
+  }
+  HEADRACE_ATTRIBUTES(PaddedConvolution, window, groups);
+};
 
 Value pool(std::string_view name, ir::Pool::Kind kind, const Value& x, const Shape& window,
            const PoolOptions& options) {
@@ -74,50 +88,54 @@ Value matmul(const Value& a, const Value& b) {
 }
 
 Value attention(const Value& q, const Value& k, const Value& v, const Value& mask) {
-  NewNode node("attention", q);
-  ir::ValueId scores =
-      node.add(ir::Matmul{}, {node.anchor(), ir::transpose_matrices(node, node.operand(k))});
-  const ir::ValueId depth = node.reshape(node.add(ir::ShapeOf{-1}, {node.anchor()}), {});
-  const ir::ValueId root = node.apply(ScalarOp::sqrt, node.cast(depth, node.dtype(scores)));
-  scores = node.apply(ScalarOp::divide, scores, root);
-  if (mask) scores = node.apply(ScalarOp::add, scores, node.operand(mask));
-  return node.result(ir::Matmul{}, {node.add(ir::Softmax{}, {scores}), node.operand(v)});
+  const compose::Scope scope("attention", q);
+  for (const Value& operand : {k, v}) compose::anchor_of("attention", {operand});
+  return compose::composite(compose::DotProductAttention{}, {q, k, v, mask});
 }
 
 Value layer_norm(const Value& x, const Value& scale, const Value& bias,
                  const LayerNormOptions& options) {
-  NewNode node("layer_norm", x);
-  return node.result(ir::layer_norm(node, node.anchor(), options.axis, options.epsilon,
-                                    node.optional(scale), node.optional(bias)));
+  const compose::Scope scope("layer_norm", x);
+  // Any other type is left as it is, for the node to refuse.
+  const auto widened = [&](const Value& value) {
+    return value.dtype() == x.dtype() && is_floating(x.dtype()) ? compose::widened(value) : value;
+  };
+  Value y = compose::node(ir::LayerNorm{options.axis, options.epsilon}, {widened(x)});
+  if (scale) y = y * widened(scale);
+  if (bias) y = y + widened(bias);
+  return compose::as(y, x.dtype());
 }
 
 Value rms_norm(const Value& x, const Value& scale, const LayerNormOptions& options) {
   const compose::Scope scope("rms_norm", x);
   const Value wide = compose::widened(x);
-  const Axes axes =
-      options.axis < 0
-          ? compose::count_from(std::max<std::int64_t>(options.axis, -64), 0)
-          : compose::count_from(compose::axis_of(x, options.axis), compose::rank_of(x));
-  const Value y = wide * reciprocal(sqrt(mean(wide * wide, axes, true) + options.epsilon));
+  const bool by_rank = options.axis >= 0 && compose::type_of(x).ranked;
+  const Value axes =
+      compose::axes_from(x, by_rank ? compose::axis_of(x, options.axis) : options.axis);
+  const Value mean = compose::node(ir::Reduce{ReduceOp::mean, true}, {wide * wide, axes});
+  const Value y = wide * reciprocal(sqrt(mean + options.epsilon));
   return compose::as(scale ? y * compose::widened(scale) : y, x.dtype());
 }
 
 Value batch_norm(const Value& x, const Value& scale, const Value& bias, const Value& mean,
                  const Value& variance, double epsilon) {
-  NewNode node("batch_norm", x);
-  return node.result(ir::batch_norm(
-      node, node.anchor(),
-      {node.operand(scale), node.operand(bias), node.operand(mean), node.operand(variance)},
-      epsilon));
+  const compose::Scope scope("batch_norm", x);
+  const Value wide = compose::widened(x);
+  const auto channels = [&](const Value& list) {
+    return compose::per_channel(compose::as(compose::anchor_of("batch_norm", {list}), wide.dtype()),
+                                x);
+  };
+  const Value factor = channels(scale) / sqrt(channels(variance) + epsilon);
+  // The mean is taken off first, which keeps the digits of values that lie close to a large one.
+  return compose::as((wide - channels(mean)) * factor + channels(bias), x.dtype());
 }
 
 Value convolution(const Value& x, const Value& filters, const Value& bias,
                   const ConvolutionOptions& options) {
   const compose::Scope scope("convolution", x);
-  NewNode node("", x);
-  const ir::Window window{options.strides, options.dilations,
-                          both_sides(options.padding, node.rank(node.operand(filters)) - 2)};
-  return compose::convolve(x, filters, bias, window, options.groups);
+  return compose::written_out(
+      PaddedConvolution{{options.strides, options.dilations, options.padding}, options.groups},
+      {x, compose::anchor_of("convolution", {filters}), bias});
 }
 
 Value max_pool(const Value& x, const Shape& window, const PoolOptions& options) {

@@ -67,4 +67,17 @@ ir::ValueId NewNode::operand(const Operand& operand) {
       operand.content());
 }
 
+std::vector<ir::ValueId> NewNode::optional(const std::vector<Value>& values) {
+  std::vector<ir::ValueId> ids;
+  ids.reserve(values.size());
+  for (const Value& value : values) ids.push_back(optional(value));
+  return ids;
+}
+
+std::vector<Value> NewNode::results(ir::ValueId node) {
+  std::vector<Value> values;
+  for (const ir::ValueId id : results_of(node)) values.push_back(result(id));
+  return values;
+}
+
 }  // namespace headrace::detail

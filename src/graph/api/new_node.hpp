@@ -21,12 +21,15 @@ class NewNode : private std::unique_lock<RecursiveMutex>, public ir::Builder {
   ir::ValueId operand(const Operand& operand);
   /// `absent` for a null handle.
   ir::ValueId optional(const Value& value) { return value ? operand(value) : ir::absent; }
+  std::vector<ir::ValueId> optional(const std::vector<Value>& values);
   ir::ValueId anchor() const { return anchor_; }
 
   Value result(ir::ValueId id) { return state_.value(id); }
   Value result(ir::Op op, std::vector<ir::ValueId> operands) {
     return result(add(std::move(op), std::move(operands)));
   }
+  /// Of a node with any number of results.
+  std::vector<Value> results(ir::ValueId node);
 
  private:
   GraphState& state_;

@@ -1,6 +1,5 @@
 #include "base/fail.hpp"
 #include "graph/api/new_node.hpp"
-#include "graph/ops/composite.hpp"
 
 namespace headrace {
 namespace {
@@ -116,7 +115,9 @@ Value scatter_nd(const Value& data, const Value& indices, const Value& updates, 
 
 Value non_zero(const Value& x) {
   NewNode node("non_zero", x);
-  return node.result(ir::non_zero(node, node.anchor()));
+  const ir::ValueId flags = node.cast(node.anchor(), DType::boolean);
+  const ir::ValueId count = node.add(ir::Reduce{ReduceOp::sum}, {node.cast(flags, DType::i64)});
+  return node.result(ir::NonZero{}, {flags, count});
 }
 
 }  // namespace headrace

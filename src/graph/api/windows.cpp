@@ -1,8 +1,9 @@
 #include "graph/api/windows.hpp"
 
-#include "base/limits.hpp"
-
 #include <algorithm>
+
+#include "base/limits.hpp"
+#include "graph/api/composite.hpp"
 
 namespace headrace::compose {
 namespace {
@@ -23,28 +24,79 @@ ir::Window::Axis first_axis(const ir::Window& window, const Indices& image, cons
   return window.resolve(part_of(image, 2), sizes).front();
 }
 
-// Each output slice of the first spatial axis is an image of its own, whose channels are the slices
-// that its window covers.
-Value convolve_volume(const Value& x, const Value& filters, const Value& bias,
-                      const ir::Window& window, Index groups) {
-  const Indices shape = sizes_of(filters), sizes = part_of(shape, 2);
-  const Index rank = std::ssize(shape);
-  const Value slices =
-      when_sized({x}, {}, ir::Type::of_rank(x.dtype(), rank - 1), [=](const Values& in) {
-        const Indices image = sizes_of(in[0]);
-        const ir::Window::Axis depth = first_axis(window, image, sizes);
-        return reshape(
-            move_axis(unfold(in[0], 2, depth), 2, 1),
-            joined({{image[0] * depth.output, image[1] * depth.size}, part_of(image, 3)}));
-      });
-  const Value flat = reshape(filters, joined({{shape[0], shape[1] * shape[2]}, part_of(shape, 3)}));
-  const Value y = convolve(slices, flat, bias, some_axes(window, rank - 2, 1, rank - 2), groups);
-  return when_sized({y, x}, {}, ir::Type::of_rank(x.dtype(), rank), [=](const Values& in) {
+/// (x): for each output position on the first spatial axis an image of its own, whose channels are
+/// the slices that the window covers.
+struct UnfoldDepth {
+  ir::Window window;
+  Indices sizes;
+
+  ir::Type infer(const ir::Operands& in) const {
+    return ir::Type::of_rank(in[0].dtype, std::ssize(sizes) + 1);
+  }
+  Value decompose(const Values& in) const {
+    const Indices image = sizes_of(in[0]);
+    const ir::Window::Axis depth = first_axis(window, image, sizes);
+    return reshape(move_axis(unfold(in[0], 2, depth), 2, 1),
+                   joined({{image[0] * depth.output, image[1] * depth.size}, part_of(image, 3)}));
+  }
+  HEADRACE_ATTRIBUTES(UnfoldDepth, window, sizes);
+};
+
+/// (images, x): makes one volume of the results for the images of `UnfoldDepth`.
+struct StackDepth {
+  ir::Window window;
+  Indices sizes;
+
+  ir::Type infer(const ir::Operands& in) const {
+    return ir::Type::of_rank(in[0].dtype, std::ssize(sizes) + 2);
+  }
+  Value decompose(const Values& in) const {
     const Indices image = sizes_of(in[1]);
     const Indices batch{image[0], first_axis(window, image, sizes).output};
     return move_axis(reshape(in[0], joined({batch, part_of(sizes_of(in[0]), 1)})), 1, 2);
-  });
-}
+  }
+  HEADRACE_ATTRIBUTES(StackDepth, window, sizes);
+};
+
+/// (x, filters, optional bias), with any number of spatial axes. The filters are rearranged as soon
+/// as their own sizes are known, so that they are packed once.
+struct VolumeConvolution {
+  ir::Window window;
+  Index groups = 1;
+
+  static bool is_ready(const ir::Operands& in) { return in[1].is_static(); }
+  Value decompose(const Values& in) const {
+    const Indices shape = sizes_of(in[1]), sizes = part_of(shape, 2);
+    const Index count = std::ssize(sizes);
+    if (count <= 2) return convolve(in[0], in[1], in[2], window, groups);
+    const Value flat = reshape(in[1], joined({{shape[0], shape[1] * shape[2]}, part_of(shape, 3)}));
+    const Value y = convolve(written_out(UnfoldDepth{window, sizes}, {in[0]}), flat, in[2],
+                             some_axes(window, count, 1, count), groups);
+    return written_out(StackDepth{window, sizes}, {y, in[0]});
+  }
+  HEADRACE_ATTRIBUTES(VolumeConvolution, window, groups);
+};
+
+/// (x). A maximum or a mean over a box is that over its other axes, and then over its first.
+struct VolumePool {
+  ir::Pool op;
+
+  Value decompose(const Values& in) const {
+    const Indices image = sizes_of(in[0]);
+    const Index count = std::ssize(op.sizes), depth = first_axis(op.window, image, op.sizes).output;
+    const Value wide = is_floating(in[0].dtype()) ? widened(in[0]) : in[0];
+    const Value planes =
+        pool(reshape(wide, joined({{image[0], image[1] * image[2]}, part_of(image, 3)})),
+             {op.kind, part_of(op.sizes, 1), some_axes(op.window, count, 1, count)});
+    const Indices rest = part_of(sizes_of(planes), 2);
+    const Value lines =
+        transpose(reshape(planes, {image[0] * image[1], image[2], ir::product(rest)}), {0, 2, 1});
+    const Value y = pool(lines, {op.kind, {op.sizes[0]}, some_axes(op.window, count, 0, 1)});
+    return as(reshape(transpose(y, {0, 2, 1}), joined({{image[0], image[1], depth}, rest})),
+              in[0].dtype());
+  }
+  HEADRACE_ATTRIBUTES(VolumePool, op);
+};
 
 }  // namespace
 
@@ -65,8 +117,8 @@ Value unfold(const Value& x, Index axis, const ir::Window::Axis& window, const O
       {pad_axis(x, axis, window.pad_begin, after, fill)});
 }
 
-// Taps that are a whole stride apart belong to neighbouring windows' places. So the taps are cut
-// into runs of one stride, each run is shifted by its number, and the runs are added.
+// col2im. Tap t of window w lands on the same element as tap t - stride of window w + 1. So the
+// taps are cut into runs of one stride, run r is shifted by r windows, and the runs are added.
 Value fold(const Value& windows, Index axis, const ir::Window::Axis& window) {
   const Value taps = spaced_out(windows, axis + 1, window.dilation);
   const Index reach = (window.size - 1) * window.dilation + 1;
@@ -98,30 +150,11 @@ Value convolve(const Value& x, const Value& filters, const Value& bias, const ir
     return node(ir::Convolution{window, groups, {.bias = static_cast<bool>(bias)}},
                 {x, filters, bias});
   }
-  if (type.is_static()) return convolve_volume(x, filters, bias, window, groups);
-  return when_sized({x, filters, bias}, {}, [=](const Values& in) {
-    return convolve(in[0], in[1], in[2], window, groups);
-  });
+  return composite(VolumeConvolution{window, groups}, {x, filters, bias});
 }
 
-// A maximum or a mean over a box is that over its other axes, and then over its first.
 Value pool(const Value& x, const ir::Pool& op) {
-  const Index count = std::ssize(op.sizes);
-  if (count <= 2) return node(op, {x});
-  return when_sized({x}, {}, [=](const Values& in) {
-    const Indices image = sizes_of(in[0]);
-    const Index depth = first_axis(op.window, image, op.sizes).output;
-    const Value wide = is_floating(in[0].dtype()) ? widened(in[0]) : in[0];
-    const Value planes =
-        pool(reshape(wide, joined({{image[0], image[1] * image[2]}, part_of(image, 3)})),
-             {op.kind, part_of(op.sizes, 1), some_axes(op.window, count, 1, count)});
-    const Indices rest = part_of(sizes_of(planes), 2);
-    const Value lines =
-        transpose(reshape(planes, {image[0] * image[1], image[2], ir::product(rest)}), {0, 2, 1});
-    const Value y = pool(lines, {op.kind, {op.sizes[0]}, some_axes(op.window, count, 0, 1)});
-    return as(reshape(transpose(y, {0, 2, 1}), joined({{image[0], image[1], depth}, rest})),
-              in[0].dtype());
-  });
+  return op.sizes.size() <= 2 ? node(op, {x}) : composite(VolumePool{op}, {x});
 }
 
 }  // namespace headrace::compose

@@ -25,16 +25,17 @@ std::vector<ValueId> ir::propagate_back(Program& program, ValueId last, ValueId 
   const auto depends = [&](ValueId id) { return id >= first && at(id).depends; };
   for (const ValueId source : sources) at(source).depends = true;
   for (ValueId id = first; id <= last; ++id) {
-    // A loop has no type of its own, but its results depend on what goes into it.
-    const bool carries = is_floating(program[id].type.dtype) || program[id].is<While>();
-    if (carries && std::ranges::any_of(program[id].operands, depends)) at(id).depends = true;
+    if (is_floating(program[id].type.dtype) &&
+        std::ranges::any_of(producer_of(program, id).operands, depends))
+      at(id).depends = true;
   }
 
   at(last).gradient = gradient;
   for (ValueId id = last; id >= first; --id) {
     if (at(id).gradient == absent) continue;
-    for (std::size_t index = 0; index < program[id].operands.size(); ++index) {
-      if (!depends(program[id].operands[index])) continue;
+    const std::vector<ValueId>& operands = producer_of(program, id).operands;
+    for (std::size_t index = 0; index < operands.size(); ++index) {
+      if (!depends(operands[index])) continue;
       Backward step(program, id, index, at(id).gradient);
       const ValueId part = operand_gradient(step);
       ValueId& total = at(step.x).gradient;

@@ -31,11 +31,11 @@ Value with_batch_coordinates(const Value& indices, Index batch_axes) {
   return concat(parts, -1);
 }
 
-}  // namespace
+/// (gradient, x, the bounds of the slice...)
+struct SliceGradient {
+  static constexpr std::size_t shape_operands = 2;
 
-ValueId gradient_of(Backward& step, const Slice& /*op*/) {
-  const std::vector<ValueId> bounds(step.node.operands.begin() + 1, step.node.operands.end());
-  return step.when_sized({step.g, step.x}, bounds, [](const Values& in) {
+  static Value decompose(const Values& in) {
     const Indices sizes = sizes_of(in[1]);
     Value g = in[0];
     if (compose::type_of(g).element_count() == 0) return zeros(g, sizes);
@@ -47,12 +47,16 @@ ValueId gradient_of(Backward& step, const Slice& /*op*/) {
       after[axis] = sizes[axis] - before[axis] - sizes_of(g)[axis];
     }
     return pad(g, before, after);
-  });
-}
+  }
+  HEADRACE_ATTRIBUTES(SliceGradient);
+};
 
-ValueId gradient_of(Backward& step, const Gather& op) {
-  return step.when_sized({step.g, step.x, step.node.operands[1]}, {}, [op](const Values& in) {
-    // With the axis in front, each index is one coordinate and each update a whole slice.
+/// (gradient, data, indices)
+struct GatherGradient {
+  Gather op;
+
+  // With the axis in front, each index is one coordinate and each update a whole slice.
+  Value decompose(const Values& in) const {
     Indices sizes = sizes_of(in[1]);
     const Index axis = compose::axis_of(in[1], op.axis), count = product(sizes_of(in[2]));
     const Index length = std::exchange(sizes[axis], count);
@@ -62,7 +66,31 @@ ValueId gradient_of(Backward& step, const Gather& op) {
     const Value places = reshape(in[2], {count, 1});
     return compose::move_axis(scatter_nd(zeros(in[0], sizes), places, updates, ScatterMode::add), 0,
                               axis);
-  });
+  }
+  HEADRACE_ATTRIBUTES(GatherGradient, op);
+};
+
+/// (gradient, data, indices)
+struct GatherNDGradient {
+  GatherND op;
+
+  Value decompose(const Values& in) const {
+    return scatter_nd(zeros(in[0], sizes_of(in[1])), with_batch_coordinates(in[2], op.batch_axes),
+                      in[0], ScatterMode::add);
+  }
+  HEADRACE_ATTRIBUTES(GatherNDGradient, op);
+};
+
+}  // namespace
+
+ValueId gradient_of(Backward& step, const Slice& /*op*/) {
+  std::vector<ValueId> operands = step.node.operands;
+  operands.insert(operands.begin(), step.g);
+  return step.written_out(SliceGradient{}, operands);
+}
+
+ValueId gradient_of(Backward& step, const Gather& op) {
+  return step.written_out(GatherGradient{op}, {step.g, step.x, step.node.operands[1]});
 }
 
 ValueId gradient_of(Backward& step, const GatherElements& op) {
@@ -71,10 +99,7 @@ ValueId gradient_of(Backward& step, const GatherElements& op) {
 }
 
 ValueId gradient_of(Backward& step, const GatherND& op) {
-  return step.when_sized({step.g, step.x, step.node.operands[1]}, {}, [op](const Values& in) {
-    return scatter_nd(zeros(in[0], sizes_of(in[1])), with_batch_coordinates(in[2], op.batch_axes),
-                      in[0], ScatterMode::add);
-  });
+  return step.written_out(GatherNDGradient{op}, {step.g, step.x, step.node.operands[1]});
 }
 
 ValueId gradient_of(Backward& step, const Scatter& op) {

@@ -1,6 +1,8 @@
 #include "graph/gradient/rules.hpp"
 
-#include "graph/ops/composite.hpp"
+#include "base/floats.hpp"
+#include "graph/api/new_node.hpp"
+#include "graph/print.hpp"
 
 namespace headrace::ir {
 namespace {
@@ -12,35 +14,51 @@ ValueId reduce_keeping(Backward& s, ReduceOp op, ValueId value, const Indices& a
 
 ValueId spread(Backward& s, ValueId value) { return s.add(Expand{}, {value, s.shape_of(s.x)}); }
 
-// It is written out once more when its sizes are known, and those nodes are differentiated. The
-// compiler then merges them with the first ones.
-ValueId rule(Backward& s, const Deferred& op) {
-  if (s.index >= op.shape_operands) s.refuse_gradient(" by an operand that decides its shape");
-  const auto expand = [op, index = s.index](Builder& into, std::span<const ValueId> given) {
-    std::vector<ValueId> operands(given.begin() + 1, given.end());
+/// (gradient, the operands of `forward`...): the gradient of one operand, for a composite or for a
+/// rule that needs a rank or axes which only a plan will know.
+struct Gradient {
+  Op forward;
+  std::size_t result = 0, operand = 0;
+  std::size_t shape_operands = 0;
+
+  // The operator is written out once more, and those nodes are differentiated. The compiler then
+  // merges them with the first ones. It gives `absent` for a gradient that is zero everywhere.
+  ValueId derive(Builder& into, ValueId g, std::vector<ValueId> operands) const {
     // A node of its own, since one value may be several operands.
-    const ValueId x = operands[index] = into.identity(operands[index]);
-    const ValueId y = (*op.expand)(into, operands);
-    const ValueId gradient = propagate_back(into.program(), y, given.front(), {&x, 1}).front();
-    return gradient != absent ? gradient
-                              : into.add(Expand{}, {into.scalar_like(x, 0), into.shape_of(x)});
-  };
-  std::vector<ValueId> operands = s.node.operands;
-  std::erase(operands, absent);
-  operands.insert(operands.begin(), s.g);
-  const std::size_t sized = std::min(op.shape_operands + 1, operands.size());
-  return s.add(Deferred{std::make_shared<Deferred::Expand>(expand), sized}, std::move(operands),
-               s.type(s.x));
+    const ValueId x = operands[operand] = into.identity(operands[operand]);
+    const auto* composite = std::get_if<Composite>(&forward);
+    const ValueId y = composite != nullptr ? compose::decompose(into, *composite, operands)[result]
+                                           : into.add(forward, operands);
+    return propagate_back(into.program(), y, g, {&x, 1}).front();
+  }
+
+  Type infer(const Operands& in) const { return in[1 + operand]; }
+  Value decompose(const compose::Values& in) const {
+    detail::NewNode node("", in[0]);
+    const ValueId found = derive(node, node.anchor(), node.optional({in.begin() + 1, in.end()}));
+    const Value& x = in[1 + operand];
+    return found != absent ? node.result(found) : expand(compose::scalar_like(x, 0), shape_of(x));
+  }
+  HEADRACE_ATTRIBUTES(Gradient, forward, result, operand, shape_operands);
+};
+
+Gradient gradient_rule(const Backward& s) {
+  const std::size_t data_operands = s.node.operands.size() - s.node.shape_operands().size();
+  if (s.index >= data_operands) s.refuse_gradient(" by an operand that decides its shape");
+  const auto* result = s.program()[s.y].as<Result>();
+  return {s.node.op, result != nullptr ? result->index : 0, s.index, data_operands + 1};
 }
 
-// For a rule that needs a rank or axes which only a plan will know. No operand may be absent but
-// the last ones.
 ValueId once_sized(Backward& s) {
-  const auto again = [op = s.node.op](Builder& into, std::span<const ValueId> operands) {
-    return into.add(op, {operands.begin(), operands.end()});
-  };
-  return rule(s, Deferred{std::make_shared<Deferred::Expand>(again),
-                          s.node.operands.size() - s.node.shape_operands().size()});
+  std::vector<ValueId> operands = s.node.operands;
+  operands.insert(operands.begin(), s.g);
+  return s.add(compose::define(gradient_rule(s)), std::move(operands), s.type(s.x));
+}
+
+ValueId rule(Backward& s, const Composite& op) {
+  if (!op.can_decompose({s.program(), s.node.operands})) return once_sized(s);
+  Builder forward(s.program(), s.node.origin);
+  return gradient_rule(s).derive(forward, s.g, s.node.operands);
 }
 
 ValueId rule(Backward& s, const Elementwise& op) {
@@ -105,7 +123,7 @@ ValueId rule(Backward& s, const Reduce& op) {
   if (op.op == ReduceOp::mean) {
     const ValueId count =
         s.add(Reduce{ReduceOp::product}, {s.add(Gather{}, {s.shape_of(s.x), s.integers(axes)})});
-    const DType wide = std::max(s.dtype(s.g), DType::f32);  // The count may not fit an f16.
+    const DType wide = at_least_f32(s.dtype(s.g));  // The count may not fit an f16.
     return spread(s, s.cast(s.over(s.cast(kept(s.g), wide), s.cast(count, wide)), s.dtype(s.g)));
   }
   // Equal extremes share the gradient.
@@ -123,7 +141,7 @@ ValueId rule(Backward& s, const Softmax& op) {
   };
   if (op.log) return s.minus(s.g, s.times(s.apply(ScalarOp::exp, s.y), total(s.g)));
   const ValueId slope = s.times(s.y, s.minus(s.g, total(s.times(s.g, s.y))));
-  // A row that is masked whole is NaN. Where the graph throws it away, it must spoil nothing.
+  // A row that is masked whole is NaN. Where the graph throws it away, its NaN must not spread.
   const ValueId unused = s.apply(ScalarOp::equal, s.g, s.number(0));
   return s.select(s.apply(ScalarOp::logical_and, s.apply(ScalarOp::is_nan, s.y), unused), s.g,
                   slope);
@@ -160,8 +178,8 @@ ValueId rule(Backward& s, const Matmul& /*op*/) {
     g = s.add(Flatten{-1}, {g});
   }
   const ValueId gradient = s.index == 0
-                               ? s.sum_like(s.add(Matmul{}, {g, transpose_matrices(s, b)}), a)
-                               : s.sum_like(s.add(Matmul{}, {transpose_matrices(s, a), g}), b);
+                               ? s.sum_like(s.add(Matmul{}, {g, s.transpose_matrices(b)}), a)
+                               : s.sum_like(s.add(Matmul{}, {s.transpose_matrices(a), g}), b);
   return s.rank(s.x) == 1 ? s.reshape(gradient, Indices{-1}) : gradient;
 }
 
@@ -170,7 +188,7 @@ ValueId rule(Backward& s, const Matmul& /*op*/) {
 Backward::Backward(Program& program, ValueId id, std::size_t index, ValueId gradient)
     : Builder(program, std::make_shared<Origin>(Origin{"gradient of " + program[id].origin->op,
                                                        program[id].origin->name})),
-      node(program[id]),
+      node(producer_of(program, id)),
       y(id),
       index(index),
       x(node.operands[index]),
@@ -182,9 +200,10 @@ ValueId Backward::sum_like(ValueId value, ValueId like) {
              {value, type(like).is_static() ? integers(type(like).sizes) : shape_of(like)});
 }
 
-ValueId Backward::when_sized(const std::vector<ValueId>& sized, const std::vector<ValueId>& known,
-                             compose::Build build) {
-  return compose::when_sized(*this, sized, known, type(x), std::move(build));
+ValueId Backward::written_out(const Composite& op, std::span<const ValueId> operands) {
+  return op.can_decompose({program(), operands})
+             ? compose::decompose(*this, op, operands).front()
+             : add(op, {operands.begin(), operands.end()}, type(x));
 }
 
 void Backward::refuse_gradient(const std::string& condition) const {

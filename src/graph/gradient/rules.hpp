@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/api/compose.hpp"
+#include "graph/api/composite.hpp"
 #include "graph/builder.hpp"
 
 namespace headrace::ir {
@@ -11,7 +11,7 @@ class Backward : public Builder {
   Backward(Program& program, ValueId id, std::size_t index, ValueId gradient);
 
   const Node& node;
-  const ValueId y;          ///< The node's value.
+  const ValueId y;          ///< The node's value, or one of its results.
   const std::size_t index;  ///< Of the operand.
   const ValueId x;          ///< The operand.
   const ValueId g;          ///< The gradient of `y`.
@@ -23,12 +23,20 @@ class Backward : public Builder {
   ValueId over(ValueId a, ValueId b) { return apply(ScalarOp::divide, a, b); }
   /// Undoes the broadcast of `like` to the shape of `value`.
   ValueId sum_like(ValueId value, ValueId like);
-  /// The gradient of `x`, as `compose::when_sized` builds it.
-  ValueId when_sized(const std::vector<ValueId>& sized, const std::vector<ValueId>& known,
-                     compose::Build build);
+  /// The gradient of `x` as a composite, which is written out as soon as it can be.
+  ValueId written_out(const Composite& op, std::span<const ValueId> operands);
+  template <class Gradient>
+  ValueId written_out(Gradient op, const std::vector<ValueId>& operands) {
+    return written_out(compose::define(std::move(op)), std::span(operands));
+  }
   /// Throws that the node has no gradient, perhaps only under some `condition`.
   [[noreturn]] void refuse_gradient(const std::string& condition = {}) const;
 };
+
+/// The node whose operands a value is computed from: itself, unless it is a `Result`.
+inline const Node& producer_of(const Program& program, ValueId id) {
+  return program[id].is<Result>() ? program[program[id].operands[0]] : program[id];
+}
 
 /// The gradients by `sources`, given that of `last`; `absent` where it is zero everywhere.
 std::vector<ValueId> propagate_back(Program& program, ValueId last, ValueId gradient,

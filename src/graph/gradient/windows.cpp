@@ -45,9 +45,9 @@ Indices alternate_axes(const WindowAxes& axes, Index first) {
   return list;
 }
 
-class ConvolutionGradient {
+class SizedConvolution {
  public:
-  ConvolutionGradient(const Convolution& op, const compose::Values& in)
+  SizedConvolution(const Convolution& op, const compose::Values& in)
       : g_(in[0]),
         x_(in[1]),
         filters_(in[2]),
@@ -192,40 +192,65 @@ Value average_pool_gradient(Value g, const WindowAxes& axes, bool with_padding) 
   return image_of(expand(unsqueeze(g, alternate_axes(axes, 2)), spread), axes);
 }
 
-}  // namespace
+/// (gradient, x)
+struct UnfoldGradient {
+  Unfold op;
 
-ValueId gradient_of(Backward& step, const Unfold& op) {
-  return step.when_sized({step.g, step.x}, {}, [op](const compose::Values& in) {
+  Value decompose(const compose::Values& in) const {
     return compose::fold(in[0], op.axis,
                          {.size = op.size,
                           .stride = op.stride,
                           .dilation = op.dilation,
                           .input = type_of(in[1]).sizes[op.axis],
                           .output = op.count});
-  });
-}
-
-ValueId gradient_of(Backward& step, const Convolution& op) {
-  if (step.index == bias_operand) {
-    const Indices others = joined({{0}, count_from(2, step.rank(step.y))});
-    const ValueId sums = step.add(Reduce{ReduceOp::sum}, {step.g, step.integers(others)});
-    return step.add(Reshape{}, {sums, step.shape_of(step.x)});
   }
-  return step.when_sized({step.g, step.node.operands[0], step.node.operands[1]}, {},
-                         [op, of_image = step.index == 0](const compose::Values& in) {
-                           const ConvolutionGradient gradient(op, in);
-                           return of_image ? gradient.by_image() : gradient.by_filters();
-                         });
-}
+  HEADRACE_ATTRIBUTES(UnfoldGradient, op);
+};
 
-ValueId gradient_of(Backward& step, const Pool& op) {
-  return step.when_sized({step.g, step.x, step.y}, {}, [op](const compose::Values& in) {
+/// (gradient, x, filters)
+struct ConvolutionGradient {
+  Convolution op;
+  bool of_image = false;
+
+  Value decompose(const compose::Values& in) const {
+    const SizedConvolution sized(op, in);
+    return of_image ? sized.by_image() : sized.by_filters();
+  }
+  HEADRACE_ATTRIBUTES(ConvolutionGradient, op, of_image);
+};
+
+/// (gradient, x, y)
+struct PoolGradient {
+  Pool op;
+
+  Value decompose(const compose::Values& in) const {
     const WindowAxes axes = op.window.resolve(part_of(type_of(in[1]).sizes, 2), op.sizes);
     const Value g = move_axis(in[0], 1, -1);
     if (op.kind != Pool::Kind::max)
       return average_pool_gradient(g, axes, op.kind == Pool::Kind::average_with_padding);
     return max_pool_gradient(g, move_axis(in[1], 1, -1), move_axis(in[2], 1, -1), axes);
-  });
+  }
+  HEADRACE_ATTRIBUTES(PoolGradient, op);
+};
+
+}  // namespace
+
+ValueId gradient_of(Backward& step, const Unfold& op) {
+  return step.written_out(UnfoldGradient{op}, {step.g, step.x});
+}
+
+ValueId gradient_of(Backward& step, const Convolution& op) {
+  if (step.index == bias_operand) {
+    const Indices others = joined({{0}, count_from(2, step.rank(step.node.operands[1]))});
+    const ValueId sums = step.add(Reduce{ReduceOp::sum}, {step.g, step.integers(others)});
+    return step.add(Reshape{}, {sums, step.shape_of(step.x)});
+  }
+  return step.written_out(ConvolutionGradient{op, step.index == 0},
+                          {step.g, step.node.operands[0], step.node.operands[1]});
+}
+
+ValueId gradient_of(Backward& step, const Pool& op) {
+  return step.written_out(PoolGradient{op}, {step.g, step.x, step.y});
 }
 
 }  // namespace headrace::ir

@@ -2,25 +2,53 @@
 
 // Operators that no kernel runs: the planner resolves them, or plans around them.
 
-#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "graph/operands.hpp"
+#include "graph/ops/attributes.hpp"
+#include "headrace/value.hpp"
 
 namespace headrace::ir {
 
-class Builder;
+/// An operator that stands for other nodes. The compiler gives it to a kernel or decomposes it.
+/// graph/api/composite.hpp makes one from a struct of attributes.
+struct Composite {
+  class Definition {
+   public:
+    virtual ~Definition() = default;
 
-/// (sized..., known...): stands for nodes that can be written only once the sizes of the first
-/// operands and the values of the others are known.
-struct Deferred {
-  using Expand = std::function<ValueId(Builder&, std::span<const ValueId> operands)>;
+    /// The type of each result, from however little is known of the operands.
+    virtual std::vector<Type> infer(const Operands& operands) const = 0;
+    /// Whether enough is known of the operands' types to decompose it.
+    virtual bool is_ready(const Operands& operands) const = 0;
+    virtual std::vector<Value> decompose(const std::vector<Value>& operands) const = 0;
+    virtual bool equals(const Definition& other) const = 0;
+    virtual std::string describe() const = 0;
+  };
 
-  std::shared_ptr<const Expand> expand;
+  std::shared_ptr<const Definition> definition;
   std::size_t shape_operands = 0;
 
-  bool operator==(const Deferred&) const = default;
+  /// Whether the definition is ready, and the shape operands are constants.
+  bool can_decompose(const Operands& operands) const;
+  bool operator==(const Composite& other) const { return definition->equals(*other.definition); }
+};
+
+/// (node with several results): one of them.
+struct Result {
+  std::size_t index = 0;
+
+  Type infer(const Operands& operands) const { return operands.results(0)[index]; }
+  HEADRACE_ATTRIBUTES(Result, index);
+};
+
+/// (values...): has them as its results. A rewrite puts it in the place of a node with several
+/// results, and the same sweep removes it again.
+struct Tuple {
+  static std::vector<Type> infer(const Operands& operands);
+  HEADRACE_ATTRIBUTES(Tuple);
 };
 
 /// (x, condition): x, as a branch reads it. Both branches lie in the one program, where their
@@ -30,7 +58,7 @@ struct Guard {
   bool taken_if = true;
 
   static constexpr std::size_t shape_operands = 1;
-  bool operator==(const Guard&) const = default;
+  HEADRACE_ATTRIBUTES(Guard, taken_if);
 };
 
 /// (value if true, value if false, condition)
@@ -39,35 +67,23 @@ struct Choose {
   std::string true_failure = {}, false_failure = {};
 
   static constexpr std::size_t shape_operands = 2;
-  bool operator==(const Choose&) const = default;
-};
-
-/// A bool that is true where the program is optimised for the CPU. It chooses between an operator
-/// that only the CPU has a kernel for, and the same written out.
-struct TunedForCpu {
-  bool operator==(const TunedForCpu&) const = default;
+  HEADRACE_ATTRIBUTES(Choose, true_failure, false_failure);
 };
 
 /// A state of a loop whose body is being built.
 struct Parameter {
-  bool operator==(const Parameter&) const = default;
+  HEADRACE_ATTRIBUTES(Parameter);
 };
 
 /// (states..., captures...): runs the body while the first state, a bool, is true. The body's
 /// inputs are these operands. Its outputs are the next states, and then the values to collect.
+/// Its results are the last states, and then the collected values along a new first axis.
 struct While {
   std::shared_ptr<const Program> body;
   std::size_t states = 0;
   bool prepared = false;  ///< Whether the body has been optimised.
 
   bool operator==(const While&) const = default;
-};
-
-/// (loop): a last state, or the values of one of the body's other outputs along a new first axis.
-struct LoopResult {
-  std::size_t index = 0;
-
-  bool operator==(const LoopResult&) const = default;
 };
 
 /// What holds of a value that has either type.

@@ -6,6 +6,7 @@
 
 #include "base/scalar_op.hpp"
 #include "graph/operands.hpp"
+#include "graph/ops/attributes.hpp"
 
 namespace headrace::ir {
 
@@ -14,7 +15,7 @@ struct Gather {
   Index axis = 0;
 
   Type infer(const Operands& operands) const;
-  bool operator==(const Gather&) const = default;
+  HEADRACE_ATTRIBUTES(Gather, axis);
 };
 
 /// (data, indices) of one rank: each index replaces its own coordinate on `axis`.
@@ -22,7 +23,7 @@ struct GatherElements {
   Index axis = 0;
 
   Type infer(const Operands& operands) const;
-  bool operator==(const GatherElements&) const = default;
+  HEADRACE_ATTRIBUTES(GatherElements, axis);
 };
 
 /// (data, indices): the indices' last axis holds coordinates, which follow the shared batch axes.
@@ -30,7 +31,7 @@ struct GatherND {
   Index batch_axes = 0;
 
   Type infer(const Operands& operands) const;
-  bool operator==(const GatherND&) const = default;
+  HEADRACE_ATTRIBUTES(GatherND, batch_axes);
 };
 
 /// (data, indices, updates): the data, with the updates in the places that a gather would read.
@@ -39,7 +40,7 @@ struct Scatter {
   std::optional<ScalarOp> combine = {};
 
   Type infer(const Operands& operands) const;
-  bool operator==(const Scatter&) const = default;
+  HEADRACE_ATTRIBUTES(Scatter, axis, combine);
 };
 
 /// (x, count): the i64 places on the last axis of its `count` least or greatest elements, in order.
@@ -49,14 +50,14 @@ struct Sort {
 
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  bool operator==(const Sort&) const = default;
+  HEADRACE_ATTRIBUTES(Sort, descending);
 };
 
 /// (bool x, the number of its true elements): their coordinates, as i64 [rank, count].
 struct NonZero {
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  bool operator==(const NonZero&) const = default;
+  HEADRACE_ATTRIBUTES(NonZero);
 };
 
 }  // namespace headrace::ir

@@ -4,6 +4,7 @@
 
 #include "base/epilogue.hpp"
 #include "graph/operands.hpp"
+#include "graph/ops/attributes.hpp"
 
 namespace headrace::ir {
 
@@ -17,14 +18,14 @@ struct Matmul {
   DType declared = DType::f32;  ///< f16 or bf16, if its factors were that before they were widened.
 
   static Type infer(const Operands& operands);
-  bool operator==(const Matmul&) const = default;
+  HEADRACE_ATTRIBUTES(Matmul, epilogue, declared);
 };
 
-/// (i16 a [..., k], u8 or i8 b [k, n], i32 zero points [n]): a `kernels::ByteMatmulProblem`, which
-/// only the CPU has a kernel for.
+/// (i16 a [..., k], u8 or i8 b [k, n], i32 zero points [n]): a `kernels::ByteMatmulProblem`.
+/// Only the compiler makes one.
 struct ByteMatmul {
   static Type infer(const Operands& operands);
-  bool operator==(const ByteMatmul&) const = default;
+  HEADRACE_ATTRIBUTES(ByteMatmul);
 };
 
 /// (q, k transposed, v, optional mask): `softmax(scale * q k + mask) v`. Only the compiler makes
@@ -35,26 +36,25 @@ struct Attention {
   bool declared_half = false;  ///< Whether both its products were declared in 16 bits.
 
   static Type infer(const Operands& operands);
-  bool operator==(const Attention&) const = default;
+  HEADRACE_ATTRIBUTES(Attention, scale, zero_nan_probabilities, declared_half);
 };
 
 /// (inputs [steps, batch, gates * units], optional bias, hidden state, an LSTM's state of the
-/// cells, a matrix for each gate...): a `kernels::RecurrenceProblem`, which only the CPU has a
-/// kernel for.
+/// cells, a matrix for each gate...): a `kernels::RecurrenceProblem`. Only the compiler makes one.
 struct Recurrence {
   static constexpr std::size_t first_matrix = 4;
 
   bool backwards = false;
 
   static Type infer(const Operands& operands);
-  bool operator==(const Recurrence&) const = default;
+  HEADRACE_ATTRIBUTES(Recurrence, backwards);
 };
 
 /// How a window moves over the spatial axes. An empty list takes the default for each of them.
 struct Window {
   /// The automatic kinds pad so that the output is the input divided by the stride, rounded up,
   /// and differ in where an odd element goes.
-  enum class Padding { given, extra_after, extra_before };
+  HEADRACE_NAMED_ENUM(Padding, given, extra_after, extra_before);
 
   /// The window on one axis, with nothing left to work out.
   struct Axis {
@@ -71,7 +71,7 @@ struct Window {
   bool may_overhang = false;
 
   std::vector<Axis> resolve(std::span<const Index> input, std::span<const Index> sizes) const;
-  bool operator==(const Window&) const = default;
+  HEADRACE_ATTRIBUTES(Window, strides, dilations, pads, padding, round_up, may_overhang);
 };
 
 /// (x [batch, channels, spatial...], filters [output channels, channels / groups, sizes...],
@@ -83,19 +83,19 @@ struct Convolution {
   DType declared = DType::f32;  ///< As a matmul's.
 
   Type infer(const Operands& operands) const;
-  bool operator==(const Convolution&) const = default;
+  HEADRACE_ATTRIBUTES(Convolution, window, groups, epilogue, declared);
 };
 
 /// (x [batch, channels, spatial...])
 struct Pool {
-  enum class Kind { max, average, average_with_padding };
+  HEADRACE_NAMED_ENUM(Kind, max, average, average_with_padding);
 
   Kind kind{};
   Indices sizes;
   Window window;
 
   Type infer(const Operands& operands) const;
-  bool operator==(const Pool&) const = default;
+  HEADRACE_ATTRIBUTES(Pool, kind, sizes, window);
 };
 
 }  // namespace headrace::ir

@@ -4,6 +4,7 @@
 
 #include "base/scalar_op.hpp"
 #include "graph/operands.hpp"
+#include "graph/ops/attributes.hpp"
 
 namespace headrace::ir {
 
@@ -19,14 +20,14 @@ struct Reduce {
 
   static constexpr std::size_t shape_operands = 1;
   Type infer(const Operands& operands) const;
-  bool operator==(const Reduce&) const = default;
+  HEADRACE_ATTRIBUTES(Reduce, op, keep_axes, none_means_all, last_index);
 };
 
 /// (x, sizes): sums over the axes along which a tensor of those sizes was broadcast to x's.
 struct SumTo {
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  bool operator==(const SumTo&) const = default;
+  HEADRACE_ATTRIBUTES(SumTo);
 };
 
 /// (x)
@@ -35,7 +36,7 @@ struct Softmax {
   bool log = false;
 
   Type infer(const Operands& operands) const;
-  bool operator==(const Softmax&) const = default;
+  HEADRACE_ATTRIBUTES(Softmax, axis, log);
 };
 
 /// (x, optional scale, optional bias): normalises over the axes from `axis` on. The scale and the
@@ -46,7 +47,7 @@ struct LayerNorm {
   bool centred = true;  ///< Only the compiler makes a root-mean-square norm, which is not.
 
   Type infer(const Operands& operands) const;
-  bool operator==(const LayerNorm&) const = default;
+  HEADRACE_ATTRIBUTES(LayerNorm, axis, epsilon, centred);
 };
 
 /// (x, axis): running sums.
@@ -55,7 +56,7 @@ struct Scan {
 
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  bool operator==(const Scan&) const = default;
+  HEADRACE_ATTRIBUTES(Scan, exclusive, reverse);
 };
 
 }  // namespace headrace::ir

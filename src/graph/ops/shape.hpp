@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "graph/operands.hpp"
+#include "graph/ops/attributes.hpp"
 
 namespace headrace::ir {
 
@@ -18,7 +19,7 @@ struct ShapeOf {
 
   std::span<const Index> select(const Indices& sizes) const;
   Type infer(const Operands& operands) const;
-  bool operator==(const ShapeOf&) const = default;
+  HEADRACE_ATTRIBUTES(ShapeOf, start, end);
 };
 
 /// (x, sizes): one size may be -1, to be worked out.
@@ -27,7 +28,7 @@ struct Reshape {
 
   static constexpr std::size_t shape_operands = 1;
   Type infer(const Operands& operands) const;
-  bool operator==(const Reshape&) const = default;
+  HEADRACE_ATTRIBUTES(Reshape, zero_copies);
 };
 
 /// (x): a matrix, whose columns are the axes from `axis` on.
@@ -35,21 +36,21 @@ struct Flatten {
   Index axis = 1;
 
   Type infer(const Operands& operands) const;
-  bool operator==(const Flatten&) const = default;
+  HEADRACE_ATTRIBUTES(Flatten, axis);
 };
 
 /// (x, optional axes): without axes, every axis of size 1 goes.
 struct Squeeze {
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  bool operator==(const Squeeze&) const = default;
+  HEADRACE_ATTRIBUTES(Squeeze);
 };
 
 /// (x, axes of the result)
 struct Unsqueeze {
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  bool operator==(const Unsqueeze&) const = default;
+  HEADRACE_ATTRIBUTES(Unsqueeze);
 };
 
 /// (x)
@@ -58,14 +59,14 @@ struct Transpose {
 
   Indices permutation(Index rank) const;
   Type infer(const Operands& operands) const;
-  bool operator==(const Transpose&) const = default;
+  HEADRACE_ATTRIBUTES(Transpose, axes);
 };
 
 /// (x, sizes): broadcasts both ways.
 struct Expand {
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  bool operator==(const Expand&) const = default;
+  HEADRACE_ATTRIBUTES(Expand);
 };
 
 /// (x, starts, ends, optional axes, optional steps), with ONNX's rules.
@@ -79,7 +80,7 @@ struct Slice {
 
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  bool operator==(const Slice&) const = default;
+  HEADRACE_ATTRIBUTES(Slice);
 };
 
 /// (x): spreads `axis` into [count, size], where window w has the elements from `w * stride` on,
@@ -88,7 +89,7 @@ struct Unfold {
   Index axis = 0, count = 0, size = 1, stride = 1, dilation = 1;
 
   Type infer(const Operands& operands) const;
-  bool operator==(const Unfold&) const = default;
+  HEADRACE_ATTRIBUTES(Unfold, axis, count, size, stride, dilation);
 };
 
 /// (x, total): x, checked to be as long on `axis` as the parts that are cut from it.
@@ -97,7 +98,7 @@ struct CheckParts {
 
   static constexpr std::size_t shape_operands = 1;
   Type infer(const Operands& operands) const;
-  bool operator==(const CheckParts&) const = default;
+  HEADRACE_ATTRIBUTES(CheckParts, axis);
 };
 
 /// (parts...)
@@ -107,14 +108,14 @@ struct Concat {
   bool skips_empty = false;
 
   Type infer(const Operands& operands) const;
-  bool operator==(const Concat&) const = default;
+  HEADRACE_ATTRIBUTES(Concat, axis, skips_empty);
 };
 
 /// (x, fill value, amounts): the amounts before each axis, then those after. A negative one crops.
 struct Pad {
   static constexpr std::size_t shape_operands = 2;
   static Type infer(const Operands& operands);
-  bool operator==(const Pad&) const = default;
+  HEADRACE_ATTRIBUTES(Pad);
 };
 
 }  // namespace headrace::ir

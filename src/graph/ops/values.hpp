@@ -1,7 +1,8 @@
 #pragma once
 
-// Where values come from and where they go. Each operator is a struct of attributes with a shape
-// rule, `infer`, which throws on operands that are sure to be wrong. `shape_operands`, where an
+// Where values come from and where they go. Each operator is a struct of attributes with a type
+// rule, `infer`, which gives a type or one for each result, and throws on operands that are sure to
+// be wrong. `shape_operands`, where an
 // operator has it, is the first of its operands whose values decide the result's shape.
 
 #include <memory>
@@ -11,13 +12,14 @@
 #include "base/tile_function.hpp"
 #include "base/weight_format.hpp"
 #include "graph/operands.hpp"
+#include "graph/ops/attributes.hpp"
 
 namespace headrace::ir {
 
 /// A placeholder or a variable: its value comes with the run.
 struct Input {
   int index = 0;
-  bool operator==(const Input&) const = default;
+  HEADRACE_ATTRIBUTES(Input, index);
 };
 
 /// Dense, row-major and immutable.
@@ -38,7 +40,7 @@ struct Packed {
 /// (value, variable): the value, checked to fit the variable.
 struct Assign {
   static Type infer(const Operands& operands);
-  bool operator==(const Assign&) const = default;
+  HEADRACE_ATTRIBUTES(Assign);
 };
 
 /// One scalar operation over broadcast operands.
@@ -57,7 +59,7 @@ struct BitCast {
   DType target{};
 
   Type infer(const Operands& operands) const;
-  bool operator==(const BitCast&) const = default;
+  HEADRACE_ATTRIBUTES(BitCast, target);
 };
 
 /// (inputs...) of the sizes that the function was made for.
@@ -73,7 +75,7 @@ struct Call {
 struct Range {
   static constexpr std::size_t shape_operands = 0;
   static Type infer(const Operands& operands);
-  bool operator==(const Range&) const = default;
+  HEADRACE_ATTRIBUTES(Range);
 };
 
 }  // namespace headrace::ir

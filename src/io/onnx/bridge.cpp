@@ -49,14 +49,14 @@ OnnxAttribute read_attribute(const AttributeProto& attribute, onnx::TensorReader
 }
 
 std::vector<Value> import_registered(const OnnxImport& import, onnx::NodeImport& node) {
-  OnnxNode view{node.around().graph.graph(), node.origin().name, {}, {}, node.output_count()};
-  for (std::size_t index = 0; index < node.input_count(); ++index)
-    view.inputs.push_back(node.maybe(index));
+  OnnxNode view{
+      node.around().graph.graph(), node.origin().name, node.inputs(0, node.input_count()), {},
+      node.output_count(),         node.opset()};
   for (const AttributeProto& attribute : node.proto().attributes) {
     const std::string_view name = attribute.name;
     if (!view.attributes.emplace(name, read_attribute(*node.find(name), node.around().tensors))
              .second) {
-      node.refuse(fmt::format("it has the attribute {} twice", name));
+      reject("it has the attribute {} twice", name);
     }
   }
   return import(view);
@@ -104,7 +104,7 @@ std::map<std::string, onnx::Operator> onnx::registered_operators() {
   std::map<std::string, Operator> operators;
   for (const auto& [name, import] : registry().imports) {
     operators[name] =
-        on_values([import = import](NodeImport& node) { return import_registered(*import, node); });
+        Operator([import = import](NodeImport& node) { return import_registered(*import, node); });
   }
   return operators;
 }
@@ -142,18 +142,18 @@ std::vector<Value> onnx_node(const Graph& graph, const std::string& op,
   detail::GraphState& state = detail::GraphState::of(graph);
   const std::lock_guard lock(state.mutex);
   const compose::Scope scope(state, state.builder(op).origin_pointer());
-  std::vector<ir::ValueId> ids(inputs.size());
-  std::ranges::transform(inputs, ids.begin(),
-                         [&](const Value& each) { return each ? state.id(each) : ir::absent; });
+  for (const Value& each : inputs) {
+    if (each) state.id(each);  // Refuses a value of another graph.
+  }
   onnx::TensorReader tensors({}, nullptr);
-  onnx::NodeImport node(proto, {state, tensors, options.opset}, std::move(ids));
+  onnx::NodeImport node(proto, {state, tensors, options.opset}, inputs);
   if (const std::string gap = unsupported_use(found->second, proto, node); !gap.empty())
     fail(ErrorCode::unsupported, "onnx_node: {}", gap);
-  const std::vector<ir::ValueId> results = import_outputs(found->second, node);
+  std::vector<Value> outputs = import_outputs(found->second, node);
   if (const auto name = node.unread())
-    node.refuse(fmt::format("it has no attribute {} in opset {}", *name, options.opset));
-  std::vector<Value> outputs;
-  while (outputs.size() < options.outputs) outputs.push_back(state.value(results[outputs.size()]));
+    reject("{}: it has no attribute {} in opset {}", node.origin().describe(), *name,
+           options.opset);
+  outputs.resize(options.outputs);
   return outputs;
 }
 

@@ -71,20 +71,26 @@ ValueId Importer::Frame::at(std::string_view name, const std::string& user) cons
   return *id;
 }
 
+Index Importer::Frame::opset(std::string_view domain) const {
+  return find_opset(*opsets, domain).value_or(caller != nullptr ? caller->opset(domain) : 0);
+}
+
 Importer::Frame Importer::Frame::inner() const {
-  return {this, depth + 1, opset, prefix, arguments, steps};
+  return {this, depth + 1, opsets, caller, prefix, arguments, steps};
 }
 
 Importer::Importer(const ModelProto& model, TensorReader& tensors, const OnnxOptions& options)
     : state_(detail::GraphState::of(graph_)), tensors_(tensors), catalogue_(model) {
   info_.producer = model.producer;
-  info_.opset = model.opset.value_or(0);
-  if (const std::string gap = model.opset ? unsupported_opset(info_.opset) : ""; !gap.empty())
+  for (const auto& [domain, version] : model.opsets) info_.opsets.emplace(domain, version);
+  const std::optional<Index> opset = find_opset(model.opsets, "");
+  info_.opset = opset.value_or(0);
+  if (const std::string gap = opset ? unsupported_opset(*opset) : ""; !gap.empty())
     info_.unsupported.push_back(gap);
   if (model.graph.has_sparse_initializers) info_.unsupported.emplace_back("sparse initializers");
   catalogue_.survey(model.graph.nodes, info_, gaps_);
 
-  Frame frame{.opset = info_.opset};
+  Frame frame{.opsets = &model.opsets};
   // Before IR version 4 every weight had to be listed as an input, so there that means nothing.
   import_initializers(
       model.graph, frame, options,
@@ -193,7 +199,7 @@ void Importer::import_node(const NodeProto& written, Frame& frame) {
   if (const auto [op, function] = catalogue_.find(node); function != nullptr) {
     outputs = call(*function, node, inputs, frame);
   } else if (op != nullptr && std::ranges::count(inputs, lacking) == 0) {
-    outputs = apply(*op, node, std::move(inputs), frame);
+    outputs = apply(*op, node, inputs, frame);
   }
   for (std::size_t index = 0; index < node.outputs.size(); ++index) {
     if (!node.outputs[index].empty())
@@ -202,21 +208,25 @@ void Importer::import_node(const NodeProto& written, Frame& frame) {
 }
 
 std::vector<ValueId> Importer::apply(const Operator& op, const NodeProto& node,
-                                     std::vector<ValueId> inputs, const Frame& frame) {
-  if (frame.opset == 0 && is_default_domain(node.domain))
+                                     const std::vector<ValueId>& inputs, const Frame& frame) {
+  const Index opset = frame.opset(node.domain);
+  if (opset == 0 && is_default_domain(node.domain))
     reject("it uses {}, but names no opset for it", node.op_type);
   const auto subgraph = [&](std::string_view bytes) {
     return std::make_unique<Body>(*this, frame, bytes);
   };
-  NodeImport import(node, {state_, tensors_, frame.opset, frame.steps, subgraph},
-                    std::move(inputs));
+  Values values;
+  for (const ValueId id : inputs) values.push_back(id != absent ? state_.value(id) : Value());
+  NodeImport import(node, {state_, tensors_, opset, frame.steps, subgraph}, std::move(values));
   const auto place = [&] { return '"' + import.origin().name + '"'; };
   if (const std::string gap = unsupported_use(op, node, import); !gap.empty()) {
     if (!gaps_.has(gap)) gaps_.note(gap, place());
     return {};
   }
   try {
-    std::vector<ValueId> outputs = import_outputs(op, import);
+    std::vector<ValueId> outputs;
+    for (const Value& each : import_outputs(op, import))
+      outputs.push_back(each ? state_.id(each) : absent);
     if (const auto attribute = import.unread())
       gaps_.note(fmt::format("{} with the attribute {}", import.origin().op, *attribute), place());
     return outputs;
@@ -239,8 +249,8 @@ std::vector<ValueId> Importer::call(const FunctionProto& function, const NodePro
     reject("{}: its function has only {} inputs and {} outputs", user, function.inputs.size(),
            function.outputs.size());
   }
-  if (const std::string gap = function.opset ? unsupported_opset(*function.opset) : "";
-      !gap.empty()) {
+  const std::optional<Index> opset = find_opset(function.opsets, "");
+  if (const std::string gap = opset ? unsupported_opset(*opset) : ""; !gap.empty()) {
     gaps_.note(gap, user);
     return {};
   }
@@ -248,7 +258,8 @@ std::vector<ValueId> Importer::call(const FunctionProto& function, const NodePro
   arguments.insert(arguments.end(), function.defaults.begin(), function.defaults.end());
   Frame frame{nullptr,
               caller.depth + 1,
-              function.opset.value_or(caller.opset),
+              &function.opsets,
+              &caller,
               std::string(cut_to(state_.origin->name, longest_prefix)) + '/',
               &arguments,
               caller.steps};

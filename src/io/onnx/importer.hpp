@@ -10,6 +10,9 @@
 
 namespace headrace::onnx {
 
+using ir::absent;
+using ir::ValueId;
+
 /// Builds the graph of a model. It goes on past what is unsupported, to list all of it; anything
 /// invalid throws. The nodes of its graph and of its functions must be sorted.
 class Importer {
@@ -27,7 +30,8 @@ class Importer {
   struct Frame {
     const Frame* outer = nullptr;  ///< Whose names it can read too.
     int depth = 0;
-    Index opset = 0;
+    const Opsets* opsets = nullptr;                          ///< Of its model or its function.
+    const Frame* caller = nullptr;                           ///< Of the function that it is in.
     std::string prefix = {};                                 ///< For the names of its nodes.
     const std::vector<AttributeProto>* arguments = nullptr;  ///< Of the function that it is in.
     Values steps = {};
@@ -38,6 +42,8 @@ class Importer {
     std::optional<ValueId> find(std::string_view name) const;
     /// Throws if there is none.
     ValueId at(std::string_view name, const std::string& user) const;
+    /// 0 if neither its function nor one of the callers names the domain.
+    Index opset(std::string_view domain) const;
     /// For a subgraph.
     Frame inner() const;
   };
@@ -50,8 +56,8 @@ class Importer {
   void import_output(const ValueInfoProto& output, const Frame& frame);
   void import_node(const NodeProto& written, Frame& frame);
   /// These two give no outputs if something is unsupported.
-  std::vector<ValueId> apply(const Operator& op, const NodeProto& node, std::vector<ValueId> inputs,
-                             const Frame& frame);
+  std::vector<ValueId> apply(const Operator& op, const NodeProto& node,
+                             const std::vector<ValueId>& inputs, const Frame& frame);
   std::vector<ValueId> call(const FunctionProto& function, const NodeProto& node,
                             const std::vector<ValueId>& inputs, const Frame& caller);
   std::optional<DType> declared_dtype(const ValueInfoProto& value, std::string_view role);

@@ -53,35 +53,40 @@ std::optional<std::string_view> Attributes::unread() const {
   return {};
 }
 
-ValueId NodeImport::input(std::size_t index) const {
-  if (optional_input(index) == absent) refuse(fmt::format("input {} is missing", index + 1));
+Value NodeImport::operator[](std::size_t index) const {
+  if (!maybe(index)) reject("input {} is missing", index + 1);
   return inputs_[index];
 }
 
-std::vector<ValueId> NodeImport::all_inputs() const {
-  for (std::size_t index = 0; index < std::max<std::size_t>(inputs_.size(), 1); ++index)
-    input(index);
-  return inputs_;
+Values NodeImport::inputs(std::size_t required, std::size_t count) const {
+  Values values;
+  for (std::size_t index = 0; index < count; ++index)
+    values.push_back(index < required ? (*this)[index] : maybe(index));
+  return values;
 }
 
-ValueId NodeImport::list_input(std::string_view name, Index since, std::size_t index) {
-  if (opset() >= since) return optional_input(index);
+Value NodeImport::list_input(std::string_view name, Index since, std::size_t index) {
+  if (opset() >= since) return maybe(index);
   const AttributeProto* attribute = find(name);
-  return attribute != nullptr ? integers(attribute->ints) : absent;
+  return attribute != nullptr ? integers((*this)[0], attribute->ints) : Value();
 }
 
 const AttributeProto& NodeImport::required(std::string_view name) {
   const AttributeProto* attribute = find(name);
-  if (attribute == nullptr) refuse(fmt::format("the attribute {} is missing", name));
+  if (attribute == nullptr) reject("the attribute {} is missing", name);
   return *attribute;
 }
 
-ValueId NodeImport::tensor(const TensorProto& proto) {
-  try {
-    return constant(TensorReader::type(proto), around_.tensors.read(proto));
-  } catch (const Error& error) {
-    origin().blame(error);
-  }
+Value NodeImport::constant(ir::Type type, std::shared_ptr<const Blob> data) const {
+  return around_.graph.value(around_.graph.builder("").constant(std::move(type), std::move(data)));
+}
+
+Value NodeImport::tensor(const TensorProto& proto) const {
+  return constant(TensorReader::type(proto), around_.tensors.read(proto));
+}
+
+Value NodeImport::scalar(DType dtype, double number) const {
+  return around_.graph.value(around_.graph.builder("").scalar(dtype, number));
 }
 
 Values NodeImport::inputs_from(std::size_t first) const {
@@ -91,7 +96,7 @@ Values NodeImport::inputs_from(std::size_t first) const {
 }
 
 std::unique_ptr<Subgraph> NodeImport::subgraph(std::string_view name) {
-  if (!around_.subgraph) refuse("it has a graph as an attribute; use if_else or loop instead");
+  if (!around_.subgraph) reject("it has a graph as an attribute; use if_else or loop instead");
   return around_.subgraph(required(name).graph);
 }
 
@@ -99,7 +104,7 @@ DType NodeImport::element_type(std::string_view name, DType fallback) {
   const Index number = integer(name, 0);
   if (number == 0) return fallback;
   if (const auto dtype = find_dtype(number)) return *dtype;
-  fail(ErrorCode::unsupported, "{}: the element type {}", origin().describe(), type_name(number));
+  fail(ErrorCode::unsupported, "the element type {}", type_name(number));
 }
 
 std::size_t NodeImport::find_choice(std::string_view name,
@@ -107,8 +112,7 @@ std::size_t NodeImport::find_choice(std::string_view name,
   const std::string_view given = text(name, *names.begin());
   const auto* const found = std::ranges::find(names, given);
   if (found == names.end())
-    refuse(fmt::format("{} is \"{}\", but must be one of {}", name, given,
-                       quoted_list(names, std::identity())));
+    reject("{} is \"{}\", but must be one of {}", name, given, quoted_list(names, std::identity()));
   return found - names.begin();
 }
 
@@ -116,7 +120,7 @@ Index NodeImport::count(std::string_view name) {
   constexpr Index limit = 1 << 24;
   const Index number = required(name).i;
   if (number < 1 || number > limit)
-    refuse(fmt::format("{} must be from 1 to {}, but is {}", name, limit, number));
+    reject("{} must be from 1 to {}, but is {}", name, limit, number);
   return number;
 }
 
@@ -130,34 +134,24 @@ ir::Window NodeImport::window() {
   return window;
 }
 
-std::vector<ValueId> import_outputs_now(const Operator& op, NodeImport& node) try {
-  const ValueId first_new = node.program().size();
-  if (node.opset() < 6) node.find("consumed_inputs");  // A hint for working in place.
-  std::vector<ValueId> outputs{op.import(node)};
-  outputs.insert(outputs.end(), node.more_outputs.begin(), node.more_outputs.end());
-  outputs.resize(std::max(outputs.size(), node.output_count()), absent);
+Operator::Operator(std::function<Value(NodeImport&)> import)
+    : import([one = std::move(import)](NodeImport& node) { return Values{one(node)}; }) {}
+
+Values import_outputs(const Operator& op, NodeImport& node) try {
+  const detail::GraphState& graph = node.around().graph;
+  const ir::ValueId first_new = graph.program.size();
+  if (node.opset() < 6) node.ignore("consumed_inputs");  // A hint for working in place.
+  Values outputs = op.import(node);
+  outputs.resize(std::max(outputs.size(), node.output_count()));
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     if (!node.has_output(index)) continue;
-    if (outputs[index] == absent) node.refuse(fmt::format("it has no output {}", index + 1));
+    if (!outputs[index]) reject("it has no output {}", index + 1);
     // An operator that passes its input on still gives a value of its own, under its own name.
-    if (outputs[index] < first_new) outputs[index] = node.identity(outputs[index]);
+    if (graph.id(outputs[index]) < first_new) outputs[index] = identity(outputs[index]);
   }
   return outputs;
 } catch (const Error& error) {
   node.origin().blame(error);
-}
-
-Operator on_values(std::function<Value(NodeImport&)> import) {
-  return {[import = std::move(import)](NodeImport& node) { return node.id(import(node)); }};
-}
-
-Operator on_values(std::function<Values(NodeImport&)> import) {
-  return {[import = std::move(import)](NodeImport& node) {
-    const Values outputs = import(node);
-    for (std::size_t index = 1; index < outputs.size(); ++index)
-      node.more_outputs.push_back(node.id(outputs[index]));
-    return outputs.empty() ? absent : node.id(outputs.front());
-  }};
 }
 
 const OperatorTable& operator_table() {

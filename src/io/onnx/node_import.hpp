@@ -6,15 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "graph/api/compose.hpp"
+#include "graph/api/composite.hpp"
 #include "io/onnx/proto.hpp"
 #include "io/onnx/tensor_reader.hpp"
 
 namespace headrace::onnx {
 
 using namespace compose;
-using ir::absent;
-using ir::ValueId;
 
 /// A node's attributes. It notes which were read, since ignoring one could give a wrong answer.
 class Attributes {
@@ -23,6 +21,8 @@ class Attributes {
 
   const NodeProto& proto() const { return node_; }
   const AttributeProto* find(std::string_view name);
+  /// For an attribute that cannot change the result.
+  void ignore(std::string_view name) { find(name); }
   Index integer(std::string_view name, Index fallback);
   bool flag(std::string_view name, bool fallback = false) {
     return integer(name, fallback ? 1 : 0) != 0;
@@ -66,29 +66,34 @@ class Subgraph {
 struct Surroundings {
   detail::GraphState& graph;
   TensorReader& tensors;
-  Index opset = 0;
+  Index opset = 0;    ///< Of its own domain.
   Values steps = {};  ///< Of the loops around it.
   std::function<std::unique_ptr<Subgraph>(std::string_view bytes)> subgraph = {};
 };
 
-/// One ONNX node on its way into the graph. An operator adds IR nodes through it, or calls the
-/// public builder on its values: within a `Scope`, both belong to this node.
-class NodeImport : public Attributes, public ir::Builder {
+/// One ONNX node on its way into the graph. An operator calls the public builder on its inputs. The
+/// nodes that this adds, and its errors, belong to the ONNX node.
+class NodeImport : public Attributes {
  public:
-  NodeImport(const NodeProto& node, Surroundings around, std::vector<ValueId> inputs)
-      : Attributes(node),
-        Builder(around.graph.builder("")),
-        around_(std::move(around)),
-        inputs_(std::move(inputs)) {}
+  NodeImport(const NodeProto& node, Surroundings around, Values inputs)
+      : Attributes(node), around_(std::move(around)), inputs_(std::move(inputs)) {}
 
   const Surroundings& around() const { return around_; }
-  Value value(ValueId id) const { return id != absent ? around_.graph.value(id) : Value(); }
-  ValueId id(const Value& value) const { return value ? around_.graph.id(value) : absent; }
+  const ir::Origin& origin() const { return *around_.graph.origin; }
+  Index opset() const { return around_.opset; }
+
+  std::size_t input_count() const { return inputs_.size(); }
   /// An input. Throws if it is left out.
-  Value operator[](std::size_t index) const { return value(input(index)); }
+  Value operator[](std::size_t index) const;
   /// A null handle if it is left out.
-  Value maybe(std::size_t index) const { return value(optional_input(index)); }
+  Value maybe(std::size_t index) const { return index < inputs_.size() ? inputs_[index] : Value(); }
+  /// The first `count` inputs, of which those from `required` on may be left out.
+  Values inputs(std::size_t required, std::size_t count) const;
   Values inputs_from(std::size_t first) const;
+  /// A list that was an attribute before opset `since` and is an input from then on; maybe null.
+  Value list_input(std::string_view name, Index since, std::size_t index);
+
+  const AttributeProto& required(std::string_view name);
   std::unique_ptr<Subgraph> subgraph(std::string_view name);
   /// An attribute that names an element type, where 0 stands for `fallback` too.
   DType element_type(std::string_view name, DType fallback);
@@ -99,37 +104,38 @@ class NodeImport : public Attributes, public ir::Builder {
   }
   /// An integer attribute that must be there, from 1 up to a limit that no real model comes near.
   Index count(std::string_view name);
+  Index count(std::string_view name, Index fallback) {
+    return find(name) != nullptr ? count(name) : fallback;
+  }
   ir::Window window();
 
-  Index opset() const { return around_.opset; }
-  std::size_t input_count() const { return inputs_.size(); }
-  ValueId optional_input(std::size_t index) const {
-    return index < inputs_.size() ? inputs_[index] : absent;
+  // Constants, also for a node that has no inputs.
+  Value tensor(const TensorProto& proto) const;
+  Value scalar(DType dtype, double number) const;
+  template <class T>
+  Value constant(std::span<const T> elements, Indices sizes) const {
+    return constant({dtype_of<T>(), std::move(sizes)},
+                    Blob::copy_of(elements.data(), elements.size_bytes()));
   }
-  /// Throws if it is left out.
-  ValueId input(std::size_t index = 0) const;
-  std::vector<ValueId> all_inputs() const;
-  /// A list that was an attribute before opset `since` and is an input from then on; maybe
-  /// `absent`.
-  ValueId list_input(std::string_view name, Index since, std::size_t index);
-  const AttributeProto& required(std::string_view name);
-  ValueId tensor(const TensorProto& proto);
-
-  /// The outputs after the first, which is what an operator's import returns.
-  std::vector<ValueId> more_outputs;
 
  private:
+  Value constant(ir::Type type, std::shared_ptr<const Blob> data) const;
   std::size_t find_choice(std::string_view name, std::initializer_list<std::string_view> names);
 
   Surroundings around_;
-  std::vector<ValueId> inputs_;
+  Values inputs_;
 };
 
 struct Operator {
-  std::function<ValueId(NodeImport&)> import;
+  Operator() = default;
+  /// An output that the node does not ask for may be a null handle.
+  explicit Operator(std::function<Values(NodeImport&)> import) : import(std::move(import)) {}
+  explicit Operator(std::function<Value(NodeImport&)> import);
+
+  std::function<Values(NodeImport&)> import;
   /// What the node asks for that is not supported, or nothing. It sees no inputs, so it can also be
   /// asked of nodes that lie behind an unsupported one.
-  std::function<std::string(Attributes&)> unsupported = {};
+  std::function<std::string(Attributes&)> unsupported;
 };
 
 using OperatorTable = std::map<std::string_view, Operator>;
@@ -138,14 +144,7 @@ using OperatorTable = std::map<std::string_view, Operator>;
 const OperatorTable& operator_table();
 
 /// The node's outputs, which may be more than it asks for.
-std::vector<ValueId> import_outputs_now(const Operator& op, NodeImport& node);
-/// The same, but if the operator needs a rank that is not known, the node is read for each plan.
-std::vector<ValueId> import_outputs(const Operator& op, NodeImport& node);
-
-/// For operators that are written with the public builder.
-Operator on_values(std::function<Value(NodeImport&)> import);
-/// An output that the node does not ask for may be a null handle.
-Operator on_values(std::function<Values(NodeImport&)> import);
+Values import_outputs(const Operator& op, NodeImport& node);
 
 void add_activation_operators(OperatorTable& table);
 void add_attention_operators(OperatorTable& table);

@@ -207,8 +207,11 @@ NodeProto parse_node(std::string_view bytes) {
   return node;
 }
 
-void parse_opset(std::string_view entry, std::optional<std::int64_t>& opset) {
-  if (is_default_domain(field_bytes(entry, 1).value_or(""))) opset = field_integer(entry, 2);
+void parse_opset(std::string_view entry, Opsets& opsets) {
+  const std::string_view domain = field_bytes(entry, 1).value_or("");
+  const std::optional<std::int64_t> version = field_integer(entry, 2);
+  if (version) opsets[is_default_domain(domain) ? "" : domain] = *version;
+  if (opsets.size() > limits::model_nodes) reject("it has over {} opsets", limits::model_nodes);
 }
 
 FunctionProto parse_function(std::string_view bytes) {
@@ -228,7 +231,7 @@ FunctionProto parse_function(std::string_view bytes) {
         add_within(limits::model_nodes, "nodes", function.nodes, parse_node(fields.bytes()));
         break;
       case 9:
-        parse_opset(fields.bytes(), function.opset);
+        parse_opset(fields.bytes(), function.opsets);
         break;
       case 10:
         function.domain = fields.bytes();
@@ -319,6 +322,11 @@ bool is_model(std::string_view bytes) try {
   return false;
 }
 
+std::optional<std::int64_t> find_opset(const Opsets& opsets, std::string_view domain) {
+  const auto found = opsets.find(is_default_domain(domain) ? "" : domain);
+  return found != opsets.end() ? std::optional(found->second) : std::nullopt;
+}
+
 ModelProto parse_model(std::string_view bytes) {
   ModelProto model;
   std::optional<std::string_view> graph;
@@ -336,7 +344,7 @@ ModelProto parse_model(std::string_view bytes) {
         graph = fields.bytes();
       } else if (number == 8) {
         has_opsets = true;
-        parse_opset(fields.bytes(), model.opset);
+        parse_opset(fields.bytes(), model.opsets);
       } else if (number == 25) {
         add_within(limits::model_nodes, "functions", model.functions,
                    parse_function(fields.bytes()));
@@ -353,8 +361,8 @@ ModelProto parse_model(std::string_view bytes) {
   }
   if (!graph && !starts_as_model) refuse_foreign(bytes);
   // Models name their opsets only from IR version 3 on.
-  if (!has_opsets && (model.ir_version == 1 || model.ir_version == 2)) model.opset = 1;
-  if (!graph || (!has_opsets && !model.opset)) {
+  if (!has_opsets && (model.ir_version == 1 || model.ir_version == 2)) model.opsets[""] = 1;
+  if (!graph || (!has_opsets && model.opsets.empty())) {
     reject("it is truncated, or not an ONNX model: it has no {}", graph ? "opset" : "graph");
   }
   model.graph = parse_graph(*graph);

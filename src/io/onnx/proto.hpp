@@ -3,6 +3,7 @@
 // The parts of ONNX's messages that the importer uses. Views point into the model's bytes.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -60,9 +61,13 @@ struct GraphProto {
   bool has_sparse_initializers = false;
 };
 
+/// The version of each domain. The default domain is "".
+using Opsets = std::map<std::string_view, std::int64_t>;
+std::optional<std::int64_t> find_opset(const Opsets& opsets, std::string_view domain);
+
 struct FunctionProto {
   std::string_view name, domain, overload;
-  std::optional<std::int64_t> opset;  ///< Of the default domain.
+  Opsets opsets;
   std::vector<std::string_view> inputs, outputs;
   std::vector<AttributeProto> defaults;
   std::vector<NodeProto> nodes;
@@ -71,7 +76,7 @@ struct FunctionProto {
 struct ModelProto {
   std::int64_t ir_version = 0;
   std::string producer;
-  std::optional<std::int64_t> opset;  ///< Of the default domain.
+  Opsets opsets;
   GraphProto graph;
   std::vector<FunctionProto> functions;
 };

@@ -6,7 +6,7 @@ namespace headrace::onnx {
 namespace {
 
 Operator activation(Value (*function)(NodeImport&, const Value& x)) {
-  return on_values([function](NodeImport& node) {
+  return Operator([function](NodeImport& node) {
     return as(function(node, widened(node[0])), node[0].dtype());
   });
 }
@@ -19,16 +19,25 @@ Value import_shrink(NodeImport& node) {
   return as(where(less(x, -edge), x + bias, where(greater(x, edge), x - bias, 0)), node[0].dtype());
 }
 
-Value import_hardmax(NodeImport& node) {
-  // It used to run over all the axes from `axis` on together.
-  const bool flat = node.opset() < 13;
-  const Index given = node.integer("axis", flat ? 1 : -1), axis = flat ? 1 : given;
-  return when_sized({node[0]}, {}, type_of(node[0]), [=](const Values& in) {
+/// (x)
+struct Hardmax {
+  Index axis = -1;
+  bool flat = false;  // Whether it runs over all the axes from `axis` on together.
+
+  static ir::Type infer(const ir::Operands& in) { return in[0]; }
+  Value decompose(const Values& in) const {
     if (type_of(in[0]).element_count() == 0) return in[0];
-    const Value x = flat ? flatten(in[0], given) : in[0];
-    return reshape(cast(equal(positions(x, axis), argmax(x, axis, true)), x.dtype()),
+    const Value x = flat ? flatten(in[0], axis) : in[0];
+    const Index line = flat ? 1 : axis;
+    return reshape(cast(equal(positions(x, line), argmax(x, line, true)), x.dtype()),
                    sizes_of(in[0]));
-  });
+  }
+  HEADRACE_ATTRIBUTES(Hardmax, axis, flat);
+};
+
+Value import_hardmax(NodeImport& node) {
+  const bool flat = node.opset() < 13;
+  return composite(Hardmax{node.integer("axis", flat ? 1 : -1), flat}, {node[0]});
 }
 
 }  // namespace
@@ -60,8 +69,8 @@ void add_activation_operators(OperatorTable& table) {
     return (node.choice("approximate", {"none", "tanh"}) == 0 ? gelu(x) : gelu_tanh(x)) *
            widened(node[1]);
   });
-  table["Shrink"] = on_values(import_shrink);
-  table["Hardmax"] = on_values(import_hardmax);
+  table["Shrink"] = Operator(import_shrink);
+  table["Hardmax"] = Operator(import_hardmax);
 }
 
 }  // namespace headrace::onnx

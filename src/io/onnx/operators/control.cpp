@@ -22,7 +22,7 @@ Values both(Values first, const Values& second) {
 Values import_if(NodeImport& node) {
   const Value condition = as_condition(node[0]);
   const auto if_true = node.subgraph("then_branch"), if_false = node.subgraph("else_branch");
-  if (const auto known = node.program().scalar(node.input(0)))
+  if (const auto known = scalar_of(node[0]))
     return (*known != 0 ? if_true : if_false)->call({}, {});
   // A model may test a rank, and have a branch that is wrong for the rank that it has.
   const auto build = [&](Subgraph& branch, bool taken_if, std::string& failure) {
@@ -39,7 +39,7 @@ Values import_if(NodeImport& node) {
   ir::Choose op;
   Values results = build(*if_true, true, op.true_failure);
   const Values others = build(*if_false, false, op.false_failure);
-  if (!op.true_failure.empty() && !op.false_failure.empty()) node.refuse(op.true_failure);
+  if (!op.true_failure.empty() && !op.false_failure.empty()) reject("{}", op.true_failure);
   for (std::size_t index = 0; index < results.size(); ++index)
     results[index] = choose(op, results[index], others[index], condition);
   return results;
@@ -47,7 +47,7 @@ Values import_if(NodeImport& node) {
 
 Values import_loop(NodeImport& node) {
   const auto body = node.subgraph("body");
-  const Value yes = node.value(node.scalar(DType::boolean, 1));
+  const Value yes = node.scalar(DType::boolean, 1);
   const Value start = node.maybe(1) ? as_condition(node[1]) : yes;
   const Value count = node.maybe(0) ? node[0] : integers(yes, {unlimited_steps});
   const LoopResults results = loop(
@@ -121,13 +121,13 @@ Values import_scan(NodeImport& node) {
 }  // namespace
 
 void add_control_operators(OperatorTable& table) {
-  table["If"] = on_values(import_if);
-  table["Loop"] = on_values(import_loop);
-  table["Scan"] = on_values(import_scan);
+  table["If"] = Operator(import_if);
+  table["Loop"] = Operator(import_loop);
+  table["Scan"] = Operator(import_scan);
   // These two also take a plain tensor, or nothing.
-  table["OptionalGetElement"] = {[](NodeImport& node) { return node.input(); }};
-  table["OptionalHasElement"] = {
-      [](NodeImport& node) { return node.scalar(DType::boolean, node.maybe(0) ? 1 : 0); }};
+  table["OptionalGetElement"] = Operator([](NodeImport& node) { return node[0]; });
+  table["OptionalHasElement"] =
+      Operator([](NodeImport& node) { return node.scalar(DType::boolean, node.maybe(0) ? 1 : 0); });
 }
 
 }  // namespace headrace::onnx

@@ -59,7 +59,7 @@ bool overlaps_any(const Box& box, std::span<const Box> others, float most_overla
 
 // One class of one image. It gives the boxes that it keeps, best first, and then -1.
 Resumable suppress(CustomTile tile, bool centred) {
-  constexpr Index stretch = 2048, comparison_steps = 3, heap_steps = 64;
+  constexpr Index chunk = 2048, comparison_steps = 3, heap_steps = 64;
   const Index classes = tile.input_shape(1)[1], count = tile.input_shape(1)[2],
               line = static_cast<Index>(tile.index);
   const float* const boxes = &tile.input<float>(0)[line / classes * count * 4];
@@ -73,8 +73,8 @@ Resumable suppress(CustomTile tile, bool centred) {
   std::vector<Box> kept;
   heap.reserve(count);
   kept.reserve(std::clamp<Index>(most, 0, count));
-  for (Index first = 0; first < count; first += stretch) {
-    const Index length = std::min(stretch, count - first), before = std::ssize(heap);
+  for (Index first = 0; first < count; first += chunk) {
+    const Index length = std::min(chunk, count - first), before = std::ssize(heap);
     nominate(scores.subspan(first, length), first, least_score, heap);
     std::ranges::fill(output.subspan(first, length), -1);
     co_yield length + (std::ssize(heap) - before) * heap_steps / 4;
@@ -85,8 +85,8 @@ Resumable suppress(CustomTile tile, bool centred) {
     heap.pop_back();
     const Box box(boxes + 4 * best, centred);
     bool suppressed = false;
-    for (Index first = 0; first < std::ssize(kept) && !suppressed; first += stretch) {
-      const Index length = std::min(stretch, std::ssize(kept) - first);
+    for (Index first = 0; first < std::ssize(kept) && !suppressed; first += chunk) {
+      const Index length = std::min(chunk, std::ssize(kept) - first);
       suppressed = overlaps_any(box, std::span(kept).subspan(first, length), most_overlap);
       co_yield length* comparison_steps;
     }
@@ -191,7 +191,7 @@ struct Alignment {
   // One region.
   template <class T>
   Resumable compute(CustomTile tile) const {
-    constexpr Index stretch = 4096, sample_steps = 8;
+    constexpr Index chunk = 4096, sample_steps = 8;
     const Shape& image = tile.input_shape(0);
     const T* const region = &tile.input<T>(1)[4 * tile.index];
     const Index batch = tile.input<Index>(2)[tile.index];
@@ -215,8 +215,8 @@ struct Alignment {
         const Sample* const columns = samples.data() + down.count + bin % bins[1] * across.per_bin;
         Pooled pooled;
         for (Index row = 0; count != 0 && row < down.per_bin; ++row) {
-          for (Index first = 0; first < across.per_bin; first += stretch) {
-            const Index length = std::min(stretch, across.per_bin - first);
+          for (Index first = 0; first < across.per_bin; first += chunk) {
+            const Index length = std::min(chunk, across.per_bin - first);
             pooled = pool(pooled, plane, image[3], rows[row], std::span(columns + first, length));
             co_yield length* sample_steps;
           }
@@ -231,10 +231,7 @@ struct Alignment {
 };
 
 Value import_roi_align(NodeImport& node) {
-  const auto bins = [&](std::string_view name) {
-    return node.find(name) != nullptr ? node.count(name) : 1;
-  };
-  const Alignment rule{{bins("output_height"), bins("output_width")},
+  const Alignment rule{{node.count("output_height", 1), node.count("output_width", 1)},
                        node.integer("sampling_ratio", 0),
                        node.real("spatial_scale", 1),
                        node.opset() >= 16 && node.choice("coordinate_transformation_mode",
@@ -263,8 +260,8 @@ Value import_roi_align(NodeImport& node) {
 }  // namespace
 
 void add_detection_operators(OperatorTable& table) {
-  table["NonMaxSuppression"] = on_values(import_suppression);
-  table["RoiAlign"] = on_values(import_roi_align);
+  table["NonMaxSuppression"] = Operator(import_suppression);
+  table["RoiAlign"] = Operator(import_roi_align);
 }
 
 }  // namespace headrace::onnx

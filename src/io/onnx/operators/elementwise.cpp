@@ -1,97 +1,119 @@
 #include <algorithm>
 
-#include "base/fail.hpp"
-#include "graph/ops/composite.hpp"
 #include "io/onnx/node_import.hpp"
 #include "io/onnx/operators/atan2.hpp"
 
 namespace headrace::onnx {
 namespace {
 
-ValueId fold_inputs(NodeImport& node, ScalarOp op) {
-  ValueId result = node.input();
-  for (std::size_t index = 1; index < node.input_count(); ++index)
-    result = node.apply(op, result, node.input(index));
+void require_inputs(const NodeImport& node, int count) {
+  if (std::cmp_not_equal(node.input_count(), count))
+    reject("expected {} input(s), got {}", count, node.input_count());
+}
+
+Value fold_inputs(NodeImport& node, ScalarOp op) {
+  Value result = node[0];
+  for (const Value& next : node.inputs_from(1)) result = elementwise(op, {result, next});
   return result;
 }
 
+/// (y, x): y, shaped to broadcast against the axes of x from `axis` on.
+struct AlignAt {
+  Index axis = 0;
+
+  static bool is_ready(const ir::Operands& in) { return in.ranked(); }
+  static ir::Type infer(const ir::Operands& in) { return ir::Type::unranked(in[0].dtype); }
+  Value decompose(const Values& in) const {
+    const Index own = rank_of(in[0]);
+    if (own == 0) return in[0];
+    const Index after = rank_of(in[1]) - own - axis_of(in[1], axis);
+    if (after < 0 && type_of(in[0]).element_count() != 1)
+      reject("from that axis on, the first input has fewer axes than the second's {}", own);
+    return after > 0 ? unsqueeze(in[0], count_from(own, own + after)) : in[0];
+  }
+  HEADRACE_ATTRIBUTES(AlignAt, axis);
+};
+
 // Before opset 7, an attribute says on which axis of the first input the second one starts.
-ValueId second_input(NodeImport& node) {
-  if (node.opset() >= 7) return node.input(1);
+Value second_input(NodeImport& node) {
+  if (node.opset() >= 7) return node[1];
   const bool placed = node.find("axis") != nullptr;
-  if (!node.flag("broadcast") || !placed) return node.input(1);
-  const Index rank = rank_of(node[0]), own = rank_of(node[1]);
-  if (own == 0) return node.input(1);
-  const Index after = rank - own - ir::normalize_axis(node.integer("axis", 0), rank);
-  if (after < 0 && type_of(node[1]).element_count() != 1)
-    reject("from that axis on, the first input has fewer axes than the second's {}", own);
-  return after > 0 ? node.id(unsqueeze(node[1], count_from(own, own + after))) : node.input(1);
+  if (!node.flag("broadcast") || !placed) return node[1];
+  return written_out(AlignAt{node.integer("axis", 0)}, {node[1], node[0]});
 }
 
-// Before opset 7, a list of slopes has one for each channel.
-ValueId import_prelu(NodeImport& node) {
-  const bool by_channel = node.opset() < 7 && rank_of(node[1]) == 1 && rank_of(node[0]) > 2;
-  return ir::leaky_relu(node, node.input(0),
-                        by_channel ? node.id(along(node[1], 1, rank_of(node[0]))) : node.input(1));
+/// (slopes, x): before opset 7, a list of slopes has one for each channel.
+struct AlignSlopes {
+  static bool is_ready(const ir::Operands& in) { return in.ranked(); }
+  static ir::Type infer(const ir::Operands& in) { return ir::Type::unranked(in[0].dtype); }
+  static Value decompose(const Values& in) {
+    return rank_of(in[0]) == 1 && rank_of(in[1]) > 2 ? along(in[0], 1, in[1]) : in[0];
+  }
+  HEADRACE_ATTRIBUTES(AlignSlopes);
+};
+
+Value import_prelu(NodeImport& node) {
+  return leaky_relu(node[0],
+                    node.opset() < 7 ? written_out(AlignSlopes{}, {node[1], node[0]}) : node[1]);
 }
 
-ValueId import_where(NodeImport& node) {
-  if (node.input_count() != 3)
-    node.refuse(fmt::format("expected 3 input(s), got {}", node.input_count()));
-  const ValueId chosen = node.select(node.input(0), node.input(1), node.input(2));
-  const std::optional<Point> point = match_atan2(node.program(), chosen);
-  return point ? node.apply(ScalarOp::atan2, point->y, point->x) : chosen;
+Value import_where(NodeImport& node) {
+  require_inputs(node, 3);
+  const Value chosen = where(node[0], node[1], node[2]);
+  detail::GraphState& graph = node.around().graph;
+  const std::optional<Point> point = match_atan2(graph.program, graph.id(chosen));
+  return point ? elementwise(ScalarOp::atan2, {graph.value(point->y), graph.value(point->x)})
+               : chosen;
 }
 
-ValueId import_pow(NodeImport& node) {
-  const DType base = node.dtype(node.input(0));
-  const DType exponent = node.dtype(node.input(1));
+Value import_pow(NodeImport& node) {
+  const DType base = node[0].dtype(), exponent = node[1].dtype();
   // A fractional exponent must survive an integer base, and a large one a half-precision base.
   DType wide = base;
-  if (base != exponent && is_floating(base)) wide = std::max(base, DType::f32);
+  if (base != exponent && is_floating(base)) wide = wide_type(node[0]);
   if (is_integer(base) && is_floating(exponent)) wide = DType::f64;
-  const ValueId x = node.cast(node.input(0), wide);
-  return node.cast(node.apply(ScalarOp::power, x, node.cast(second_input(node), wide)), base);
+  return as(pow(as(node[0], wide), as(second_input(node), wide)), base);
 }
 
-ValueId import_clip(NodeImport& node) {
+Value import_clip(NodeImport& node) {
   const auto bound = [&](std::string_view name, std::size_t index) {
-    if (node.opset() >= 11) return node.optional_input(index);
+    if (node.opset() >= 11) return node.maybe(index);
     const AttributeProto* attribute = node.find(name);
-    if (attribute == nullptr) return absent;
-    return node.cast(node.scalar(DType::f32, attribute->f), node.dtype(node.input()));
+    return attribute != nullptr ? as(node.scalar(DType::f32, attribute->f), node[0].dtype())
+                                : Value();
   };
-  const ValueId low = bound("min", 1);
-  return ir::clip(node, node.input(), low, bound("max", 2));
+  const Value low = bound("min", 1), high = bound("max", 2);
+  const Value raised = low ? maximum(node[0], low) : node[0];
+  return high ? minimum(raised, high) : raised;
 }
 
 // The operand of an operator whose attributes become constants of its type.
-ValueId floating_input(NodeImport& node) {
-  const DType dtype = node.dtype(node.input());
-  if (!is_floating(dtype))
-    node.refuse(fmt::format("expected a floating-point type, got {}", to_string(dtype)));
-  return node.input();
+Value floating_input(NodeImport& node) {
+  const DType dtype = node[0].dtype();
+  if (!is_floating(dtype)) reject("expected a floating-point type, got {}", to_string(dtype));
+  return node[0];
 }
 
-ValueId import_is_inf(NodeImport& node) {
-  const ValueId x = floating_input(node);
+Value hard_sigmoid(const Value& x, double slope, double offset) {
+  const Value line = x * scalar_like(x, slope) + scalar_like(x, offset);
+  return clip(line, scalar_like(x, 0), scalar_like(x, 1));
+}
+
+Value import_is_inf(NodeImport& node) {
+  const Value x = floating_input(node);
   const bool negative = node.flag("detect_negative", true);
   const bool positive = node.flag("detect_positive", true);
-  const ValueId infinite = node.apply(ScalarOp::is_inf, x);
-  if (negative && positive) return infinite;
-  if (!negative && !positive)
-    return node.apply(ScalarOp::logical_and, infinite, node.scalar(DType::boolean, 0));
-  const ValueId zero = node.scalar_like(x, 0);
-  return node.apply(
-      ScalarOp::logical_and, infinite,
-      negative ? node.apply(ScalarOp::less, x, zero) : node.apply(ScalarOp::less, zero, x));
+  if (negative && positive) return is_inf(x);
+  if (!negative && !positive) return logical_and(is_inf(x), node.scalar(DType::boolean, 0));
+  const Value zero = scalar_like(x, 0);
+  return logical_and(is_inf(x), negative ? less(x, zero) : less(zero, x));
 }
 
-ValueId import_cast(NodeImport& node, DType target) {
+Value import_cast(NodeImport& node, DType target) {
   // These only concern 8-bit floats.
-  node.find("saturate");
-  node.find("round_mode");
-  return node.add(ir::Elementwise{ScalarOp::cast, target}, {node.input()});
+  node.ignore("saturate");
+  node.ignore("round_mode");
+  return cast(node[0], target);
 }
 
 // Before opset 6 the type is given by its name.
@@ -144,60 +166,49 @@ void add_direct_operators(OperatorTable& table) {
                                                           {"Tanh", ScalarOp::tanh},
                                                           {"Xor", ScalarOp::logical_xor}};
   for (const auto& [name, op] : direct) {
-    table[name] = {[op = op](NodeImport& node) {
-      if (std::cmp_not_equal(node.input_count(), operand_count(op))) {
-        node.refuse(
-            fmt::format("expected {} input(s), got {}", operand_count(op), node.input_count()));
-      }
-      return operand_count(op) == 1 ? node.apply(op, node.input())
-                                    : node.apply(op, node.input(), second_input(node));
-    }};
+    table[name] = Operator([op = op](NodeImport& node) {
+      require_inputs(node, operand_count(op));
+      return operand_count(op) == 1 ? elementwise(op, {node[0]})
+                                    : elementwise(op, {node[0], second_input(node)});
+    });
   }
-  table["Greater"] = {[](NodeImport& node) {
-    return node.apply(ScalarOp::less, second_input(node), node.input(0));
-  }};
-  table["GreaterOrEqual"] = {[](NodeImport& node) {
-    return node.apply(ScalarOp::less_equal, node.input(1), node.input(0));
-  }};
-  table["Mod"] = {[](NodeImport& node) {
-    return node.apply(node.flag("fmod") ? ScalarOp::remainder : ScalarOp::modulo, node.input(0),
-                      node.input(1));
-  }};
-  table["Where"] = {import_where};
-  table["Pow"] = {import_pow};
-  table["IsInf"] = {import_is_inf};
-  table["Max"] = {[](NodeImport& node) { return fold_inputs(node, ScalarOp::max); }};
-  table["Min"] = {[](NodeImport& node) { return fold_inputs(node, ScalarOp::min); }};
-  table["Sum"] = {[](NodeImport& node) { return fold_inputs(node, ScalarOp::add); }};
-  table["Mean"] = {[](NodeImport& node) {
-    const ValueId count =
-        node.scalar_like(floating_input(node), static_cast<double>(node.input_count()));
-    return node.apply(ScalarOp::divide, fold_inputs(node, ScalarOp::add), count);
-  }};
+  table["Greater"] =
+      Operator([](NodeImport& node) { return greater(node[0], second_input(node)); });
+  table["GreaterOrEqual"] =
+      Operator([](NodeImport& node) { return greater_equal(node[0], node[1]); });
+  table["Mod"] = Operator([](NodeImport& node) {
+    return elementwise(node.flag("fmod") ? ScalarOp::remainder : ScalarOp::modulo,
+                       {node[0], node[1]});
+  });
+  table["Where"] = Operator(import_where);
+  table["Pow"] = Operator(import_pow);
+  table["IsInf"] = Operator(import_is_inf);
+  table["Max"] = Operator([](NodeImport& node) { return fold_inputs(node, ScalarOp::max); });
+  table["Min"] = Operator([](NodeImport& node) { return fold_inputs(node, ScalarOp::min); });
+  table["Sum"] = Operator([](NodeImport& node) { return fold_inputs(node, ScalarOp::add); });
+  table["Mean"] = Operator([](NodeImport& node) {
+    const Value count = scalar_like(floating_input(node), static_cast<double>(node.input_count()));
+    return fold_inputs(node, ScalarOp::add) / count;
+  });
 }
 
 void add_activations(OperatorTable& table) {
-  table["Clip"] = {import_clip};
-  table["Gelu"] = {[](NodeImport& node) {
+  table["Clip"] = Operator(import_clip);
+  table["Gelu"] = Operator([](NodeImport& node) {
     const std::string_view kind = node.text("approximate", "none");
-    if (kind != "none" && kind != "tanh")
-      node.refuse(fmt::format("approximate is \"{}\", not none or tanh", kind));
-    return node.apply(kind == "tanh" ? ScalarOp::gelu_tanh : ScalarOp::gelu, node.input());
-  }};
-  table["LeakyRelu"] = {[](NodeImport& node) {
-    const ValueId x = floating_input(node);
-    return ir::leaky_relu(node, x, node.scalar_like(x, node.real("alpha", 0.01F)));
-  }};
-  table["PRelu"] = {import_prelu};
-  table["HardSigmoid"] = {[](NodeImport& node) {
-    return ir::hard_sigmoid(node, floating_input(node), node.real("alpha", 0.2F),
-                            node.real("beta", 0.5));
-  }};
-  table["HardSwish"] = {[](NodeImport& node) {
-    return node.apply(ScalarOp::multiply, node.input(),
-                      ir::hard_sigmoid(node, floating_input(node), 1.0 / 6, 0.5));
-  }};
-  table["Softplus"] = {[](NodeImport& node) { return ir::softplus(node, node.input()); }};
+    if (kind != "none" && kind != "tanh") reject("approximate is \"{}\", not none or tanh", kind);
+    return kind == "tanh" ? gelu_tanh(node[0]) : gelu(node[0]);
+  });
+  table["LeakyRelu"] = Operator([](NodeImport& node) {
+    return leaky_relu(node[0], scalar_like(floating_input(node), node.real("alpha", 0.01F)));
+  });
+  table["PRelu"] = Operator(import_prelu);
+  table["HardSigmoid"] = Operator([](NodeImport& node) {
+    return hard_sigmoid(floating_input(node), node.real("alpha", 0.2F), node.real("beta", 0.5));
+  });
+  table["HardSwish"] = Operator(
+      [](NodeImport& node) { return node[0] * hard_sigmoid(floating_input(node), 1.0 / 6, 0.5); });
+  table["Softplus"] = Operator([](NodeImport& node) { return softplus(node[0]); });
 }
 
 }  // namespace
@@ -205,31 +216,29 @@ void add_activations(OperatorTable& table) {
 void add_elementwise_operators(OperatorTable& table) {
   add_direct_operators(table);
   add_activations(table);
-  table["Identity"] = {[](NodeImport& node) { return node.input(); }};
-  table["BitwiseNot"] = on_values([](NodeImport& node) { return bitwise_not(node[0]); });
-  table["BitShift"] = on_values([](NodeImport& node) {
+  table["Identity"] = Operator([](NodeImport& node) { return node[0]; });
+  table["BitwiseNot"] = Operator([](NodeImport& node) { return bitwise_not(node[0]); });
+  table["BitShift"] = Operator([](NodeImport& node) {
     node.required("direction");
     return (node.choice("direction", {"LEFT", "RIGHT"}) == 0 ? shift_left : shift_right)(node[0],
                                                                                          node[1]);
   });
-  table["BitCast"] = {[](NodeImport& node) {
+  table["BitCast"] = Operator([](NodeImport& node) {
     node.required("to");
     const DType target = node.element_type("to", {});
     // A bool must be 0 or 1.
-    return node.cast(
-        node.add(ir::BitCast{target == DType::boolean ? DType::u8 : target}, {node.input()}),
-        target);
-  }};
-  table["CastLike"] = {
-      [](NodeImport& node) { return import_cast(node, node.dtype(node.input(1))); }};
-  table["Cast"] = {[](NodeImport& node) {
-                     node.required("to");
-                     return import_cast(node, *find_dtype(cast_target(node)));
-                   },
-                   [](Attributes& node) {
-                     const Index target = cast_target(node);
-                     return find_dtype(target) ? "" : "the element type " + type_name(target);
-                   }};
+    return as(compose::node(ir::BitCast{target == DType::boolean ? DType::u8 : target}, {node[0]}),
+              target);
+  });
+  table["CastLike"] = Operator([](NodeImport& node) { return import_cast(node, node[1].dtype()); });
+  table["Cast"] = Operator([](NodeImport& node) {
+    node.required("to");
+    return import_cast(node, *find_dtype(cast_target(node)));
+  });
+  table["Cast"].unsupported = [](Attributes& node) {
+    const Index target = cast_target(node);
+    return find_dtype(target) ? "" : "the element type " + type_name(target);
+  };
 }
 
 }  // namespace headrace::onnx

@@ -9,89 +9,109 @@ namespace {
 
 // Spreads amounts that are given for some axes over all: a product with the matrix that has a one
 // where an entry names an axis.
-Value amounts_for_all_axes(const Value& amounts, const Value& axes, Index rank) {
-  const Value all = integers(axes, count_from(0, rank));
+Value amounts_for_all_axes(const Value& amounts, const Value& axes, const Value& x) {
+  const Value all = axes_from(x, 0);
   const Value matrix = cast(equal(gather(all, reshape(axes, {-1, 1})), all), DType::i64);
   return reshape(matmul(reshape(amounts, {2, -1}), matrix), {-1});
 }
 
-enum class PadMode { constant, reflect, edge, wrap };
+/// (x, amounts): pads x with its own elements.
+struct PadFromInside {
+  HEADRACE_NAMED_ENUM(Mode, reflect, edge, wrap);
 
-Index source_of(Index place, Index size, PadMode mode) {
-  if (mode == PadMode::edge || size == 1) return std::clamp<Index>(place, 0, size - 1);
-  const Index period = mode == PadMode::wrap ? size : 2 * (size - 1);
-  const Index phase = (place % period + period) % period;
-  return phase < size ? phase : period - phase;
-}
+  Mode mode{};
 
-Value pad_from_inside(Value x, const Value& amounts, PadMode mode) {
-  const Indices list = integers_of(amounts);
-  const Indices padded = sizes_of(node(ir::Pad{}, {x, scalar(x, x.dtype(), 0), amounts}));
-  const Index rank = rank_of(x);
-  for (Index axis = 0; axis < rank; ++axis) {
-    const Index before = list[axis], after = list[rank + axis];
-    x = pad_axis(x, axis, std::min<Index>(before, 0), std::min<Index>(after, 0));
-    const Index size = sizes_of(x)[axis];
-    if (size == padded[axis]) continue;
-    if (size == 0) reject("axis {} is empty, so there is nothing to pad it with", axis);
-    Indices places = count_from(0, padded[axis]);
-    for (Index& place : places) place = source_of(place - std::max<Index>(before, 0), size, mode);
-    x = gather(x, integers(x, places), axis);
+  Index source_of(Index place, Index size) const {
+    if (mode == Mode::edge || size == 1) return std::clamp<Index>(place, 0, size - 1);
+    const Index period = mode == Mode::wrap ? size : 2 * (size - 1);
+    const Index phase = (place % period + period) % period;
+    return phase < size ? phase : period - phase;
   }
-  return x;
-}
+
+  static constexpr std::size_t shape_operands = 1;
+  Value decompose(const Values& in) const {
+    Value x = in[0];
+    const Indices list = integers_of(in[1]);
+    const Indices padded = sizes_of(node(ir::Pad{}, {x, scalar(x, x.dtype(), 0), in[1]}));
+    const Index rank = rank_of(x);
+    for (Index axis = 0; axis < rank; ++axis) {
+      const Index before = list[axis], after = list[rank + axis];
+      x = pad_axis(x, axis, std::min<Index>(before, 0), std::min<Index>(after, 0));
+      const Index size = sizes_of(x)[axis];
+      if (size == padded[axis]) continue;
+      if (size == 0) reject("axis {} is empty, so there is nothing to pad it with", axis);
+      Indices places = count_from(0, padded[axis]);
+      for (Index& place : places) place = source_of(place - std::max<Index>(before, 0), size);
+      x = gather(x, integers(x, places), axis);
+    }
+    return x;
+  }
+  HEADRACE_ATTRIBUTES(PadFromInside, mode);
+};
 
 Value import_pad(NodeImport& node) {
   const Value x = node[0];
   const std::string_view attribute = node.opset() == 1 ? "paddings" : "pads";
   Value amounts = node.opset() >= 11 ? node[1] : integers(x, node.required(attribute).ints);
-  if (node.maybe(3)) amounts = amounts_for_all_axes(amounts, node[3], rank_of(x));
+  if (node.maybe(3)) amounts = amounts_for_all_axes(amounts, node[3], x);
   const Value fill =
       node.maybe(2) ? node[2] : as(scalar(x, DType::f32, node.real("value", 0)), x.dtype());
-  const auto mode = node.choice<PadMode>("mode", {"constant", "reflect", "edge", "wrap"});
-  if (mode == PadMode::constant) return compose::node(ir::Pad{}, {x, fill, amounts});
-  return when_sized({x}, {amounts},
-                    [mode](const Values& in) { return pad_from_inside(in[0], in[1], mode); });
+  const int mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  if (mode == 0) return compose::node(ir::Pad{}, {x, fill, amounts});
+  return composite(PadFromInside{static_cast<PadFromInside::Mode>(mode - 1)}, {x, amounts});
 }
 
-Value import_centre_crop(NodeImport& node) {
-  return when_sized({node[0]}, {node[1]}, [given = node.list("axes")](const Values& in) {
+/// (x, sizes)
+struct CenterCropPad {
+  Indices axes;
+
+  static constexpr std::size_t shape_operands = 1;
+  Value decompose(const Values& in) const {
     const Indices wanted = integers_of(in[1]),
-                  axes = given.empty() ? count_from(0, rank_of(in[0])) : given;
-    if (wanted.size() != axes.size())
-      reject("the shape has {} entries for {} axes", wanted.size(), axes.size());
+                  chosen = axes.empty() ? count_from(0, rank_of(in[0])) : axes;
+    if (wanted.size() != chosen.size())
+      reject("the shape has {} entries for {} axes", wanted.size(), chosen.size());
     Shape(wanted).element_count();  // Refuses a negative size.
     Value x = in[0];
-    for (std::size_t index = 0; index < axes.size(); ++index) {
-      const Index added = wanted[index] - sizes_of(x)[axis_of(x, axes[index])];
-      x = pad_axis(x, axes[index], added / 2, added - added / 2);
+    for (std::size_t index = 0; index < chosen.size(); ++index) {
+      const Index added = wanted[index] - sizes_of(x)[axis_of(x, chosen[index])];
+      x = pad_axis(x, chosen[index], added / 2, added - added / 2);
     }
     return x;
-  });
-}
+  }
+  HEADRACE_ATTRIBUTES(CenterCropPad, axes);
+};
+
+/// (images): moves channels into square blocks of pixels, or back.
+struct RearrangeBlocks {
+  bool to_space = false;
+  Index block = 1;
+  bool depth_first = false;
+
+  Value decompose(const Values& in) const {
+    const Indices sizes = sizes_of(in[0], 4, "input");
+    const Index batch = sizes[0], channels = sizes[1], height = sizes[2], width = sizes[3];
+    if (!to_space) {
+      const Value split =
+          reshape(in[0], {batch, channels, height / block, block, width / block, block});
+      return reshape(
+          transpose(split, depth_first ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}),
+          {batch, channels * block * block, height / block, width / block});
+    }
+    const Index depth = channels / (block * block);
+    const Value split =
+        reshape(in[0], depth_first ? Shape{batch, block, block, depth, height, width}
+                                   : Shape{batch, depth, block, block, height, width});
+    return reshape(transpose(split, depth_first ? Axes{0, 3, 4, 1, 5, 2} : Axes{0, 1, 4, 2, 5, 3}),
+                   {batch, depth, height * block, width * block});
+  }
+  HEADRACE_ATTRIBUTES(RearrangeBlocks, to_space, block, depth_first);
+};
 
 Operator rearrange_blocks(bool to_space) {
-  return on_values([to_space](NodeImport& node) {
-    const Index block = node.count("blocksize");
+  return Operator([to_space](NodeImport& node) {
     const bool depth_first = node.choice("mode", {"DCR", "CRD"}) == 0;
-    return when_sized({node[0]}, {}, [=](const Values& in) {
-      const Indices sizes = sizes_of(in[0], 4, "input");
-      const Index batch = sizes[0], channels = sizes[1], height = sizes[2], width = sizes[3];
-      if (!to_space) {
-        const Value split =
-            reshape(in[0], {batch, channels, height / block, block, width / block, block});
-        return reshape(
-            transpose(split, depth_first ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}),
-            {batch, channels * block * block, height / block, width / block});
-      }
-      const Index depth = channels / (block * block);
-      const Value split =
-          reshape(in[0], depth_first ? Shape{batch, block, block, depth, height, width}
-                                     : Shape{batch, depth, block, block, height, width});
-      return reshape(
-          transpose(split, depth_first ? Axes{0, 3, 4, 1, 5, 2} : Axes{0, 1, 4, 2, 5, 3}),
-          {batch, depth, height * block, width * block});
-    });
+    return composite(RearrangeBlocks{to_space, node.count("blocksize"), depth_first}, {node[0]});
   });
 }
 
@@ -99,7 +119,7 @@ Value import_reverse_sequence(NodeImport& node) {
   const Index time = node.integer("time_axis", 0);
   const Value step = positions(node[0], time);
   const Value length = along(checked_lengths(node[1], size_along(node[0], time)),
-                             node.integer("batch_axis", 1), rank_of(node[0]));
+                             node.integer("batch_axis", 1), node[0]);
   return gather_elements(
       node[0], expand(where(less(step, length), length - 1 - step, step), shape_of(node[0])), time);
 }
@@ -109,26 +129,28 @@ Value import_one_hot(NodeImport& node) {
   const Value depth = reshape(as(node[1], DType::i64), Shape());
   Value indices = unsqueeze(as(node[0], DType::i64), {axis});
   if (node.opset() >= 11) indices = where(less(indices, 0), indices + depth, indices);
-  const Value classes = axis == -1 ? iota(depth) : along(iota(depth), axis, rank_of(indices));
+  const Value classes = axis == -1 ? iota(depth) : along(iota(depth), axis, indices);
   return where(equal(indices, classes), pick(node[2], 0, 1), pick(node[2], 0, 0));
 }
 
 Value import_eye(NodeImport& node) {
-  sizes_of(node[0], 2, "input");
-  return as(equal(positions(node[0], 1) - positions(node[0], 0), node.integer("k", 0)),
+  const Value x = with_rank(node[0], 2, "input");
+  return as(equal(positions(x, 1) - positions(x, 0), node.integer("k", 0)),
             node.element_type("dtype", node[0].dtype()));
 }
 
 }  // namespace
 
 void add_layout_operators(OperatorTable& table) {
-  table["Pad"] = on_values(import_pad);
-  table["CenterCropPad"] = on_values(import_centre_crop);
+  table["Pad"] = Operator(import_pad);
+  table["CenterCropPad"] = Operator([](NodeImport& node) {
+    return composite(CenterCropPad{node.list("axes")}, {node[0], node[1]});
+  });
   table["DepthToSpace"] = rearrange_blocks(true);
   table["SpaceToDepth"] = rearrange_blocks(false);
-  table["ReverseSequence"] = on_values(import_reverse_sequence);
-  table["OneHot"] = on_values(import_one_hot);
-  table["EyeLike"] = on_values(import_eye);
+  table["ReverseSequence"] = Operator(import_reverse_sequence);
+  table["OneHot"] = Operator(import_one_hot);
+  table["EyeLike"] = Operator(import_eye);
 }
 
 }  // namespace headrace::onnx

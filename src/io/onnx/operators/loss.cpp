@@ -25,8 +25,8 @@ Value likelihood_loss(NodeImport& node, const Value& log_probabilities) {
 
 void add_loss_operators(OperatorTable& table) {
   table["NegativeLogLikelihoodLoss"] =
-      on_values([](NodeImport& node) { return likelihood_loss(node, widened(node[0])); });
-  table["SoftmaxCrossEntropyLoss"] = on_values([](NodeImport& node) {
+      Operator([](NodeImport& node) { return likelihood_loss(node, widened(node[0])); });
+  table["SoftmaxCrossEntropyLoss"] = Operator([](NodeImport& node) {
     const Value log_probabilities = log_softmax(widened(node[0]), 1);
     return Values{likelihood_loss(node, log_probabilities), as(log_probabilities, node[0].dtype())};
   });

@@ -2,35 +2,39 @@
 #include <cmath>
 
 #include "graph/api/resumable_operator.hpp"
-#include "graph/ops/composite.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
 namespace {
 
-ValueId import_gemm(NodeImport& node) {
-  if (node.opset() < 7) node.find("broadcast");
+/// (x): exchanges the last two axes, and leaves a vector as it is.
+struct TransposeMatrices {
+  static bool is_ready(const ir::Operands& in) { return in.ranked(); }
+  static Value decompose(const Values& in) {
+    return rank_of(in[0]) > 1 ? move_axis(in[0], -1, -2) : in[0];
+  }
+  HEADRACE_ATTRIBUTES(TransposeMatrices);
+};
+
+Value import_gemm(NodeImport& node) {
+  if (node.opset() < 7) node.ignore("broadcast");
   const auto matrix = [&](std::size_t index, std::string_view transposed) {
-    const ValueId x = node.input(index);
-    if (index == 0 && node.opset() >= 29) {
-      // From then on the first operand may be a vector or a batch.
-      return node.flag(transposed) && node.rank(x) > 1 ? ir::transpose_matrices(node, x) : x;
-    }
+    const Value x = node[index];
+    // From then on the first operand may be a vector or a batch.
+    if (index == 0 && node.opset() >= 29)
+      return node.flag(transposed) ? written_out(TransposeMatrices{}, {x}) : x;
     // Naming both axes also checks the rank.
-    const Indices order = node.flag(transposed) ? Indices{1, 0} : Indices{0, 1};
-    return node.add(ir::Transpose{order}, {x});
+    return transpose(x, node.flag(transposed) ? Axes{1, 0} : Axes{0, 1});
   };
-  const auto scaled = [&](ValueId x, std::string_view attribute) {
+  const auto scaled = [&](const Value& x, std::string_view attribute) {
     const double factor = node.real(attribute, 1);
     if (factor == 1) return x;
-    const DType dtype = node.dtype(x);
-    const ValueId wide = node.cast(x, is_floating(dtype) ? dtype : DType::f64);
-    return node.cast(node.apply(ScalarOp::multiply, wide, node.scalar_like(wide, factor)), dtype);
+    const Value wide = is_floating(x.dtype()) ? x : as(x, DType::f64);
+    return as(wide * scalar_like(wide, factor), x.dtype());
   };
-  const ValueId product =
-      scaled(node.add(ir::Matmul{}, {matrix(0, "transA"), matrix(1, "transB")}), "alpha");
-  if (node.real("beta", 1) == 0 || node.optional_input(2) == absent) return product;
-  return node.apply(ScalarOp::add, product, scaled(node.input(2), "beta"));
+  const Value a = matrix(0, "transA"), sums = scaled(matmul(a, matrix(1, "transB")), "alpha");
+  if (node.real("beta", 1) == 0 || !node.maybe(2)) return sums;
+  return sums + scaled(node[2], "beta");
 }
 
 void subtract_multiple(double* row, const double* pivot_row, Index count) {
@@ -74,26 +78,24 @@ Value import_determinant(NodeImport& node) {
       reject("expected square matrices, got {}", to_string(in[0]));
     return Shape(part_of(in[0], 0, rank - 2));
   };
-  const CustomOperator op{.name = "determinant",
-                          .dtype = DType::f64,
-                          .shape = batch_of,
-                          .tiles =
-                              [=](const std::vector<Shape>& in) {
-                                return static_cast<std::size_t>(batch_of(in).element_count());
-                              },
-                          .rank = std::max<Index>(rank_of(node[0]) - 2, 0)};
+  CustomOperator op{.name = "determinant",
+                    .dtype = DType::f64,
+                    .shape = batch_of,
+                    .tiles = [=](const std::vector<Shape>& in) {
+                      return static_cast<std::size_t>(batch_of(in).element_count());
+                    }};
+  if (type_of(node[0]).ranked) op.rank = std::max<Index>(rank_of(node[0]) - 2, 0);
   return as(resumable(op, determinant, {as(widened(node[0]), DType::f64)}), node[0].dtype());
 }
 
 }  // namespace
 
 void add_matrix_operators(OperatorTable& table) {
-  table["MatMul"] = {
-      [](NodeImport& node) { return node.add(ir::Matmul{}, {node.input(0), node.input(1)}); }};
-  table["Gemm"] = {import_gemm};
-  table["Einsum"] = on_values(
+  table["MatMul"] = Operator([](NodeImport& node) { return matmul(node[0], node[1]); });
+  table["Gemm"] = Operator(import_gemm);
+  table["Einsum"] = Operator(
       [](NodeImport& node) { return einsum(node.required("equation").s, node.inputs_from(0)); });
-  table["Det"] = on_values(import_determinant);
+  table["Det"] = Operator(import_determinant);
 }
 
 }  // namespace headrace::onnx

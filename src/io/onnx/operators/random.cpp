@@ -3,6 +3,7 @@
 #include <bit>
 #include <numbers>
 
+#include "base/floats.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
@@ -18,9 +19,9 @@ Value hashed(const Value& key, const Operand& count) {
 
 // With a seed, the same in each run; without, new in each. It differs between the steps of a loop.
 Value key_of(NodeImport& node, double seed, bool seeded) {
-  Value key =
-      seeded ? hashed(node.value(node.scalar(DType::u64, 0)), std::bit_cast<std::uint64_t>(seed))
-             : hashed(hashed(node.value(node.around().graph.entropy()), 0), node.program().size());
+  detail::GraphState& graph = node.around().graph;
+  Value key = seeded ? hashed(node.scalar(DType::u64, 0), std::bit_cast<std::uint64_t>(seed))
+                     : hashed(hashed(graph.value(graph.entropy()), 0), graph.program.size());
   for (const Value& step : node.around().steps) key = hashed(key, cast(step, DType::u64));
   return key;
 }
@@ -32,25 +33,21 @@ Value key_of(NodeImport& node) {
 // From 0 up to 1, in steps that the type holds exactly.
 Value uniform(const Value& key, const Value& shape, DType dtype) {
   if (!is_floating(dtype)) reject("expected a floating-point type, got {}", to_string(dtype));
-  const int digits = dtype == DType::f64   ? 53
-                     : dtype == DType::f32 ? 24
-                     : dtype == DType::f16 ? 11
-                                           : 8;
+  const int digits = detail::traits_of(dtype).precision;
   const Value bits = shift_right(hashed(key, cast(iota(product(shape)), DType::u64)), 64 - digits);
-  return reshape(cast(bits, std::max(dtype, DType::f32)) / (std::uint64_t{1} << digits), shape);
+  return reshape(cast(bits, at_least_f32(dtype)) / (std::uint64_t{1} << digits), shape);
 }
 
 // By the transform of Box and Muller.
 Value normal(const Value& key, const Value& shape, DType dtype) {
   const auto draw = [&](int index) {
-    return uniform(hashed(key, index), shape,
-                   is_floating(dtype) ? std::max(dtype, DType::f32) : dtype);
+    return uniform(hashed(key, index), shape, is_floating(dtype) ? at_least_f32(dtype) : dtype);
   };
   return sqrt(-2 * log(1 - draw(0))) * cos(draw(1) * (2 * std::numbers::pi));
 }
 
 Operator distribution(bool is_normal, bool like_input) {
-  return on_values([=](NodeImport& node) {
+  return Operator([=](NodeImport& node) {
     const Value key = key_of(node),
                 shape = like_input ? shape_of(node[0]) : integers(key, node.required("shape").ints);
     const DType dtype = node.element_type("dtype", like_input ? node[0].dtype() : DType::f32);
@@ -62,7 +59,7 @@ Operator distribution(bool is_normal, bool like_input) {
 }
 
 Value import_multinomial(NodeImport& node) {
-  const Index count = node.find("sample_size") != nullptr ? node.count("sample_size") : 1;
+  const Index count = node.count("sample_size", 1);
   const Value limits = cumulative_sum(softmax(widened(node[0]), 1), 1);
   const Value shape = stack({size_along(limits, 0), integers(limits, {count}, {})}, 0);
   const Value draws = uniform(key_of(node), shape, limits.dtype()) * slice(limits, 1, -1);
@@ -71,11 +68,11 @@ Value import_multinomial(NodeImport& node) {
 }
 
 Values import_dropout(NodeImport& node) {
-  node.find("ratio");
-  if (node.opset() < 7) node.find("is_test");
+  node.ignore("ratio");
+  if (node.opset() < 7) node.ignore("is_test");
   const Index seed = node.integer("seed", 0);
   const Value x = node[0];
-  if (!node.maybe(2) || node.program().scalar(node.input(2)) == 0.0) {
+  if (!node.maybe(2) || scalar_of(node[2]) == 0.0) {
     const Value kept = scalar(x, node.opset() >= 10 ? DType::boolean : x.dtype(), 1);
     return {x, node.has_output(1) ? expand(kept, shape_of(x)) : Value()};
   }
@@ -93,13 +90,13 @@ void add_random_operators(OperatorTable& table) {
   table["RandomUniformLike"] = distribution(false, true);
   table["RandomNormal"] = distribution(true, false);
   table["RandomNormalLike"] = distribution(true, true);
-  table["Bernoulli"] = on_values([](NodeImport& node) {
+  table["Bernoulli"] = Operator([](NodeImport& node) {
     const Value chance = widened(node[0]);
     return as(less(uniform(key_of(node), shape_of(chance), chance.dtype()), chance),
               node.element_type("dtype", node[0].dtype()));
   });
-  table["Multinomial"] = on_values(import_multinomial);
-  table["Dropout"] = on_values(import_dropout);
+  table["Multinomial"] = Operator(import_multinomial);
+  table["Dropout"] = Operator(import_dropout);
 }
 
 }  // namespace headrace::onnx

@@ -9,12 +9,12 @@ Value reduce(NodeImport& node, ReduceOp op, const Value& x, bool keep_axes = fal
              Index axes_input_since = 18) {
   return compose::node(
       ir::Reduce{op, node.flag("keepdims", true) || keep_axes, !node.flag("noop_with_empty_axes")},
-      {x, node.value(node.list_input("axes", axes_input_since, 1))});
+      {x, node.list_input("axes", axes_input_since, 1)});
 }
 
 // For a formula that integers cannot follow, and that 16-bit floats would overflow in.
 Operator in_wide_floats(Value (*formula)(NodeImport&, const Value& x)) {
-  return on_values([formula](NodeImport& node) {
+  return Operator([formula](NodeImport& node) {
     const DType dtype = node[0].dtype();
     return as(formula(node, as(node[0], is_floating(dtype) ? wide_type(node[0]) : DType::f64)),
               dtype);
@@ -40,26 +40,39 @@ Value accumulate(Value x, Index axis, double neutral,
   return x;
 }
 
-Value import_cumulative_product(NodeImport& node) {
-  return when_sized(
-      {node[0]}, {node[1]},
-      [exclusive = node.flag("exclusive"), backwards = node.flag("reverse")](const Values& in) {
-        const Index axis = axis_of(in[0], integer_of(in[1]));
-        Value x = is_floating(in[0].dtype()) ? widened(in[0]) : in[0];
-        if (backwards) x = reversed(x, axis);
-        if (exclusive) x = pad_axis(x, axis, 1, -1, 1);
-        x = accumulate(x, axis, 1, [](const Value& a, const Value& b) { return a * b; });
-        return as(backwards ? reversed(x, axis) : x, in[0].dtype());
-      });
-}
+/// (x, axis)
+struct CumulativeProduct {
+  bool exclusive = false, backwards = false;
+
+  static constexpr std::size_t shape_operands = 1;
+  Value decompose(const Values& in) const {
+    const Index axis = axis_of(in[0], integer_of(in[1]));
+    Value x = is_floating(in[0].dtype()) ? widened(in[0]) : in[0];
+    if (backwards) x = reversed(x, axis);
+    if (exclusive) x = pad_axis(x, axis, 1, -1, 1);
+    x = accumulate(x, axis, 1, [](const Value& a, const Value& b) { return a * b; });
+    return as(backwards ? reversed(x, axis) : x, in[0].dtype());
+  }
+  HEADRACE_ATTRIBUTES(CumulativeProduct, exclusive, backwards);
+};
+
+/// (x)
+struct LogCumSumExp {
+  Index axis = 0;
+
+  Value decompose(const Values& in) const {
+    return accumulate(in[0], axis, -HUGE_VAL, log_add_exp);
+  }
+  HEADRACE_ATTRIBUTES(LogCumSumExp, axis);
+};
 
 Operator extreme_index(ReduceOp op) {
-  return {[op](NodeImport& node) {
-    return node.add(ir::Reduce{.op = op,
-                               .keep_axes = node.flag("keepdims", true),
-                               .last_index = node.flag("select_last_index")},
-                    {node.input(), node.integers({node.integer("axis", 0)})});
-  }};
+  return Operator([op](NodeImport& node) {
+    return compose::node(ir::Reduce{.op = op,
+                                    .keep_axes = node.flag("keepdims", true),
+                                    .last_index = node.flag("select_last_index")},
+                         {node[0], integers(node[0], {node.integer("axis", 0)})});
+  });
 }
 
 }  // namespace
@@ -71,14 +84,14 @@ void add_reduction_operators(OperatorTable& table) {
                                                          {"ReduceProd", ReduceOp::product},
                                                          {"ReduceSum", ReduceOp::sum}};
   for (const auto& [name, op] : plain) {
-    table[name] = on_values([op = op, since = op == ReduceOp::sum ? 13 : 18](NodeImport& node) {
+    table[name] = Operator([op = op, since = op == ReduceOp::sum ? 13 : 18](NodeImport& node) {
       return reduce(node, op, node[0], false, since);
     });
   }
   table["ReduceL1"] =
-      on_values([](NodeImport& node) { return reduce(node, ReduceOp::sum, abs(node[0])); });
+      Operator([](NodeImport& node) { return reduce(node, ReduceOp::sum, abs(node[0])); });
   table["ReduceSumSquare"] =
-      on_values([](NodeImport& node) { return reduce(node, ReduceOp::sum, node[0] * node[0]); });
+      Operator([](NodeImport& node) { return reduce(node, ReduceOp::sum, node[0] * node[0]); });
   table["ReduceL2"] = in_wide_floats(
       [](NodeImport& node, const Value& x) { return sqrt(reduce(node, ReduceOp::sum, x * x)); });
   table["ReduceLogSum"] = in_wide_floats(
@@ -86,15 +99,16 @@ void add_reduction_operators(OperatorTable& table) {
   table["ReduceLogSumExp"] = in_wide_floats(log_sum_exp);
   table["ArgMax"] = extreme_index(ReduceOp::arg_max);
   table["ArgMin"] = extreme_index(ReduceOp::arg_min);
-  table["CumSum"] = {[](NodeImport& node) {
-    return node.add(ir::Scan{node.flag("exclusive"), node.flag("reverse")},
-                    {node.input(0), node.input(1)});
-  }};
-  table["CumProd"] = on_values(import_cumulative_product);
+  table["CumSum"] = Operator([](NodeImport& node) {
+    return compose::node(ir::Scan{node.flag("exclusive"), node.flag("reverse")},
+                         {node[0], node[1]});
+  });
+  table["CumProd"] = Operator([](NodeImport& node) {
+    return composite(CumulativeProduct{node.flag("exclusive"), node.flag("reverse")},
+                     {node[0], node[1]});
+  });
   table["LogCumSumExp"] = in_wide_floats([](NodeImport& node, const Value& x) {
-    return when_sized({x}, {}, [axis = node.integer("axis", 0)](const Values& in) {
-      return accumulate(in[0], axis, -HUGE_VAL, log_add_exp);
-    });
+    return composite(LogCumSumExp{node.integer("axis", 0)}, {x});
   });
 }
 

@@ -1,14 +1,15 @@
 // Reading an image at points that the run computes.
 
 #include "graph/api/windows.hpp"
-#include "io/onnx/operators/interpolation.hpp"
+#include "graph/composites/resize.hpp"
+#include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
 namespace {
 
-enum class Border { zeros, border, reflection };
-
 struct Sampler {
+  HEADRACE_NAMED_ENUM(Border, zeros, border, reflection);
+
   /// One of the pixels that a point reads. A null weight is 1, and a null `inside` is true.
   struct Tap {
     Value place, weight = {}, inside = {};
@@ -75,17 +76,14 @@ struct Sampler {
     }
     return total;
   }
+  HEADRACE_ATTRIBUTES(Sampler, mode, border, corners_aligned);
 };
 
-Value import_grid_sample(NodeImport& node) {
-  constexpr Interpolation modes[] = {Interpolation::linear, Interpolation::nearest,
-                                     Interpolation::cubic};
-  const Sampler sampler{
-      modes[node.choice("mode", {"linear", "nearest", "cubic", "bilinear", "nearest", "bicubic"}) %
-            3],
-      node.choice<Border>("padding_mode", {"zeros", "border", "reflection"}),
-      node.flag("align_corners")};
-  return when_sized({node[0], node[1]}, {}, [sampler](const Values& in) {
+/// (images, grid)
+struct GridSample {
+  Sampler sampler;
+
+  Value decompose(const Values& in) const {
     const Indices image = sizes_of(in[0]), grid = sizes_of(in[1]);
     const Index count = std::ssize(image) - 2;
     if (count < 1 || count > 4 || grid.size() != image.size() || grid.back() != count) {
@@ -108,84 +106,108 @@ Value import_grid_sample(NodeImport& node) {
                                 joined({{image[0]}, outputs, {image[1]}})),
                         -1, 1),
               dtype);
-  });
+  }
+  HEADRACE_ATTRIBUTES(GridSample, sampler);
+};
+
+Value import_grid_sample(NodeImport& node) {
+  constexpr Interpolation modes[] = {Interpolation::linear, Interpolation::nearest,
+                                     Interpolation::cubic};
+  const int mode =
+      node.choice("mode", {"linear", "nearest", "cubic", "bilinear", "nearest", "bicubic"});
+  const Sampler sampler{
+      modes[mode % 3],
+      node.choice<Sampler::Border>("padding_mode", {"zeros", "border", "reflection"}),
+      node.flag("align_corners")};
+  return composite(GridSample{sampler}, {node[0], node[1]});
 }
 
-Value import_affine_grid(NodeImport& node) {
-  const Index rank = type_of(node[1]).element_count();
-  const ir::Type type = ir::is_known(rank) && rank < 8 ? ir::Type::of_rank(node[0].dtype(), rank)
-                                                       : ir::Type::unranked(node[0].dtype());
-  return when_sized(
-      {node[0]}, {node[1]}, type, [aligned = node.flag("align_corners")](const Values& in) {
-        const Indices size = part_of(integers_of(in[1]), 2);
-        const Index count = std::ssize(size);
-        const Value theta = widened(in[0]);
-        Value grid = reshape(pick(theta, 2, count), joined({{-1}, Indices(count, 1), {count}}));
-        for (Index axis = 0; axis < count; ++axis) {
-          const Value steps = cast(iota(integers(theta, {size[axis]}, {})), theta.dtype());
-          const Value unit = aligned ? steps * 2 / std::max<Index>(size[axis] - 1, 1) - 1
-                                     : (steps * 2 + 1) / size[axis] - 1;
-          grid = grid +
-                 along(unit, axis, count + 1) * reshape(pick(theta, 2, count - 1 - axis),
+/// (matrices, sizes of the images)
+struct AffineGrid {
+  bool aligned = false;
+
+  static constexpr std::size_t shape_operands = 1;
+  static ir::Type infer(const ir::Operands& in) {
+    const Index rank = in[1].element_count();
+    return ir::is_known(rank) && rank < 8 ? ir::Type::of_rank(in[0].dtype, rank)
+                                          : ir::Type::unranked(in[0].dtype);
+  }
+  Value decompose(const Values& in) const {
+    const Indices size = part_of(integers_of(in[1]), 2);
+    const Index count = std::ssize(size);
+    const Value theta = widened(in[0]);
+    Value grid = reshape(pick(theta, 2, count), joined({{-1}, Indices(count, 1), {count}}));
+    for (Index axis = 0; axis < count; ++axis) {
+      const Value steps = cast(iota(integers(theta, {size[axis]}, {})), theta.dtype());
+      const Value unit = aligned ? steps * 2 / std::max<Index>(size[axis] - 1, 1) - 1
+                                 : (steps * 2 + 1) / size[axis] - 1;
+      grid =
+          grid + along(unit, axis, count + 1) * reshape(pick(theta, 2, count - 1 - axis),
                                                         joined({{-1}, Indices(count, 1), {count}}));
-        }
-        return as(grid, in[0].dtype());
-      });
-}
+    }
+    return as(grid, in[0].dtype());
+  }
+  HEADRACE_ATTRIBUTES(AffineGrid, aligned);
+};
+
+/// (x, filters, offsets, optional bias, optional mask)
+struct DeformableConvolution {
+  ir::Window window;
+  Index groups = 1, offset_groups = 1;
+
+  Value decompose(const Values& in) const {
+    const Value x = widened(in[0]);
+    const Indices image = sizes_of(x), filters = sizes_of(in[1], std::ssize(image), "W"),
+                  block = part_of(filters, 2);
+    const Index count = std::ssize(block), taps = ir::product(block);
+    if (count < 1 || count > 4)
+      reject("expected 1 to 4 spatial axes, got {}", ir::describe_sizes(image));
+    const std::vector<ir::Window::Axis> axes = window.resolve(part_of(image, 2), block);
+    Indices outputs;
+    for (const auto& axis : axes) outputs.push_back(axis.output);
+    const Index images = ir::product(Indices{image[0], offset_groups}),
+                pixels = ir::product(outputs);
+    const Value offsets = reshape(widened(in[2]), {images, taps, count, pixels});
+    Values points;
+    for (Index axis = 0; axis < count; ++axis) {
+      Indices shape(2 * count, 1);
+      shape[axis] = block[axis];
+      shape[count + axis] = outputs[axis];
+      const Value regular = reshape(
+          transpose(integers(x, tap_positions(axes[axis]), {outputs[axis], block[axis]})), shape);
+      const Value all =
+          reshape(expand(cast(regular, x.dtype()), joined({block, outputs})), {taps, pixels});
+      points.push_back(reshape(all + pick(offsets, 2, axis), {images, taps * pixels, 1}));
+    }
+    Value read = Sampler().sample(
+        reshape(x, joined({{images, image[1] / offset_groups}, part_of(image, 2)})), points);
+    if (in[4]) read = read * reshape(widened(in[4]), {images, taps * pixels, 1});
+    const Value columns =
+        reshape(transpose(read, {0, 2, 1}), {image[0], groups, filters[1] * taps, pixels});
+    Value y = reshape(
+        matmul(reshape(widened(in[1]), {groups, filters[0] / groups, filters[1] * taps}), columns),
+        joined({{image[0], filters[0]}, outputs}));
+    if (in[3]) y = y + along(widened(in[3]), 1, count + 2);
+    return as(y, in[0].dtype());
+  }
+  HEADRACE_ATTRIBUTES(DeformableConvolution, window, groups, offset_groups);
+};
 
 Value import_deformable(NodeImport& node) {
-  node.find("kernel_shape");
-  const auto count_of = [&](std::string_view name) {
-    return node.find(name) != nullptr ? node.count(name) : 1;
-  };
-  const Index groups = count_of("group"), offset_groups = count_of("offset_group");
-  return when_sized(
-      {node[0], node[1], node[2], node.maybe(3), node.maybe(4)}, {},
-      [=, window = node.window()](const Values& in) {
-        const Value x = widened(in[0]);
-        const Indices image = sizes_of(x), filters = sizes_of(in[1], std::ssize(image), "W"),
-                      block = part_of(filters, 2);
-        const Index count = std::ssize(block), taps = ir::product(block);
-        if (count < 1 || count > 4)
-          reject("expected 1 to 4 spatial axes, got {}", ir::describe_sizes(image));
-        const std::vector<ir::Window::Axis> axes = window.resolve(part_of(image, 2), block);
-        Indices outputs;
-        for (const auto& axis : axes) outputs.push_back(axis.output);
-        const Index images = ir::product(Indices{image[0], offset_groups}),
-                    pixels = ir::product(outputs);
-        const Value offsets = reshape(widened(in[2]), {images, taps, count, pixels});
-        Values points;
-        for (Index axis = 0; axis < count; ++axis) {
-          Indices shape(2 * count, 1);
-          shape[axis] = block[axis];
-          shape[count + axis] = outputs[axis];
-          const Value regular = reshape(
-              transpose(integers(x, tap_positions(axes[axis]), {outputs[axis], block[axis]})),
-              shape);
-          const Value all =
-              reshape(expand(cast(regular, x.dtype()), joined({block, outputs})), {taps, pixels});
-          points.push_back(reshape(all + pick(offsets, 2, axis), {images, taps * pixels, 1}));
-        }
-        Value read = Sampler().sample(
-            reshape(x, joined({{images, image[1] / offset_groups}, part_of(image, 2)})), points);
-        if (in[4]) read = read * reshape(widened(in[4]), {images, taps * pixels, 1});
-        const Value columns =
-            reshape(transpose(read, {0, 2, 1}), {image[0], groups, filters[1] * taps, pixels});
-        Value y = reshape(
-            matmul(reshape(widened(in[1]), {groups, filters[0] / groups, filters[1] * taps}),
-                   columns),
-            joined({{image[0], filters[0]}, outputs}));
-        if (in[3]) y = y + along(widened(in[3]), 1, count + 2);
-        return as(y, in[0].dtype());
-      });
+  node.ignore("kernel_shape");
+  return composite(
+      DeformableConvolution{node.window(), node.count("group", 1), node.count("offset_group", 1)},
+      node.inputs(3, 5));
 }
 
 }  // namespace
 
 void add_sampling_operators(OperatorTable& table) {
-  table["GridSample"] = on_values(import_grid_sample);
-  table["AffineGrid"] = on_values(import_affine_grid);
-  table["DeformConv"] = on_values(import_deformable);
+  table["GridSample"] = Operator(import_grid_sample);
+  table["AffineGrid"] = Operator([](NodeImport& node) {
+    return composite(AffineGrid{node.flag("align_corners")}, {node[0], node[1]});
+  });
+  table["DeformConv"] = Operator(import_deformable);
 }
 
 }  // namespace headrace::onnx

@@ -6,7 +6,7 @@ namespace headrace::onnx {
 namespace {
 
 Values import_top_k(NodeImport& node) {
-  node.find("sorted");  // They always are.
+  node.ignore("sorted");  // They always are.
   const Operand count = node.opset() >= 10 ? Operand(node[1]) : Operand(node.required("k").i);
   const auto [values, indices] =
       top_k(node[0], count, node.integer("axis", -1), node.flag("largest", true));
@@ -15,22 +15,24 @@ Values import_top_k(NodeImport& node) {
 
 Value places_of(const Value& flags) { return pick(non_zero(flags), 0, 0); }
 
-// The order of a matrix's rows, by a stable sort on each column from the last.
-Value row_order(const Value& rows) {
-  return when_sized({rows}, {}, ir::Type::of_rank(DType::i64, 1), [](const Values& in) {
+/// (matrix): the order of its rows, by a stable sort on each column from the last.
+struct RowOrder {
+  static ir::Type infer(const ir::Operands& /*in*/) { return ir::Type::of_rank(DType::i64, 1); }
+  static Value decompose(const Values& in) {
     Value order = iota(size_along(in[0], 0));
     for (Index column = sizes_of(in[0])[1] - 1; column >= 0; --column)
       order = gather(order, argsort(gather(pick(in[0], 1, column), order)));
     return order;
-  });
-}
+  }
+  HEADRACE_ATTRIBUTES(RowOrder);
+};
 
 Values import_unique(NodeImport& node) {
   const bool whole = node.find("axis") == nullptr;
   const Index axis = node.integer("axis", 0);
   const Value x = whole ? squeeze(flatten(node[0], 0), {0}) : node[0];
   const Value rows = flatten(move_axis(x, axis, 0), 1);
-  const Value order = row_order(rows), sorted = gather(rows, order),
+  const Value order = written_out(RowOrder{}, {rows}), sorted = gather(rows, order),
               place = iota(size_along(rows, 0));
   const Value differs = max(not_equal(sorted, gather(sorted, place - 1)), {1});
   const Value is_first = logical_or(differs, equal(place, 0));
@@ -51,9 +53,9 @@ Values import_unique(NodeImport& node) {
 }  // namespace
 
 void add_search_operators(OperatorTable& table) {
-  table["TopK"] = on_values(import_top_k);
-  table["Unique"] = on_values(import_unique);
-  table["Compress"] = on_values([](NodeImport& node) {
+  table["TopK"] = Operator(import_top_k);
+  table["Unique"] = Operator(import_unique);
+  table["Compress"] = Operator([](NodeImport& node) {
     const Value x = node.find("axis") != nullptr ? node[0] : squeeze(flatten(node[0], 0), {0});
     return gather(x, places_of(node[1]), node.integer("axis", 0));
   });

@@ -1,27 +1,19 @@
 #include <limits>
 
-#include "base/fail.hpp"
-#include "graph/ops/composite.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
 namespace {
 
-template <class T>
-ValueId from_values(NodeImport& node, std::span<const T> values, Indices sizes) {
-  return node.constant({dtype_of<T>(), std::move(sizes)},
-                       Blob::copy_of(values.data(), values.size_bytes()));
-}
-
-ValueId import_constant(NodeImport& node) {
+Value import_constant(NodeImport& node) {
   if (const auto* one = node.find("value_float")) return node.scalar(DType::f32, one->f);
-  if (const auto* one = node.find("value_int")) return from_values<Index>(node, {&one->i, 1}, {});
-  if (const auto* many = node.find("value_ints")) return node.integers(many->ints);
-  if (const auto* many = node.find("value_floats")) {
-    return from_values<float>(node, many->floats, {std::ssize(many->floats)});
-  }
+  if (const auto* one = node.find("value_int")) return node.constant<Index>({&one->i, 1}, {});
+  if (const auto* many = node.find("value_ints"))
+    return node.constant<Index>(many->ints, {std::ssize(many->ints)});
+  if (const auto* many = node.find("value_floats"))
+    return node.constant<float>(many->floats, {std::ssize(many->floats)});
   const AttributeProto& value = node.required("value");
-  if (!value.tensor) node.refuse("its value is not a tensor");
+  if (!value.tensor) reject("its value is not a tensor");
   return node.tensor(*value.tensor);
 }
 
@@ -34,131 +26,112 @@ std::string unsupported_value(Attributes& node) {
   return "the element type " + type_name(value->tensor->data_type);
 }
 
-ValueId import_constant_of_shape(NodeImport& node) {
+Value import_constant_of_shape(NodeImport& node) {
   const AttributeProto* value = node.find("value");
-  const ValueId fill = value != nullptr && value->tensor
-                           ? node.reshape(node.tensor(*value->tensor), {})
-                           : node.scalar(DType::f32, 0);
-  return node.add(ir::Expand{}, {fill, node.input()});
+  return expand(value != nullptr && value->tensor ? reshape(node.tensor(*value->tensor), Shape())
+                                                  : node.scalar(DType::f32, 0),
+                node[0]);
 }
 
-ValueId entry(NodeImport& node, ValueId list, Index index) {
-  return node.slice(list, 0, index, index + 1);
-}
+Value entry(const Value& list, Index index) { return slice(list, 0, index, index + 1); }
 
-ValueId import_split(NodeImport& node) {
-  ValueId x = node.input();
+Values import_split(NodeImport& node) {
+  Value x = node[0];
   const Index count = node.integer("num_outputs", static_cast<Index>(node.output_count()));
-  ValueId lengths = node.list_input("split", 13, 1);
+  Value lengths = node.list_input("split", 13, 1);
   // Opset 1 also takes them as an input, of the data's type.
-  if (node.opset() == 1 && node.maybe(1)) lengths = node.cast(node.input(1), DType::i64);
+  if (node.opset() == 1 && node.maybe(1)) lengths = as(node[1], DType::i64);
   if (count < 1 || std::cmp_not_equal(count, node.output_count()) ||
-      (lengths != absent && ir::differ(node.type(lengths).element_count(), count))) {
-    node.refuse(
-        fmt::format("the number of parts is not that of its {} outputs", node.output_count()));
+      (lengths && ir::differ(type_of(lengths).element_count(), count))) {
+    reject("the number of parts is not that of its {} outputs", node.output_count());
   }
   const Index split_axis = node.integer("axis", 0);
-  const ValueId axis = node.integers({split_axis});
+  const Value axis = integers(x, {split_axis});
   // Without lengths the parts are equal, except that from opset 18 the last may be shorter.
-  const ValueId size = node.add(ir::Gather{}, {node.shape_of(x), axis});
-  const ValueId rounded_up = node.apply(ScalarOp::add, size, node.integers({count - 1}));
-  const ValueId equal_length = node.apply(ScalarOp::divide, rounded_up, node.integers({count}));
-
-  if (lengths != absent) {
-    x = node.add(ir::CheckParts{split_axis}, {x, node.add(ir::Reduce{ReduceOp::sum}, {lengths})});
-  } else if (node.opset() < 18) {
-    x = node.add(ir::CheckParts{split_axis},
-                 {x, node.apply(ScalarOp::multiply, equal_length, node.integers({count}))});
-  }
-  std::vector<ValueId> parts;
-  ValueId start = node.integers({0});
+  const Value equal_length = (gather(shape_of(x), axis) + (count - 1)) / count;
+  if (lengths || node.opset() < 18)
+    x = compose::node(ir::CheckParts{split_axis},
+                      {x, lengths ? sum(lengths) : equal_length * count});
+  Values parts;
+  Value start = integers(x, {0});
   for (Index part = 0; part < count; ++part) {
-    const ValueId end = node.apply(ScalarOp::add, start,
-                                   lengths != absent ? entry(node, lengths, part) : equal_length);
-    parts.push_back(node.add(ir::Slice{}, {x, start, end, axis}));
+    const Value end = start + (lengths ? entry(lengths, part) : equal_length);
+    parts.push_back(compose::node(ir::Slice{}, {x, start, end, axis}));
     start = end;
   }
-  node.more_outputs.assign(parts.begin() + 1, parts.end());
-  return parts.front();
+  return parts;
 }
+
+/// (x, repeats, optional axis that the one repeat is for). Each axis gets a new one in front of it,
+/// to broadcast along, and then the two are merged.
+struct Tile {
+  static bool is_ready(const ir::Operands& in) { return in[0].ranked; }
+  static Value decompose(const Values& in) {
+    const Value& x = in[0];
+    const Index rank = rank_of(x);
+    const Value repeats =
+        in[2] ? scatter_elements(integers(x, Indices(rank, 1)), in[2], in[1]) : in[1];
+    if (rank == 0) return x;
+    Indices new_axes;
+    Values spread;
+    for (Index axis = 0; axis < rank; ++axis) {
+      new_axes.push_back(2 * axis);
+      spread.insert(spread.end(), {entry(repeats, axis), integers(x, {1})});
+    }
+    return reshape(expand(unsqueeze(x, new_axes), concat(spread, 0)), shape_of(x) * repeats);
+  }
+  HEADRACE_ATTRIBUTES(Tile);
+};
 
 // Before opset 6 it repeats along one axis, and both numbers may be of any type.
-ValueId repeats_of(NodeImport& node) {
-  if (node.opset() >= 6) return node.input(1);
+Value import_tile(NodeImport& node) {
+  if (node.opset() >= 6) return composite(Tile{}, {node[0], node[1], {}});
   const auto number = [&](std::size_t index) { return reshape(as(node[index], DType::i64), {1}); };
-  return node.id(
-      scatter_elements(integers(node[0], Indices(rank_of(node[0]), 1)), number(2), number(1)));
+  return composite(Tile{}, {node[0], number(1), number(2)});
 }
 
-// Each axis gets a new one in front of it, to broadcast along, and then the two are merged.
-ValueId import_tile(NodeImport& node) {
-  const ValueId x = node.input(0);
-  const ValueId repeats = repeats_of(node);
-  const Index rank = node.rank(x);
-  if (rank == 0) return x;
-  Indices new_axes;
-  std::vector<ValueId> spread;
-  for (Index axis = 0; axis < rank; ++axis) {
-    new_axes.push_back(2 * axis);
-    spread.push_back(entry(node, repeats, axis));
-    spread.push_back(node.integers({1}));
-  }
-  const ValueId spaced = node.add(ir::Unsqueeze{}, {x, node.integers(new_axes)});
-  const ValueId copies = node.add(ir::Expand{}, {spaced, node.add(ir::Concat{}, spread)});
-  return node.add(ir::Reshape{},
-                  {copies, node.apply(ScalarOp::multiply, node.shape_of(x), repeats)});
-}
-
-ValueId import_trilu(NodeImport& node) {
-  const ValueId x = node.input();
-  const auto count_along = [&](Index axis) {
-    const ValueId size = node.add(
-        ir::Gather{}, {node.shape_of(x), node.scalar(DType::i64, static_cast<double>(axis))});
-    return node.add(ir::Range{}, {node.scalar(DType::i64, 0), size, node.scalar(DType::i64, 1)});
-  };
-  const ValueId rows = node.add(ir::Unsqueeze{}, {count_along(-2), node.integers({1})});
-  const ValueId diagonal = node.apply(ScalarOp::subtract, count_along(-1), rows);
-  const ValueId edge = node.optional_input(1) != absent ? node.reshape(node.input(1), {})
-                                                        : node.scalar(DType::i64, 0);
-  const ValueId kept = node.flag("upper", true) ? node.apply(ScalarOp::less_equal, edge, diagonal)
-                                                : node.apply(ScalarOp::less_equal, diagonal, edge);
-  return node.select(kept, x, node.scalar_like(x, 0));
+Value import_trilu(NodeImport& node) {
+  const Value x = node[0];
+  const Value diagonal = iota(size_along(x, -1)) - unsqueeze(iota(size_along(x, -2)), {1});
+  const Value edge = node.maybe(1) ? reshape(node[1], Shape()) : node.scalar(DType::i64, 0);
+  const Value kept =
+      node.flag("upper", true) ? less_equal(edge, diagonal) : less_equal(diagonal, edge);
+  return where(kept, x, scalar_like(x, 0));
 }
 
 void add_rearrangements(OperatorTable& table) {
-  table["Reshape"] = {[](NodeImport& node) {
-    return node.add(ir::Reshape{.zero_copies = !node.flag("allowzero")},
-                    {node.input(0), node.list_input("shape", 5, 1)});
-  }};
-  table["Flatten"] = {[](NodeImport& node) {
-    return node.add(ir::Flatten{node.integer("axis", 1)}, {node.input()});
-  }};
-  table["Squeeze"] = {[](NodeImport& node) {
-    return node.add(ir::Squeeze{}, {node.input(), node.list_input("axes", 13, 1)});
-  }};
-  table["Unsqueeze"] = {[](NodeImport& node) {
-    return node.add(ir::Unsqueeze{}, {node.input(), node.list_input("axes", 13, 1)});
-  }};
-  table["Transpose"] = {
-      [](NodeImport& node) { return node.add(ir::Transpose{node.list("perm")}, {node.input()}); }};
-  table["Expand"] = {
-      [](NodeImport& node) { return node.add(ir::Expand{}, {node.input(0), node.input(1)}); }};
-  table["Concat"] = {[](NodeImport& node) {
+  table["Reshape"] = Operator([](NodeImport& node) {
+    return compose::node(ir::Reshape{.zero_copies = !node.flag("allowzero")},
+                         {node[0], node.list_input("shape", 5, 1)});
+  });
+  table["Flatten"] =
+      Operator([](NodeImport& node) { return flatten(node[0], node.integer("axis", 1)); });
+  table["Squeeze"] = Operator([](NodeImport& node) {
+    return compose::node(ir::Squeeze{}, {node[0], node.list_input("axes", 13, 1)});
+  });
+  table["Unsqueeze"] = Operator([](NodeImport& node) {
+    return compose::node(ir::Unsqueeze{}, {node[0], node.list_input("axes", 13, 1)});
+  });
+  table["Transpose"] =
+      Operator([](NodeImport& node) { return transpose(node[0], node.list("perm")); });
+  table["Expand"] = Operator([](NodeImport& node) { return expand(node[0], node[1]); });
+  table["Concat"] = Operator([](NodeImport& node) {
     const Index axis = node.opset() < 4 ? node.integer("axis", 1) : node.required("axis").i;
-    return node.add(ir::Concat{.axis = axis, .skips_empty = true}, node.all_inputs());
-  }};
-  table["Slice"] = {[](NodeImport& node) {
-    return node.add(ir::Slice{},
-                    {node.input(), node.list_input("starts", 10, 1), node.list_input("ends", 10, 2),
-                     node.list_input("axes", 10, 3), node.optional_input(4)});
-  }};
-  table["Split"] = {import_split};
-  table["Tile"] = {import_tile};
-  table["Trilu"] = {import_trilu};
+    const std::size_t count = std::max<std::size_t>(node.input_count(), 1);
+    return compose::node(ir::Concat{.axis = axis, .skips_empty = true}, node.inputs(count, count));
+  });
+  table["Slice"] = Operator([](NodeImport& node) {
+    return compose::node(ir::Slice{},
+                         {node[0], node.list_input("starts", 10, 1), node.list_input("ends", 10, 2),
+                          node.list_input("axes", 10, 3), node.maybe(4)});
+  });
+  table["Split"] = Operator(import_split);
+  table["Tile"] = Operator(import_tile);
+  table["Trilu"] = Operator(import_trilu);
 }
 
 Operator scatter(bool along_axis) {
-  return on_values([along_axis](NodeImport& node) {
+  return Operator([along_axis](NodeImport& node) {
     constexpr std::optional<ScalarOp> ways[] = {std::nullopt,  ScalarOp::add, ScalarOp::multiply,
                                                 ScalarOp::min, ScalarOp::max, ScalarOp::add};
     const int way = node.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
@@ -180,18 +153,15 @@ Operator scatter(bool along_axis) {
 }
 
 void add_lookups(OperatorTable& table) {
-  table["Gather"] = {[](NodeImport& node) {
-    return node.add(ir::Gather{node.integer("axis", 0)}, {node.input(0), node.input(1)});
-  }};
-  table["GatherElements"] = {[](NodeImport& node) {
-    return node.add(ir::GatherElements{node.integer("axis", 0)}, {node.input(0), node.input(1)});
-  }};
-  table["GatherND"] = {[](NodeImport& node) {
-    return node.add(ir::GatherND{node.integer("batch_dims", 0)}, {node.input(0), node.input(1)});
-  }};
+  table["Gather"] =
+      Operator([](NodeImport& node) { return gather(node[0], node[1], node.integer("axis", 0)); });
+  table["GatherElements"] = Operator(
+      [](NodeImport& node) { return gather_elements(node[0], node[1], node.integer("axis", 0)); });
+  table["GatherND"] = Operator(
+      [](NodeImport& node) { return gather_nd(node[0], node[1], node.integer("batch_dims", 0)); });
   table["Scatter"] = table["ScatterElements"] = scatter(true);
   table["ScatterND"] = scatter(false);
-  table["NonZero"] = {[](NodeImport& node) { return ir::non_zero(node, node.input()); }};
+  table["NonZero"] = Operator([](NodeImport& node) { return non_zero(node[0]); });
 }
 
 }  // namespace
@@ -199,22 +169,23 @@ void add_lookups(OperatorTable& table) {
 void add_shape_operators(OperatorTable& table) {
   add_rearrangements(table);
   add_lookups(table);
-  table["Constant"] = {import_constant, unsupported_value};
-  table["ConstantOfShape"] = {import_constant_of_shape, unsupported_value};
-  table["Range"] = {[](NodeImport& node) {
-    node.find("stash_type");  // Half-precision ranges are always computed wide.
-    return node.add(ir::Range{}, {node.input(0), node.input(1), node.input(2)});
-  }};
-  table["Shape"] = {[](NodeImport& node) {
+  table["Constant"] = Operator(import_constant);
+  table["ConstantOfShape"] = Operator(import_constant_of_shape);
+  table["Constant"].unsupported = table["ConstantOfShape"].unsupported = unsupported_value;
+  table["Range"] = Operator([](NodeImport& node) {
+    node.ignore("stash_type");  // Half-precision ranges are always computed wide.
+    return compose::node(ir::Range{}, node.inputs(3, 3));
+  });
+  table["Shape"] = Operator([](NodeImport& node) {
     const ir::ShapeOf op{node.integer("start", 0),
                          node.integer("end", std::numeric_limits<Index>::max())};
     // As a constant, it tells later nodes their ranks.
-    const ir::Type& type = node.type(node.input());
-    return type.is_static() ? node.integers(op.select(type.sizes)) : node.add(op, {node.input()});
-  }};
-  table["Size"] = {[](NodeImport& node) {
-    return node.add(ir::Reduce{ReduceOp::product}, {node.shape_of(node.input())});
-  }};
+    const ir::Type type = type_of(node[0]);
+    if (!type.is_static()) return compose::node(op, {node[0]});
+    const std::span<const Index> sizes = op.select(type.sizes);
+    return node.constant(sizes, {std::ssize(sizes)});
+  });
+  table["Size"] = Operator([](NodeImport& node) { return product(shape_of(node[0])); });
 }
 
 }  // namespace headrace::onnx

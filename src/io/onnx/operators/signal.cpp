@@ -131,35 +131,52 @@ Value fourier(const Value& x, Index length, bool inverse, bool one_sided) {
   return as(reshape(both, joined({batch, part_of(sizes_of(both), 1)})), x.dtype());
 }
 
-Value import_dft(NodeImport& node) {
-  const Index usual = node.opset() >= 20 ? -2 : node.integer("axis", 1);
-  const bool inverse = node.flag("inverse"), one_sided = node.flag("onesided");
-  return when_sized({node[0]}, {node.maybe(1), node.maybe(2)}, [=](const Values& in) {
-    const Index axis = axis_of(in[0], integer_of(in[2], usual));
+/// (signal, optional length, optional axis)
+struct Dft {
+  Index usual_axis = -2;
+  bool inverse = false, one_sided = false;
+
+  static constexpr std::size_t shape_operands = 1;
+  Value decompose(const Values& in) const {
+    const Index axis = axis_of(in[0], integer_of(in[2], usual_axis));
     if (axis == rank_of(in[0]) - 1)
       reject("the last axis holds the parts of complex numbers, and no signal");
     if (integer_of(in[1], 1) < 1) reject("dft_length is {}", integer_of(in[1]));
     return move_axis(fourier(move_axis(in[0], axis, -2), integer_of(in[1]), inverse, one_sided), -2,
                      axis);
-  });
+  }
+  HEADRACE_ATTRIBUTES(Dft, usual_axis, inverse, one_sided);
+};
+
+Value import_dft(NodeImport& node) {
+  const Index axis = node.opset() >= 20 ? -2 : node.integer("axis", 1);
+  return composite(Dft{axis, node.flag("inverse"), node.flag("onesided")}, node.inputs(1, 3));
 }
 
+/// (signal, optional window, step, optional frame length)
+struct Stft {
+  bool one_sided = true;
+
+  static constexpr std::size_t shape_operands = 2;
+  static ir::Type infer(const ir::Operands& in) { return ir::Type::of_rank(in[0].dtype, 4); }
+  Value decompose(const Values& in) const {
+    // One of PyTorch's exporters leaves the last axis out.
+    const Value signal = widened(rank_of(in[0]) == 2 ? unsqueeze(in[0], {2}) : in[0]);
+    const Index samples = sizes_of(signal, 3, "signal")[1];
+    const Index length = integer_of(in[3], in[1] ? sizes_of(in[1], 1, "window")[0] : samples);
+    if (length < 1) reject("the frame length is {}", length);
+    const ir::Window window{.strides = {integer_of(in[2])}};
+    const Value frames =
+        unfold(signal, 1, window.resolve(Indices{samples}, Indices{length}).front());
+    return as(fourier(in[1] ? frames * along(widened(in[1]), 0, 2) : frames, 0, false, one_sided),
+              in[0].dtype());
+  }
+  HEADRACE_ATTRIBUTES(Stft, one_sided);
+};
+
 Value import_stft(NodeImport& node) {
-  return when_sized(
-      {node[0], node.maybe(2)}, {node[1], node.maybe(3)}, ir::Type::of_rank(node[0].dtype(), 4),
-      [one_sided = node.flag("onesided", true)](const Values& in) {
-        // One of PyTorch's exporters leaves the last axis out.
-        const Value signal = widened(rank_of(in[0]) == 2 ? unsqueeze(in[0], {2}) : in[0]);
-        const Index samples = sizes_of(signal, 3, "signal")[1];
-        const Index length = integer_of(in[3], in[1] ? sizes_of(in[1], 1, "window")[0] : samples);
-        if (length < 1) reject("the frame length is {}", length);
-        const ir::Window window{.strides = {integer_of(in[2])}};
-        const Value frames =
-            unfold(signal, 1, window.resolve(Indices{samples}, Indices{length}).front());
-        return as(
-            fourier(in[1] ? frames * along(widened(in[1]), 0, 2) : frames, 0, false, one_sided),
-            in[0].dtype());
-      });
+  return composite(Stft{node.flag("onesided", true)},
+                   {node[0], node.maybe(2), node[1], node.maybe(3)});
 }
 
 // first - second cos(x) + third cos(2 x)
@@ -192,17 +209,16 @@ Value import_mel_weights(NodeImport& node) {
 }  // namespace
 
 void add_signal_operators(OperatorTable& table) {
-  table["DFT"] = on_values(import_dft);
-  table["STFT"] = on_values(import_stft);
-  table["HannWindow"] =
-      on_values([](NodeImport& node) { return cosine_window(node, 0.5, 0.5, 0); });
+  table["DFT"] = Operator(import_dft);
+  table["STFT"] = Operator(import_stft);
+  table["HannWindow"] = Operator([](NodeImport& node) { return cosine_window(node, 0.5, 0.5, 0); });
   table["BlackmanWindow"] =
-      on_values([](NodeImport& node) { return cosine_window(node, 0.42, 0.5, 0.08); });
-  table["HammingWindow"] = on_values([](NodeImport& node) {
+      Operator([](NodeImport& node) { return cosine_window(node, 0.42, 0.5, 0.08); });
+  table["HammingWindow"] = Operator([](NodeImport& node) {
     if (node.opset() < 29) return cosine_window(node, 25.0 / 46, 21.0 / 46, 0);
     return cosine_window(node, node.real("alpha", 0.54F), node.real("beta", 0.46F), 0);
   });
-  table["MelWeightMatrix"] = on_values(import_mel_weights);
+  table["MelWeightMatrix"] = Operator(import_mel_weights);
 }
 
 }  // namespace headrace::onnx

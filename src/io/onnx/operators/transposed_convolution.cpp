@@ -57,7 +57,9 @@ struct Phases {
   std::vector<PhaseRun> runs;
 };
 
-struct Transposed {
+/// (x, filters). The filters are rearranged as soon as their own sizes are known, so that they are
+/// packed once.
+struct TransposedConvolution {
   ir::Window window;
   Index groups = 1;
   Indices extra, wanted;  // The attributes output_padding and output_shape.
@@ -160,45 +162,55 @@ struct Transposed {
     return pad(move_axis(merge_with_next(y, 1 + count), -1, 1), before, after);
   }
 
-  Value apply(const Value& x, const Value& filters) const {
-    const Transposed rule = *this;
-    if (!type_of(filters).is_static())
-      return when_sized({x, filters}, {},
-                        [rule](const Values& in) { return rule.apply(in[0], in[1]); });
-    const Indices shape = sizes_of(filters);
-    const std::vector<Phases> all = phases_of(shape);
-    Values operands;
-    for_each_choice(all,
-                    [&](const std::vector<PhaseRun>& runs) {
-                      return operands.emplace_back(convolve_runs(x, filters, all, runs));
-                    },
-                    {});
-    operands.push_back(x);
-    ir::Type type = ir::without_sizes(type_of(operands.front()));
-    type.sizes[0] = sizes_of(operands.front())[0];
-    type.sizes[1] = groups * shape[1];
-    return when_sized(operands, {}, type, [rule, shape](const Values& in) {
-      return rule.assemble(in, sizes_of(in.back()), shape);
-    });
-  }
+  static bool is_ready(const ir::Operands& in) { return in[1].is_static(); }
+  Value decompose(const Values& in) const;
+  HEADRACE_ATTRIBUTES(TransposedConvolution, window, groups, extra, wanted);
 };
 
+/// (the result of each `convolve_runs`..., x)
+struct InterleavePhases {
+  TransposedConvolution op;
+  Indices filters;
+
+  ir::Type infer(const ir::Operands& in) const {
+    ir::Type type = ir::Type::of_rank(in[0].dtype, std::ssize(filters));
+    if (in[0].ranked) type.sizes[0] = in[0].sizes[0];
+    type.sizes[1] = op.groups * filters[1];
+    return type;
+  }
+  Value decompose(const Values& in) const { return op.assemble(in, sizes_of(in.back()), filters); }
+  HEADRACE_ATTRIBUTES(InterleavePhases, op, filters);
+};
+
+Value TransposedConvolution::decompose(const Values& in) const {
+  const Indices shape = sizes_of(in[1]);
+  const std::vector<Phases> all = phases_of(shape);
+  Values operands;
+  for_each_choice(all,
+                  [&](const std::vector<PhaseRun>& runs) {
+                    return operands.emplace_back(convolve_runs(in[0], in[1], all, runs));
+                  },
+                  {});
+  operands.push_back(in[0]);
+  return written_out(InterleavePhases{*this, shape}, operands);
+}
+
 Value import_transposed(NodeImport& node) {
-  node.find("kernel_shape");
-  const Transposed rule{node.window(), node.integer("group", 1), node.list("output_padding"),
-                        node.list("output_shape")};
+  node.ignore("kernel_shape");
+  const TransposedConvolution rule{node.window(), node.integer("group", 1),
+                                   node.list("output_padding"), node.list("output_shape")};
   for (const Indices& sizes : {rule.extra, rule.wanted}) {
     Shape(sizes).element_count();  // Refuses a size that is negative or huge.
   }
-  Value y = rule.apply(widened(node[0]), widened(node[1]));
-  if (node.maybe(2)) y = y + along(widened(node[2]), 1, rank_of(node[1]));
+  Value y = composite(rule, {widened(node[0]), widened(node[1])});
+  if (node.maybe(2)) y = y + along(widened(node[2]), 1, node[1]);
   return as(y, node[0].dtype());
 }
 
 }  // namespace
 
 void add_transposed_convolution(OperatorTable& table) {
-  table["ConvTranspose"] = on_values(import_transposed);
+  table["ConvTranspose"] = Operator(import_transposed);
 }
 
 }  // namespace headrace::onnx

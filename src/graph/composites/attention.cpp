@@ -1,0 +1,166 @@
+#include "graph/composites/attention.hpp"
+
+#include <cmath>
+#include <limits>
+
+namespace headrace::compose {
+namespace {
+
+constexpr double lowest = -std::numeric_limits<double>::infinity();
+
+/// (x)
+struct RepeatHeads {
+  Index axis = 0, heads = 1;
+
+  Value decompose(const Values& in) const {
+    Indices sizes = sizes_of(in[0]);
+    if (sizes[axis] == heads) return in[0];
+    if (sizes[axis] == 0 || heads % sizes[axis] != 0)
+      reject("{} heads cannot be shared among {}", sizes[axis], heads);
+    Indices spread = sizes;
+    spread.insert(spread.begin() + axis + 1, heads / sizes[axis]);
+    sizes[axis] = heads;
+    return reshape(expand(unsqueeze(in[0], {axis + 1}), spread), sizes);
+  }
+  HEADRACE_ATTRIBUTES(RepeatHeads, axis, heads);
+};
+
+// What to add to the scores, or null.
+Value score_bias(const MultiHeadAttention& op, const Value& q, Index keys, const Values& in) {
+  const Value &mask = in[3], &past = in[4], &lengths = in[6];
+  const Index queries = sizes_of(q)[2];
+  Value allowed, added;
+  const auto restrict = [&](const Value& more) {
+    allowed = allowed ? logical_and(allowed, more) : more;
+  };
+  if (mask) {
+    const bool flags = mask.dtype() == DType::boolean;
+    const Index missing = rank_of(mask) == 0 || (op.broadcasts_mask && sizes_of(mask).back() == 1)
+                              ? 0
+                              : std::max<Index>(keys - sizes_of(mask).back(), 0);
+    flags ? restrict(pad_axis(mask, -1, 0, missing))
+          : void(added = pad_axis(as(mask, q.dtype()), -1, 0, missing, lowest));
+  }
+  const Value key = integers(q, count_from(0, keys));
+  Value query = along(integers(q, count_from(0, queries)), 0, 2);
+  if (past) query = query + sizes_of(past)[2];
+  if (lengths) {
+    query = query + (along(lengths, 0, 4) - queries);
+    restrict(less(key, along(lengths, 0, 4)));
+  }
+  if (op.left >= 0) restrict(less_equal(query - key, op.left));
+  if (op.right >= 0) restrict(less_equal(key - query, op.right));
+  return allowed ? where(allowed, added ? added : scalar(q, q.dtype(), 0), lowest) : added;
+}
+
+// The same operator on operands of rank 4.
+Values attend_packed(const MultiHeadAttention& op, Values in) {
+  if (op.query_heads == 0 || op.key_heads == 0)
+    reject("the attribute {} is missing", op.query_heads == 0 ? "q_num_heads" : "kv_num_heads");
+  for (const int index : {0, 1, 2}) {
+    in[index] =
+        transpose(split_heads(in[index], index == 0 ? op.query_heads : op.key_heads), {0, 2, 1, 3});
+  }
+  Values results = composite_results(define(op), in);
+  const Value y = transpose(results[0], {0, 2, 1, 3});
+  results[0] = reshape(
+      y, stack({size_along(y, 0), size_along(y, 1), size_along(y, 2) * size_along(y, 3)}, 0));
+  return results;
+}
+
+}  // namespace
+
+Value split_heads(const Value& x, Index heads) {
+  const Value packed = with_rank(x, 3, "an input with packed heads");
+  const Index width = sizes_of(packed).back();
+  if (ir::is_known(width)) return regroup(packed, {0, 0, heads, width / heads});
+  return reshape(packed, stack({size_along(x, 0), size_along(x, 1), integers(x, {heads}, {}),
+                                size_along(x, 2) / heads},
+                               0));
+}
+
+Value repeat_heads(const Value& x, Index axis, Index heads) {
+  return written_out(RepeatHeads{axis, heads}, {x});
+}
+
+Value DotProductAttention::decompose(const Values& in) const {
+  if (rank_of(in[1]) < 2) reject("expected matrices, got {}", ir::describe_sizes(sizes_of(in[1])));
+  Value scores = matmul(in[0], move_axis(in[1], -1, -2));
+  scores = scale ? scores * *scale : scores / sqrt(as(size_along(in[0], -1), scores.dtype()));
+  return matmul(softmax(in[3] ? scores + in[3] : scores), in[2]);
+}
+
+std::vector<ir::Type> MultiHeadAttention::infer(const ir::Operands& in) const {
+  if (in.has(4) != in.has(5)) reject("past_key and past_value must come together");
+  std::vector types{ir::without_sizes(in[0])};
+  for (const std::size_t index : {1, 2}) {
+    ir::Type& present = types.emplace_back(in[index]);
+    if (present.rank() != 4) present = ir::Type::of_rank(present.dtype, 4);
+    if (in.has(4)) present.sizes[2] = ir::unknown;
+  }
+  if (scores) types.push_back(ir::Type::of_rank(in[0].dtype, 4));
+  return types;
+}
+
+Values MultiHeadAttention::decompose(const Values& in) const {
+  if (rank_of(in[0]) == 3) return attend_packed(*this, in);
+  const Value keys = in[4] ? concat({in[4], in[1]}, 2) : in[1];
+  const Value values = in[5] ? concat({in[5], in[2]}, 2) : in[2];
+  const Value q = in_doubles ? as(in[0], DType::f64) : widened(in[0]);
+  const Indices sizes = sizes_of(q, 4, "Q");
+  const auto shared = [&](const Value& x, std::string_view what) {
+    return repeat_heads(as(with_rank(x, 4, what), q.dtype()), 1, sizes[1]);
+  };
+  const Value k = shared(keys, "K"), v = shared(values, "V");
+  const double factor = scale.value_or(1 / std::sqrt(sizes[3]));
+  const Value added = score_bias(*this, q, sizes_of(k)[2], in);
+  // A query that may see no key gives zeros. Without a mask or lengths, it always sees its own.
+  const bool may_blind = added && rank_of(added) != 0 && (in[3] || in[6] || left >= 0);
+  const Value blind = may_blind ? equal(max(added, {-1}, true), lowest) : Value();
+  // Such a query is computed unmasked, since a NaN would reach the gradients.
+  const Value bias = blind ? where(blind, 0, added) : added;
+  const auto finished = [&](const Value& y) {
+    return as(blind ? where(blind, 0, y) : y, in[0].dtype());
+  };
+  if (cap <= 0 && !scores)
+    return {finished(composite(DotProductAttention{factor}, {q, k, v, bias})), keys, values};
+
+  const Value products = matmul(q, transpose(k, {0, 1, 3, 2})) * factor;
+  const Value capped = cap > 0 ? tanh(products / cap) * cap : products;
+  const Value probabilities = softmax(bias ? capped + bias : capped);
+  Values results{finished(matmul(probabilities, v)), keys, values};
+  if (scores == Scores::probabilities) {
+    results.push_back(finished(probabilities));
+  } else if (scores) {
+    const Value shown = scores == Scores::products          ? products
+                        : scores == Scores::masked && added ? capped + added
+                                                            : capped;
+    results.push_back(as(shown, in[0].dtype()));
+  }
+  return results;
+}
+
+Value RotaryEmbedding::decompose(const Values& in) const {
+  const bool packed = rank_of(in[0]) == 3;
+  if (packed && heads == 0) reject("the attribute num_heads is missing");
+  const auto angles = [&](const Value& table) {
+    return unsqueeze(widened(in[3] ? gather(table, in[3]) : table), {packed ? 2 : 1});
+  };
+  const Value x = widened(packed ? split_heads(in[0], heads) : in[0]);
+  const Value cosines = angles(in[1]), sines = angles(in[2]);
+  const Indices sizes = sizes_of(x, 4, "X");
+  const Index turned = rotated != 0 ? rotated : sizes[3], half = turned / 2;
+  if (turned < 0 || turned > sizes[3] || turned % 2 != 0 || sizes_of(cosines).back() != half) {
+    reject("cannot rotate {} of {} elements by {} angles", turned, sizes[3],
+           sizes_of(cosines).back());
+  }
+  const Value a = interleaved ? slice(x, 3, 0, turned, 2) : slice(x, 3, 0, half);
+  const Value b = interleaved ? slice(x, 3, 1, turned, 2) : slice(x, 3, half, turned);
+  const Value pairs =
+      stack({a * cosines - b * sines, a * sines + b * cosines}, interleaved ? 4 : 3);
+  Value y = reshape(pairs, joined({part_of(sizes, 0, 3), {turned}}));
+  if (turned != sizes[3]) y = concat({y, slice(x, 3, turned)}, 3);
+  return as(packed ? reshape(y, sizes_of(in[0])) : y, in[0].dtype());
+}
+
+}  // namespace headrace::compose

@@ -1,0 +1,85 @@
+#pragma once
+
+// Integers that stand for floats: `(integer - zero point) * scale`. A scale or a zero point is one
+// number, a list along an axis, or has a value for each block of that axis. A zero point that is
+// left out is 0. graph/api/composite.hpp says what the members are for.
+
+#include "graph/api/composite.hpp"
+
+namespace headrace::compose {
+
+/// (x, scale, optional zero point)
+struct Quantize {
+  DType dtype = DType::u8;
+  DType precision = DType::f32;  ///< Of the division by the scale.
+  Index axis = 1, block = 0;
+
+  static bool is_ready(const ir::Operands& /*in*/) { return true; }
+  ir::Type infer(const ir::Operands& in) const { return {dtype, in[0].sizes, in[0].ranked}; }
+  Value decompose(const Values& in) const;
+  HEADRACE_ATTRIBUTES(Quantize, dtype, precision, axis, block);
+};
+
+/// (x, scale, optional zero point)
+struct Dequantize {
+  DType dtype = DType::f32;
+  Index axis = 1, block = 0;
+
+  static bool is_ready(const ir::Operands& /*in*/) { return true; }
+  ir::Type infer(const ir::Operands& in) const { return {dtype, in[0].sizes, in[0].ranked}; }
+  Value decompose(const Values& in) const;
+  HEADRACE_ATTRIBUTES(Dequantize, dtype, axis, block);
+};
+
+/// (x): its results are x as u8, and the scale and the zero point that fit its range.
+struct DynamicQuantize {
+  static bool is_ready(const ir::Operands& /*in*/) { return true; }
+  static std::vector<ir::Type> infer(const ir::Operands& in) {
+    return {{DType::u8, in[0].sizes, in[0].ranked}, {in[0].dtype, {}}, {DType::u8, {}}};
+  }
+  static Values decompose(const Values& in);
+  HEADRACE_ATTRIBUTES(DynamicQuantize);
+};
+
+/// (a, b, optional zero points of a's rows, optional zero points of b's columns): exact, as i32.
+struct IntegerMatmul {
+  static bool is_ready(const ir::Operands& in);
+  static ir::Type infer(const ir::Operands& in) { return ir::ByteMatmul::infer(in); }
+  static Value decompose(const Values& in);
+  HEADRACE_ATTRIBUTES(IntegerMatmul);
+
+  /// `a` less its zero points, in f32.
+  static Value centred_rows(const Value& a, const Value& zero);
+};
+
+/// (a, its scale, its zero point, the same three of b, the result's scale, its zero point)
+struct QuantizedMatmul {
+  static bool is_ready(const ir::Operands& /*in*/) { return true; }
+  static ir::Type infer(const ir::Operands& in) { return ir::Type::unranked(in[7].dtype); }
+  static Value decompose(const Values& in);
+  HEADRACE_ATTRIBUTES(QuantizedMatmul);
+};
+
+/// (x, filters, optional zero point of x, optional zero points of the filters): exact, as i32.
+struct IntegerConvolution {
+  ir::Window window;
+  Index groups = 1;
+
+  static bool is_ready(const ir::Operands& /*in*/) { return true; }
+  static ir::Type infer(const ir::Operands& /*in*/) { return ir::Type::unranked(DType::i32); }
+  Value decompose(const Values& in) const;
+  HEADRACE_ATTRIBUTES(IntegerConvolution, window, groups);
+};
+
+/// (the operands of `QuantizedMatmul`, with x and the filters for a and b, optional i32 bias)
+struct QuantizedConvolution {
+  ir::Window window;
+  Index groups = 1;
+
+  static bool is_ready(const ir::Operands& /*in*/) { return true; }
+  static ir::Type infer(const ir::Operands& in) { return ir::Type::unranked(in[7].dtype); }
+  Value decompose(const Values& in) const;
+  HEADRACE_ATTRIBUTES(QuantizedConvolution, window, groups);
+};
+
+}  // namespace headrace::compose
