@@ -43,14 +43,14 @@ std::span<const ValueId> Node::shape_operands() const {
 }
 
 void Program::clear() noexcept {
-  for (; !nodes.empty(); nodes.pop_back()) yield_to_urgent_work();
+  for (; size() > 0; nodes.truncate(size() - 1)) yield_to_urgent_work();
   outputs.clear();
 }
 
 ValueId Program::append(Node node) {
   if (nodes.size() == limits::graph_nodes)
     reject("the graph has reached the limit of {} nodes", limits::graph_nodes);
-  nodes.push_back(std::move(node));
+  nodes.push_back(std::make_unique<Node>(std::move(node)));
   return size() - 1;
 }
 
@@ -118,9 +118,10 @@ std::optional<double> Program::scalar(ValueId id) const {
 
 namespace {
 
-// `nodes` are moved from unless they are const.
-template <class Nodes>
-Program extract_from(Nodes& nodes, std::span<const ValueId> roots) {
+// `take` gives a node that the walk has finished with.
+template <class Take>
+Program extract_from(const StableList<Node>& nodes, std::span<const ValueId> roots,
+                     const Take& take) {
   Program result;
   std::vector<ValueId> renamed(nodes.size(), absent);
   // Depth first, with a stack of our own, since a chain of nodes may be very long.
@@ -135,11 +136,12 @@ Program extract_from(Nodes& nodes, std::span<const ValueId> roots) {
         if (operand != absent && renamed[operand] == absent) stack.emplace_back(operand, 0);
         continue;
       }
-      Node node = std::move(nodes[id]);
-      for (ValueId& operand : node.operands) {
+      std::unique_ptr<Node> node = take(id);
+      for (ValueId& operand : node->operands) {
         if (operand != absent) operand = renamed[operand];
       }
-      renamed[id] = result.append(std::move(node));
+      renamed[id] = result.size();
+      result.nodes.push_back(std::move(node));
       stack.pop_back();
     }
     result.outputs.push_back(renamed[root]);
@@ -150,8 +152,10 @@ Program extract_from(Nodes& nodes, std::span<const ValueId> roots) {
 }  // namespace
 
 Program Program::extract(std::span<const ValueId> roots) const& {
-  return extract_from(nodes, roots);
+  return extract_from(nodes, roots, [&](ValueId id) { return std::make_unique<Node>(nodes[id]); });
 }
-Program Program::extract(std::span<const ValueId> roots) && { return extract_from(nodes, roots); }
+Program Program::extract(std::span<const ValueId> roots) && {
+  return extract_from(nodes, roots, [&](ValueId id) { return nodes.take(id); });
+}
 
 }  // namespace headrace::ir

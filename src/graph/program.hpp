@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,6 +13,7 @@
 #include "graph/ops/reduction.hpp"
 #include "graph/ops/shape.hpp"
 #include "graph/ops/values.hpp"
+#include "graph/stable_list.hpp"
 #include "headrace/error.hpp"
 
 namespace headrace::ir {
@@ -75,8 +75,7 @@ struct Node {
 /// Nodes, each after its operands.
 class Program {
  public:
-  /// A deque, so that adding a node leaves references to the others valid.
-  std::deque<Node> nodes;
+  StableList<Node> nodes;
   std::vector<ValueId> outputs;
 
   Node& operator[](ValueId id) { return nodes[id]; }

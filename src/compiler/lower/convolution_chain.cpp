@@ -2,6 +2,7 @@
 // can, it shares a launch with the convolutions on both sides of it, or with one of them.
 
 #include <algorithm>
+#include <deque>
 
 #include "base/limits.hpp"
 #include "compiler/lower/image.hpp"

@@ -1,6 +1,7 @@
 #include "compiler/lower/lowering.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <numeric>
 #include <utility>
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 
 #include "base/floats.hpp"
 #include "compiler/lower/lowering.hpp"

@@ -124,16 +124,14 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const Target& target
 
 }  // namespace
 
-Rewriter::Rule resolve_composites(const Target* target) {
-  return [target](Rewriter& rewriter, ValueId id) {
-    const ir::Node& node = rewriter[id];
-    if (const auto* result = node.as<ir::Result>()) {
-      const ir::Node& source = rewriter[node.operands[0]];
-      return source.is<ir::Tuple>() ? source.operands[result->index] : absent;
-    }
-    if (!node.is<ir::Composite>()) return absent;
-    return target != nullptr ? select_or_decompose(rewriter, id, *target) : decompose(rewriter, id);
-  };
+ValueId resolve_composites(Rewriter& rewriter, ValueId id, const Target* target) {
+  const ir::Node& node = rewriter[id];
+  if (const auto* result = node.as<ir::Result>()) {
+    const ir::Node& source = rewriter[node.operands[0]];
+    return source.is<ir::Tuple>() ? source.operands[result->index] : absent;
+  }
+  if (!node.is<ir::Composite>()) return absent;
+  return target != nullptr ? select_or_decompose(rewriter, id, *target) : decompose(rewriter, id);
 }
 
 }  // namespace headrace::compiler

@@ -27,14 +27,46 @@ bool is_long_pool(const ir::Node& node) {
                                 most_folded_flops;
 }
 
+// Most of what a plan folds picks sizes from a shape, or joins them into one. That only moves
+// integers, and needs no kernel. Gives nothing for any other node, or for an index out of range.
+std::optional<Indices> rearranged_sizes(const ir::Program& program, const ir::Node& node) {
+  const auto is_short_list = [&](ValueId id) {
+    const ir::Type& type = program[id].type;
+    return type.dtype == DType::i64 && type.rank() <= 1 && type.element_count() <= limits::rank;
+  };
+  if ((!node.is<ir::Gather>() && !node.is<ir::Concat>()) ||
+      node.type.element_count() > limits::rank ||
+      !std::ranges::all_of(node.operands, is_short_list))
+    return {};
+  const auto elements = [&](ValueId id) {
+    const Blob& data = *program[id].as<ir::Constant>()->data;
+    return std::span(reinterpret_cast<const Index*>(data.data()), data.size() / sizeof(Index));
+  };
+  Indices sizes;
+  sizes.reserve(node.type.element_count());
+  if (node.is<ir::Concat>()) {
+    for (const ValueId part : node.operands)
+      std::ranges::copy(elements(part), std::back_inserter(sizes));
+    return sizes;
+  }
+  const std::span list = elements(node.operands[0]);
+  for (const Index index : elements(node.operands[1])) {
+    if (index < -std::ssize(list) || index >= std::ssize(list)) return {};
+    sizes.push_back(list[index < 0 ? index + std::ssize(list) : index]);
+  }
+  return sizes;
+}
+
 // Runs the node through the very kernels that would run it later, so folding changes no result.
 // Gives `absent` if that would cost too much.
 ValueId evaluate(Rewriter& rewriter, ValueId id, FoldBudget& budget) {
-  ir::Node node = rewriter[id];
+  const ir::Node& node = rewriter[id];
   ir::Builder builder = rewriter.builder(id);
   if (node.is_reshape()) {
     return builder.leaf(rewriter[node.operands[0]].op, node.type);
   }
+  if (const std::optional<Indices> sizes = rearranged_sizes(rewriter.program(), node))
+    return builder.constant(node.type, Blob::copy_of(sizes->data(), node.type.bytes()));
   std::optional<DType> widened_from;
   if (const DType from = rewriter[node.operands[0]].type.dtype;
       node.is(ScalarOp::cast) && is_half(from)) {
@@ -42,10 +74,11 @@ ValueId evaluate(Rewriter& rewriter, ValueId id, FoldBudget& budget) {
   }
   if (is_long_pool(node) || !budget.take(node.type.bytes())) return absent;
   ir::Program program;
-  for (ValueId& operand : node.operands) {
+  ir::Node copy = node;
+  for (ValueId& operand : copy.operands) {
     if (operand != absent) operand = program.append(rewriter[operand]);
   }
-  program.outputs = {program.append(std::move(node))};
+  program.outputs = {program.append(std::move(copy))};
   const Plan plan = lower(program, *cpu_target(1), false);
   const auto is_long = [](const Launch& launch) { return launch.flops > most_folded_flops; };
   if (std::ranges::any_of(plan.launches, is_long) || !budget.take(plan.arena_bytes)) return absent;

@@ -1,6 +1,7 @@
 #include "compiler/passes/pipeline.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
@@ -14,22 +15,28 @@ namespace {
 class Passes {
  public:
   Passes(ir::Program& program, const CompileOptions& options, const Target& target)
-      : program_(program),
-        options_(options),
-        composites_(resolve_composites(options.optimize ? &target : nullptr)) {}
+      : program_(program), options_(options), kernels_(options.optimize ? &target : nullptr) {}
 
   // Folding runs a node's kernels, so whatever a rule adds must be made fit for them first.
   void run(std::string_view name, std::vector<Rewriter::Rule> rules) {
-    rules.insert(rules.begin(),
-                 {composites_, resolve_control, resolve_shapes, widen_halves, widen});
-    Rewriter::sweep(program_, std::move(rules));
+    rules.insert(rules.begin(), [this](Rewriter& rewriter, ValueId id) {
+      if (rewriter[id].operands.empty()) return absent;
+      ValueId result = resolve_composites(rewriter, id, kernels_);
+      for (const auto rule : {resolve_control, resolve_shapes, widen_halves, widen}) {
+        if (result == absent) result = rule(rewriter, id);
+      }
+      return result;
+    });
+    sweep(std::move(rules));
     show(name);
   }
 
   /// It goes before `relax_casts`, which has to see what is done with each value.
   void decompose() {
     if (std::ranges::any_of(program_.nodes, &ir::Node::is<ir::Composite>))
-      Rewriter::sweep(program_, {composites_});
+      sweep({[this](Rewriter& rewriter, ValueId id) {
+        return resolve_composites(rewriter, id, kernels_);
+      }});
     show("decompose");
   }
 
@@ -38,9 +45,14 @@ class Passes {
   }
 
  private:
+  void sweep(std::vector<Rewriter::Rule> rules) {
+    Rewriter::sweep(program_, std::move(rules), std::exchange(infer_, Rewriter::Infer::changed));
+  }
+
   ir::Program& program_;
   const CompileOptions& options_;
-  const Rewriter::Rule composites_;
+  const Target* const kernels_;  // Null if every composite is to be decomposed.
+  Rewriter::Infer infer_ = Rewriter::Infer::all;
 };
 
 }  // namespace

@@ -13,9 +13,10 @@ Rewriter::Rewriter(ir::Program& program, std::vector<Rule> rules)
   for (const ValueId output : program_.outputs) ++uses_[output];
 }
 
-void Rewriter::sweep(ir::Program& program, std::vector<Rule> rules) {
+void Rewriter::sweep(ir::Program& program, std::vector<Rule> rules, Infer infer) {
   Rewriter rewriter(program, std::move(rules));
   const ValueId count = program.size();
+  rewriter.changed_.assign(count, infer == Infer::all);
   for (ValueId id = 0; id < count; ++id) rewriter.visit(id);
   if (program.size() == count && std::ranges::count(rewriter.replacement_, absent) == count) return;
   for (ValueId& output : program.outputs) output = rewriter.current(output);
@@ -35,6 +36,7 @@ void Rewriter::adopt_new_nodes() {
   const auto first = static_cast<ValueId>(uses_.size());
   uses_.resize(program_.size(), 0);
   replacement_.resize(program_.size(), absent);
+  changed_.resize(program_.size(), true);
   for (ValueId id = first; id < program_.size(); ++id) {
     for (const ValueId operand : program_[id].operands) {
       if (operand != absent) ++uses_[current(operand)];
@@ -47,18 +49,32 @@ ValueId Rewriter::current(ValueId id) const {
   return id;
 }
 
+void Rewriter::update(ValueId id) {
+  ir::Node& node = program_[id];
+  bool stale = false;
+  for (ValueId& operand : node.operands) {
+    if (operand == absent) continue;
+    stale = stale || changed_[operand] || replacement_[operand] != absent;
+    operand = current(operand);
+  }
+  if (changed_[id] && !node.operands.empty()) {
+    program_.infer(node);
+  } else if (stale) {
+    const ir::Type before = node.type;
+    program_.infer(node);
+    changed_[id] = node.type != before || !node.results.empty();
+  }
+}
+
 void Rewriter::visit(ValueId id) {
   if (uses_[id] == 0) return;
   yield_to_urgent_work();
-  ir::Node& node = program_[id];
-  for (ValueId& operand : node.operands) operand = current(operand);
-  if (!node.operands.empty()) program_.infer(node);
-
+  update(id);
   for (const Rule& rule : rules_) {
     const ValueId first_new = program_.size();
     const ValueId result = rule(*this, id);
     if (result == absent) {
-      program_.nodes.resize(first_new);
+      program_.nodes.truncate(first_new);
       continue;
     }
     const ValueId end = program_.size();
@@ -75,12 +91,13 @@ void Rewriter::visit(ValueId id) {
 }
 
 void Rewriter::drop(ValueId id) {
-  std::vector<ValueId> unused{id};
-  while (!unused.empty()) {
-    ir::Node& node = program_[unused.back()];
-    unused.pop_back();
+  dropping_ = {id};
+  while (!dropping_.empty()) {
+    ir::Node& node = program_[dropping_.back()];
+    dropping_.pop_back();
     for (const ValueId operand : node.operands) {
-      if (operand != absent && --uses_[current(operand)] == 0) unused.push_back(current(operand));
+      if (operand != absent && --uses_[current(operand)] == 0)
+        dropping_.push_back(current(operand));
     }
     node.operands.clear();
     node.op = ir::Input{};

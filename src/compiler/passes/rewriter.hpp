@@ -22,8 +22,12 @@ class Rewriter {
  public:
   using Rule = std::function<ValueId(Rewriter&, ValueId)>;
 
-  /// Each node's type is inferred again before the rules see it.
-  static void sweep(ir::Program& program, std::vector<Rule> rules);
+  /// Which nodes have their types inferred again before the rules see them.
+  enum class Infer {
+    all,
+    changed  ///< Those that are new, or whose operands are. It is enough after another sweep.
+  };
+  static void sweep(ir::Program& program, std::vector<Rule> rules, Infer infer);
 
   const ir::Program& program() const { return program_; }
   const ir::Node& operator[](ValueId id) const { return program_[id]; }
@@ -58,6 +62,7 @@ class Rewriter {
 
   void adopt_new_nodes();
   ValueId current(ValueId id) const;
+  void update(ValueId id);
   void visit(ValueId id);
   void drop(ValueId id);
 
@@ -65,6 +70,8 @@ class Rewriter {
   std::vector<Rule> rules_;
   std::vector<int> uses_;
   std::vector<ValueId> replacement_;
+  std::vector<bool> changed_;      // New, or with a new type.
+  std::vector<ValueId> dropping_;  // Kept for its memory.
 };
 
 }  // namespace headrace::compiler

@@ -16,7 +16,7 @@ class Packer;
 
 /// Gives a composite to a kernel of the target if one fits, and else decomposes it, as soon as
 /// enough is known of its operands. With no target it always decomposes.
-Rewriter::Rule resolve_composites(const Target* target);
+ValueId resolve_composites(Rewriter& rewriter, ValueId id, const Target* target);
 
 // legalize.cpp: what no kernel does directly. These run even with optimisation off.
 

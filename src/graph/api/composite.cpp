@@ -19,7 +19,7 @@ class BorrowedProgram {
 
  private:
   // References to the nodes stay valid.
-  void swap() { program_.nodes.swap(graph().program.nodes); }
+  void swap() { std::swap(program_.nodes, graph().program.nodes); }
 
   ir::Program& program_;
   const Graph graph_;
@@ -51,7 +51,7 @@ Values composite_results(const ir::Composite& op, const Values& operands) {
       const Values results = op.definition->decompose(operands);
       for (std::size_t index = 0; index < types.size(); ++index)
         types[index] = refined(types[index], type_of(results[index]));
-      node.program().nodes.resize(first_new);
+      node.program().nodes.truncate(first_new);
     }
     return node.results(node.add_with_results(op, std::move(ids), std::move(types)));
   } catch (const Error& error) {
