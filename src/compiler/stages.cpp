@@ -1,6 +1,7 @@
 #include "compiler/stages.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -82,11 +83,11 @@ class StageBuilder {
   }
 
   void mark_shape_operands(std::size_t stage, std::span<const ValueId> ids) {
-    for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
-      if (!is_in(stage, *id)) continue;
-      const ir::Node& node = program_[*id];
+    for (const ValueId id : std::views::reverse(ids)) {
+      if (!is_in(stage, id)) continue;
+      const ir::Node& node = program_[id];
       const bool needs_all =
-          decides_shape_[*id] && assignment_.nodes[*id].folds && !node.is<ir::ShapeOf>();
+          decides_shape_[id] && assignment_.nodes[id].folds && !node.is<ir::ShapeOf>();
       for (const ValueId operand : needs_all ? node.operands : node.shape_operands()) {
         if (operand != absent) decides_shape_[operand] = true;
       }

@@ -1,8 +1,6 @@
 // A run on the CPU. The workers take it from stage to stage. What would keep one of them for longer
 // than a tile is a step on a host thread: planning, a large copy, or a copy from or to a GPU.
 
-#include "executor/cpu_run.hpp"
-
 #include <algorithm>
 #include <optional>
 

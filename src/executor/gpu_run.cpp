@@ -2,8 +2,6 @@
 // would block that thread sends the run to a host thread instead: building kernels, a capture, a
 // shape that depends on data, a kernel of the CPU's, or memory of another device.
 
-#include "executor/gpu_run.hpp"
-
 #include <cstring>
 
 #include "executor/gpu/gpu_plan.hpp"

@@ -49,4 +49,11 @@ class RunJob : public StreamJob {
   Step step_ = Step::enter_first;
 };
 
+/// The job that runs the plans on the compute workers.
+std::shared_ptr<StreamJob> make_cpu_run(RunBindings bindings, std::shared_ptr<RunControl> control);
+/// The job that gives the plans to a GPU's queue. `arena` is the job's scratch, for the first plan;
+/// it has no memory if that plan is not known yet.
+std::shared_ptr<StreamJob> make_gpu_run(RunBindings bindings, std::shared_ptr<RunControl> control,
+                                        const driver::Region& arena);
+
 }  // namespace headrace::detail

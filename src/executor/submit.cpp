@@ -8,10 +8,9 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "base/yielding.hpp"
-#include "executor/cpu_run.hpp"
 #include "executor/feeds.hpp"
-#include "executor/gpu_run.hpp"
 #include "executor/overrides.hpp"
+#include "executor/run_job.hpp"
 #include "runtime/memory/byte_range.hpp"
 
 namespace headrace::detail {

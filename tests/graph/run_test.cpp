@@ -337,9 +337,10 @@ TEST_F(Runs, TimeOutAtTheirDeadlineWhetherWaitingOrRunning) {
 TEST_F(Runs, AreReadyOnceTheirStreamHasPassedThemAlsoAsPlainFutures) {
   const Executable model = graph.compile(context, {picked});
   const Feeds bad{{x, floats({1})}, {index, longs({7})}};
+  Future<Results> copy;
   for (int round = 0; round < 300; ++round) {
     const hr::Run run = model.run_async(stream, bad);
-    const Future<Results> copy = run;
+    copy = run;
     while (!run.event().finished()) std::this_thread::yield();
     // Only the first question can meet a future that is about to be completed.
     const bool is_ready = round % 3 == 0   ? copy.ready()

@@ -31,6 +31,8 @@ class PlanLoader {
   const LoadedPlan& loaded() const { return *loaded_; }
 
  private:
+  std::vector<kernels::gpu::Tuner::Choice> choose_kernels(
+      int priority, const std::function<void()>& checkpoint) const;
   void install(std::vector<kernels::gpu::Tuner::Choice> choices);
 
   const compiler::Plan& plan_;
