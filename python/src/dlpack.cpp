@@ -256,8 +256,16 @@ DlpackDevice dlpack_device(const Tensor& tensor) {
   if (memory.host_accessible()) return {cpu, 0};
   const Context context = memory.context();
   const std::string& id = context.device();
-  return {context.properties().kind == DeviceKind::cuda ? cuda : opencl,
-          std::atoi(id.c_str() + id.find(':') + 1)};
+  const int index = std::atoi(id.c_str() + id.find(':') + 1);
+  switch (context.properties().kind) {
+    case DeviceKind::cuda:
+      return {cuda, index};
+    case DeviceKind::opencl:
+      return {opencl, index};
+    case DeviceKind::cpu:
+      break;
+  }
+  return {cpu, 0};
 }
 
 Hinted<"typing.Any"> to_dlpack(const Tensor& tensor, std::optional<std::int64_t> stream,

@@ -248,14 +248,15 @@ TEST_F(RecordedRuns, OfAGroupCountOnceForEachRequestAndAreLateIfItWas) {
 }
 
 TEST_F(RecordedRuns, HaveAFindingForAKernelThatAGpuLeavesToTheCpu) {
-  // Each view has its own strides on twelve axes, which is more than a GPU's kernel takes.
-  const Tensor cube = Tensor::zeros(DType::f32, {2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2});
+  // Each view has its own strides on 17 axes, which is more than a GPU's kernel takes.
+  const Shape sizes(std::vector<std::int64_t>(17, 2));
+  const Tensor cube = Tensor::zeros(DType::f32, sizes);
   Graph graph;
-  const Value x = graph.placeholder("x", DType::f32, {2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2});
+  const Value x = graph.placeholder("x", DType::f32, sizes);
   Value total = x;
-  Axes order{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  Axes order{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16};
   for (int view = 0; view < 14; ++view) {
-    std::swap(order[view % 12], order[(view + 5) % 12]);
+    std::swap(order[view], order[(view + 5) % 17]);
     total = total + transpose(x, order);
   }
   graph.run(stream, {{x, cube}}, {total});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/division.hpp"
 #include "base/limits.hpp"
 #include "graph/api/composite.hpp"
 
@@ -122,7 +123,7 @@ Value unfold(const Value& x, Index axis, const ir::Window::Axis& window, const O
 Value fold(const Value& windows, Index axis, const ir::Window::Axis& window) {
   const Value taps = spaced_out(windows, axis + 1, window.dilation);
   const Index reach = (window.size - 1) * window.dilation + 1;
-  const Index runs = (reach + window.stride - 1) / window.stride, rank = rank_of(taps);
+  const Index runs = divide_up(reach, window.stride), rank = rank_of(taps);
   Value total;
   for (Index run = 0; run < runs; ++run) {
     const Value part = slice(taps, axis + 1, run * window.stride, (run + 1) * window.stride);

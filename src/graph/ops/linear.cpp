@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/division.hpp"
 #include "base/fail.hpp"
 
 namespace headrace::ir {
@@ -22,7 +23,7 @@ void check_list(std::string_view what, std::span<const Index> list, std::size_t 
 void place(Window::Axis& axis, const Window& window) {
   const Index reach = (axis.size - 1) * axis.dilation + 1;
   if (window.padding != Window::Padding::given) {
-    axis.output = (axis.input + axis.stride - 1) / axis.stride;
+    axis.output = divide_up(axis.input, axis.stride);
     const Index total = std::max<Index>((axis.output - 1) * axis.stride + reach - axis.input, 0);
     axis.pad_begin = window.padding == Window::Padding::extra_after ? total / 2 : total - total / 2;
     axis.pad_end = total - axis.pad_begin;

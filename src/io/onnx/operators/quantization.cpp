@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/division.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
@@ -39,7 +40,7 @@ struct Packing {
   // The last axis, padded and cut into pieces of that length.
   static Value cut(const Value& x, Index length) {
     Indices sizes = sizes_of(x);
-    const Index given = std::exchange(sizes.back(), (sizes.back() + length - 1) / length);
+    const Index given = std::exchange(sizes.back(), divide_up(sizes.back(), length));
     return reshape(pad_axis(x, -1, 0, sizes.back() * length - given), joined({sizes, {length}}));
   }
   static Value join(const Value& x) {
