@@ -91,6 +91,9 @@ View lower_node(Lowering& lowering, const ir::Elementwise& /*op*/) {
 
   kernels::ElementwiseProblem problem{.shape = type.sizes};
   std::vector<View> operands;
+  operands.reserve(group.inputs.size());
+  problem.inputs.reserve(group.inputs.size());
+  problem.instructions.reserve(group.members.size());
   for (const ValueId input : group.inputs) {
     operands.push_back(lowering.view(input).broadcast(type.sizes));
     problem.inputs.push_back(

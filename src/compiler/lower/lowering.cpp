@@ -43,6 +43,25 @@ View lower_current(Lowering& lowering) {
       node.op);
 }
 
+// For each node, a linked list of the values that no later launch reads. Outputs are in none.
+struct LastUses {
+  LastUses(const ir::Program& program, const std::vector<ValueId>& fused_into)
+      : first(program.size(), absent), next(program.size(), absent) {
+    std::vector<ValueId> reader(program.size(), absent);
+    for (ValueId id = 0; id < program.size(); ++id) {
+      for (const ValueId operand : program[id].operands) {
+        if (operand != absent) reader[operand] = std::max(reader[operand], fused_into[id]);
+      }
+    }
+    for (const ValueId output : program.outputs) reader[output] = absent;
+    for (ValueId id = 0; id < program.size(); ++id) {
+      if (reader[id] != absent) next[id] = std::exchange(first[reader[id]], id);
+    }
+  }
+
+  std::vector<ValueId> first, next;
+};
+
 // A norm or an attention that was written out has the origin of one of its parts, such as a Div.
 std::string_view type_of(const ir::Node& node) {
   if (std::holds_alternative<ir::Attention>(node.op)) return "Attention";
@@ -110,6 +129,8 @@ Lowering::Lowering(const ir::Program& program, const Target& target, bool fuse)
 }
 
 Plan Lowering::run() && {
+  const LastUses last_uses(program_, fused_into_);
+  blocks_.reserve(program_.size());
   for (current_ = 0; current_ < program_.size(); ++current_) {
     if (fused_into_[current_] != current_) continue;
     yield_to_urgent_work();
@@ -117,6 +138,9 @@ Plan Lowering::run() && {
     views_[current_] = lower_current(*this);
     if (plan_.launches.size() > launches && !node().is<ir::Elementwise>())
       explain(current_, node().unfused);
+    // The next views then reuse memory that is still in the cache, however long the program is.
+    for (ValueId id = last_uses.first[current_]; id != absent; id = last_uses.next[id])
+      views_[id] = {};
   }
   bind_outputs();
   resolve_places();
@@ -139,6 +163,7 @@ View Lowering::dense_value(ValueId id, const AxisOrder& order) {
 
 View Lowering::dense_operand(std::size_t index) {
   if (node().operand(index) == absent) return {};
+  if (operand(index).is_row_major()) return operand(index);
   return dense_operand(index, row_major(operand(index).rank()));
 }
 
@@ -163,25 +188,27 @@ View Lowering::allocate(const ir::Type& type, const AxisOrder& order) {
   return View::dense(add_block(Place::Kind::arena, 0, type.bytes()), type, order);
 }
 
+View Lowering::allocate(const ir::Type& type) {
+  return View::dense(add_block(Place::Kind::arena, 0, type.bytes()), type.dtype, type.sizes);
+}
+
 View Lowering::allocate_bytes(std::size_t bytes) {
   return allocate({DType::u8, {static_cast<Index>(bytes)}});
 }
 
 View Lowering::input(const ir::Input& input) {
   const ir::Type& type = node().type;
-  return View::dense(add_block(Place::Kind::input, input.index, type.bytes()), type,
-                     row_major(type.rank()));
+  return View::dense(add_block(Place::Kind::input, input.index, type.bytes()), type.dtype,
+                     type.sizes);
 }
 
 // A packed constant may be larger or smaller than its elements, so the blob gives the block's size.
 View Lowering::constant(const std::shared_ptr<const Blob>& data, DType dtype) {
   const ir::Type& type = node().type;
   const std::size_t bytes = node().is<ir::Packed>() ? data->size() : type.bytes();
-  View view = View::dense(add_block(Place::Kind::constant, plan_.constants.size(), bytes), type,
-                          row_major(type.rank()));
-  view.dtype = dtype;
   plan_.constants.push_back(data);
-  return view;
+  return View::dense(add_block(Place::Kind::constant, plan_.constants.size() - 1, bytes), dtype,
+                     type.sizes);
 }
 
 void Lowering::check_size(std::span<const Binding> operands, double flops) const {

@@ -49,7 +49,7 @@ class Lowering {
 
   /// New memory in the arena.
   View allocate(const ir::Type& type, const AxisOrder& order);
-  View allocate(const ir::Type& type) { return allocate(type, row_major(type.rank())); }
+  View allocate(const ir::Type& type);
   View allocate_bytes(std::size_t bytes);
   /// A block that the plan does not own.
   View input(const ir::Input& input);

@@ -5,6 +5,30 @@
 #include <ranges>
 
 namespace headrace::compiler {
+namespace {
+
+// `order` is any range of axes, so that the usual one needs no allocation.
+View dense_view(int block, DType dtype, std::span<const Index> sizes, const auto& order) {
+  View view{block, dtype, 0, {sizes.begin(), sizes.end()}, Indices(sizes.size())};
+  Index stride = 1;
+  for (const Index axis : order | std::views::reverse) {
+    view.strides[axis] = stride;
+    stride *= std::max<Index>(sizes[axis], 1);
+  }
+  return view;
+}
+
+bool lies_densely(const View& view, const auto& order) {
+  if (std::ranges::count(view.sizes, 0) != 0) return true;
+  Index stride = 1;
+  for (const Index axis : order | std::views::reverse) {
+    if (view.sizes[axis] != 1 && view.strides[axis] != stride) return false;
+    stride *= view.sizes[axis];
+  }
+  return true;
+}
+
+}  // namespace
 
 AxisOrder row_major(Index rank) {
   AxisOrder order(rank);
@@ -19,24 +43,15 @@ AxisOrder channels_last(Index rank) {
 }
 
 View View::dense(int block, const ir::Type& type, const AxisOrder& order) {
-  View view{block, type.dtype, 0, type.sizes, Indices(order.size())};
-  Index stride = 1;
-  for (const Index axis : order | std::views::reverse) {
-    view.strides[axis] = stride;
-    stride *= std::max<Index>(type.sizes[axis], 1);
-  }
-  return view;
+  return dense_view(block, type.dtype, type.sizes, order);
 }
 
-bool View::is_dense(const AxisOrder& order) const {
-  if (std::ranges::count(sizes, 0) != 0) return true;
-  Index stride = 1;
-  for (const Index axis : order | std::views::reverse) {
-    if (sizes[axis] != 1 && strides[axis] != stride) return false;
-    stride *= sizes[axis];
-  }
-  return true;
+View View::dense(int block, DType dtype, std::span<const Index> sizes) {
+  return dense_view(block, dtype, sizes, std::views::iota(Index{0}, std::ssize(sizes)));
 }
+
+bool View::is_dense(const AxisOrder& order) const { return lies_densely(*this, order); }
+bool View::is_row_major() const { return lies_densely(*this, std::views::iota(Index{0}, rank())); }
 
 std::size_t View::distinct_bytes() const {
   std::size_t bytes = size_of(dtype);
@@ -57,10 +72,11 @@ AxisOrder View::order() const {
   AxisOrder order = row_major(rank());
   if (repeats_elements()) return order;
   // Axes of size 1 go first, where they cannot separate others.
-  std::ranges::stable_sort(order, [&](Index a, Index b) {
+  const auto is_outer = [&](Index a, Index b) {
     if (sizes[a] == 1 || sizes[b] == 1) return sizes[a] == 1 && sizes[b] != 1;
     return std::abs(strides[a]) > std::abs(strides[b]);
-  });
+  };
+  if (!std::ranges::is_sorted(order, is_outer)) std::ranges::stable_sort(order, is_outer);
   return order;
 }
 
@@ -98,7 +114,7 @@ View View::unsqueezed(Index axis) const {
 }
 
 std::optional<View> View::reshaped(std::span<const Index> target) const {
-  View view = dense(block, {dtype, {target.begin(), target.end()}}, row_major(std::ssize(target)));
+  View view = dense(block, dtype, target);
   view.offset = offset;
   if (element_count() <= 1) return view;
 

@@ -26,12 +26,15 @@ struct View {
   Indices sizes, strides;
 
   static View dense(int block, const ir::Type& type, const AxisOrder& order);
+  /// Row-major.
+  static View dense(int block, DType dtype, std::span<const Index> sizes);
 
   Index rank() const { return std::ssize(sizes); }
   Index element_count() const { return ir::product(sizes); }
   /// Of its elements, with those that a broadcast repeats counted once.
   std::size_t distinct_bytes() const;
   bool is_dense(const AxisOrder& order) const;
+  bool is_row_major() const;
   bool repeats_elements() const;
   /// The order that its strides suggest.
   AxisOrder order() const;

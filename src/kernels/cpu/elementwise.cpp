@@ -34,6 +34,7 @@ class ElementwiseKernel final : public TiledKernel {
 
     // From here on the nest counts blocks, not elements.
     Index cost = program_.cost;
+    operands_.reserve(input_count_ + 1);
     const std::size_t last = nest_.shape.size() - 1;
     for (std::size_t i = 0; i <= input_count_; ++i) {
       Extents& strides = nest_.strides[i];

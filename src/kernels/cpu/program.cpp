@@ -77,6 +77,9 @@ void assign_buffers(Program& program, int input_count) {
 
 Program::Program(const ElementwiseProblem& problem) {
   std::vector<int> values;  // For each register of the problem.
+  values.reserve(problem.inputs.size() + problem.instructions.size());
+  types.reserve(values.capacity());
+  steps.reserve(problem.instructions.size());
   for (const ElementwiseProblem::Input& input : problem.inputs) {
     values.push_back(static_cast<int>(types.size()));
     types.push_back(input.dtype);
