@@ -4,27 +4,8 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = [
-    "base",
-    "driver",
-    "trace",
-    "runtime",
-    "monitor",
-    "execution",
-    "graph",
-    "kernels",
-    "compiler",
-    "executor",
-    "io",
-]
-# Folders above a layer that it must still know nothing of.
-UNKNOWN_TO = {
-    "trace": {"driver"},
-    "graph": {"driver", "monitor", "execution"},
-    "kernels": {"runtime", "monitor", "execution", "graph"},
-    "compiler": {"runtime", "monitor", "execution"},
-    "io": {"driver", "kernels", "compiler", "executor"},
-}
+# A row of the diagram in docs/architecture.md: a folder, and those below it that it must not know.
+LAYER = re.compile(r"^│ (\w+)/ .*?(?:  not ([a-z, ]+?))? *│$", re.MULTILINE)
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 # A forked child could find one of these held for good. base/locks.hpp has those that it cannot.
 UNSAFE_LOCK = re.compile(r"std::(\w*mutex|condition_variable|call_once)\b(?!`)")
@@ -36,11 +17,18 @@ def faults(root):
             for name in sorted(set(UNSAFE_LOCK.findall(path.read_text()))):
                 yield f"{path} uses std::{name}, which is not safe across a fork"
 
+    rows = LAYER.findall((root / "docs/architecture.md").read_text(encoding="utf-8"))
+    layers = [name for name, _ in rows]
+    unknown_to = {name: set(others.split(", ")) for name, others in rows}
+    folders = sorted(path.name for path in (root / "src").iterdir() if path.is_dir())
+    if sorted(layers) != folders:
+        yield f"the diagram in docs/architecture.md has {layers}, but src/ has {folders}"
+        return
     for path in sorted((root / "src").glob("*/**/*.*")):
         layer = path.relative_to(root / "src").parts[0]
-        allowed = set(LAYERS[: LAYERS.index(layer) + 1]) - UNKNOWN_TO.get(layer, set())
+        allowed = set(layers[layers.index(layer) :]) - unknown_to[layer]
         for _, name in INCLUDE.findall(path.read_text()):
-            if name.split("/")[0] in set(LAYERS) - allowed:
+            if name.split("/")[0] in set(layers) - allowed:
                 yield f"{path} includes {name}, which {layer}/ must not know"
 
     public = root / "include"
