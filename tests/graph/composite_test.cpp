@@ -56,9 +56,8 @@ TEST_F(Composites, DecomposeAttentionThatTheKernelCannotTake) {
   EXPECT_EQ(launches_of("attention", {attention(k, q, q)}), 1) << "the keys may be shared";
   EXPECT_EQ(launches_of("attention", {attention(q, k, k)}), 0);
   EXPECT_EQ(launches_of("attention", {attention(q, q, q, input(noise({2, 4, 4})))}), 0);
-  EXPECT_EQ(
-      launches_of("attention", {attention(input(noise({4, 8})), weight({5, 8}), weight({5, 8}))}),
-      0);
+  const Value lookup = attention(input(noise({4, 8})), weight({5, 8}), weight({5, 8}));
+  EXPECT_EQ(launches_of("attention", {lookup}), on_cpu() ? 0 : 1) << "the CPU packs such weights";
 }
 
 TEST_F(Composites, HaveSeveralResultsInOneNode) {
