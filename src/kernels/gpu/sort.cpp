@@ -235,8 +235,10 @@ class SortPasses {
   Step sort_tiles(const SortRuns& from, const SortRuns& to, bool first, bool last) const {
     const int row_bits = bits_to_count(std::min(from.length, sort_tile));
     const Index pieces = divide_up(from.length, sort_tile);
-    return start("sort", from, to, last)
-        .define("KEY_OF(bits)", key_expression(problem_.dtype))
+    KernelCall call = start("sort", from, to, last);
+    // Left to itself, ptxas spills these on sm_120 to fit a fifth group.
+    if (is_integer(problem_.dtype) && size_of(problem_.dtype) == 4) call.resident(4);
+    return call.define("KEY_OF(bits)", key_expression(problem_.dtype))
         .define("ITEM_BITS", sort_item_bits)
         .input("x", bits_type(size_of(problem_.dtype)), from.keys)
         .index("rows", problem_.rows)
