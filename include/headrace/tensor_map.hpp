@@ -31,6 +31,7 @@ class HEADRACE_API ValueKey {
 
  private:
   friend class detail::GraphState;
+  friend class TensorMap;
 
   std::string name_;
   std::uint64_t graph_ = 0;
@@ -43,8 +44,8 @@ class HEADRACE_API TensorMap {
   using Entry = std::pair<ValueKey, Tensor>;
 
   TensorMap() = default;
-  TensorMap(std::initializer_list<Entry> entries) : entries_(entries) {}
-  explicit TensorMap(std::vector<Entry> entries) : entries_(std::move(entries)) {}
+  TensorMap(std::initializer_list<Entry> entries) : TensorMap(std::vector(entries)) {}
+  explicit TensorMap(std::vector<Entry> entries);
 
   /// Throws `not_found`, listing what there is.
   const Tensor& at(const ValueKey& key) const&;
@@ -61,7 +62,12 @@ class HEADRACE_API TensorMap {
   std::vector<Entry>::const_iterator end() const noexcept { return entries_.end(); }
 
  private:
+  /// The position of the first entry that matches, or `size()`.
+  std::size_t find(const ValueKey& key) const noexcept;
+  void index_from(std::size_t first);
+
   std::vector<Entry> entries_;
+  std::vector<std::uint32_t> index_;
 };
 
 /// What a run takes for its placeholders. The tensors are referenced, kept alive until the run

@@ -62,6 +62,27 @@ TEST(Example, RunsWithFeedsTargetsOperationsAndADescriptor) {
   EXPECT_THAT(mine.at(y).to_vector<float>(), ElementsAre(2.5, 3));
 }
 
+TEST(TensorMaps, FindEachOfManyEntriesByHandleOrByName) {
+  Graph graph, other;
+  std::vector<Value> values;
+  Feeds feeds;
+  for (int index = 0; index < 300; ++index) {
+    const std::string name = "x" + std::to_string(index);
+    values.push_back(graph.placeholder(name, DType::f32));
+    feeds[index % 2 == 0 ? ValueKey(values.back()) : ValueKey(name)] =
+        Tensor::zeros(DType::f32, {index});
+  }
+  feeds["x4"] = feeds.at(values[4]);
+  EXPECT_EQ(feeds.size(), 300);
+  const Feeds listed(std::vector(feeds.begin(), feeds.end()));
+  for (int index = 0; index < 300; ++index) {
+    EXPECT_EQ(feeds.at(values[index]).shape(), Shape{index});
+    EXPECT_EQ(listed.at(values[index].name()).shape(), Shape{index});
+  }
+  EXPECT_FALSE(feeds.contains("x300"));
+  EXPECT_FALSE(feeds.contains(other.placeholder("x0", DType::f32)));
+}
+
 TEST_F(Runs, TakeFeedsAndGiveResultsByNameOnTheDefaultStream) {
   EXPECT_TRUE(holds(graph.run({{"x", floats({1, 2})}}, {doubled}).at("doubled"), {2}, {2, 4}));
   const Results into{{"doubled", floats({0})}};
