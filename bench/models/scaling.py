@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 from footprint import fresh_costs
-from model_cache import Feeds, Model
+from model_cache import MODELS, Feeds, Model, text_feeds
 from onnx import TensorProto, helper, numpy_helper, save
 from rounds import Ratio, Report, Settings, alternate, figure, milliseconds
-from runtimes import open_model
+from runtimes import load, open_model
 from small_models import Chain
 
 RUNTIMES = ["headrace", "onnxruntime"]
 WIDTH = 16
 ROW = np.ones((1, WIDTH), np.float32)
 MOST_GROWTH = 13
+MOST_PLANNING_MS = 0.4
 
 
 def row(name: str) -> Any:
@@ -136,6 +137,21 @@ def measure_growth(settings: Settings, report: Report) -> None:
         report.row(title, *cells)
 
 
+def measure_new_lengths(settings: Settings, report: Report) -> None:
+    report.table("Planning a new length", "Headrace, ms")
+    headrace = load("headrace")
+    for model in filter(lambda each: each.takes_text, MODELS):
+        compiled = headrace.load_onnx(model.path()).compile(
+            headrace.Context("cpu"), plan_cache_size=1
+        )
+        shapes = [dict.fromkeys(text_feeds(1, 8), (1, length)) for length in range(8, 129)]
+        timer = partial(milliseconds, compiled.prepare, shapes, settings.seconds)
+        time = median(alternate([timer], settings.rounds)[0])
+        report.at_most(f"{model.name}, a new length, ms", time, MOST_PLANNING_MS)
+        report.row(model.name, figure(time))
+
+
 def measure(settings: Settings, report: Report) -> None:
     measure_branches(settings, report)
     measure_growth(settings, report)
+    measure_new_lengths(settings, report)
