@@ -82,6 +82,10 @@ class HEADRACE_INTERNAL GraphState : public std::enable_shared_from_this<GraphSt
   bool has_name(const std::string& name) const { return ids_.contains(name); }
   /// Throws if another value has the name.
   void add_name(const std::string& name, ir::ValueId id);
+  void reserve_names(std::size_t count) {
+    ids_.reserve(count);
+    names_.reserve(count);
+  }
   void prefer_name(const std::string& name, ir::ValueId id) { names_[id] = name; }
   /// Throws `not_found`.
   ir::ValueId find(const ValueKey& key) const;

@@ -1,6 +1,7 @@
 #include <algorithm>
+#include <bit>
 #include <string_view>
-#include <unordered_map>
+#include <utility>
 
 #include "compiler/passes/rules.hpp"
 
@@ -84,17 +85,60 @@ std::optional<std::string_view> small_constant(const ir::Node& node) {
 
 std::size_t hash(const ir::Node& node) {
   if (const auto bytes = small_constant(node)) return std::hash<std::string_view>()(*bytes);
-  if (const auto* large = node.as<ir::Constant>())
-    return std::hash<const Blob*>()(large->data.get());
-  std::size_t result = node.op.index();
-  for (const ValueId operand : node.operands) result = result * 1'000'003 + operand;
-  return result;
+  constexpr std::size_t odd = 0x9E3779B97F4A7C15U;
+  const auto* large = node.as<ir::Constant>();
+  std::size_t result =
+      odd * (large != nullptr ? std::hash<const Blob*>()(large->data.get()) : node.op.index());
+  for (const ValueId operand : node.operands) result = (result + operand) * odd;
+  return result ^ result >> 32;
 }
 
 bool compute_the_same(const ir::Node& a, const ir::Node& b) {
   if (a.type != b.type || a.operands != b.operands) return false;
   return a.op == b.op || (small_constant(a) && small_constant(a) == small_constant(b));
 }
+
+/// A hash table of a program's nodes that allocates nothing for an entry: each node links to the
+/// next of its bucket.
+class SeenNodes {
+ public:
+  /// A live node that computes the same as `id`, or else `absent`.
+  ValueId find_or_add(const Rewriter& rewriter, ValueId id) {
+    const auto count = static_cast<std::size_t>(rewriter.program().size());
+    if (2 * buckets_.size() < count) rehash(std::bit_ceil(count));
+    entries_.resize(count);
+    const std::size_t key = hash(rewriter[id]);
+    for (ValueId* link = &bucket(key); *link != absent;) {
+      if (rewriter.uses(*link) == 0) {
+        *link = entries_[*link].next;
+      } else if (entries_[*link].key == key && compute_the_same(rewriter[*link], rewriter[id])) {
+        return *link;
+      } else {
+        link = &entries_[*link].next;
+      }
+    }
+    entries_[id] = {key, std::exchange(bucket(key), id)};
+    return absent;
+  }
+
+ private:
+  struct Entry {
+    std::size_t key = 0;
+    ValueId next = absent;
+  };
+
+  ValueId& bucket(std::size_t key) { return buckets_[key & (buckets_.size() - 1)]; }
+
+  void rehash(std::size_t size) {
+    for (ValueId id : std::exchange(buckets_, std::vector(size, absent))) {
+      while (id != absent)
+        id = std::exchange(entries_[id].next, std::exchange(bucket(entries_[id].key), id));
+    }
+  }
+
+  std::vector<ValueId> buckets_;
+  std::vector<Entry> entries_;
+};
 
 }  // namespace
 
@@ -113,22 +157,10 @@ ValueId simplify(Rewriter& rewriter, ValueId id) {
 }
 
 Rewriter::Rule merge_duplicates() {
-  return [seen = std::unordered_multimap<std::size_t, ValueId>()](Rewriter& rewriter,
-                                                                  ValueId id) mutable {
+  return [seen = SeenNodes()](Rewriter& rewriter, ValueId id) mutable {
     const ir::Node& node = rewriter[id];
     if (node.is<ir::Input>() || node.is<ir::Packed>()) return absent;
-    const std::size_t key = hash(node);
-    for (auto [entry, end] = seen.equal_range(key); entry != end;) {
-      if (rewriter.uses(entry->second) == 0) {
-        entry = seen.erase(entry);
-      } else if (compute_the_same(rewriter[entry->second], node)) {
-        return entry->second;
-      } else {
-        ++entry;
-      }
-    }
-    seen.emplace(key, id);
-    return absent;
+    return seen.find_or_add(rewriter, id);
   };
 }
 

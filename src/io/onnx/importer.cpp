@@ -91,6 +91,10 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors, const OnnxOpt
   catalogue_.survey(model.graph.nodes, info_, gaps_);
 
   Frame frame{.opsets = &model.opsets};
+  const std::size_t names =
+      model.graph.nodes.size() + model.graph.initializers.size() + model.graph.inputs.size();
+  frame.values.reserve(names);
+  state_.reserve_names(names);
   // Before IR version 4 every weight had to be listed as an input, so there that means nothing.
   import_initializers(
       model.graph, frame, options,
