@@ -101,7 +101,11 @@ def test_a_thread_can_use_a_graph_while_another_is_in_a_shape_rule(graph):
 def test_an_operator_is_told_the_version_of_its_own_domain(tmp_path):
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 18, "mine" : 3, "local" : 1]>
-        main (float[n] x) => (float[n] y) { a = mine.Keep (x)  b = local.Own (a)  y = local.Plain (b) }
+        main (float[n] x) => (float[n] y) {
+            a = mine.Keep (x)
+            b = local.Own (a)
+            y = local.Plain (b)
+        }
         <domain: "local", opset_import: ["mine" : 2]> Own (x) => (y) { y = mine.Keep (x) }
         <domain: "local", opset_import: ["" : 18]> Plain (x) => (y) { y = mine.Keep (x) }
     """)
