@@ -29,6 +29,7 @@ using Op =
 /// rewritten into share it.
 struct Origin {
   std::string op, name;
+  bool is_gradient = false;
 
   /// `MatMul "encoder/q"`
   std::string describe() const;

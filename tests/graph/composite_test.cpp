@@ -102,6 +102,53 @@ TEST_F(Composites, AreDifferentiatedThroughTheResultThatIsUsed) {
       agrees(slope(results[0], results[3]), slope(matmul(probabilities, k), probabilities), 1e-5));
 }
 
+TEST_F(Composites, ShareAnAttentionsProbabilitiesWithItsGradient) {
+  const Value x = input(noise({2, 5, 8})), y = attention(x, x, x);
+  const Value slope = gradients(sum(y * y), {x}).front();
+  EXPECT_EQ(launches_of("attention", {y, slope}), 0);
+  EXPECT_EQ(launches_of("softmax", {y, slope}), 1);
+  EXPECT_EQ(launches_of("attention", {y}), 1);
+}
+
+TEST_F(Composites, GiveThePresentKeysWithoutTheQueries) {
+  const Value q = graph.placeholder("q", DType::f32, {"batch", 2, 1, 4});
+  const Value k = input(noise({1, 2, 1, 4}), {{"batch", 2, 1, 4}});
+  const Value past = input(noise({1, 2, 5, 4}), {{"batch", 2, 5, 4}});
+  const Value present =
+      onnx_node(graph, "Attention", {q, k, k, {}, past, past}, {}, {.outputs = 3})[1];
+  EXPECT_EQ(present.shape(), SymbolicShape({"batch", 2, 6, 4}));
+  EXPECT_TRUE(agrees(evaluate(present), evaluate(concat({past, k}, 2)), 0));
+}
+
+TEST_F(Composites, SplitPackedHeadsEarlyEnoughForTheProjectionsToMerge) {
+  const Value x = input(noise({1, 3, 8}), {{1, "length", 8}});
+  const Value angles = input(noise({1, 3, 2}), {{1, "length", 2}});
+  const auto rotated = [&] {
+    return onnx_node(graph, "RotaryEmbedding", {matmul(x, weight({8, 8})), angles, angles},
+                     {{"num_heads", std::int64_t{2}}})[0];
+  };
+  const std::vector<Value> y =
+      onnx_node(graph, "Attention", {rotated(), rotated(), matmul(x, weight({8, 8}))},
+                {{"q_num_heads", std::int64_t{2}}, {"kv_num_heads", std::int64_t{2}}});
+  EXPECT_THAT(programs(y).at("projections"), ContainsRegex(R"(= Matmul[^:]*: f32\[1,\?,24\])"));
+  evaluate(y);
+}
+
+TEST_F(Composites, CheckAxesAndRanksOnceTheyAreKnown) {
+  const Value x = unranked(noise({1, 2, 3}));
+  const auto refusal = [&](const Value& y) -> std::string {
+    try {
+      evaluate(y);
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "none";
+  };
+  EXPECT_THAT(refusal(rms_norm(x, {}, {.axis = 3})), HasSubstr("axis 3 is out of range"));
+  EXPECT_EQ(refusal(rms_norm(x, {}, {.axis = 2})), "none");
+  EXPECT_THAT(refusal(onnx_node(graph, "EyeLike", {x})[0]), HasSubstr("must have rank 2"));
+}
+
 TEST_F(Composites, ArePrintedWithinTheBodyOfALoop) {
   const Value x = input(noise({1, 1, 2, 2}));
   const LoopResults results = loop(2, {x}, [&](const Value&, const std::vector<Value>& states) {

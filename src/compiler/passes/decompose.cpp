@@ -104,7 +104,8 @@ ValueId decompose(Rewriter& rewriter, ValueId id) {
   return builder.tuple(compose::decompose(builder, op, node.operands));
 }
 
-ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const Target& target) {
+ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const KernelChoice& choice) {
+  const Target& target = *choice.target;
   const ir::Node& node = rewriter[id];
   const ir::Operands in(rewriter.program(), node.operands);
   ValueId kernel = absent;
@@ -114,7 +115,8 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const Target& target
   } else if (compose::composite_of<compose::IntegerMatmul>(node) != nullptr) {
     if (target.has_kernel({ir::ByteMatmul{}})) kernel = to_byte_matmul_kernel(rewriter, id);
   } else if (const auto* attention = compose::composite_of<compose::DotProductAttention>(node)) {
-    if (target.has_kernel({ir::Attention{}}) && suits_attention_kernel(in)) {
+    if (target.has_kernel({ir::Attention{}}) && !choice.has_gradients &&
+        suits_attention_kernel(in)) {
       if (!in.sized()) return absent;  // The sizes will decide.
       kernel = to_attention_kernel(rewriter, id, *attention);
     }
@@ -124,14 +126,15 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const Target& target
 
 }  // namespace
 
-ValueId resolve_composites(Rewriter& rewriter, ValueId id, const Target* target) {
+ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& choice) {
   const ir::Node& node = rewriter[id];
   if (const auto* result = node.as<ir::Result>()) {
     const ir::Node& source = rewriter[node.operands[0]];
     return source.is<ir::Tuple>() ? source.operands[result->index] : absent;
   }
   if (!node.is<ir::Composite>()) return absent;
-  return target != nullptr ? select_or_decompose(rewriter, id, *target) : decompose(rewriter, id);
+  return choice.target != nullptr ? select_or_decompose(rewriter, id, choice)
+                                  : decompose(rewriter, id);
 }
 
 }  // namespace headrace::compiler

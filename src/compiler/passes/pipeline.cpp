@@ -15,7 +15,12 @@ namespace {
 class Passes {
  public:
   Passes(ir::Program& program, const CompileOptions& options, const Target& target)
-      : program_(program), options_(options), kernels_(options.optimize ? &target : nullptr) {}
+      : program_(program),
+        options_(options),
+        kernels_{options.optimize ? &target : nullptr,
+                 std::ranges::any_of(program.nodes, [](const ir::Node& node) {
+                   return node.origin->is_gradient;
+                 })} {}
 
   // Folding runs a node's kernels, so whatever a rule adds must be made fit for them first.
   void run(std::string_view name, std::vector<Rewriter::Rule> rules) {
@@ -51,7 +56,7 @@ class Passes {
 
   ir::Program& program_;
   const CompileOptions& options_;
-  const Target* const kernels_;  // Null if every composite is to be decomposed.
+  const KernelChoice kernels_;
   Rewriter::Infer infer_ = Rewriter::Infer::all;
 };
 

@@ -14,9 +14,16 @@ class Packer;
 
 // decompose.cpp
 
+struct KernelChoice {
+  const Target* target = nullptr;  ///< If null, every composite is decomposed.
+  /// A gradient reads an attention's probabilities. So in a program that has any, attention is
+  /// decomposed, and `recognize_attention` fuses what no gradient reads.
+  bool has_gradients = false;
+};
+
 /// Gives a composite to a kernel of the target if one fits, and else decomposes it, as soon as
-/// enough is known of its operands. With no target it always decomposes.
-ValueId resolve_composites(Rewriter& rewriter, ValueId id, const Target* target);
+/// enough is known of its operands.
+ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& choice);
 
 // legalize.cpp: what no kernel does directly. These run even with optimisation off.
 

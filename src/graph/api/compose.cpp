@@ -50,6 +50,20 @@ struct MoveAxis {
   HEADRACE_ATTRIBUTES(MoveAxis, from, to);
 };
 
+/// (x)
+struct CheckRank {
+  Index rank = 0;
+  std::string what;
+
+  static bool is_ready(const ir::Operands& in) { return in.ranked(); }
+  ir::Type infer(const ir::Operands& in) const { return ir::Type::of_rank(in[0].dtype, rank); }
+  Value decompose(const Values& in) const {
+    sizes_of(in[0], rank, what);
+    return in[0];
+  }
+  HEADRACE_ATTRIBUTES(CheckRank, rank, what);
+};
+
 }  // namespace
 
 Scope::Scope(GraphState& graph, ir::OriginPointer origin)
@@ -165,9 +179,7 @@ DType wide_type(const Value& x) {
 }
 
 Value with_rank(const Value& x, Index rank, std::string_view what) {
-  if (!type_of(x).ranked) return transpose(x, count_from(0, rank));
-  sizes_of(x, rank, what);
-  return x;
+  return written_out(CheckRank{rank, std::string(what)}, {x});
 }
 
 Value axes_from(const Value& x, Index first) {
@@ -176,6 +188,12 @@ Value axes_from(const Value& x, Index first) {
   }
   if (first < 0) return integers(x, count_from(std::max(first, -limits::rank), 0));
   return range(first, size_along(shape_of(x), 0));
+}
+
+Value normalized_axes(const Value& x, Index axis) {
+  if (type_of(x).ranked) return axes_from(x, axis_of(x, axis));
+  if (axis < 0) return axes_from(x, axis);
+  return concat({integers(x, {axis}), axes_from(x, std::min(axis, limits::rank) + 1)}, 0);
 }
 
 Value size_along(const Value& x, Index axis) {

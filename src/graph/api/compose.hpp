@@ -86,6 +86,8 @@ inline Value widened(const Value& x) { return as(x, wide_type(x)); }
 Value with_rank(const Value& x, Index rank, std::string_view what);
 /// The list of the axes of `x` from `first` on.
 Value axes_from(const Value& x, Index first);
+/// The same for a norm, whose first axis must exist. A reduction over the list checks that.
+Value normalized_axes(const Value& x, Index axis);
 /// An i64 of rank 0.
 Value size_along(const Value& x, Index axis);
 /// 0, 1, 2 and so on, short of the i64 `count`.

@@ -109,9 +109,7 @@ Value layer_norm(const Value& x, const Value& scale, const Value& bias,
 Value rms_norm(const Value& x, const Value& scale, const LayerNormOptions& options) {
   const compose::Scope scope("rms_norm", x);
   const Value wide = compose::widened(x);
-  const bool by_rank = options.axis >= 0 && compose::type_of(x).ranked;
-  const Value axes =
-      compose::axes_from(x, by_rank ? compose::axis_of(x, options.axis) : options.axis);
+  const Value axes = compose::normalized_axes(x, options.axis);
   const Value mean = compose::node(ir::Reduce{ReduceOp::mean, true}, {wide * wide, axes});
   const Value y = wide * reciprocal(sqrt(mean + options.epsilon));
   return compose::as(scale ? y * compose::widened(scale) : y, x.dtype());

@@ -27,7 +27,7 @@ struct RepeatHeads {
 
 // What to add to the scores, or null.
 Value score_bias(const MultiHeadAttention& op, const Value& q, Index keys, const Values& in) {
-  const Value &mask = in[3], &past = in[4], &lengths = in[6];
+  const Value &mask = in[3], &past = in[4], &lengths = in[5];
   const Index queries = sizes_of(q)[2];
   Value allowed, added;
   const auto restrict = [&](const Value& more) {
@@ -53,14 +53,14 @@ Value score_bias(const MultiHeadAttention& op, const Value& q, Index keys, const
   return allowed ? where(allowed, added ? added : scalar(q, q.dtype(), 0), lowest) : added;
 }
 
-// The same operator on operands of rank 4.
+Value heads_first(const Value& x, Index heads, std::string_view attribute) {
+  if (heads == 0) reject("the attribute {} is missing", attribute);
+  return transpose(split_heads(x, heads), {0, 2, 1, 3});
+}
+
+// The same operator on queries of rank 4.
 Values attend_packed(const MultiHeadAttention& op, Values in) {
-  if (op.query_heads == 0 || op.key_heads == 0)
-    reject("the attribute {} is missing", op.query_heads == 0 ? "q_num_heads" : "kv_num_heads");
-  for (const int index : {0, 1, 2}) {
-    in[index] =
-        transpose(split_heads(in[index], index == 0 ? op.query_heads : op.key_heads), {0, 2, 1, 3});
-  }
+  in[0] = heads_first(in[0], op.heads, "q_num_heads");
   Values results = composite_results(define(op), in);
   const Value y = transpose(results[0], {0, 2, 1, 3});
   results[0] = reshape(
@@ -90,32 +90,27 @@ Value DotProductAttention::decompose(const Values& in) const {
   return matmul(softmax(in[3] ? scores + in[3] : scores), in[2]);
 }
 
+Value AppendToPast::decompose(const Values& in) const {
+  const Value x = rank_of(in[0]) == 3 ? heads_first(in[0], heads, "kv_num_heads") : in[0];
+  return with_rank(in[1] ? concat({in[1], x}, 2) : x, 4, "each of K and V");
+}
+
 std::vector<ir::Type> MultiHeadAttention::infer(const ir::Operands& in) const {
-  if (in.has(4) != in.has(5)) reject("past_key and past_value must come together");
   std::vector types{ir::without_sizes(in[0])};
-  for (const std::size_t index : {1, 2}) {
-    ir::Type& present = types.emplace_back(in[index]);
-    if (present.rank() != 4) present = ir::Type::of_rank(present.dtype, 4);
-    if (in.has(4)) present.sizes[2] = ir::unknown;
-  }
   if (scores) types.push_back(ir::Type::of_rank(in[0].dtype, 4));
   return types;
 }
 
 Values MultiHeadAttention::decompose(const Values& in) const {
   if (rank_of(in[0]) == 3) return attend_packed(*this, in);
-  const Value keys = in[4] ? concat({in[4], in[1]}, 2) : in[1];
-  const Value values = in[5] ? concat({in[5], in[2]}, 2) : in[2];
   const Value q = in_doubles ? as(in[0], DType::f64) : widened(in[0]);
   const Indices sizes = sizes_of(q, 4, "Q");
-  const auto shared = [&](const Value& x, std::string_view what) {
-    return repeat_heads(as(with_rank(x, 4, what), q.dtype()), 1, sizes[1]);
-  };
-  const Value k = shared(keys, "K"), v = shared(values, "V");
+  const Value k = repeat_heads(as(in[1], q.dtype()), 1, sizes[1]);
+  const Value v = repeat_heads(as(in[2], q.dtype()), 1, sizes[1]);
   const double factor = scale.value_or(1 / std::sqrt(sizes[3]));
   const Value added = score_bias(*this, q, sizes_of(k)[2], in);
   // A query that may see no key gives zeros. Without a mask or lengths, it always sees its own.
-  const bool may_blind = added && rank_of(added) != 0 && (in[3] || in[6] || left >= 0);
+  const bool may_blind = added && rank_of(added) != 0 && (in[3] || in[5] || left >= 0);
   const Value blind = may_blind ? equal(max(added, {-1}, true), lowest) : Value();
   // Such a query is computed unmasked, since a NaN would reach the gradients.
   const Value bias = blind ? where(blind, 0, added) : added;
@@ -123,12 +118,12 @@ Values MultiHeadAttention::decompose(const Values& in) const {
     return as(blind ? where(blind, 0, y) : y, in[0].dtype());
   };
   if (cap <= 0 && !scores)
-    return {finished(composite(DotProductAttention{factor}, {q, k, v, bias})), keys, values};
+    return {finished(composite(DotProductAttention{factor}, {q, k, v, bias}))};
 
   const Value products = matmul(q, transpose(k, {0, 1, 3, 2})) * factor;
   const Value capped = cap > 0 ? tanh(products / cap) * cap : products;
   const Value probabilities = softmax(bias ? capped + bias : capped);
-  Values results{finished(matmul(probabilities, v)), keys, values};
+  Values results{finished(matmul(probabilities, v))};
   if (scores == Scores::probabilities) {
     results.push_back(finished(probabilities));
   } else if (scores) {
@@ -141,12 +136,16 @@ Values MultiHeadAttention::decompose(const Values& in) const {
 }
 
 Value RotaryEmbedding::decompose(const Values& in) const {
-  const bool packed = rank_of(in[0]) == 3;
-  if (packed && heads == 0) reject("the attribute num_heads is missing");
+  if (rank_of(in[0]) == 3) {
+    if (heads == 0) reject("the attribute num_heads is missing");
+    const Value y = composite(RotaryEmbedding{heads, rotated, interleaved, true},
+                              {split_heads(in[0], heads), in[1], in[2], in[3]});
+    return reshape(y, shape_of(in[0]));
+  }
   const auto angles = [&](const Value& table) {
-    return unsqueeze(widened(in[3] ? gather(table, in[3]) : table), {packed ? 2 : 1});
+    return unsqueeze(widened(in[3] ? gather(table, in[3]) : table), {length_first ? 2 : 1});
   };
-  const Value x = widened(packed ? split_heads(in[0], heads) : in[0]);
+  const Value x = widened(in[0]);
   const Value cosines = angles(in[1]), sines = angles(in[2]);
   const Indices sizes = sizes_of(x, 4, "X");
   const Index turned = rotated != 0 ? rotated : sizes[3], half = turned / 2;
@@ -160,7 +159,7 @@ Value RotaryEmbedding::decompose(const Values& in) const {
       stack({a * cosines - b * sines, a * sines + b * cosines}, interleaved ? 4 : 3);
   Value y = reshape(pairs, joined({part_of(sizes, 0, 3), {turned}}));
   if (turned != sizes[3]) y = concat({y, slice(x, 3, turned)}, 3);
-  return as(packed ? reshape(y, sizes_of(in[0])) : y, in[0].dtype());
+  return as(y, in[0].dtype());
 }
 
 }  // namespace headrace::compose

@@ -104,15 +104,20 @@ std::vector<GateActivation> RecurrentCell::usual_activations() const {
 std::vector<ir::Type> Recurrent::infer(const ir::Operands& in) const {
   const ir::Type& all = in[inputs];
   const ir::Type state{all.dtype, {all.rank() == 3 ? all.sizes[1] : ir::unknown, units}};
-  const auto agree = [](Index a, Index b) { return !ir::differ(a, b); };
-  for (const Operand index : {hidden_state, cell_state}) {
-    if (in.has(index) && in[index].ranked &&
-        !std::ranges::equal(in[index].sizes, state.sizes, agree)) {
-      reject("an initial state must be {} {}, but is {} {}", to_string(state.dtype),
-             ir::describe_sizes(state.sizes), to_string(in[index].dtype),
+  const auto require = [&](Operand index, std::string_view what, const Indices& sizes) {
+    const auto agree = [](Index a, Index b) { return !ir::differ(a, b); };
+    if (in.has(index) && in[index].ranked && !std::ranges::equal(in[index].sizes, sizes, agree)) {
+      reject("{} must be {} {}, but is {} {}", what, to_string(state.dtype),
+             ir::describe_sizes(sizes), to_string(in[index].dtype),
              ir::describe_sizes(in[index].sizes));
     }
-  }
+  };
+  const Index columns = cell.gates() * units;
+  require(inputs, "the product of the input", {ir::unknown, ir::unknown, columns});
+  require(matrix, "the transpose of R", {units, columns});
+  require(bias, "the bias", {columns});
+  for (const Operand index : {hidden_state, cell_state})
+    require(index, "an initial state", state.sizes);
   std::vector types(1 + cell.states(), state);
   types[0].sizes.insert(types[0].sizes.begin(), all.rank() == 3 ? all.sizes[0] : ir::unknown);
   return types;
@@ -132,6 +137,9 @@ Values Recurrent::decompose(const Values& in) const {
       after[each] = where(live, after[each], before[each]);
     return LoopStep{after, {output}};
   });
+  // A loop hides sizes, which an outer loop needs if it takes no step.
+  const Index batch = std::max<Index>(sizes_of(in[inputs], 3, "the input")[1], 0);
+  for (Value& state : results.states) state = regroup(state, {batch, units});
   results.states.insert(results.states.begin(),
                         backwards ? reversed(results.collected[0], 0) : results.collected[0]);
   return results.states;

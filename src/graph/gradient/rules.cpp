@@ -187,7 +187,7 @@ ValueId rule(Backward& s, const Matmul& /*op*/) {
 
 Backward::Backward(Program& program, ValueId id, std::size_t index, ValueId gradient)
     : Builder(program, std::make_shared<Origin>(Origin{"gradient of " + program[id].origin->op,
-                                                       program[id].origin->name})),
+                                                       program[id].origin->name, true})),
       node(producer_of(program, id)),
       y(id),
       index(index),

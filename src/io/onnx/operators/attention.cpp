@@ -18,8 +18,7 @@ Index packed_heads(NodeImport& node, std::string_view name) {
 
 Values import_attention(NodeImport& node) {
   MultiHeadAttention op{
-      .query_heads = packed_heads(node, "q_num_heads"),
-      .key_heads = packed_heads(node, "kv_num_heads"),
+      .heads = packed_heads(node, "q_num_heads"),
       .cap = node.real("softcap", 0),
       .left = node.integer("left_window_size", -1),
       .right = node.integer("right_window_size", -1),
@@ -30,7 +29,15 @@ Values import_attention(NodeImport& node) {
   const Index shown = node.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) reject("qk_matmul_output_mode must be from 0 to 3, but is {}", shown);
   if (node.has_output(3)) op.scores = static_cast<MultiHeadAttention::Scores>(shown);
-  return composite_results(define(op), node.inputs(3, 7));
+  if (static_cast<bool>(node.maybe(4)) != static_cast<bool>(node.maybe(5)))
+    reject("past_key and past_value must come together");
+  const AppendToPast append{packed_heads(node, "kv_num_heads")};
+  const Value k = composite(append, {node[1], node.maybe(4)});
+  const Value v = composite(append, {node[2], node.maybe(5)});
+  Values results =
+      composite_results(define(op), {node[0], k, v, node.maybe(3), node.maybe(4), node.maybe(6)});
+  results.insert(results.begin() + 1, {k, v});
+  return results;
 }
 
 Value import_rotary_embedding(NodeImport& node) {

@@ -67,14 +67,12 @@ Value places_of_maxima(const Value& x, const ir::Pool& op, bool column_major) {
   return squeeze(gather_elements(taps_last(places), argmax(taps_last(values), -1, true), -1), {-1});
 }
 
-/// (x): where in all of x the maximum of each window lies.
+/// (x, its maxima): where in all of x the maximum of each window lies.
 struct MaxPoolIndices {
   ir::Pool op;
   bool column_major = false;
 
-  static ir::Type infer(const ir::Operands& in) {
-    return ir::without_sizes({DType::i64, in[0].sizes, in[0].ranked});
-  }
+  static ir::Type infer(const ir::Operands& in) { return {DType::i64, in[1].sizes, in[1].ranked}; }
   Value decompose(const Values& in) const { return places_of_maxima(in[0], op, column_major); }
   HEADRACE_ATTRIBUTES(MaxPoolIndices, op, column_major);
 };
@@ -84,7 +82,7 @@ Values import_max_pool(NodeImport& node) {
   const bool column_major = node.flag("storage_order");
   const Value y = pool(node[0], op);
   if (!node.has_output(1)) return {y};
-  return {y, composite(MaxPoolIndices{op, column_major}, {node[0]})};
+  return {y, composite(MaxPoolIndices{op, column_major}, {node[0], y})};
 }
 
 double norm_power(NodeImport& node) {

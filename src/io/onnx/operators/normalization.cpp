@@ -29,7 +29,7 @@ Values import_layer_norm(NodeImport& node) {
   const Value y = layer_norm(x, node[1], node.maybe(2), {axis, epsilon});
   if (!node.has_output(1) && !node.has_output(2)) return {y};
 
-  const Value axes = axes_from(x, axis), wide = as(x, stash);
+  const Value axes = normalized_axes(x, axis), wide = as(x, stash);
   const Value average = mean_over(wide, axes, true), centred = wide - average;
   const Value variance = mean_over(centred * centred, axes, true);
   return {y, average, reciprocal(sqrt(variance + node.scalar(stash, epsilon)))};
