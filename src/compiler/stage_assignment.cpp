@@ -11,21 +11,32 @@ namespace {
 using ir::absent;
 using ir::ValueId;
 
-// Whether each node runs whichever way the open conditions go. A value that a branch reads from
-// outside counts as unconditional, or else a row of branches would nest, each inside the next.
+// Whether each node runs whichever way the open conditions go. A value from outside that only one
+// branch needs belongs to that branch. The result of another condition never does, or else a row of
+// branches would nest, each inside the next.
 std::vector<bool> find_unconditional(const ir::Program& program) {
   std::vector<bool> unconditional(program.size()), is_condition(program.size());
+  // A branch is twice the id of its condition, plus one for the true side.
+  std::vector<int> needed_by(program.size(), absent);
+  const auto need_for = [&](int branch, ValueId id) {
+    if (id == absent) return;
+    const bool is_shared = needed_by[id] != absent && needed_by[id] != branch;
+    if (is_shared || program[id].is<ir::Choose>()) unconditional[id] = true;
+    needed_by[id] = branch;
+  };
   for (const ValueId output : program.outputs) unconditional[output] = true;
   for (ValueId id = program.size() - 1; id >= 0; --id) {
     const ir::Node& node = program[id];
-    if (node.is<ir::Guard>() && is_condition[node.operands.back()]) {
-      unconditional[node.operands.front()] = true;
+    if (const auto* guard = node.as<ir::Guard>(); guard && is_condition[node.operands.back()]) {
+      need_for(2 * node.operands.back() + (guard->taken_if ? 1 : 0), node.operands.front());
     } else if (node.is<ir::Choose>() && unconditional[id]) {
       unconditional[node.operands.back()] = is_condition[node.operands.back()] = true;
     } else if (unconditional[id]) {
       for (const ValueId operand : node.operands) {
         if (operand != absent) unconditional[operand] = true;
       }
+    } else if (needed_by[id] != absent) {
+      for (const ValueId operand : node.operands) need_for(needed_by[id], operand);
     }
   }
   for (ValueId id = 0; id < program.size(); ++id) {

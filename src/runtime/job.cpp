@@ -333,10 +333,19 @@ JobTicket submit_job(const Stream& stream, JobRequest request,
       parts->whole->place(state, sequence);
     if (queued) queued(done);
   };
-  state.submit(std::make_unique<detail::JobOperation>(state, std::move(request), control),
-               std::cref(note_place));
-  control->waiting_caller = std::thread::id();
-  if (const auto work = std::exchange(control->inline_work, nullptr)) work();
+  // Also after a throw, since the job may be in the stream all the same.
+  const auto finish_inline = [&] {
+    control->waiting_caller = std::thread::id();
+    if (const auto work = std::exchange(control->inline_work, nullptr)) work();
+  };
+  try {
+    state.submit(std::make_unique<detail::JobOperation>(state, std::move(request), control),
+                 std::cref(note_place));
+  } catch (...) {
+    finish_inline();
+    throw;
+  }
+  finish_inline();
 
   const auto abandon = [control](const Status& status, bool will_not_run) {
     {

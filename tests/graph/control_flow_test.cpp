@@ -192,6 +192,17 @@ TEST_F(ControlFlow, SizesPassFromOneBranchToTheShapesOfALaterOne) {
   EXPECT_EQ(evaluate(y).shape(), Shape({2, 4}));
 }
 
+TEST_F(ControlFlow, AValueFromOutsideThatOnlyOneBranchReadsIsComputedOnlyForIt) {
+  const Value x = input(floats({1})), condition = input(flag(false));
+  const Value bad = gather(counted(x) * 2, graph.constant(longs({7})));
+  const Value y =
+      if_else(condition, [&] { return Values{bad + x}; }, [&] { return Values{-x}; })[0];
+  EXPECT_TRUE(holds(evaluate(y), {1}, {-1}));
+  EXPECT_EQ(computations, 0);
+  feeds[condition] = flag(true);
+  EXPECT_FAILS(evaluate(y), invalid_argument, "7");
+}
+
 TEST_F(ControlFlow, AFailingValueOfConstantsAloneStaysInItsBranch) {
   const Value x = input(floats({1})), outer = input(flag(false)), inner = input(flag(true));
   const auto nested = [&] {

@@ -75,7 +75,7 @@ using Owned = LibraryObject<Handle, cublasStatus_t>;
 template <class Setter, class Handle, class Attribute, class Value>
 void set(Setter setter, const Handle& handle, Attribute attribute, Value value) {
   check(setter(handle.get(), attribute, static_cast<const void*>(&value), sizeof value),
-        "describe a product");
+        "describe a GEMM");
 }
 
 cublasComputeType_t compute_type(const GemmShape& shape) {
@@ -142,7 +142,7 @@ class CublasGemm final : public CudaLibraryKernel {
         result_(make_layout(cublas, result_matrix_, DType::f32, shape.m, shape.n, shape.batch)) {
     cublasLtMatmulDesc_t made = nullptr;
     check(cublas_.cublasLtMatmulDescCreate(&made, compute_type(shape), CUDA_R_32F),
-          "describe a product");
+          "describe a GEMM");
     operation_.reset(made);
     const auto transposition = [](const GemmShape::Matrix& matrix) -> std::int32_t {
       return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -199,7 +199,7 @@ class CublasGemm final : public CudaLibraryKernel {
         pointer_to(shape_.addend ? operands.addend : operands.result), result_.get(),
         pointer_to(operands.result), result_.get(), &choice_.algo, pointer_to(operands.workspace),
         workspace_bytes(), stream);
-    check(status, "queue a product");
+    check(status, "queue a GEMM");
   }
 
   template <class Value>
@@ -232,8 +232,8 @@ std::unique_ptr<LibraryKernel> CudaDevice::prepare_gemm(const GemmShape& shape) 
       std::max({shape.batch, shape.m, shape.n, shape.k}) > longest_safe_size) {
     return nullptr;
   }
-  auto product = std::make_unique<CublasGemm>(*this, cublas, shape);
-  return product->choose_kernel() ? std::move(product) : nullptr;
+  auto gemm = std::make_unique<CublasGemm>(*this, cublas, shape);
+  return gemm->choose_kernel() ? std::move(gemm) : nullptr;
 }
 
 }  // namespace headrace::driver::cuda

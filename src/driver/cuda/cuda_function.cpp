@@ -17,7 +17,7 @@
 namespace headrace::driver::cuda {
 namespace {
 
-// Their 32 bytes at most make 4096, which every GPU and driver accepts.
+// Of a user's kernel, whose arguments have at most 32 bytes: every GPU and driver accepts 4096.
 constexpr std::size_t max_arguments = 128;
 // What a module is taken to hold, which the driver does not say.
 constexpr std::size_t module_bytes = 256 << 10;

@@ -153,9 +153,9 @@ class CudaQueue final : public Queue {
     static_cast<const CudaFunction&>(function).launch(stream_, shape, arguments);
   }
 
-  void multiply(const LibraryKernel& product, const LibraryOperands& operands) override {
+  void multiply(const LibraryKernel& kernel, const LibraryOperands& operands) override {
     const Releases::Launching launching = begin_kernels();
-    const auto& prepared = static_cast<const CudaLibraryKernel&>(product);
+    const auto& prepared = static_cast<const CudaLibraryKernel&>(kernel);
     const Range range(prepared.label());
     prepared.launch(stream_, operands);
   }

@@ -44,8 +44,8 @@ class ReplayBuilder final : public Launcher {
              });
   }
 
-  void multiply(const LibraryKernel& product, const LibraryOperands& operands) override {
-    add_alone([&product, operands](Launcher& queue) { queue.multiply(product, operands); });
+  void multiply(const LibraryKernel& kernel, const LibraryOperands& operands) override {
+    add_alone([&kernel, operands](Launcher& queue) { queue.multiply(kernel, operands); });
   }
 
   std::unique_ptr<Replay> finish() {

@@ -69,28 +69,28 @@ void pool_range(const PoolProblem& problem, PoolPixel<T> pool_pixel, Range range
   }
 }
 
-// One output pixel, a block of channels and a stretch of one row of taps at a time. The result so
-// far joins each stretch as one more pixel.
+// One output pixel, a block of channels and a chunk of one row of taps at a time. The result so
+// far joins each chunk as one more pixel.
 template <class T>
 Resumable pool_in_turns(PoolProblem problem, PoolPixel<T> pool_pixel, Index number, const T* input,
                         T* output) {
-  constexpr Index block_channels = 256, stretch_taps = 256;
+  constexpr Index block_channels = 256, chunk_taps = 256;
   const bool max = problem.kind == PoolProblem::Kind::max;
   const auto [rows, columns] = problem.window.size;
   const Pixel pixel(number, problem.sizes.output);
-  const Index stretches = divide_up(columns, stretch_taps);
-  std::array<const T*, stretch_taps + 1> pixels;
+  const Index chunks = divide_up(columns, chunk_taps);
+  std::array<const T*, chunk_taps + 1> pixels;
   for (Index first = 0; first < problem.channels; first += block_channels) {
     const Index channels = std::min(block_channels, problem.channels - first);
     T* const result = output + number * problem.channels + first;
     Index inside = 0;
-    for (Index part = 0; part < rows * stretches; ++part) {
-      const Range taps = fixed_part(columns, stretch_taps, part % stretches);
-      Index count = point_at_window(problem, pixel, {part / stretches, 1}, taps, input + first,
-                                    pixels.data());
+    for (Index part = 0; part < rows * chunks; ++part) {
+      const Range taps = fixed_part(columns, chunk_taps, part % chunks);
+      Index count =
+          point_at_window(problem, pixel, {part / chunks, 1}, taps, input + first, pixels.data());
       inside += count;
       if (part > 0) pixels[count++] = result;
-      const Index divisor = part + 1 == rows * stretches ? divisor_of(problem, pixel, inside) : 1;
+      const Index divisor = part + 1 == rows * chunks ? divisor_of(problem, pixel, inside) : 1;
       pool_pixel(pixels.data(), count, channels, max, static_cast<T>(divisor), result);
       co_yield (taps.count + 8) * (2 + channels * Index{sizeof(T)} / 8);
     }

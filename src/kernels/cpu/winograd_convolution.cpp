@@ -125,7 +125,7 @@ class WinogradKernel : public TiledKernel {
   // In a patch of size 2 each output is made from its own window alone, so there only a NaN or an
   // infinity needs care. The four corner positions read all of a patch's pixels between them, and
   // any output channel sums over all the input's.
-  bool may_be_spoilt(const float* sums, Index position_stride) const {
+  bool may_be_inexact(const float* sums, Index position_stride) const {
     return form_.size != 2 ||
            !std::isfinite(sums[0] + sums[3 * position_stride] + sums[12 * position_stride] +
                           sums[15 * position_stride]);
@@ -156,7 +156,7 @@ class WinogradKernel : public TiledKernel {
       for (Index row = 0; row < rows.count; ++row) {
         form_.gemm.activate_late(corner.at(row * width, 0), columns.count, form_.layout.n);
       }
-      if (may_be_spoilt(planes.at(0, i - base), planes.position_stride)) {
+      if (may_be_inexact(planes.at(0, i - base), planes.position_stride)) {
         const auto pixels = pixels_of(operands.input, patch);
         repair.inspect({form_.size, std::span(pixels).first(form_.positions), rows.count,
                         columns.count, first_output, width});

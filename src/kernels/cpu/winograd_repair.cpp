@@ -40,7 +40,7 @@ void WinogradRepair::inspect(const WinogradPatch& patch) {
       const float own = columns[column] + columns[column + 1] + columns[column + 2];
       // With a NaN in its window it is NaN already, which keeps an image of NaN as fast as any.
       if ((finite && own >= enough) || std::isnan(own)) continue;
-      Output& output = doubtful_.emplace_back();
+      Output& output = inexact_.emplace_back();
       output.pixel = patch.first_output + row * patch.width + column;
       for (Index tap = 0; tap < taps; ++tap)
         output.window[tap] = patch.pixels[(row + tap / 3) * side + column + tap % 3];
@@ -49,13 +49,13 @@ void WinogradRepair::inspect(const WinogradPatch& patch) {
 }
 
 void WinogradRepair::advance(const float* filters, const Destination& destination) {
-  const Index rows = std::ssize(doubtful_), stride = layout_.stride(panel_);
+  const Index rows = std::ssize(inexact_), stride = layout_.stride(panel_);
   const Range channels{channel_, std::min(channels_per_step, layout_.k - channel_)};
   const Index depth = channels.count;
   auto* const windows = scratch<const float*>(Scratch::pointers, taps * rows);
   for (Index row = 0; row < rows; ++row) {
     for (Index tap = 0; tap < taps; ++tap)
-      windows[tap * rows + row] = doubtful_[row].window[tap] + channels.first;
+      windows[tap * rows + row] = inexact_[row].window[tap] + channels.first;
   }
   auto* const weights = scratch<float>(Scratch::right, taps * depth * stride);
   for (Index i = 0; i < depth; ++i) {
@@ -77,7 +77,7 @@ void WinogradRepair::advance(const float* filters, const Destination& destinatio
   const Range columns = layout_.columns(panel_++);
   for (Index row = 0; row < rows; ++row) {
     gemm_.routines().finish(sums_.data() + row * stride, 0, 1, columns.count,
-                            destination.at(doubtful_[row].pixel, columns.first));
+                            destination.at(inexact_[row].pixel, columns.first));
   }
 }
 

@@ -19,15 +19,15 @@ struct WinogradPatch {
   Index first_output = 0, width = 0;     ///< In the output image, in pixels.
 };
 
-/// Finds the outputs that the rest of their patch may have spoilt, and makes them again as plain
-/// sums, from the taps that the packed filters hold. It serves one tile.
+/// Finds the outputs that the rest of their patch may have made inexact, and makes them again as
+/// plain sums, from the taps that the packed filters hold. It serves one tile.
 class WinogradRepair {
  public:
   WinogradRepair(const Gemm& gemm, const Panels& layout, const WinogradRoutines& routines)
       : gemm_(gemm), layout_(layout), routines_(routines) {}
 
   void inspect(const WinogradPatch& patch);
-  bool done() const { return doubtful_.empty() || panel_ == layout_.count(); }
+  bool done() const { return inexact_.empty() || panel_ == layout_.count(); }
   /// Does about a tile's worth of the repair. Uses the scratch slots `pointers` and `right`.
   void advance(const float* filters, const Destination& destination);
 
@@ -42,7 +42,7 @@ class WinogradRepair {
   const Gemm& gemm_;
   const Panels& layout_;
   const WinogradRoutines& routines_;
-  std::vector<Output> doubtful_;
+  std::vector<Output> inexact_;
   Index panel_ = 0, channel_ = 0;  // How far the repair has come.
   std::vector<float> sums_;        // [output, column of that panel]
 };

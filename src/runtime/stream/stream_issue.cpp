@@ -9,6 +9,7 @@
 #include "base/worker_pool.hpp"
 #include "base/yielding.hpp"
 #include "runtime/context_state.hpp"
+#include "runtime/memory/pool.hpp"
 #include "runtime/stream/issued_work.hpp"
 #include "runtime/stream/stream_state.hpp"
 #include "runtime/tracing/stream_trace.hpp"
@@ -84,6 +85,7 @@ class StreamState::AbortableJob final : public TileJob {
   void run_here() noexcept {
     Status status;
     try {
+      const Pool::NoWaiting as_on_a_worker;
       run_all_tiles(*this);
     } catch (...) {
       status = Status(std::current_exception());

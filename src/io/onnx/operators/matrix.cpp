@@ -32,7 +32,8 @@ Value import_gemm(NodeImport& node) {
     const Value wide = is_floating(x.dtype()) ? x : as(x, DType::f64);
     return as(wide * scalar_like(wide, factor), x.dtype());
   };
-  const Value a = matrix(0, "transA"), sums = scaled(matmul(a, matrix(1, "transB")), "alpha");
+  const Value a = matrix(0, "transA");
+  Value sums = scaled(matmul(a, matrix(1, "transB")), "alpha");
   if (node.real("beta", 1) == 0 || !node.maybe(2)) return sums;
   return sums + scaled(node[2], "beta");
 }

@@ -49,7 +49,7 @@ HWY_INLINE double sum_terms(Index length, const Term& term) {
   return total;
 }
 
-// A NaN may or may not come through. In a softmax it spoils the sum either way.
+// A NaN may or may not come through. In a softmax it makes the sum NaN either way.
 template <class Term>
 HWY_INLINE float largest_term(Index length, const Term& term) {
   const Vector largest = fold({0, length}, splat(-infinity), term,
