@@ -261,6 +261,8 @@ class JobOperation final : public StreamOperation {
   bool wait_for_memory(StreamState& stream) {
     if (!could_fit_ || !job_->rewind() || !turn_.wait_for_room()) return false;
     if (traced && std::exchange(taken_up, false)) stream.trace().put_back();
+    // Already now, since the memory may be back before the next try.
+    if (traced) stream.trace().waits_for_memory(*this);
     return true;
   }
 
