@@ -140,15 +140,16 @@ def measure_growth(settings: Settings, report: Report) -> None:
 def measure_new_lengths(settings: Settings, report: Report) -> None:
     report.table("Planning a new length", "Headrace, ms")
     headrace = load("headrace")
-    for model in filter(lambda each: each.takes_text, MODELS):
-        compiled = headrace.load_onnx(model.path()).compile(
-            headrace.Context("cpu"), plan_cache_size=1
-        )
-        shapes = [dict.fromkeys(text_feeds(1, 8), (1, length)) for length in range(8, 129)]
-        timer = partial(milliseconds, compiled.prepare, shapes, settings.seconds)
-        time = median(alternate([timer], settings.rounds)[0])
-        report.at_most(f"{model.name}, a new length, ms", time, MOST_PLANNING_MS)
-        report.row(model.name, figure(time))
+    context = headrace.Context("cpu")
+    models = [each for each in MODELS if each.takes_text]
+    shapes = [dict.fromkeys(text_feeds(1, 8), (1, length)) for length in range(8, 129)]
+    compiled = [
+        headrace.load_onnx(each.path()).compile(context, plan_cache_size=1) for each in models
+    ]
+    timers = [partial(milliseconds, each.prepare, shapes, settings.seconds) for each in compiled]
+    for model, times in zip(models, alternate(timers, settings.rounds), strict=True):
+        report.at_most(f"{model.name}, a new length, ms", median(times), MOST_PLANNING_MS)
+        report.row(model.name, f"{median(times):.2f} ({min(times):.2f} to {max(times):.2f})")
 
 
 def measure(settings: Settings, report: Report) -> None:
