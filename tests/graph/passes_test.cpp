@@ -182,6 +182,15 @@ TEST_F(Optimizer, LeavesAttentionAloneWhenAConditionFails) {
   EXPECT_EQ(launches_of("attention", {matmul(p, input(noise({3, 4, 4})))}), 0);
 }
 
+TEST_F(Optimizer, ReadsASizeThatIsLookedUpInAShape) {
+  const Value x = input(noise({2, 3, 5}), {{"a", "b", "c"}});
+  const auto size = [&](std::int64_t axis) {
+    return unsqueeze(gather(shape_of(x), reshape(graph.constant(longs({axis})), Shape())), {0});
+  };
+  EXPECT_TRUE(holds(evaluate(concat({size(1), size(-1), size(0)}, 0)), {3}, {3, 5, 2}));
+  EXPECT_FAILS(evaluate(size(3)), invalid_argument, "out of range");
+}
+
 TEST_F(Optimizer, ReusesTheArenaAlongAChain) {
   Value y = input(noise({64, 64}));
   for (int layer = 0; layer < 50; ++layer) y = softmax(y, layer % 2);

@@ -80,7 +80,7 @@ void prepare_program(ir::Program& program, const CompileOptions& options, const 
   passes.run("recognize", {simplify, fold, recognize_gelu, recognize_layer_norm,
                            absorb_layer_norm_affine, absorb_channel_affine});
   passes.run("activations", {absorb_activation});
-  passes.run("projections", {fold, merge_projections(program)});
+  passes.run("projections", {fold, merge_projections(program), merge_duplicates()});
   Packer packer;
   passes.run("pack", {pack_weights(target, packer), prepare_loops(target)});
   packer.finish(threads);

@@ -61,6 +61,22 @@ ValueId bypass_batch_merge(Rewriter& rewriter, ValueId id) {
   return builder.reshape(builder.transpose_matrices(merged.operands[0]), rewriter[id].type.sizes);
 }
 
+// Exporters get one size, as a list of one, from three nodes. Each plan would have to fold them
+// all.
+ValueId simplify_size_lookup(Rewriter& rewriter, ValueId id) {
+  const ir::Node& lookup = rewriter[rewriter[id].operands[0]];
+  if (!lookup.is<ir::Gather>() || lookup.type != ir::Type{DType::i64, {}} ||
+      rewriter[id].type != ir::Type{DType::i64, {1}})
+    return absent;
+  const ir::Node& shape = rewriter[lookup.operands[0]];
+  const std::optional<Indices> index = rewriter.program().integers(lookup.operands[1]);
+  if (!shape.is<ir::ShapeOf>() || *shape.as<ir::ShapeOf>() != ir::ShapeOf{} || !index)
+    return absent;
+  const Index axis = index->front();
+  if (axis < 0 || axis >= rewriter[shape.operands[0]].type.rank()) return absent;
+  return rewriter.builder(id).add(ir::ShapeOf{axis, axis + 1}, shape.operands);
+}
+
 ValueId simplify_reshape(Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
   const ir::Node& source = rewriter[node.operands[0]];
@@ -68,6 +84,7 @@ ValueId simplify_reshape(Rewriter& rewriter, ValueId id) {
   if (!node.type.is_static() || !source.type.is_static()) return absent;
   if (node.type == source.type) return node.operands[0];
   if (!node.is_reshape()) return absent;
+  if (source.is<ir::Gather>()) return simplify_size_lookup(rewriter, id);
   if (source.is_reshape() && rewriter[source.operands[0]].type.is_static()) {
     return rewriter.builder(id).reshape(source.operands[0], node.type.sizes);
   }
