@@ -138,7 +138,8 @@ Values Recurrent::decompose(const Values& in) const {
     return LoopStep{after, {output}};
   });
   // A loop hides sizes, which an outer loop needs if it takes no step.
-  const Index batch = std::max<Index>(sizes_of(in[inputs], 3, "the input")[1], 0);
+  const Indices sizes = sizes_of(in[inputs]);
+  const Index batch = sizes.size() == 3 ? std::max<Index>(sizes[1], 0) : 0;
   for (Value& state : results.states) state = regroup(state, {batch, units});
   results.states.insert(results.states.begin(),
                         backwards ? reversed(results.collected[0], 0) : results.collected[0]);
