@@ -1,39 +1,11 @@
 #include <thread>
 
-#include "graph/graph_fixture.hpp"
+#include "graph/run_fixture.hpp"
 
 namespace headrace::test {
 namespace {
 
 using ::testing::ElementsAre;
-
-class Runs : public ::testing::Test {
- protected:
-  Feeds feed(std::vector<float> values) const { return {{x, floats(std::move(values))}}; }
-  RunDescriptor gated() const { return RunDescriptor().wait_for(gate, 1); }
-  void TearDown() override { gate.signal(1); }
-
-  /// Work that would take minutes, in small tiles.
-  Value endless() {
-    Value product = expand(sum(x), {2048, 2048});
-    for (int layer = 0; layer < 500; ++layer) product = tanh(matmul(product, product));
-    return product;
-  }
-
-  Context context{test_device()};
-  Stream stream = context.create_stream({.non_blocking = true});
-  Stream other = context.create_stream({.non_blocking = true});
-  Signal gate;
-  Graph graph;
-  Value x = graph.placeholder("x", DType::f32, {"n"});
-  Value doubled = (x * 2).named("doubled");
-  Value index = graph.placeholder("index", DType::i64, {1});
-  Value picked = gather(x, index);
-  Value w = graph.variable("w", floats({1, 2}));
-};
-
-using Variables = Runs;
-using Executables = Runs;
 
 TEST(Example, RunsWithFeedsTargetsOperationsAndADescriptor) {
   const hr::Context context(test_device());
@@ -60,27 +32,6 @@ TEST(Example, RunsWithFeedsTargetsOperationsAndADescriptor) {
   hr::Results mine{{y, hr::Tensor::empty(stream, hr::DType::f32, {1, 2})}};
   graph.run_async_into(stream, feeds, mine, {decay}).get();
   EXPECT_THAT(mine.at(y).to_vector<float>(), ElementsAre(2.5, 3));
-}
-
-TEST(TensorMaps, FindEachOfManyEntriesByHandleOrByName) {
-  Graph graph, other;
-  std::vector<Value> values;
-  Feeds feeds;
-  for (int index = 0; index < 300; ++index) {
-    const std::string name = "x" + std::to_string(index);
-    values.push_back(graph.placeholder(name, DType::f32));
-    feeds[index % 2 == 0 ? ValueKey(values.back()) : ValueKey(name)] =
-        Tensor::zeros(DType::f32, {index});
-  }
-  feeds["x4"] = feeds.at(values[4]);
-  EXPECT_EQ(feeds.size(), 300);
-  const Feeds listed(std::vector(feeds.begin(), feeds.end()));
-  for (int index = 0; index < 300; ++index) {
-    EXPECT_EQ(feeds.at(values[index]).shape(), Shape{index});
-    EXPECT_EQ(listed.at(values[index].name()).shape(), Shape{index});
-  }
-  EXPECT_FALSE(feeds.contains("x300"));
-  EXPECT_FALSE(feeds.contains(other.placeholder("x0", DType::f32)));
 }
 
 TEST_F(Runs, TakeFeedsAndGiveResultsByNameOnTheDefaultStream) {
@@ -431,130 +382,6 @@ TEST_F(Runs, OutliveTheirGraphStreamAndContext) {
   }
   gate.signal(1);
   EXPECT_TRUE(holds(run.get().at("y"), {1}, {8}));
-}
-
-TEST_F(Variables, AreReadAsAtTheStartAndAssignedTogetherOnlyIfTargeted) {
-  const Value v = graph.variable("v", floats({10, 20}));
-  const std::vector swap{graph.assign(w, v), graph.assign(v, w)};
-  graph.run(stream, {}, {w + v});
-  EXPECT_TRUE(holds(graph.run(stream, {}, {w}, swap).at(w), {2}, {1, 2}));
-  EXPECT_TRUE(holds(graph.read_variable(w), {2}, {10, 20}));
-  EXPECT_TRUE(holds(graph.read_variable(v), {2}, {1, 2}));
-}
-
-TEST_F(Variables, KeepTheirValueWhenARunFailsOrIsCancelled) {
-  const Node grow = graph.assign(w, w + 1);
-  const hr::Run failing =
-      graph.run_async(stream, {{x, floats({1})}, {index, longs({5})}}, {picked}, {grow});
-  const hr::Run cancelled = graph.run_async(stream, {}, {}, {grow}, gated());
-  const hr::Run later = graph.run_async(other, {}, {w});
-  cancelled.cancel();
-  EXPECT_TRUE(holds(later.get().at(w), {2}, {1, 2}));
-  EXPECT_FALSE(failing.status().ok());
-}
-
-TEST_F(Variables, OrderAssigningRunsAsSubmittedAndLetReadersOverlap) {
-  const hr::Run first_reader = graph.run_async(stream, {}, {w}, {}, gated());
-  EXPECT_TRUE(graph.run_async(other, {}, {w}).wait_for(patience));
-  const hr::Run writer = graph.run_async(other, {}, {}, {graph.assign(w, w * 10)});
-  const hr::Run last_reader =
-      graph.run_async(context.create_stream({.non_blocking = true}), {}, {w});
-  EXPECT_FALSE(writer.wait_for(std::chrono::milliseconds(20)));
-  gate.signal(1);
-  EXPECT_TRUE(holds(first_reader.get().at(w), {2}, {1, 2}));
-  EXPECT_TRUE(holds(last_reader.get().at(w), {2}, {10, 20}));
-}
-
-TEST_F(Variables, LoseNoUpdateFromManyThreadsAndExecutables) {
-  const Node grow = graph.assign(w, w + 1);
-  std::vector<std::jthread> threads;
-  threads.reserve(4);
-  for (int thread = 0; thread < 4; ++thread) {
-    threads.emplace_back([&, thread] {
-      const Executable step =
-          graph.compile(Context(thread == 0 ? "cpu" : test_device()), {}, {grow});
-      for (int run = 0; run < 250; ++run) step.run_async({});
-    });
-  }
-  threads.clear();
-  EXPECT_TRUE(holds(graph.read_variable(w), {2}, {1001, 1002}));
-}
-
-TEST_F(Variables, WrittenByTheHostChangeOnlyLaterRuns) {
-  const hr::Run earlier = graph.run_async(stream, {}, {w}, {graph.assign(w, w * 3)}, gated());
-  graph.write_variable(w, floats({7, 8}));
-  gate.signal(1);
-  EXPECT_TRUE(holds(earlier.get().at(w), {2}, {1, 2}));
-  EXPECT_TRUE(holds(graph.read_variable(w), {2}, {7, 8}));
-}
-
-TEST_F(Variables, RefuseValuesThatDoNotFit) {
-  EXPECT_TRUE(rejects("is f32 [2], but the tensor is f32 [1]",
-                      [&] { graph.write_variable(w, floats({1})); }));
-  EXPECT_TRUE(rejects(R"(assign "w": the variable is f32 [2], but the value is i64 [1])",
-                      [&] { graph.assign(w, index); }));
-  EXPECT_TRUE(rejects("but the value is f32 [3]",
-                      [&] { graph.run_async(stream, feed({1, 2, 3}), {}, {graph.assign(w, x)}); }));
-  EXPECT_TRUE(rejects("is not a variable", [&] { graph.assign(x, x); }));
-  EXPECT_TRUE(rejects("two of the operations", [&] {
-    graph.run_async(stream, {}, {}, {graph.assign(w, w), graph.assign(w, -w)});
-  }));
-}
-
-TEST_F(Executables, RunTheNamedOutputs) {
-  EXPECT_TRUE(rejects("no named outputs", [&] { graph.compile(context); }));
-  graph.output("twice", doubled);
-  graph.output("total", sum(x));
-  const Executable executable = graph.compile(context);
-  ASSERT_EQ(executable.inputs().size(), 1);
-  EXPECT_EQ(executable.inputs()[0].name, "x");
-  EXPECT_EQ(executable.outputs()[1].name, "total");
-
-  const Tensor mine = floats({0, 0});
-  const Results results = executable.run_async_into(stream, feed({1, 2}), {{"twice", mine}}).get();
-  EXPECT_EQ(results.at(doubled), mine);
-  EXPECT_TRUE(holds(mine, {2}, {2, 4}));
-  EXPECT_TRUE(holds(results.at("total"), {}, {3}));
-  EXPECT_TRUE(
-      rejects("is not a target", [&] { executable.run_async_into(feed({1}), {{"x", mine}}); }));
-}
-
-TEST_F(Executables, TakeBracedOptionsOrBracedTargets) {
-  graph.output("twice", doubled);
-  for (const Executable& executable :
-       {graph.compile(context, {}), graph.compile(context, {.optimize = false}),
-        Graph(graph).compile(context, {.plan_cache_size = 4}), graph.compile(context, {doubled}),
-        Graph(graph).compile(context, {doubled})}) {
-    const hr::Run run = executable.run_async(feed({1}));
-    EXPECT_TRUE(holds(run.get()["twice"], {1}, {2}));
-  }
-}
-
-TEST_F(Executables, KeepABoundedCacheOfPlans) {
-  const Executable executable = graph.compile(context, {doubled}, {}, {.plan_cache_size = 3});
-  executable.prepare({{"x", {2}}});
-  executable.run(feed({1, 2}));
-  EXPECT_EQ(executable.cached_plans(), 1);
-  for (std::size_t length = 1; length < 10; ++length) {
-    EXPECT_TRUE(holds(executable.run(feed(std::vector<float>(length, 1))).at(doubled), {length},
-                      std::vector<double>(length, 2)));
-  }
-  EXPECT_EQ(executable.cached_plans(), 3);
-  EXPECT_TRUE(rejects(R"(input "x" needs a shape)", [&] { executable.prepare(); }));
-}
-
-TEST_F(Executables, RunSeveralShapesAtOnceEachInItsOwnArena) {
-  const Value y = sum(softmax(expand(x, {64, 1}), 0) * x);
-  const Executable executable = graph.compile(context, {y});
-  std::vector<hr::Run> runs;
-  for (std::size_t length = 1; length <= 64; ++length) {
-    runs.push_back(executable.run_async(context.create_stream({.non_blocking = true}),
-                                        feed(std::vector<float>(length * 50, 2)), gated()));
-  }
-  gate.signal(1);
-  for (std::size_t run = 0; run < runs.size(); ++run) {
-    EXPECT_TRUE(holds(runs[run].get().at(y), {}, {100.0 * static_cast<double>(run + 1)}, 1e-5));
-  }
 }
 
 }  // namespace
