@@ -15,6 +15,11 @@ namespace {
 
 using compose::Values;
 
+template <class... Ops>
+bool is_any_of(const ir::Node& node) {
+  return ((compose::composite_of<Ops>(node) != nullptr) || ...);
+}
+
 template <class Build>
 ValueId build_from_operands(Rewriter& rewriter, ValueId id, const Build& build) {
   ir::Builder builder = rewriter.builder(id);
@@ -126,6 +131,13 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const KernelChoice& 
 
 }  // namespace
 
+bool is_quantization(const ir::Node& node) {
+  using namespace compose;
+  return node.is<ir::Composite>() &&
+         is_any_of<Quantize, Dequantize, DynamicQuantize, IntegerMatmul, QuantizedMatmul,
+                   IntegerConvolution, QuantizedConvolution, BlockMatmul>(node);
+}
+
 ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& choice) {
   const ir::Node& node = rewriter[id];
   if (const auto* result = node.as<ir::Result>()) {
@@ -133,6 +145,12 @@ ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& c
     return source.is<ir::Tuple>() ? source.operands[result->index] : absent;
   }
   if (!node.is<ir::Composite>()) return absent;
+  if (choice.keeps_quantization && is_quantization(node)) {
+    // Weights that a file keeps as floats are quantised now, by folding.
+    const bool folds = is_any_of<compose::Quantize>(node) &&
+                       rewriter[node.operands[0]].is<ir::Constant>();
+    if (!folds) return absent;
+  }
   return choice.target != nullptr ? select_or_decompose(rewriter, id, choice)
                                   : decompose(rewriter, id);
 }

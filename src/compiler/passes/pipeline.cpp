@@ -45,6 +45,8 @@ class Passes {
     show("decompose");
   }
 
+  void keep_quantization(bool keep) { kernels_.keeps_quantization = keep; }
+
   void show(std::string_view name) const {
     if (options_.after_pass) options_.after_pass(name, ir::print(program_));
   }
@@ -56,7 +58,7 @@ class Passes {
 
   ir::Program& program_;
   const CompileOptions& options_;
-  const KernelChoice kernels_;
+  KernelChoice kernels_;
   Rewriter::Infer infer_ = Rewriter::Infer::all;
 };
 
@@ -67,6 +69,7 @@ void prepare_program(ir::Program& program, const CompileOptions& options, const 
   Passes passes(program, options, target);
   passes.show("build");
   if (!options.optimize) return;
+  passes.keep_quantization(true);
   passes.decompose();
   if (has_halves(program)) {
     relax_casts(program);
@@ -77,6 +80,10 @@ void prepare_program(ir::Program& program, const CompileOptions& options, const 
   // Room to widen or rearrange a weight, but not to write out a large broadcast.
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{1} << 20, 2);
   passes.run("fold", {simplify, fold, merge_duplicates()});
+  if (std::ranges::any_of(program.nodes, is_quantization)) {
+    passes.run("quantize", {simplify, fold, merge_duplicates()});
+  }
+  passes.keep_quantization(false);
   passes.run("recognize", {simplify, fold, recognize_gelu, recognize_layer_norm,
                            absorb_layer_norm_affine, absorb_channel_affine});
   passes.run("activations", {absorb_activation});

@@ -19,7 +19,12 @@ struct KernelChoice {
   /// A gradient reads an attention's probabilities. So in a program that has any, attention is
   /// decomposed, and `recognize_attention` fuses what no gradient reads.
   bool has_gradients = false;
+  /// Quantisation's composites are left for the rules of the pass `quantize` to match.
+  bool keeps_quantization = false;
 };
+
+/// Whether the node is one of quantisation's composites.
+bool is_quantization(const ir::Node& node);
 
 /// Gives a composite to a kernel of the target if one fits, and else decomposes it, as soon as
 /// enough is known of its operands.

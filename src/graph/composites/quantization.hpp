@@ -82,4 +82,22 @@ struct QuantizedConvolution {
   HEADRACE_ATTRIBUTES(QuantizedConvolution, window, groups);
 };
 
+/// (a [..., k], u8 codes [n, blocks, block * bits / 8], scales [n, blocks], optional zero points
+/// [n, blocks]): a times the matrix [k, n] whose columns are cut into blocks with a scale each.
+/// A byte holds its first code in its lowest bits, and the last block is padded. The zero points
+/// are u8 or floats, and 2^(bits - 1) if left out. The result has the type of a.
+struct BlockMatmul {
+  Index k = 0, bits = 4, block = 32;
+  bool rounds_input = false;  ///< Whether each block of a may be rounded to 8 bits.
+
+  static bool is_ready(const ir::Operands& in) { return in[1].is_static(); }
+  static ir::Type infer(const ir::Operands& in) {
+    ir::Type result = in[0];
+    if (result.rank() > 0) result.sizes.back() = in[1].rank() > 0 ? in[1].sizes[0] : ir::unknown;
+    return result;
+  }
+  Value decompose(const Values& in) const;
+  HEADRACE_ATTRIBUTES(BlockMatmul, k, bits, block, rounds_input);
+};
+
 }  // namespace headrace::compose
