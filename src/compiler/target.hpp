@@ -38,7 +38,8 @@ class Target {
   virtual bool has_kernel(const ir::Node& node) const = 0;
 
   /// For a matmul, a convolution or a recurrence whose weights are constant: the type that it would
-  /// best store them in, or nothing if it reads them as they lie.
+  /// best store them in, or nothing if it reads them as they lie. The weights of an f32 matmul or
+  /// convolution may be f16 or bf16. If those are not packed, each run widens them.
   virtual std::optional<DType> packed_type(const ir::Program& program, const ir::Node& user,
                                            ir::ValueId weights) const = 0;
   /// Gives the packer the work for weights that have a `packed_type`. `last_use` promises that the

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/floats.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/match.hpp"
 #include "compiler/passes/packing.hpp"
@@ -12,13 +13,20 @@ namespace {
 
 // Whether some place of the window is 0 in every filter, as in a causal convolution.
 bool is_masked(const ir::Node& filters) {
-  const std::span taps = floats_of(filters);
-  const auto places =
-      static_cast<std::size_t>(ir::product(std::span(filters.type.sizes).subspan(2)));
-  for (std::size_t place = 0; place < places; ++place) {
-    std::size_t tap = place;
-    while (tap < taps.size() && taps[tap] == 0) tap += places;
-    if (tap >= taps.size()) return true;
+  const Weights taps(filters);
+  const Index places = ir::product(std::span(filters.type.sizes).subspan(2));
+  for (Index place = 0; place < places; ++place) {
+    Index tap = place;
+    while (tap < taps.count() && taps.at(tap) == 0) tap += places;
+    if (tap >= taps.count()) return true;
+  }
+  return false;
+}
+
+bool has_negative_tap(const ir::Node& filters) {
+  const Weights taps(filters);
+  for (Index tap = 0; tap < taps.count(); ++tap) {
+    if (taps.at(tap) < 0) return true;
   }
   return false;
 }
@@ -27,7 +35,7 @@ bool is_masked(const ir::Node& filters) {
 // relies on exact numbers or on a sign. Learnt filters show within a few taps that they are not.
 bool needs_plain_sums(const ir::Node& filters) {
   return has_filter_of_multiples(filters, 1.0F / 256) || is_masked(filters) ||
-         std::ranges::none_of(floats_of(filters), [](float tap) { return tap < 0; });
+         !has_negative_tap(filters);
 }
 
 // A batch of unknown size is taken to be one image, where latency matters most.
@@ -36,6 +44,15 @@ Index expected_pixels(const ir::Node& convolution) {
   pixels[0] = std::max<Index>(pixels[0], 1);
   pixels[1] = 1;
   return std::max<Index>(ir::product(pixels), 0);
+}
+
+// The CPU's packing kernels read only f32.
+Packer::Data widened_copy(const ir::Node& weights) {
+  const Weights halves(weights);
+  auto copy = std::make_shared<const Blob>(halves.count() * sizeof(float));
+  auto* const floats = reinterpret_cast<float*>(copy->data());
+  for (Index place = 0; place < halves.count(); ++place) floats[place] = halves.at(place);
+  return copy;
 }
 
 class CpuTarget final : public Target {
@@ -58,19 +75,22 @@ class CpuTarget final : public Target {
   ir::Packed pack(const ir::Program& program, const ir::Node& user, ir::ValueId id, bool last_use,
                   Packer& packer) const override {
     const ir::Node& weights = program[id];
-    const Packer::Data& data = weights.as<ir::Constant>()->data;
+    const Packer::Data wide = is_half(weights.type.dtype) ? widened_copy(weights) : nullptr;
+    const DType dtype = wide ? DType::f32 : weights.type.dtype;
+    const Packer::Data& data = wide ? wide : weights.as<ir::Constant>()->data;
     const auto add = [&](const auto& problem) {
       return packer.add(kernels::cpu::make_kernel(problem, 1), data,
                         kernels::cpu::packed_bytes(problem), last_use);
     };
     if (user.is<ir::Convolution>()) {
       kernels::FilterProblem filters = filter_problem(program, user);
+      filters.dtype = dtype;
       filters.format =
           kernels::cpu::choose_format(filters, {expected_pixels(user), needs_plain_sums(weights)});
       return {add(filters), filters.format};
     }
     const Index k = weights.type.sizes[0], n = weights.type.sizes[1];
-    const WeightFormat format{weights.type.dtype, WeightFormat::Layout::panels};
+    const WeightFormat format{dtype, WeightFormat::Layout::panels};
     if (user.is<ir::ByteMatmul>())
       return {add(kernels::PackBytesProblem{format.storage, k, n}), format};
     return {packer.add({k, n, n, 1}, data, last_use), format};

@@ -1,7 +1,6 @@
 // A GPU whose kernels come from the emitter. The CPU runs the launches that it has none for.
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/floats.hpp"
 #include "compiler/lower/lower.hpp"
@@ -23,32 +22,23 @@ concept OnlyForCpu = std::same_as<Problem, kernels::PackMatrixProblem> ||
                      std::same_as<Problem, kernels::RecurrenceProblem> ||
                      std::same_as<Problem, kernels::CallProblem>;
 
-// Of a matmul or a convolution.
-DType declared_type(const ir::Node& node) {
-  const auto* matmul = node.as<ir::Matmul>();
-  return matmul != nullptr ? matmul->declared : node.as<ir::Convolution>()->declared;
+// Where all the weights of one output are subnormal in f16, they keep fewer digits than TF32 would.
+bool fits_f16(const ir::Node& weights) {
+  return std::ranges::all_of(largest_weights(weights), [](float top) {
+    return top == 0 || (top >= 0x1p-14F && top <= 65504);
+  });
 }
 
-// Folding may have scaled a weight out of the range of f16. Where all those of one output are
-// subnormal, they keep fewer digits than TF32 would.
-bool fits_f16(std::span<const float> weights, Index outputs, bool outputs_first) {
-  const auto count = static_cast<std::size_t>(outputs), terms = weights.size() / count;
-  std::vector<float> largest(count);
-  for (std::size_t outer = 0, place = 0; place < weights.size(); ++outer) {
-    for (std::size_t inner = 0; inner < (outputs_first ? terms : count); ++inner, ++place) {
-      float& top = largest[outputs_first ? outer : inner];
-      top = std::max(top, std::abs(weights[place]));
-    }
-  }
-  return std::ranges::all_of(
-      largest, [](float top) { return top == 0 || (top >= 0x1p-14F && top <= 65504); });
+std::string_view cache_key_of(const kernels::gpu::EmitTarget& device) {
+  if (device.tensor_cores) return "gpu with tensor cores";
+  return device.processor ? "processor as a gpu" : "gpu";
 }
 
 class GpuTarget final : public Target {
  public:
   GpuTarget(const kernels::gpu::EmitTarget& device, std::size_t host_workers)
       : Target({.family = family_of(DeviceKind::cuda),
-                .cache_key = device.tensor_cores ? "gpu with tensor cores" : "gpu",
+                .cache_key = cache_key_of(device),
                 .alignment = 256,           // What cuBLASLt wants of its workspace.
                 .most_fused_inputs = 16}),  // Each takes some of a kernel's few arguments.
         device_(device),
@@ -58,21 +48,25 @@ class GpuTarget final : public Target {
     return !node.is<ir::Recurrence>() && !node.is<ir::ByteMatmul>();
   }
 
-  // Off tensor cores a matrix is multiplied as it lies. f64 filters may have to go to the CPU.
+  // Off tensor cores an f32 matrix is multiplied as it lies. So is any on a processor, whose fast
+  // kernel reads only f32. f64 filters may have to go to the CPU.
   std::optional<DType> packed_type(const ir::Program& program, const ir::Node& user,
                                    ir::ValueId id) const override {
     const ir::Type& weights = program[id].type;
     if (user.is<ir::Matmul>()) {
-      if (!goes_to_tensor_cores(user, weights.sizes[0], weights.sizes[1])) return std::nullopt;
-      return tensor_core_type(user);
+      if (goes_to_tensor_cores(user, weights.sizes[0], weights.sizes[1]))
+        return tensor_core_type(user);
+      if (!is_half(weights.dtype) || device_.processor) return std::nullopt;
+      return weights.dtype;
     }
     if (!user.is<ir::Convolution>() || weights.dtype == DType::f64) return std::nullopt;
     const kernels::FilterProblem filters = filter_problem(program, user);
     const Index outputs = filters.output_channels;
+    if (kernels::gpu_filter_layout(filters) != WeightFormat::Layout::outputs_first)
+      return DType::f32;
     const bool narrows =
-        kernels::gpu_filter_layout(filters) == WeightFormat::Layout::outputs_first &&
         goes_to_tensor_cores(user, weights.element_count() / outputs, outputs / filters.groups);
-    return narrows ? tensor_core_type(user) : DType::f32;
+    return narrows ? tensor_core_type(user) : weights.dtype;
   }
 
   ir::Packed pack(const ir::Program& program, const ir::Node& user, ir::ValueId id, bool last_use,
@@ -80,15 +74,14 @@ class GpuTarget final : public Target {
     const ir::Node& weights = program[id];
     const bool is_matrix = user.is<ir::Matmul>();
     WeightFormat format{*packed_type(program, user, id), WeightFormat::Layout::outputs_first};
-    if (format.storage == DType::f16 &&
-        !fits_f16(floats_of(weights), weights.type.sizes[is_matrix ? 1 : 0], !is_matrix)) {
+    const DType given = weights.type.dtype;
+    if (format.storage == DType::f16 && given != DType::f16 && !fits_f16(weights))
       format.storage = DType::f32;
-    }
     kernels::ElementwiseProblem packing;
     if (is_matrix) {
       const Index k = weights.type.sizes[0], n = weights.type.sizes[1];
-      packing = {{n, k}, {{DType::f32, {1, n}}}, {}, {k, 1}};
-      if (is_half(format.storage)) packing.instructions = {{ScalarOp::cast, format.storage}};
+      packing = {{n, k}, {{given, {1, n}}}, {}, {k, 1}};
+      if (format.storage != given) packing.instructions = {{ScalarOp::cast, format.storage}};
     } else {
       kernels::FilterProblem filters = filter_problem(program, user);
       format.layout = kernels::gpu_filter_layout(filters);

@@ -26,9 +26,9 @@ inline WeightFormat::Layout gpu_filter_layout(const FilterProblem& problem) {
 /// The copy that packs filters into one of a GPU's formats.
 inline ElementwiseProblem gpu_filter_packing(const FilterProblem& problem) {
   ElementwiseProblem packing = filter_packing(problem);
-  if (problem.format.layout == WeightFormat::Layout::taps_first) return packing;
   const Index taps = packing.shape[0], inputs = packing.shape[1];
-  packing.output_strides = {inputs, 1, taps * inputs};
+  if (problem.format.layout != WeightFormat::Layout::taps_first)
+    packing.output_strides = {inputs, 1, taps * inputs};
   if (problem.format.storage != problem.dtype)
     packing.instructions = {{ScalarOp::cast, problem.format.storage}};
   return packing;

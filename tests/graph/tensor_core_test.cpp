@@ -66,7 +66,7 @@ TEST_F(TensorCorePaths, KeepWeightsInF32IfAFoldedFactorTakesThemOutOfF16) {
     return log(products * scale * scale);
   };
   EXPECT_EQ(count_kernels(check(scaled(2), 2e-3), "f16 matmul"), 1);
-  for (const float factor : {3e4F, 1e-4F})
+  for (const float factor : {1e3F, 1e-4F})
     EXPECT_EQ(count_kernels(check(scaled(factor), 2e-3), "TF32 matmul"), 1);
 }
 

@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from headrace import ops
-from text_models import DEVICE, build, check, f16, f32, f64, i64, launches, normal
+from text_models import DEVICE, build, check, f16, f32, f64, i64, launches, load, normal
 
 LARGE = f16([300, -400])  # Their squares are past 65504.
 
@@ -159,6 +159,29 @@ def test_an_f16_model_has_the_launches_of_its_f32_form_between_two_conversions()
     assert [fused for _, fused in wide] == ["", "bias, gelu", "", "hard_swish"]
     assert [each for each in narrow if each[0] != "elementwise"] == wide
     assert len(narrow) <= len(wide) + 3
+
+
+PRODUCTS = {
+    "Gemm": ("y = Gemm<transB = 1, alpha = 0.3>(x, w)", (3, 40), (24, 40)),
+    "Conv in one axis": ("y = Conv<strides = [2]>(x, w)", (1, 12, 9), (20, 12, 3)),
+    "Conv in three axes": ("y = Conv(x, w)", (1, 4, 4, 4, 4), (8, 4, 3, 3, 3)),
+    "ConvTranspose": ("y = ConvTranspose<strides = [2, 2]>(x, w)", (1, 8, 3, 3), (8, 8, 4, 4)),
+    "loop": (
+        'y = Loop(two, "", x) <body = b (i, go, u) => (go, v) { v = MatMul(u, w) }>',
+        (2, 32),
+        (32, 32),
+    ),
+}
+
+
+@pytest.mark.parametrize(("nodes", "shape", "weights"), PRODUCTS.values(), ids=PRODUCTS)
+def test_weights_that_stay_in_f16_give_the_result_of_their_f32_form(nodes, shape, weights):
+    x, w = f16(normal(*shape)), f16(normal(*weights) / 8)
+    wide, narrow = (
+        build(f"g ({name}{list(shape)} x) => (y) {{ {nodes} }}", w=dtype(w), two=i64(2))
+        for dtype, name in [(f32, "float"), (f16, "float16")]
+    )
+    check(narrow, {"x": x}, *load(wide).run(None, {"x": f32(x)}), rtol=2e-3, atol=3e-3)
 
 
 def test_a_table_is_widened_only_where_it_is_read():

@@ -61,9 +61,10 @@ kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node
 }
 
 kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node) {
-  const kernels::FilterProblem filters = filter_problem(program, node);
+  kernels::FilterProblem filters = filter_problem(program, node);
+  filters.dtype = node.type.dtype;  // Only their format still tells of 16-bit weights.
   return {filters, convolution_geometry(program, node).sizes, node.as<ir::Convolution>()->epilogue,
-          is_half(node.as<ir::Convolution>()->declared) || is_half(filters.format.storage)};
+          is_half(node.as<ir::Convolution>()->declared)};
 }
 
 double convolution_flops(const ir::Program& program, const ir::Node& node) {

@@ -48,7 +48,7 @@ View lower_node(Lowering& lowering, const ir::Matmul& op) {
                                  .n = b.sizes.back(),
                                  .format = format,
                                  .epilogue = op.epilogue,
-                                 .rounded = is_half(format.storage) || is_half(op.declared)};
+                                 .rounded = is_half(op.declared)};
   if (format.layout == WeightFormat::Layout::outputs_first) b.strides = {1, problem.k};
   if (b.rank() == 2) {
     // One matrix serves the whole batch, which is then just more rows.

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/floats.hpp"
 #include "compiler/passes/match.hpp"
 #include "compiler/passes/rules.hpp"
 
@@ -10,10 +11,6 @@ namespace {
 
 using Activation = Epilogue::Activation;
 constexpr float infinity = std::numeric_limits<float>::infinity();
-
-bool is_product(const ir::Node& node) {
-  return node.is<ir::Matmul>() || node.is<ir::Convolution>();
-}
 
 // A copy of an f32 matmul or convolution that a rule may extend with the node `user` and then add.
 class Producer {
@@ -54,7 +51,8 @@ class Producer {
   ValueId add() {
     epilogue().bias = operands[ir::bias_operand] != absent;
     epilogue().residual = operands[ir::residual_operand] != absent;
-    return rewriter_.builder(id_).add(op_, operands);
+    ir::Builder builder = rewriter_.builder(id_);
+    return add_product(builder, op_, operands);
   }
 
   std::vector<ValueId> operands;
@@ -91,6 +89,38 @@ bool has_moderate_factors(const ir::Node& node, ScalarOp op) {
          });
 }
 
+// Whether 16-bit weights can be scaled and rounded to their type again. In a 16-bit graph that may
+// err by as much as the rounding that made them, and in an f32 graph it must change next to
+// nothing.
+bool can_round_again(const ir::Node& weights, DType declared, std::span<const float> factors,
+                     ScalarOp op) {
+  const bool is_f16 = weights.type.dtype == DType::f16;
+  // Under 2^-14, f16 loses a digit with each halving. Both bounds are for an output's largest.
+  const float least_f16 = is_half(declared) ? 0x1p-14F : 0x1p-8F;
+  const float least = is_f16 ? least_f16 : 0x1p-100F, most = is_f16 ? 65504 : 0x1p127F;
+  const std::vector<float> largest = largest_weights(weights);
+  for (std::size_t output = 0; output < largest.size(); ++output) {
+    const float given = std::abs(factors[output % factors.size()]);
+    const float factor = op == ScalarOp::divide ? 1 / given : given;
+    const float top = largest[output] * factor;
+    int exponent = 0;
+    const bool rounds = factor != 0 && std::frexp(given, &exponent) != 0.5F;
+    const bool in_range = top <= most && (top >= least || top == 0 || factor >= 1);
+    if (!in_range || (rounds && !is_half(declared))) return false;
+  }
+  return true;
+}
+
+// The type of weights that have taken in constant factors, or nothing if they should not.
+std::optional<DType> scaled_type(const ir::Node& weights, DType declared, const ir::Node& factors,
+                                 ScalarOp op) {
+  // With more weights than this, a launch for the factor costs little beside the product.
+  constexpr Index most_widened = Index{1} << 15;
+  if (!is_half(weights.type.dtype) || can_round_again(weights, declared, floats_of(factors), op))
+    return weights.type.dtype;
+  return weights.type.element_count() <= most_widened ? std::optional(DType::f32) : std::nullopt;
+}
+
 ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId parameter) {
   const ScalarOp op = rewriter[id].as<ir::Elementwise>()->op;
   Producer producer(rewriter, x, id);
@@ -106,13 +136,18 @@ ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId para
     return producer.decline(
         "a factor goes into weights only if both are constant, unshared and of moderate size");
   }
-  if (scales && (producer.is_matmul() ? are_multiples(floats_of(rewriter[weights]), 1)
+  if (scales && (producer.is_matmul() ? are_multiples(rewriter[weights], 1)
                                       : has_filter_of_multiples(rewriter[weights], 1))) {
     return producer.decline("weights that are whole numbers would no longer give exact sums");
   }
   // Adding to a product of two computed values is left to the attention and residual rules.
   const ir::Type& weights_type = rewriter[weights].type;
   if (producer.is_matmul() && weights_type.rank() != 2) return absent;
+
+  const std::optional<DType> scaled =
+      scales ? scaled_type(rewriter[weights], declared_type(rewriter[x]), rewriter[parameter], op)
+             : weights_type.dtype;
+  if (!scaled) return producer.decline("16-bit weights would lose digits or range by the factor");
 
   // In a single row a residual looks like a second bias, but adding the two would take a launch.
   if (op == ScalarOp::add && bias != absent && !rewriter[parameter].is<ir::Constant>() &&
@@ -131,7 +166,9 @@ ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId para
   if (scales) {
     Indices sizes(producer.is_matmul() ? 1 : weights_type.rank(), 1);
     sizes[0] = channels;
-    weights = builder.apply(op, weights, builder.reshape(list, sizes));
+    weights = builder.apply(op, builder.cast(weights, DType::f32), builder.reshape(list, sizes));
+    if (is_half(*scaled))
+      weights = builder.add(ir::Elementwise{ScalarOp::cast, *scaled}, {weights});
   }
   return producer.add();
 }

@@ -2,11 +2,13 @@
 // them is made again in f32, and followed by a narrowing: an implicit cast back to its old type.
 // Its users read through that in turn, so a narrowing is left, and rounds, only in front of an
 // output, a variable or an operator that reads the bits. Weights and feeds keep their type while
-// they are only moved, so a table of embeddings is widened a row at a time.
+// they are only moved, so a table of embeddings is widened a row at a time. Matmuls and
+// convolutions take constant weights in 16 bits, and their kernels widen them.
 
 #include <algorithm>
 
 #include "base/floats.hpp"
+#include "compiler/passes/match.hpp"
 #include "compiler/passes/rules.hpp"
 
 namespace headrace::compiler {
@@ -123,6 +125,39 @@ ValueId widen_loop(ir::Builder& builder, const ir::Node& node, std::vector<Value
   return builder.tuple(std::move(results));
 }
 
+// Fewer weights save no memory worth having, and are better left open to every rule.
+constexpr Index least_half_weights = 512;
+
+// The nodes that rearrange a 16-bit constant after it was widened, last first, and then the cast
+// that widens it. Empty if `id` is no such value.
+std::vector<ValueId> path_to_halves(const ir::Program& program, ValueId id) {
+  constexpr int longest = 32;
+  std::vector<ValueId> path;
+  for (int step = 0; step < longest; ++step, id = program[id].operands[0]) {
+    const ir::Node& node = program[id];
+    const bool wide = node.type.dtype == DType::f32;
+    if (!node.type.is_static() || (!wide && !is_half(node.type.dtype))) break;
+    if (node.is<ir::Constant>()) return wide ? std::vector<ValueId>() : path;
+    if (node.operands.empty()) break;
+    const DType from = program[node.operands[0]].type.dtype;
+    const bool moves = node.is<ir::Transpose>() || node.is_reshape() || node.is<ir::Slice>() ||
+                       node.is<ir::Gather>() ||
+                       (node.is(ScalarOp::cast) && (wide || from == node.type.dtype));
+    // These have further operands of their type, so they count only before the cast.
+    const bool joins = !wide && (node.is<ir::Concat>() || node.is<ir::Pad>());
+    if (!moves && !joins) break;
+    if (wide) path.push_back(id);
+  }
+  return {};
+}
+
+bool has_half_weights(const ir::Node& node) {
+  const auto* matmul = node.as<ir::Matmul>();
+  const auto* convolution = node.as<ir::Convolution>();
+  return matmul != nullptr ? matmul->half_weights
+                           : convolution != nullptr && convolution->half_weights;
+}
+
 }  // namespace
 
 bool has_halves(const ir::Program& program) {
@@ -153,8 +188,49 @@ void relax_casts(ir::Program& program) {
   }
 }
 
+ValueId add_product(ir::Builder& builder, ir::Op op, std::vector<ValueId> operands) {
+  auto* matmul = std::get_if<ir::Matmul>(&op);
+  (matmul != nullptr ? matmul->half_weights : std::get<ir::Convolution>(op).half_weights) =
+      is_half(builder.dtype(operands[1]));
+  return builder.add(std::move(op), std::move(operands));
+}
+
+ValueId keep_half_weights(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  if (!is_product(node) || rewriter[node.operands[0]].is<ir::Constant>()) return absent;
+  const ir::Type& type = rewriter[node.operands[1]].type;
+  const std::vector<ValueId> path = path_to_halves(rewriter.program(), node.operands[1]);
+  if (path.empty() || type.element_count() < least_half_weights ||
+      (node.is<ir::Matmul>() && type.rank() != 2)) {
+    return absent;
+  }
+  ValueId weights = rewriter[path.back()].operands[0];
+  for (auto step = path.rbegin(); step != path.rend(); ++step) {
+    if (rewriter[*step].is(ScalarOp::cast)) continue;
+    std::vector<ValueId> operands = rewriter[*step].operands;
+    operands[0] = weights;
+    weights = rewriter.builder(*step).add(rewriter[*step].op, std::move(operands));
+  }
+  std::vector<ValueId> operands = node.operands;
+  operands[1] = weights;
+  ir::Builder builder = rewriter.builder(id);
+  return add_product(builder, node.op, std::move(operands));
+}
+
+ValueId widen_weights(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  if (!has_half_weights(node) || rewriter[node.operands[1]].is<ir::Packed>()) return absent;
+  ir::Builder builder = rewriter.builder(id);
+  std::vector<ValueId> operands = node.operands;
+  operands[1] = explicit_cast(builder, operands[1], DType::f32);
+  return add_product(builder, node.op, std::move(operands));
+}
+
 ValueId widen_halves(Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
+  // A product of two constants is folded.
+  if (has_half_weights(node))
+    return rewriter[node.operands[0]].is<ir::Constant>() ? widen_weights(rewriter, id) : absent;
   const auto is_narrow = [&](ValueId each) {
     return each != absent && is_half(rewriter[each].type.dtype);
   };

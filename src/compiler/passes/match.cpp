@@ -1,7 +1,10 @@
 #include "compiler/passes/match.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <limits>
+#include <numeric>
 
 #include "base/floats.hpp"
 
@@ -14,6 +17,39 @@ WithScalar with_scalar(const Rewriter& rewriter, ValueId value, ValueId constant
   const ir::Node& node = rewriter[constant];
   return {value, *scalar,
           roundoff(node.as<ir::Constant>()->widened_from.value_or(node.type.dtype))};
+}
+
+bool is_run_of_multiples(const Weights& weights, Index first, Index end, float unit) {
+  bool any = false;
+  for (Index place = first; place < end; ++place) {
+    const float units = weights.at(place) / unit;
+    if (units != std::trunc(units)) return false;
+    any = any || units != 0;
+  }
+  return any;
+}
+
+// Without their sign, floats have the order of their bits.
+template <class Element, class Bits>
+std::vector<float> largest_of(const ir::Node& weights) {
+  const auto* bits = reinterpret_cast<const Bits*>(weights.as<ir::Constant>()->data->data());
+  const bool is_matrix = weights.type.rank() == 2;
+  const Index rows = weights.type.sizes[0], length = weights.type.element_count() / rows;
+  std::vector<Bits> tops(is_matrix ? length : rows);
+  const auto larger = [](Bits top, Bits other) {
+    return std::max<Bits>(top, other & std::numeric_limits<Bits>::max());
+  };
+  for (Index row = 0; row < rows; ++row, bits += length) {
+    if (is_matrix) {
+      std::transform(tops.begin(), tops.end(), bits, tops.begin(), larger);
+    } else {
+      tops[row] = std::accumulate(bits, bits + length, Bits{0}, larger);
+    }
+  }
+  std::vector<float> largest(tops.size());
+  std::ranges::transform(tops, largest.begin(),
+                         [](Bits top) { return static_cast<float>(std::bit_cast<Element>(top)); });
+  return largest;
 }
 
 }  // namespace
@@ -33,20 +69,47 @@ WithScalar match_scaled(const Rewriter& rewriter, ValueId id) {
   return divided;
 }
 
-bool are_multiples(std::span<const float> weights, float unit) {
-  return std::ranges::all_of(weights,
-                             [&](float each) { return each / unit == std::trunc(each / unit); }) &&
-         std::ranges::any_of(weights, [](float each) { return each != 0; });
+bool is_product(const ir::Node& node) {
+  return node.is<ir::Matmul>() || node.is<ir::Convolution>();
+}
+
+DType declared_type(const ir::Node& product) {
+  const auto* matmul = product.as<ir::Matmul>();
+  return matmul != nullptr ? matmul->declared : product.as<ir::Convolution>()->declared;
+}
+
+Weights::Weights(const ir::Node& node) : dtype_(node.type.dtype) {
+  const auto* constant = node.as<ir::Constant>();
+  if (constant == nullptr || (dtype_ != DType::f32 && !is_half(dtype_))) return;
+  data_ = constant->data->data();
+  count_ = node.type.element_count();
+}
+
+float Weights::at(Index place) const {
+  if (dtype_ == DType::f32) return reinterpret_cast<const float*>(data_)[place];
+  return dtype_ == DType::f16 ? static_cast<float>(reinterpret_cast<const Float16*>(data_)[place])
+                              : static_cast<float>(reinterpret_cast<const BFloat16*>(data_)[place]);
+}
+
+bool are_multiples(const ir::Node& weights, float unit) {
+  const Weights all(weights);
+  return is_run_of_multiples(all, 0, all.count(), unit);
 }
 
 bool has_filter_of_multiples(const ir::Node& filters, float unit) {
-  const std::span taps = floats_of(filters);
-  if (taps.empty()) return false;
-  const std::size_t length = taps.size() / filters.type.sizes[0];
-  for (std::size_t first = 0; first < taps.size(); first += length) {
-    if (are_multiples(taps.subspan(first, length), unit)) return true;
+  const Weights taps(filters);
+  if (taps.count() == 0) return false;
+  const Index length = taps.count() / filters.type.sizes[0];
+  for (Index first = 0; first < taps.count(); first += length) {
+    if (is_run_of_multiples(taps, first, first + length, unit)) return true;
   }
   return false;
+}
+
+std::vector<float> largest_weights(const ir::Node& weights) {
+  if (weights.type.dtype == DType::f32) return largest_of<float, std::int32_t>(weights);
+  return weights.type.dtype == DType::f16 ? largest_of<Float16, std::int16_t>(weights)
+                                          : largest_of<BFloat16, std::int16_t>(weights);
 }
 
 std::span<const float> floats_of(const ir::Node& node) {

@@ -24,10 +24,31 @@ WithScalar match_scaled(const Rewriter& rewriter, ValueId id);
 /// The elements of an f32 constant, and none for any other node.
 std::span<const float> floats_of(const ir::Node& node);
 
-/// Whether the weights are whole multiples of `unit`, a power of two, and not all 0.
-bool are_multiples(std::span<const float> weights, float unit);
-/// Whether that holds of some output channel of constant f32 filters.
+/// Whether it is a matmul or a convolution.
+bool is_product(const ir::Node& node);
+/// The type that a product's factors had before they were widened.
+DType declared_type(const ir::Node& product);
+
+/// Reads the elements of an f32, f16 or bf16 constant. Any other node has none.
+class Weights {
+ public:
+  explicit Weights(const ir::Node& node);
+
+  float at(Index place) const;
+  Index count() const { return count_; }
+
+ private:
+  const std::byte* data_ = nullptr;
+  Index count_ = 0;
+  DType dtype_;
+};
+
+/// Whether constant weights are whole multiples of `unit`, a power of two, and not all 0.
+bool are_multiples(const ir::Node& weights, float unit);
+/// Whether that holds of some output channel of constant filters.
 bool has_filter_of_multiples(const ir::Node& filters, float unit);
+/// The largest magnitude for each output of a constant matrix [k, n], or of constant filters.
+std::vector<float> largest_weights(const ir::Node& weights);
 
 /// A value, and what is applied to it.
 struct Activated {

@@ -73,8 +73,8 @@ void prepare_program(ir::Program& program, const CompileOptions& options, const 
   passes.decompose();
   if (has_halves(program)) {
     relax_casts(program);
-    // Before any folding, so that layers which share a weight share its widened form.
-    passes.run("widen", {merge_duplicates()});
+    // Before any folding, which would widen the weights.
+    passes.run("widen", {keep_half_weights, merge_duplicates()});
   }
   FoldBudget budget(program);
   // Room to widen or rearrange a weight, but not to write out a large broadcast.

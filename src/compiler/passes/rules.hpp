@@ -45,6 +45,14 @@ ValueId widen_halves(Rewriter& rewriter, ValueId id);
 /// rounding. ONNX Runtime's converter wraps such casts around each operator that it leaves in f32.
 void relax_casts(ir::Program& program);
 bool has_halves(const ir::Program& program);
+/// Has a matmul or a convolution read constant 16-bit weights without the cast that widens them,
+/// which folding would write out.
+ValueId keep_half_weights(Rewriter& rewriter, ValueId id);
+/// Puts that cast back, since kernels read 16-bit weights only if they are packed. Gives `absent`
+/// for any other node.
+ValueId widen_weights(Rewriter& rewriter, ValueId id);
+/// Adds a matmul or a convolution whose weights may have 16 bits.
+ValueId add_product(ir::Builder& builder, ir::Op op, std::vector<ValueId> operands);
 
 // control.cpp
 

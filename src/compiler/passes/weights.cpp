@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/floats.hpp"
+#include "compiler/passes/match.hpp"
 #include "compiler/passes/rules.hpp"
 #include "compiler/target.hpp"
 
@@ -8,13 +10,16 @@ namespace headrace::compiler {
 namespace {
 
 bool is_constant_matrix(const ir::Node& node) {
-  return node.is<ir::Constant>() && node.type.dtype == DType::f32 && node.type.rank() == 2 &&
-         node.type.element_count() > 0;
+  return node.is<ir::Constant>() && (node.type.dtype == DType::f32 || is_half(node.type.dtype)) &&
+         node.type.rank() == 2 && node.type.element_count() > 0;
 }
 
-// Matmuls of one value with constant matrices, grouped by that value. Only those whose results are
-// reshaped count: splitting a row into heads works on a slice, where other users might copy it.
-std::map<ValueId, std::vector<ValueId>> find_projections(const ir::Program& program) {
+// Matmuls with constant matrices, grouped by their input and the type of their weights.
+using Projections = std::map<std::pair<ValueId, DType>, std::vector<ValueId>>;
+
+// Only those whose results are reshaped count: splitting a row into heads works on a slice, where
+// other users might copy it.
+Projections find_projections(const ir::Program& program) {
   std::vector<int> uses(program.size());
   std::vector<bool> only_reshaped(program.size(), true);
   for (const ValueId output : program.outputs) only_reshaped[output] = false;
@@ -25,7 +30,7 @@ std::map<ValueId, std::vector<ValueId>> find_projections(const ir::Program& prog
       if (!node.is<ir::Reshape>() && !node.is<ir::ShapeOf>()) only_reshaped[operand] = false;
     }
   }
-  std::map<ValueId, std::vector<ValueId>> groups;
+  Projections groups;
   for (ValueId id = 0; id < program.size(); ++id) {
     const ir::Node& node = program[id];
     if (!node.is<ir::Matmul>() || !only_reshaped[id]) continue;
@@ -33,7 +38,7 @@ std::map<ValueId, std::vector<ValueId>> find_projections(const ir::Program& prog
     if (node.as<ir::Matmul>()->epilogue == Epilogue{.bias = bias != absent} &&
         is_constant_matrix(program[node.operands[1]]) && uses[node.operands[1]] == 1 &&
         (bias == absent || program[bias].is<ir::Constant>())) {
-      groups[node.operands[0]].push_back(id);
+      groups[{node.operands[0], program[node.operands[1]].type.dtype}].push_back(id);
     }
   }
   return groups;
@@ -55,9 +60,8 @@ ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
   }
   const ValueId x = rewriter[members.front()].operands[0];
   const ValueId matrix = builder.add(ir::Concat{1}, std::move(matrices));
-  return builder.add(
-      ir::Matmul{{.bias = true}, rewriter[members.front()].as<ir::Matmul>()->declared},
-      {x, matrix, builder.add(ir::Concat{0}, std::move(biases))});
+  return add_product(builder, ir::Matmul{{.bias = true}, declared_type(rewriter[members.front()])},
+                     {x, matrix, builder.add(ir::Concat{0}, std::move(biases))});
 }
 
 ValueId pack_recurrence(Rewriter& rewriter, ValueId id, const Target& target, Packer& packer) {
@@ -86,9 +90,9 @@ Rewriter::Rule merge_projections(const ir::Program& program) {
     Index next_column = 0;
   };
   std::map<ValueId, std::shared_ptr<Group>> group_of;
-  for (const auto& [x, members] : find_projections(program)) {
+  for (const auto& [key, members] : find_projections(program)) {
     const auto rows = [&](ValueId id) { return program[program[id].operands[1]].type.sizes[0]; };
-    const auto declared = [&](ValueId id) { return program[id].as<ir::Matmul>()->declared; };
+    const auto declared = [&](ValueId id) { return declared_type(program[id]); };
     const auto fits = [&, first = members[0]](ValueId id) {
       return rows(id) == rows(first) && declared(id) == declared(first);
     };
@@ -124,7 +128,7 @@ Rewriter::Rule pack_weights(const Target& target, Packer& packer) {
                            : weights.is<ir::Constant>() && weights.type.element_count() > 0;
     const std::optional<DType> storage =
         suits ? target.packed_type(rewriter.program(), node, node.operands[1]) : std::nullopt;
-    if (!storage) return absent;
+    if (!storage) return widen_weights(rewriter, id);
 
     Use use{node.operands[1], *storage, 0, {}, {}};
     if (convolution != nullptr) {

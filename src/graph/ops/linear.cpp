@@ -79,7 +79,8 @@ Type product_type(const Operands& operands, DType dtype) {
 
 }  // namespace
 
-Type Matmul::infer(const Operands& operands) {
+Type Matmul::infer(const Operands& operands) const {
+  if (half_weights) return product_type(operands, DType::f32);
   operands.require_number();
   return product_type(operands, operands.common_dtype(0, operands.size()));
 }
@@ -146,7 +147,7 @@ std::vector<Window::Axis> Window::resolve(std::span<const Index> input,
 
 Type Convolution::infer(const Operands& operands) const {
   operands.require_floating();
-  const DType dtype = operands.common_dtype(0, operands.size());
+  const DType dtype = half_weights ? DType::f32 : operands.common_dtype(0, operands.size());
   const Type& filters = operands[1];
   if (!filters.ranked) return Type::unranked(dtype);
   const Type x = operands[0].ranked ? operands[0] : Type::of_rank(dtype, filters.rank());

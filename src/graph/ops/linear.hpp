@@ -16,9 +16,11 @@ constexpr std::size_t bias_operand = 2, residual_operand = 3;
 struct Matmul {
   Epilogue epilogue;
   DType declared = DType::f32;  ///< f16 or bf16, if its factors were that before they were widened.
+  /// Whether the weights are f16 or bf16 and all else is f32. Only the compiler sets it.
+  bool half_weights = false;
 
-  static Type infer(const Operands& operands);
-  HEADRACE_ATTRIBUTES(Matmul, epilogue, declared);
+  Type infer(const Operands& operands) const;
+  HEADRACE_ATTRIBUTES(Matmul, epilogue, declared, half_weights);
 };
 
 /// (i16 a [..., k], u8 or i8 b [k, n], i32 zero points [n]): a `kernels::ByteMatmulProblem`.
@@ -81,9 +83,10 @@ struct Convolution {
   Index groups = 1;
   Epilogue epilogue;
   DType declared = DType::f32;  ///< As a matmul's.
+  bool half_weights = false;    ///< Likewise.
 
   Type infer(const Operands& operands) const;
-  HEADRACE_ATTRIBUTES(Convolution, window, groups, epilogue, declared);
+  HEADRACE_ATTRIBUTES(Convolution, window, groups, epilogue, declared, half_weights);
 };
 
 /// (x [batch, channels, spatial...])

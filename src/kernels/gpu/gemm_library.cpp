@@ -98,8 +98,8 @@ class LibraryPlan {
 void offer_library(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm,
                    const LibraryForm& form) {
   const bool narrow = is_half(gemm->weights);
-  if (!suits_library(*gemm) || (narrow && (form.dense_a == 0 || !gemm->target.tensor_cores)))
-    return;
+  const bool may_round_a = form.dense_a != 0 && gemm->target.tensor_cores && gemm->rounded;
+  if (!suits_library(*gemm) || (narrow && !may_round_a)) return;
   const auto plan = std::make_shared<const LibraryPlan>(gemm, form);
   kernel.workspace_bytes = std::max(kernel.workspace_bytes, plan->workspace_bytes());
 
