@@ -4,7 +4,6 @@ They share the cache of model_cache.py. Run this file to fill it ahead of time.
 """
 
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from model_cache import Feeds, Model, export_torchvision, fetch_minilm, image_feeds, text_feeds
+from model_cache import Feeds, Model, export_torchvision, image_feeds, text_feeds
 
 Axes = dict[str, dict[int, str]]
 GPT_LAYERS = 6
@@ -193,14 +192,6 @@ def export_unet(path: Path) -> None:
     export(nn.ModuleList([down, grow, up, head]), forward, image_feeds(1, 64, 64), axes, path)
 
 
-def quantize_minilm(path: Path) -> None:
-    from onnxruntime.quantization import quantize_dynamic
-
-    with tempfile.TemporaryDirectory() as folder:
-        fetch_minilm(Path(folder, "model.onnx"))
-        quantize_dynamic(Path(folder, "model.onnx"), path)
-
-
 def fetch_piper(path: Path) -> None:
     from huggingface_hub import hf_hub_download
 
@@ -263,13 +254,6 @@ ARCHITECTURES = [
     classifier("resnext50_32x4d"),
     classifier("shufflenet_v2_x1_0"),
     classifier("squeezenet1_1"),
-    # A value near the middle between two steps may round either way, and each layer adds to that:
-    # ONNX Runtime differs from itself by 0.13 when its optimisation is switched off.
-    Architecture(
-        Model("minilm-quantized", quantize_minilm),
-        lambda: [text_feeds(1, 128), text_feeds(3, 37, padded=True)],
-        0.2,
-    ),
     Architecture(
         Model("piper-voice", fetch_piper), lambda: [speech_feeds(40), speech_feeds(7)], 1e-3
     ),

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import headrace
@@ -10,8 +11,9 @@ import numpy as np
 import onnxruntime
 from architectures import ARCHITECTURES, decoding_feeds
 from check_models import relative_error
+from compact_models import COMPACT, MOST_DISTANCE_RATIO, Compact, distances
 from model_cache import Feeds
-from published_models import HALF_PRECISION, KOKORO, PUBLISHED, kokoro_feeds, voiced_sound
+from published_models import KOKORO, PUBLISHED, kokoro_feeds, voiced_sound
 
 # Kokoro turns a rounding into another waveform, so ONNX Runtime differs from itself when its
 # optimisation is switched off. Headrace's spectrogram may be this many times as far from it, and
@@ -73,6 +75,17 @@ def check_kokoro(device: str, report: Callable[[str, str, bool], None]) -> None:
         report(KOKORO.name, f"{level:.1f} dB, beside {low:.1f} and {high:.1f}", within)
 
 
+def check_compact(case: Compact, device: str, report: Callable[[str, str, bool], None]) -> None:
+    sessions = [
+        onnxruntime.InferenceSession(case.original.model.path()),
+        headrace.InferenceSession(case.model.path(), device=device),
+        onnxruntime.InferenceSession(case.model.path()),
+    ]
+    ours, peer = distances(case.original, *(partial(each.run, None) for each in sessions))
+    text = f"{ours:.1e} from f32, {ours / peer:.2f} of the peer"
+    report(case.model.name, text, ours <= MOST_DISTANCE_RATIO * peer)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="check the models whose names hold this")
@@ -83,9 +96,9 @@ def main() -> int:
 
     def report(name: str, text: str, passed: bool) -> None:
         verdicts.append(passed)
-        print(f"{name:24} {text:36} {'ok' if passed else 'FAILED'}", flush=True)
+        print(f"{name:34} {text:36} {'ok' if passed else 'FAILED'}", flush=True)
 
-    everything = ARCHITECTURES + HALF_PRECISION + PUBLISHED
+    everything = ARCHITECTURES + PUBLISHED
     for each in (each for each in everything if arguments.only in each.model.name):
         name, path = each.model.name, each.model.path()
         ours = headrace.InferenceSession(path, device=arguments.device)
@@ -101,6 +114,8 @@ def main() -> int:
         if name == "silero-vad":
             error = relative_error(listen(ours), listen(peer))
             report(name, f"{'two seconds, step by step':27} {error:.1e}", error <= each.tolerance)
+    for case in (each for each in COMPACT if arguments.only in each.model.name):
+        check_compact(case, arguments.device, report)
     if arguments.only in KOKORO.name:
         check_kokoro(arguments.device, report)
     print(f"{sum(verdicts)} passed, {verdicts.count(False)} failed")

@@ -1,4 +1,4 @@
-"""Models as their makers ship them, untidy as they are, and half-precision forms of others.
+"""Models as their makers ship them, untidy as they are.
 
 They share the cache of model_cache.py. Run this file to fill it ahead of time.
 """
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from architectures import Architecture, noise
-from model_cache import MODELS, Feeds, Model, image_feeds, text_feeds
+from model_cache import Feeds, Model
 
 ROOT = Path(__file__).parent.parent
 
@@ -119,19 +119,6 @@ def ocr(part: str, *sizes: tuple[int, int]) -> Architecture:
 
 # ONNX Runtime rounds some values between nodes to f16, and Headrace does not.
 HALF_TOLERANCE = 5e-3
-EXPORTED = {model.name: model for model in MODELS}
-HALF_PRECISION = [
-    Architecture(
-        halved("minilm-f16", EXPORTED["minilm-xenova"]),
-        lambda: [text_feeds(1, 128), text_feeds(3, 37, padded=True)],
-        HALF_TOLERANCE,
-    ),
-    Architecture(
-        halved("resnet50-f16", EXPORTED["resnet50-torchscript"]),
-        lambda: [image_feeds(1), image_feeds(2)],
-        HALF_TOLERANCE,
-    ),
-]
 PUBLISHED = [
     Architecture(MAGIKA, lambda: [file_feeds()]),
     Architecture(halved("magika-f16", MAGIKA), lambda: [file_feeds()], HALF_TOLERANCE),
@@ -141,5 +128,5 @@ PUBLISHED = [
 ]
 
 if __name__ == "__main__":
-    for model in [*(each.model for each in HALF_PRECISION + PUBLISHED), KOKORO]:
+    for model in [*(each.model for each in PUBLISHED), KOKORO]:
         print(model.path())

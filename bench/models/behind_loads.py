@@ -11,6 +11,7 @@ from typing import Any
 import headrace
 import numpy as np
 import onnx.parser
+from compact_models import MINILM_4BIT, RESNET50_F16, RESNET50_QDQ
 from model_cache import MODELS, Feeds, image_feeds, text_feeds
 from rounds import Ratio, Report, Settings, alternate, figure
 from under_load import MOST_SLOWDOWN, Work, in_background, p99_of_requests
@@ -76,6 +77,14 @@ def list_loads(context: headrace.Context, small: Feeds) -> Iterator[Load]:
     yield Load(
         "ResNet-50 with no stream", partial(model.run, images), partial(model.run_async, images)
     )
+
+    for title, case, feeds in [
+        ("ResNet-50 in int8", RESNET50_QDQ, images),
+        ("MiniLM in 4 bits, 8x128", MINILM_4BIT, text_feeds(8, 128)),
+        ("ResNet-50 in f16", RESNET50_F16, images),
+    ]:
+        model = headrace.load_onnx(case.model.path()).compile(context)
+        yield Load(title, partial(model.run, bulk, feeds), partial(model.run_async, bulk, feeds))
 
     minilm = paths["minilm-xenova"]()
     planned = headrace.load_onnx(minilm).compile(context, plan_cache_size=1)

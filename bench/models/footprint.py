@@ -11,6 +11,7 @@ from statistics import median
 
 import numpy as np
 from architectures import ARCHITECTURES, noise
+from compact_models import MINILM_INT8
 from latency import describe
 from model_cache import MODELS, Feeds, Model, image_feeds, text_feeds
 from rounds import Ratio, Report, Settings, alternate, figure
@@ -47,6 +48,7 @@ def measure(settings: Settings, report: Report) -> None:
     report.table("Model", "Input", "First result, ms", "ONNX Runtime", "Memory, MiB", "Share")
     cases = [(each, text_feeds(1, 128) if each.takes_text else image_feeds(1)) for each in MODELS]
     cases += [(each.model, each.cases()[0]) for each in ARCHITECTURES]
+    cases.append((MINILM_INT8.model, text_feeds(1, 128)))
     for model, feeds in cases:
         if settings.only not in model.name or stored_bytes(model) < LEAST_MODEL_BYTES:
             continue
@@ -74,7 +76,7 @@ def measure_growth(settings: Settings, report: Report) -> None:
     report.table("Ten times the work", "First result", "A later run", "Memory")
     for title, pair in pairs.items():
         small, large = fresh_costs([("headrace", *each) for each in pair], settings)
-        growth = {key: Ratio.of(large[key], small[key]) for key in small}
+        growth = {key: Ratio.of(large[key], small[key]) for key in ["first", "later", "memory"]}
         for key, ratio in growth.items():
             report.at_most(f"{title}, {key}", ratio.middle, MOST_GROWTH)
         report.row(title, *growth.values())

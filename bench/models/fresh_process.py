@@ -20,9 +20,10 @@ def mebibytes(key: str) -> float:
 def main(runtime: str, model: str, inputs: str, threads: str) -> None:
     load(runtime)
     feeds = dict(np.load(inputs))
-    resident = mebibytes("VmRSS:")
+    resident, private = mebibytes("VmRSS:"), mebibytes("RssAnon:")
     marks = [time.perf_counter()]
     run = open_model(runtime, Path(model), int(threads), feeds)
+    loaded = mebibytes("RssAnon:") - private  # Without the pages of code that loading touched.
     for _ in range(4):
         run(feeds)
         marks.append(time.perf_counter())
@@ -30,6 +31,7 @@ def main(runtime: str, model: str, inputs: str, threads: str) -> None:
         "first": (marks[1] - marks[0]) * 1e3,
         "later": float(min(np.diff(marks[1:]))) * 1e3,
         "memory": mebibytes("VmHWM:") - resident,
+        "loaded": loaded,
     }
     print(json.dumps(costs))
 

@@ -12,7 +12,6 @@ import numpy as np
 from architectures import ARCHITECTURES, noise
 from check_models import TOLERANCE, relative_error
 from model_cache import MODELS, Feeds, Model, image_feeds, text_feeds
-from published_models import HALF_PRECISION
 from rounds import Ratio, Report, Settings, alternate, figure, milliseconds
 from runtimes import Runner, load, open_model, open_session
 from small_models import write_elementwise_chain, write_perceptron
@@ -62,10 +61,7 @@ def list_cases() -> list[Case]:
     chain = Model("elementwise-12", write_elementwise_chain)
     cases.append(Case(chain, lambda: [{"x": noise(4096, 4096)}], 3))
     for each in ARCHITECTURES:
-        least = 0 if "quantized" in each.model.name else None  # The targets are for f32.
-        cases.append(Case(each.model, partial(first, each.cases), least, each.tolerance))
-    for each in HALF_PRECISION:
-        cases.append(Case(each.model, partial(first, each.cases), 1, each.tolerance))
+        cases.append(Case(each.model, partial(first, each.cases), tolerance=each.tolerance))
     return cases
 
 
@@ -74,13 +70,15 @@ def describe(inputs: list[Feeds]) -> str:
     return " to ".join(dict.fromkeys("x".join(map(str, shapes[end])) for end in [0, -1]))
 
 
-def open_rival(case: Case, inputs: list[Feeds], threads: int) -> Runner | None:
+def open_rival(
+    model: Model, inputs: list[Feeds], threads: int, held_to_f32: bool = True
+) -> Runner | None:
     try:
         fixed_to = inputs[0] if len(inputs) == 1 else None
-        run = open_model("openvino", case.model.path(), threads, fixed_to)
+        run = open_model("openvino", model.path(), threads, fixed_to, held_to_f32)
         run(inputs[0])
     except RuntimeError as error:
-        print(f"OpenVINO cannot run {case.model.name}: {error}", file=sys.stderr)
+        print(f"OpenVINO cannot run {model.name}: {error}", file=sys.stderr)
         return None
     return run
 
@@ -100,14 +98,14 @@ def compare(case: Case, settings: Settings, peak: float, report: Report) -> floa
     error = max(map(relative_error, ours(inputs[0]), peer(inputs[0])))
     report.at_most(f"{name}, error", error, case.tolerance)
 
-    rival = open_rival(case, inputs, settings.threads)
+    rival = open_rival(case.model, inputs, settings.threads)
     runners = [ours, peer, *([rival] if rival else [])]
     own, *others = alternate(
         [partial(milliseconds, run, inputs, settings.seconds) for run in runners], settings.rounds
     )
     ratios = [Ratio.of(times, own) for times in others]
     report.at_least(name, ratios[0].middle, LEAST_OTHER if case.target is None else case.target)
-    if rival and case.target != 0:
+    if rival:
         report.at_least(f"{name}, beside OpenVINO", ratios[1].middle, 1)
 
     plans = [

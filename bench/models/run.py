@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import behind_loads
+import compact
 import footprint
 import headrace
 import latency
@@ -19,7 +20,7 @@ import scaling
 import under_load
 from rounds import Report, Settings
 
-PARTS = ["latency", "footprint", "growth", "scaling", "load", "urgent", "training"]
+PARTS = ["latency", "compact", "footprint", "growth", "scaling", "load", "urgent", "training"]
 
 
 def main() -> int:
@@ -33,11 +34,14 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=cpu.compute_units)
     arguments = parser.parse_args()
 
-    cases = [each for each in latency.list_cases() if arguments.only in each.model.name]
-    if not cases:
+    chosen = arguments.part or PARTS
+    models = [each.model for each in latency.list_cases()] if chosen != ["compact"] else []
+    models += compact.list_models() if "compact" in chosen else []
+    models = [each for each in models if arguments.only in each.name]
+    if not models:
         parser.error(f"no model's name holds '{arguments.only}'")
-    for case in cases:
-        case.model.path()
+    for model in models:
+        model.path()
 
     # Headrace never runs more threads than its CPU quota allows, so neither may a peer.
     threads = min(arguments.threads, cpu.compute_units)
@@ -50,6 +54,7 @@ def main() -> int:
     report = Report()
     parts: dict[str, Callable[[], None]] = {
         "latency": lambda: latency.measure(settings, peak, report),
+        "compact": lambda: compact.measure(settings, report),
         "footprint": lambda: footprint.measure(settings, report),
         "growth": lambda: footprint.measure_growth(settings, report),
         "scaling": lambda: scaling.measure(settings, report),
@@ -58,7 +63,7 @@ def main() -> int:
         # Last, and imported only then, so that PyTorch's threads are no part of the others.
         "training": lambda: import_module("training").measure(settings, report),
     }
-    for part in arguments.part or PARTS:
+    for part in chosen:
         parts[part]()
     print("\nMissed:" if report.missed else "\nEvery target is met.", *report.missed, sep="\n  ")
     return 1 if report.missed else 0

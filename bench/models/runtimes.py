@@ -29,23 +29,25 @@ def open_session(name: str, path: Path, threads: int) -> Any:
     return runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
-def open_openvino(path: Path, threads: int, fixed_to: Feeds | None) -> Runner:
+def open_openvino(path: Path, threads: int, fixed_to: Feeds | None, held_to_f32: bool) -> Runner:
     core = load("openvino").Core()
     model = core.read_model(path)
     if fixed_to is not None:
         model.reshape({name: list(array.shape) for name, array in fixed_to.items()})
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
-        "KV_CACHE_PRECISION": "f32",
-        "INFERENCE_NUM_THREADS": threads,
-    }
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    if held_to_f32:
+        settings |= {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
 
 
-def open_model(name: str, path: Path, threads: int, fixed_to: Feeds | None = None) -> Runner:
-    """OpenVINO is faster when it is told the only shapes that it will meet, so it is."""
+def open_model(
+    name: str, path: Path, threads: int, fixed_to: Feeds | None = None, held_to_f32: bool = True
+) -> Runner:
+    """OpenVINO is faster when it is told the only shapes that it will meet, so it is.
+
+    Unless it is held to f32, it computes in bf16 where the processor can.
+    """
     if name == "openvino":
-        return open_openvino(path, threads, fixed_to)
+        return open_openvino(path, threads, fixed_to, held_to_f32)
     return partial(open_session(name, path, threads).run, None)

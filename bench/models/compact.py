@@ -1,0 +1,126 @@
+"""Quantised and half-precision models, and bf16 arithmetic: their time, accuracy and memory."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import headrace
+from architectures import noise
+from compact_models import (
+    COMPACT,
+    HALVED,
+    MINILM,
+    MOST_DISTANCE_RATIO,
+    RESNET50,
+    Compact,
+    Original,
+    distances,
+)
+from footprint import fresh_costs, stored_bytes
+from latency import describe, open_rival
+from model_cache import Feeds, Model
+from rounds import Ratio, Report, Settings, alternate, figure, milliseconds
+from runtimes import Runner, open_model
+from small_models import write_perceptron
+
+MOST_RESIDENT_SHARE = 1.15
+LEAST_BF16_RATIO = 1.1
+IN_BF16 = [MINILM, RESNET50]
+
+
+def list_models() -> list[Model]:
+    return [each.model for each in COMPACT] + [each.model for each in IN_BF16]
+
+
+def race(
+    ours: Runner, others: Sequence[Runner | None], feeds: Feeds, settings: Settings
+) -> tuple[float, list[Ratio | None]]:
+    """Headrace's time, and that of each of the others over it."""
+    runners = [ours, *(run for run in others if run)]
+    own, *times = alternate(
+        [partial(milliseconds, run, [feeds], settings.seconds) for run in runners], settings.rounds
+    )
+    ratios = (Ratio.of(each, own) for each in times)
+    return median(own), [next(ratios) if run else None for run in others]
+
+
+def compare(case: Compact, settings: Settings, report: Report) -> None:
+    name, original, halved = case.model.name, case.original, case in HALVED
+    ours, peer = (
+        open_model(runtime, case.model.path(), settings.threads)
+        for runtime in ["headrace", "onnxruntime"]
+    )
+    exact = open_model("onnxruntime", original.model.path(), settings.threads)
+    own_distance, peer_distance = distances(original, exact, ours, peer)
+    distance = own_distance / peer_distance
+    report.at_most(f"{name}, distance from f32", distance, MOST_DISTANCE_RATIO)
+
+    wide = open_model("headrace", original.model.path(), settings.threads) if halved else None
+    targets = {"ONNX Runtime": case.target, "OpenVINO": 1, "its f32 original": 1}
+    for feeds in original.timed():
+        shape = describe([feeds])
+        rival = open_rival(case.model, [feeds], settings.threads, held_to_f32=halved)
+        time, ratios = race(ours, [peer, rival, wide], feeds, settings)
+        for (title, target), ratio in zip(targets.items(), ratios, strict=True):
+            if ratio:
+                report.at_least(f"{name} {shape}, beside {title}", ratio.middle, target)
+        cells = [ratios[0], ratios[1] or "fails", ratios[2] or ""]
+        report.row(name, shape, figure(time), *cells, f"{distance:.2f}")
+
+
+def compare_bf16(original: Original, settings: Settings, report: Report) -> None:
+    name, path = original.model.name, original.model.path()
+    context = headrace.Context("cpu", threads=settings.threads)
+    model = headrace.load_onnx(path).compile(context, precision=headrace.Precision.bf16)
+
+    def ours(feeds: Feeds) -> list[Any]:
+        return list(model.run(feeds).values())
+
+    exact = open_model("headrace", path, settings.threads)
+    any_shape = open_model("openvino", path, settings.threads, held_to_f32=False)
+    errors = " / ".join(f"{each:.1e}" for each in distances(original, exact, ours, any_shape))
+    for feeds in original.timed():
+        shape = describe([feeds])
+        rival = open_model("openvino", path, settings.threads, feeds, held_to_f32=False)
+        time, ratios = race(ours, [rival, exact], feeds, settings)
+        if ratios[0]:
+            report.at_least(f"{name} {shape} in bf16", ratios[0].middle, LEAST_BF16_RATIO)
+        report.row(name, shape, figure(time), *ratios, errors)
+
+
+def measure_bf16(originals: list[Original], settings: Settings, report: Report) -> None:
+    if "bf16" not in Path("/proc/cpuinfo").read_text():
+        print("\nThe rows for Precision.bf16 are skipped: this processor has no bf16 instructions.")
+        return
+    distance = "Distance from f32 / OpenVINO's"
+    report.table("Model", "Input", "Headrace in bf16, ms", "OpenVINO", "Own f32", distance)
+    for original in originals:
+        compare_bf16(original, settings, report)
+
+
+def measure_weights(cases: list[Compact], settings: Settings, report: Report) -> None:
+    def loaded(model: Model, feeds: Feeds) -> float:
+        return median(fresh_costs([("headrace", model, feeds)], settings)[0]["loaded"])
+
+    report.table("Model", "File, MiB", "Resident after loading", "Share")
+    empty = loaded(Model("narrow-layers-1", partial(write_perceptron, 1, 16)), {"x": noise(1, 16)})
+    for case in cases:
+        stored = stored_bytes(case.model) / 2**20
+        resident = loaded(case.model, case.original.timed()[0]) - empty
+        share = resident / stored
+        report.at_most(f"{case.model.name}, resident weights", share, MOST_RESIDENT_SHARE)
+        report.row(case.model.name, figure(stored), figure(resident), f"{share:.2f}")
+
+
+def measure(settings: Settings, report: Report) -> None:
+    cases = [each for each in COMPACT if settings.only in each.model.name]
+    if cases:
+        peers = ["ONNX Runtime", "OpenVINO", "Own f32"]
+        report.table("Model", "Input", "Headrace, ms", *peers, "Distance ratio")
+        for case in cases:
+            compare(case, settings, report)
+        measure_weights(cases, settings, report)
+    if originals := [each for each in IN_BF16 if settings.only in each.model.name]:
+        measure_bf16(originals, settings, report)
