@@ -10,8 +10,10 @@ import headrace
 
 def table() -> str:
     rows = ["| | Operators |", "|---|---|"]
-    for letter, names in itertools.groupby(headrace.onnx_operators(), lambda name: name[0]):
-        rows.append(f"| {letter} | {' '.join(f'`{name}`' for name in names)} |")
+    operators = [name.rpartition(".") for name in headrace.onnx_operators()]
+    # The default domain has a row for each letter, and any other has one row.
+    for row, group in itertools.groupby(operators, lambda parts: parts[0] or parts[2][0]):
+        rows.append(f"| {row} | {' '.join(f'`{name}`' for _, _, name in group)} |")
     return "\n".join(rows) + "\n"
 
 

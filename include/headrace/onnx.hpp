@@ -48,7 +48,8 @@ struct ModelInfo {
 /// Describes a model, also one that Headrace cannot run. A damaged file throws as in `load_onnx`.
 HEADRACE_API ModelInfo inspect_onnx(const std::filesystem::path& path);
 
-/// Headrace's own ONNX operators, in alphabetical order.
+/// Headrace's own ONNX operators: those of the default domain in alphabetical order, and then
+/// others, such as "com.microsoft.QGemm".
 HEADRACE_API std::vector<std::string> onnx_operators();
 
 using OnnxAttribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,

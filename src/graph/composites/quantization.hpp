@@ -5,6 +5,7 @@
 // left out is 0. graph/api/composite.hpp says what the members are for.
 
 #include "graph/api/composite.hpp"
+#include "graph/composites/encoding.hpp"
 
 namespace headrace::compose {
 
@@ -18,6 +19,9 @@ struct Quantize {
   ir::Type infer(const ir::Operands& in) const { return {dtype, in[0].sizes, in[0].ranked}; }
   Value decompose(const Values& in) const;
   HEADRACE_ATTRIBUTES(Quantize, dtype, precision, axis, block);
+
+  /// The same to the numbers of an encoding, whose type must be `dtype`.
+  Value encoded(const Values& in, Encoding encoding) const;
 };
 
 /// (x, scale, optional zero point)
@@ -25,10 +29,16 @@ struct Dequantize {
   DType dtype = DType::f32;
   Index axis = 1, block = 0;
 
-  static bool is_ready(const ir::Operands& /*in*/) { return true; }
+  bool is_ready(const ir::Operands& in) const { return block <= 0 || in.sized(); }
   ir::Type infer(const ir::Operands& in) const { return {dtype, in[0].sizes, in[0].ranked}; }
   Value decompose(const Values& in) const;
   HEADRACE_ATTRIBUTES(Dequantize, dtype, axis, block);
+
+  /// Of a scale or a zero point that is not one number, for an x of these sizes.
+  Indices parameter_sizes(Indices sizes) const;
+  /// A `gather` of its result, which dequantises only what it takes. The sizes of `in` must be
+  /// known.
+  Value gathered(const Values& in, const Value& indices, Index gather_axis) const;
 };
 
 /// (x): its results are x as u8, and the scale and the zero point that fit its range.
@@ -65,7 +75,7 @@ struct IntegerConvolution {
   ir::Window window;
   Index groups = 1;
 
-  static bool is_ready(const ir::Operands& /*in*/) { return true; }
+  static bool is_ready(const ir::Operands& in) { return in[1].is_static(); }
   static ir::Type infer(const ir::Operands& /*in*/) { return ir::Type::unranked(DType::i32); }
   Value decompose(const Values& in) const;
   HEADRACE_ATTRIBUTES(IntegerConvolution, window, groups);
@@ -99,5 +109,14 @@ struct BlockMatmul {
   Value decompose(const Values& in) const;
   HEADRACE_ATTRIBUTES(BlockMatmul, k, bits, block, rounds_input);
 };
+
+/// Bytes with their scale and their zero point, which may be null.
+struct Quantized {
+  Value bytes, scale, zero;
+};
+
+Quantized dynamically_quantized(const Value& x);
+/// The product of what they stand for, as f32, from exact sums.
+Value scaled_product(const Quantized& a, const Quantized& b);
 
 }  // namespace headrace::compose

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/composites/quantization.hpp"
 #include "headrace/control_flow.hpp"
 
 namespace headrace::compose {
@@ -63,6 +64,14 @@ void check_weights(const Values& in, Index directions, Index gates, Index units)
              directions, rows * units);
     }
   }
+}
+
+Value input_product(const Value& x, const Values& in, Index direction) {
+  const Value weights = pick(in[1], 0, direction);
+  if (in.size() <= 8) return matmul(x, transpose(widened(weights), {1, 0}));
+  return scaled_product(
+      dynamically_quantized(x),
+      {transpose(weights, {1, 0}), pick(in[8], 0, direction), pick(in[9], 0, direction)});
 }
 
 }  // namespace
@@ -173,7 +182,7 @@ Values RecurrentLayer::decompose(const Values& in) const {
       if (index >= op.cell.states()) return Value();
       return in[5 + index] ? pick(batch_second(in[5 + index]), 0, direction) : zeros;
     };
-    const Value sums = matmul(x, transpose(own(1), {1, 0})), biases = own(3);
+    const Value sums = input_product(x, in, direction), biases = own(3);
     const Values results = composite_results(
         define(op),
         {biases ? sums + op.gate(biases, 0, gates) : sums, transpose(own(2), {1, 0}),

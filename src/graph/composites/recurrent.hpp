@@ -63,7 +63,8 @@ struct Recurrent {
 };
 
 /// (x, input weights, recurrent weights, and the optional biases, lengths, hidden states, cell
-/// states and peepholes), laid out as in ONNX, and with the same results.
+/// states and peepholes), laid out as in ONNX, and with the same results. If the input weights are
+/// bytes, their scales and zero points follow, as [directions, 1 or rows], and x is quantised too.
 struct RecurrentLayer {
   std::vector<RecurrentCell> cells;  ///< One for each direction. A second runs backwards.
   Index units = 0;                   ///< Or 0 for as many as the recurrent weights have.

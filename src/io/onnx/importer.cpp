@@ -3,6 +3,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "base/yielding.hpp"
+#include "io/onnx/encoded_values.hpp"
 
 #include <algorithm>
 #include <set>
@@ -130,12 +131,19 @@ void Importer::import_initializers(const GraphProto& graph, Frame& frame,
     if (last[tensor.name] != &tensor) continue;
     ir::Builder builder(state_.program,
                         std::make_shared<ir::Origin>(ir::Origin{"initializer", tensor.name}));
-    if (!find_dtype(tensor.data_type)) {
+    const std::optional<Encoding> encoding = find_encoding(tensor.data_type);
+    if (!encoding && !find_dtype(tensor.data_type)) {
       gaps_.note("the element type " + type_name(tensor.data_type), builder.origin().describe());
       define(tensor.name, lacking, frame);
       continue;
     }
     try {
+      if (encoding) {
+        const Scope scope(state_, builder.origin_pointer());
+        define(tensor.name, state_.id(read_encoded(tensor, tensors_, state_)), frame);
+        info_.weight_bytes += encoding->bytes(tensor.shape.element_count());
+        continue;
+      }
       const ir::Type type = TensorReader::type(tensor);
       const std::shared_ptr<const Blob> data = tensors_.start_read(tensor);
       info_.weight_bytes += type.bytes();

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/locks.hpp"
 #include "base/text.hpp"
+#include "io/onnx/encoded_values.hpp"
 
 namespace headrace::onnx {
 
@@ -134,6 +135,15 @@ ir::Window NodeImport::window() {
   return window;
 }
 
+Value NodeImport::as_standard(std::string_view op, Values inputs, Index opset) {
+  std::swap(inputs_, inputs);
+  std::swap(around_.opset, opset);
+  Value result = operator_table().at(op).import(*this).front();
+  inputs_ = std::move(inputs);
+  around_.opset = opset;
+  return result;
+}
+
 Operator::Operator(std::function<Value(NodeImport&)> import)
     : import([one = std::move(import)](NodeImport& node) { return Values{one(node)}; }) {}
 
@@ -141,7 +151,15 @@ Values import_outputs(const Operator& op, NodeImport& node) try {
   const detail::GraphState& graph = node.around().graph;
   const ir::ValueId first_new = graph.program.size();
   if (node.opset() < 6) node.ignore("consumed_inputs");  // A hint for working in place.
+  for (std::size_t index = 0; index < node.input_count(); ++index) {
+    const std::optional<Encoding> encoding = encoding_of(node.maybe(index));
+    if (encoding && op.encoded_inputs == Operator::EncodedInputs::refused)
+      fail(ErrorCode::unsupported, "an input of the element type {}", type_name(*encoding));
+  }
   Values outputs = op.import(node);
+  if (op.encoded_inputs == Operator::EncodedInputs::moved) {
+    if (const auto encoding = encoding_of(node[0])) outputs[0] = as_encoded(outputs[0], *encoding);
+  }
   outputs.resize(std::max(outputs.size(), node.output_count()));
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     if (!node.has_output(index)) continue;
@@ -157,16 +175,25 @@ Values import_outputs(const Operator& op, NodeImport& node) try {
 const OperatorTable& operator_table() {
   return made_once([] {
     OperatorTable all;
-    for (const auto add :
-         {add_activation_operators,   add_attention_operators,     add_control_operators,
-          add_convolution_operators,  add_detection_operators,     add_elementwise_operators,
-          add_experimental_operators, add_layout_operators,        add_loss_operators,
-          add_matrix_operators,       add_normalization_operators, add_quantization_operators,
-          add_random_operators,       add_recurrent_operators,     add_reduction_operators,
-          add_resize_operators,       add_sampling_operators,      add_search_operators,
-          add_shape_operators,        add_signal_operators,        add_transposed_convolution}) {
+    for (const auto add : {add_activation_operators,    add_attention_operators,
+                           add_control_operators,       add_convolution_operators,
+                           add_detection_operators,     add_elementwise_operators,
+                           add_experimental_operators,  add_layout_operators,
+                           add_loss_operators,          add_matrix_operators,
+                           add_normalization_operators, add_quantization_operators,
+                           add_random_operators,        add_recurrent_operators,
+                           add_reduction_operators,     add_resize_operators,
+                           add_sampling_operators,      add_search_operators,
+                           add_shape_operators,         add_signal_operators,
+                           add_transposed_convolution,  add_block_quantization_operators,
+                           add_quantized_layers}) {
       add(all);
     }
+    for (const char* const name : {"Cast", "Shape", "Size"})
+      all.at(name).encoded_inputs = Operator::EncodedInputs::read;
+    for (const char* const name :
+         {"Flatten", "Gather", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
+      all.at(name).encoded_inputs = Operator::EncodedInputs::moved;
     return all;
   });
 }

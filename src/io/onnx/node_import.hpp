@@ -109,6 +109,9 @@ class NodeImport : public Attributes {
   }
   ir::Window window();
 
+  /// The first output of an operator of the default domain, with this node's attributes.
+  Value as_standard(std::string_view op, Values inputs, Index opset = 21);
+
   // Constants, also for a node that has no inputs.
   Value tensor(const TensorProto& proto) const;
   Value scalar(DType dtype, double number) const;
@@ -136,11 +139,14 @@ struct Operator {
   /// What the node asks for that is not supported, or nothing. It sees no inputs, so it can also be
   /// asked of nodes that lie behind an unsupported one.
   std::function<std::string(Attributes&)> unsupported;
+  /// What it does with an input whose element type is an encoding (encoded_values.hpp). One that
+  /// moves them gives the elements of its first input, and so their type.
+  enum class EncodedInputs { refused, read, moved } encoded_inputs = EncodedInputs::refused;
 };
 
 using OperatorTable = std::map<std::string_view, Operator>;
 
-/// Every operator of the default domain that can be imported.
+/// Every operator that can be imported, with its domain in front unless that is the default one.
 const OperatorTable& operator_table();
 
 /// The node's outputs, which may be more than it asks for.
@@ -148,6 +154,7 @@ Values import_outputs(const Operator& op, NodeImport& node);
 
 void add_activation_operators(OperatorTable& table);
 void add_attention_operators(OperatorTable& table);
+void add_block_quantization_operators(OperatorTable& table);
 void add_control_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
 void add_detection_operators(OperatorTable& table);
@@ -158,6 +165,7 @@ void add_loss_operators(OperatorTable& table);
 void add_matrix_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_quantization_operators(OperatorTable& table);
+void add_quantized_layers(OperatorTable& table);
 void add_random_operators(OperatorTable& table);
 void add_recurrent_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "graph/api/branches.hpp"
+#include "io/onnx/encoded_values.hpp"
 #include "io/onnx/importer.hpp"
 #include "io/onnx/node_order.hpp"
 
@@ -45,7 +46,8 @@ void Importer::Body::guard_names(const GraphProto& graph, const Value& condition
   detail::GraphState& state = importer_.state_;
   const auto visit = [&](std::string_view name) {
     const ValueId id = outer_.find(name).value_or(absent);
-    if (id < 0 || guards.values.contains(name)) return;
+    // Like any constant, packed weights need no guard.
+    if (id < 0 || guards.values.contains(name) || is_encoded_tensor(state.value(id))) return;
     guards.values[name] = state.id(guard(state.value(id), condition, taken_if));
   };
   for (const NodeProto& node : graph.nodes) {
@@ -74,6 +76,8 @@ Values Importer::Body::build(Frame& frame, const Values& inputs) {
     if (id == absent)
       reject("the output \"{}\" of its graph is an input that is left out", output.name);
     outputs.push_back(state.value(id));
+    if (const auto encoding = encoding_of(outputs.back()))
+      fail(ErrorCode::unsupported, "an output of the element type {}", type_name(*encoding));
   }
   return outputs;
 }

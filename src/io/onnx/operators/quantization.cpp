@@ -3,18 +3,29 @@
 #include <bit>
 
 #include "base/division.hpp"
+#include "io/onnx/encoded_values.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
 namespace {
 
 Value import_quantize(NodeImport& node) {
-  node.ignore("saturate");  // It only concerns 8-bit floats.
+  const Index named = node.integer("output_dtype", 0);
+  const std::optional<Encoding> encoding =
+      named != 0 ? find_encoding(named) : encoding_of(node.maybe(2));
   const Quantize op{
-      node.element_type("output_dtype", node.maybe(2) ? node[2].dtype() : DType::u8),
+      encoding ? encoding->dtype()
+               : node.element_type("output_dtype", node.maybe(2) ? node[2].dtype() : DType::u8),
       node.element_type("precision", is_floating(node[1].dtype()) ? node[1].dtype() : DType::f64),
       node.integer("axis", 1), node.integer("block_size", 0)};
-  return composite(op, node.inputs(2, 3));
+  // It only concerns 8-bit floats.
+  const bool saturates = node.flag("saturate", true);
+  if (!encoding) return composite(op, node.inputs(2, 3));
+  if (encoding->kind == Encoding::Kind::e8m0 || (encoding->bits() == 8 && !saturates)) {
+    fail(ErrorCode::unsupported, "the element type {}{}", type_name(*encoding),
+         saturates ? "" : " without saturation");
+  }
+  return as_encoded(op.encoded(node.inputs(2, 3), *encoding), *encoding);
 }
 
 Value import_dequantize(NodeImport& node) {
@@ -115,8 +126,10 @@ struct Unpack {
 }  // namespace
 
 void add_quantization_operators(OperatorTable& table) {
-  table["QuantizeLinear"] = Operator(import_quantize);
-  table["DequantizeLinear"] = Operator(import_dequantize);
+  Operator quantize(import_quantize), dequantize(import_dequantize);
+  quantize.encoded_inputs = dequantize.encoded_inputs = Operator::EncodedInputs::read;
+  table["QuantizeLinear"] = table["com.microsoft.QuantizeLinear"] = quantize;
+  table["DequantizeLinear"] = table["com.microsoft.DequantizeLinear"] = dequantize;
   table["DynamicQuantizeLinear"] = Operator(
       [](NodeImport& node) { return composite_results(define(DynamicQuantize{}), {node[0]}); });
   table["MatMulInteger"] =

@@ -58,24 +58,47 @@ class Activations {
   std::vector<float> alphas_, betas_;
 };
 
+RecurrentLayer read_layer(NodeImport& node, RecurrentCell::Kind kind) {
+  if (node.opset() < 7) node.ignore("output_sequence");
+  const int direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
+  const RecurrentCell cell{
+      .kind = kind,
+      .clip = node.real("clip", 0),
+      .reset_after = kind == RecurrentCell::Kind::gru && node.flag("linear_before_reset"),
+      .coupled = kind == RecurrentCell::Kind::lstm && node.flag("input_forget")};
+  RecurrentLayer layer{std::vector(direction == 2 ? 2 : 1, cell), node.count("hidden_size", 0),
+                       direction == 1, node.flag("layout")};
+  Activations activations(node);
+  for (RecurrentCell& each : layer.cells) {
+    for (const GateActivation& usual : cell.usual_activations())
+      each.activations.push_back(activations.next(usual));
+  }
+  return layer;
+}
+
 Operator recurrent(RecurrentCell::Kind kind) {
   return Operator([kind](NodeImport& node) {
-    if (node.opset() < 7) node.ignore("output_sequence");
-    const int direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
-    const RecurrentCell cell{
-        .kind = kind,
-        .clip = node.real("clip", 0),
-        .reset_after = kind == RecurrentCell::Kind::gru && node.flag("linear_before_reset"),
-        .coupled = kind == RecurrentCell::Kind::lstm && node.flag("input_forget")};
-    RecurrentLayer layer{std::vector(direction == 2 ? 2 : 1, cell), node.count("hidden_size", 0),
-                         direction == 1, node.flag("layout")};
-    Activations activations(node);
-    for (RecurrentCell& each : layer.cells) {
-      for (const GateActivation& usual : cell.usual_activations())
-        each.activations.push_back(activations.next(usual));
-    }
-    return composite_results(define(std::move(layer)), node.inputs(3, 8));
+    return composite_results(define(read_layer(node, kind)), node.inputs(3, 8));
   });
+}
+
+// Its weights are transposed. The recurrent ones are dequantised, so the state is never rounded.
+Values import_quantized_lstm(NodeImport& node) {
+  const RecurrentLayer layer = read_layer(node, RecurrentCell::Kind::lstm);
+  const Index directions = std::ssize(layer.cells);
+  const auto weights = [&](std::size_t index, std::string_view name) {
+    if (node[index].dtype() != DType::u8 && node[index].dtype() != DType::i8)
+      reject("{} must be u8 or i8, but is {}", name, to_string(node[index].dtype()));
+    return transpose(with_rank(node[index], 3, name), {0, 2, 1});
+  };
+  const auto per_row = [&](std::size_t index) {
+    return as(reshape(node[index], {directions, -1, 1}), DType::f32);
+  };
+  Values in = node.inputs(3, 8);
+  in[1] = weights(1, "W");
+  in[2] = (as(weights(2, "R"), DType::f32) - per_row(11)) * per_row(10);
+  for (const std::size_t index : {8, 9}) in.push_back(reshape(node[index], {directions, -1}));
+  return composite_results(define(layer), in);
 }
 
 }  // namespace
@@ -84,6 +107,7 @@ void add_recurrent_operators(OperatorTable& table) {
   table["RNN"] = recurrent(RecurrentCell::Kind::rnn);
   table["GRU"] = recurrent(RecurrentCell::Kind::gru);
   table["LSTM"] = recurrent(RecurrentCell::Kind::lstm);
+  table["com.microsoft.DynamicQuantizeLSTM"] = Operator(import_quantized_lstm);
 }
 
 }  // namespace headrace::onnx

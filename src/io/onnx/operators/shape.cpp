@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "io/onnx/encoded_values.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
@@ -14,7 +15,10 @@ Value import_constant(NodeImport& node) {
     return node.constant<float>(many->floats, {std::ssize(many->floats)});
   const AttributeProto& value = node.required("value");
   if (!value.tensor) reject("its value is not a tensor");
-  return node.tensor(*value.tensor);
+  if (!find_encoding(value.tensor->data_type)) return node.tensor(*value.tensor);
+  Value numbers = read_encoded(*value.tensor, node.around().tensors, node.around().graph);
+  node.around().tensors.finish_reads();
+  return numbers;
 }
 
 std::string unsupported_value(Attributes& node) {
@@ -23,6 +27,7 @@ std::string unsupported_value(Attributes& node) {
     return "the element type string";
   const AttributeProto* value = node.find("value");
   if (value == nullptr || !value->tensor || find_dtype(value->tensor->data_type)) return {};
+  if (node.proto().op_type == "Constant" && find_encoding(value->tensor->data_type)) return {};
   return "the element type " + type_name(value->tensor->data_type);
 }
 
