@@ -54,6 +54,7 @@ struct PlanSummary {
   std::size_t arena_bytes = 0;  ///< The memory for intermediate values.
   /// False if a shape depends on data. The launches from there on are planned during the run.
   bool complete = true;
+  std::size_t constant_bytes = 0;  ///< The weights and other constants that the launches read.
 };
 
 /// A graph compiled for fixed targets. It shares its variables with the graph, and is not affected

@@ -915,6 +915,9 @@ class PlanSummary:
     def arena_bytes(self) -> int: ...
 
     @property
+    def constant_bytes(self) -> int: ...
+
+    @property
     def complete(self) -> bool: ...
 
 class Executable:

@@ -266,6 +266,7 @@ void bind_executable(nb::module_& module) {
   Record<PlanSummary>(module, "PlanSummary", "What a run with given input shapes does.")
       .field("launches", &PlanSummary::launches)
       .field("arena_bytes", &PlanSummary::arena_bytes)
+      .field("constant_bytes", &PlanSummary::constant_bytes)
       .field("complete", &PlanSummary::complete);
 
   nb::class_<Executable> executable(module, "Executable",

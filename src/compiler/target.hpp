@@ -28,6 +28,8 @@ class Target {
     bool chains_convolutions = false;
     /// Whether its f32 matmul always does plain multiply-adds, and so shows the device's peak.
     bool exact_matmul = false;
+    /// Whether quantised weights that no kernel reads stay compact, and are widened in each run.
+    bool dequantizes_in_runs = false;
   };
 
   virtual ~Target() = default;

@@ -39,8 +39,9 @@ class GpuTarget final : public Target {
   GpuTarget(const kernels::gpu::EmitTarget& device, std::size_t host_workers)
       : Target({.family = family_of(DeviceKind::cuda),
                 .cache_key = cache_key_of(device),
-                .alignment = 256,           // What cuBLASLt wants of its workspace.
-                .most_fused_inputs = 16}),  // Each takes some of a kernel's few arguments.
+                .alignment = 256,         // What cuBLASLt wants of its workspace.
+                .most_fused_inputs = 16,  // Each takes some of a kernel's few arguments.
+                .dequantizes_in_runs = true}),
         device_(device),
         host_workers_(host_workers) {}
 

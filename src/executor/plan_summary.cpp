@@ -1,5 +1,6 @@
 #include "executor/plan_summary.hpp"
 
+#include <set>
 #include <string>
 #include <utility>
 
@@ -29,6 +30,8 @@ void add_calls(const LoadedLaunch& launch, std::vector<PlanSummary::Launch>& cal
 
 PlanSummary summarize(const RunPlan& plan) {
   PlanSummary summary{.arena_bytes = plan.arena_bytes(), .complete = plan.is_complete()};
+  for (const auto& data : std::set(plan.first.constants.begin(), plan.first.constants.end()))
+    summary.constant_bytes += data->size();
   if (plan.gpu) {
     plan.gpu->loader.load();
     for (const LoadedLaunch& launch : plan.gpu->loader.loaded().launches())

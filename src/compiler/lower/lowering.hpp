@@ -115,6 +115,7 @@ WeightFormat format_of(const ir::Node& weights);
 // Each adds the launches for the current node, whose result is not empty, and gives its view.
 View lower_node(Lowering& lowering, const ir::Elementwise& op);
 View lower_node(Lowering& lowering, const ir::BitCast& op);
+View lower_node(Lowering& lowering, const ir::Opaque& op);
 View lower_node(Lowering& lowering, const ir::Call& op);
 View lower_node(Lowering& lowering, const ir::Range& op);
 View lower_node(Lowering& lowering, const ir::Transpose& op);

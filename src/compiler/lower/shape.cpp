@@ -14,6 +14,8 @@ View lower_node(Lowering& lowering, const ir::BitCast& op) {
   return view;
 }
 
+View lower_node(Lowering& lowering, const ir::Opaque& /*op*/) { return lowering.operand(0); }
+
 View lower_node(Lowering& lowering, const ir::Expand& /*op*/) {
   return lowering.operand(0).broadcast(lowering.node().type.sizes);
 }

@@ -101,12 +101,25 @@ ValueId to_attention_kernel(Rewriter& rewriter, ValueId id,
   });
 }
 
-ValueId decompose(Rewriter& rewriter, ValueId id) {
+// Whether the decomposition would widen weights that should stay as they are.
+bool keeps_weights_compact(const ir::Node& node, const Target& target) {
+  using namespace compose;
+  return is_any_of<BlockMatmul>(node) ||
+         (target.traits().dequantizes_in_runs &&
+          is_any_of<Decode, Dequantize, IntegerMatmul, IntegerConvolution>(node));
+}
+
+ValueId decompose(Rewriter& rewriter, ValueId id, bool keeps_compact = false) {
   const ir::Node& node = rewriter[id];
   const ir::Composite& op = *node.as<ir::Composite>();
   if (!op.can_decompose({rewriter.program(), node.operands})) return absent;
   ir::Builder builder = rewriter.builder(id);
-  return builder.tuple(compose::decompose(builder, op, node.operands));
+  std::vector<ValueId> operands = node.operands;
+  for (ValueId& operand : operands) {
+    if (keeps_compact && operand != absent && is_worth_keeping_compact(rewriter[operand]))
+      operand = builder.add(ir::Opaque{}, {operand});
+  }
+  return builder.tuple(compose::decompose(builder, op, operands));
 }
 
 ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const KernelChoice& choice) {
@@ -126,7 +139,7 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const KernelChoice& 
       kernel = to_attention_kernel(rewriter, id, *attention);
     }
   }
-  return kernel != absent ? kernel : decompose(rewriter, id);
+  return kernel != absent ? kernel : decompose(rewriter, id, keeps_weights_compact(node, target));
 }
 
 }  // namespace
@@ -135,7 +148,7 @@ bool is_quantization(const ir::Node& node) {
   using namespace compose;
   return node.is<ir::Composite>() &&
          is_any_of<Quantize, Dequantize, DynamicQuantize, IntegerMatmul, QuantizedMatmul,
-                   IntegerConvolution, QuantizedConvolution, BlockMatmul>(node);
+                   IntegerConvolution, QuantizedConvolution, BlockMatmul, Decode>(node);
 }
 
 ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& choice) {
@@ -146,9 +159,12 @@ ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& c
   }
   if (!node.is<ir::Composite>()) return absent;
   if (choice.keeps_quantization && is_quantization(node)) {
-    // Weights that a file keeps as floats are quantised now, by folding.
-    const bool folds = is_any_of<compose::Quantize>(node) &&
-                       rewriter[node.operands[0]].is<ir::Constant>();
+    // Weights that a file keeps as floats are quantised now, by folding, and small tensors
+    // such as zero points are decoded.
+    const ir::Node& x = rewriter[node.operands[0]];
+    const bool folds = x.is<ir::Constant>() &&
+                       (is_any_of<compose::Quantize>(node) ||
+                        (is_any_of<compose::Decode>(node) && !is_worth_keeping_compact(x)));
     if (!folds) return absent;
   }
   return choice.target != nullptr ? select_or_decompose(rewriter, id, choice)

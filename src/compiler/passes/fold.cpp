@@ -14,7 +14,8 @@ bool is_foldable(const Rewriter& rewriter, const ir::Node& node) {
   const auto constant = [&](ValueId id) { return id == absent || rewriter[id].is<ir::Constant>(); };
   // Nothing tells how long a custom operator takes. The users of a narrowing read through it.
   return !node.operands.empty() && !node.is_control() && !node.is<ir::Call>() &&
-         !node.is_narrowing() && std::ranges::all_of(node.operands, constant);
+         !node.is<ir::Opaque>() && !node.is_narrowing() &&
+         std::ranges::all_of(node.operands, constant);
 }
 
 // Compiling cannot be cancelled, so a longer product, convolution or pool is left to the run.

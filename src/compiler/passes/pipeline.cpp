@@ -45,6 +45,7 @@ class Passes {
     show("decompose");
   }
 
+  bool has_gradients() const { return kernels_.has_gradients; }
   void keep_quantization(bool keep) { kernels_.keeps_quantization = keep; }
 
   void show(std::string_view name) const {
@@ -81,7 +82,9 @@ void prepare_program(ir::Program& program, const CompileOptions& options, const 
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{1} << 20, 2);
   passes.run("fold", {simplify, fold, merge_duplicates()});
   if (std::ranges::any_of(program.nodes, is_quantization)) {
-    passes.run("quantize", {simplify, fold, merge_duplicates()});
+    passes.run("quantize",
+               {simplify, fold, look_through_weights,
+                multiply_by_blocks(target, passes.has_gradients()), merge_duplicates()});
   }
   passes.keep_quantization(false);
   passes.run("recognize", {simplify, fold, recognize_gelu, recognize_layer_norm,

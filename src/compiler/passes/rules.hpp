@@ -30,6 +30,15 @@ bool is_quantization(const ir::Node& node);
 /// enough is known of its operands.
 ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& choice);
 
+// compact_weights.cpp, block_weights.cpp
+
+/// Transposes, reshapes and gathers quantised weights, instead of the floats that they stand for.
+ValueId look_through_weights(Rewriter& rewriter, ValueId id);
+/// Whether the node is a constant of narrow elements, and too large to be widened by folding.
+bool is_worth_keeping_compact(const ir::Node& node);
+/// Makes a `BlockMatmul` of a product with dequantised weights of up to 8 bits.
+Rewriter::Rule multiply_by_blocks(const Target& target, bool has_gradients);
+
 // legalize.cpp: what no kernel does directly. These run even with optimisation off.
 
 /// Turns a shape that is known into a constant, and removes the checks that have passed.

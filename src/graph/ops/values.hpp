@@ -62,6 +62,13 @@ struct BitCast {
   HEADRACE_ATTRIBUTES(BitCast, target);
 };
 
+/// (x): x, which folding does not pass. What is computed from a constant behind it is computed in
+/// each run. Only the compiler makes one.
+struct Opaque {
+  static Type infer(const Operands& operands) { return operands[0]; }
+  HEADRACE_ATTRIBUTES(Opaque);
+};
+
 /// (inputs...) of the sizes that the function was made for.
 struct Call {
   std::shared_ptr<const TileFunction> function;
