@@ -4,6 +4,8 @@ headrace_python_test(onnx models "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_m
 headrace_python_test(onnx files "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_untidy_files.py test_old_opsets.py)
 set(value_tests -m pytest test_exact_values.py test_half_precision.py)
 headrace_python_test(onnx values "${HEADRACE_TEST_ENVIRONMENT}" ${value_tests})
+set(quantized_tests -m pytest test_quantized_operators.py test_compact_weights.py)
+headrace_python_test(onnx quantized "${HEADRACE_TEST_ENVIRONMENT}" ${quantized_tests})
 headrace_python_test(onnx long_operators "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_long_operators.py)
 headrace_python_test(onnx random_graphs "${HEADRACE_TEST_ENVIRONMENT}" random_graphs.py --count 2000)
 headrace_python_test(onnx operator_table "${HEADRACE_TEST_ENVIRONMENT}" ${PROJECT_SOURCE_DIR}/scripts/list_operators.py --check)

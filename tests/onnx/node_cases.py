@@ -23,11 +23,14 @@ from onnx.backend.test.runner import Runner
 TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
 
 
-def eligible_cases():
+def all_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
-    for case in cases:
+        return load_model_tests(kind="node")
+
+
+def eligible_cases():
+    for case in all_cases():
         graph = case.model.graph
         tensors = all(v.type.tensor_type.elem_type in TYPES for v in [*graph.input, *graph.output])
         if tensors and not any(node.domain for node in graph.node):

@@ -13,7 +13,8 @@ DEVICE = os.environ.get("HEADRACE_TEST_DEVICE", "cpu")
 
 def build(text, opset=17, ir=10, **weights):
     """The keyword arguments are its initializers."""
-    header = f'<ir_version: {ir}, opset_import: ["" : {opset}, "local" : 1]>'
+    opsets = f'"" : {opset}, "local" : 1, "com.microsoft" : 1'
+    header = f"<ir_version: {ir}, opset_import: [{opsets}]>"
     model = onnx.parser.parse_model(header + text)
     for name, value in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
