@@ -36,15 +36,18 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
   command.add_flag("--no-optimize", arguments.unoptimized, "Run each node as it is written");
-  const std::map<std::string, Precision> precisions{
-      {"full", Precision::full}, {"tf32", Precision::tf32}, {"f16", Precision::f16}};
+  const std::map<std::string, Precision> precisions{{"full", Precision::full},
+                                                    {"tf32", Precision::tf32},
+                                                    {"f16", Precision::f16},
+                                                    {"bf16", Precision::bf16},
+                                                    {"int8", Precision::int8}};
   command
       .add_option_function<std::string>(
           "--precision",
           [&arguments, precisions](const std::string& name) {
             arguments.precision = precisions.at(name);
           },
-          "What a CUDA device may round the factors of products to")
+          "What the device may round the factors of products to")
       ->check(CLI::IsMember(precisions))
       ->type_name("")
       ->default_str("full");

@@ -77,6 +77,36 @@ Layer convolution(Index side, Index inputs, Index outputs, Index size, Index str
       true};
 }
 
+Layer block_matmul(Index m, Index k, Index n, int bits, bool rounds_input = true) {
+  const WeightFormat format{
+      DType::f32, WeightFormat::Layout::blocks, false, {bits, 32, false, rounds_input}};
+  const auto weights = static_cast<Index>(cpu::packed_bytes(PackBlocksProblem{k, n, format}) / 4);
+  return {
+      fmt::format("blocks {}-bit {}x{}x{}{}", bits, m, k, n, rounds_input ? "" : " f32"),
+      cpu::make_kernel(MatmulProblem{DType::f32, {}, m, k, n, {k, 1}, {n, 1}, format, {true}}, 1),
+      {m * k, weights, n, 0, m * n},
+      2.0 * static_cast<double>(m * k * n),
+      true};
+}
+
+// From bytes to bytes.
+Layer byte_convolution(Index side, Index inputs, Index outputs, Index size, Index stride = 1,
+                       Index groups = 1, bool residual = false) {
+  const Index out = side / stride, words = out * out * outputs / 4;
+  FilterProblem filter{DType::i8, inputs, outputs, groups, square_window(size, stride)};
+  filter.format = cpu::choose_format(filter, {});
+  const ConvolutionProblem problem{
+      filter, {1, {side, side}, {out, out}}, {true, residual}, false, {DType::u8}};
+  return {fmt::format("int8 {}x{}/{} {}px {}>{}{}{}", size, size, stride, side, inputs, outputs,
+                      groups > 1 ? fmt::format(" in {}", groups) : "", residual ? " +" : ""),
+          cpu::make_kernel(problem, 1),
+          {side * side * inputs / 4, static_cast<Index>(cpu::packed_bytes(filter) + 63) / 64 * 16,
+           outputs, residual ? words : 0, words, 1, 0, 0, outputs, 0, 0},
+          2.0 * static_cast<double>(out * out * outputs * inputs * size * size) /
+              static_cast<double>(groups),
+          true};
+}
+
 Layer attention(Index length, Index heads, Index depth) {
   const Index width = heads * depth, size = length * width;
   const AttentionProblem::Strides strides{0, depth, width, 1};
@@ -135,6 +165,24 @@ std::vector<Layer> common_layers() {
                     convolution(112, 96, 96, 3, 2, 96),
                     convolution(56, 144, 144, 3, 1, 144),
                     convolution(14, 384, 384, 3, 1, 384),
+                    block_matmul(1, 2048, 2048, 4),
+                    block_matmul(1, 2048, 2048, 4, false),
+                    block_matmul(16, 384, 1152, 4),
+                    block_matmul(128, 384, 1152, 4),
+                    block_matmul(128, 384, 1152, 8),
+                    block_matmul(128, 384, 1152, 4, false),
+                    byte_convolution(224, 3, 32, 3, 2),
+                    byte_convolution(56, 64, 64, 3),
+                    byte_convolution(56, 128, 128, 3, 1, 8),
+                    byte_convolution(112, 16, 96, 1),
+                    byte_convolution(56, 144, 24, 1),
+                    byte_convolution(56, 64, 256, 1),
+                    byte_convolution(56, 64, 256, 1, 1, 1, true),
+                    byte_convolution(112, 32, 32, 3, 1, 32),
+                    byte_convolution(112, 96, 96, 3, 2, 96),
+                    byte_convolution(56, 144, 144, 3, 1, 144),
+                    byte_convolution(14, 384, 384, 3, 1, 384),
+                    byte_convolution(14, 480, 480, 5, 1, 480),
                     attention(16, 12, 32),
                     attention(128, 12, 32),
                     attention(1024, 4, 64),
@@ -205,7 +253,7 @@ void measure(const Layer& layer, double peak) {
       tiles += count;
     }
   });
-  fmt::print("{:<32}{:>10.1f}{:>7}", layer.name, seconds * 1e6, tiles);
+  fmt::print("{:<36}{:>10.1f}{:>7}", layer.name, seconds * 1e6, tiles);
   const double rate = layer.operations / seconds;
   if (rate > 0) fmt::print("{:>9.1f}{:>7.0f}%", rate * 1e-9, 100 * rate / peak);
   fmt::print("\n");
@@ -231,7 +279,7 @@ int main(int argc, char** argv) {
   const double seconds =
       best_seconds([&](int) { operations = headrace::monitor::run_multiply_adds(400'000); });
   fmt::print("{}: peak {:.1f} GFLOP/s\n", hwy::TargetName(*target), operations / seconds * 1e-9);
-  fmt::print("{:<32}{:>10}{:>7}{:>9}{:>8}\n", "layer", "us", "tiles", "GFLOP/s", "of peak");
+  fmt::print("{:<36}{:>10}{:>7}{:>9}{:>8}\n", "layer", "us", "tiles", "GFLOP/s", "of peak");
   for (const Layer& layer : common_layers()) {
     if (layer.name.find(text) != std::string::npos) measure(layer, operations / seconds);
   }

@@ -18,6 +18,12 @@ enum class Precision {
   full,
   tf32,  ///< Factors are rounded to 10 bits of fraction, on devices that gain from it.
   f16,   ///< As `tf32`, and weights are kept in f16. Factors under 6e-5 lose digits.
+  /// On a CPU where it is faster, both factors of a product or a convolution with constant weights
+  /// are rounded to bf16, which has 7 bits of fraction. On a GPU it is `tf32`.
+  bf16,
+  /// On a CPU, the input of a product with block-quantised weights is rounded to 8 bits, block by
+  /// block, as `accuracy_level` 4 allows in a file. All else is `full`.
+  int8,
 };
 
 enum class DeviceKind { cpu, cuda, opencl };

@@ -23,7 +23,7 @@ struct CompileOptions {
   bool optimize = true;
   /// How many sets of input shapes keep their plans. The one unused for longest goes first.
   std::size_t plan_cache_size = 256;
-  /// Only CUDA devices with tensor cores have less than full precision to offer.
+  /// Only CUDA devices with tensor cores, and CPUs with fast bf16, have less than full to offer.
   Precision precision = Precision::full;
   /// On CUDA, whether a plan that is run again and again is captured and replayed as a CUDA graph.
   bool replay = true;

@@ -845,13 +845,17 @@ def onnx_operators() -> list[str]:
     """The ONNX operators that can be loaded."""
 
 class Precision(enum.Enum):
-    """The arithmetic that f32 products may use on CUDA."""
+    """The arithmetic that f32 products may use."""
 
     full = 0
 
     tf32 = 1
 
     f16 = 2
+
+    bf16 = 3
+
+    int8 = 4
 
 class RunDescriptor:
     """

@@ -343,10 +343,12 @@ TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* strea
 nb::object to_arrays(const Results& results) { return to_results(results, to_array); }
 
 void bind_runs(nb::module_& module) {
-  nb::enum_<Precision>(module, "Precision", "The arithmetic that f32 products may use on CUDA.")
+  nb::enum_<Precision>(module, "Precision", "The arithmetic that f32 products may use.")
       .value("full", Precision::full)
       .value("tf32", Precision::tf32)
-      .value("f16", Precision::f16);
+      .value("f16", Precision::f16)
+      .value("bf16", Precision::bf16)
+      .value("int8", Precision::int8);
   bind_run(module);
   bind_executable(module);
 }

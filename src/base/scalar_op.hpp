@@ -75,6 +75,10 @@ enum class ScalarOp : std::uint8_t {
   shift_right,
   // A bool, then the values for true and for false.
   select,
+  // A value, an f32 scale and an f32 zero point that is a whole number from 0 to 255. Only the CPU
+  // has them.
+  quantize,    ///< f32 to u8: `cast(round(x / scale) + zero)`.
+  dequantize,  ///< u8 to f32: `(x - zero) * scale`.
 };
 
 struct ScalarOpTraits {
@@ -151,6 +155,8 @@ constexpr ScalarOpTraits traits_of(ScalarOp op) {
     case shift_left: return {"shift_left", 2, integers};
     case shift_right: return {"shift_right", 2, integers};
     case select: return {"select", 3, any};
+    case quantize: return {"quantize", 3, floats, costly};
+    case dequantize: return {"dequantize", 3, integers};
   }
   // clang-format on
   return {};

@@ -8,6 +8,8 @@
 // After version 1.0.3, Highway's HWY_NEON needs AES too, and the next bit is the NEON that every
 // 64-bit Arm has. Version 1.0.3 has no name for that bit, and leaves it unused.
 #define HEADRACE_NEON (HWY_NEON | (HWY_NEON << 1))
+#define HEADRACE_ON_NEON (HWY_ARCH_ARM_A64 && (HWY_TARGET & HEADRACE_NEON) != 0)
+#define HEADRACE_ON_X86 (HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4)
 
 #if defined(__aarch64__) && defined(__ARM_NEON)
 #include <hwy/detect_targets.h>
@@ -23,3 +25,6 @@
 #else
 #define HEADRACE_UNROLL _Pragma("GCC unroll 32")
 #endif
+
+// For a lambda that works on such an array.
+#define HEADRACE_INLINED __attribute__((always_inline))

@@ -16,6 +16,8 @@ std::string describe(const Fusion& fusion) {
   if (epilogue.residual) add(", ", "residual");
   if (epilogue.activation != Epilogue::Activation::none)
     add(", ", is_relu(epilogue) ? "relu" : name(epilogue.activation));
+  if (fusion.requantizes) add(", ", "requantisation");
+  if (fusion.table) add(", ", "table");
   return text;
 }
 

@@ -61,6 +61,7 @@ class LaunchKernel {
 /// What a launch does beside its origin's operator. It becomes text only in a summary.
 struct Fusion {
   Epilogue epilogue = {};
+  bool requantizes = false, table = false;
   std::size_t more_steps = 0;                   ///< Elementwise nodes.
   std::vector<ir::OriginPointer> earlier = {};  ///< The convolutions before it in a chain.
 };

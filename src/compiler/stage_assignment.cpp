@@ -95,22 +95,26 @@ class StageAssigner {
       : program_(program),
         unconditional_(find_unconditional(program)),
         is_shape_operand_(program.size()),
+        widens_weights_(program.size()),
         is_placed_(program.size()),
         nodes_(program.size()) {}
 
   StageAssignment run() && {
     add_stage();
+    for (const ir::Node& node : program_.nodes) {
+      for (const ValueId operand : node.shape_operands()) {
+        if (operand != absent) is_shape_operand_[operand] = true;
+      }
+    }
     // A value that cannot pass through a slot is tied to its users, which puts them in its stage.
     std::vector<std::vector<ValueId>> ties(program_.size());
     for (ValueId id = 0; id < program_.size(); ++id) {
       const ir::Node& node = program_[id];
+      widens_weights_[id] = widens_weights(id);
       nodes_[id].is_copied = is_copied(id);
       for (const ValueId operand : node.operands) {
         if (operand == absent || nodes_[operand].is_copied) continue;
         if (!unconditional_[operand] || node.is<ir::Result>()) ties[operand].push_back(id);
-      }
-      for (const ValueId operand : node.shape_operands()) {
-        if (operand != absent) is_shape_operand_[operand] = true;
       }
     }
     for_each_component(program_, ties, [this](std::span<const ValueId> group) { place(group); });
@@ -118,8 +122,22 @@ class StageAssigner {
   }
 
  private:
+  // Whether it is computed from compact weights and other constants alone.
+  bool widens_weights(ValueId id) const {
+    const ir::Node& node = program_[id];
+    if (node.is_control() || node.is<ir::Call>() || is_shape_operand_[id]) return false;
+    const auto widens = [&](ValueId each) { return each != absent && widens_weights_[each]; };
+    const auto is_fixed = [&](ValueId each) {
+      return each == absent || widens(each) || program_[each].is<ir::Constant>();
+    };
+    return node.is<ir::Opaque>() || (std::ranges::any_of(node.operands, widens) &&
+                                     std::ranges::all_of(node.operands, is_fixed));
+  }
+
   bool is_copied(ValueId id) const {
     const ir::Node& node = program_[id];
+    // Else the first stage would widen the weights of all the others, and keep them for the run.
+    if (widens_weights_[id]) return unconditional_[id];
     // The users of a narrowing read the value before rounding, so that is what passes on.
     if (node.is_narrowing()) return unconditional_[id];
     if (node.is<ir::Guard>())
@@ -191,7 +209,7 @@ class StageAssigner {
 
   const ir::Program& program_;
   const std::vector<bool> unconditional_;
-  std::vector<bool> is_shape_operand_, is_placed_;
+  std::vector<bool> is_shape_operand_, widens_weights_, is_placed_;
   std::vector<StageAssignment::Node> nodes_;
   std::vector<ValueId> loops_;
   std::unordered_map<ValueId, std::size_t> stage_of_condition_;  // The latest that has it.

@@ -30,6 +30,10 @@ class Target {
     bool exact_matmul = false;
     /// Whether quantised weights that no kernel reads stay compact, and are widened in each run.
     bool dequantizes_in_runs = false;
+    /// Whether the input of every block-quantised product is rounded to 8 bits.
+    bool rounds_block_inputs = false;
+    /// A group of a convolution of bytes takes as long with fewer output channels than this.
+    ir::Index least_group_outputs = 1;
   };
 
   virtual ~Target() = default;
@@ -72,7 +76,8 @@ constexpr std::string_view family_of(DeviceKind kind) {
 }
 
 /// `workers` is how many tiles can run at once.
-std::shared_ptr<const Target> cpu_target(std::size_t workers);
+std::shared_ptr<const Target> cpu_target(std::size_t workers,
+                                         Precision precision = Precision::full);
 /// `host_workers` run the launches that the GPU has no kernel for.
 std::shared_ptr<const Target> gpu_target(const kernels::gpu::EmitTarget& device,
                                          std::size_t host_workers);

@@ -46,24 +46,37 @@ Index expected_pixels(const ir::Node& convolution) {
   return std::max<Index>(ir::product(pixels), 0);
 }
 
-// The CPU's packing kernels read only f32.
-Packer::Data widened_copy(const ir::Node& weights) {
-  const Weights halves(weights);
-  auto copy = std::make_shared<const Blob>(halves.count() * sizeof(float));
-  auto* const floats = reinterpret_cast<float*>(copy->data());
-  for (Index place = 0; place < halves.count(); ++place) floats[place] = halves.at(place);
-  return copy;
+bool has_small_bytes(const ir::Node& weights) {
+  const Blob& data = *weights.as<ir::Constant>()->data;
+  const int lowest = weights.type.dtype == DType::u8 ? 64 : -64;
+  return std::all_of(data.data(), data.data() + data.size(), [lowest](std::byte each) {
+    return static_cast<std::uint8_t>(std::to_integer<int>(each) - lowest) <= 128;
+  });
+}
+
+ir::Packed pack_blocks(const ir::Program& program, const ir::Node& user, Packer& packer) {
+  const auto data = [&](std::size_t index) {
+    return user.operand(index) != absent ? program[user.operands[index]].as<ir::Constant>()->data
+                                         : nullptr;
+  };
+  const kernels::PackBlocksProblem problem = blocks_problem(program, user);
+  return {packer.add(problem, data(1), data(ir::BlockProduct::scales),
+                     data(ir::BlockProduct::zero_points)),
+          problem.format};
 }
 
 class CpuTarget final : public Target {
  public:
-  explicit CpuTarget(std::size_t workers)
+  CpuTarget(std::size_t workers, Precision precision)
       : Target({.family = family_of(DeviceKind::cpu),
                 .cache_key = "cpu",
                 .alignment = 64,  // A cache line.
                 .chains_convolutions = true,
-                .exact_matmul = true}),
-        workers_(workers) {}
+                .exact_matmul = true,
+                .rounds_block_inputs = precision == Precision::int8,
+                .least_group_outputs = kernels::cpu::vector_lanes()}),
+        workers_(workers),
+        allows_bf16_(precision == Precision::bf16) {}
 
   bool has_kernel(const ir::Node& /*node*/) const override { return true; }
 
@@ -74,26 +87,26 @@ class CpuTarget final : public Target {
 
   ir::Packed pack(const ir::Program& program, const ir::Node& user, ir::ValueId id, bool last_use,
                   Packer& packer) const override {
+    if (user.is<ir::BlockProduct>()) return pack_blocks(program, user, packer);
     const ir::Node& weights = program[id];
-    const Packer::Data wide = is_half(weights.type.dtype) ? widened_copy(weights) : nullptr;
-    const DType dtype = wide ? DType::f32 : weights.type.dtype;
-    const Packer::Data& data = wide ? wide : weights.as<ir::Constant>()->data;
-    const auto add = [&](const auto& problem) {
-      return packer.add(kernels::cpu::make_kernel(problem, 1), data,
-                        kernels::cpu::packed_bytes(problem), last_use);
-    };
-    if (user.is<ir::Convolution>()) {
-      kernels::FilterProblem filters = filter_problem(program, user);
-      filters.dtype = dtype;
-      filters.format =
-          kernels::cpu::choose_format(filters, {expected_pixels(user), needs_plain_sums(weights)});
-      return {add(filters), filters.format};
+    const Packer::Data& data = weights.as<ir::Constant>()->data;
+    if (convolution_of(user) == nullptr) {
+      const Index k = weights.type.sizes[0], n = weights.type.sizes[1];
+      kernels::PackMatrixProblem matrix{k, n, n, 1, 0, n, weights.type.dtype};
+      matrix.format = kernels::cpu::choose_format(matrix, allows_bf16_ && user.is<ir::Matmul>());
+      return {packer.add(matrix, data, last_use), matrix.format};
     }
-    const Index k = weights.type.sizes[0], n = weights.type.sizes[1];
-    const WeightFormat format{dtype, WeightFormat::Layout::panels};
-    if (user.is<ir::ByteMatmul>())
-      return {add(kernels::PackBytesProblem{format.storage, k, n}), format};
-    return {packer.add({k, n, n, 1}, data, last_use), format};
+    kernels::FilterProblem filters = filter_problem(program, user);
+    if (user.is<ir::IntegerProduct>()) {
+      filters.format = kernels::cpu::choose_format(filters, {});
+      filters.format.small = has_small_bytes(weights);
+    } else {
+      filters.format = kernels::cpu::choose_format(
+          filters, {expected_pixels(user), needs_plain_sums(weights), allows_bf16_});
+    }
+    return {packer.add(kernels::cpu::make_kernel(filters, 1), data,
+                       kernels::cpu::packed_bytes(filters), last_use),
+            filters.format};
   }
 
   WeightFormat quick_format(const kernels::FilterProblem& filters) const override {
@@ -119,12 +132,13 @@ class CpuTarget final : public Target {
 
  private:
   const std::size_t workers_;
+  const bool allows_bf16_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Target> cpu_target(std::size_t workers) {
-  return std::make_shared<CpuTarget>(workers);
+std::shared_ptr<const Target> cpu_target(std::size_t workers, Precision precision) {
+  return std::make_shared<CpuTarget>(workers, precision);
 }
 
 }  // namespace headrace::compiler

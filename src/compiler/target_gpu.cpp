@@ -16,8 +16,9 @@ namespace {
 // The emitter has no kernels for these. Any other problem must have a `gpu::make_kernel`.
 template <class Problem>
 concept OnlyForCpu = std::same_as<Problem, kernels::PackMatrixProblem> ||
-                     std::same_as<Problem, kernels::PackBytesProblem> ||
-                     std::same_as<Problem, kernels::ByteMatmulProblem> ||
+                     std::same_as<Problem, kernels::PackBlocksProblem> ||
+                     std::same_as<Problem, kernels::FitRangeProblem> ||
+                     std::same_as<Problem, kernels::LookupProblem> ||
                      std::same_as<Problem, kernels::ConvolutionChainProblem> ||
                      std::same_as<Problem, kernels::RecurrenceProblem> ||
                      std::same_as<Problem, kernels::CallProblem>;
@@ -46,7 +47,7 @@ class GpuTarget final : public Target {
         host_workers_(host_workers) {}
 
   bool has_kernel(const ir::Node& node) const override {
-    return !node.is<ir::Recurrence>() && !node.is<ir::ByteMatmul>();
+    return !node.is<ir::Recurrence>() && !node.is<ir::IntegerProduct>();
   }
 
   // Off tensor cores an f32 matrix is multiplied as it lies. So is any on a processor, whose fast

@@ -14,7 +14,7 @@
 namespace headrace::detail {
 
 std::shared_ptr<const compiler::Target> target_of(const Context& context, Precision precision) {
-  if (!is_gpu(context)) return compiler::cpu_target(worker_count(context));
+  if (!is_gpu(context)) return compiler::cpu_target(worker_count(context), precision);
   return compiler::gpu_target(kernels::gpu::target_of(*device_of(context), precision),
                               driver::cpu_device()->workers()->size());
 }

@@ -10,6 +10,7 @@
 #include "graph/ops/control.hpp"
 #include "graph/ops/indexing.hpp"
 #include "graph/ops/linear.hpp"
+#include "graph/ops/quantized.hpp"
 #include "graph/ops/reduction.hpp"
 #include "graph/ops/shape.hpp"
 #include "graph/ops/values.hpp"
@@ -18,12 +19,13 @@
 
 namespace headrace::ir {
 
-using Op = std::variant<Input, Constant, Packed, Assign, Elementwise, Range, ShapeOf, Reshape,
-                        Flatten, Squeeze, Unsqueeze, Transpose, Expand, Slice, Unfold, CheckParts,
-                        Concat, Pad, Gather, GatherElements, GatherND, Scatter, NonZero, Reduce,
-                        SumTo, Softmax, LayerNorm, Scan, Matmul, ByteMatmul, Attention, Recurrence,
-                        Convolution, Pool, Sort, BitCast, Opaque, Call, Composite, Result, Tuple,
-                        Guard, Choose, Parameter, While>;
+using Op =
+    std::variant<Input, Constant, Packed, Assign, Elementwise, Range, ShapeOf, Reshape, Flatten,
+                 Squeeze, Unsqueeze, Transpose, Expand, Slice, Unfold, CheckParts, Concat, Pad,
+                 Gather, GatherElements, GatherND, Scatter, NonZero, Reduce, SumTo, Softmax,
+                 LayerNorm, Scan, Matmul, IntegerProduct, BlockProduct, FitRange, Lookup, BytePool,
+                 Attention, Recurrence, Convolution, Pool, Sort, BitCast, Opaque, Call, Composite,
+                 Result, Tuple, Guard, Choose, Parameter, While>;
 
 /// The operator and the name that the user knows a node by. All the nodes that it decomposes or is
 /// rewritten into share it.

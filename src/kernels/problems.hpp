@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/epilogue.hpp"
+#include "base/requantization.hpp"
 #include "base/scalar_op.hpp"
 #include "base/tile_function.hpp"
 #include "base/weight_format.hpp"
@@ -81,13 +82,26 @@ struct LayerNormProblem {
   bool centred = true;  ///< If not, the mean is taken to be 0: the root-mean-square norm.
 };
 
-/// Rearranges the right-hand f32 matrix of a matmul, strided [k, n], into the layout `panels`.
+/// Rearranges the right-hand matrix of an f32 matmul, strided [k, n], into `panels` or `pairs`.
 /// Its operands are the `PackSlots`.
 struct PackMatrixProblem {
   Index k = 0, n = 0;
   Index row_stride = 0, column_stride = 0;
   /// Launches for adjoining ranges make the whole between them. None reads before its range.
   Index first_column = 0, end_column = n;
+  DType dtype = DType::f32;  ///< Or a 16-bit float.
+  WeightFormat format = {DType::f32, WeightFormat::Layout::panels};
+};
+
+/// Rearranges a block-quantised matrix [k, n] into the layout `blocks`. Every operand is dense.
+struct PackBlocksProblem {
+  /// u8 [n, blocks, bytes], with the first code of a byte in its lowest bits.
+  static constexpr Slot codes = reads(0), packed = writes(1);
+  static constexpr Slot scales = reads(2);       ///< [n, blocks], of the format's storage type.
+  static constexpr Slot zero_points = reads(3);  ///< u8 [n, blocks], if the format has them.
+
+  Index k = 0, n = 0;
+  WeightFormat format = {};
 };
 
 /// A batch of [m, k] x [k, n] GEMMs in f32, f64, or a 32- or 64-bit integer type, into a dense
@@ -98,30 +112,13 @@ struct MatmulProblem {
   Extents batch;
   Index m = 0, k = 0, n = 0;
   Extents a_strides;  ///< One for each batch axis, then for m and k.
-  Extents b_strides;  ///< One for each batch axis, then for k and n. Unused for `panels`.
-  /// Of B. In `panels` one matrix serves the whole batch. If it is stored in 16 bits, which only a
-  /// GPU takes, A may be rounded to that type too, unless it would overflow.
+  Extents b_strides;  ///< One for each batch axis, then for k and n. Unused if B is packed.
+  /// Of B. In the CPU's layouts one matrix serves the whole batch, and but for `panels` the rows of
+  /// A are contiguous. If B is stored in 16 bits, a GPU may round A to that type too, unless it
+  /// would overflow.
   WeightFormat format = {};
   Epilogue epilogue;
   bool rounded = false;  ///< Whether a GPU may round f32 factors to 10 bits of fraction.
-};
-
-/// Rearranges a dense u8 or i8 [k, n] for a `ByteMatmulProblem`.
-/// Its operands are the `PackSlots`.
-struct PackBytesProblem {
-  DType dtype{};
-  Index k = 0, n = 0;
-};
-
-/// The exact matmul `input (weights - zero points)`, which wraps.
-struct ByteMatmulProblem {
-  static constexpr Slot input = reads(0);        ///< Dense i16 [m, k].
-  static constexpr Slot weights = reads(1);      ///< Packed by `b`.
-  static constexpr Slot zero_points = reads(2);  ///< i32 [n], in the range of the weights' type.
-  static constexpr Slot output = writes(3);      ///< Dense i32 [m, n].
-
-  Index m = 0;
-  PackBytesProblem b;
 };
 
 /// A window that slides over height and width.
@@ -136,40 +133,59 @@ struct ImageSizes {
   std::array<Index, 2> input{1, 1}, output{1, 1};
 };
 
-/// Rearranges dense f32 or f64 filters, [output_channels, input_channels / groups, height, width],
+/// Rearranges dense filters, [output_channels, input_channels / groups, height, width],
 /// into `format`. The result serves every image size.
 /// Its operands are the `PackSlots`.
 struct FilterProblem {
-  DType dtype{};
+  DType dtype{};  ///< A float, u8 or i8.
   Index input_channels = 0, output_channels = 0, groups = 1;
   Window window;             ///< The padding is ignored.
   WeightFormat format = {};  ///< Its layout decides the convolution's algorithm.
+  /// Whether they are the [input_channels, output_channels] matrix of a matmul of bytes.
+  bool is_matrix = false;
 };
 
-/// The weights are packed filters. f64 has no epilogue.
-/// Its operands are the `GemmSlots`.
+/// The weights are packed filters. Those in 16 bits meet f32 images, and f64 has no epilogue. Those
+/// in bytes meet u8 images, both less their zero points, in exact sums that wrap.
+/// Its operands are the `GemmSlots`, and for bytes the `IntegerSlots`.
 struct ConvolutionProblem {
   FilterProblem filter;  ///< As it was packed, but with the padding of this launch.
   ImageSizes sizes;
   Epilogue epilogue;
   bool rounded = false;  ///< As in `MatmulProblem`.
+  Requantization requantization = {};
+
+  bool takes_bytes() const { return is_integer(filter.dtype); }
 };
 
-/// f32 convolutions of which each reads the result of the one before, and only the last may have a
+/// Convolutions of which each reads the result of the one before, and only the last may have a
 /// residual.
 struct ConvolutionChainProblem {
   std::vector<ConvolutionProblem> stages;
 
-  static constexpr Slot input = reads(0);
-  static constexpr Slot filters(std::size_t stage) {
-    return reads(1 + 2 * static_cast<int>(stage));
+  /// Each stage has room for all the slots of a convolution. Those between stages are left out.
+  static constexpr int stage_slots = IntegerSlots::workspace;
+  static constexpr Slot slot(std::size_t stage, Slot own) {
+    return {static_cast<int>(stage) * stage_slots + own, own.role};
   }
-  static constexpr Slot bias(std::size_t stage) { return reads(filters(stage) + 1); }
-  Slot residual() const { return reads(filters(stages.size())); }
-  Slot output() const { return writes(residual() + 1); }
 };
 
-/// Pools f32 or f64 images. The last window may reach past `pad_end`, and that part never counts.
+/// The scale and the zero point, as two f32, that spread dense f32 values and 0 over a u8.
+struct FitRangeProblem {
+  static constexpr Slot input = reads(0), output = writes(1), workspace = workspace_at(2);
+
+  Index count = 0;
+};
+
+/// Replaces each of some dense bytes by its entry in a table of 256.
+struct LookupProblem {
+  static constexpr Slot input = reads(0), table = reads(1), output = writes(2);
+
+  Index count = 0;
+};
+
+/// Pools f32, f64 or u8 images. The last window may reach past `pad_end`, and that part never
+/// counts. An average of u8 is an f32, of the values less `zero_point`.
 struct PoolProblem {
   static constexpr Slot input = reads(0), output = writes(1);
 
@@ -178,8 +194,11 @@ struct PoolProblem {
   Kind kind{};
   DType dtype{};
   Index channels = 0;
-  Window window;
+  Window window;  ///< For u8 it has at most `most_byte_taps`.
   ImageSizes sizes;
+  int zero_point = 0;
+
+  static constexpr Index most_byte_taps = 4096;
 };
 
 /// `softmax(scale * q k' + mask) v` in f32, in memory linear in the lengths.
@@ -218,7 +237,7 @@ struct RecurrenceProblem {
 
   Index gates = 1, steps = 0, batch = 1, units = 1;
   bool backwards = false;
-  WeightFormat format = {};  ///< Of the matrices: `plain` or `panels`.
+  WeightFormat format = {};  ///< Of the matrices: `plain`, `panels`, or `blocks` that round.
 };
 
 /// The one form behind every gather. For each point p of `shape`:
@@ -296,9 +315,9 @@ struct NonZeroProblem {
 /// Every target must say what it does with each of these, or it does not compile.
 using Problem =
     std::variant<ElementwiseProblem, ReduceProblem, SoftmaxProblem, LayerNormProblem,
-                 PackMatrixProblem, MatmulProblem, PackBytesProblem, ByteMatmulProblem,
-                 FilterProblem, ConvolutionProblem, ConvolutionChainProblem, PoolProblem,
-                 AttentionProblem, RecurrenceProblem, GatherProblem, ScatterProblem, ScanProblem,
-                 SortProblem, CallProblem, IotaProblem, NonZeroProblem>;
+                 PackMatrixProblem, PackBlocksProblem, MatmulProblem, FitRangeProblem,
+                 LookupProblem, FilterProblem, ConvolutionProblem, ConvolutionChainProblem,
+                 PoolProblem, AttentionProblem, RecurrenceProblem, GatherProblem, ScatterProblem,
+                 ScanProblem, SortProblem, CallProblem, IotaProblem, NonZeroProblem>;
 
 }  // namespace headrace::kernels

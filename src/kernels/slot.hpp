@@ -39,4 +39,14 @@ struct GemmSlots {
   static constexpr Slot output = writes(4), workspace = workspace_at(5);
 };
 
+/// A product of bytes has these too, and its workspace behind them. All but the first are optional.
+struct IntegerSlots {
+  static constexpr Slot input_zero = reads(5), input_scale = reads(6);  ///< One f32 each.
+  /// i32 for each column: the middle of the weights' type, 0 or 128, less their zero point.
+  static constexpr Slot shifts = reads(7);
+  static constexpr Slot scales = reads(8), offsets = reads(9);  ///< f32 and i32 for each column.
+  static constexpr Slot table = reads(10);                      ///< 256 bytes.
+  static constexpr Slot workspace = workspace_at(11);
+};
+
 }  // namespace headrace::kernels

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -27,8 +28,9 @@ def node(op, *inputs, outputs=1, opset=23, **attributes):
     """A model of one node. A tuple is an input, None is left out, and the rest are weights."""
     named = [("" if each is None else f"x{index}", each) for index, each in enumerate(inputs)]
     results = [f"y{index}" for index in range(outputs)]
+    domain, _, op = op.rpartition(".")
     graph = helper.make_graph(
-        [helper.make_node(op, [name for name, _ in named], results, **attributes)],
+        [helper.make_node(op, [name for name, _ in named], results, domain=domain, **attributes)],
         "",
         [helper.make_tensor_value_info(name, *x) for name, x in named if isinstance(x, tuple)],
         [onnx.ValueInfoProto(name=name) for name in results],
@@ -107,6 +109,51 @@ def single_nodes():
     ]
 
 
+def quantized_nodes():
+    """ONNX Runtime's operators, and the element types that are packed."""
+
+    def contrib(op, *inputs, **attributes):
+        model = node(f"com.microsoft.{op}", *inputs, **attributes)
+        if "opset" in attributes:  # QLinearSoftmax has an attribute of that name.
+            model.graph.node[0].attribute.append(
+                helper.make_attribute("opset", attributes["opset"])
+            )
+        return model
+
+    def octets(*shape):
+        return ones(*shape, dtype=np.uint8)
+
+    matrix, rows, ids = fed(2, 20), fed(1, 2, 4, dtype=np.uint8), fed(1, 2, dtype=np.int32)
+    pair = np.float32(0.5), np.uint8(1)
+    image, small = (fed(1, 2, 4, 4, dtype=np.uint8), *pair), (fed(2, 2, dtype=np.uint8), *pair)
+    nibbles, blocks = ones(3, 21, dtype=ml_dtypes.int4), {"K": 20, "N": 3, "block_size": 16}
+    for dtype in [ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.float8_e4m3fn]:
+        zeros = ones(3, 2, dtype=dtype)
+        yield node("DequantizeLinear", ones(3, 5, dtype=dtype), ones(3, 2), zeros, block_size=3)
+        yield node("QuantizeLinear", fed(3, 5), ones(3, 2), zeros, block_size=3)
+    tables = octets(3, 4), octets(2, 4), None, octets(4), octets(4)
+    lstm = fed(3, 1, 2), octets(1, 2, 8), octets(1, 2, 8), *[None] * 5, *[ones(1), octets(1)] * 2
+    attention = rows, octets(4, 12), ones(12), pair[0], ones(12), fed(1, dtype=np.int32), None, None
+    yield from [
+        contrib("DynamicQuantizeLSTM", *lstm, outputs=3, hidden_size=2),
+        contrib("DynamicQuantizeMatMul", matrix, octets(20, 3), ones(3), octets(3), ones(3)),
+        contrib("GatherBlockQuantized", nibbles, ids, ones(3, 2), block_size=16, quantize_axis=1),
+        contrib("GatherBlockQuantized", octets(3, 8), ids, ones(3, 1), octets(3, 1), gather_axis=0),
+        contrib("MatMulBnb4", matrix, octets(30), ones(4), quant_type=1, **blocks),
+        contrib("MatMulIntegerToFloat", rows, octets(4, 3), pair[0], ones(3), pair[1], octets(3)),
+        contrib("MatMulNBits", matrix, octets(3, 2, 8), ones(6), octets(3), bits=4, **blocks),
+        contrib("QAttention", *attention, fed(2, 1, 2, 1, 2), outputs=2, num_heads=2),
+        contrib(
+            "QEmbedLayerNormalization", ids, None, *tables, ids, *[pair[0]] * 5, *[pair[1]] * 5
+        ),
+        contrib("QGemm", *small, octets(3, 2), *pair, ones(3, dtype=np.int32), *pair, transB=1),
+        contrib("QLinearAdd", *small, *small, *pair),
+        contrib("QLinearAveragePool", *image, *pair, kernel_shape=[2, 2], channels_last=1),
+        contrib("QLinearConcat", *pair, *small, *small, axis=0),
+        contrib("QLinearSoftmax", *image, *pair, axis=1, opset=11),
+    ]
+
+
 NESTED = """
 <ir_version: 10, opset_import: ["": 21, "own": 1]>
 g (float[n, 2] x) => (float[n, 2] y, float[] all) <int64 count = {3}, bool yes = {1}> {
@@ -134,7 +181,7 @@ def arrays():
 def main(folder):
     for reader in ["onnx", "npy", "npz"]:
         (folder / reader).mkdir(parents=True, exist_ok=True)
-    models = [onnx.parser.parse_model(NESTED), *single_nodes()]
+    models = [onnx.parser.parse_model(NESTED), *single_nodes(), *quantized_nodes()]
     models += [make_graph(seed).model() for seed in range(600)]
     for index, model in enumerate(each for each in models if each.ByteSize() < 2000):
         onnx.save(model, folder / "onnx" / f"{index}.onnx")

@@ -14,11 +14,6 @@
 namespace headrace::kernels::test {
 namespace {
 
-Window square_window(Index size, Index stride = 1, Index padding = 0, Index dilation = 1) {
-  return {
-      {size, size}, {stride, stride}, {dilation, dilation}, {padding, padding}, {padding, padding}};
-}
-
 struct Layer {
   Index batch = 1, height = 1, width = 1, inputs = 1, outputs = 1;
   Window window;
@@ -98,19 +93,6 @@ void check_layer(const Layer& c, std::string_view algorithm) {
   });
 }
 
-// Any window that fits an image of at least 9 by 9.
-Window random_window() {
-  Window window;
-  for (int axis = 0; axis < 2; ++axis) {
-    window.size[axis] = random_index(2, 5);
-    window.stride[axis] = random_index(1, 3);
-    window.dilation[axis] = random_index(1, 2);
-    window.pad_begin[axis] = random_index(0, window.size[axis] - 1);
-    window.pad_end[axis] = random_index(0, window.size[axis] - 1);
-  }
-  return window;
-}
-
 // Any convolution, a depthwise one and a pointwise one, against the same one after the other.
 void check_chain(Index height, std::size_t workers) {
   const Index batch = random_index(1, 2), inputs = random_index(1, 9), wide = random_index(2, 40);
@@ -147,9 +129,16 @@ void check_chain(Index height, std::size_t workers) {
   }
   const Values expected = result->values();
   const Array output(DType::f32, std::ssize(expected));
-  launch(chain, workers,
-         {image, filters[0], biases[0], filters[1], nullptr, filters[2], biases[2], residual,
-          &output});
+  using Chain = ConvolutionChainProblem;
+  Operands operands(chain.stages.size() * Chain::stage_slots);
+  for (std::size_t stage = 0; stage < chain.stages.size(); ++stage) {
+    operands[Chain::slot(stage, GemmSlots::weights)] = filters[stage];
+    operands[Chain::slot(stage, GemmSlots::bias)] = biases[stage];
+  }
+  operands[GemmSlots::input] = image;
+  operands[Chain::slot(2, GemmSlots::residual)] = residual;
+  operands[Chain::slot(2, GemmSlots::output)] = &output;
+  launch(chain, workers, operands);
   EXPECT_EQ(mismatch(output.values(), {expected, Values(expected.size(), 1e-4)}), "")
       << height << " rows, " << workers << " workers";
 }

@@ -11,6 +11,7 @@
 #include <random>
 #include <stdexcept>
 
+#include "kernels/cpu/extensions.hpp"
 #include "kernels/gpu/loaded_kernel.hpp"
 #include "runtime/job.hpp"
 
@@ -140,7 +141,21 @@ void for_each_target(const std::function<void(const char*)>& body) {
   }
 }
 
-void launch(const cpu::TiledKernel& kernel, Operands operands, Index first_offset) {
+void for_each_instruction_set(const std::function<void()>& body) {
+  struct Restore {
+    ~Restore() { cpu::allow_extensions(true); }
+  } restore;
+  for (const bool extended : {true, false}) {
+    cpu::allow_extensions(extended);
+    for_each_target([&](const char* target) {
+      SCOPED_TRACE(testing::Message()
+                   << target << (extended ? " with" : " without") << " extensions");
+      body();
+    });
+  }
+}
+
+void launch(const cpu::TiledKernel& kernel, const Operands& operands, Index first_offset) {
   static std::mt19937 shuffler(2);
   const Array workspace(DType::u8, static_cast<Index>(kernel.workspace_bytes()), 64);
   std::vector<const Array*> arrays(operands);
@@ -167,7 +182,7 @@ void launch(const cpu::TiledKernel& kernel, Operands operands, Index first_offse
   }
 }
 
-std::string launch(const gpu::EmittedKernel* kernel, Operands operands, Index first_offset) {
+std::string launch(const gpu::EmittedKernel* kernel, const Operands& operands, Index first_offset) {
   if (kernel == nullptr) throw std::logic_error("the device has no kernel for the problem");
   Gpu& gpu = the_gpu();
   const gpu::LoadedKernel loaded = load_in_turn(*kernel);

@@ -3,10 +3,10 @@
 // Runs problems on the device under test.
 
 #include <functional>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "kernels/cpu/kernel_run.hpp"
 #include "kernels/gpu/kernel.hpp"
@@ -16,12 +16,15 @@
 namespace headrace::kernels::test {
 
 using headrace::test::on_cpu;
-using Operands = std::initializer_list<const Array*>;
+using Operands = std::vector<const Array*>;
 
 /// Calls `body` with each target chosen in turn, and passes its name. On the CPU those are the
 /// machine's instruction sets. On a GPU they are the device taken as narrow and as wide, which
 /// leads to different tiles of the portable kernel.
 void for_each_target(const std::function<void(const char* name)>& body);
+
+/// On the CPU alone: each target with the processor's further instructions, and without them.
+void for_each_instruction_set(const std::function<void()>& body);
 
 /// While it lives, a GPU's targets are instead the candidates whose names hold `part`. It fails the
 /// test if none of them ran, unless the device has no library or tensor cores for them.
@@ -54,13 +57,13 @@ constexpr WeightFormat matrix_format(bool packed, DType storage = DType::f32) {
 inline std::size_t tiles_launched = 0;
 
 /// Each phase's tiles run in a shuffled order.
-void launch(const cpu::TiledKernel& kernel, Operands operands, Index first_offset);
-std::string launch(const gpu::EmittedKernel* kernel, Operands operands, Index first_offset);
+void launch(const cpu::TiledKernel& kernel, const Operands& operands, Index first_offset);
+std::string launch(const gpu::EmittedKernel* kernel, const Operands& operands, Index first_offset);
 
 /// Gives the algorithm's name, and throws if an operand's guard bytes changed. `first_offset` moves
 /// the start of the first operand, in bytes, as negative strides need.
 template <class Problem>
-std::string launch(const Problem& problem, std::size_t workers, Operands operands,
+std::string launch(const Problem& problem, std::size_t workers, const Operands& operands,
                    Index first_offset = 0) {
   if (const auto target = gpu_target()) {
     gpu::KernelPointer emitted;

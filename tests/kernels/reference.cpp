@@ -334,6 +334,23 @@ Expected reference_scan(const ScanProblem& problem, const Values& input) {
   return expected;
 }
 
+Window square_window(Index size, Index stride, Index padding, Index dilation) {
+  return {
+      {size, size}, {stride, stride}, {dilation, dilation}, {padding, padding}, {padding, padding}};
+}
+
+Window random_window() {
+  Window window;
+  for (int axis = 0; axis < 2; ++axis) {
+    window.size[axis] = random_index(2, 5);
+    window.stride[axis] = random_index(1, 3);
+    window.dilation[axis] = random_index(1, 2);
+    window.pad_begin[axis] = random_index(0, window.size[axis] - 1);
+    window.pad_end[axis] = random_index(0, window.size[axis] - 1);
+  }
+  return window;
+}
+
 ImageSizes image_sizes(Index batch, Index height, Index width, const Window& window,
                        bool partial_windows) {
   ImageSizes sizes{.batch = batch, .input = {height, width}};

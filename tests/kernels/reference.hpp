@@ -27,6 +27,10 @@ Expected reference_layer_norm(const LayerNormProblem& problem, const Values& inp
                               const Values& scale, const Values& bias);
 Expected reference_scan(const ScanProblem& problem, const Values& input);
 
+Window square_window(Index size, Index stride = 1, Index padding = 0, Index dilation = 1);
+/// Any window that fits an image of at least 9 by 9.
+Window random_window();
+
 /// Image sizes with the output that `window` gives, rounding up if `partial_windows`.
 ImageSizes image_sizes(Index batch, Index height, Index width, const Window& window,
                        bool partial_windows = false);

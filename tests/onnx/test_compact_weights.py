@@ -160,7 +160,8 @@ def test_a_gather_dequantises_only_its_rows() -> None:
     table, scale = codes(uint4, 4000, 64), scales(4000, 2)
     blocks, _ = one_node(MS + "GatherBlockQuantized", table, Fed(i64([1])), scale, block_size=32)
     standard = build(
-        """g (int64[n] x1) => (y) { all = DequantizeLinear <axis = 1, block_size = 32> (table, scale)
+        """g (int64[n] x1) => (y) {
+           all = DequantizeLinear <axis = 1, block_size = 32> (table, scale)
            y = Gather(all, x1) }""",
         25,
         13,
@@ -257,10 +258,30 @@ def test_the_weights_of_matmul_n_bits_stay_compact() -> None:
     assert held_bytes(model, x0=(1, 512)) < 1.15 * model.ByteSize()
 
 
+def test_weights_behind_a_size_from_data_are_widened_in_their_own_stage() -> None:
+    (b, scale, _), _, matrix = n_bits(4, 128, 128, 32, "none")
+    model = build(
+        """g (float[4, 128] x, bool[4] keep) => (y) { rows = Compress <axis = 0> (x, keep)
+           y = com.microsoft.MatMulNBits <K = 128, N = 128, block_size = 32> (rows, b, scale) }""",
+        b=b,
+        scale=scale,
+    )
+    x, keep = normal(4, 128), np.array([True, False, True, True])
+    check(model, {"x": x, "keep": keep}, x[keep] @ matrix, atol=1e-4)
+    first_stage = load(model).executable.prepare()
+    assert not first_stage.complete
+    assert not any("MatMulNBits" in each.node for each in first_stage.launches)
+
+
 @pytest.mark.skipif(DEVICE == "cpu", reason="the CPU widens weights that it has no kernel for")
-@pytest.mark.parametrize(
-    "nodes",
-    [
+def test_a_gpu_widens_weights_in_each_run() -> None:
+    weights = {
+        "filters": codes(u8, 64, 32, 3, 3),
+        "matrix": codes(u8, 8, 2304),
+        "small_floats": normal(8, 2304).astype(SMALL_FLOATS[0]),
+    }
+    feeds = {"bytes": codes(u8, 1, 32, 3, 8), "x": normal(1, 32, 3, 8)}
+    for nodes in [
         "y = ConvInteger(bytes, filters)",
         "y = QLinearConv(bytes, scale, zero, filters, scale, zero, big, zero)",
         "y = MatMulInteger(bytes, matrix)",
@@ -268,21 +289,15 @@ def test_the_weights_of_matmul_n_bits_stay_compact() -> None:
         "w = DequantizeLinear(filters, scale) y = Conv(x, w)",
         "w = DequantizeLinear(small_floats, scale) y = MatMul(x, w)",
         "w = Cast <to = 1> (small_floats) y = MatMul(x, w)",
-    ],
-)
-def test_a_gpu_widens_weights_in_each_run(nodes: str) -> None:
-    weights = {
-        "filters": codes(u8, 64, 32, 3, 3),
-        "matrix": codes(u8, 8, 2304),
-        "small_floats": normal(8, 2304).astype(SMALL_FLOATS[0]),
-    }
-    text = f"g (uint8[1, 32, 3, 8] bytes, float[1, 32, 3, 8] x) => (y) {{ {nodes} }}"
-    model = build(text, 21, scale=f32(1 / 64), big=f32(16), zero=u8(3), **weights)
-    feeds = {"bytes": codes(u8, 1, 32, 3, 8), "x": normal(1, 32, 3, 8)}
-    expected = headrace.InferenceSession(model.SerializeToString(), device="cpu").run(None, feeds)
-    check(model, feeds, *expected, atol=1e-3)
-    assert held_bytes(model) < 1.15 * 8 * 2304
-    assert not any(each.falls_back for each in load(model).executable.prepare().launches)
+    ]:
+        text = f"g (uint8[1, 32, 3, 8] bytes, float[1, 32, 3, 8] x) => (y) {{ {nodes} }}"
+        model = build(text, 21, scale=f32(1 / 64), big=f32(16), zero=u8(3), **weights)
+        expected = headrace.InferenceSession(model.SerializeToString(), device="cpu").run(
+            None, feeds
+        )
+        check(model, feeds, *expected, atol=1e-3)
+        assert held_bytes(model) < 1.15 * 8 * 2304, nodes
+        assert not any(each.falls_back for each in load(model).executable.prepare().launches)
 
 
 @pytest.mark.parametrize("dtype", [*SMALL_FLOATS, ml_dtypes.float8_e8m0fnu])
@@ -350,10 +365,12 @@ def test_the_standards_cases_with_small_inputs_as_weights() -> None:
 
 def test_misuse_of_a_small_type_is_named() -> None:
     w = codes(int4, 4, 6)
-    with pytest.raises(headrace.UnsupportedError, match="Add .* element type int4"):
+    with pytest.raises(headrace.UnsupportedError, match=r"Add .* element type int4"):
         load(one_node("Add", w, w)[0])
     with pytest.raises(headrace.Error, match=r"must be \[4,3\], but are \[4,2\]"):
         load(one_node("DequantizeLinear", w, scales(4, 2), block_size=2)[0])
+    with pytest.raises(headrace.Error, match="the zero point must be int4"):
+        load(one_node("DequantizeLinear", w, f32(1), i8(100))[0])
     short, _ = one_node("DequantizeLinear", w, f32(1))
     short.graph.initializer[0].raw_data = bytes(11)
     with pytest.raises(headrace.Error, match="takes 12 bytes, but it has 11"):

@@ -203,7 +203,9 @@ def test_a_matrix_of_bytes_is_packed_once_and_multiplied_as_bytes(dtype, zero_sh
     tuned, written_out = loaded.compile(cpu), loaded.compile(cpu, optimize=False)
 
     kernels = [launch.kernel for launch in tuned.prepare({"a": a_shape}).launches]
-    assert kernels == (["elementwise", "8-bit gemm"] if a.size else [])
+    to_unsigned = ["elementwise"] if dtype == np.int8 else []
+    product = "int8 gemv" if a.ndim == 1 else "int8 gemm"
+    assert kernels == ([*to_unsigned, product] if a.size else [])
     left, right = a.astype(np.int32), weights["b"].astype(np.int32)
     expected = (left - weights["a_zero"]) @ (right - weights["b_zero"])
     for each in (tuned, written_out):

@@ -249,9 +249,11 @@ def test_embeddings_with_their_norm(dtype: Any, whole: bool) -> None:
 
 @either_sign
 @per_tensor_or_column
-def test_lstm_quantises_its_input(dtype: Any, per_column: bool) -> None:
-    x, bias, units = normal(4, 2, 6) / 4, normal(2, 40) / 4, 5
-    w, r = ([weights(dtype, k, 20, per_column, seed) for seed in (1, 3)] for k in (6, units))
+@pytest.mark.parametrize("units", [5, 100])
+def test_lstm_quantises_its_input(dtype: Any, per_column: bool, units: int) -> None:
+    """The CPU rounds the state of a large layer too."""
+    x, bias = normal(4, 2, 6) / 4, normal(2, 8 * units) / 4
+    w, r = ([weights(dtype, k, 4 * units, per_column, seed) for seed in (1, 3)] for k in (6, units))
     y = np.zeros((4, 2, 2, units))
     for direction, steps in enumerate([range(4), range(3, -1, -1)]):
         sums = quantize_dynamically(x) @ w[direction][3] + bias[direction].reshape(2, -1).sum(0)
@@ -265,12 +267,16 @@ def test_lstm_quantises_its_input(dtype: Any, per_column: bool) -> None:
     node = one_node(
         MS + "DynamicQuantizeLSTM", *inputs, hidden_size=units, direction="bidirectional"
     )
-    check(*node, y, atol=1e-4)
+    check(*node, y, atol=1e-4 if units == 5 else 0.1)
+    (actual,) = load(node[0]).run(None, node[1])
+    assert np.linalg.norm(actual - y) < 0.02 * np.linalg.norm(y)
+    if units == 100 and DEVICE == "cpu":
+        assert load(node[0]).executable.prepare({"x0": x.shape}).constant_bytes < 2.5 * r.size
 
 
 @pytest.mark.parametrize("channels", [8, 200, 1100])
 def test_convolutions_of_bytes_sum_exactly(channels: int) -> None:
-    """The sums are far above what an f32 counts exactly, and the bias takes nearly all of it off."""
+    """Long sums are above what an f32 counts exactly, and the bias takes nearly all off."""
     x, w = codes(u8, 1, channels, 4, 4) | 0xE0, codes(u8, 3, channels, 3, 3) | 0xE0
     zw = u8([0, 1, 2])
     taps = np.lib.stride_tricks.sliding_window_view(i64(x) - 1, (3, 3), (2, 3))

@@ -2,7 +2,6 @@
 // can, it shares a launch with the convolutions on both sides of it, or with one of them.
 
 #include <algorithm>
-#include <deque>
 
 #include "base/limits.hpp"
 #include "compiler/lower/image.hpp"
@@ -21,8 +20,10 @@ kernels::ConvolutionChainProblem chain_problem(const ir::Program& program,
 // The limits keep the estimates of a chain's cost from overflowing.
 bool may_be_chained(const ir::Program& program, ValueId id) {
   const ir::Node& node = program[id];
-  return node.is<ir::Convolution>() && program[node.operands[1]].is<ir::Packed>() &&
-         node.type.element_count() > 0 && node.type.element_count() <= limits::launch_elements &&
+  const auto* integers = node.as<ir::IntegerProduct>();
+  return (integers != nullptr ? !integers->is_matmul : node.is<ir::Convolution>()) &&
+         program[node.operands[1]].is<ir::Packed>() && node.type.element_count() > 0 &&
+         node.type.element_count() <= limits::launch_elements &&
          program[node.operands[0]].type.element_count() > 0 &&
          convolution_flops(program, node) <= 0x1p36;
 }
@@ -41,19 +42,18 @@ std::vector<ValueId> find_only_users(const ir::Program& program) {
 }
 
 bool is_depthwise(const ir::Program& program, const ir::Node& node) {
-  return node.as<ir::Convolution>()->groups > 1 && program[node.operands[1]].type.sizes[1] == 1;
+  return convolution_of(node)->groups > 1 && program[node.operands[1]].type.sizes[1] == 1;
 }
 
 }  // namespace
 
 void group_convolutions(const ir::Program& program, const Target& target,
                         std::vector<ValueId>& groups) {
-  if (std::ranges::none_of(program.nodes, &ir::Node::is<ir::Convolution>)) return;
+  if (std::ranges::none_of(program.nodes, convolution_of)) return;
   const std::vector<ValueId> user = find_only_users(program);
   const auto feeds_next = [&](ValueId id) {
     return may_be_chained(program, id) && user[id] >= 0 && may_be_chained(program, user[id]) &&
-           program[user[id]].operands[0] == id &&
-           !program[id].as<ir::Convolution>()->epilogue.residual;
+           program[user[id]].operands[0] == id && !convolution_of(program[id])->epilogue.residual;
   };
   std::vector<bool> taken(program.size());
   for (ValueId id = 0; id < program.size(); ++id) {
@@ -83,25 +83,17 @@ View lower_convolution_chain(Lowering& lowering) {
   for (; lowering.fused_into(input) == lowering.current(); input = program[input].operands[0])
     members.insert(members.begin(), input);
   const AxisOrder order = channels_last(lowering.node().type.rank());
-  using Chain = kernels::ConvolutionChainProblem;
-  const Chain problem = chain_problem(program, members);
-  std::deque<View> views;
-  std::vector<Binding> operands;
-  const auto bind = [&](kernels::Slot slot, View view) {
-    operands.push_back({slot, views.emplace_back(std::move(view))});
-  };
-  bind(Chain::input, lowering.dense_value(input, order));
+  View result = lowering.allocate(lowering.node().type, order);
+  ConvolutionBindings operands;
   double flops = 0;
-  for (std::size_t stage = 0; stage < members.size(); ++stage) {
-    const ir::Node& node = program[members[stage]];
-    bind(Chain::filters(stage), lowering.view(node.operands[1]));
-    bind(Chain::bias(stage), lowering.dense_value(node.operand(ir::bias_operand), row_major(1)));
+  for (const ValueId id : members) {
+    const ir::Node& node = program[id];
+    operands.add(lowering, node,
+                 id == members.front() ? lowering.dense_value(input, order) : View(),
+                 lowering.view(node.operands[1]), id == members.back() ? result : View(), true);
     flops += convolution_flops(program, node);
   }
-  bind(problem.residual(), lowering.dense_operand(ir::residual_operand, order));
-  View result = lowering.allocate(lowering.node().type, order);
-  bind(problem.output(), result);
-  Launch& launch = lowering.launch(problem, operands, flops);
+  Launch& launch = lowering.launch(chain_problem(program, members), operands.all(), flops);
   for (const ValueId id : std::span(members).first(members.size() - 1))
     launch.fused.earlier.push_back(program[id].origin);
   return result;
@@ -111,7 +103,7 @@ void explain_unchained(Lowering& lowering) {
   const ir::Node& node = lowering.node();
   if (lowering.target().traits().chains_convolutions && lowering.fuses() &&
       is_depthwise(lowering.program(), node) &&
-      lowering.program()[node.operands[0]].is<ir::Convolution>()) {
+      convolution_of(lowering.program()[node.operands[0]]) != nullptr) {
     lowering.explain(lowering.current(),
                      "it joins the convolution before it only if the image between them has no "
                      "other user and overflows the cache, and few rows would be computed twice");

@@ -32,13 +32,26 @@ Geometry geometry(const ir::Window& window, const ir::Type& image, std::span<con
   return result;
 }
 
+bool is_byte_matmul(const ir::Node& node) {
+  return node.is<ir::IntegerProduct>() && node.as<ir::IntegerProduct>()->is_matmul;
+}
+
+AxisOrder image_order(const ir::Node& node, Index rank) {
+  return is_byte_matmul(node) ? row_major(rank) : channels_last(rank);
+}
+
 Geometry convolution_geometry(const ir::Program& program, const ir::Node& node) {
-  return geometry(node.as<ir::Convolution>()->window, program[node.operands[0]].type,
-                  std::span(program[node.operands[1]].type.sizes).subspan(2));
+  const Indices& filters = program[node.operands[1]].type.sizes;
+  if (!is_byte_matmul(node))
+    return geometry(convolution_of(node)->window, program[node.operands[0]].type,
+                    std::span(filters).subspan(2));
+  const Index rows = node.type.element_count() / filters[1];
+  return {.sizes = {1, {1, rows}, {1, rows}}};
 }
 
 Index terms_of(const ir::Program& program, const ir::Node& node) {
-  return ir::product(std::span(program[node.operands[1]].type.sizes).subspan(1));
+  const std::span filters(program[node.operands[1]].type.sizes);
+  return is_byte_matmul(node) ? filters[0] : ir::product(filters.subspan(1));
 }
 
 kernels::PoolProblem::Kind kernel_kind(ir::Pool::Kind kind) {
@@ -47,32 +60,7 @@ kernels::PoolProblem::Kind kernel_kind(ir::Pool::Kind kind) {
   return kind == ir::Pool::Kind::average ? Kind::average : Kind::average_with_padding;
 }
 
-}  // namespace
-
-kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node& node) {
-  const ir::Node& filters = program[node.operands[1]];
-  const Index groups = node.as<ir::Convolution>()->groups;
-  return {.dtype = filters.type.dtype,
-          .input_channels = filters.type.sizes[1] * groups,
-          .output_channels = filters.type.sizes[0],
-          .groups = groups,
-          .window = convolution_geometry(program, node).window,
-          .format = format_of(filters)};
-}
-
-kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node) {
-  kernels::FilterProblem filters = filter_problem(program, node);
-  filters.dtype = node.type.dtype;  // Only their format still tells of 16-bit weights.
-  return {filters, convolution_geometry(program, node).sizes, node.as<ir::Convolution>()->epilogue,
-          is_half(node.as<ir::Convolution>()->declared)};
-}
-
-double convolution_flops(const ir::Program& program, const ir::Node& node) {
-  return 2.0 * static_cast<double>(node.type.element_count()) *
-         static_cast<double>(terms_of(program, node));
-}
-
-View lower_node(Lowering& lowering, const ir::Convolution& op) {
+View lower_convolution(Lowering& lowering) {
   const ir::Node& node = lowering.node();
   if (lowering.fused_into(node.operands[0]) == lowering.current())
     return lower_convolution_chain(lowering);
@@ -89,33 +77,111 @@ View lower_node(Lowering& lowering, const ir::Convolution& op) {
                                        {kernels::PackSlots::packed, filters}});
     }
   }
-  const AxisOrder order = channels_last(node.type.rank());
+  const AxisOrder order = image_order(node, node.type.rank());
   View result = lowering.allocate(node.type, order);
-  const View residual = lowering.dense_operand(ir::residual_operand, order);
-  using kernels::GemmSlots;
-  Launch& launch = lowering.launch(problem,
-                                   {{GemmSlots::input, lowering.dense_operand(0, order)},
-                                    {GemmSlots::weights, filters},
-                                    {GemmSlots::bias, lowering.dense_operand(ir::bias_operand)},
-                                    {GemmSlots::residual, residual},
-                                    {GemmSlots::output, result}},
-                                   convolution_flops(lowering.program(), node));
-  launch.fused.epilogue = op.epilogue;
-  lowering.may_overwrite(residual, result);
+  ConvolutionBindings operands;
+  operands.add(lowering, node, lowering.dense_operand(0, order), filters, result,
+               problem.takes_bytes());
+  Launch& launch =
+      lowering.launch(problem, operands.all(), convolution_flops(lowering.program(), node));
+  launch.fused.epilogue = problem.epilogue;
+  launch.fused.requantizes = node.type.dtype == DType::u8;
+  launch.fused.table = node.operand(ir::IntegerProduct::table) != absent;
+  lowering.may_overwrite(operands.all()[kernels::GemmSlots::residual].view, result);
   explain_unchained(lowering);
   return result;
 }
 
-View lower_node(Lowering& lowering, const ir::Pool& op) {
+View lower_pool(Lowering& lowering, const ir::Pool& op, int zero_point) {
+  const ir::Type image = lowering.operands()[0];
   const ir::Type& type = lowering.node().type;
-  const auto [window, sizes] = geometry(op.window, lowering.operands()[0], op.sizes);
+  const auto [window, sizes] = geometry(op.window, image, op.sizes);
   const AxisOrder order = channels_last(type.rank());
   View result = lowering.allocate(type, order);
-  lowering.launch(
-      kernels::PoolProblem{kernel_kind(op.kind), type.dtype, type.sizes[1], window, sizes},
-      {{kernels::PoolProblem::input, lowering.dense_operand(0, order)},
-       {kernels::PoolProblem::output, result}});
+  lowering.launch(kernels::PoolProblem{kernel_kind(op.kind), image.dtype, type.sizes[1], window,
+                                       sizes, zero_point},
+                  {{kernels::PoolProblem::input, lowering.dense_operand(0, order)},
+                   {kernels::PoolProblem::output, result}});
   return result;
+}
+
+}  // namespace
+
+const ir::Convolution* convolution_of(const ir::Node& node) {
+  const auto* integers = node.as<ir::IntegerProduct>();
+  return integers != nullptr ? &integers->convolution : node.as<ir::Convolution>();
+}
+
+kernels::FilterProblem filter_problem(const ir::Program& program, const ir::Node& node) {
+  const ir::Node& filters = program[node.operands[1]];
+  const Index groups = convolution_of(node)->groups;
+  const bool is_matrix = is_byte_matmul(node);
+  return {.dtype = filters.type.dtype,
+          .input_channels = filters.type.sizes[is_matrix ? 0 : 1] * groups,
+          .output_channels = filters.type.sizes[is_matrix ? 1 : 0],
+          .groups = groups,
+          .window = convolution_geometry(program, node).window,
+          .format = format_of(filters),
+          .is_matrix = is_matrix};
+}
+
+kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node) {
+  const ir::Convolution& op = *convolution_of(node);
+  kernels::ConvolutionProblem problem{filter_problem(program, node),
+                                      convolution_geometry(program, node).sizes, op.epilogue,
+                                      is_half(op.declared)};
+  if (const auto* integers = node.as<ir::IntegerProduct>()) {
+    problem.requantization = integers->requantization;
+  } else {
+    problem.filter.dtype = node.type.dtype;  // Only their format still tells of 16-bit weights.
+  }
+  return problem;
+}
+
+double convolution_flops(const ir::Program& program, const ir::Node& node) {
+  return 2.0 * static_cast<double>(node.type.element_count()) *
+         static_cast<double>(terms_of(program, node));
+}
+
+void ConvolutionBindings::add(Lowering& lowering, const ir::Node& node, View input, View filters,
+                              View output, bool all_slots) {
+  using kernels::GemmSlots;
+  using kernels::IntegerSlots;
+  const std::size_t stage = bindings_.size() / kernels::ConvolutionChainProblem::stage_slots;
+  const auto bind = [&](kernels::Slot slot, View view) {
+    bindings_.push_back({kernels::ConvolutionChainProblem::slot(stage, slot),
+                         views_.emplace_back(std::move(view))});
+  };
+  const auto list = [&](std::size_t index) {
+    const ValueId id = node.operand(index);
+    return id != absent ? lowering.dense_value(id, row_major(lowering.view(id).rank())) : View();
+  };
+  bind(GemmSlots::input, std::move(input));
+  bind(GemmSlots::weights, std::move(filters));
+  bind(GemmSlots::bias, list(ir::bias_operand));
+  bind(GemmSlots::residual, lowering.dense_value(node.operand(ir::residual_operand),
+                                                 image_order(node, node.type.rank())));
+  bind(GemmSlots::output, std::move(output));
+  if (!all_slots) return;
+  using Op = ir::IntegerProduct;
+  bind(IntegerSlots::input_zero, list(Op::input_zero));
+  bind(IntegerSlots::input_scale, list(Op::input_scale));
+  bind(IntegerSlots::shifts, list(Op::shifts));
+  bind(IntegerSlots::scales, list(Op::scales));
+  bind(IntegerSlots::offsets, list(Op::offsets));
+  bind(IntegerSlots::table, list(Op::table));
+}
+
+View lower_node(Lowering& lowering, const ir::Convolution& /*op*/) {
+  return lower_convolution(lowering);
+}
+View lower_node(Lowering& lowering, const ir::IntegerProduct& /*op*/) {
+  return lower_convolution(lowering);
+}
+
+View lower_node(Lowering& lowering, const ir::Pool& op) { return lower_pool(lowering, op, 0); }
+View lower_node(Lowering& lowering, const ir::BytePool& op) {
+  return lower_pool(lowering, op.pool, op.zero_point);
 }
 
 }  // namespace headrace::compiler

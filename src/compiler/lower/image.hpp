@@ -1,6 +1,9 @@
 #pragma once
 
-// What single convolutions and chains of them need of each other.
+// What a convolution's own launch and a chain share. A product of bytes counts as a convolution: a
+// matmul of them is a pointwise one, over one row of pixels.
+
+#include <deque>
 
 #include "compiler/lower/lowering.hpp"
 
@@ -9,9 +12,22 @@ namespace headrace::compiler {
 kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node);
 double convolution_flops(const ir::Program& program, const ir::Node& node);
 
+/// The operands of a launch of convolutions.
+class ConvolutionBindings {
+ public:
+  /// Adds the slots of one more stage. `input` and `output` have no block between stages.
+  void add(Lowering& lowering, const ir::Node& node, View input, View filters, View output,
+           bool all_slots);
+  std::span<const Binding> all() const { return bindings_; }
+
+ private:
+  std::deque<View> views_;
+  std::vector<Binding> bindings_;
+};
+
 /// For a current node that ends a chain.
 View lower_convolution_chain(Lowering& lowering);
-/// For one that has been launched alone.
+/// Says why the latest launch, if it is a depthwise convolution, is in no chain.
 void explain_unchained(Lowering& lowering);
 
 }  // namespace headrace::compiler

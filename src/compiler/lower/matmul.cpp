@@ -35,14 +35,10 @@ kernels::AttentionProblem::Strides four_strides(const View& view) {
   return strides;
 }
 
-}  // namespace
-
-View lower_node(Lowering& lowering, const ir::Matmul& op) {
+View lower_matmul(Lowering& lowering, const ir::Matmul& op, View b, const WeightFormat& format) {
   View a = lowering.operand(0);
-  View b = lowering.operand(1);
   if (a.rank() == 1) a = a.unsqueezed(0);
   if (b.rank() == 1) b = b.unsqueezed(1);
-  const WeightFormat format = format_of(lowering.program()[lowering.node().operands[1]]);
   kernels::MatmulProblem problem{.dtype = a.dtype,
                                  .k = a.sizes.back(),
                                  .n = b.sizes.back(),
@@ -55,7 +51,9 @@ View lower_node(Lowering& lowering, const ir::Matmul& op) {
     const Index rows = ir::product(std::span(a.sizes).first(a.rank() - 1));
     a = lowering.reshape(a, Indices{rows, problem.k});
   }
-  if (format.layout == WeightFormat::Layout::panels) a = with_contiguous_rows(lowering, a);
+  if (format.layout != WeightFormat::Layout::plain &&
+      format.layout != WeightFormat::Layout::outputs_first)
+    a = with_contiguous_rows(lowering, a);
   problem.m = a.sizes[a.rank() - 2];
   problem.batch = ir::broadcast(batch_of(a), batch_of(b));
   const auto strides = [&](const View& view, Index rows, Index columns) {
@@ -79,30 +77,80 @@ View lower_node(Lowering& lowering, const ir::Matmul& op) {
                                     {GemmSlots::output, result}},
                                    flops);
   launch.fused.epilogue = op.epilogue;
-  launch.exact =
-      lowering.target().traits().exact_matmul && a.dtype == DType::f32 && a.block != b.block;
+  launch.exact = lowering.target().traits().exact_matmul && a.dtype == DType::f32 &&
+                 a.block != b.block && format.layout != WeightFormat::Layout::pairs &&
+                 format.layout != WeightFormat::Layout::blocks;
   lowering.may_overwrite(residual, result);
   return result;
 }
 
-View lower_node(Lowering& lowering, const ir::ByteMatmul& /*op*/) {
-  View b = lowering.operand(1);
-  const kernels::PackBytesProblem matrix{b.dtype, b.sizes[0], b.sizes[1]};
-  if (!lowering.program()[lowering.node().operands[1]].is<ir::Packed>()) {
-    b = lowering.allocate_bytes(kernels::cpu::packed_bytes(matrix));
-    lowering.launch(matrix, {{kernels::PackSlots::weights, lowering.dense_operand(1)},
-                             {kernels::PackSlots::packed, b}});
-  }
-  View result = lowering.allocate(lowering.node().type);
-  using kernels::ByteMatmulProblem;
+struct PackedView {
+  View view;
+  WeightFormat format;
+};
+
+// Weights are not packed yet if their product is being folded, or if folding did not reach them.
+PackedView packed_blocks(Lowering& lowering, const ir::Node& product) {
+  const ir::Node& codes = lowering.program()[product.operands[1]];
+  if (codes.is<ir::Packed>()) return {lowering.view(product.operands[1]), format_of(codes)};
+  using Problem = kernels::PackBlocksProblem;
+  const Problem problem = blocks_problem(lowering.program(), product);
+  const View packed = lowering.allocate_bytes(kernels::cpu::packed_bytes(problem));
   lowering.launch(
-      ByteMatmulProblem{result.element_count() / matrix.n, matrix},
-      {{ByteMatmulProblem::input, lowering.dense_operand(0)},
-       {ByteMatmulProblem::weights, b},
-       {ByteMatmulProblem::zero_points, lowering.dense_operand(2)},
-       {ByteMatmulProblem::output, result}},
-      2.0 * static_cast<double>(result.element_count()) * static_cast<double>(matrix.k));
-  return result;
+      problem,
+      {{Problem::codes, lowering.dense_value(product.operands[1], row_major(3))},
+       {Problem::packed, packed},
+       {Problem::scales,
+        lowering.dense_value(product.operands[ir::BlockProduct::scales], row_major(2))},
+       {Problem::zero_points,
+        lowering.dense_value(product.operand(ir::BlockProduct::zero_points), row_major(2))}});
+  return {packed, problem.format};
+}
+
+PackedView gate_matrix(Lowering& lowering, const ir::Recurrence& op, Index gate) {
+  const std::size_t index = ir::Recurrence::first_matrix + gate;
+  const ir::Node& matrix = lowering.program()[lowering.node().operands[index]];
+  if (matrix.is<ir::Packed>()) return {lowering.operand(index), format_of(matrix)};
+  if (op.block != 0)
+    return packed_blocks(lowering, gate_product(lowering.program(), lowering.node(), gate));
+  const View given = lowering.dense_operand(index);
+  if (given.dtype == DType::f32) return {given};
+  const View wide = lowering.allocate({DType::f32, given.sizes});
+  const kernels::ElementwiseProblem widening{
+      {given.element_count()}, {{given.dtype, {1}}}, {{ScalarOp::cast, DType::f32}}, {1}};
+  lowering.launch(widening,
+                  {{kernels::ElementwiseProblem::input(0), given}, {widening.output(), wide}});
+  return {wide};
+}
+
+}  // namespace
+
+kernels::PackBlocksProblem blocks_problem(const ir::Program& program, const ir::Node& product) {
+  const auto& op = *product.as<ir::BlockProduct>();
+  return {op.k,
+          program[product.operands[1]].type.sizes[0],
+          {.storage = program[product.operands[ir::BlockProduct::scales]].type.dtype,
+           .layout = WeightFormat::Layout::blocks,
+           .blocks = {static_cast<int>(op.bits), static_cast<int>(op.block),
+                      product.operand(ir::BlockProduct::zero_points) != absent, op.rounds_input}}};
+}
+
+ir::Node gate_product(const ir::Program& program, const ir::Node& recurrence, Index gate) {
+  const auto& op = *recurrence.as<ir::Recurrence>();
+  const auto own = std::span(recurrence.operands).subspan(ir::Recurrence::first_matrix + gate);
+  return {ir::BlockProduct{program[own[0]].type.sizes[0], 8, op.block, true},
+          {absent, own[0], absent, absent, own[op.gates], own[2 * op.gates]}};
+}
+
+View lower_node(Lowering& lowering, const ir::Matmul& op) {
+  return lower_matmul(lowering, op, lowering.operand(1),
+                      format_of(lowering.program()[lowering.node().operands[1]]));
+}
+
+View lower_node(Lowering& lowering, const ir::BlockProduct& op) {
+  const auto [packed, format] = packed_blocks(lowering, lowering.node());
+  const Indices sizes{op.k, lowering.operand(1).sizes[0]};
+  return lower_matmul(lowering, {op.epilogue}, View::dense(packed.block, DType::u8, sizes), format);
 }
 
 View lower_node(Lowering& lowering, const ir::Attention& op) {
@@ -159,13 +207,14 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
 
 View lower_node(Lowering& lowering, const ir::Recurrence& op) {
   const ir::Node& node = lowering.node();
-  const auto matrices = std::span(node.operands).subspan(ir::Recurrence::first_matrix);
-  const kernels::RecurrenceProblem problem{.gates = std::ssize(matrices),
+  std::vector<PackedView> matrices(op.gates);
+  for (Index gate = 0; gate < op.gates; ++gate) matrices[gate] = gate_matrix(lowering, op, gate);
+  const kernels::RecurrenceProblem problem{.gates = op.gates,
                                            .steps = lowering.operand(0).sizes[0],
                                            .batch = node.type.sizes[1],
                                            .units = node.type.sizes[2],
                                            .backwards = op.backwards,
-                                           .format = format_of(lowering.program()[matrices[0]])};
+                                           .format = matrices[0].format};
   using kernels::RecurrenceProblem;
   View result = lowering.allocate(node.type);
   std::deque<View> views;
@@ -177,7 +226,8 @@ View lower_node(Lowering& lowering, const ir::Recurrence& op) {
   for (const kernels::Slot slot : {RecurrenceProblem::inputs, RecurrenceProblem::bias,
                                    RecurrenceProblem::hidden, RecurrenceProblem::cell})
     bind_next(slot);
-  for (Index gate = 0; gate < problem.gates; ++gate) bind_next(RecurrenceProblem::matrix(gate));
+  for (Index gate = 0; gate < problem.gates; ++gate)
+    operands.push_back({RecurrenceProblem::matrix(gate), matrices[gate].view});
   lowering.launch(problem, operands,
                   2.0 * static_cast<double>(lowering.operand(0).element_count()) *
                       static_cast<double>(problem.units));

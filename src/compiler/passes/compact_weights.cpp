@@ -82,6 +82,18 @@ ValueId reshape_packed(Rewriter& rewriter, ValueId id, const compose::Decode& de
                      type);
 }
 
+// ONNX Runtime quantises weights that several layers share once more for each. That is folded.
+ValueId quantize_again(Rewriter& rewriter, ValueId id, const compose::Quantize& op) {
+  const std::optional<QuantizedWeights> weights =
+      match_quantized_weights(rewriter, rewriter[id].operands[0]);
+  if (!weights) return absent;
+  std::vector<ValueId> operands = rewriter[id].operands;
+  ir::Builder builder = rewriter.builder(id);
+  operands[0] =
+      compose::decompose(builder, compose::define(weights->op), weights->operands).front();
+  return compose::decompose(builder, compose::define(op), operands).front();
+}
+
 ValueId gather_compact(Rewriter& rewriter, ValueId id) {
   const ValueId table = rewriter[id].operands[0];
   const Index rank = rewriter[table].type.rank();
@@ -103,6 +115,8 @@ ValueId gather_compact(Rewriter& rewriter, ValueId id) {
 ValueId look_through_weights(Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
   if (node.is<ir::Gather>()) return gather_compact(rewriter, id);
+  if (const auto* op = compose::composite_of<compose::Quantize>(node))
+    return quantize_again(rewriter, id, *op);
   const bool widens = node.is(ScalarOp::cast) && node.type.dtype == DType::f32;
   if (!widens && !node.is<ir::Transpose>() && !node.is_reshape()) return absent;
   if (const auto* decode = decoded_constant(rewriter, node.operands[0]))

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/division.hpp"
 #include "base/floats.hpp"
+#include "compiler/passes/match.hpp"
 #include "compiler/passes/rules.hpp"
 #include "compiler/target.hpp"
+#include "graph/api/windows.hpp"
 #include "graph/composites/attention.hpp"
 #include "graph/composites/quantization.hpp"
 #include "graph/composites/recurrent.hpp"
@@ -20,10 +23,25 @@ bool is_any_of(const ir::Node& node) {
   return ((compose::composite_of<Ops>(node) != nullptr) || ...);
 }
 
-template <class Build>
-ValueId build_from_operands(Rewriter& rewriter, ValueId id, const Build& build) {
-  ir::Builder builder = rewriter.builder(id);
-  return builder.tuple(compose::with_values(builder, rewriter[id].operands, build));
+// Adds the codes of each gate, then their scales, and then their zero points.
+void add_gates_in_blocks(const compose::Recurrent& op, const Values& in, Index block,
+                         Values& operands) {
+  using enum compose::Recurrent::Operand;
+  const Index units = op.units, blocks = divide_up(units, block), gates = op.cell.gates();
+  const auto unsigned_form = [](const Value& x) {
+    return x.dtype() == DType::u8 ? x
+                                  : bitwise_xor(compose::node(ir::BitCast{DType::u8}, {x}), 128);
+  };
+  for (Index gate = 0; gate < gates; ++gate) {
+    const Value columns = transpose(unsigned_form(op.gate(in[matrix], gate)));
+    operands.push_back(
+        reshape(compose::pad_axis(columns, 1, 0, blocks * block - units), {units, blocks, block}));
+  }
+  for (const Value& list : {in[matrix_scales], unsigned_form(in[matrix_zeros])}) {
+    for (Index gate = 0; gate < gates; ++gate)
+      operands.push_back(expand(reshape(op.gate(expand(list, {gates * units}), gate), {units, 1}),
+                                {units, blocks}));
+  }
 }
 
 ValueId to_recurrence_kernel(Rewriter& rewriter, ValueId id, const compose::Recurrent& op) {
@@ -38,35 +56,30 @@ ValueId to_recurrence_kernel(Rewriter& rewriter, ValueId id, const compose::Recu
       op.units > most_units || node.results[0].dtype != DType::f32) {
     return absent;
   }
-  return build_from_operands(rewriter, id, [&](const Values& in) {
+  const ir::Operands given(rewriter.program(), node.operands);
+  constexpr Index least_compact_units = 64;  // Fewer would be mostly padding.
+  const bool compact = given.is_constant(matrix) && op.units >= least_compact_units;
+  const bool in_blocks = compact && given.has(matrix_zeros) && given.is_constant(matrix_scales) &&
+                         given.is_constant(matrix_zeros) &&
+                         given[matrix_scales].dtype == DType::f32 &&
+                         given[matrix_zeros].dtype == given[matrix].dtype;
+  Index block = in_blocks ? 256 : 0;
+  while (block > 16 && round_up(op.units, block) - op.units > op.units / 16) block /= 2;
+  return build_results(rewriter, id, node.operands, [&](const Values& in) {
     Values operands{in[inputs], in[bias], in[hidden_state], in[cell_state]};
-    for (Index gate = 0; gate < cell.gates(); ++gate) operands.push_back(op.gate(in[matrix], gate));
+    if (in_blocks) {
+      add_gates_in_blocks(op, in, block, operands);
+    } else {
+      const Value all =
+          compact && is_half(in[matrix].dtype()) ? in[matrix] : compose::Recurrent::wide_matrix(in);
+      for (Index gate = 0; gate < cell.gates(); ++gate) operands.push_back(op.gate(all, gate));
+    }
     // The kernel writes the last states behind the steps.
-    const Value all = compose::node(ir::Recurrence{op.backwards}, operands);
+    const Value all = compose::node(ir::Recurrence{op.backwards, cell.gates(), block}, operands);
     const auto states = static_cast<Index>(cell.states());
     Values results{slice(all, 0, 0, -states)};
     for (Index state = -states; state < 0; ++state) results.push_back(compose::pick(all, 0, state));
     return results;
-  });
-}
-
-ValueId to_byte_matmul_kernel(Rewriter& rewriter, ValueId id) {
-  const ir::Operands in(rewriter.program(), rewriter[id].operands);
-  const auto holds_bytes = [&](std::size_t index, std::size_t zero) {
-    const DType dtype = in[index].dtype;
-    return is_integer(dtype) && size_of(dtype) == 1 && (!in.has(zero) || in[zero].dtype == dtype);
-  };
-  if (!holds_bytes(0, 2) || !holds_bytes(1, 3) || in[1].rank() != 2 || in[1].element_count() <= 0 ||
-      (in.has(3) && (!in[3].is_static() || in[3].rank() > 1))) {
-    return absent;
-  }
-  return build_from_operands(rewriter, id, [](const Values& values) {
-    const Value& b = values[1];
-    const Value a = cast(compose::IntegerMatmul::centred_rows(values[0], values[2]), DType::i16);
-    const Value zero =
-        values[3] ? reshape(cast(values[3], DType::i32), {-1}) : compose::scalar(b, DType::i32, 0);
-    const Value zeros = expand(zero, {compose::sizes_of(b)[1]});
-    return Values{compose::node(ir::ByteMatmul{}, {a, b, zeros})};
   });
 }
 
@@ -93,7 +106,7 @@ ValueId to_attention_kernel(Rewriter& rewriter, ValueId id,
            .empty())
     return absent;
   const auto scale = static_cast<float>(op.scale.value_or(1 / std::sqrt(in[0].sizes.back())));
-  return build_from_operands(rewriter, id, [&](Values operands) {
+  return build_results(rewriter, id, rewriter[id].operands, [&](Values operands) {
     for (Value& each : operands) each = each ? compose::widened(each) : each;
     operands[1] = compose::move_axis(operands[1], -1, -2);
     const ir::Attention kernel{.scale = scale, .declared_half = is_half(dtype)};
@@ -130,8 +143,8 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const KernelChoice& 
   if (const auto* recurrent = compose::composite_of<compose::Recurrent>(node)) {
     if (target.has_kernel({ir::Recurrence{}}))
       kernel = to_recurrence_kernel(rewriter, id, *recurrent);
-  } else if (compose::composite_of<compose::IntegerMatmul>(node) != nullptr) {
-    if (target.has_kernel({ir::ByteMatmul{}})) kernel = to_byte_matmul_kernel(rewriter, id);
+  } else if (is_quantization(node)) {
+    kernel = choose_integer_kernel(rewriter, id, target);
   } else if (const auto* attention = compose::composite_of<compose::DotProductAttention>(node)) {
     if (target.has_kernel({ir::Attention{}}) && !choice.has_gradients &&
         suits_attention_kernel(in)) {
@@ -140,6 +153,14 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const KernelChoice& 
     }
   }
   return kernel != absent ? kernel : decompose(rewriter, id, keeps_weights_compact(node, target));
+}
+
+// Whether the kernel to choose depends on compact weights, which have yet to be folded or matched.
+bool waits_for_its_weights(const Rewriter& rewriter, const ir::Node& node) {
+  if (is_any_of<compose::VolumeConvolution>(node))
+    return is_quantization(rewriter[node.operands[1]]);
+  return is_any_of<compose::Recurrent>(node) &&
+         size_of(rewriter[node.operands[compose::Recurrent::matrix]].type.dtype) < 4;
 }
 
 }  // namespace
@@ -167,6 +188,7 @@ ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& c
                         (is_any_of<compose::Decode>(node) && !is_worth_keeping_compact(x)));
     if (!folds) return absent;
   }
+  if (choice.keeps_quantization && waits_for_its_weights(rewriter, node)) return absent;
   return choice.target != nullptr ? select_or_decompose(rewriter, id, choice)
                                   : decompose(rewriter, id);
 }

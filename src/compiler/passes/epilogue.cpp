@@ -12,13 +12,18 @@ namespace {
 using Activation = Epilogue::Activation;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
+bool has_epilogue(const ir::Node& node) {
+  return is_product(node) || node.is<ir::BlockProduct>() ||
+         (node.is<ir::IntegerProduct>() && node.type.dtype == DType::f32);
+}
+
 // A copy of an f32 matmul or convolution that a rule may extend with the node `user` and then add.
 class Producer {
  public:
   Producer(Rewriter& rewriter, ValueId id, ValueId user, int expected_uses = 1)
       : rewriter_(rewriter), id_(id), user_(user) {
     const ir::Node& node = rewriter[id];
-    if (!is_product(node)) return;
+    if (!has_epilogue(node)) return;
     if (node.type.dtype != DType::f32) {
       decline("only an f32 product takes in what follows it");
     } else if (rewriter.uses(id) != expected_uses) {
@@ -26,14 +31,21 @@ class Producer {
     } else {
       op_ = node.op;
       operands = node.operands;
-      operands.resize(ir::residual_operand + 1, absent);
+      operands.resize(std::max(operands.size(), ir::residual_operand + 1), absent);
     }
   }
 
   ValueId decline(std::string_view reason) const { return rewriter_.decline(user_, reason); }
   explicit operator bool() const { return !operands.empty(); }
-  bool is_matmul() const { return std::holds_alternative<ir::Matmul>(op_); }
+  bool is_matmul() const {
+    const auto* integers = std::get_if<ir::IntegerProduct>(&op_);
+    return integers != nullptr ? integers->is_matmul
+                               : !std::holds_alternative<ir::Convolution>(op_);
+  }
   Epilogue& epilogue() {
+    if (auto* integers = std::get_if<ir::IntegerProduct>(&op_))
+      return integers->convolution.epilogue;
+    if (auto* blocks = std::get_if<ir::BlockProduct>(&op_)) return blocks->epilogue;
     return is_matmul() ? std::get<ir::Matmul>(op_).epilogue
                        : std::get<ir::Convolution>(op_).epilogue;
   }
@@ -52,7 +64,8 @@ class Producer {
     epilogue().bias = operands[ir::bias_operand] != absent;
     epilogue().residual = operands[ir::residual_operand] != absent;
     ir::Builder builder = rewriter_.builder(id_);
-    return add_product(builder, op_, operands);
+    return is_product(rewriter_[id_]) ? add_product(builder, op_, operands)
+                                      : builder.add(op_, operands);
   }
 
   std::vector<ValueId> operands;
@@ -121,6 +134,37 @@ std::optional<DType> scaled_type(const ir::Node& weights, DType declared, const 
   return weights.type.element_count() <= most_widened ? std::optional(DType::f32) : std::nullopt;
 }
 
+// `list` is `factors` with one for each channel. Quantised weights have scales to take them.
+bool absorb_factors(Rewriter& rewriter, ValueId x, Producer& producer, ScalarOp op, ValueId factors,
+                    ValueId list) {
+  const auto refuse = [&](std::string_view reason) { return producer.decline(reason) != absent; };
+  const ir::Node& node = rewriter[x];
+  ir::Builder builder = rewriter.builder(x);
+  if (!has_moderate_factors(rewriter[factors], op))
+    return refuse("a factor goes into weights only if it is constant and of moderate size");
+  if (node.is<ir::IntegerProduct>()) {
+    ValueId& scales = producer.operands[ir::IntegerProduct::scales];
+    scales = builder.apply(op, scales != absent ? scales : builder.scalar(DType::f32, 1), list);
+    return true;
+  }
+  if (node.is<ir::BlockProduct>()) return refuse("the scales of blocks take no factor");
+  ValueId& weights = producer.operands[1];
+  const ir::Node& given = rewriter[weights];
+  if (!given.is<ir::Constant>() || rewriter.uses(weights) != 1 ||
+      (producer.is_matmul() && given.type.rank() != 2))
+    return refuse("a factor goes into weights only if they are constant and unshared");
+  if (producer.is_matmul() ? are_multiples(given, 1) : has_filter_of_multiples(given, 1))
+    return refuse("weights that are whole numbers would no longer give exact sums");
+  const std::optional<DType> scaled =
+      scaled_type(given, declared_type(node), rewriter[factors], op);
+  if (!scaled) return refuse("16-bit weights would lose digits or range by the factor");
+  Indices sizes(producer.is_matmul() ? 1 : given.type.rank(), 1);
+  sizes[0] = builder.type(list).sizes[0];
+  weights = builder.apply(op, builder.cast(weights, DType::f32), builder.reshape(list, sizes));
+  if (is_half(*scaled)) weights = builder.add(ir::Elementwise{ScalarOp::cast, *scaled}, {weights});
+  return true;
+}
+
 ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId parameter) {
   const ScalarOp op = rewriter[id].as<ir::Elementwise>()->op;
   Producer producer(rewriter, x, id);
@@ -128,26 +172,11 @@ ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId para
   const Index channels = channels_of(rewriter, x, producer, parameter);
   if (!ir::is_known(channels))
     return producer.decline("its operand is neither a residual nor one value for each channel");
-  ValueId& weights = producer.operands[1];
   ValueId& bias = producer.operands[ir::bias_operand];
   const bool scales = op == ScalarOp::multiply || op == ScalarOp::divide;
-  if (scales && (!rewriter[weights].is<ir::Constant>() || rewriter.uses(weights) != 1 ||
-                 !has_moderate_factors(rewriter[parameter], op))) {
-    return producer.decline(
-        "a factor goes into weights only if both are constant, unshared and of moderate size");
-  }
-  if (scales && (producer.is_matmul() ? are_multiples(rewriter[weights], 1)
-                                      : has_filter_of_multiples(rewriter[weights], 1))) {
-    return producer.decline("weights that are whole numbers would no longer give exact sums");
-  }
   // Adding to a product of two computed values is left to the attention and residual rules.
-  const ir::Type& weights_type = rewriter[weights].type;
-  if (producer.is_matmul() && weights_type.rank() != 2) return absent;
-
-  const std::optional<DType> scaled =
-      scales ? scaled_type(rewriter[weights], declared_type(rewriter[x]), rewriter[parameter], op)
-             : weights_type.dtype;
-  if (!scaled) return producer.decline("16-bit weights would lose digits or range by the factor");
+  if (rewriter[x].is<ir::Matmul>() && rewriter[producer.operands[1]].type.rank() != 2 && !scales)
+    return absent;
 
   // In a single row a residual looks like a second bias, but adding the two would take a launch.
   if (op == ScalarOp::add && bias != absent && !rewriter[parameter].is<ir::Constant>() &&
@@ -163,13 +192,7 @@ ValueId absorb_parameter(Rewriter& rewriter, ValueId id, ValueId x, ValueId para
   } else if (!scales) {
     bias = op == ScalarOp::add ? list : builder.apply(ScalarOp::negate, list);
   }
-  if (scales) {
-    Indices sizes(producer.is_matmul() ? 1 : weights_type.rank(), 1);
-    sizes[0] = channels;
-    weights = builder.apply(op, builder.cast(weights, DType::f32), builder.reshape(list, sizes));
-    if (is_half(*scaled))
-      weights = builder.add(ir::Elementwise{ScalarOp::cast, *scaled}, {weights});
-  }
+  if (scales && !absorb_factors(rewriter, x, producer, op, parameter, list)) return absent;
   return producer.add();
 }
 
@@ -229,7 +252,7 @@ ValueId absorb_activation(Rewriter& rewriter, ValueId id) {
   const ScalarOp op = node.as<ir::Elementwise>()->op;
   if (op == ScalarOp::relu) return with_clip({rewriter, node.operands[0], id}, 0, infinity);
   if (op != ScalarOp::min && op != ScalarOp::max) {
-    const bool follows_product = operand_count(op) == 1 && is_product(rewriter[node.operands[0]]);
+    const bool follows_product = operand_count(op) == 1 && has_epilogue(rewriter[node.operands[0]]);
     return follows_product ? rewriter.decline(id, "it is not one of a product's activations")
                            : absent;
   }

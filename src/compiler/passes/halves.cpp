@@ -128,8 +128,8 @@ ValueId widen_loop(ir::Builder& builder, const ir::Node& node, std::vector<Value
 // Fewer weights save no memory worth having, and are better left open to every rule.
 constexpr Index least_half_weights = 512;
 
-// The nodes that rearrange a 16-bit constant after it was widened, last first, and then the cast
-// that widens it. Empty if `id` is no such value.
+// The cast that widens a 16-bit constant, and the nodes that rearrange it from there up to `id`.
+// Empty if `id` is no such value.
 std::vector<ValueId> path_to_halves(const ir::Program& program, ValueId id) {
   constexpr int longest = 32;
   std::vector<ValueId> path;
@@ -146,7 +146,7 @@ std::vector<ValueId> path_to_halves(const ir::Program& program, ValueId id) {
     // These have further operands of their type, so they count only before the cast.
     const bool joins = !wide && (node.is<ir::Concat>() || node.is<ir::Pad>());
     if (!moves && !joins) break;
-    if (wide) path.push_back(id);
+    if (wide) path.insert(path.begin(), id);
   }
   return {};
 }
@@ -204,12 +204,12 @@ ValueId keep_half_weights(Rewriter& rewriter, ValueId id) {
       (node.is<ir::Matmul>() && type.rank() != 2)) {
     return absent;
   }
-  ValueId weights = rewriter[path.back()].operands[0];
-  for (auto step = path.rbegin(); step != path.rend(); ++step) {
-    if (rewriter[*step].is(ScalarOp::cast)) continue;
-    std::vector<ValueId> operands = rewriter[*step].operands;
+  ValueId weights = rewriter[path.front()].operands[0];
+  for (const ValueId step : path) {
+    if (rewriter[step].is(ScalarOp::cast)) continue;
+    std::vector<ValueId> operands = rewriter[step].operands;
     operands[0] = weights;
-    weights = rewriter.builder(*step).add(rewriter[*step].op, std::move(operands));
+    weights = rewriter.builder(step).add(rewriter[step].op, std::move(operands));
   }
   std::vector<ValueId> operands = node.operands;
   operands[1] = weights;

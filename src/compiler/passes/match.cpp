@@ -54,6 +54,21 @@ std::vector<float> largest_of(const ir::Node& weights) {
 
 }  // namespace
 
+ValueId build_results(Rewriter& rewriter, ValueId id, std::span<const ValueId> operands,
+                      const std::function<compose::Values(const compose::Values&)>& build) {
+  ir::Builder builder = rewriter.builder(id);
+  return builder.tuple(compose::with_values(builder, operands, build));
+}
+
+std::optional<ByteScale> match_bytes(const Rewriter& rewriter, ValueId id, ScalarOp op) {
+  if (!rewriter[id].is(op)) return {};
+  const std::optional<double> scale = rewriter.program().scalar(rewriter[id].operands[1]);
+  const std::optional<double> zero = rewriter.program().scalar(rewriter[id].operands[2]);
+  // Rules multiply and divide several scales, and none of that may overflow.
+  if (!scale || !zero || std::isnan(*scale) || *scale < 0x1p-40 || *scale > 0x1p40) return {};
+  return ByteScale{static_cast<float>(*scale), static_cast<int>(*zero)};
+}
+
 WithScalar match_with_scalar(const Rewriter& rewriter, ValueId id, ScalarOp op) {
   if (!rewriter[id].is(op)) return {};
   const ValueId a = rewriter[id].operands[0], b = rewriter[id].operands[1];

@@ -3,8 +3,14 @@
 // Small patterns that several rules look for.
 
 #include "compiler/passes/rewriter.hpp"
+#include "graph/api/composite.hpp"
 
 namespace headrace::compiler {
+
+/// Adds, with the origin of `id`, what `build` makes of the operands. It stands for the node's
+/// results.
+ValueId build_results(Rewriter& rewriter, ValueId id, std::span<const ValueId> operands,
+                      const std::function<compose::Values(const compose::Values&)>& build);
 
 /// A value and a constant that go into one operation.
 struct WithScalar {
@@ -20,6 +26,18 @@ WithScalar match_with_scalar(const Rewriter& rewriter, ValueId id, ScalarOp op);
 
 /// If `id` multiplies or divides a value by a scalar constant: the value and the factor.
 WithScalar match_scaled(const Rewriter& rewriter, ValueId id);
+
+/// What bytes stand for.
+struct ByteScale {
+  float scale = 1;
+  int zero = 0;
+
+  bool operator==(const ByteScale&) const = default;
+};
+
+/// If `id` is `op`, which is `quantize` or `dequantize`, with constants and an ordinary positive
+/// scale.
+std::optional<ByteScale> match_bytes(const Rewriter& rewriter, ValueId id, ScalarOp op);
 
 /// The elements of an f32 constant, and none for any other node.
 std::span<const float> floats_of(const ir::Node& node);

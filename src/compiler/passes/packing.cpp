@@ -32,12 +32,12 @@ void run_kernel(const kernels::cpu::TiledKernel& kernel, const std::byte* from, 
 }
 
 void pack_and_discard(kernels::PackMatrixProblem problem, const Blob& from, std::byte* to) {
-  const std::size_t row_bytes = problem.n * sizeof(float);
+  const std::size_t row_bytes = problem.n * size_of(problem.dtype);
   for (; problem.first_column < problem.n; problem.first_column += strip_columns) {
     problem.end_column = std::min(problem.n, problem.first_column + strip_columns);
     run_kernel(*kernels::cpu::make_kernel(problem, 1), from.data(), to);
     for (kernels::Index row = 0; row < problem.k; ++row)
-      from.discard(row * row_bytes, problem.end_column * sizeof(float));
+      from.discard(row * row_bytes, problem.end_column * size_of(problem.dtype));
   }
 }
 
@@ -74,6 +74,29 @@ Packer::Data Packer::add(const kernels::PackMatrixProblem& problem, const Data& 
   };
   jobs_.push_back({weights, std::make_shared<const Blob>(bytes), pack});
   return jobs_.back().to;
+}
+
+Packer::Data Packer::add(const kernels::PackBlocksProblem& problem, const Data& codes,
+                         const Data& scales, const Data& zero_points) {
+  const auto packed = std::make_shared<const Blob>(kernels::cpu::packed_bytes(problem));
+  const auto pack = [=, blob = packed.get()](const std::byte* from, std::byte* to) {
+    using Slots = kernels::PackBlocksProblem;
+    std::array<void*, Slots::zero_points + 1> operands{};
+    operands[Slots::codes] = const_cast<std::byte*>(from);
+    operands[Slots::packed] = to;
+    operands[Slots::scales] = scales->data();
+    operands[Slots::zero_points] = zero_points ? zero_points->data() : nullptr;
+    blob->prefault(0, blob->size());
+    const kernels::cpu::KernelPointer kernel = kernels::cpu::make_kernel(problem, 1);
+    kernels::cpu::KernelRun run(*kernel, operands.data());
+    run_yielding(run);
+  };
+  if (packed->size() < least_queued_bytes) {
+    pack(codes->data(), packed->data());
+  } else {
+    jobs_.push_back({codes, packed, pack});
+  }
+  return packed;
 }
 
 void Packer::finish(std::size_t threads) {

@@ -20,6 +20,9 @@ class Packer {
   Data add(kernels::cpu::KernelPointer kernel, const Data& weights, std::size_t bytes,
            bool last_use);
   Data add(const kernels::PackMatrixProblem& problem, const Data& weights, bool last_use);
+  /// `zero_points` may be null.
+  Data add(const kernels::PackBlocksProblem& problem, const Data& codes, const Data& scales,
+           const Data& zero_points);
 
   /// `threads` is as for `parallel_for`.
   void finish(std::size_t threads);

@@ -45,6 +45,17 @@ class Passes {
     show("decompose");
   }
 
+  /// Adds the rules for a program in bytes, if this is one and the target has the kernels.
+  std::vector<Rewriter::Rule> with_byte_rules(std::vector<Rewriter::Rule> rules) const {
+    const auto is_byte = [](const ir::Node& node) {
+      return node.type.dtype == DType::u8 || node.type.dtype == DType::i8;
+    };
+    if (kernels_.target->has_kernel({ir::IntegerProduct{}}) &&
+        std::ranges::any_of(program_.nodes, is_byte))
+      rules.insert(rules.end(), {absorb_requantization, stay_in_bytes});
+    return rules;
+  }
+
   bool has_gradients() const { return kernels_.has_gradients; }
   void keep_quantization(bool keep) { kernels_.keeps_quantization = keep; }
 
@@ -82,13 +93,17 @@ void prepare_program(ir::Program& program, const CompileOptions& options, const 
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{1} << 20, 2);
   passes.run("fold", {simplify, fold, merge_duplicates()});
   if (std::ranges::any_of(program.nodes, is_quantization)) {
+    const auto integer_kernel = [&target](Rewriter& rewriter, ValueId id) {
+      return choose_integer_kernel(rewriter, id, target);
+    };
     passes.run("quantize",
-               {simplify, fold, look_through_weights,
+               {simplify, fold, integer_kernel, look_through_weights,
                 multiply_by_blocks(target, passes.has_gradients()), merge_duplicates()});
   }
   passes.keep_quantization(false);
-  passes.run("recognize", {simplify, fold, recognize_gelu, recognize_layer_norm,
-                           absorb_layer_norm_affine, absorb_channel_affine});
+  passes.run("recognize",
+             passes.with_byte_rules({simplify, fold, recognize_gelu, recognize_layer_norm,
+                                     absorb_layer_norm_affine, absorb_channel_affine}));
   passes.run("activations", {absorb_activation});
   passes.run("projections", {fold, merge_projections(program), merge_duplicates()});
   Packer packer;
@@ -110,8 +125,8 @@ void specialize_program(ir::Program& program, const CompileOptions& options, con
   passes.run("attention",
              {recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine, recognize_attention});
   // Last, since a mask added to attention scores would pass for a residual.
-  passes.run("epilogues",
-             {simplify, fold, absorb_channel_affine, absorb_residual, absorb_activation});
+  passes.run("epilogues", passes.with_byte_rules({simplify, fold, absorb_channel_affine,
+                                                  absorb_residual, absorb_activation}));
 }
 
 }  // namespace headrace::compiler

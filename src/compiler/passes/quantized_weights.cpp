@@ -3,15 +3,12 @@
 #include <algorithm>
 
 namespace headrace::compiler {
-namespace {
 
 // Packed numbers are not transposed by folding, so that is left to whatever reads them.
 bool is_stored(const Rewriter& rewriter, ValueId id) {
   if (rewriter[id].is<ir::Transpose>()) id = rewriter[id].operands[0];
   return rewriter[id].is<ir::Constant>() || decoded_constant(rewriter, id) != nullptr;
 }
-
-}  // namespace
 
 const compose::Decode* decoded_constant(const Rewriter& rewriter, ValueId id) {
   const auto* decode = compose::composite_of<compose::Decode>(rewriter[id]);

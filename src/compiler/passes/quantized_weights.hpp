@@ -13,11 +13,13 @@ constexpr Index least_compact_elements = 4096;
 /// The node's operator if it is a `Decode` of a constant, and otherwise null.
 const compose::Decode* decoded_constant(const Rewriter& rewriter, ValueId id);
 
+/// Whether it is a constant, or is decoded from one and perhaps transposed.
+bool is_stored(const Rewriter& rewriter, ValueId id);
+
 /// A `Dequantize` of constants, each of whose parameters is one number or follows its axis.
 struct QuantizedWeights {
   compose::Dequantize op;  ///< Its axis is not negative. It is 0, without blocks, if `per_tensor`.
-  /// Each is a constant, or is decoded from one and perhaps transposed.
-  std::vector<ValueId> operands;
+  std::vector<ValueId> operands;  ///< Each `is_stored`.
   Indices sizes;
   bool per_tensor = true;
 };

@@ -107,6 +107,13 @@ ValueId recognize_attention(Rewriter& rewriter, ValueId id);
 std::string_view attention_obstacle(const Indices& q, const Indices& k, const Indices& v,
                                     const Indices& mask);
 
+// integer_kernels.cpp, requantize.cpp, bytes.cpp: for a target that has `ir::IntegerProduct`.
+
+/// For one of quantisation's composites, or a product of dequantised values.
+ValueId choose_integer_kernel(Rewriter& rewriter, ValueId id, const Target& target);
+ValueId absorb_requantization(Rewriter& rewriter, ValueId id);
+ValueId stay_in_bytes(Rewriter& rewriter, ValueId id);
+
 // epilogue.cpp: work that a matmul or a convolution does as it stores.
 
 /// Per-channel shifts go into the bias, and constant per-channel factors into constant weights.
@@ -115,7 +122,7 @@ ValueId absorb_channel_affine(Rewriter& rewriter, ValueId id);
 ValueId absorb_residual(Rewriter& rewriter, ValueId id);
 ValueId absorb_activation(Rewriter& rewriter, ValueId id);
 
-// weights.cpp
+// projections.cpp, weights.cpp
 
 /// Makes one product of those that project one value into attention heads.
 Rewriter::Rule merge_projections(const ir::Program& program);

@@ -91,6 +91,24 @@ ValueId simplify_reshape(Rewriter& rewriter, ValueId id) {
   return bypass_batch_merge(rewriter, id);
 }
 
+// ONNX's version converter flattens a softmax's input and reshapes its result. With the reshapes
+// side by side they cancel, and attention is recognised.
+ValueId softmax_before_reshape(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  const ir::Node& flat = rewriter[node.operands[0]];
+  ir::Softmax op = *node.as<ir::Softmax>();
+  if (!flat.is_reshape() || !node.type.is_static() ||
+      (op.axis != -1 && op.axis != node.type.rank() - 1))
+    return absent;
+  const ir::Type& given = rewriter[flat.operands[0]].type;
+  if (!given.is_static() || given.rank() <= node.type.rank() ||
+      given.sizes.back() != node.type.sizes.back())
+    return absent;
+  op.axis = -1;
+  ir::Builder builder = rewriter.builder(id);
+  return builder.reshape(builder.add(op, {flat.operands[0]}), node.type.sizes);
+}
+
 // Larger constants are told apart by address, since weights are seldom equal and slow to compare.
 std::optional<std::string_view> small_constant(const ir::Node& node) {
   constexpr std::size_t limit = 256;
@@ -164,6 +182,7 @@ ValueId simplify(Rewriter& rewriter, ValueId id) {
   if (node.is<ir::Elementwise>()) return simplify_elementwise(rewriter, id);
   if (node.is<ir::Transpose>()) return simplify_transpose(rewriter, id);
   if (node.is_reshape() || node.is<ir::Expand>()) return simplify_reshape(rewriter, id);
+  if (node.is<ir::Softmax>()) return softmax_before_reshape(rewriter, id);
   if (node.is<ir::Pad>() && node.type.ranked) {
     const std::optional<Indices> amounts = rewriter.program().integers(node.operands[2]);
     if (amounts && std::ranges::count(*amounts, 0) == std::ssize(*amounts)) return node.operands[0];

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/floats.hpp"
+#include "compiler/lower/lower.hpp"
 #include "compiler/passes/match.hpp"
 #include "compiler/passes/rules.hpp"
 #include "compiler/target.hpp"
@@ -14,57 +15,31 @@ bool is_constant_matrix(const ir::Node& node) {
          node.type.rank() == 2 && node.type.element_count() > 0;
 }
 
-// Matmuls with constant matrices, grouped by their input and the type of their weights.
-using Projections = std::map<std::pair<ValueId, DType>, std::vector<ValueId>>;
-
-// Only those whose results are reshaped count: splitting a row into heads works on a slice, where
-// other users might copy it.
-Projections find_projections(const ir::Program& program) {
-  std::vector<int> uses(program.size());
-  std::vector<bool> only_reshaped(program.size(), true);
-  for (const ValueId output : program.outputs) only_reshaped[output] = false;
-  for (const ir::Node& node : program.nodes) {
-    for (const ValueId operand : node.operands) {
-      if (operand == absent) continue;
-      ++uses[operand];
-      if (!node.is<ir::Reshape>() && !node.is<ir::ShapeOf>()) only_reshaped[operand] = false;
-    }
-  }
-  Projections groups;
-  for (ValueId id = 0; id < program.size(); ++id) {
-    const ir::Node& node = program[id];
-    if (!node.is<ir::Matmul>() || !only_reshaped[id]) continue;
-    const ValueId bias = node.operand(ir::bias_operand);
-    if (node.as<ir::Matmul>()->epilogue == Epilogue{.bias = bias != absent} &&
-        is_constant_matrix(program[node.operands[1]]) && uses[node.operands[1]] == 1 &&
-        (bias == absent || program[bias].is<ir::Constant>())) {
-      groups[{node.operands[0], program[node.operands[1]].type.dtype}].push_back(id);
-    }
-  }
-  return groups;
+bool are_constants(const Rewriter& rewriter, std::span<const ValueId> ids) {
+  return std::ranges::all_of(
+      ids, [&](ValueId id) { return id == absent || rewriter[id].is<ir::Constant>(); });
 }
 
-// Gives the merged matmul, whose columns are those of each member in turn.
-ValueId merge(Rewriter& rewriter, const std::vector<ValueId>& members) {
-  ir::Builder builder = rewriter.builder(members.front());
-  std::vector<ValueId> matrices;
-  std::vector<ValueId> biases;
-  for (const ValueId member : members) {
-    const ir::Node& node = rewriter[member];
-    matrices.push_back(node.operands[1]);
-    biases.push_back(node.operand(ir::bias_operand));
-    if (biases.back() == absent) {
-      const ValueId columns = builder.integers({builder.type(matrices.back()).sizes[1]});
-      biases.back() = builder.add(ir::Expand{}, {builder.scalar(DType::f32, 0), columns});
-    }
+ValueId pack_recurrence_blocks(Rewriter& rewriter, ValueId id, const Target& target,
+                               Packer& packer) {
+  const ir::Recurrence& op = *rewriter[id].as<ir::Recurrence>();
+  std::vector<ValueId> operands = rewriter[id].operands;
+  const auto rest = std::span(operands).subspan(ir::Recurrence::first_matrix);
+  if (!are_constants(rewriter, rest)) return absent;
+  ir::Builder builder = rewriter.builder(id);
+  for (Index gate = 0; gate < op.gates; ++gate) {
+    const ValueId codes = rest[gate];
+    const ir::Node product = gate_product(rewriter.program(), rewriter[id], gate);
+    rest[gate] = builder.leaf(target.pack(rewriter.program(), product, codes, false, packer),
+                              rewriter[codes].type);
   }
-  const ValueId x = rewriter[members.front()].operands[0];
-  const ValueId matrix = builder.add(ir::Concat{1}, std::move(matrices));
-  return add_product(builder, ir::Matmul{{.bias = true}, declared_type(rewriter[members.front()])},
-                     {x, matrix, builder.add(ir::Concat{0}, std::move(biases))});
+  operands.resize(ir::Recurrence::first_matrix + op.gates);
+  return builder.add(op, std::move(operands));
 }
 
 ValueId pack_recurrence(Rewriter& rewriter, ValueId id, const Target& target, Packer& packer) {
+  if (rewriter[id].as<ir::Recurrence>()->block != 0)
+    return pack_recurrence_blocks(rewriter, id, target, packer);
   std::vector<ValueId> operands = rewriter[id].operands;
   const auto matrices = std::span(operands).subspan(ir::Recurrence::first_matrix);
   const auto packs = [&](ValueId matrix) {
@@ -81,47 +56,42 @@ ValueId pack_recurrence(Rewriter& rewriter, ValueId id, const Target& target, Pa
   return builder.add(rewriter[id].op, std::move(operands));
 }
 
-}  // namespace
+// By the codes, the scales and the zero points, which are packed together, and by the attributes.
+using PackedBlocks = std::map<std::tuple<ValueId, ValueId, ValueId, Index, bool>, ValueId>;
 
-Rewriter::Rule merge_projections(const ir::Program& program) {
-  struct Group {
-    std::vector<ValueId> members;
-    ValueId merged = absent;
-    Index next_column = 0;
-  };
-  std::map<ValueId, std::shared_ptr<Group>> group_of;
-  for (const auto& [key, members] : find_projections(program)) {
-    const auto rows = [&](ValueId id) { return program[program[id].operands[1]].type.sizes[0]; };
-    const auto declared = [&](ValueId id) { return declared_type(program[id]); };
-    const auto fits = [&, first = members[0]](ValueId id) {
-      return rows(id) == rows(first) && declared(id) == declared(first);
-    };
-    if (members.size() < 2 || !std::ranges::all_of(members, fits)) continue;
-    const auto group = std::make_shared<Group>(Group{members});
-    for (const ValueId member : members) group_of[member] = group;
-  }
-  // Members are visited in the order in which they were listed.
-  return [group_of = std::move(group_of)](Rewriter& rewriter, ValueId id) {
-    const auto found = group_of.find(id);
-    if (found == group_of.end()) return absent;
-    Group& group = *found->second;
-    if (group.merged == absent) group.merged = merge(rewriter, group.members);
-    const Index start = group.next_column;
-    group.next_column += rewriter[rewriter[id].operands[1]].type.sizes[1];
-    return rewriter.builder(id).slice(group.merged, -1, start, group.next_column);
-  };
+ValueId pack_block_product(Rewriter& rewriter, ValueId id, const Target& target, Packer& packer,
+                           PackedBlocks& shared) {
+  const ir::Node& node = rewriter[id];
+  const ir::BlockProduct& op = *node.as<ir::BlockProduct>();
+  const ValueId codes = node.operands[1];
+  if (!rewriter[codes].is<ir::Constant>() ||
+      !are_constants(rewriter, std::span(node.operands).subspan(ir::BlockProduct::scales)))
+    return absent;
+  ir::Builder builder = rewriter.builder(id);
+  const auto [entry, added] =
+      shared.try_emplace({codes, node.operands[ir::BlockProduct::scales],
+                          node.operand(ir::BlockProduct::zero_points), op.bits, op.rounds_input});
+  ValueId& packed = entry->second;
+  if (added)
+    packed = builder.leaf(target.pack(rewriter.program(), node, codes, false, packer),
+                          rewriter[codes].type);
+  return builder.add(node.op, {node.operands[0], packed, node.operands[ir::bias_operand],
+                               node.operands[ir::residual_operand]});
 }
+
+}  // namespace
 
 Rewriter::Rule pack_weights(const Target& target, Packer& packer) {
   // Layers that share a weight, and use it alike, share its packed form.
   using Use = std::tuple<ValueId, DType, Index, Indices, Indices>;
-  return [&target, &packer, packed = std::map<Use, ValueId>()](Rewriter& rewriter,
-                                                               ValueId id) mutable {
+  return [&target, &packer, packed = std::map<Use, ValueId>(), blocks = PackedBlocks()](
+             Rewriter& rewriter, ValueId id) mutable {
     const ir::Node& node = rewriter[id];
     if (node.is<ir::Recurrence>()) return pack_recurrence(rewriter, id, target, packer);
-    const auto* convolution = node.as<ir::Convolution>();
-    if (convolution == nullptr && !node.is<ir::Matmul>() && !node.is<ir::ByteMatmul>())
-      return absent;
+    if (node.is<ir::BlockProduct>())
+      return pack_block_product(rewriter, id, target, packer, blocks);
+    const ir::Convolution* convolution = convolution_of(node);
+    if (convolution == nullptr && !node.is<ir::Matmul>()) return absent;
     const ir::Node& weights = rewriter[node.operands[1]];
     const bool suits = node.is<ir::Matmul>()
                            ? is_constant_matrix(weights)

@@ -116,6 +116,11 @@ Indices integers_of(const Value& constant) {
   return *elements;
 }
 
+bool is_constant(const Value& x) {
+  const NewNode node("", x);
+  return node.program()[node.anchor()].is<ir::Constant>();
+}
+
 std::vector<double> numbers_of(const Value& constant) {
   if (!constant) return {};
   const NewNode node("", constant);

@@ -48,6 +48,7 @@ inline Indices sizes_of(const Value& x) { return type_of(x).sizes; }
 /// The sizes, after checking the rank. `what` names the operand in the error.
 Indices sizes_of(const Value& x, Index rank, std::string_view what);
 inline Index axis_of(const Value& x, Index axis) { return ir::normalize_axis(axis, rank_of(x)); }
+bool is_constant(const Value& x);
 /// The value of a constant with one element, and otherwise nothing.
 std::optional<double> scalar_of(const Value& x);
 /// The elements of a constant; none for a null handle.

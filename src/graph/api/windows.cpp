@@ -4,7 +4,6 @@
 
 #include "base/division.hpp"
 #include "base/limits.hpp"
-#include "graph/api/composite.hpp"
 
 namespace headrace::compose {
 namespace {
@@ -25,8 +24,8 @@ ir::Window::Axis first_axis(const ir::Window& window, const Indices& image, cons
   return window.resolve(part_of(image, 2), sizes).front();
 }
 
-/// (x): for each output position on the first spatial axis an image of its own, whose channels are
-/// the slices that the window covers.
+/// (x, optional padding): for each output position on the first spatial axis an image of its own,
+/// whose channels are the slices that the window covers.
 struct UnfoldDepth {
   ir::Window window;
   Indices sizes;
@@ -37,7 +36,7 @@ struct UnfoldDepth {
   Value decompose(const Values& in) const {
     const Indices image = sizes_of(in[0]);
     const ir::Window::Axis depth = first_axis(window, image, sizes);
-    return reshape(move_axis(unfold(in[0], 2, depth), 2, 1),
+    return reshape(move_axis(unfold(in[0], 2, depth, in[1] ? Operand(in[1]) : 0), 2, 1),
                    joined({{image[0] * depth.output, image[1] * depth.size}, part_of(image, 3)}));
   }
   HEADRACE_ATTRIBUTES(UnfoldDepth, window, sizes);
@@ -57,25 +56,6 @@ struct StackDepth {
     return move_axis(reshape(in[0], joined({batch, part_of(sizes_of(in[0]), 1)})), 1, 2);
   }
   HEADRACE_ATTRIBUTES(StackDepth, window, sizes);
-};
-
-/// (x, filters, optional bias), with any number of spatial axes. The filters are rearranged as soon
-/// as their own sizes are known, so that they are packed once.
-struct VolumeConvolution {
-  ir::Window window;
-  Index groups = 1;
-
-  static bool is_ready(const ir::Operands& in) { return in[1].is_static(); }
-  Value decompose(const Values& in) const {
-    const Indices shape = sizes_of(in[1]), sizes = part_of(shape, 2);
-    const Index count = std::ssize(sizes);
-    if (count <= 2) return convolve(in[0], in[1], in[2], window, groups);
-    const Value flat = reshape(in[1], joined({{shape[0], shape[1] * shape[2]}, part_of(shape, 3)}));
-    const Value y = convolve(written_out(UnfoldDepth{window, sizes}, {in[0]}), flat, in[2],
-                             some_axes(window, count, 1, count), groups);
-    return written_out(StackDepth{window, sizes}, {y, in[0]});
-  }
-  HEADRACE_ATTRIBUTES(VolumeConvolution, window, groups);
 };
 
 /// (x). A maximum or a mean over a box is that over its other axes, and then over its first.
@@ -152,6 +132,24 @@ Value convolve(const Value& x, const Value& filters, const Value& bias, const ir
                 {x, filters, bias});
   }
   return composite(VolumeConvolution{window, groups}, {x, filters, bias});
+}
+
+Value convolve_planes(const Value& x, const Value& filters, const ir::Window& window,
+                      const Value& padding, const PlanarConvolution& planar) {
+  const Indices shape = sizes_of(filters), sizes = part_of(shape, 2);
+  const Index count = std::ssize(sizes);
+  if (count <= 2) return planar(x, filters, window);
+  const Value flat = reshape(filters, joined({{shape[0], shape[1] * shape[2]}, part_of(shape, 3)}));
+  const Value y = convolve_planes(written_out(UnfoldDepth{window, sizes}, {x, padding}), flat,
+                                  some_axes(window, count, 1, count), padding, planar);
+  return written_out(StackDepth{window, sizes}, {y, x});
+}
+
+Value VolumeConvolution::decompose(const Values& in) const {
+  return convolve_planes(in[0], in[1], window, {},
+                         [&](const Value& x, const Value& filters, const ir::Window& planar) {
+                           return convolve(x, filters, in[2], planar, groups);
+                         });
 }
 
 Value pool(const Value& x, const ir::Pool& op) {

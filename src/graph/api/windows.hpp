@@ -2,7 +2,9 @@
 
 // Sliding windows over any number of spatial axes, on kernels that know one or two.
 
-#include "graph/api/compose.hpp"
+#include <functional>
+
+#include "graph/api/composite.hpp"
 
 namespace headrace::compose {
 
@@ -10,6 +12,24 @@ namespace headrace::compose {
 Value convolve(const Value& x, const Value& filters, const Value& bias, const ir::Window& window,
                Index groups);
 Value pool(const Value& x, const ir::Pool& op);
+
+/// (x, filters, optional bias), with any number of spatial axes. The filters are rearranged as soon
+/// as their own sizes are known, so that they are packed once.
+struct VolumeConvolution {
+  ir::Window window;
+  Index groups = 1;
+
+  static bool is_ready(const ir::Operands& in) { return in[1].is_static(); }
+  Value decompose(const Values& in) const;
+  HEADRACE_ATTRIBUTES(VolumeConvolution, window, groups);
+};
+
+using PlanarConvolution =
+    std::function<Value(const Value& x, const Value& filters, const ir::Window& window)>;
+/// Makes that of one convolution over two axes or fewer. The filters' sizes must be known. The
+/// other axes are padded with the scalar `padding`, or with 0 if it is null.
+Value convolve_planes(const Value& x, const Value& filters, const ir::Window& window,
+                      const Value& padding, const PlanarConvolution& planar);
 
 /// The position that each tap of each window reads, as [output, size]. It may lie in the padding.
 Indices tap_positions(const ir::Window::Axis& axis);

@@ -111,7 +111,7 @@ Value Decode::decompose(const Values& in) const {
 }
 
 Value bit_fields(const Value& bytes, Index bits, Index width) {
-  const Value whole = unsqueeze(bytes, {-1});
+  Value whole = unsqueeze(bytes, {-1});
   if (bits == width) return whole;
   std::vector<double> shifts;
   for (Index shift = 0; shift < width; shift += bits) shifts.push_back(static_cast<double>(shift));

@@ -2,6 +2,8 @@
 
 #include "graph/composites/quantization.hpp"
 
+#include <cmath>
+
 #include "base/division.hpp"
 #include "graph/api/windows.hpp"
 
@@ -32,10 +34,11 @@ Value centred(const Value& x, const Value& zero, DType dtype = DType::f32) {
   return zero ? as(x, dtype) - as(zero, dtype) : as(x, dtype);
 }
 
-// The cast saturates.
+// The cast saturates. NaN gives the lowest code, signed or not.
 Value quantized(const Value& steps, const Value& zero, DType dtype) {
   const Value whole = round(widened(steps));
-  return cast(zero ? whole + as(zero, whole.dtype()) : whole, dtype);
+  const Value code = zero ? whole + as(zero, whole.dtype()) : whole;
+  return cast(is_signed_integer(dtype) ? where(is_nan(code), -HUGE_VAL, code) : code, dtype);
 }
 
 Index depth_axis(const ir::Type& b) { return std::max<Index>(b.rank() - 2, 0); }
@@ -147,14 +150,10 @@ bool IntegerMatmul::is_ready(const ir::Operands& in) {
   return in[1].is_static() || (in[1].rank() > 0 && ir::is_known(in[1].sizes[depth_axis(in[1])]));
 }
 
-Value IntegerMatmul::centred_rows(const Value& a, const Value& zero) {
-  return centred(a, spread(zero, a, -2));
-}
-
 Value IntegerMatmul::decompose(const Values& in) {
   // A sum of this many products of 9-bit integers fits the 24 bits of an f32.
   constexpr Index most_terms = 256;
-  const Value a = centred_rows(in[0], in[2]), b = centred(in[1], in[3]);
+  const Value a = centred(in[0], spread(in[2], in[0], -2)), b = centred(in[1], in[3]);
   const ir::Type type = type_of(in[1]);
   const Index depth = type.rank() > 0 ? type.sizes[depth_axis(type)] : 0;
   if (depth <= most_terms) return cast(matmul(a, b), DType::i32);
@@ -177,6 +176,10 @@ Value QuantizedMatmul::decompose(const Values& in) {
 
 // Where the sums could round, the filters are cut into digits that are convolved one by one.
 Value IntegerConvolution::decompose(const Values& in) const {
+  for (const Value& each : in) {
+    if (each && each.dtype() != DType::u8 && each.dtype() != DType::i8)
+      reject("expected u8 or i8, got {}", to_string(each.dtype()));
+  }
   const int bits = exact_digit_bits(ir::product(part_of(sizes_of(in[1]), 1)));
   const DType dtype = bits > 0 ? DType::f32 : DType::f64;
   const Value x = centred(in[0], in[2], dtype);

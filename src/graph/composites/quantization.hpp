@@ -54,12 +54,11 @@ struct DynamicQuantize {
 /// (a, b, optional zero points of a's rows, optional zero points of b's columns): exact, as i32.
 struct IntegerMatmul {
   static bool is_ready(const ir::Operands& in);
-  static ir::Type infer(const ir::Operands& in) { return ir::ByteMatmul::infer(in); }
+  static ir::Type infer(const ir::Operands& in) {
+    return ir::product_type(in[0], in[1], DType::i32);
+  }
   static Value decompose(const Values& in);
   HEADRACE_ATTRIBUTES(IntegerMatmul);
-
-  /// `a` less its zero points, in f32.
-  static Value centred_rows(const Value& a, const Value& zero);
 };
 
 /// (a, its scale, its zero point, the same three of b, the result's scale, its zero point)

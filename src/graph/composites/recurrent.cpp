@@ -132,7 +132,14 @@ std::vector<ir::Type> Recurrent::infer(const ir::Operands& in) const {
   return types;
 }
 
-Values Recurrent::decompose(const Values& in) const {
+Value Recurrent::wide_matrix(const Values& in) {
+  if (is_floating(in[matrix].dtype())) return widened(in[matrix]);
+  return composite(Dequantize{}, {in[matrix], in[matrix_scales], in[matrix_zeros]});
+}
+
+Values Recurrent::decompose(const Values& given) const {
+  Values in = given;
+  in[matrix] = wide_matrix(given);
   const Value count = size_along(in[inputs], 0);
   const Value ends = in[lengths] ? unsqueeze(checked_lengths(in[lengths], count), {1}) : Value();
   Values initial{in[hidden_state], in[cell_state]};
@@ -175,8 +182,11 @@ Values RecurrentLayer::decompose(const Values& in) const {
   std::vector<Values> parts(1 + cells[0].states());
   for (Index direction = 0; direction < std::ssize(cells); ++direction) {
     const Recurrent op{cells[direction], width, backwards || direction == 1};
+    const auto stored = [&](std::size_t index) {
+      return index < in.size() && in[index] ? pick(in[index], 0, direction) : Value();
+    };
     const auto own = [&](std::size_t index) {
-      return in[index] ? widened(pick(in[index], 0, direction)) : Value();
+      return in[index] ? widened(stored(index)) : Value();
     };
     const auto state = [&](std::size_t index) {
       if (index >= op.cell.states()) return Value();
@@ -184,9 +194,9 @@ Values RecurrentLayer::decompose(const Values& in) const {
     };
     const Value sums = input_product(x, in, direction), biases = own(3);
     const Values results = composite_results(
-        define(op),
-        {biases ? sums + op.gate(biases, 0, gates) : sums, transpose(own(2), {1, 0}),
-         biases ? op.gate(biases, gates, gates) : Value(), state(0), state(1), in[4], own(7)});
+        define(op), {biases ? sums + op.gate(biases, 0, gates) : sums, transpose(stored(2), {1, 0}),
+                     biases ? op.gate(biases, gates, gates) : Value(), state(0), state(1), in[4],
+                     own(7), stored(10), stored(11)});
     for (std::size_t index = 0; index < parts.size(); ++index)
       parts[index].push_back(results[index]);
   }

@@ -39,12 +39,15 @@ struct Recurrent {
   /// A last axis of `gates * units` has the gates one after the other.
   enum Operand : std::size_t {
     inputs,        ///< [steps, batch, gates * units]
-    matrix,        ///< [units, gates * units]
+    matrix,        ///< [units, gates * units], which may be stored in 16 bits or in bytes
     bias,          ///< Optional, [gates * units]
     hidden_state,  ///< [batch, units]
     cell_state,    ///< Only of an LSTM
     lengths,       ///< Optional, [batch]
-    peepholes      ///< Optional, [3 * units]
+    peepholes,     ///< Optional, [3 * units]
+    /// Of a matrix of bytes, [1 or gates * units]. The state may then be rounded to bytes too.
+    matrix_scales,
+    matrix_zeros
   };
 
   RecurrentCell cell;
@@ -53,9 +56,11 @@ struct Recurrent {
 
   static bool is_ready(const ir::Operands& /*in*/) { return true; }
   std::vector<ir::Type> infer(const ir::Operands& in) const;
-  Values decompose(const Values& in) const;
+  Values decompose(const Values& given) const;
   HEADRACE_ATTRIBUTES(Recurrent, cell, units, backwards);
 
+  /// In the type of the inputs.
+  static Value wide_matrix(const Values& in);
   /// That many gates of the last axis.
   Value gate(const Value& all, Index first, Index count = 1) const {
     return slice(all, -1, first * units, (first + count) * units);
@@ -63,8 +68,9 @@ struct Recurrent {
 };
 
 /// (x, input weights, recurrent weights, and the optional biases, lengths, hidden states, cell
-/// states and peepholes), laid out as in ONNX, and with the same results. If the input weights are
-/// bytes, their scales and zero points follow, as [directions, 1 or rows], and x is quantised too.
+/// states and peepholes), laid out as in ONNX, and with the same results. If the weights are bytes,
+/// the scales and zero points of each kind follow, as [directions, 1 or rows], and x is quantised
+/// too.
 struct RecurrentLayer {
   std::vector<RecurrentCell> cells;  ///< One for each direction. A second runs backwards.
   Index units = 0;                   ///< Or 0 for as many as the recurrent weights have.

@@ -41,6 +41,16 @@ std::string attribute_text(const Epilogue& value) {
   return fmt::format("{}", fmt::join(steps, "+"));
 }
 
+std::string attribute_text(const Requantization& value) {
+  if (value.result != DType::u8) return attribute_text(value.result);
+  const auto text_of = [](const Requantization::Rounding& rounding) {
+    return fmt::format("u8(zero {}, {} to {})", rounding.zero, rounding.low, rounding.high);
+  };
+  if (value.own_scale == 0) return text_of(value.first);
+  return fmt::format("{}*{:.7g}+(residual-{})*{:.7g} to {}", text_of(value.first), value.own_scale,
+                     value.residual_zero, value.residual_scale, text_of(value.second));
+}
+
 std::string attribute_text(const std::string& value) {
   return value.empty() ? value : fmt::format("{:?}", value);
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/epilogue.hpp"
+#include "base/requantization.hpp"
 #include "base/scalar_op.hpp"
 #include "graph/type.hpp"
 
@@ -48,6 +49,7 @@ std::string attribute_text(DType value);
 std::string attribute_text(ScalarOp value);
 std::string attribute_text(ReduceOp value);
 std::string attribute_text(const Epilogue& value);
+std::string attribute_text(const Requantization& value);
 std::string attribute_text(const Type& value);
 inline std::string attribute_text(int value) { return attribute_text(Index{value}); }
 inline std::string attribute_text(std::size_t value) { return std::to_string(value); }

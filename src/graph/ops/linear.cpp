@@ -51,18 +51,21 @@ void check_image(const Type& x) {
   }
 }
 
-Type slide(const Type& x, Index channels, const Window& window, std::span<const Index> sizes) {
-  Type result{x.dtype, {x.sizes[0], channels}};
+Type slide(const Type& x, DType dtype, Index channels, const Window& window,
+           std::span<const Index> sizes) {
+  Type result{dtype, {x.sizes[0], channels}};
   for (const Window::Axis& axis : window.resolve(std::span(x.sizes).subspan(2), sizes)) {
     result.sizes.push_back(axis.output);
   }
   return result;
 }
 
-Type product_type(const Operands& operands, DType dtype) {
-  if (!operands.ranked()) return Type::unranked(dtype);
-  const std::span a(operands[0].sizes);
-  const std::span b(operands[1].sizes);
+}  // namespace
+
+Type product_type(const Type& left, const Type& right, DType dtype) {
+  if (!left.ranked || !right.ranked) return Type::unranked(dtype);
+  const std::span a(left.sizes);
+  const std::span b(right.sizes);
   const auto refuse = [&](std::string_view why) {
     reject("{}: {} x {}", why, describe_sizes(a), describe_sizes(b));
   };
@@ -77,15 +80,11 @@ Type product_type(const Operands& operands, DType dtype) {
   return {dtype, std::move(sizes)};
 }
 
-}  // namespace
-
 Type Matmul::infer(const Operands& operands) const {
-  if (half_weights) return product_type(operands, DType::f32);
+  if (half_weights) return product_type(operands[0], operands[1], DType::f32);
   operands.require_number();
-  return product_type(operands, operands.common_dtype(0, operands.size()));
+  return product_type(operands[0], operands[1], operands.common_dtype(0, operands.size()));
 }
-
-Type ByteMatmul::infer(const Operands& operands) { return product_type(operands, DType::i32); }
 
 Type Attention::infer(const Operands& operands) {
   Type result = operands[0];
@@ -93,7 +92,7 @@ Type Attention::infer(const Operands& operands) {
   return result;
 }
 
-Type Recurrence::infer(const Operands& operands) {
+Type Recurrence::infer(const Operands& operands) const {
   if (!operands.ranked()) return Type::of_rank(DType::f32, 3);
   const auto require = [&](std::size_t index, std::string_view what, const Indices& sizes) {
     if (!operands.has(index)) return;
@@ -105,14 +104,16 @@ Type Recurrence::infer(const Operands& operands) {
     }
   };
   require(0, "the input", {unknown, unknown, unknown});
-  require(first_matrix, "a gate's matrix", {unknown, unknown});
+  const bool wide =
+      operands[first_matrix].dtype == DType::f32;  // The others are checked constants.
+  if (wide) require(first_matrix, "a gate's matrix", {unknown, unknown});
   const Index steps = operands[0].sizes[0], batch = operands[0].sizes[1];
   const Index units = operands[first_matrix].sizes[0];
-  const Index columns = product(Indices{units, static_cast<Index>(operands.size() - first_matrix)});
+  const Index columns = product(Indices{units, gates});
   require(0, "the product of the input", {steps, batch, columns});
   require(1, "the bias", {columns});
   for (const std::size_t state : {2, 3}) require(state, "an initial state", {batch, units});
-  for (std::size_t index = first_matrix; index < operands.size(); ++index)
+  for (std::size_t index = first_matrix; wide && index < operands.size(); ++index)
     require(index, "a gate's matrix", {units, units});
   return {DType::f32,
           {is_known(steps) ? steps + (operands.has(3) ? 2 : 1) : unknown, batch, units}};
@@ -147,7 +148,11 @@ std::vector<Window::Axis> Window::resolve(std::span<const Index> input,
 
 Type Convolution::infer(const Operands& operands) const {
   operands.require_floating();
-  const DType dtype = half_weights ? DType::f32 : operands.common_dtype(0, operands.size());
+  return result_type(operands,
+                     half_weights ? DType::f32 : operands.common_dtype(0, operands.size()));
+}
+
+Type Convolution::result_type(const Operands& operands, DType dtype) const {
   const Type& filters = operands[1];
   if (!filters.ranked) return Type::unranked(dtype);
   const Type x = operands[0].ranked ? operands[0] : Type::of_rank(dtype, filters.rank());
@@ -169,7 +174,7 @@ Type Convolution::infer(const Operands& operands) const {
     reject("the bias {} does not fit {} output channels",
            describe_sizes(operands[bias_operand].sizes), channels);
   }
-  return slide(x, channels, window, std::span(filters.sizes).subspan(2));
+  return slide(x, dtype, channels, window, std::span(filters.sizes).subspan(2));
 }
 
 Type Pool::infer(const Operands& operands) const {
@@ -178,12 +183,16 @@ Type Pool::infer(const Operands& operands) const {
   if (is_integer(dtype) && size_of(dtype) == 8) {
     fail(ErrorCode::unsupported, "pooling {} is not supported", to_string(dtype));
   }
+  return result_type(operands[0], dtype);
+}
+
+Type Pool::result_type(const Type& image, DType dtype) const {
   check_list("window sizes", sizes, sizes.size(), 1);
   if (product(sizes) > window_limit)
     reject("the window {} has over {} taps", describe_values(sizes), window_limit);
-  const Type x = operands.ranked() ? operands[0] : Type::of_rank(dtype, std::ssize(sizes) + 2);
+  const Type x = image.ranked ? image : Type::of_rank(dtype, std::ssize(sizes) + 2);
   check_image(x);
-  return slide(x, x.sizes[1], window, sizes);
+  return slide(x, dtype, x.sizes[1], window, sizes);
 }
 
 }  // namespace headrace::ir

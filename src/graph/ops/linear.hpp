@@ -23,12 +23,8 @@ struct Matmul {
   HEADRACE_ATTRIBUTES(Matmul, epilogue, declared, half_weights);
 };
 
-/// (i16 a [..., k], u8 or i8 b [k, n], i32 zero points [n]): a `kernels::ByteMatmulProblem`.
-/// Only the compiler makes one.
-struct ByteMatmul {
-  static Type infer(const Operands& operands);
-  HEADRACE_ATTRIBUTES(ByteMatmul);
-};
+/// Of a matmul of such operands.
+Type product_type(const Type& left, const Type& right, DType dtype);
 
 /// (q, k transposed, v, optional mask): `softmax(scale * q k + mask) v`. Only the compiler makes
 /// one, for static shapes of one rank from 2 to 4, where q has the result's batch axes.
@@ -43,13 +39,16 @@ struct Attention {
 
 /// (inputs [steps, batch, gates * units], optional bias, hidden state, an LSTM's state of the
 /// cells, a matrix for each gate...): a `kernels::RecurrenceProblem`. Only the compiler makes one.
+/// Constant matrices may be 16-bit. With a `block` they are the 8-bit codes of a `BlockProduct`,
+/// and until they are packed the scales of each follow, and then the zero points of each.
 struct Recurrence {
   static constexpr std::size_t first_matrix = 4;
 
   bool backwards = false;
+  Index gates = 1, block = 0;
 
-  static Type infer(const Operands& operands);
-  HEADRACE_ATTRIBUTES(Recurrence, backwards);
+  Type infer(const Operands& operands) const;
+  HEADRACE_ATTRIBUTES(Recurrence, backwards, gates, block);
 };
 
 /// How a window moves over the spatial axes. An empty list takes the default for each of them.
@@ -86,6 +85,8 @@ struct Convolution {
   bool half_weights = false;    ///< Likewise.
 
   Type infer(const Operands& operands) const;
+  /// Checks only the shapes.
+  Type result_type(const Operands& operands, DType dtype) const;
   HEADRACE_ATTRIBUTES(Convolution, window, groups, epilogue, declared, half_weights);
 };
 
@@ -98,6 +99,8 @@ struct Pool {
   Window window;
 
   Type infer(const Operands& operands) const;
+  /// Checks only the shapes.
+  Type result_type(const Type& image, DType dtype) const;
   HEADRACE_ATTRIBUTES(Pool, kind, sizes, window);
 };
 

@@ -16,6 +16,9 @@ DType result_dtype(const Elementwise& node, const Operands& operands) {
   using enum ScalarOp;
   const ScalarOp op = node.op;
   if (op == cast) return node.target;
+  // Only the compiler makes these two.
+  if (op == quantize) return DType::u8;
+  if (op == dequantize) return DType::f32;
   if (op == select) {
     require_boolean(operands[0].dtype);
     return operands.common_dtype(1, 3);

@@ -151,7 +151,7 @@ class AttentionKernel final : public TiledKernel {
 
   void multiply(MatrixView a, Index rows, const Factor& b, const Destination& destination) const {
     if (!b.packed) return gemm_.multiply(a, b.matrix, rows, b.k, b.n, destination);
-    std::array<const float*, most_queries> pointers;
+    std::array<const void*, most_queries> pointers;
     for (Index row = 0; row < rows; ++row) pointers[row] = a.at(row, 0).data;
     const Panels layout = gemm_.layout(b.k, b.n);
     gemm_.multiply({.a = pointers.data(),

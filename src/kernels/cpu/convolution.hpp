@@ -25,7 +25,27 @@ std::optional<WeightFormat::Layout> winograd_layout(const FilterProblem& filter,
 /// The side of the output patches, or 0 if the format is not one of Winograd's.
 constexpr Index winograd_size(const WeightFormat& format) {
   if (format.layout == WeightFormat::Layout::winograd_4) return 4;
+  if (format.layout == WeightFormat::Layout::winograd_pairs) return 2;
   return format.layout == WeightFormat::Layout::winograd_2 ? 2 : 0;
+}
+
+/// Where the sums of a launch of bytes go, from output pixel `first_row` on. Its `column_sums` and
+/// what belongs to a phase are left to the caller.
+IntegerDestination integer_destination(const ConvolutionProblem& problem,
+                                       const ByteRoutines& routines, Finish finish,
+                                       void* const* operands, Index first_row);
+
+/// The zero point of the input of such a launch.
+inline int input_zero(void* const* operands) {
+  const float zero = *static_cast<const float*>(operands[IntegerSlots::input_zero]);
+  return zero > 0 ? static_cast<int>(std::min(zero, 255.0F)) : 0;  // A range with a NaN gives one.
+}
+
+inline Index input_bytes(const ConvolutionProblem& problem) {
+  return problem.takes_bytes() ? 1 : 4;
+}
+inline Index output_bytes(const ConvolutionProblem& problem) {
+  return problem.takes_bytes() ? static_cast<Index>(size_of(problem.requantization.result)) : 4;
 }
 
 /// The operands of an f32 launch.

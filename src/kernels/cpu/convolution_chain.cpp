@@ -15,7 +15,7 @@ using Stages = std::vector<ConvolutionProblem>;
 
 // Each band has kernels of its own.
 constexpr Index most_bands = 1024;
-// Writing a value beyond the cache and reading it back takes as long as this many multiply-adds.
+// Writing an f32 beyond the cache and reading it back takes as long as this many multiply-adds.
 constexpr Index spill_cost = 12;
 
 Index reach_of(const Window& window) { return (window.size[0] - 1) * window.dilation[0] + 1; }
@@ -26,8 +26,8 @@ Range rows_under(const Window& window, Range output) {
           (output.count - 1) * window.stride[0] + reach_of(window)};
 }
 
-Index output_row_floats(const ConvolutionProblem& stage) {
-  return stage.sizes.output[1] * stage.filter.output_channels;
+Index output_row_bytes(const ConvolutionProblem& stage) {
+  return stage.sizes.output[1] * stage.filter.output_channels * output_bytes(stage);
 }
 
 Index products_per_output(const FilterProblem& filter) {
@@ -35,23 +35,23 @@ Index products_per_output(const FilterProblem& filter) {
 }
 
 struct BandCost {
-  Index work = 0;    // In multiply-adds.
-  Index floats = 0;  // Of the images between the stages.
+  Index work = 0;   // In multiply-adds.
+  Index bytes = 0;  // Of the images between the stages.
 };
 
 BandCost cost_of_band(const Stages& stages, Index rows) {
   constexpr Index store_cost = 8;
   BandCost cost;
   for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
-    const Index floats = rows * output_row_floats(*stage);
-    cost.work += floats * (products_per_output(stage->filter) + store_cost);
-    if (stage != stages.rbegin()) cost.floats += floats;
+    const Index outputs = rows * stage->sizes.output[1] * stage->filter.output_channels;
+    const Gemm::Step step = Gemm(stage->filter.format).step();
+    cost.work +=
+        outputs * (products_per_output(stage->filter) * step.work / step.terms + store_cost);
+    if (stage != stages.rbegin()) cost.bytes += outputs * output_bytes(*stage);
     rows = std::min(stage->sizes.input[0], rows_under(stage->filter.window, {0, rows}).count);
   }
   return cost;
 }
-
-Index cache_floats() { return caches().level2 / Index{sizeof(float)}; }
 
 // The fewest bands of an image that fit the cache and a tile's time, and that workers can share.
 Index count_bands(const Stages& stages, Index workers) {
@@ -61,7 +61,7 @@ Index count_bands(const Stages& stages, Index workers) {
   for (; bands < std::min(height, most_bands); ++bands) {
     const BandCost cost = cost_of_band(stages, divide_up(height, bands));
     const Index tiles = bands * sizes.batch;
-    if (cost.floats <= cache_floats() / 2 && cost.work <= limit &&
+    if (cost.bytes <= caches().level2 / 2 && cost.work <= limit &&
         (tiles % workers == 0 || tiles >= 8 * workers)) {
       break;
     }
@@ -72,7 +72,7 @@ Index count_bands(const Stages& stages, Index workers) {
 bool can_be_banded(const ConvolutionProblem& stage) {
   const Window& window = stage.filter.window;
   // A band must not lie wholly in the padding.
-  return stage.filter.dtype == DType::f32 && products_per_output(stage.filter) > 0 &&
+  return stage.filter.dtype != DType::f64 && products_per_output(stage.filter) > 0 &&
          winograd_size(stage.filter.format) == 0 &&
          std::max(window.pad_begin[0], window.pad_end[0]) < reach_of(window);
 }
@@ -80,10 +80,7 @@ bool can_be_banded(const ConvolutionProblem& stage) {
 class ConvolutionChain final : public TiledKernel {
  public:
   ConvolutionChain(const ConvolutionChainProblem& problem, Index workers)
-      : stages_(problem.stages),
-        residual_(problem.residual()),
-        output_(problem.output()),
-        bands_(count_bands(stages_, workers)) {
+      : stages_(problem.stages), bands_(count_bands(stages_, workers)) {
     for (Index band = 0; band < std::ssize(bands_); ++band)
       bands_[band] = make_band(even_part(stages_.back().sizes.output[0], std::ssize(bands_), band));
   }
@@ -97,36 +94,35 @@ class ConvolutionChain final : public TiledKernel {
     const auto image = static_cast<Index>(tile / bands_.size());
     const Band& band = bands_[tile % bands_.size()];
     const ConvolutionProblem &first = stages_.front(), &last = stages_.back();
-    void* input = static_cast<float*>(operands[ConvolutionChainProblem::input]) +
+    void* input = static_cast<std::byte*>(operands[GemmSlots::input]) +
                   (image * first.sizes.input[0] + band.first_input_row) * first.sizes.input[1] *
-                      first.filter.input_channels;
+                      first.filter.input_channels * input_bytes(first);
     const Index offset =
-        (image * last.sizes.output[0] + band.first_output_row) * output_row_floats(last);
+        (image * last.sizes.output[0] + band.first_output_row) * output_row_bytes(last);
     for (std::size_t index = 0; index < stages_.size(); ++index) {
       const Step& step = band.steps[index];
-      const bool is_last = index + 1 == stages_.size();
-      void* const residual = stages_[index].epilogue.residual
-                                 ? static_cast<float*>(operands[residual_]) + offset
-                                 : nullptr;
-      void* const output =
-          is_last ? static_cast<float*>(operands[output_]) + offset
-                  : scratch<float>(index % 2 == 0 ? Scratch::block : Scratch::result, step.floats);
-      std::array<void*, GemmSlots::workspace> own{};
+      std::array<void*, ConvolutionChainProblem::stage_slots + 1> own{};
+      std::copy_n(operands + ConvolutionChainProblem::slot(index, GemmSlots::input), own.size() - 1,
+                  own.begin());
       own[GemmSlots::input] = input;
-      own[GemmSlots::weights] = operands[ConvolutionChainProblem::filters(index)];
-      own[GemmSlots::bias] = operands[ConvolutionChainProblem::bias(index)];
-      own[GemmSlots::residual] = residual;
-      own[GemmSlots::output] = output;
+      for (const Slot slot : {GemmSlots::residual, GemmSlots::output}) {
+        if (own[slot] != nullptr) own[slot] = static_cast<std::byte*>(own[slot]) + offset;
+      }
+      if (index + 1 < stages_.size())
+        own[GemmSlots::output] =
+            scratch_bytes(index % 2 == 0 ? Scratch::block : Scratch::result, step.bytes);
+      own[stages_[index].takes_bytes() ? IntegerSlots::workspace : GemmSlots::workspace] =
+          scratch_bytes(Scratch::workspace, step.kernel->workspace_bytes());
       KernelRun run(*step.kernel, own.data());
       run_all_tiles(run);
-      input = output;
+      input = own[GemmSlots::output];
     }
   }
 
  private:
   struct Step {
     KernelPointer kernel;
-    Index floats = 0;  // Of its output.
+    Index bytes = 0;  // Of its output.
   };
   struct Band {
     Index first_input_row = 0, first_output_row = 0;
@@ -143,7 +139,7 @@ class ConvolutionChain final : public TiledKernel {
       part.filter.window.pad_begin[0] = first - wanted.first;
       part.filter.window.pad_end[0] = wanted.end() - end;
       part.sizes = {1, {end - first, part.sizes.input[1]}, {rows.count, part.sizes.output[1]}};
-      band.steps[index] = {make_kernel(part, 1), rows.count * output_row_floats(part)};
+      band.steps[index] = {make_kernel(part, 1), rows.count * output_row_bytes(part)};
       rows = {first, end - first};
     }
     band.first_input_row = rows.first;
@@ -151,7 +147,6 @@ class ConvolutionChain final : public TiledKernel {
   }
 
   Stages stages_;
-  Slot residual_, output_;
   std::vector<Band> bands_;
 };
 
@@ -168,13 +163,13 @@ bool gains_from_chaining(const ConvolutionChainProblem& problem, std::size_t wor
   const auto team = static_cast<Index>(workers);
   const Index batch = stages[0].sizes.batch, height = stages.back().sizes.output[0];
   const BandCost whole = cost_of_band(stages, height);
-  if (whole.floats * batch <= team * cache_floats()) return false;
+  if (whole.bytes * batch <= team * caches().level2) return false;
 
   const Index bands = count_bands(stages, team), rows = divide_up(height, bands);
   const BandCost band = cost_of_band(stages, rows);
-  return bands * batch >= team && band.floats <= cache_floats() &&
+  return bands * batch >= team && band.bytes <= caches().level2 &&
          band.work <= Gemm().tile_limit() &&
-         band.work * height / rows < whole.work + whole.floats * spill_cost;
+         band.work * height / rows < whole.work + whole.bytes / 4 * spill_cost;
 }
 
 KernelPointer make_kernel(const ConvolutionChainProblem& problem, std::size_t workers) {

@@ -39,10 +39,15 @@ void BlockCopier::copy(const void* from, Steps from_steps, void* to, Steps to_st
   if (rows == 0 || columns == 0) return;
   const auto* source = static_cast<const std::byte*>(from);
   auto* target = static_cast<std::byte*>(to);
-  if (element_bytes == sizeof(float) && from_steps.row == 1 && to_steps.column == 1 &&
-      from_steps.column != 0 && rows > 1 && columns > 1) {
+  const bool transposes = from_steps.row == 1 && to_steps.column == 1 && from_steps.column != 0 &&
+                          rows > 1 && columns > 1;
+  if (transposes && element_bytes == sizeof(float)) {
     return routines_->transpose(static_cast<const float*>(from), from_steps.column,
                                 static_cast<float*>(to), to_steps.row, rows, columns);
+  }
+  if (transposes && element_bytes == 1) {
+    return routines_->transpose_bytes(static_cast<const std::uint8_t*>(from), from_steps.column,
+                                      static_cast<std::uint8_t*>(to), to_steps.row, rows, columns);
   }
   if (columns < shortest_run && rows > columns) {
     std::swap(rows, columns);

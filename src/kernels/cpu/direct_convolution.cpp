@@ -6,23 +6,46 @@
 
 #include "kernels/cpu/convolution.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
+#include "kernels/cpu/packing.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
 
-// The rows of the packed matrix are ordered by tap, then by input channel.
-Panels layout_of(const Gemm& gemm, const FilterProblem& filter) {
-  return gemm.layout(filter.input_channels / filter.groups * product(filter.window.size),
-                     filter.output_channels / filter.groups);
+// What a step of the depth takes of a row, in every format of filters.
+constexpr Index step_bytes = 4;
+
+// The taps that one segment covers. With few channels the loop over one tap is too short, but the
+// taps of a filter row lie side by side in the image and can be read as one run.
+Index taps_per_segment(const Gemm& gemm, const FilterProblem& filter) {
+  const bool adjacent = filter.groups == 1 && filter.window.dilation[1] == 1;
+  return adjacent && filter.input_channels < 64 * gemm.step().terms ? filter.window.size[1] : 1;
+}
+
+WeightMatrices matrices_of(const Gemm& gemm, const FilterProblem& filter) {
+  const Index channels = filter.input_channels / filter.groups, taps = product(filter.window.size);
+  return {.dtype = filter.dtype,
+          .groups = filter.groups,
+          .n = filter.output_channels / filter.groups,
+          .channels = channels,
+          .taps = taps,
+          .run_taps = taps_per_segment(gemm, filter),
+          .column_stride = filter.is_matrix ? 1 : channels * taps,
+          .channel_stride = filter.is_matrix ? filter.output_channels : taps};
 }
 
 std::size_t direct_filter_bytes(const FilterProblem& filter) {
-  return filter.groups * layout_of(Gemm(), filter).size() * sizeof(float);
+  const Gemm gemm(filter.format);
+  const Index column_sums = is_integer(filter.dtype) ? filter.output_channels : 0;
+  return filter.groups * matrices_of(gemm, filter).layout(gemm).bytes() +
+         column_sums * sizeof(std::int32_t);
 }
 
 KernelPointer make_direct_packer(const FilterProblem& filter, std::size_t workers) {
-  const Gemm gemm;
-  const Panels layout = layout_of(gemm, filter);
+  const Gemm gemm(filter.format);
+  const WeightMatrices matrices = matrices_of(gemm, filter);
+  if (filter.format.storage != DType::f32)
+    return make_narrow_packer(matrices, filter.format, {0, matrices.n}, workers);
+  const Panels layout = matrices.layout(gemm);
   const Index taps = product(filter.window.size), depth = filter.input_channels / filter.groups;
   // A block is whole channels, or part of one, and stays in the first-level cache.
   const Index block_channels = divide_up(64, taps), block_taps = std::min<Index>(taps, 128);
@@ -57,57 +80,138 @@ KernelPointer make_direct_packer(const FilterProblem& filter, std::size_t worker
       });
 }
 
-// The taps that one segment covers. With few channels the loop over one tap is too short, but the
-// taps of a filter row lie side by side in the image and can be read as one run.
-Index taps_per_segment(const FilterProblem& filter) {
-  const bool adjacent = filter.groups == 1 && filter.window.dilation[1] == 1;
-  return adjacent && filter.input_channels < 64 ? filter.window.size[1] : 1;
-}
-
 class DirectConvolution final : public TiledKernel {
  public:
   DirectConvolution(const ConvolutionProblem& problem, std::size_t workers)
-      : problem_(problem),
-        depth_(problem.filter.input_channels / problem.filter.groups),
-        run_taps_(taps_per_segment(problem.filter)),
-        zeros_(depth_ * run_taps_ + 1),
+      : gemm_(problem.filter.format),
+        problem_(problem),
+        matrices_(matrices_of(gemm_, problem.filter)),
+        element_(gemm_.step().a_bytes / gemm_.step().terms),
+        pixel_bytes_(problem.filter.input_channels * element_),
+        run_bytes_(matrices_.channels * matrices_.run_taps * element_),
+        zeros_(problem.takes_bytes() ? 0 : run_bytes_ + step_bytes),
         tiling_(gemm_, shape(), workers) {}
 
   std::string_view name() const override {
-    return product(window().size) == 1 ? "pointwise convolution" : "direct convolution";
+    using enum Gemm::Use;
+    if (problem_.filter.is_matrix)
+      return gemm_.name(output_pixels(problem_.sizes) == 1 ? row : matrix);
+    return gemm_.name(matrices_.taps == 1 ? pointwise : direct);
   }
   bool works_in_place() const override { return true; }
   std::size_t phase_count() const override { return tiling_.phase_count(); }
   std::size_t tile_count(std::size_t /*phase*/) const override { return tiling_.tile_count(); }
+  std::size_t workspace_bytes() const override {
+    const bool adds_up = problem_.takes_bytes() && phase_count() > 1;
+    return adds_up ? output_pixels(problem_.sizes) * problem_.filter.output_channels *
+                         sizeof(std::int32_t)
+                   : 0;
+  }
 
-  void run_tile(std::size_t phase, std::size_t number, void* const* pointers) const override {
-    const ConvolutionOperands operands(problem_, pointers);
+  void run_tile(std::size_t phase, std::size_t number, void* const* operands) const override {
     GemmTiling::Tile tile = tiling_.tile(phase, number);
-    auto* rows = scratch<const float*>(Scratch::pointers, tile.rows.count * tile.segments.count);
-    point_at_image(tile, operands.input + tile.matrix * depth_, rows);
-    run_tile_gemm(gemm_, tile, rows, operands.filters,
-                  operands.destination.at(0, tile.matrix * tile.product.layout.n));
+    auto* rows = scratch<const void*>(Scratch::pointers, tile.rows.count * tile.segments.count);
+    point_at_image(tile, operands, rows);
+    if (problem_.takes_bytes()) return multiply_bytes(tile, rows, operands);
+    if (step_bytes * tile.depth.end() > run_bytes_)
+      clear_infinite_tails({rows, rows + tile.rows.count * tile.segments.count},
+                           2 * tile.depth.count);
+    run_tile_gemm(
+        gemm_, tile, rows, operands[GemmSlots::weights],
+        ConvolutionOperands(problem_, operands).destination.at(0, tile.matrix * matrices_.n));
   }
 
  private:
+  // A tile's runs: where they start within their first pixel, and how long they are, in bytes. One
+  // that does not lie wholly in its row of the image is copied, and completed with padding.
+  struct Runs {
+    Range bytes;
+    const std::uint8_t* padding = nullptr;
+    std::uint8_t* patches = nullptr;
+  };
+
   const Window& window() const { return problem_.filter.window; }
 
   GemmTiling::Shape shape() const {
-    const Index taps = product(window().size);
+    const Index own_terms = matrices_.channels * std::min(matrices_.taps, product(window().stride));
     return {.matrices = problem_.filter.groups,
             .rows = output_pixels(problem_.sizes),
-            .segments = taps / run_taps_,
-            .layout = layout_of(gemm_, problem_.filter),
-            .row_floats = depth_ * std::min(taps, product(window().stride))};
+            .segments = matrices_.taps / matrices_.run_taps,
+            .layout = matrices_.layout(gemm_),
+            .own_steps = divide_up(own_terms, gemm_.step().terms)};
+  }
+
+  void multiply_bytes(GemmTiling::Tile& tile, const void* const* rows,
+                      void* const* operands) const {
+    const void* const packed = operands[GemmSlots::weights];
+    const Panels& layout = tile.product.layout;
+    IntegerDestination destination =
+        integer_destination(problem_, *bytes_, gemm_.routines().finish, operands, tile.rows.first);
+    destination.column_sums =
+        reinterpret_cast<const std::int32_t*>(layout.at(packed, matrices_.groups * layout.size()));
+    destination.input_weight += gemm_.kernel().input_offset;
+    destination.first_phase = tile.first_phase;
+    destination.last_phase = tile.last_phase;
+    if (phase_count() > 1) {
+      destination.partial = static_cast<std::int32_t*>(operands[IntegerSlots::workspace]) +
+                            tile.rows.first * problem_.filter.output_channels;
+    }
+    if (destination.shifts != nullptr) {
+      // The last step of a run may reach past it. Its weights there are 0, but no shift is.
+      const Index count =
+          std::min(step_bytes * tile.depth.count, run_bytes_ - step_bytes * tile.depth.first);
+      auto* const sums = scratch<std::int32_t>(Scratch::sums, tile.rows.count);
+      std::fill_n(sums, tile.rows.count, -input_zero(operands) * count * tile.segments.count);
+      for (Index segment = 0; segment < tile.segments.count; ++segment)
+        bytes_->add_rows(rows + segment * tile.rows.count, tile.rows.count, count, sums);
+      destination.row_sums = sums;
+    }
+    tile.product.integers = &destination;
+    tile.product.first_column = tile.matrix * matrices_.n;
+    run_tile_gemm(gemm_, tile, rows, packed, {});
+
+    const auto* const table = static_cast<const std::uint8_t*>(operands[IntegerSlots::table]);
+    if (table == nullptr || !tile.last_phase) return;
+    const Index first = tile.product.panels.first * layout.width,
+                stride = problem_.filter.output_channels;
+    const Index columns = std::min(layout.n, tile.product.panels.end() * layout.width) - first;
+    const Index lines = columns == stride ? 1 : tile.rows.count;
+    auto* bytes = static_cast<std::uint8_t*>(destination.data) + tile.product.first_column + first;
+    for (Index line = 0; line < lines; ++line, bytes += stride)
+      bytes_->look_up(table, bytes, columns * tile.rows.count / lines, bytes);
+  }
+
+  // An odd run of bf16 ends in a value from outside its window. That meets a weight of 0, which is
+  // enough unless it is infinite or NaN.
+  static void clear_infinite_tails(std::span<const void*> runs, Index length) {
+    constexpr std::uint16_t exponent = 0x7F80;
+    auto* copy = scratch<std::uint16_t>(Scratch::sums, std::ssize(runs) * length);
+    for (const void*& run : runs) {
+      const auto* const values = static_cast<const std::uint16_t*>(run);
+      if ((values[length - 1] & exponent) != exponent) continue;
+      *std::copy_n(values, length - 1, copy) = 0;
+      run = std::exchange(copy, copy + length);
+    }
   }
 
   // Fills in [segment, row] for a tile, one row of the output image at a time.
-  void point_at_image(const GemmTiling::Tile& tile, const float* input, const float** rows) const {
+  void point_at_image(const GemmTiling::Tile& tile, void* const* operands,
+                      const void** rows) const {
     const auto [height, width] = problem_.sizes.input;
-    const Index segments = tile.segments.count, run = tile.depth.count;
-    float* patches =
-        run_taps_ > 1 ? scratch<float>(Scratch::left, tile.rows.count * segments * run) : nullptr;
-    const Index first_tap = tile.segments.first * run_taps_;
+    const Index segments = tile.segments.count, run_taps = matrices_.run_taps;
+    Runs runs{
+        {tile.matrix * run_bytes_ + step_bytes * tile.depth.first, step_bytes * tile.depth.count},
+        zeros_.data()};
+    if (run_taps > 1 || run_bytes_ % step_bytes != 0)
+      runs.patches =
+          scratch<std::uint8_t>(Scratch::left, tile.rows.count * segments * runs.bytes.count);
+    if (problem_.takes_bytes()) {
+      auto* const padding = scratch<std::uint8_t>(Scratch::right, runs.bytes.count);
+      std::fill_n(padding, runs.bytes.count, input_zero(operands));
+      runs.padding = padding;
+    }
+    const auto* const input = static_cast<const std::uint8_t*>(operands[GemmSlots::input]);
+    const Index first_tap = tile.segments.first * run_taps;
     const Index first_row = first_tap / window().size[1],
                 first_column = first_tap % window().size[1];
     Pixel pixel(tile.rows.first, problem_.sizes.output);
@@ -118,13 +222,12 @@ class DirectConvolution final : public TiledKernel {
         const Index y = input_coordinate(window(), 0, pixel.y, row);
         const std::span entries(rows + segment * tile.rows.count + done, count);
         if (within(y, height)) {
-          point_at_line(input + (pixel.image * height + y) * width * problem_.filter.input_channels,
-                        input_coordinate(window(), 1, pixel.x, column), tile.depth, entries,
-                        patches);
+          point_at_line(input + (pixel.image * height + y) * width * pixel_bytes_,
+                        input_coordinate(window(), 1, pixel.x, column), entries, runs);
         } else {
-          std::ranges::fill(entries, zeros_.data());
+          std::ranges::fill(entries, runs.padding);
         }
-        column += run_taps_;
+        column += run_taps;
         if (column == window().size[1]) {
           column = 0;
           ++row;
@@ -137,40 +240,43 @@ class DirectConvolution final : public TiledKernel {
   }
 
   // Points at the runs of one image row that start at column `x` and at each stride after it.
-  void point_at_line(const float* line, Index x, Range depth, std::span<const float*> entries,
-                     float*& patches) const {
-    const Index channels = problem_.filter.input_channels, stride = window().stride[1];
-    const Index width = problem_.sizes.input[1];
-    // A run that is partly in the padding is copied and completed with zeros.
-    const auto padded = [&](Index column) -> const float* {
-      if (column + run_taps_ <= 0 || column >= width) return zeros_.data();
-      const Index start = column * channels + depth.first;
-      const Index first = std::max<Index>(start, 0);
-      const Index end = std::min(start + depth.count, width * channels);
-      float* patch = std::exchange(patches, patches + depth.count);
-      std::fill_n(patch, depth.count, 0.0F);
-      if (first < end) std::copy(line + first, line + end, patch + (first - start));
+  void point_at_line(const std::uint8_t* line, Index x, std::span<const void*> entries,
+                     Runs& runs) const {
+    const Index line_bytes = problem_.sizes.input[1] * pixel_bytes_, length = runs.bytes.count;
+    const Index origin = x * pixel_bytes_ + runs.bytes.first,
+                stride = window().stride[1] * pixel_bytes_;
+    const auto padded = [&](Index start) -> const void* {
+      const Index first = std::max<Index>(start, 0), end = std::min(start + length, line_bytes);
+      if (first >= end) return runs.padding;
+      std::uint8_t* patch = std::exchange(runs.patches, runs.patches + length);
+      std::fill_n(patch, length, runs.padding[0]);
+      std::copy(line + first, line + end, patch + (first - start));
       return patch;
     };
     Index first = 0, end = std::ssize(entries);
-    for (; first < end && x + first * stride < 0; ++first)
-      entries[first] = padded(x + first * stride);
-    for (; first < end && x + (end - 1) * stride + run_taps_ > width; --end) {
-      entries[end - 1] = padded(x + (end - 1) * stride);
-    }
-    for (Index i = first; i < end; ++i)
-      entries[i] = line + (x + i * stride) * channels + depth.first;
+    for (; first < end && origin + first * stride < 0; ++first)
+      entries[first] = padded(origin + first * stride);
+    for (; first < end && origin + (end - 1) * stride + length > line_bytes; --end)
+      entries[end - 1] = padded(origin + (end - 1) * stride);
+    for (Index i = first; i < end; ++i) entries[i] = line + (origin + i * stride);
   }
 
   Gemm gemm_;
+  const ByteRoutines* bytes_ = &byte_routines();
   ConvolutionProblem problem_;
-  Index depth_, run_taps_;
-  std::vector<float> zeros_;
+  WeightMatrices matrices_;
+  Index element_, pixel_bytes_, run_bytes_;
+  std::vector<std::uint8_t> zeros_;
   GemmTiling tiling_;
 };
 
 KernelPointer make_direct(const ConvolutionProblem& problem, std::size_t workers) {
-  return std::make_unique<DirectConvolution>(problem, workers);
+  auto kernel = std::make_unique<DirectConvolution>(problem, workers);
+  if (problem.filter.format.layout != WeightFormat::Layout::pairs) return kernel;
+  const Index count =
+      problem.sizes.batch * product(problem.sizes.input) * problem.filter.input_channels;
+  return after_prologue(make_input_prologue(problem.filter.format, {{}, {{}}}, count, workers),
+                        std::move(kernel));
 }
 
 }  // namespace

@@ -7,6 +7,8 @@ namespace {
 
 // Storing an output takes about as long as this many of its multiply-adds.
 constexpr Index store_cost = 32;
+// So long does a row take to point at a segment, and perhaps to copy or to sum it.
+constexpr Index segment_cost = 256;
 // With fewer rows than this, memory cannot deliver the weights as fast as they are used.
 constexpr Index memory_bound_rows = 16;
 
@@ -17,23 +19,28 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
       workers_(std::max<Index>(1, static_cast<Index>(workers))),
       strips_(divide_up(shape.rows, strip_rows)) {
   const Panels& layout = shape.layout;
-  const Index cache_floats = caches().level2 / Index{sizeof(float)};
+  const Gemm::Step& step = gemm.step();
+  const Index cache = caches().level2;
 
   // The second-level cache holds a panel, the next one as it arrives, and a band of A. One strip
   // uses a panel only once, so then the depth is cut only to keep a tile short.
-  const Index deepest = strips_ > 1 ? cache_floats / 4 / layout.width
-                                    : gemm.tile_limit() / memory_bound_rows / layout.width;
+  Index deepest =
+      divide_up(gemm.tile_limit() / memory_bound_rows / layout.width, step.work * shape.repeats);
+  if (strips_ > 1) deepest = std::min(deepest, divide_up(cache / 4 / layout.width, layout.unit));
   const Index depth = layout.k / shape.segments;
   if (depth > deepest) {
     segment_parts_ = shape.segments;
     depth_parts_ = divide_up(depth, deepest);
   } else if (depth > 0) {
-    segment_parts_ = divide_up(shape.segments, deepest / depth);
+    segment_parts_ =
+        divide_up(shape.segments,
+                  std::min(deepest / depth, gemm.tile_limit() / memory_bound_rows / segment_cost));
   }
   const Index k = divide_up(layout.k, phase_count());
 
   const Index columns = round_up(layout.n, layout.lanes);
-  const Index row_work = columns * (k + store_cost);
+  const Index row_work = shape.repeats * columns * (k * step.work + store_cost) +
+                         (divide_up(shape.segments, segment_parts_) - 1) * segment_cost;
   const Index matrix_work = std::max(shape.rows, memory_bound_rows) * row_work;
   // That is the cost if B comes from memory. A loop finds it in the cache, four times as near.
   const Index least_work = shape.rows == 1 ? gemm.tile_limit() / 4 : 0;
@@ -42,15 +49,16 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
   const Index tiles = divide_up(matrix_work, work);
 
   // Workers that split the rows each read all of B, and those that split the panels all of A.
-  const bool split_rows = shape.rows * shape.row_floats >= layout.k * layout.n;
-  resident_ = split_rows && k * columns <= cache_floats / 2 && tiles <= strips_;
+  const bool split_rows =
+      shape.rows * shape.own_steps * step.a_bytes >= layout.k * layout.n * layout.unit;
+  resident_ = split_rows && k * columns * layout.unit <= cache / 2 && tiles <= strips_;
   if (resident_) {
     bands_ = std::min(strips_, tiles > workers_ ? round_up(tiles, workers_) : tiles);
     return;
   }
 
-  const Index a_floats = shape.rows * std::min(shape.row_floats, k);
-  bands_ = std::max<Index>(1, divide_up(a_floats, cache_floats / 2));
+  const Index a_bytes = shape.rows * std::min(shape.own_steps, k) * step.a_bytes;
+  bands_ = std::max<Index>(1, divide_up(a_bytes, cache / 2));
   if (split_rows && shape.matrices == 1) bands_ = round_up(bands_, workers_);
   bands_ = std::min({bands_, strips_, tiles});
   const Index band_tiles = divide_up(tiles, bands_);
@@ -58,6 +66,10 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
   // Groups of unequal size would not balance, so prefer a count that divides the panels.
   while (layout.count() % panel_groups_ != 0 && panel_groups_ * 4 > layout.count()) ++panel_groups_;
   chunks_ = std::min(divide_up(band_tiles, panel_groups_), strips_ / bands_);
+  // Each chunk would write the panel out again.
+  const Index whole_tiles = shape.matrices * bands_ * panel_groups_;
+  if ((shape.repeats > 1 || gemm.kernel().expand != nullptr) && whole_tiles >= 2 * workers_)
+    chunks_ = std::min(chunks_, divide_up(matrix_work / bands_ / panel_groups_, gemm.tile_limit()));
 }
 
 Index GemmTiling::first_k(Index phase) const {
@@ -113,16 +125,17 @@ GemmTiling::Tile GemmTiling::tile(std::size_t phase, std::size_t number) const {
                   .first_k = first_k(step),
                   .resident = resident_,
                   .strips_before = strips.first,
-                  .band_strips = band.count};
+                  .band_strips = band.count,
+                  .all_rows = shape_.rows};
   return tile;
 }
 
-void run_tile_gemm(const Gemm& gemm, GemmTiling::Tile& tile, const float* const* a,
+void run_tile_gemm(const Gemm& gemm, GemmTiling::Tile& tile, const void* const* a,
                    const void* packed, const Destination& destination) {
   PackedGemm& product = tile.product;
   product.a = a;
-  product.b = static_cast<const float*>(packed) + tile.matrix * product.layout.size();
-  if (tile.following) product.following = static_cast<const float*>(packed) + *tile.following;
+  product.b = product.layout.at(packed, tile.matrix * product.layout.size());
+  if (tile.following) product.following = product.layout.at(packed, *tile.following);
   product.destination =
       for_partial_sum(destination.at(tile.rows.first, 0), tile.first_phase, tile.last_phase);
   gemm.multiply(product);

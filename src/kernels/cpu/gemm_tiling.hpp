@@ -15,7 +15,8 @@ class GemmTiling {
     Index rows = 0;
     Index segments = 1;  ///< The runs that a row of A comes in. They divide `layout.k`.
     Panels layout;
-    Index row_floats = 0;  ///< The input that a row of A does not share with its neighbours.
+    Index own_steps = 0;  ///< What a row of A does not share with its neighbours.
+    Index repeats = 1;  ///< How many matrices the caller makes of each packed one, and multiplies.
   };
 
   struct Tile {
@@ -49,7 +50,7 @@ class GemmTiling {
 };
 
 /// Runs a tile, given its rows of A and the packed matrices and destination of the whole problem.
-void run_tile_gemm(const Gemm& gemm, GemmTiling::Tile& tile, const float* const* a,
+void run_tile_gemm(const Gemm& gemm, GemmTiling::Tile& tile, const void* const* a,
                    const void* packed, const Destination& destination);
 
 }  // namespace headrace::kernels::cpu

@@ -50,8 +50,9 @@ KernelPointer make_kernel(const SoftmaxProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const LayerNormProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const MatmulProblem& problem, std::size_t workers);
-KernelPointer make_kernel(const PackBytesProblem& problem, std::size_t workers);
-KernelPointer make_kernel(const ByteMatmulProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const PackBlocksProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const FitRangeProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const LookupProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ConvolutionChainProblem& problem, std::size_t workers);
@@ -69,6 +70,9 @@ KernelPointer make_kernel(const NonZeroProblem& problem, std::size_t workers);
 /// Whether the chain can run as one kernel, and is then faster than its stages one by one.
 bool gains_from_chaining(const ConvolutionChainProblem& problem, std::size_t workers);
 
+/// The 32-bit lanes of the vectors that kernels are made for.
+Index vector_lanes();
+
 /// What is known of the launches that will read some filters.
 struct FilterUse {
   /// Output pixels in a typical launch, over the whole batch, or 0 if unknown. It limits nothing.
@@ -76,14 +80,16 @@ struct FilterUse {
   /// Asks for plain sums of products, which keep whole numbers whole, and cannot fall below 0 if
   /// no term does. Their formats are also the cheapest to make.
   bool plain_sums = false;
+  bool allows_bf16 = false;  ///< Whether both factors may be rounded to bf16, if that is faster.
 };
 
 /// The format, and so the algorithm, that suits the filters.
 WeightFormat choose_format(const FilterProblem& problem, const FilterUse& use);
+WeightFormat choose_format(const PackMatrixProblem& problem, bool allows_bf16);
 
 /// The size of a packed operand, which must be aligned to 64 bytes.
 std::size_t packed_bytes(const PackMatrixProblem& problem);
-std::size_t packed_bytes(const PackBytesProblem& problem);
+std::size_t packed_bytes(const PackBlocksProblem& problem);
 std::size_t packed_bytes(const FilterProblem& problem);
 
 }  // namespace headrace::kernels::cpu

@@ -2,6 +2,7 @@
 #include "kernels/cpu/cursor.hpp"
 #include "kernels/cpu/gemm_blocks.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
+#include "kernels/cpu/packing.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -11,33 +12,41 @@ Destination destination_of(const Epilogue& epilogue, Index n, void* const* opera
                           operands[GemmSlots::output], n);
 }
 
+LoopNest rows_of(const MatmulProblem& problem) {
+  LoopNest rows{problem.batch, {{problem.a_strides.begin(), problem.a_strides.end() - 1}}};
+  rows.shape.push_back(problem.m);
+  rows.merge_axes();
+  return rows;
+}
+
 // One matrix serves the whole batch, so the rows of all batches form one tall A.
 class PackedMatmul final : public TiledKernel {
  public:
-  PackedMatmul(const MatmulProblem& problem, std::size_t workers)
-      : epilogue_(problem.epilogue),
+  /// The strides of `rows` count 4 bytes. `k_stride` is 1 unless a step is one f32.
+  PackedMatmul(const MatmulProblem& problem, LoopNest rows, Index k_stride, std::size_t workers)
+      : gemm_(problem.format),
+        epilogue_(problem.epilogue),
         n_(problem.n),
-        k_stride_(problem.a_strides.back()),
-        rows_{problem.batch, {{problem.a_strides.begin(), problem.a_strides.end() - 1}}},
-        tiling_(gemm_,
-                {.rows = product(problem.batch) * problem.m,
-                 .layout = gemm_.layout(problem.k, problem.n),
-                 .row_floats = problem.k},
-                workers) {
-    rows_.shape.push_back(problem.m);
-    rows_.merge_axes();
-  }
+        k_stride_(k_stride),
+        rows_(std::move(rows)),
+        steps_(divide_up(problem.k, gemm_.step().terms)),
+        tiling_(
+            gemm_,
+            {.rows = product(rows_.shape), .layout = gemm_.layout(steps_, n_), .own_steps = steps_},
+            workers) {}
 
-  std::string_view name() const override { return rows_.shape.empty() ? "gemv" : "gemm"; }
+  std::string_view name() const override {
+    return gemm_.name(rows_.shape.empty() ? Gemm::Use::row : Gemm::Use::matrix);
+  }
   bool works_in_place() const override { return true; }
   std::size_t phase_count() const override { return tiling_.phase_count(); }
   std::size_t tile_count(std::size_t /*phase*/) const override { return tiling_.tile_count(); }
 
   void run_tile(std::size_t phase, std::size_t number, void* const* operands) const override {
     GemmTiling::Tile tile = tiling_.tile(phase, number);
-    const float* a =
-        static_cast<const float*>(operands[GemmSlots::input]) + tile.depth.first * k_stride_;
-    auto* rows = scratch<const float*>(Scratch::pointers, tile.rows.count);
+    const float* a = static_cast<const float*>(operands[GemmSlots::input]) +
+                     tile.depth.first * (gemm_.step().a_bytes / 4) * k_stride_;
+    auto* rows = scratch<const void*>(Scratch::pointers, tile.rows.count);
     if (rows_.shape.size() == 1) {
       const Index stride = rows_.strides[0][0];
       for (Index i = 0; i < tile.rows.count; ++i) rows[i] = a + (tile.rows.first + i) * stride;
@@ -52,11 +61,12 @@ class PackedMatmul final : public TiledKernel {
 
  private:
   // Copies rows whose elements are apart, and points at the copies.
-  void gather_rows(const float** rows, Index count, Index depth) const {
+  void gather_rows(const void** rows, Index count, Index depth) const {
     auto* copies = scratch<float>(Scratch::left, count * depth);
     const Index stride = rows_.shape.empty() ? 0 : rows_.strides[0].back();
     for (Index first = 0, end = 0; first < count; first = end) {
-      for (++end; end < count && rows[end] - rows[end - 1] == stride;) ++end;
+      for (++end; end < count && rows[end] == static_cast<const float*>(rows[end - 1]) + stride;)
+        ++end;
       gemm_.copier().copy(rows[first], {stride, k_stride_}, copies + first * depth, {depth, 1},
                           end - first, depth);
     }
@@ -67,8 +77,29 @@ class PackedMatmul final : public TiledKernel {
   Epilogue epilogue_;
   Index n_, k_stride_;
   LoopNest rows_;
+  Index steps_;
   GemmTiling tiling_;
 };
+
+KernelPointer make_packed(const MatmulProblem& problem, std::size_t workers) {
+  const Gemm gemm(problem.format);
+  const Gemm::Step& step = gemm.step();
+  const LoopNest rows = rows_of(problem);
+  if (step.a_bytes == 4 * step.terms && problem.k % step.terms == 0)
+    return std::make_unique<PackedMatmul>(problem, rows, problem.a_strides.back(), workers);
+  LoopNest prepared{{product(rows.shape)}, {{divide_up(problem.k, step.terms) * step.a_bytes / 4}}};
+  prepared.merge_axes();
+  return after_prologue(make_input_prologue(problem.format, rows, problem.k, workers),
+                        std::make_unique<PackedMatmul>(problem, std::move(prepared), 1, workers));
+}
+
+WeightMatrices matrices_of(const PackMatrixProblem& problem) {
+  return {.dtype = problem.dtype,
+          .n = problem.n,
+          .channels = problem.k,
+          .column_stride = problem.column_stride,
+          .channel_stride = problem.row_stride};
+}
 
 Steps matrix_steps(const Extents& strides) { return {strides[strides.size() - 2], strides.back()}; }
 
@@ -152,11 +183,22 @@ KernelPointer make_plain(const MatmulProblem& problem, std::size_t workers) {
 
 }  // namespace
 
+WeightFormat choose_format(const PackMatrixProblem& problem, bool allows_bf16) {
+  using Layout = WeightFormat::Layout;
+  if (allows_bf16 && problem.k % 2 == 0 && gains_from_bf16(problem.k, problem.n))
+    return {DType::bf16, Layout::pairs};
+  return {problem.dtype, Layout::panels};
+}
+
 std::size_t packed_bytes(const PackMatrixProblem& problem) {
-  return Gemm().layout(problem.k, problem.n).size() * sizeof(float);
+  return matrices_of(problem).layout(Gemm(problem.format)).bytes();
 }
 
 KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers) {
+  if (problem.format.storage != DType::f32) {
+    const Range columns{problem.first_column, problem.end_column - problem.first_column};
+    return make_narrow_packer(matrices_of(problem), problem.format, columns, workers);
+  }
   constexpr Index block_rows = 64;  // A transposed block of a panel stays in the first-level cache.
   const Gemm gemm;
   const Panels layout = gemm.layout(problem.k, problem.n);
@@ -182,9 +224,10 @@ KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers)
 
 KernelPointer make_kernel(const MatmulProblem& problem, std::size_t workers) {
   if (problem.dtype != DType::f32) return make_plain(problem, workers);
-  if (problem.format.layout == WeightFormat::Layout::panels)
-    return std::make_unique<PackedMatmul>(problem, workers);
-  return make_strided(problem, workers);
+  using Layout = WeightFormat::Layout;
+  const Layout layout = problem.format.layout;
+  const bool strided = layout == Layout::plain || layout == Layout::outputs_first;
+  return strided ? make_strided(problem, workers) : make_packed(problem, workers);
 }
 
 }  // namespace headrace::kernels::cpu

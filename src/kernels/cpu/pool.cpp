@@ -117,6 +117,44 @@ KernelPointer make_pool(const PoolProblem& problem, PoolPixel<T> pool_pixel, std
                    });
 }
 
+// An item is some channels of one output pixel.
+KernelPointer make_byte_pool(const PoolProblem& problem, std::size_t workers) {
+  const Index taps = product(problem.window.size);
+  const Index block =
+      std::min(problem.channels, round_up(divide_up(tile_bytes / 4, taps), cache_line_bytes));
+  const Index blocks = divide_up(problem.channels, block),
+              items = output_pixels(problem.sizes) * blocks;
+  const auto pool = [=, routines = &byte_routines()](Range range, void* const* operands) {
+    const auto* const input = static_cast<const std::uint8_t*>(operands[PoolProblem::input]);
+    auto* pixels = scratch<const std::uint8_t*>(Scratch::pointers, taps);
+    Index number = range.first / blocks, part = range.first % blocks;
+    Pixel pixel(number, problem.sizes.output);
+    for (Index left = range.count; left > 0; --left) {
+      const Range channels = fixed_part(problem.channels, block, part);
+      const Index count =
+          point_at_window(problem, pixel, {0, problem.window.size[0]}, {0, problem.window.size[1]},
+                          input + channels.first, pixels);
+      const Index place = number * problem.channels + channels.first;
+      if (problem.kind == PoolProblem::Kind::max) {
+        routines->max_pixel(pixels, count, channels.count,
+                            static_cast<std::uint8_t*>(operands[PoolProblem::output]) + place);
+      } else {
+        routines->mean_pixel(pixels, count, channels.count,
+                             static_cast<int>(count) * problem.zero_point,
+                             static_cast<float>(divisor_of(problem, pixel, count)),
+                             static_cast<float*>(operands[PoolProblem::output]) + place);
+      }
+      if (++part < blocks) continue;
+      part = 0;
+      ++number;
+      pixel.advance(problem.sizes.output);
+    }
+  };
+  const Index work =
+      (round_up(block, max_lanes) + (block % max_lanes != 0 ? 128 : 16)) * (taps + 4) / 2;
+  return make_loop("int8 pool", items, count_tiles(items, work, tile_bytes, workers), pool);
+}
+
 bool covers_image(const PoolProblem& problem) {
   constexpr std::array<Index, 2> ones{1, 1}, zeros{};
   return problem.window.size == problem.sizes.input && problem.sizes.output == ones &&
@@ -126,6 +164,7 @@ bool covers_image(const PoolProblem& problem) {
 }  // namespace
 
 KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers) {
+  if (problem.dtype == DType::u8) return make_byte_pool(problem, workers);
   if (covers_image(problem)) {
     const bool max = problem.kind == PoolProblem::Kind::max;
     return make_kernel(ReduceProblem{.op = max ? ReduceOp::max : ReduceOp::mean,

@@ -31,7 +31,7 @@ int add_cast(Program& program, int value, DType to) {
 // Gives the value that holds the result.
 int add_instruction(Program& program, ScalarOp op, std::array<int, 3> operands, DType result) {
   if (op == ScalarOp::cast) return add_cast(program, operands[0], result);
-  const DType dtype = program.types[operands[op == ScalarOp::select ? 1 : 0]];
+  const DType dtype = program.types[operands[operand_count(op) == 3 ? 1 : 0]];
   ElementLoop loop = dtype == DType::f32 ? element_routines().find_loop(op) : nullptr;
   program.cost += cost_of(op, loop != nullptr);
   if (!loop) loop = find_scalar_loop(op, dtype);

@@ -68,8 +68,10 @@ class Cells {
 class RecurrenceKernel final : public TiledKernel {
  public:
   RecurrenceKernel(const RecurrenceProblem& problem, std::size_t workers)
-      : problem_(problem), layout_(gemm_.layout(problem.units, problem.units)) {
-    const Index row_work = problem.gates * problem.units * layout_.width;
+      : problem_(problem),
+        gemm_(problem.format),
+        layout_(gemm_.layout(divide_up(problem.units, gemm_.step().terms), problem.units)) {
+    const Index row_work = problem.gates * layout_.k * gemm_.step().work * layout_.width;
     const Index fitting = std::clamp<Index>(gemm_.tile_limit() / row_work, strip_rows, most_rows);
     bands_ = divide_up(problem.batch, fitting);
     // With fewer panels than workers, the rows are split too.
@@ -115,8 +117,21 @@ class RecurrenceKernel final : public TiledKernel {
     return step == 0 ? block.operand(RecurrenceProblem::hidden) : output(block, time_of(step - 1));
   }
 
-  // One gate's GEMM with the state, into rows that are a panel's width apart.
-  void multiply(const StateTile& block, Index gate, const float* state, float* sums) const {
+  Index row_bytes() const { return layout_.k * gemm_.step().a_bytes; }
+
+  // The tile's rows of the state, as the GEMM takes them.
+  const void* rows_of(const StateTile& block, const float* state) const {
+    state += block.rows.first * problem_.units;
+    if (gemm_.kernel().prepare == nullptr) return state;
+    auto* const rows = scratch<char>(Scratch::block, block.rows.count * row_bytes());
+    for (Index row = 0; row < block.rows.count; ++row)
+      gemm_.kernel().prepare(state + row * problem_.units, problem_.units, problem_.format,
+                             rows + row * row_bytes());
+    return rows;
+  }
+
+  // One gate's GEMM with those rows, into rows that are a panel's width apart.
+  void multiply(const StateTile& block, Index gate, const void* state, float* sums) const {
     const Index units = problem_.units;
     const float* matrix = block.operand(RecurrenceProblem::matrix(gate));
     const float* bias = block.operand(RecurrenceProblem::bias);
@@ -124,19 +139,20 @@ class RecurrenceKernel final : public TiledKernel {
         .data = sums,
         .stride = layout_.width,
         .bias = bias != nullptr ? bias + gate * units + block.units.first : nullptr};
-    state += block.rows.first * units;
     if (problem_.format.layout == WeightFormat::Layout::plain) {
-      return gemm_.multiply({state, {units, 1}}, {matrix + block.units.first, {units, 1}},
-                            block.rows.count, units, block.units.count, destination);
+      return gemm_.multiply({static_cast<const float*>(state), {units, 1}},
+                            {matrix + block.units.first, {units, 1}}, block.rows.count, units,
+                            block.units.count, destination);
     }
-    std::array<const float*, most_rows> rows;
-    for (Index row = 0; row < block.rows.count; ++row) rows[row] = state + row * units;
+    std::array<const void*, most_rows> rows;
+    for (Index row = 0; row < block.rows.count; ++row)
+      rows[row] = static_cast<const char*>(state) + row * row_bytes();
     Panels panel = layout_;
     panel.n = block.units.count;
     gemm_.multiply({.a = rows.data(),
                     .rows = block.rows.count,
-                    .depth = units,
-                    .b = matrix + layout_.offset(block.panel, 0),
+                    .depth = layout_.k,
+                    .b = layout_.at(matrix, layout_.offset(block.panel, 0)),
                     .layout = panel,
                     .panels = {0, 1},
                     .destination = destination,
@@ -148,8 +164,9 @@ class RecurrenceKernel final : public TiledKernel {
     const Index gate_floats = block.rows.count * layout_.width;
     float* products = scratch<float>(Scratch::result, gates * gate_floats);
     const float* before = hidden_before(block, step);
+    const void* const state = rows_of(block, before);
     for (Index gate = 0; gate < gates; ++gate)
-      multiply(block, gate, before, products + gate * gate_floats);
+      multiply(block, gate, state, products + gate * gate_floats);
 
     for (Index row = block.rows.first; row < block.rows.end(); ++row, products += layout_.width) {
       const float* input = block.operand(RecurrenceProblem::inputs) + block.units.first +

@@ -59,7 +59,7 @@ struct Caches {
 const Caches& caches();
 
 /// The buffers of a thread. A function that holds one calls only functions that use others.
-enum class Scratch { cursor, pointers, left, right, block, result, count };
+enum class Scratch { cursor, pointers, left, right, block, result, sums, workspace, count };
 
 /// Uninitialised memory, aligned to a cache line, valid until this thread next asks for `slot`.
 void* scratch_bytes(Scratch slot, std::size_t bytes);

@@ -1,67 +1,28 @@
 // Winograd's algorithm for 3x3 filters of stride 1. Patches of the image are transformed, each
 // position of the transform is a GEMM over the channels, and the sums are transformed
-// back. The filters are packed as one [input channel, output channel] matrix for each position.
+// back.
 
 #include <cmath>
 #include <vector>
 
 #include "kernels/cpu/convolution.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
+#include "kernels/cpu/prologue.hpp"
 #include "kernels/cpu/winograd_repair.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
 
-constexpr Index taps = 9, most_positions = 36;
+constexpr Index most_positions = WinogradFilters::most_positions;
 // Transforming one value takes about as long as this many multiply-adds.
 constexpr Index transform_cost = 64;
 
-struct Form {
-  explicit Form(const FilterProblem& filter)
-      : size(winograd_size(filter.format)),
-        positions((size + 2) * (size + 2)),
-        layout(gemm.layout(filter.input_channels, filter.output_channels)),
-        routines(winograd_routines()[size / 2 - 1]) {}
-
-  Gemm gemm;
-  Index size, positions;
-  Panels layout;
-  WinogradRoutines routines;
-};
-
 std::size_t winograd_filter_bytes(const FilterProblem& filter) {
-  const Form form(filter);
-  return form.positions * form.layout.size() * sizeof(float);
+  return WinogradFilters(filter).packed_bytes();
 }
 
 KernelPointer make_winograd_packer(const FilterProblem& filter, std::size_t workers) {
-  constexpr Index block_channels = 8;  // Keeps a block in the first-level cache.
-  const Form form(filter);
-  const Panels layout = form.layout;
-  const Index channel_blocks = divide_up(layout.k, block_channels);
-  const Index count = layout.count() * channel_blocks;
-  const Index block_bytes =
-      block_channels * (taps + form.positions) * layout.width * Index{sizeof(float)};
-  return make_loop(
-      "pack winograd filters", count, count_tiles(count, block_bytes, tile_bytes, workers),
-      [=](Range blocks, void* const* operands) {
-        auto* transposed = scratch<float>(Scratch::block, block_channels * taps * layout.width);
-        const MatrixView filters{static_cast<const float*>(operands[PackSlots::weights]),
-                                 {1, layout.k * taps}};
-        for (Index block = blocks.first; block < blocks.end(); ++block) {
-          const Range channels = fixed_part(layout.k, block_channels, block % channel_blocks);
-          const Index panel = block / channel_blocks, stride = layout.stride(panel);
-          const Range columns = layout.columns(panel);
-          form.gemm.pack(filters.at(channels.first * taps, columns.first), channels.count * taps,
-                         columns.count, transposed);
-          for (Index i = 0; i < channels.count; ++i) {
-            form.routines.filter(transposed + i * taps * stride, stride,
-                                 static_cast<float*>(operands[PackSlots::packed]) +
-                                     layout.offset(panel, channels.first + i),
-                                 layout.size());
-          }
-        }
-      });
+  return WinogradFilters(filter).make_packer(workers);
 }
 
 // Transformed patches or their sums, as [position, patch, channel].
@@ -137,6 +98,10 @@ class WinogradKernel : public TiledKernel {
     for (Index i = patches.first; i < patches.end(); ++i, patch.advance(grid_)) {
       form_.routines.input(pixels_of(image, patch).data(), form_.layout.k, planes.at(0, i - base),
                            planes.position_stride);
+      for (Index position = 0; form_.in_pairs() && position < form_.positions; ++position) {
+        float* const row = planes.at(position, i - base);
+        form_.gemm.kernel().prepare(row, form_.layout.k, {}, row);
+      }
     }
   }
 
@@ -144,7 +109,7 @@ class WinogradKernel : public TiledKernel {
   WinogradRepair transform_outputs(const Planes& planes, Index base, Range patches,
                                    const ConvolutionOperands& operands) const {
     const auto [height, width] = problem_.sizes.output;
-    WinogradRepair repair(form_.gemm, form_.layout, form_.routines);
+    WinogradRepair repair(form_);
     Pixel patch(patches.first, grid_);
     for (Index i = patches.first; i < patches.end(); ++i, patch.advance(grid_)) {
       const Range rows = fixed_part(height, form_.size, patch.y);
@@ -165,15 +130,15 @@ class WinogradKernel : public TiledKernel {
     return repair;
   }
 
-  static const float** point_at(const Planes& planes, Index position, Range patches, Index depth) {
-    auto* rows = scratch<const float*>(Scratch::pointers, patches.count);
+  static const void** point_at(const Planes& planes, Index position, Range patches, Index depth) {
+    auto* rows = scratch<const void*>(Scratch::pointers, patches.count);
     for (Index i = 0; i < patches.count; ++i)
       rows[i] = planes.at(position, patches.first + i) + depth;
     return rows;
   }
 
   ConvolutionProblem problem_;
-  Form form_;
+  WinogradFilters form_;
   std::array<Index, 2> grid_;  // Patches in an image, down and across.
   Index patches_;
   std::vector<float> zeros_;
@@ -260,8 +225,16 @@ class PhasedWinograd final : public WinogradKernel {
       transform_inputs(operands.input, share_of(round, input_tiles_, number), inputs, round.first);
     } else {
       GemmTiling::Tile tile = tilings_[round.count - fewest_].tile(step - 1, number);
-      run_tile_gemm(form_.gemm, tile, point_at(inputs, tile.matrix, tile.rows, tile.depth.first),
-                    operands.filters, {sums.at(tile.matrix, 0), sums.patch_stride});
+      const Index position = tile.matrix * positions_together();
+      const void** const rows = point_at(inputs, position, tile.rows, tile.depth.first);
+      const Destination destination{sums.at(position, 0), sums.patch_stride};
+      if (!form_.keeps_taps())
+        return run_tile_gemm(form_.gemm, tile, rows, operands.filters, destination);
+      tile.product.a = rows;
+      tile.product.b = operands.filters;
+      tile.product.destination =
+          for_partial_sum(destination.at(tile.rows.first, 0), tile.first_phase, true);
+      form_.multiply_row(tile.matrix, tile.product, inputs.position_stride, sums.position_stride);
     }
   }
 
@@ -292,12 +265,16 @@ class PhasedWinograd final : public WinogradKernel {
     return divide_up(patches_, std::max(enough_patches, fitting));
   }
 
+  Index positions_together() const { return form_.keeps_taps() ? form_.size + 2 : 1; }
+
   GemmTiling tiling_for(Index patches, std::size_t workers) const {
+    const Index steps = form_.layout.k / form_.gemm.step().terms;
     return {form_.gemm,
-            {.matrices = form_.positions,
+            {.matrices = form_.positions / positions_together(),
              .rows = patches,
-             .layout = form_.layout,
-             .row_floats = form_.layout.k},
+             .layout = form_.gemm.layout(steps, form_.layout.n),
+             .own_steps = steps,
+             .repeats = positions_together()},
             workers};
   }
 
@@ -318,10 +295,16 @@ class PhasedWinograd final : public WinogradKernel {
 KernelPointer make_winograd(const ConvolutionProblem& problem, std::size_t workers) {
   // Every fused tile reads all the filters, so they should stay near the core.
   constexpr std::size_t most_fused_bytes = std::size_t{768} * 1024;
-  if (winograd_filter_bytes(problem.filter) <= most_fused_bytes) {
-    return std::make_unique<FusedWinograd>(problem, workers);
-  }
-  return std::make_unique<PhasedWinograd>(problem, workers);
+  const WinogradFilters filters(problem.filter);
+  const std::size_t bytes = filters.positions * filters.layout.bytes();
+  if (bytes > most_fused_bytes || filters.in_pairs())
+    return std::make_unique<PhasedWinograd>(problem, workers);
+  if (!filters.keeps_taps()) return std::make_unique<FusedWinograd>(problem, workers);
+  // Such a tile has too few patches to repay transforming the filters.
+  ConvolutionProblem wide = problem;
+  wide.filter.format.storage = DType::f32;
+  return after_prologue({filters.make_transform(workers), GemmSlots::weights, bytes},
+                        std::make_unique<FusedWinograd>(wide, workers));
 }
 
 }  // namespace

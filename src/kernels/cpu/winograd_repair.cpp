@@ -26,7 +26,7 @@ bool is_all_zero(const WinogradPatch& patch, Index channels) {
 void WinogradRepair::inspect(const WinogradPatch& patch) {
   const Index side = patch.size + 2;
   std::array<float, 36> energies;
-  routines_.energies(patch.pixels.data(), layout_.k, energies.data());
+  filters_.routines.energies(patch.pixels.data(), layout_.k, energies.data());
   const float total = std::reduce(energies.begin(), energies.begin() + side * side);
   if (total == 0 && is_all_zero(patch, layout_.k)) return;
   const float enough = std::max(total / most_energy_ratio, least_energy);
@@ -48,36 +48,34 @@ void WinogradRepair::inspect(const WinogradPatch& patch) {
   }
 }
 
-void WinogradRepair::advance(const float* filters, const Destination& destination) {
+void WinogradRepair::advance(const void* packed, const Destination& destination) {
   const Index rows = std::ssize(inexact_), stride = layout_.stride(panel_);
   const Range channels{channel_, std::min(channels_per_step, layout_.k - channel_)};
   const Index depth = channels.count;
-  auto* const windows = scratch<const float*>(Scratch::pointers, taps * rows);
+  auto* const windows = scratch<const void*>(Scratch::pointers, taps * rows);
   for (Index row = 0; row < rows; ++row) {
     for (Index tap = 0; tap < taps; ++tap)
       windows[tap * rows + row] = inexact_[row].window[tap] + channels.first;
   }
   auto* const weights = scratch<float>(Scratch::right, taps * depth * stride);
-  for (Index i = 0; i < depth; ++i) {
-    routines_.restore_filter(filters + layout_.offset(panel_, channels.first + i), layout_.size(),
-                             stride, weights + i * stride, depth * stride);
-  }
+  filters_.restore(packed, panel_, channels, weights);
+  const Gemm gemm;
   sums_.resize(rows * layout_.width);
-  gemm_.multiply({.a = windows,
-                  .rows = rows,
-                  .segments = taps,
-                  .depth = depth,
-                  .b = weights,
-                  .layout = {taps * depth, stride, stride, layout_.lanes},
-                  .panels = {0, 1},
-                  .destination = for_partial_sum({sums_.data(), stride}, channels.first == 0, true),
-                  .resident = true});
+  gemm.multiply({.a = windows,
+                 .rows = rows,
+                 .segments = taps,
+                 .depth = depth,
+                 .b = weights,
+                 .layout = {taps * depth, stride, stride, layout_.lanes},
+                 .panels = {0, 1},
+                 .destination = for_partial_sum({sums_.data(), stride}, channels.first == 0, true),
+                 .resident = true});
   channel_ = channels.end() % layout_.k;
   if (channel_ != 0) return;
   const Range columns = layout_.columns(panel_++);
   for (Index row = 0; row < rows; ++row) {
-    gemm_.routines().finish(sums_.data() + row * stride, 0, 1, columns.count,
-                            destination.at(inexact_[row].pixel, columns.first));
+    gemm.routines().finish(sums_.data() + row * stride, 0, 1, columns.count,
+                           destination.at(inexact_[row].pixel, columns.first));
   }
 }
 

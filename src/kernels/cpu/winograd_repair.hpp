@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cpu/gemm.hpp"
+#include "kernels/cpu/winograd_filters.hpp"
 
 namespace headrace::kernels::cpu {
 
@@ -23,25 +23,25 @@ struct WinogradPatch {
 /// plain sums, from the taps that the packed filters hold. It serves one tile.
 class WinogradRepair {
  public:
-  WinogradRepair(const Gemm& gemm, const Panels& layout, const WinogradRoutines& routines)
-      : gemm_(gemm), layout_(layout), routines_(routines) {}
+  explicit WinogradRepair(const WinogradFilters& filters)
+      : filters_(filters), layout_(filters.layout) {}
 
   void inspect(const WinogradPatch& patch);
   bool done() const { return inexact_.empty() || panel_ == layout_.count(); }
-  /// Does about a tile's worth of the repair. Uses the scratch slots `pointers` and `right`.
-  void advance(const float* filters, const Destination& destination);
+  /// Does about a tile's worth of the repair. Uses the scratch slots `pointers`, `left` and
+  /// `right`.
+  void advance(const void* packed, const Destination& destination);
 
  private:
-  static constexpr Index taps = 9;
+  static constexpr Index taps = WinogradFilters::taps;
 
   struct Output {
     Index pixel = 0;
     std::array<const float*, taps> window{};
   };
 
-  const Gemm& gemm_;
+  const WinogradFilters& filters_;
   const Panels& layout_;
-  const WinogradRoutines& routines_;
   std::vector<Output> inexact_;
   Index panel_ = 0, channel_ = 0;  // How far the repair has come.
   std::vector<float> sums_;        // [output, column of that panel]

@@ -19,6 +19,9 @@ bool has_tensor_cores(const DeviceProperties& device) {
 }
 
 EmitTarget target_of(const driver::Device& device, Precision precision) {
+  // The CPU's own, as near as a GPU comes without going beyond them.
+  if (precision == Precision::bf16) precision = Precision::tf32;
+  if (precision == Precision::int8) precision = Precision::full;
   const DeviceProperties& properties = device.properties();
   if (const std::string unmet = driver::unmet_graph_needs(properties); !unmet.empty()) {
     throw Error(ErrorCode::unsupported, unmet);

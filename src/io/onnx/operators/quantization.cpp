@@ -29,6 +29,9 @@ Value import_quantize(NodeImport& node) {
 }
 
 Value import_dequantize(NodeImport& node) {
+  if (const auto encoding = encoding_of(node[0]);
+      encoding && node.maybe(2) && encoding_of(node[2]) != encoding)
+    reject("the zero point must be {}, as x is", type_name(*encoding));
   return composite(Dequantize{node.element_type("output_dtype", node[1].dtype()),
                               node.integer("axis", 1), node.integer("block_size", 0)},
                    node.inputs(2, 3));

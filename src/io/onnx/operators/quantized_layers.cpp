@@ -140,9 +140,10 @@ struct MaskedScores {
 
 Values import_quantized_attention(NodeImport& node) {
   const Index heads = node.count("num_heads");
+  const Value weight = with_rank(bytes_input(node, 1), 2, "weight");
   const Value product = scaled_product(
       {with_rank(bytes_input(node, 0), 3, "input"), one_number(node[3]), one_number(node.maybe(6))},
-      {with_rank(bytes_input(node, 1), 2, "weight"), node[4], node.maybe(7)});
+      {weight, node[4], node.maybe(7)});
   const Value all = split_heads(with_bias(product, node[2], DType::f32), 3 * heads);
   Values parts;  // The queries, keys and values.
   for (Index first = 0; first < 3 * heads; first += heads)
@@ -162,7 +163,7 @@ Values import_quantized_attention(NodeImport& node) {
                       ? composite(MultiHeadAttention{.scale = scale, .right = 0, .scores = {}},
                                   {parts[0], parts[1], parts[2], mask, past_keys, {}})
                       : composite(DotProductAttention{scale}, {parts[0], parts[1], parts[2], mask});
-  const Index width = sizes_of(product).back();
+  const Index width = sizes_of(weight).back();
   const DType dtype = node[2].dtype();
   return {
       as(regroup(transpose(y, {0, 2, 1, 3}), {0, 0, ir::is_known(width) ? width / 3 : -1}), dtype),

@@ -82,7 +82,7 @@ Operator recurrent(RecurrentCell::Kind kind) {
   });
 }
 
-// Its weights are transposed. The recurrent ones are dequantised, so the state is never rounded.
+// Its weights are transposed.
 Values import_quantized_lstm(NodeImport& node) {
   const RecurrentLayer layer = read_layer(node, RecurrentCell::Kind::lstm);
   const Index directions = std::ssize(layer.cells);
@@ -91,13 +91,11 @@ Values import_quantized_lstm(NodeImport& node) {
       reject("{} must be u8 or i8, but is {}", name, to_string(node[index].dtype()));
     return transpose(with_rank(node[index], 3, name), {0, 2, 1});
   };
-  const auto per_row = [&](std::size_t index) {
-    return as(reshape(node[index], {directions, -1, 1}), DType::f32);
-  };
   Values in = node.inputs(3, 8);
   in[1] = weights(1, "W");
-  in[2] = (as(weights(2, "R"), DType::f32) - per_row(11)) * per_row(10);
-  for (const std::size_t index : {8, 9}) in.push_back(reshape(node[index], {directions, -1}));
+  in[2] = weights(2, "R");
+  for (const std::size_t index : {8, 9, 10, 11})
+    in.push_back(reshape(node[index], {directions, -1}));
   return composite_results(define(layer), in);
 }
 

@@ -1,118 +1,169 @@
-// The inner loops of GEMMs with 8-bit matrices. They multiply pairs of 16-bit integers, which
-// every target can do exactly, unlike pairs of bytes.
+// The inner loops of GEMMs of bytes.
 
-#include <utility>
+#include <cmath>
 
 #include "base/simd_targets.hpp"
+#include "kernels/cpu/extensions.hpp"
 #include "kernels/cpu/simd/routines.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/byte_gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd/vector-inl.hpp"
+#include "kernels/cpu/simd/dots-inl.hpp"
+#include "kernels/cpu/simd/requantize-inl.hpp"
+#include "kernels/cpu/simd/strip-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-using Sums = hn::Vec<Integers>;
-constexpr int byte_panel_vectors = register_count == 32 ? 4 : 2;
-constexpr Index byte_panel_width = byte_panel_vectors * lanes;
+// Sums wait in the first-level cache until there are this many rows, which repays the loading of
+// their columns' parameters.
+constexpr Index waiting_rows = 24;
 
-// Two neighbours along the depth, in each lane.
-#if HWY_TARGET == HWY_SCALAR
-using Pairs = std::array<int, 2>;
+template <class Dots, int Rows, int Vectors>
+HWY_INLINE void add_strip(Words (&sums)[Rows * Vectors], const MicroGemm& gemm, Index first_row,
+                          const char*& upcoming) {
+  walk_depth<Rows, Vectors * vector_bytes>(
+      gemm, first_row, upcoming,
+      [&](const char* const* rows, Index offset, const char* b) HWY_ATTR HEADRACE_INLINED {
+        add_dots<Dots, Rows, Vectors, false>(
+            sums, [&](int row) HWY_ATTR { return splat_word(rows[row] + offset); },
+            [&](int i) HWY_ATTR { return load_words(b + i * vector_bytes); });
+      });
+}
 
-HWY_INLINE Pairs load_pairs(const std::int8_t* from) { return {+from[0], +from[1]}; }
-HWY_INLINE Pairs splat_pair(const std::int16_t* from) { return {from[0], from[1]}; }
-HWY_INLINE Sums multiply_pairs(Pairs a, Pairs b) {
-  return hn::Set(Integers(), a[0] * b[0] + a[1] * b[1]);
+template <class Dots, int Rows, int Vectors>
+HWY_NOINLINE void multiply_to_memory(const MicroGemm& gemm) {
+  HWY_ALIGN std::int32_t waiting[waiting_rows * Vectors * lanes];
+  IntegerBlock block{waiting, Vectors * lanes, 0, gemm.columns, gemm.row, gemm.column};
+  const char* upcoming = gemm.upcoming;
+  for (Index first_row = 0; first_row < gemm.strips * Rows; first_row += Rows) {
+    Words sums[Rows * Vectors];
+    HEADRACE_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = word(0);
+    add_strip<Dots, Rows, Vectors>(sums, gemm, first_row, upcoming);
+    HEADRACE_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i)
+      store_words(sums[i], waiting + (block.rows * Vectors + i) * lanes);
+    block.rows += Rows;
+    if (block.rows + Rows <= waiting_rows && first_row + Rows < gemm.strips * Rows) continue;
+    gemm.integers->finish(block, *gemm.integers);
+    block.row += std::exchange(block.rows, 0);
+  }
 }
-#else
-using Shorts = hn::Repartition<std::int16_t, Integers>;
-using Pairs = hn::Vec<Shorts>;
 
-HWY_INLINE Pairs load_pairs(const std::int8_t* from) {
-  return hn::PromoteTo(Shorts(), hn::LoadU(hn::Rebind<std::int8_t, Shorts>(), from));
+#if HWY_TARGET == HWY_AVX3
+// The first rounding of a `Requantization`, and the addition of its residual.
+class ResidualAdder {
+ public:
+  HWY_INLINE explicit ResidualAdder(const Requantization& rule)
+      : low_(word(rule.first.low - rule.first.zero)),
+        high_(word(rule.first.high - rule.first.zero)),
+        other_zero_(word(rule.residual_zero)),
+        own_scale_(splat(rule.own_scale)),
+        other_scale_(splat(rule.residual_scale)) {}
+
+  HWY_INLINE Words add(Words steps, Words residual) const {
+    const Vector own = from_integer(hn::Min(hn::Max(steps, low_), high_));
+    return rounded(
+        hn::MulAdd(own, own_scale_, from_integer(residual - other_zero_) * other_scale_));
+  }
+
+ private:
+  Words low_, high_, other_zero_;
+  Vector own_scale_, other_scale_;
+};
+
+// Keeps the compiler from holding on to what it has read of `object`, for which there are no
+// registers.
+template <class T>
+HWY_INLINE void read_again(T& object) {
+  asm("" : "+m"(object));
 }
-HWY_INLINE Pairs splat_pair(const std::int16_t* from) {
-  std::int32_t both = 0;
-  std::memcpy(&both, from, sizeof both);
-  return hn::BitCast(Shorts(), hn::Set(Integers(), both));
-}
-HWY_INLINE Sums multiply_pairs(Pairs a, Pairs b) {
-  Sums second = hn::Zero(Integers());
-  const Sums first = hn::ReorderWidenMulAccumulate(Integers(), a, b, hn::Zero(Integers()), second);
-  return hn::RearrangeToOddPlusEven(first, second);
+
+// Rounds each strip from its registers. It does nothing, and says so, if the scales are too large.
+template <int Rows, int Vectors, bool HasResidual>
+HWY_NOINLINE bool multiply_to_bytes(const MicroGemm& gemm) {
+  const IntegerDestination& to = *gemm.integers;
+  if (HasResidual && std::abs(to.rule.own_scale) + std::abs(to.rule.residual_scale) > 0x1p20F)
+    return false;
+  const __mmask64 wanted = first_bytes(gemm.columns);
+  ColumnTerms terms[Vectors];
+  HEADRACE_UNROLL
+  for (int i = 0; i < Vectors; ++i) {
+    terms[i] = column_terms(to, gemm.column + i * lanes,
+                            Part{i + 1 < Vectors ? lanes : gemm.columns - i * lanes});
+    if (!stays_in_range(terms[i])) return false;
+  }
+  BytePacker packer(HasResidual ? to.rule.second : to.rule.first);
+  ResidualAdder adder(to.rule);
+  const Index stride = to.floats.stride, corner = gemm.row * stride + gemm.column;
+  auto* bytes = static_cast<std::uint8_t*>(to.data) + corner;
+  const std::uint8_t* residual = HasResidual ? to.residual + corner : nullptr;
+  const char* upcoming = gemm.upcoming;
+  for (Index first_row = 0; first_row < gemm.strips * Rows; first_row += Rows) {
+    Words sums[Rows * Vectors];
+    HEADRACE_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = terms[i % Vectors].offset;
+    add_strip<NativeDots, Rows, Vectors>(sums, gemm, first_row, upcoming);
+    read_again(terms);
+    read_again(packer);
+    if (HasResidual) read_again(adder);
+    HEADRACE_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = rounded(terms[i % Vectors].value(sums[i]));
+    // All loads come first, since one would wait for any store whose masked part it overlaps.
+    HEADRACE_UNROLL
+    for (int row = 0; HasResidual && row < Rows; ++row, residual += stride) {
+      HEADRACE_UNROLL
+      for (int i = 0; i < Vectors; ++i) {
+        const __m128i other =
+            i + 1 < Vectors ? _mm_loadu_epi8(residual + i * lanes)
+                            : _mm_maskz_loadu_epi8(static_cast<__mmask16>(wanted >> i * lanes),
+                                                   residual + i * lanes);
+        sums[row * Vectors + i] =
+            adder.add(sums[row * Vectors + i], hn::PromoteTo(Integers(), hn::Vec<Bytes>{other}));
+      }
+    }
+    HEADRACE_UNROLL
+    for (int row = 0; row < Rows; ++row, bytes += stride) {
+      const Words* const own = sums + row * Vectors;
+      store_first<Vectors>(
+          packer.in_order(own[0], own[1 % Vectors], own[2 % Vectors], own[3 % Vectors]), wanted,
+          bytes);
+    }
+  }
+  return true;
 }
 #endif
 
-template <int Rows>
-HWY_INLINE void add_pairs(Sums (&sums)[Rows][byte_panel_vectors], const std::int16_t* a,
-                          Index a_stride, const std::int8_t* b) {
-  Pairs right[byte_panel_vectors];
-  HEADRACE_UNROLL
-  for (int i = 0; i < byte_panel_vectors; ++i) right[i] = load_pairs(b + 2 * lanes * i);
-  HEADRACE_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    const Pairs left = splat_pair(a + row * a_stride);
-    HEADRACE_UNROLL
-    for (int i = 0; i < byte_panel_vectors; ++i) sums[row][i] += multiply_pairs(left, right[i]);
+template <class Dots>
+struct ByteStrip {
+  template <int Rows, int Vectors>
+  static void multiply(const MicroGemm& gemm) {
+#if HWY_TARGET == HWY_AVX3
+    // Slower products, and the few short strips, are not worth the code.
+    if constexpr (std::is_same_v<Dots, NativeDots> && Rows >= strip_rows - 1) {
+      const IntegerDestination& to = *gemm.integers;
+      if (to.rule.result == DType::u8 && !to.row_sums && !to.partial &&
+          (to.residual ? multiply_to_bytes<Rows, Vectors, true>(gemm)
+                       : multiply_to_bytes<Rows, Vectors, false>(gemm)))
+        return;
+    }
+#endif
+    multiply_to_memory<Dots, Rows, Vectors>(gemm);
   }
-}
+};
 
-template <int Rows>
-void multiply_bytes(const ByteStrip& given) {
-  const ByteStrip strip = given;  // A copy, which vector stores cannot change.
-  Sums sums[Rows][byte_panel_vectors];
-  HEADRACE_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    const Sums total = hn::Set(Integers(), strip.row_sums[row]);
-    HEADRACE_UNROLL
-    for (int i = 0; i < byte_panel_vectors; ++i)
-      sums[row][i] = total * hn::LoadU(Integers(), strip.shifts + i * lanes);
-  }
+template <class Dots>
+constexpr MicroKernel kernel_of =
+    with_shapes<ByteStrip<Dots>>({.cost = Dots::cost, .input_offset = Dots::offset});
 
-  const std::int8_t* b = strip.b;
-  const std::int16_t* const last = strip.a + (strip.depth & ~Index{1});
-  for (const std::int16_t* a = strip.a; a != last; a += 2, b += 2 * byte_panel_width)
-    add_pairs<Rows>(sums, a, strip.a_stride, b);
-  if (strip.depth % 2 != 0) {
-    std::int16_t padded[2 * Rows] = {};
-    for (Index row = 0; row < Rows; ++row) padded[2 * row] = last[row * strip.a_stride];
-    add_pairs<Rows>(sums, padded, 2, b);
-  }
-
-  HEADRACE_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    HEADRACE_UNROLL
-    for (int i = 0; i < byte_panel_vectors; ++i)
-      hn::StoreU(sums[row][i], Integers(), strip.output + row * strip.output_stride + i * lanes);
-  }
-}
-
-std::int32_t sum_shorts(const std::int16_t* values, Index count) {
-  const hn::Rebind<std::int16_t, Integers> narrow;
-  Sums sums = hn::Zero(Integers());
-  Index i = 0;
-  for (; i + lanes <= count; i += lanes)
-    sums += hn::PromoteTo(Integers(), hn::LoadU(narrow, values + i));
-  Index total = hn::GetLane(hn::SumOfLanes(Integers(), sums));
-  for (; i < count; ++i) total += values[i];
-  return static_cast<std::int32_t>(total);
-}
-
-template <int... Heights>
-constexpr ByteGemmRoutines make_table(std::integer_sequence<int, Heights...> /*heights*/) {
-  return {
-      .width = byte_panel_width, .multiply = {multiply_bytes<Heights + 1>...}, .sum = sum_shorts};
-}
-
-const ByteGemmRoutines* table() {
-  static constexpr ByteGemmRoutines routines =
-      make_table(std::make_integer_sequence<int, strip_rows>());
-  return &routines;
+const MicroKernel* table(const WeightFormat& format) {
+  if (has_native_dots()) return &kernel_of<NativeDots>;
+  if (format.small) return &kernel_of<SmallDots>;
+  return &kernel_of<ExactDots>;
 }
 
 }  // namespace
@@ -123,7 +174,9 @@ HWY_AFTER_NAMESPACE();
 namespace headrace::kernels::cpu {
 
 HWY_EXPORT(table);
-const ByteGemmRoutines& byte_gemm_routines() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+const MicroKernel& byte_kernel(const WeightFormat& format) {
+  return *HWY_DYNAMIC_DISPATCH(table)(format);
+}
 
 }  // namespace headrace::kernels::cpu
 #endif

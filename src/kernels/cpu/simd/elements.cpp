@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/simd/math-inl.hpp"
+#include "kernels/cpu/simd/narrow-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
@@ -28,8 +29,6 @@ class Reader {
   const T* data_;
   Index index_mask_;
 };
-
-using Bytes = hn::Rebind<std::uint8_t, Floats>;
 
 template <Vector (*Function)(Vector)>
 HWY_FLATTEN void unary(const LoopInput* inputs, void* output, Index count) {
@@ -75,14 +74,6 @@ HWY_FLATTEN void select(const LoopInput* inputs, void* output, Index count) {
   });
 }
 
-using Words = hn::Vec<Integers>;
-
-HWY_INLINE Words word(std::int32_t value) { return hn::Set(Integers(), value); }
-HWY_INLINE Words bits_of(Vector x) { return hn::BitCast(Integers(), x); }
-HWY_INLINE Vector with_bits(Words bits) { return hn::BitCast(Floats(), bits); }
-
-HWY_INLINE Vector from_integer(Words whole) { return hn::ConvertTo(Floats(), whole); }
-
 // It truncates and saturates, and NaN gives 0.
 template <class T>
 HWY_INLINE Words to_integer(Vector x) {
@@ -92,61 +83,11 @@ HWY_INLINE Words to_integer(Vector x) {
                        hn::IfThenZeroElse(hn::IsNaN(x), at_most(at_least(x, low), high)));
 }
 
-// Highway's own conversions of 16-bit floats truncate on some targets, and lose infinity and NaN.
-HWY_INLINE Vector from_f16(Words bits) {
-  const Words size = bits & word(0x7FFF), moved = hn::ShiftLeft<13>(size);
-  const Words subnormal = bits_of(from_integer(size) * splat(0x1p-24F));
-  const Words normal =
-      hn::IfThenElse(size < word(0x7C00), moved + word(0x38000000), moved | word(0x7F800000));
-  return with_bits(hn::IfThenElse(size < word(0x400), subnormal, normal) |
-                   hn::ShiftLeft<16>(bits ^ size));
-}
-
-// Drops the lowest bits of a number that is not negative, rounding to nearest and ties to even.
-template <int Bits>
-HWY_INLINE Words round_off(Words size) {
-  const Words odd = hn::ShiftRight<Bits>(size) & word(1);
-  return hn::ShiftRight<Bits>(size + word((1 << (Bits - 1)) - 1) + odd);
-}
-
-// `narrow` is the result for the magnitude of a number.
-HWY_INLINE Words with_sign(Vector x, Words narrow, std::int32_t not_a_number) {
-  const Words sign = hn::ShiftRight<16>(bits_of(x)) & word(0x8000);
-  return hn::IfThenElse(hn::RebindMask(Integers(), hn::IsNaN(x)), word(not_a_number), narrow) |
-         sign;
-}
-
-HWY_INLINE Words to_f16(Vector x) {
-  const Words size = hn::Min(bits_of(x) & word(0x7FFFFFFF), word(0x47800000));  // 2^16 is infinite.
-  // The last place of 0.5 is that of a subnormal f16, so the addition rounds.
-  const Words subnormal = bits_of(with_bits(size) + splat(0.5F)) - bits_of(splat(0.5F));
-  const Words normal = round_off<13>(size) - word(0x38000000 >> 13);
-  return with_sign(x, hn::IfThenElse(size < word(0x38800000), subnormal, normal), 0x7E00);
-}
-
-HWY_INLINE Vector from_bf16(Words bits) { return with_bits(hn::ShiftLeft<16>(bits)); }
-
-HWY_INLINE Words to_bf16(Vector x) {
-  return with_sign(x, round_off<16>(hn::Min(bits_of(x) & word(0x7FFFFFFF), word(0x7F800000))),
-                   0x7FC0);
-}
-
 template <class T, Vector (*Widen)(Words) = from_integer>
 HWY_FLATTEN void to_floats(const LoopInput* inputs, void* output, Index count) {
-  const hn::Rebind<T, Floats> tag;
   const Reader<T> x(inputs[0]);
   for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
-    T part[lanes] = {};
-    const T* from = x.at(i);
-    if (access.count < lanes)
-      from = static_cast<T*>(std::memcpy(part, from, access.count * sizeof(T)));
-    Words words;
-    if constexpr (sizeof(T) == sizeof(float)) {
-      words = hn::LoadU(tag, from);
-    } else {
-      words = hn::PromoteTo(Integers(), hn::LoadU(tag, from));
-    }
-    access.store(Widen(words), static_cast<float*>(output) + i);
+    access.store(Widen(load_words(x.at(i), access)), static_cast<float*>(output) + i);
   });
 }
 
@@ -164,6 +105,35 @@ HWY_FLATTEN void from_floats(const LoopInput* inputs, void* output, Index count)
   });
 }
 
+HWY_FLATTEN void quantize(const LoopInput* inputs, void* output, Index count) {
+  const Reader<float> x(inputs[0]), scale(inputs[1]), zero_point(inputs[2]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    const Vector steps = access.load(x.at(i)) / access.keep(access.load(scale.at(i)), splat(1));
+    const Vector whole = (steps + splat(rounder)) - splat(rounder) + access.load(zero_point.at(i));
+    const Vector bounded = at_most(hn::IfThenElseZero(whole > zero(), whole), splat(255));
+    store_bytes(bits_of(bounded + splat(rounder)), static_cast<std::uint8_t*>(output) + i, access);
+  });
+}
+
+HWY_FLATTEN void dequantize(const LoopInput* inputs, void* output, Index count) {
+  const Reader<std::uint8_t> x(inputs[0]);
+  const Reader<float> scale(inputs[1]), zero_point(inputs[2]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    const Vector steps = from_integer(load_words(x.at(i), access)) - access.load(zero_point.at(i));
+    access.store(steps * access.load(scale.at(i)), static_cast<float*>(output) + i);
+  });
+}
+
+template <DType Stored, Vector (*Widen)(Words)>
+HWY_FLATTEN void from_halves(const LoopInput* inputs, void* output, Index count) {
+  const Reader<std::uint16_t> x(inputs[0]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    access.store(
+        access.count == lanes ? load_floats<Stored>(x.at(i)) : Widen(load_words(x.at(i), access)),
+        static_cast<float*>(output) + i);
+  });
+}
+
 ElementLoop find_cast(DType from, DType to) {
   using Half = std::uint16_t;
   if (from != DType::f32 && to != DType::f32) return nullptr;
@@ -174,7 +144,7 @@ ElementLoop find_cast(DType from, DType to) {
     case DType::i8: return widens ? to_floats<std::int8_t> : from_floats<std::int8_t>;
     case DType::i16: return widens ? to_floats<std::int16_t> : from_floats<std::int16_t>;
     case DType::i32: return widens ? to_floats<std::int32_t> : nullptr;
-    case DType::f16: return widens ? to_floats<Half, from_f16> : from_floats<Half, to_f16>;
+    case DType::f16: return widens ? from_halves<DType::f16, from_f16> : from_floats<Half, to_f16>;
     case DType::bf16: return widens ? to_floats<Half, from_bf16> : from_floats<Half, to_bf16>;
     default: return nullptr;
       // clang-format on
@@ -243,6 +213,8 @@ ElementLoop find_loop(ScalarOp op) {
     case ScalarOp::less: return compare<ScalarOp::less>;
     case ScalarOp::less_equal: return compare<ScalarOp::less_equal>;
     case ScalarOp::select: return select;
+    case ScalarOp::quantize: return quantize;
+    case ScalarOp::dequantize: return dequantize;
     default: return nullptr;
       // clang-format on
   }
@@ -327,9 +299,53 @@ void transpose(const float* from, Index from_stride, float* to, Index to_stride,
 }
 #endif
 
+// Blocks of 16 by 16 go through four rounds of interleaving.
+void transpose_bytes(const std::uint8_t* from, Index from_stride, std::uint8_t* to, Index to_stride,
+                     Index rows, Index columns) {
+  Index whole_rows = 0, whole_columns = columns;
+#if HWY_TARGET != HWY_SCALAR
+  constexpr Index side = 16;
+  const hn::FixedTag<std::uint8_t, side> tag;
+  whole_rows = rows & -side;
+  if (columns == 3 && to_stride == 3) {  // Colour planes to pixels.
+    for (Index row = 0; row < whole_rows; row += side) {
+      hn::StoreInterleaved3(hn::LoadU(tag, from + row), hn::LoadU(tag, from + from_stride + row),
+                            hn::LoadU(tag, from + 2 * from_stride + row), tag, to + 3 * row);
+    }
+  } else {
+    whole_columns = columns & -side;
+    for (Index column = 0; column < whole_columns; column += side) {
+      for (Index row = 0; row < whole_rows; row += side) {
+        hn::Vec<decltype(tag)> lines[2][side];
+        HEADRACE_UNROLL
+        for (Index i = 0; i < side; ++i)
+          lines[0][i] = hn::LoadU(tag, from + (column + i) * from_stride + row);
+        HEADRACE_UNROLL
+        for (Index step = 0; step < 4 * side / 2; ++step) {
+          const Index source = step / 8 % 2, i = step % 8;
+          lines[1 - source][2 * i] =
+              hn::InterleaveLower(tag, lines[source][i], lines[source][i + 8]);
+          lines[1 - source][2 * i + 1] =
+              hn::InterleaveUpper(tag, lines[source][i], lines[source][i + 8]);
+        }
+        HEADRACE_UNROLL
+        for (Index i = 0; i < side; ++i)
+          hn::StoreU(lines[0][i], tag, to + (row + i) * to_stride + column);
+      }
+    }
+  }
+#endif
+  for (Index column = 0; column < columns; ++column) {
+    for (Index row = column < whole_columns ? whole_rows : 0; row < rows; ++row)
+      to[row * to_stride + column] = from[column * from_stride + row];
+  }
+}
+
 const ElementRoutines* table() {
-  static constexpr ElementRoutines routines{
-      .find_loop = find_loop, .find_cast = find_cast, .transpose = transpose};
+  static constexpr ElementRoutines routines{.find_loop = find_loop,
+                                            .find_cast = find_cast,
+                                            .transpose = transpose,
+                                            .transpose_bytes = transpose_bytes};
   return &routines;
 }
 

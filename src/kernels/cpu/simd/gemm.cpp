@@ -1,6 +1,4 @@
-// The inner loops of GEMMs.
-
-#include <utility>
+// The inner loops of GEMMs whose sums are f32.
 
 #include "base/simd_targets.hpp"
 #include "kernels/cpu/simd/routines.hpp"
@@ -10,6 +8,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/simd/math-inl.hpp"
+#include "kernels/cpu/simd/strip-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
@@ -17,8 +16,7 @@ namespace {
 
 using Activation = Epilogue::Activation;
 
-constexpr int panel_vectors = register_count == 32 ? 4 : 2;
-constexpr Index line_floats = 16;
+constexpr Index line_floats = line_bytes / sizeof(float);
 
 template <class Function>
 HWY_INLINE void finish_with(const float* sums, Index stride, Index rows, Index columns,
@@ -125,51 +123,80 @@ HWY_INLINE void prefetch_block(const float* block, Index stride, int rows) {
   }
 }
 
-template <int Rows, int Vectors>
-void multiply(const MicroGemm& gemm) {
-  const Destination& destination = gemm.destination;
-  const char* upcoming = gemm.upcoming;
-  const Index b_stride = gemm.b_stride, upcoming_step = gemm.upcoming_step;
-  const Index depth = gemm.depth, upcoming_gap = gemm.upcoming_gap;
-  for (Index first_row = 0; first_row < gemm.strips * Rows; first_row += Rows) {
-    const Index offset = first_row * destination.stride;
-    prefetch_block<Vectors>(destination.data + offset, destination.stride, Rows);
-    if (destination.addend) {
-      prefetch_block<Vectors>(destination.addend + offset, destination.stride, Rows);
-    }
+// The ways to take a step: f32 against weights of any width,
+template <DType Stored>
+struct FloatStep {
+  static constexpr Index b_bytes = lanes * static_cast<Index>(size_of(Stored));
 
-    Vector sums[Rows * Vectors];
-    HEADRACE_UNROLL
-    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = zero();
+  static HWY_INLINE Vector right(const char* b) { return load_floats<Stored>(b); }
+  static HWY_INLINE Vector add(Vector sums, Vector a, Vector b) { return hn::MulAdd(a, b, sums); }
+};
 
-    const float* b = gemm.b;
-    const float* const* a = gemm.a + first_row;
-    for (Index left = gemm.segments; left > 0; --left, a += gemm.segment_stride) {
-      const float* rows[Rows];
-      HEADRACE_UNROLL
-      for (int row = 0; row < Rows; ++row) rows[row] = a[row];
-      for (Index k = 0; k < depth; ++k, b += b_stride, upcoming += upcoming_step) {
-        // One row reads B as fast as it can come, so asking ahead would only take its place.
-        if constexpr (Rows > 1) __builtin_prefetch(upcoming, 0, 2);
-        if constexpr (Rows > 1 && Vectors * lanes > 2 * line_floats) {
-          __builtin_prefetch(upcoming + upcoming_gap, 0, 2);
-        }
-        Vector right[Vectors];
-        HEADRACE_UNROLL
-        for (int i = 0; i < Vectors; ++i) right[i] = load(b + i * lanes);
-        HEADRACE_UNROLL
-        for (int row = 0; row < Rows; ++row) {
-          const Vector value = splat(rows[row][k]);
-          HEADRACE_UNROLL
-          for (int i = 0; i < Vectors; ++i) {
-            sums[row * Vectors + i] = hn::MulAdd(value, right[i], sums[row * Vectors + i]);
-          }
-        }
-      }
-    }
-    store_sums<Rows, Vectors>(sums, gemm, first_row);
+#if HWY_TARGET == HWY_AVX3 || HEADRACE_ON_NEON
+#define HEADRACE_HAS_PAIRS 1
+// and two bf16 against two.
+struct PairStep : FloatStep<DType::f32> {
+  static HWY_INLINE Vector add(Vector sums, Vector a, Vector b) {
+    auto raw = sums.raw;
+#if HEADRACE_ON_NEON
+    asm(".arch_extension bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(raw) : "w"(a.raw), "w"(b.raw));
+#else
+    asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+#endif
+    return Vector{raw};
   }
+};
+
+HWY_FLATTEN void round_to_bf16(const float* from, Index count, const WeightFormat& /*format*/,
+                               void* to) {
+  const hn::Rebind<std::uint16_t, Floats> halves;
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    hn::Vec<decltype(halves)> narrow;
+#if HEADRACE_ON_NEON
+    asm(".arch_extension bf16\n\tbfcvtn %0.4h, %1.4s"
+        : "=w"(narrow.raw)
+        : "w"(access.load(from + i).raw));
+#else
+    asm("vcvtneps2bf16 %1, %0" : "=v"(narrow.raw) : "v"(access.load(from + i).raw));
+#endif
+    std::memcpy(static_cast<std::uint16_t*>(to) + i, &narrow.raw, 2 * access.count);
+  });
 }
+#endif
+
+template <class Step>
+struct FloatStrip {
+  template <int Rows, int Vectors>
+  static void multiply(const MicroGemm& gemm) {
+    const Destination& destination = gemm.destination;
+    const char* upcoming = gemm.upcoming;
+    for (Index first_row = 0; first_row < gemm.strips * Rows; first_row += Rows) {
+      const Index corner = first_row * destination.stride;
+      prefetch_block<Vectors>(destination.data + corner, destination.stride, Rows);
+      if (destination.addend)
+        prefetch_block<Vectors>(destination.addend + corner, destination.stride, Rows);
+
+      Vector sums[Rows * Vectors];
+      HEADRACE_UNROLL
+      for (int i = 0; i < Rows * Vectors; ++i) sums[i] = zero();
+      walk_depth<Rows, Vectors * Step::b_bytes>(
+          gemm, first_row, upcoming,
+          [&](const char* const* rows, Index offset, const char* b) HWY_ATTR HEADRACE_INLINED {
+            Vector right[Vectors];
+            HEADRACE_UNROLL
+            for (int i = 0; i < Vectors; ++i) right[i] = Step::right(b + i * Step::b_bytes);
+            HEADRACE_UNROLL
+            for (int row = 0; row < Rows; ++row) {
+              const Vector value = from_bits(splat_word(rows[row] + offset));
+              HEADRACE_UNROLL
+              for (int i = 0; i < Vectors; ++i)
+                sums[row * Vectors + i] = Step::add(sums[row * Vectors + i], value, right[i]);
+            }
+          });
+      store_sums<Rows, Vectors>(sums, gemm, first_row);
+    }
+  }
+};
 
 template <int Rows>
 HWY_INLINE void dot_group(const float* vector, const float* matrix, Index stride, Index depth,
@@ -197,19 +224,19 @@ HWY_FLATTEN void dot_rows(const float* vector, const float* matrix, Index stride
   for (; row < rows; ++row) dot_group<1>(vector, matrix + row * stride, 0, depth, results + row);
 }
 
-template <int... Shapes>
-constexpr GemmRoutines make_table(std::integer_sequence<int, Shapes...> /*shapes*/) {
-  GemmRoutines routines{
-      .lanes = lanes, .panel_vectors = panel_vectors, .dot_rows = dot_rows, .finish = finish};
-  ((routines.multiply[Shapes / panel_vectors][Shapes % panel_vectors] =
-        multiply<Shapes / panel_vectors + 1, Shapes % panel_vectors + 1>),
-   ...);
-  return routines;
-}
-
 const GemmRoutines* table() {
-  static constexpr GemmRoutines routines =
-      make_table(std::make_integer_sequence<int, strip_rows * panel_vectors>());
+  static constexpr GemmRoutines routines{
+      .lanes = lanes,
+      .panel_vectors = panel_vectors,
+      .floats = with_shapes<FloatStrip<FloatStep<DType::f32>>>(),
+      .f16_weights = with_shapes<FloatStrip<FloatStep<DType::f16>>>(),
+      .bf16_weights = with_shapes<FloatStrip<FloatStep<DType::bf16>>>(),
+#ifdef HEADRACE_HAS_PAIRS
+#undef HEADRACE_HAS_PAIRS
+      .pairs = with_shapes<FloatStrip<PairStep>>({.prepare = round_to_bf16}),
+#endif
+      .dot_rows = dot_rows,
+      .finish = finish};
   return &routines;
 }
 

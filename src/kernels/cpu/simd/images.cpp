@@ -7,27 +7,34 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/images.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd/vector-inl.hpp"
+#include "kernels/cpu/simd/dots-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+HWY_INLINE Vector add_tap(Vector sum, Vector value, Vector weight) {
+  return hn::MulAdd(value, weight, sum);
+}
+HWY_INLINE Words add_tap(Words sum, Words byte, Words weight) {
+  return sum + multiply_byte(byte, weight);
+}
+
 // Adds one filter row's share to the sums. `read(column)` gives an input, and `weight(tap)` a
 // weight.
-template <int Width, int Stride, class Read, class Weight>
-HWY_INLINE void add_filter_row(Vector (&sums)[depthwise_pixels], const Read& read,
+template <int Width, int Stride, class Sum, class Read, class Weight>
+HWY_INLINE void add_filter_row(Sum (&sums)[depthwise_pixels], const Read& read,
                                const Weight& weight) {
-  Vector weights[Width];
+  Sum weights[Width];
   HEADRACE_UNROLL
   for (int tap = 0; tap < Width; ++tap) weights[tap] = weight(tap);
   HEADRACE_UNROLL
   for (int column = 0; column < (depthwise_pixels - 1) * Stride + Width; ++column) {
-    const Vector value = read(column);
+    const Sum value = read(column);
     HEADRACE_UNROLL
     for (int pixel = 0; pixel < depthwise_pixels; ++pixel) {
       const int tap = column - pixel * Stride;
-      if (tap >= 0 && tap < Width) sums[pixel] = hn::MulAdd(value, weights[tap], sums[pixel]);
+      if (tap >= 0 && tap < Width) sums[pixel] = add_tap(sums[pixel], value, weights[tap]);
     }
   }
 }
@@ -49,11 +56,12 @@ HWY_INLINE void depthwise_group(const DepthwiseBlock& block, Index first, Vector
       odd_sums[pixel] = zero();
     }
 
-    const float* const* inputs = block.inputs;
-    const float* filter = block.filters + channel;
+    const void* const* inputs = block.inputs;
+    const float* filter = static_cast<const float*>(block.filters) + channel;
     for (Index row = 0; row < block.filter_rows; ++row) {
-      const auto read = [&](int column)
-                            HWY_ATTR { return access.load(inputs[column] + (moved + channel)); };
+      const auto read = [&](int column) HWY_ATTR {
+        return access.load(static_cast<const float*>(inputs[column]) + (moved + channel));
+      };
       const auto weights_from = [&](const float* start) HWY_ATTR {
         return [&, start](int tap) HWY_ATTR { return access.load(start + tap * tap_stride); };
       };
@@ -105,18 +113,70 @@ HWY_FLATTEN void depthwise(const DepthwiseBlock& run) {
   }
 }
 
-ImageRoutines::Depthwise find_depthwise(Index width, Index stride, bool grouped) {
-  if (grouped) {
-    if (width == 1 && stride == 1) return depthwise<1, 1, true>;
-    return width == 3 && stride == 1 ? depthwise<3, 1, true> : nullptr;
+template <int Width, int Stride>
+HWY_FLATTEN void byte_depthwise(const DepthwiseBlock& run) {
+  constexpr int columns = (depthwise_pixels - 1) * Stride + Width;
+  const DepthwiseBlock block = run;
+  const Index stride = (block.channels + lanes - 1) & -lanes;
+  for (Index first = 0, moved = 0; first < block.pixels;
+       first += depthwise_pixels, moved += block.input_step) {
+    for_each_vector(block.channels, [&](Index channel, auto access) HWY_ATTR {
+      Words sums[depthwise_pixels];
+      HEADRACE_UNROLL
+      for (Words& sum : sums) sum = word(0);
+      const void* const* inputs = block.inputs;
+      const std::int32_t* filter = static_cast<const std::int32_t*>(block.filters) + channel;
+      for (Index row = 0; row < block.filter_rows;
+           ++row, inputs += columns, filter += Width * stride) {
+        add_filter_row<Width, Stride>(
+            sums,
+            [&](int column) HWY_ATTR {
+              return load_words(
+                  static_cast<const std::uint8_t*>(inputs[column]) + (moved + channel), access);
+            },
+            [&](int tap) HWY_ATTR { return load_words(filter + tap * stride); });
+      }
+      HEADRACE_UNROLL
+      for (int pixel = 0; pixel < depthwise_pixels; ++pixel)
+        store_words(sums[pixel], block.sums + (first + pixel) * stride + channel);
+    });
   }
-  if (width == 1 && stride == 1) return depthwise<1, 1>;
-  if (width == 3 && stride == 1) return depthwise<3, 1>;
-  if (width == 3 && stride == 2) return depthwise<3, 2>;
-  if (width == 5 && stride == 1) return depthwise<5, 1>;
-  if (width == 5 && stride == 2) return depthwise<5, 2>;
-  if (width == 7 && stride == 1) return depthwise<7, 1>;
+}
+
+HWY_FLATTEN void widen_filters(const std::int8_t* packed, const std::int32_t* shifts, Index taps,
+                               Index channels, std::int32_t* filters, std::int32_t* sums) {
+  const Index stride = (channels + lanes - 1) & -lanes;
+  for_each_vector(channels, [&](Index channel, auto access) HWY_ATTR {
+    const Words shift = shifts ? load_words(shifts + channel, access) : word(0);
+    Words sum = word(0);
+    for (Index tap = 0; tap < taps; ++tap) {
+      const Words weight = load_words(packed + tap * channels + channel, access) + shift;
+      store_words(weight, filters + tap * stride + channel);
+      sum += weight;
+    }
+    store_words(sum, sums + channel);
+  });
+}
+
+template <bool OfBytes, int Width, int Stride>
+constexpr ImageRoutines::Depthwise either =
+    OfBytes ? byte_depthwise<Width, Stride> : depthwise<Width, Stride>;
+
+template <bool OfBytes>
+ImageRoutines::Depthwise find_shape(Index width, Index stride) {
+  if (width == 1 && stride == 1) return either<OfBytes, 1, 1>;
+  if (width == 3 && stride == 1) return either<OfBytes, 3, 1>;
+  if (width == 3 && stride == 2) return either<OfBytes, 3, 2>;
+  if (width == 5 && stride == 1) return either<OfBytes, 5, 1>;
+  if (width == 5 && stride == 2) return either<OfBytes, 5, 2>;
+  if (width == 7 && stride == 1) return either<OfBytes, 7, 1>;
   return nullptr;
+}
+
+ImageRoutines::Depthwise find_depthwise(Index width, Index stride, bool grouped) {
+  if (!grouped) return find_shape<false>(width, stride);
+  if (width == 1 && stride == 1) return depthwise<1, 1, true>;
+  return width == 3 && stride == 1 ? depthwise<3, 1, true> : nullptr;
 }
 
 HWY_FLATTEN void pool_pixel(const float* const* pixels, Index count, Index channels, bool max,
@@ -135,6 +195,8 @@ HWY_FLATTEN void pool_pixel(const float* const* pixels, Index count, Index chann
 
 const ImageRoutines* table() {
   static constexpr ImageRoutines routines{.find_depthwise = find_depthwise,
+                                          .find_byte_depthwise = find_shape<true>,
+                                          .widen_filters = widen_filters,
                                           .pool_pixel = pool_pixel};
   return &routines;
 }

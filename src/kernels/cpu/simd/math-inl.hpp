@@ -21,17 +21,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 
-using IntegerVector = hn::Vec<Integers>;
-
 constexpr int mantissa_bits = 23;
-// Adding this rounds a small float to an integer, which then stands in the low bits of the sum.
-constexpr float rounder = 0x1.8p23F;
 // ln 2 in two parts. The first is short enough that its product with any exponent is exact.
 constexpr float ln2_high = 0x1.62ep-1F;
 constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
-
-HWY_INLINE IntegerVector bits_of(Vector x) { return hn::BitCast(Integers(), x); }
-HWY_INLINE Vector from_bits(IntegerVector bits) { return hn::BitCast(Floats(), bits); }
 
 template <class... Higher>
 HWY_INLINE Vector polynomial([[maybe_unused]] Vector x, float constant, Higher... higher) {
@@ -91,9 +84,9 @@ HWY_INLINE Vector exp2_in_range(Vector x) {
 HWY_INLINE Vector log(Vector x) {
   const auto subnormal = x < splat(std::numeric_limits<float>::min());
   const Vector size = hn::Abs(x);
-  const IntegerVector bits = bits_of(hn::IfThenElse(subnormal, size * splat(0x1p24F), size));
+  const Words bits = bits_of(hn::IfThenElse(subnormal, size * splat(0x1p24F), size));
   // x = 2^n (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)).
-  const IntegerVector exponent =
+  const Words exponent =
       hn::ShiftRight<mantissa_bits>(bits - bits_of(splat(std::numbers::sqrt2_v<float> / 2)));
   const Vector f = from_bits(bits - hn::ShiftLeft<mantissa_bits>(exponent)) - splat(1);
   const Vector n = hn::ConvertTo(Floats(), exponent) - hn::IfThenElseZero(subnormal, splat(24));

@@ -24,7 +24,7 @@ struct Destination {
 
   Destination at(Index row, Index column) const {
     Destination moved = *this;
-    moved.data += row * stride + column;
+    if (data) moved.data += row * stride + column;
     if (bias) moved.bias += column;
     if (addend) moved.addend += row * stride + column;
     return moved;
@@ -36,15 +36,21 @@ struct Destination {
 constexpr int strip_rows = 6;
 constexpr int max_panel_vectors = 4;
 
+/// Sends a block of sums to its destination, which may be where they already are.
+using Finish = void (*)(const float* sums, Index stride, Index rows, Index columns,
+                        const Destination& destination);
+
+struct IntegerDestination;
+
 /// Strips of A, all of one height, times a panel of B. A strip's sums fit in registers. Each row of
-/// A comes in `segments` runs of `depth` elements, which is how a convolution reads its image in
-/// place.
+/// A comes in `segments` runs of `depth` steps, which is how a convolution reads its image in
+/// place. A step is an f32, two bf16, four bytes or a block, as the weights' format has it.
 struct MicroGemm {
-  const float* const* a = nullptr;  ///< [segment, row]
+  const void* const* a = nullptr;  ///< [segment, row]
   Index segments = 1, segment_stride = 0, depth = 0;
   Index strips = 1;
-  const float* b = nullptr;  ///< Its rows are readable up to a whole number of vectors.
-  Index b_stride = 0;
+  const void* b = nullptr;  ///< Its rows are readable up to a whole number of vectors.
+  Index b_stride = 0;       ///< In bytes, from step to step.
   Index columns = 0;
   Destination destination;
   /// Memory that a later GEMM will need. It advances by `upcoming_step` bytes for each row of B
@@ -53,40 +59,98 @@ struct MicroGemm {
   Index upcoming_step = 0;
   /// Wide panels fetch a second stream, this far from the first.
   Index upcoming_gap = 0;
+  /// Where sums of bytes go instead, from this row and column on.
+  const IntegerDestination* integers = nullptr;
+  Index row = 0, column = 0;
+  /// For blocks: their format, and `GemmRoutines::finish`.
+  const WeightFormat* format = nullptr;
+  Finish finish = nullptr;
+};
+
+/// The inner loops for one format of weights. All else is the same for every format (gemm.hpp).
+struct MicroKernel {
+  using Multiply = void (*)(const MicroGemm&);
+
+  /// By rows - 1, then vectors - 1.
+  std::array<std::array<Multiply, max_panel_vectors>, strip_rows> multiply{};
+  /// How long 32 bits of A take against a vector, where f32 takes 1.
+  Index cost = 1;
+  /// What it takes from each byte of A, if its instruction wants them signed.
+  int input_offset = 0;
+  /// If it is there, more than `most_rows` rows are better served by writing a panel's `depth` out
+  /// as f32, `stride` to a row, and running the f32 kernel on that.
+  void (*expand)(const MicroGemm& gemm, float* to, Index stride) = nullptr;
+  Index most_rows = 0;
+  /// If it is there, A goes through it first. It pads `count` values to whole steps.
+  void (*prepare)(const float* from, Index count, const WeightFormat& format, void* to) = nullptr;
 };
 
 struct GemmRoutines {
-  using Multiply = void (*)(const MicroGemm&);
-
   Index lanes = 1, panel_vectors = 1;
-  /// By rows - 1, then vectors - 1.
-  std::array<std::array<Multiply, max_panel_vectors>, strip_rows> multiply{};
+  /// For f32, f16 and bf16 in `panels`, and then for `pairs`, which is empty on most targets.
+  MicroKernel floats, f16_weights, bf16_weights, pairs;
   /// `results[i]` = `vector` . row i of `matrix`.
   void (*dot_rows)(const float* vector, const float* matrix, Index stride, Index rows, Index depth,
                    float* results) = nullptr;
-  /// Sends a block of sums to its destination, which may be where they already are.
-  void (*finish)(const float* sums, Index stride, Index rows, Index columns,
-                 const Destination& destination) = nullptr;
+  Finish finish = nullptr;
 };
 const GemmRoutines& gemm_routines();
 
-/// A strip of A times a whole panel of an 8-bit B, plus `row_sums[row] * shifts[column]`.
-struct ByteStrip {
-  const std::int16_t* a = nullptr;
-  Index a_stride = 0, depth = 0;
-  const std::int8_t* b = nullptr;  ///< [pair of rows, column, 2]
-  const std::int32_t *row_sums = nullptr, *shifts = nullptr;
-  std::int32_t* output = nullptr;
-  Index output_stride = 0;
+/// For `quads`, and for `blocks`.
+const MicroKernel& byte_kernel(const WeightFormat& format);
+const MicroKernel& block_kernel(const WeightFormat& format);
+
+/// In a rounded A, each block's bytes are followed by this.
+struct BlockTrailer {
+  float scale = 0;
+  std::int32_t negated_sum = 0;
 };
 
-struct ByteGemmRoutines {
-  Index width = 1;  ///< Of a panel.
-  /// By rows - 1.
-  std::array<void (*)(const ByteStrip&), strip_rows> multiply{};
-  std::int32_t (*sum)(const std::int16_t* values, Index count) = nullptr;
+/// Sums of products of bytes, as a micro-kernel left them. Each row has whole vectors.
+struct IntegerBlock {
+  std::int32_t* sums = nullptr;
+  Index stride = 0, rows = 0, columns = 0;
+  Index row = 0, column = 0;  ///< Its place in the destination.
 };
-const ByteGemmRoutines& byte_gemm_routines();
+
+/// Where such sums go, and how their zero points are taken out. With A less `input_zero`, and B
+/// plus `shifts`, a sum is what the kernel made, plus `input_weight * column_sums[column]`, plus
+/// `shifts[column] * row_sums[row]`. All that `IntegerSlots` may leave out may be null. The
+/// table is left to the caller.
+struct IntegerDestination {
+  Requantization rule;
+  Destination floats;  ///< Its stride serves every result. Its bias serves bytes too.
+  void* data = nullptr;
+  const std::uint8_t* residual = nullptr;
+  const std::int32_t *column_sums = nullptr, *shifts = nullptr, *offsets = nullptr;
+  const std::int32_t* row_sums = nullptr;  ///< Of A less its zero point, over this phase's depth.
+  const float* scales = nullptr;
+  std::int32_t input_weight = 0;
+  float input_scale = 1;
+  /// Where the phases of a deep product add up. Only the last one goes on to the result.
+  std::int32_t* partial = nullptr;
+  bool first_phase = true, last_phase = true;
+  Finish finish_floats = nullptr;
+  /// Sends a block here, and leaves its sums undefined.
+  void (*finish)(const IntegerBlock& block, const IntegerDestination& destination) = nullptr;
+};
+
+struct ByteRoutines {
+  decltype(IntegerDestination::finish) finish = nullptr;
+  /// Adds to `sums[i]` the `count` bytes at `rows[i]`.
+  void (*add_rows)(const void* const* rows, Index row_count, Index count,
+                   std::int32_t* sums) = nullptr;
+  void (*look_up)(const std::uint8_t* table, const std::uint8_t* from, Index count,
+                  std::uint8_t* to) = nullptr;
+  /// The least and the greatest of the values and 0. Both are NaN if a value is.
+  std::array<float, 2> (*extremes)(const float* values, Index count) = nullptr;
+  /// Over `count` pixels: the maximum, or the sum less `offset`, over `divisor`.
+  void (*max_pixel)(const std::uint8_t* const* pixels, Index count, Index channels,
+                    std::uint8_t* output) = nullptr;
+  void (*mean_pixel)(const std::uint8_t* const* pixels, Index count, Index channels, int offset,
+                     float divisor, float* output) = nullptr;
+};
+const ByteRoutines& byte_routines();
 
 /// An operand of an elementwise loop. With `step` 0 it is one value, repeated `max_lanes` times.
 struct LoopInput {
@@ -103,6 +167,8 @@ struct ElementRoutines {
   /// `to[row * to_stride + column] = from[column * from_stride + row]`, for any 4-byte type.
   void (*transpose)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
                     Index columns) = nullptr;
+  void (*transpose_bytes)(const std::uint8_t* from, Index from_stride, std::uint8_t* to,
+                          Index to_stride, Index rows, Index columns) = nullptr;
 };
 const ElementRoutines& element_routines();
 
@@ -187,14 +253,20 @@ constexpr int depthwise_pixels = 4;
 /// Neighbouring pixels of one output row, over all channels.
 struct DepthwiseBlock {
   /// [filter row, input column], for the columns under `depthwise_pixels` outputs.
-  const float* const* inputs = nullptr;
+  const void* const* inputs = nullptr;
   Index filter_rows = 0;
-  const float* filters = nullptr;  ///< [tap, input channel of the group, channel]
+  /// [tap, input channel of the group, channel]. For bytes they are i32, in whole vectors.
+  const void* filters = nullptr;
   Index channels = 0, group_size = 1;
   /// The outputs to make. After each `depthwise_pixels` of them, all inputs move on by
   /// `input_step`.
   Index pixels = 0, input_step = 0;
   Destination destination;
+  /// Where sums of bytes go instead: whole vectors for each pixel, and whole groups of pixels.
+  std::int32_t* sums = nullptr;
+  /// Or else where they go as bytes, and how they are rounded.
+  std::uint8_t* bytes = nullptr;
+  Requantization::Rounding rounding;
 };
 
 struct ImageRoutines {
@@ -204,11 +276,31 @@ struct ImageRoutines {
   /// It applies no activation but `clip`. With `grouped`, a group is 2, 4... up to a vector of
   /// channels.
   Depthwise (*find_depthwise)(Index width, Index stride, bool grouped) = nullptr;
+  Depthwise (*find_byte_depthwise)(Index width, Index stride) = nullptr;
+  /// Writes the filters of that routine, as packed plus `shifts`, and each channel's sum of them.
+  void (*widen_filters)(const std::int8_t* packed, const std::int32_t* shifts, Index taps,
+                        Index channels, std::int32_t* filters, std::int32_t* sums) = nullptr;
   /// The maximum, or the sum over `divisor`, of `count` pixels.
   void (*pool_pixel)(const float* const* pixels, Index count, Index channels, bool max,
                      float divisor, float* output) = nullptr;
 };
 const ImageRoutines& image_routines();
+
+/// Depthwise convolution from bytes to bytes, with no shifts and no residual. One
+/// instruction takes four rows of the filter.
+struct QuadDepthwise {
+  /// The i32 that `prepare` writes.
+  static constexpr Index prepared_size(Index rows, Index width, Index channels) {
+    return ((rows + 3) / 4 * width + 3) * ((channels + 63) / 64 * 64);
+  }
+
+  ImageRoutines::Depthwise run = nullptr;
+  /// Writes its filters, and what it needs of the destination. False if the scales are too large.
+  bool (*prepare)(const std::int8_t* packed, const IntegerDestination& destination, Index rows,
+                  Index width, Index channels, std::int32_t* filters) = nullptr;
+};
+/// It is empty where the processor or the window does not suit it.
+QuadDepthwise quad_depthwise(Index width, Index stride);
 
 /// The transforms of Winograd's algorithm for 3x3 filters, which makes a square patch of `size`
 /// outputs a side from (size + 2)^2 products, one at each position. Each runs over `channels`.
@@ -218,6 +310,10 @@ struct WinogradRoutines {
   /// The inverse of `filter`, but for rounding.
   void (*restore_filter)(const float* from, Index position_stride, Index channels, float* taps,
                          Index tap_stride) = nullptr;
+  /// One row of the positions of `filter`, from `count` weights of each tap in 16 bits. The first
+  /// row reads only the first three taps, and the last row only the last three.
+  void (*filter_row)(DType stored, const std::uint16_t* taps, Index tap_stride, Index row,
+                     Index count, float* to, Index position_stride) = nullptr;
   /// The sum of the squares in each input pixel of a patch.
   void (*energies)(const float* const* pixels, Index channels, float* sums) = nullptr;
   /// From a pointer to each input pixel of a patch.

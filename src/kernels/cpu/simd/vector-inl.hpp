@@ -23,21 +23,28 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Integers = hn::RebindToSigned<Floats>;
 using Vector = hn::Vec<Floats>;
+using Words = hn::Vec<Integers>;
 
 constexpr Index lanes = hn::MaxLanes(Floats());
 static_assert(lanes <= max_lanes);
 constexpr int register_count = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 constexpr float infinity = std::numeric_limits<float>::infinity();
+/// Adding this rounds a small float to an integer, which then stands in the low bits of the sum.
+constexpr float rounder = 0x1.8p23F;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector zero() { return hn::Zero(Floats()); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
 HWY_INLINE float sum_of_lanes(Vector value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }
+HWY_INLINE Words word(std::int32_t value) { return hn::Set(Integers(), value); }
+HWY_INLINE Words bits_of(Vector x) { return hn::BitCast(Integers(), x); }
+HWY_INLINE Vector from_bits(Words bits) { return hn::BitCast(Floats(), bits); }
+HWY_INLINE Vector from_integer(Words whole) { return hn::ConvertTo(Floats(), whole); }
 
 /// `max(value, bound)`, where a NaN value passes through.
 HWY_INLINE Vector at_least(Vector value, Vector bound) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+#if HEADRACE_ON_X86
   return hn::Max(bound, value);  // The instruction gives its second operand if either is NaN.
 #else
   return hn::IfThenElse(value < bound, bound, value);
@@ -46,7 +53,7 @@ HWY_INLINE Vector at_least(Vector value, Vector bound) {
 
 /// `min(value, bound)`, where a NaN value passes through.
 HWY_INLINE Vector at_most(Vector value, Vector bound) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+#if HEADRACE_ON_X86
   return hn::Min(bound, value);
 #else
   return hn::IfThenElse(value > bound, bound, value);
@@ -67,6 +74,9 @@ struct Whole {
 
   HWY_INLINE Vector load(const float* from) const { return hn::LoadU(Floats(), from); }
   HWY_INLINE void store(Vector value, float* to) const { hn::StoreU(value, Floats(), to); }
+  HWY_INLINE void store_words(Words value, std::int32_t* to) const {
+    hn::StoreU(value, Integers(), to);
+  }
   HWY_INLINE Vector keep(Vector value, Vector /*others*/) const { return value; }
 };
 
@@ -93,6 +103,9 @@ struct Part {
     hn::BlendedStore(value, hn::FirstN(Floats(), count), Floats(), to);
   }
 #endif
+  HWY_INLINE void store_words(Words value, std::int32_t* to) const {
+    store(from_bits(value), reinterpret_cast<float*>(to));
+  }
   /// `value` in the lanes that count, and `others` in the rest.
   HWY_INLINE Vector keep(Vector value, Vector others) const {
     return hn::IfThenElse(hn::FirstN(Floats(), count), value, others);

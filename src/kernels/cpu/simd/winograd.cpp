@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd/vector-inl.hpp"
+#include "kernels/cpu/simd/narrow-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
@@ -137,6 +137,48 @@ void restore_filter(const float* from, Index position_stride, Index channels, fl
   }
 }
 
+template <int Size, DType Stored>
+HWY_INLINE void transform_row(const std::uint16_t* taps, Index tap_stride, Index row, Index count,
+                              float* to, Index position_stride) {
+  // `down(i)` gives the row's share of one column of taps.
+  const auto along = [&](const auto& down) HWY_ATTR {
+    for (Index i = 0; i < count; i += lanes) {
+      const Vector line[] = {down(i), down(tap_stride + i), down(2 * tap_stride + i)};
+      Vector positions[Size + 2];
+      Transform<Size>::filter(line, positions, 1);
+      HEADRACE_UNROLL
+      for (int column = 0; column < Size + 2; ++column)
+        store(positions[column], to + column * position_stride + i);
+    }
+  };
+  const auto tap = [&](Index tap_row, Index i) HWY_ATTR {
+    return load_floats<Stored>(taps + 3 * tap_row * tap_stride + i);
+  };
+  if (row == 0 || row == Size + 1)
+    return along([&, only = row == 0 ? 0 : 2](Index i) HWY_ATTR { return tap(only, i); });
+  // The transform is linear, so a single tap of 1 shows that tap's factor.
+  Vector factors[3];
+  for (int each = 0; each < 3; ++each) {
+    const Vector unit[] = {splat(each == 0 ? 1 : 0), splat(each == 1 ? 1 : 0),
+                           splat(each == 2 ? 1 : 0)};
+    Vector positions[Size + 2];
+    Transform<Size>::filter(unit, positions, 1);
+    factors[each] = positions[row];
+  }
+  along([&](Index i) HWY_ATTR {
+    return hn::MulAdd(tap(0, i), factors[0],
+                      hn::MulAdd(tap(1, i), factors[1], tap(2, i) * factors[2]));
+  });
+}
+
+template <int Size>
+HWY_FLATTEN void filter_row(DType stored, const std::uint16_t* taps, Index tap_stride, Index row,
+                            Index count, float* to, Index position_stride) {
+  if (stored == DType::f16)
+    return transform_row<Size, DType::f16>(taps, tap_stride, row, count, to, position_stride);
+  transform_row<Size, DType::bf16>(taps, tap_stride, row, count, to, position_stride);
+}
+
 template <int Size>
 HWY_FLATTEN void energies(const float* const* pixels, Index channels, float* sums) {
   constexpr int side = Size + 2;
@@ -196,8 +238,8 @@ HWY_FLATTEN void output(const float* from, Index position_stride, Index channels
 
 const WinogradSizes* table() {
   static constexpr WinogradSizes routines{
-      {{filter<2>, restore_filter<2>, energies<2>, input<2>, output<2>},
-       {filter<4>, restore_filter<4>, energies<4>, input<4>, output<4>}}};
+      {{filter<2>, restore_filter<2>, filter_row<2>, energies<2>, input<2>, output<2>},
+       {filter<4>, restore_filter<4>, filter_row<4>, energies<4>, input<4>, output<4>}}};
   return &routines;
 }
 
