@@ -41,6 +41,11 @@ class Compact:
     target: float
     """The least for ONNX Runtime's time over Headrace's."""
 
+    @property
+    def needs_precision(self) -> bool:
+        """Whether it has 4-bit weights, and does not allow rounding their inputs."""
+        return "4bit" in self.model.name and "level4" not in self.model.name
+
 
 Runner = Callable[[Feeds], Sequence[Any]]
 Recipe = Callable[[Original, Path], None]

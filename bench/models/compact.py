@@ -1,10 +1,11 @@
 """Quantised and half-precision models, and bf16 arithmetic: their time, accuracy and memory."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import headrace
 from architectures import noise
@@ -18,11 +19,11 @@ from compact_models import (
     Original,
     distances,
 )
-from footprint import fresh_costs, stored_bytes
+from footprint import LEAST_MODEL_BYTES, fresh_costs, stored_bytes
 from latency import describe, open_rival
 from model_cache import Feeds, Model
 from rounds import Ratio, Report, Settings, alternate, figure, milliseconds
-from runtimes import Runner, open_model
+from runtimes import Runner, open_model, open_session
 from small_models import write_perceptron
 
 MOST_RESIDENT_SHARE = 1.15
@@ -46,38 +47,63 @@ def race(
     return median(own), [next(ratios) if run else None for run in others]
 
 
+def try_openvino(path: Path, feeds: Feeds) -> None:
+    try:
+        open_model("openvino", path, 1, feeds, held_to_f32=False)(feeds)
+    except RuntimeError:
+        sys.exit(1)
+
+
+def openvino_runs(path: Path, feeds: Feeds) -> bool:
+    """Some quantised files crash it, so a process of its own tries first."""
+    trial = get_context("spawn").Process(target=try_openvino, args=(path, feeds))
+    trial.start()
+    trial.join()
+    return trial.exitcode == 0
+
+
+def with_precision(path: Path, precision: headrace.Precision, threads: int) -> Runner:
+    model = headrace.load_onnx(path).compile(
+        headrace.Context("cpu", threads=threads), precision=precision
+    )
+    return lambda feeds: list(model.run(feeds).values())
+
+
 def compare(case: Compact, settings: Settings, report: Report) -> None:
     name, original, halved = case.model.name, case.original, case in HALVED
-    ours, peer = (
-        open_model(runtime, case.model.path(), settings.threads)
-        for runtime in ["headrace", "onnxruntime"]
-    )
+    path = case.model.path()
+    ours, peer = (open_model(each, path, settings.threads) for each in ["headrace", "onnxruntime"])
     exact = open_model("onnxruntime", original.model.path(), settings.threads)
-    own_distance, peer_distance = distances(original, exact, ours, peer)
-    distance = own_distance / peer_distance
-    report.at_most(f"{name}, distance from f32", distance, MOST_DISTANCE_RATIO)
-
     wide = open_model("headrace", original.model.path(), settings.threads) if halved else None
     targets = {"ONNX Runtime": case.target, "OpenVINO": 1, "its f32 original": 1}
-    for feeds in original.timed():
-        shape = describe([feeds])
-        rival = open_rival(case.model, [feeds], settings.threads, held_to_f32=halved)
-        time, ratios = race(ours, [peer, rival, wide], feeds, settings)
-        for (title, target), ratio in zip(targets.items(), ratios, strict=True):
-            if ratio:
-                report.at_least(f"{name} {shape}, beside {title}", ratio.middle, target)
-        cells = [ratios[0], ratios[1] or "fails", ratios[2] or ""]
-        report.row(name, shape, figure(time), *cells, f"{distance:.2f}")
+    contestants = [(name, ours, targets)]
+    if case.needs_precision:
+        # OpenVINO rounds the inputs although the file does not allow it. We do so only if asked.
+        rounding = with_precision(path, headrace.Precision.int8, settings.threads)
+        contestants = [
+            (name, ours, targets | {"OpenVINO": 0}),
+            (f"{name}, int8", rounding, targets),
+        ]
+
+    has_rival = openvino_runs(path, original.timed()[0])
+    for title, run, least in contestants:
+        own_distance, peer_distance = distances(original, exact, run, peer)
+        distance = own_distance / peer_distance
+        report.at_most(f"{title}, distance from f32", distance, MOST_DISTANCE_RATIO)
+        for feeds in original.timed():
+            shape = describe([feeds])
+            rival = open_rival(case.model, [feeds], settings.threads, halved) if has_rival else None
+            time, ratios = race(run, [peer, rival, wide], feeds, settings)
+            for (other, target), ratio in zip(least.items(), ratios, strict=True):
+                if ratio:
+                    report.at_least(f"{title} {shape}, beside {other}", ratio.middle, target)
+            cells = [ratios[0], ratios[1] or "fails", ratios[2] or ""]
+            report.row(title, shape, figure(time), *cells, f"{distance:.2f}")
 
 
 def compare_bf16(original: Original, settings: Settings, report: Report) -> None:
     name, path = original.model.name, original.model.path()
-    context = headrace.Context("cpu", threads=settings.threads)
-    model = headrace.load_onnx(path).compile(context, precision=headrace.Precision.bf16)
-
-    def ours(feeds: Feeds) -> list[Any]:
-        return list(model.run(feeds).values())
-
+    ours = with_precision(path, headrace.Precision.bf16, settings.threads)
     exact = open_model("headrace", path, settings.threads)
     any_shape = open_model("openvino", path, settings.threads, held_to_f32=False)
     errors = " / ".join(f"{each:.1e}" for each in distances(original, exact, ours, any_shape))
@@ -104,14 +130,19 @@ def measure_weights(cases: list[Compact], settings: Settings, report: Report) ->
     def loaded(model: Model, feeds: Feeds) -> float:
         return median(fresh_costs([("headrace", model, feeds)], settings)[0]["loaded"])
 
-    report.table("Model", "File, MiB", "Resident after loading", "Share")
+    report.table("Model", "File, MiB", "Weights, share", "Process after loading, share")
     empty = loaded(Model("narrow-layers-1", partial(write_perceptron, 1, 16)), {"x": noise(1, 16)})
     for case in cases:
-        stored = stored_bytes(case.model) / 2**20
-        resident = loaded(case.model, case.original.timed()[0]) - empty
-        share = resident / stored
-        report.at_most(f"{case.model.name}, resident weights", share, MOST_RESIDENT_SHARE)
-        report.row(case.model.name, figure(stored), figure(resident), f"{share:.2f}")
+        name, stored, feeds = case.model.name, stored_bytes(case.model), case.original.timed()[0]
+        executable = open_session("headrace", case.model.path(), settings.threads).executable
+        plan = executable.prepare({key: array.shape for key, array in feeds.items()})
+        weights = plan.constant_bytes / stored
+        process = (loaded(case.model, feeds) - empty) * 2**20 / stored
+        report.at_most(f"{name}, weights", weights, MOST_RESIDENT_SHARE)
+        # Beside a smaller file, the program's nodes and the heap's spare pages count too much.
+        if stored >= LEAST_MODEL_BYTES:
+            report.at_most(f"{name}, process after loading", process, MOST_RESIDENT_SHARE)
+        report.row(name, figure(stored / 2**20), f"{weights:.2f}", f"{process:.2f}")
 
 
 def measure(settings: Settings, report: Report) -> None:

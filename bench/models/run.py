@@ -18,6 +18,7 @@ import headrace
 import latency
 import scaling
 import under_load
+from compact_models import MINILM_INT8
 from rounds import Report, Settings
 
 PARTS = ["latency", "compact", "footprint", "growth", "scaling", "load", "urgent", "training"]
@@ -37,6 +38,7 @@ def main() -> int:
     chosen = arguments.part or PARTS
     models = [each.model for each in latency.list_cases()] if chosen != ["compact"] else []
     models += compact.list_models() if "compact" in chosen else []
+    models += [MINILM_INT8.model] if "footprint" in chosen else []
     models = [each for each in models if arguments.only in each.name]
     if not models:
         parser.error(f"no model's name holds '{arguments.only}'")
