@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -28,7 +29,7 @@ from small_models import write_perceptron
 
 MOST_RESIDENT_SHARE = 1.15
 LEAST_BF16_RATIO = 1.1
-IN_BF16 = [MINILM, RESNET50]
+IN_BF16 = [MINILM, RESNET50, *(replace(each.original, model=each.model) for each in HALVED)]
 
 
 def list_models() -> list[Model]:
