@@ -4,7 +4,6 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
-#include <iterator>
 #include <limits>
 #include <mutex>
 #include <unordered_map>
@@ -189,8 +188,7 @@ Step KernelCall::finish(std::string_view body, Index groups) const {
     for (const Scalar& scalar : scalars_) {
       if (scalar.size != size) continue;
       members.append("  ").append(scalar.type).append(" ").append(scalar.name).append(";\n");
-      fmt::format_to(std::back_inserter(locals), "  {0} {1} = scalars.{1};\n", scalar.type,
-                     scalar.name);
+      locals += fmt::format("  {0} {1} = scalars.{1};\n", scalar.type, scalar.name);
       std::memcpy(&step.scalars[position], &scalar.bits, size);
       if (scalar.late)
         step.launch_scalars.push_back({scalar.late->kind, scalar.late->buffer, position});
