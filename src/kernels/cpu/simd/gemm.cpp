@@ -128,7 +128,9 @@ template <DType Stored>
 struct FloatStep {
   static constexpr Index b_bytes = lanes * static_cast<Index>(size_of(Stored));
 
-  static HWY_INLINE Vector right(const char* b) { return load_floats<Stored>(b); }
+  static HWY_INLINE Vector right(const char* b) {
+    return Stored == DType::f16 ? settled(load_floats<Stored>(b)) : load_floats<Stored>(b);
+  }
   static HWY_INLINE Vector add(Vector sums, Vector a, Vector b) { return hn::MulAdd(a, b, sums); }
 };
 

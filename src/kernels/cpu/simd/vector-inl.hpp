@@ -42,6 +42,16 @@ HWY_INLINE Words bits_of(Vector x) { return hn::BitCast(Integers(), x); }
 HWY_INLINE Vector from_bits(Words bits) { return hn::BitCast(Floats(), bits); }
 HWY_INLINE Vector from_integer(Words whole) { return hn::ConvertTo(Floats(), whole); }
 
+/// Makes the compiler finish `value` here. Left free, GCC may move its making into the middle of a
+/// register tile's sums, which then no longer fit.
+template <class V>
+HWY_INLINE V settled(V value) {
+#if HEADRACE_ON_X86
+  asm volatile("" : "+v"(value.raw));
+#endif
+  return value;
+}
+
 /// `max(value, bound)`, where a NaN value passes through.
 HWY_INLINE Vector at_least(Vector value, Vector bound) {
 #if HEADRACE_ON_X86
