@@ -79,7 +79,7 @@ Layer convolution(Index side, Index inputs, Index outputs, Index size, Index str
 
 Layer block_matmul(Index m, Index k, Index n, int bits, bool rounds_input = true) {
   const WeightFormat format{
-      DType::f32, WeightFormat::Layout::blocks, false, {bits, 32, false, rounds_input}};
+      DType::f32, WeightFormat::Layout::blocks, {bits, 32, false, rounds_input}};
   const auto weights = static_cast<Index>(cpu::packed_bytes(PackBlocksProblem{k, n, format}) / 4);
   return {
       fmt::format("blocks {}-bit {}x{}x{}{}", bits, m, k, n, rounds_input ? "" : " f32"),

@@ -16,7 +16,7 @@ struct WeightFormat {
     // The CPU's own. They depend on the width of its vectors.
     panels,      ///< The columns of a GEMM's right-hand matrix, in strips.
     pairs,       ///< Panels with two bf16 along the depth in each lane. The input is rounded too.
-    quads,       ///< Panels with four signed bytes in each lane, then the sum of each column.
+    quads,       ///< Panels with four signed bytes in each lane, then a `QuadTrailer`.
     blocks,      ///< Panels of codes, with a scale for each block of a column.
     depthwise,   ///< Filters whose groups fit a vector.
     winograd_2,  ///< Filters transformed for output patches of 2 by 2,
@@ -37,8 +37,6 @@ struct WeightFormat {
   /// `winograd_4`, 16 bits hold the filters' own taps, which are transformed as they are used.
   DType storage = DType::f32;
   Layout layout = Layout::plain;
-  /// For `quads`: whether all lie in [-64, 64], so that two products with bytes fit in 16 bits.
-  bool small = false;
   Blocks blocks = {};
 
   bool operator==(const WeightFormat&) const = default;

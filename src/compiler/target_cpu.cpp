@@ -46,14 +46,6 @@ Index expected_pixels(const ir::Node& convolution) {
   return std::max<Index>(ir::product(pixels), 0);
 }
 
-bool has_small_bytes(const ir::Node& weights) {
-  const Blob& data = *weights.as<ir::Constant>()->data;
-  const int lowest = weights.type.dtype == DType::u8 ? 64 : -64;
-  return std::all_of(data.data(), data.data() + data.size(), [lowest](std::byte each) {
-    return static_cast<std::uint8_t>(std::to_integer<int>(each) - lowest) <= 128;
-  });
-}
-
 ir::Packed pack_blocks(const ir::Program& program, const ir::Node& user, Packer& packer) {
   const auto data = [&](std::size_t index) {
     return user.operand(index) != absent ? program[user.operands[index]].as<ir::Constant>()->data
@@ -99,7 +91,6 @@ class CpuTarget final : public Target {
     kernels::FilterProblem filters = filter_problem(program, user);
     if (user.is<ir::IntegerProduct>()) {
       filters.format = kernels::cpu::choose_format(filters, {});
-      filters.format.small = has_small_bytes(weights);
     } else {
       filters.format = kernels::cpu::choose_format(
           filters, {expected_pixels(user), needs_plain_sums(weights), allows_bf16_});

@@ -190,7 +190,6 @@ TEST_F(CompactWeights, BlocksOfEveryKindAreRightForFewRowsAndForMany) {
         const int length = 16 << round % 5;
         const WeightFormat format{round % 3 == 0 ? DType::f16 : DType::f32,
                                   Layout::blocks,
-                                  false,
                                   {bits, length, round % 2 == 0, rounds_input}};
         check_blocks(format, m,
                      round++ % 4 == 0 ? random_index(2, 600) : length * random_index(1, 3),
@@ -203,12 +202,12 @@ TEST_F(CompactWeights, BlocksOfEveryKindAreRightForFewRowsAndForMany) {
 TEST_F(CompactWeights, ADeepProductOfBlocksAppliesItsEpilogueOnce) {
   for (const bool rounds_input : {false, true}) {
     for (const Index m : {1, 7})
-      check_blocks({DType::f32, Layout::blocks, false, {4, 32, true, rounds_input}}, m, 21'000, 9);
+      check_blocks({DType::f32, Layout::blocks, {4, 32, true, rounds_input}}, m, 21'000, 9);
   }
 }
 
 TEST_F(CompactWeights, ARoundedBlockWithANanOrAnInfinitySpoilsOnlyItsRow) {
-  const PackBlocksProblem pack{32, 1, {DType::f32, Layout::blocks, false, {4, 32, false, true}}};
+  const PackBlocksProblem pack{32, 1, {DType::f32, Layout::blocks, {4, 32, false, true}}};
   Values a(96, 1);
   a[5] = not_a_number;
   a[70] = infinity;

@@ -27,8 +27,9 @@ struct ByteLayer {
   bool centred = true;  // Whether the weights' zero points are the middle of their type.
   DType result = DType::i32;
   bool residual = false, table = false, is_matrix = false;
-  int largest = 128;     // How far a weight may be from the middle.
-  bool extreme = false;  // Every product is the largest there is.
+  int least = -128, greatest = 127;  // Of the weights, from the middle.
+  Index outliers = 0;                // So many weights have any value instead.
+  bool extreme = false;              // Every input is 255.
 };
 
 double rounded(double value, const Requantization::Rounding& rule) {
@@ -47,8 +48,9 @@ class ByteCase {
     if (c.result == DType::f32) problem.epilogue.activation = Epilogue::Activation::hard_swish;
     const Index terms = c.inputs / c.groups * product(c.window.size);
     const int middle = c.weights == DType::u8 ? 128 : 0;
-    Values filters = random_integers(terms * c.outputs, -c.largest,
-                                     c.extreme ? -c.largest : std::min(c.largest, 127));
+    Values filters = random_integers(terms * c.outputs, c.least, c.greatest);
+    for (const double outlier : random_integers(c.outliers, -128, 127))
+      filters[random_index(0, std::ssize(filters) - 1)] = outlier;
     shifts_ = c.centred ? Values(c.outputs) : random_integers(c.outputs, -127, 128);
     Values stored(filters.size());
     for (Index place = 0; place < std::ssize(filters); ++place) {
@@ -66,7 +68,6 @@ class ByteCase {
   // Packs the filters for the current target. The input and the output are left to the caller.
   Operands operands() {
     problem.filter.format = cpu::choose_format(problem.filter, {});
-    problem.filter.format.small = layer_.largest <= 64;
     const Array& packed = arrays_.emplace_back(DType::u8, cpu::packed_bytes(problem.filter), 64);
     launch(problem.filter, random_index(1, 4), {weights_, &packed});
     const auto only_if = [&](bool wanted, DType dtype, const Values& values) {
@@ -151,7 +152,10 @@ void check_bytes(const ByteLayer& c, std::string_view algorithm = {}) {
 ByteLayer varied(ByteLayer layer, int round) {
   layer.weights = round % 2 == 0 ? DType::i8 : DType::u8;
   layer.centred = round % 3 == 0;
-  layer.largest = round % 7 == 0 ? 64 : 128;
+  if (round % 7 < 2) {
+    layer.greatest = round % 7 == 0 ? 70 : 45;
+    layer.least = -layer.greatest;
+  }
   layer.result = std::array{DType::i32, DType::f32, DType::u8, DType::u8, DType::u8}[round % 5];
   layer.residual = layer.result != DType::i32 && round % 4 < 2;
   layer.table = layer.result == DType::u8 && round % 3 == 1;
@@ -171,14 +175,31 @@ TEST_F(Bytes, AMatmulIsExactForEveryShapeOfRegisterTile) {
 }
 
 TEST_F(Bytes, ExtremeValuesDoNotSaturateAndASumTooLargeWraps) {
-  for (const int largest : {64, 128}) {
+  for (const int weight : {-128, -65, -64, -33, -32, 32, 33, 64, 65, 127}) {
     for (const Index k : {1000, 140'001})
       check_bytes({.width = 2,
                    .inputs = k,
                    .outputs = 2,
                    .is_matrix = true,
-                   .largest = largest,
+                   .least = weight,
+                   .greatest = weight,
                    .extreme = true});
+  }
+}
+
+// Weights of 32 and of 64 just fit the sums of 16 bits that x86 uses without VNNI.
+TEST_F(Bytes, AFewLargeWeightsAmongSmallOnesDoNotSaturate) {
+  for (const int weight : {-64, -32, 32, 64}) {
+    for (ByteLayer layer :
+         {ByteLayer{.width = 1, .inputs = 1001, .outputs = 70, .is_matrix = true},
+          ByteLayer{.width = 11, .inputs = 20'003, .outputs = 33, .is_matrix = true},
+          ByteLayer{1, 4, 5, 104, 80, square_window(3, 1, 1), 2},
+          ByteLayer{1, 3, 4, 268, 19, square_window(3, 1, 1)}}) {
+      layer.least = layer.greatest = weight;
+      layer.outliers = layer.inputs * product(layer.window.size) / 4;
+      layer.extreme = true;
+      check_bytes(layer);
+    }
   }
 }
 

@@ -35,9 +35,9 @@ WeightMatrices matrices_of(const Gemm& gemm, const FilterProblem& filter) {
 
 std::size_t direct_filter_bytes(const FilterProblem& filter) {
   const Gemm gemm(filter.format);
-  const Index column_sums = is_integer(filter.dtype) ? filter.output_channels : 0;
-  return filter.groups * matrices_of(gemm, filter).layout(gemm).bytes() +
-         column_sums * sizeof(std::int32_t);
+  const WeightMatrices matrices = matrices_of(gemm, filter);
+  return is_integer(filter.dtype) ? QuadTrailer(gemm, matrices).safe_steps(filter.groups)
+                                  : filter.groups * matrices.layout(gemm).bytes();
 }
 
 KernelPointer make_direct_packer(const FilterProblem& filter, std::size_t workers) {
@@ -86,6 +86,7 @@ class DirectConvolution final : public TiledKernel {
       : gemm_(problem.filter.format),
         problem_(problem),
         matrices_(matrices_of(gemm_, problem.filter)),
+        trailer_(gemm_, matrices_),
         element_(gemm_.step().a_bytes / gemm_.step().terms),
         pixel_bytes_(problem.filter.input_channels * element_),
         run_bytes_(matrices_.channels * matrices_.run_taps * element_),
@@ -143,12 +144,11 @@ class DirectConvolution final : public TiledKernel {
 
   void multiply_bytes(GemmTiling::Tile& tile, const void* const* rows,
                       void* const* operands) const {
-    const void* const packed = operands[GemmSlots::weights];
+    const auto* const packed = static_cast<const char*>(operands[GemmSlots::weights]);
     const Panels& layout = tile.product.layout;
     IntegerDestination destination =
         integer_destination(problem_, *bytes_, gemm_.routines().finish, operands, tile.rows.first);
-    destination.column_sums =
-        reinterpret_cast<const std::int32_t*>(layout.at(packed, matrices_.groups * layout.size()));
+    destination.column_sums = reinterpret_cast<const std::int32_t*>(packed + trailer_.column_sums);
     destination.input_weight += gemm_.kernel().input_offset;
     destination.first_phase = tile.first_phase;
     destination.last_phase = tile.last_phase;
@@ -166,6 +166,9 @@ class DirectConvolution final : public TiledKernel {
         bytes_->add_rows(rows + segment * tile.rows.count, tile.rows.count, count, sums);
       destination.row_sums = sums;
     }
+    if (gemm_.kernel().find_safe != nullptr)
+      tile.product.safe =
+          reinterpret_cast<const SafeSteps*>(packed + trailer_.safe_steps(tile.matrix));
     tile.product.integers = &destination;
     tile.product.first_column = tile.matrix * matrices_.n;
     run_tile_gemm(gemm_, tile, rows, packed, {});
@@ -265,6 +268,7 @@ class DirectConvolution final : public TiledKernel {
   const ByteRoutines* bytes_ = &byte_routines();
   ConvolutionProblem problem_;
   WeightMatrices matrices_;
+  QuadTrailer trailer_;
   Index element_, pixel_bytes_, run_bytes_;
   std::vector<std::uint8_t> zeros_;
   GemmTiling tiling_;

@@ -60,7 +60,7 @@ Destination for_partial_sum(Destination destination, bool first, bool last) {
 Gemm::Gemm(const WeightFormat& format) : format_(format) {
   using Layout = WeightFormat::Layout;
   if (format.layout == Layout::quads) {
-    kernel_ = &byte_kernel(format);
+    kernel_ = &byte_kernel();
     step_ = {.terms = 4, .work = kernel_->cost};
   } else if (format.layout == Layout::blocks) {
     kernel_ = &block_kernel(format);
@@ -123,6 +123,7 @@ void Gemm::multiply(const PackedGemm& gemm) const {
                   .segment_stride = gemm.rows,
                   .depth = gemm.depth,
                   .integers = gemm.integers,
+                  .first_step = gemm.first_k,
                   .format = &format_,
                   .finish = routines_->finish};
   const auto run = [&](Range rows, Index panel) {
@@ -134,6 +135,7 @@ void Gemm::multiply(const PackedGemm& gemm) const {
     micro.destination = gemm.destination.at(rows.first, columns.first);
     micro.row = rows.first;
     micro.column = gemm.first_column + columns.first;
+    if (gemm.safe != nullptr) micro.safe = gemm.safe + layout.safe_steps_before(panel);
     run_strips(*kernel_, routines_->lanes, micro, rows.count);
   };
 

@@ -23,6 +23,8 @@ struct Panels {
   Index offset(Index panel, Index row) const { return panel * width * k + row * stride(panel); }
   Index size() const { return k * round_up(n, lanes); }
   Index bytes() const { return size() * unit; }
+  /// Where a panel's `SafeSteps` start, among those of the matrix.
+  Index safe_steps_before(Index panel) const { return panel * divide_up(k, SafeSteps::count); }
   const char* at(const void* matrix, Index offset) const {
     return static_cast<const char*>(matrix) + offset * unit;
   }
@@ -46,7 +48,8 @@ struct PackedGemm {
   Index all_rows = rows;  ///< Of the launch. How it was cut must not change how a row is summed.
   /// For bytes, in the place of `destination`: its row 0 is the first of these rows.
   const IntegerDestination* integers = nullptr;
-  Index first_column = 0;  ///< Of the matrix, in `integers`.
+  Index first_column = 0;           ///< Of the matrix, in `integers`.
+  const SafeSteps* safe = nullptr;  ///< Of the whole matrix, if the micro-kernel wants them.
 };
 
 struct MatrixView {

@@ -114,10 +114,19 @@ Panels block_layout(const PackBlocksProblem& problem) {
 
 }  // namespace
 
+QuadTrailer::QuadTrailer(const Gemm& gemm, const WeightMatrices& weights) {
+  const Panels layout = weights.layout(gemm);
+  column_sums = weights.groups * layout.bytes();
+  first_safe = round_up(column_sums + weights.groups * weights.n * Index{sizeof(std::int32_t)},
+                        alignof(SafeSteps));
+  const Index count = gemm.kernel().find_safe ? layout.safe_steps_before(layout.count()) : 0;
+  group_bytes = count * Index{sizeof(SafeSteps)};
+}
+
 KernelPointer make_narrow_packer(const WeightMatrices& weights, const WeightFormat& format,
                                  Range columns, std::size_t workers) {
   // What a block reads stays in the first-level cache, and a phase's blocks fit in a tile.
-  constexpr Index block_steps = 64, phase_steps = 4 * block_steps, weight_cost = 8;
+  constexpr Index block_steps = SafeSteps::count, phase_steps = 4 * block_steps, weight_cost = 8;
   const Gemm gemm(format);
   const Panels layout = weights.layout(gemm);
   const Index first_panel = divide_up(columns.first, layout.width);
@@ -126,13 +135,24 @@ KernelPointer make_narrow_packer(const WeightMatrices& weights, const WeightForm
   const Index cost =
       std::min(layout.k, phase_steps) * gemm.step().terms * layout.width * weight_cost;
   const auto pack = find_packer(weights.dtype, format.layout);
+  const auto find_safe = gemm.kernel().find_safe;
+  const QuadTrailer trailer(gemm, weights);
+  const auto keep_safe_steps = [=](const PanelPart& part, void* packed) {
+    auto* const safe =
+        reinterpret_cast<SafeSteps*>(static_cast<char*>(packed) + trailer.safe_steps(part.group));
+    const Index offset = part.group * layout.size() + layout.offset(part.panel, part.steps.first);
+    safe[layout.safe_steps_before(part.panel) + part.steps.first / block_steps] =
+        find_safe(layout.at(packed, offset), part.steps.count, layout.stride(part.panel));
+  };
   return make_deep_loop(
       "pack weights", count, count_tiles(count, cost, tile_bytes, workers), layout.k, phase_steps,
       [=](Range items, Range depth, void* const* operands) {
         for (Index item = items.first; item < items.end(); ++item) {
           for (Index first = depth.first; first < depth.end(); first += block_steps) {
             const Range steps{first, std::min(block_steps, depth.end() - first)};
-            pack(weights, layout, {item / panels, first_panel + item % panels, steps}, operands);
+            const PanelPart part{item / panels, first_panel + item % panels, steps};
+            pack(weights, layout, part, operands);
+            if (find_safe != nullptr) keep_safe_steps(part, operands[PackSlots::packed]);
           }
         }
       });

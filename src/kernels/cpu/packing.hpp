@@ -24,6 +24,16 @@ struct WeightMatrices {
   }
 };
 
+/// What follows the panels of all groups in `quads`, as offsets in bytes.
+struct QuadTrailer {
+  QuadTrailer(const Gemm& gemm, const WeightMatrices& weights);
+
+  Index safe_steps(Index group) const { return first_safe + group * group_bytes; }
+
+  Index column_sums;              ///< An i32 for each column of each group.
+  Index first_safe, group_bytes;  ///< The `SafeSteps`, which most micro-kernels do without.
+};
+
 /// For `pairs`, `quads`, and `panels` of 16 bits. It packs the panels that start in `columns`.
 KernelPointer make_narrow_packer(const WeightMatrices& weights, const WeightFormat& format,
                                  Range columns, std::size_t workers);

@@ -167,17 +167,16 @@ HWY_NOINLINE void multiply_rounded(const MicroGemm& gemm, Index first_row, const
     }
     const std::uint8_t* b = block.codes();
     do {
-      // The least block has 16 terms.
-      HEADRACE_UNROLL
-      for (int step = 0; step < 4; ++step, offset += 4) {
-        add_dots<Dots, Rows, panel_vectors, true>(
-            sums, [&](int row) HWY_ATTR { return splat_word(rows[row] + offset); },
-            [&](int i) HWY_ATTR {
-              const Words words =
-                  load_words(b + (step * Bits / 8 * panel_vectors + i) * vector_bytes);
-              return hn::ShiftRightSame(words, step * Bits % 8) & word(mask);
-            });
-      }
+      // The least block has 16 terms. Eight products with codes of 4 bits fit in 16 bits.
+      add_steps<Dots, 4, Rows, panel_vectors, true>(
+          sums,
+          [&](Index step, int row) HWY_ATTR { return splat_word(rows[row] + offset + 4 * step); },
+          [&](int step, int i) HWY_ATTR {
+            const Words words =
+                load_words(b + (step * Bits / 8 * panel_vectors + i) * vector_bytes);
+            return hn::ShiftRightSame(words, step * Bits % 8) & word(mask);
+          });
+      offset += 16;
       b += Index{2} * Bits * width;
     } while (offset != end);
     Vector scales[panel_vectors];

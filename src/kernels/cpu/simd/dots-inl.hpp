@@ -49,12 +49,48 @@ HWY_INLINE Words multiply_shorts(Words a, Words b) {
   return hn::RearrangeToOddPlusEven(first, second);
 }
 
+/// Adds lanes of type T. As assembly, each sum of a register tile keeps its register and its turn.
+/// Left free, GCC copies and reorders them until they no longer fit.
+template <class T>
+HWY_INLINE Words accumulate(Words sums, Words terms) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  auto raw = sums.raw;
+  if constexpr (sizeof(T) == 2) {
+    asm volatile("vpaddw %1, %0, %0" : "+v"(raw) : "v"(terms.raw));
+  } else {
+    asm volatile("vpaddd %1, %0, %0" : "+v"(raw) : "v"(terms.raw));
+  }
+  return Words{raw};
+#else
+  const hn::Repartition<T, Integers> tag;
+  return hn::BitCast(Integers(), hn::BitCast(tag, sums) + hn::BitCast(tag, terms));
+#endif
+}
+
+#if HWY_TARGET == HWY_AVX2
+/// For an operand that stays in memory, where a whole strip leaves no register for it.
+template <std::int16_t Value>
+alignas(32) constexpr std::int16_t repeated[16] = {Value, Value, Value, Value, Value, Value,
+                                                   Value, Value, Value, Value, Value, Value,
+                                                   Value, Value, Value, Value};
+#endif
+
+HWY_INLINE Words even_bytes(Words bytes) {
+#if HWY_TARGET == HWY_AVX2
+  __m256i raw;
+  asm("vpand %2, %1, %0" : "=x"(raw) : "x"(bytes.raw), "m"(repeated<0xFF>));
+  return Words{raw};
+#else
+  return bytes & word(0x00FF00FF);
+#endif
+}
+
 /// The even bytes and then the odd ones, in 16 bits.
 struct ExactDots {
   static constexpr int passes = 2, offset = 0, cost = 3;
 
   static HWY_INLINE Words unsigned_part(Words bytes, int pass) {
-    if (pass == 0) return bytes & word(0x00FF00FF);
+    if (pass == 0) return even_bytes(bytes);
     return hn::BitCast(Integers(),
                        hn::ShiftRight<8>(hn::BitCast(hn::RebindToUnsigned<Shorts>(), bytes)));
   }
@@ -63,24 +99,49 @@ struct ExactDots {
     return hn::BitCast(Integers(),
                        hn::ShiftRight<8>(pass == 0 ? hn::ShiftLeft<8>(shorts) : shorts));
   }
-  static HWY_INLINE Words add(Words sums, Words u, Words s) { return sums + multiply_shorts(u, s); }
+  static HWY_INLINE Words add(Words sums, Words u, Words s) {
+    return accumulate<std::int32_t>(sums, multiply_shorts(u, s));
+  }
 };
 #endif
 
 #if HEADRACE_ON_X86
-/// Only where two products fit in 16 bits: the instruction saturates.
+/// The sum of two products in each 16 bits. It saturates.
+HWY_INLINE Words multiply_bytes(Words u, Words s) {
+#if HWY_TARGET == HWY_AVX3
+  return Words{_mm512_maddubs_epi16(u.raw, s.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return Words{_mm256_maddubs_epi16(u.raw, s.raw)};
+#else
+  return Words{_mm_maddubs_epi16(u.raw, s.raw)};
+#endif
+}
+
+HWY_INLINE Words add_halves(Words sums, Words shorts) {
+#if HWY_TARGET == HWY_AVX2
+  __m256i raw;
+  asm("vpmaddwd %2, %1, %0" : "=x"(raw) : "x"(shorts.raw), "m"(repeated<1>));
+  return accumulate<std::int32_t>(sums, Words{raw});
+#else
+  return accumulate<std::int32_t>(sums, multiply_shorts(shorts, word(0x00010001)));
+#endif
+}
+
+/// Only where two products fit in 16 bits.
 struct SmallDots : WholeBytes {
   static constexpr int cost = 2;
 
   static HWY_INLINE Words add(Words sums, Words u, Words s) {
-#if HWY_TARGET == HWY_AVX3
-    const Words pairs{_mm512_maddubs_epi16(u.raw, s.raw)};
-#elif HWY_TARGET == HWY_AVX2
-    const Words pairs{_mm256_maddubs_epi16(u.raw, s.raw)};
-#else
-    const Words pairs{_mm_maddubs_epi16(u.raw, s.raw)};
-#endif
-    return sums + multiply_shorts(pairs, word(0x00010001));
+    return add_halves(sums, multiply_bytes(u, s));
+  }
+};
+
+/// Keeps two sums of 16 bits in each lane, for `add_halves`.
+template <bool First>
+struct ShortDots : WholeBytes {
+  static HWY_INLINE Words add(Words sums, Words u, Words s) {
+    return First ? settled(multiply_bytes(u, s))
+                 : accumulate<std::int16_t>(sums, multiply_bytes(u, s));
   }
 };
 #else
@@ -149,7 +210,7 @@ HWY_INLINE Words multiply_byte(Words byte, Words factor) {
 
 /// Adds the products of one step, given a word of each row of A and some vectors of B.
 template <class Dots, int Rows, int Vectors, bool SignedA, class Left, class Right>
-HWY_INLINE void add_dots(Words (&sums)[Rows * Vectors], const Left& left, const Right& right) {
+HWY_INLINE void add_dots(Words* sums, const Left& left, const Right& right) {
   HEADRACE_UNROLL
   for (int pass = 0; pass < Dots::passes; ++pass) {
     Words b[Vectors];
@@ -167,6 +228,30 @@ HWY_INLINE void add_dots(Words (&sums)[Rows * Vectors], const Left& left, const 
       }
     }
   }
+}
+
+/// The same for several steps, whose number `left` and `right` take first. With `SmallDots` they
+/// add up in 16 bits, and must all fit there.
+template <class Dots, int Steps, int Rows, int Vectors, bool SignedA, class Left, class Right>
+HWY_INLINE void add_steps(Words* sums, const Left& left, const Right& right) {
+  const auto add = [&]<class Way>(Way, Words* to, int step) HWY_ATTR HEADRACE_INLINED {
+    add_dots<Way, Rows, Vectors, SignedA>(
+        to, [&](int row) HWY_ATTR { return left(step, row); },
+        [&](int i) HWY_ATTR { return right(step, i); });
+  };
+#if HEADRACE_ON_X86
+  if constexpr (std::is_same_v<Dots, SmallDots> && Steps > 1) {
+    Words shorts[Rows * Vectors] = {};
+    add(ShortDots<true>(), shorts, 0);
+    HEADRACE_UNROLL
+    for (int step = 1; step < Steps; ++step) add(ShortDots<false>(), shorts, step);
+    HEADRACE_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = add_halves(sums[i], shorts[i]);
+    return;
+  }
+#endif
+  HEADRACE_UNROLL
+  for (int step = 0; step < Steps; ++step) add(Dots(), sums, step);
 }
 
 }  // namespace headrace::kernels::cpu::HWY_NAMESPACE

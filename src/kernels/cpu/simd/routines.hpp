@@ -42,6 +42,14 @@ using Finish = void (*)(const float* sums, Index stride, Index rows, Index colum
 
 struct IntegerDestination;
 
+/// The steps of a panel of bytes whose products fit in 16 bits whatever A holds, one bit for each.
+struct SafeSteps {
+  static constexpr Index count = 64;
+
+  std::uint64_t alone = 0;   ///< Two neighbouring products fit,
+  std::uint64_t joined = 0;  ///< and so do those with the next step's. No two of these adjoin.
+};
+
 /// Strips of A, all of one height, times a panel of B. A strip's sums fit in registers. Each row of
 /// A comes in `segments` runs of `depth` steps, which is how a convolution reads its image in
 /// place. A step is an f32, two bf16, four bytes or a block, as the weights' format has it.
@@ -62,6 +70,9 @@ struct MicroGemm {
   /// Where sums of bytes go instead, from this row and column on.
   const IntegerDestination* integers = nullptr;
   Index row = 0, column = 0;
+  /// What `MicroKernel::find_safe` gave for the whole panel, and the step of it that `b` is.
+  const SafeSteps* safe = nullptr;
+  Index first_step = 0;
   /// For blocks: their format, and `GemmRoutines::finish`.
   const WeightFormat* format = nullptr;
   Finish finish = nullptr;
@@ -83,6 +94,9 @@ struct MicroKernel {
   Index most_rows = 0;
   /// If it is there, A goes through it first. It pads `count` values to whole steps.
   void (*prepare)(const float* from, Index count, const WeightFormat& format, void* to) = nullptr;
+  /// If it is there, the packed weights keep its answer for each `SafeSteps::count` steps of a
+  /// panel.
+  SafeSteps (*find_safe)(const void* b, Index steps, Index columns) = nullptr;
 };
 
 struct GemmRoutines {
@@ -97,7 +111,7 @@ struct GemmRoutines {
 const GemmRoutines& gemm_routines();
 
 /// For `quads`, and for `blocks`.
-const MicroKernel& byte_kernel(const WeightFormat& format);
+const MicroKernel& byte_kernel();
 const MicroKernel& block_kernel(const WeightFormat& format);
 
 /// In a rounded A, each block's bytes are followed by this.

@@ -17,6 +17,13 @@ namespace headrace::kernels::cpu::HWY_NAMESPACE {
 constexpr int panel_vectors = register_count == 32 ? 4 : 2;
 constexpr Index vector_bytes = 4 * lanes, line_bytes = 64;
 
+/// One step's share of what comes next, for a panel with rows of this size.
+template <Index RowBytes>
+HWY_INLINE void fetch_upcoming(const char* upcoming, Index gap) {
+  __builtin_prefetch(upcoming, 0, 2);
+  if constexpr (RowBytes > 2 * line_bytes) __builtin_prefetch(upcoming + gap, 0, 2);
+}
+
 /// Calls `step(rows, offset, b)` for each step of a strip, where the rows of A have their word at
 /// `offset` bytes. It fetches that strip's share of what comes next.
 template <int Rows, Index RowBytes, class Step>
@@ -32,9 +39,7 @@ HWY_INLINE void walk_depth(const MicroGemm& gemm, Index first_row, const char*& 
     for (int row = 0; row < Rows; ++row) rows[row] = static_cast<const char*>(a[row]);
     for (Index offset = 0; offset < end; offset += 4, b += b_stride, upcoming += upcoming_step) {
       // One row reads B as fast as it can come, so asking ahead would only take its place.
-      if constexpr (Rows > 1) __builtin_prefetch(upcoming, 0, 2);
-      if constexpr (Rows > 1 && RowBytes > 2 * line_bytes)
-        __builtin_prefetch(upcoming + upcoming_gap, 0, 2);
+      if constexpr (Rows > 1) fetch_upcoming<RowBytes>(upcoming, upcoming_gap);
       step(rows, offset, b);
     }
   }
