@@ -156,12 +156,15 @@ Values rounded_blocks(Values rows, Index k, Index length) {
   return rows;
 }
 
-void check_blocks(const WeightFormat& format, Index m, Index k, Index n) {
+// With `extreme`, every byte of the codes is that, and each row's inputs are all 1 or all -1.
+void check_blocks(const WeightFormat& format, Index m, Index k, Index n,
+                  std::optional<int> extreme = {}) {
   const auto [bits, length, zero_points, rounds_input] = format.blocks;
   SCOPED_TRACE(testing::Message() << bits << " bits in " << length
                                   << (rounds_input ? ", rounded" : ""));
   const Index blocks = divide_up(k, length);
-  const Values bytes = random_integers(n * blocks * length * bits / 8, 0, 255);
+  const Values bytes =
+      random_integers(n * blocks * length * bits / 8, extreme.value_or(0), extreme.value_or(255));
   const Values scales = stored_as(format.storage, random_values(n * blocks));
   const Values zeros = zero_points ? random_integers(n * blocks, 0, (1 << bits) - 1)
                                    : Values(n * blocks, 1 << (bits - 1));
@@ -176,6 +179,7 @@ void check_blocks(const WeightFormat& format, Index m, Index k, Index n) {
   Values a = rounded_blocks(random_values(m * k), k, length);
   for (double& value : a) value = static_cast<float>(value * (1 + random_values(1)[0] / 1000));
   std::fill_n(a.begin(), std::min<Index>(k - 1, length), 0);
+  for (Index place = 0; extreme && place < m * k; ++place) a[place] = place / k % 2 == 0 ? 1 : -1;
   const Array codes(DType::u8, bytes), factors(format.storage, scales), offsets(DType::u8, zeros);
   check_packed_product(PackBlocksProblem{k, n, format},
                        {&codes, &factors, zero_points ? &offsets : nullptr}, m, a,
@@ -196,6 +200,13 @@ TEST_F(CompactWeights, BlocksOfEveryKindAreRightForFewRowsAndForMany) {
                      random_index(1, 140));
       }
     }
+  }
+}
+
+TEST_F(CompactWeights, TheLargestCodesAndRoundedInputsDoNotSaturate) {
+  for (const int bits : {2, 4, 8}) {
+    for (const int byte : {0, 255})
+      check_blocks({DType::f32, Layout::blocks, {bits, 256, true, true}}, 4, 512, 9, byte);
   }
 }
 

@@ -30,9 +30,11 @@ struct ByteLayer {
   int least = -128, greatest = 127;  // Of the weights, from the middle.
   Index outliers = 0;                // So many weights have any value instead.
   bool extreme = false;              // Every input is 255.
+  double input_scale = 0.5;
 };
 
 double rounded(double value, const Requantization::Rounding& rule) {
+  if (std::isnan(value)) return rule.low;
   return std::clamp<double>(std::nearbyint(value) + rule.zero, rule.low, rule.high);
 }
 
@@ -79,7 +81,7 @@ class ByteCase {
             only_if(layer_.residual, layer_.result, residual_),
             nullptr,
             keep(DType::f32, {zero_}),
-            keep(DType::f32, {0.5}),
+            keep(DType::f32, {layer_.input_scale}),
             only_if(!layer_.centred, DType::i32, shifts_),
             keep(DType::f32, scales_),
             keep(DType::i32, offsets_),
@@ -95,7 +97,7 @@ class ByteCase {
       double& value = all.values[place];
       value = static_cast<std::int32_t>(static_cast<std::int64_t>(value + offsets_[column]));
       if (rule.result == DType::i32) continue;
-      value = static_cast<float>(value) * 0.5 * scales_[column];
+      value = static_cast<float>(value) * layer_.input_scale * scales_[column];
       if (rule.result == DType::f32) continue;
       value = rounded(static_cast<float>(value + bias_[column]), rule.first);
       if (layer_.residual) {
@@ -199,6 +201,20 @@ TEST_F(Bytes, AFewLargeWeightsAmongSmallOnesDoNotSaturate) {
       layer.outliers = layer.inputs * product(layer.window.size) / 4;
       layer.extreme = true;
       check_bytes(layer);
+    }
+  }
+}
+
+TEST_F(Bytes, AResultBeyondAnyIntegerIsClampedAndNanGivesTheLowerBound) {
+  for (const double scale : {0x1p12, 0x1p40, infinity, not_a_number}) {
+    for (const bool residual : {false, true}) {
+      check_bytes({.width = 11,
+                   .inputs = 9,
+                   .outputs = 43,
+                   .result = DType::u8,
+                   .residual = residual,
+                   .is_matrix = true,
+                   .input_scale = scale});
     }
   }
 }

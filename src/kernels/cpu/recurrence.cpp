@@ -89,12 +89,16 @@ class RecurrenceKernel final : public TiledKernel {
 
   void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
     const Range blocks = even_part(block_count(), tiles_, static_cast<Index>(tile));
+    const auto step = static_cast<Index>(phase);
+    const void* state = nullptr;
     for (Index number = blocks.first; number < blocks.end(); ++number) {
       const Index panel = number / bands_;
       const StateTile block{operands, even_part(problem_.batch, bands_, number % bands_),
                             layout_.columns(panel), panel};
-      const auto step = static_cast<Index>(phase);
-      if (step < problem_.steps) take_step(block, step);
+      if (step < problem_.steps) {
+        if (state == nullptr || bands_ > 1) state = rows_of(block, hidden_before(block, step));
+        take_step(block, step, state);
+      }
       if (step + 1 >= problem_.steps) keep_last_states(block);
     }
   }
@@ -159,12 +163,11 @@ class RecurrenceKernel final : public TiledKernel {
                     .resident = true});
   }
 
-  void take_step(const StateTile& block, Index step) const {
+  void take_step(const StateTile& block, Index step, const void* state) const {
     const Index gates = problem_.gates, units = problem_.units, count = block.units.count;
     const Index gate_floats = block.rows.count * layout_.width;
     float* products = scratch<float>(Scratch::result, gates * gate_floats);
     const float* before = hidden_before(block, step);
-    const void* const state = rows_of(block, before);
     for (Index gate = 0; gate < gates; ++gate)
       multiply(block, gate, state, products + gate * gate_floats);
 

@@ -161,8 +161,8 @@ HWY_NOINLINE void multiply_rounded(const MicroGemm& gemm, Index first_row, const
     for (int i = 0; i < count; ++i) {
       const Words zero_point =
           ZeroPoints ? block.own_zero_point(i % panel_vectors) : word(1 << (Bits - 1));
-      sums[i] = multiply_byte(
-          zero_point - word(Dots::offset),
+      sums[i] = multiply_byte<Dots::offset>(
+          zero_point,
           splat_word(rows[i / panel_vectors] + end + offsetof(BlockTrailer, negated_sum)));
     }
     const std::uint8_t* b = block.codes();
@@ -264,7 +264,7 @@ const MicroKernel* kernel_for(bool rounds_input) {
       {.expand = Decoding::expand, .most_rows = Decoding::most_rows, .prepare = pad_blocks});
   if (!rounds_input) return &decoding;
   if (has_native_dots()) return &rounded_kernel<NativeDots, Bits>;
-  return &rounded_kernel<std::conditional_t<Bits == 8, ExactDots, SmallDots>, Bits>;
+  return &rounded_kernel<std::conditional_t<Bits == 8, SignDots, SmallDots>, Bits>;
 }
 
 const MicroKernel* table(const WeightFormat& format) {

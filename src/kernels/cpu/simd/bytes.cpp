@@ -148,9 +148,47 @@ HWY_NOINLINE HWY_FLATTEN void complete_sums(const IntegerBlock& given,
   });
 }
 
-HWY_INLINE void finish_bytes(const IntegerBlock& block, const IntegerDestination& to) {
+#if HWY_TARGET == HWY_AVX2
+// Rounds two vectors of two rows at a time, which share the narrowing and the lower bound. It
+// returns the columns that are left.
+HWY_INLINE IntegerBlock finish_in_fours(IntegerBlock block, const IntegerDestination& to) {
+  const Requantization::Rounding rule = to.rule.first;
+  const Vector high = splat(static_cast<float>(rule.high - rule.zero));
+  const __m256i zero_point = _mm256_set1_epi16(static_cast<std::int16_t>(rule.zero));
+  const __m256i low = _mm256_set1_epi8(static_cast<char>(rule.low));
+  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  const Index stride = to.floats.stride;
+  for (; block.columns >= 2 * lanes;
+       block.columns -= 2 * lanes, block.column += 2 * lanes, block.sums += 2 * lanes) {
+    const ColumnTerms terms[] = {column_terms(to, block.column, Whole{}),
+                                 column_terms(to, block.column + lanes, Whole{})};
+    // NaN and all that is too small become the least integer, and narrowing saturates.
+    const auto shorts = [&](Index row) HWY_ATTR {
+      const auto steps = [&](int i) HWY_ATTR {
+        const Words sum = load_words(block.sums + row * block.stride + i * lanes) + terms[i].offset;
+        return _mm256_cvtps_epi32(at_most(terms[i].value(sum), high).raw);
+      };
+      return _mm256_adds_epi16(_mm256_packs_epi32(steps(0), steps(1)), zero_point);
+    };
+    auto* const bytes = static_cast<std::uint8_t*>(to.data) + block.row * stride + block.column;
+    for (Index row = 0; row < block.rows; row += 2) {
+      const Index next = std::min(row + 1, block.rows - 1);
+      const __m256i both = _mm256_max_epu8(_mm256_packus_epi16(shorts(row), shorts(next)), low);
+      _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(bytes + next * stride),
+                           reinterpret_cast<__m128i*>(bytes + row * stride),
+                           _mm256_permutevar8x32_epi32(both, order));
+    }
+  }
+  return block;
+}
+#endif
+
+HWY_INLINE void finish_bytes(IntegerBlock block, const IntegerDestination& to) {
   auto* const bytes = static_cast<std::uint8_t*>(to.data);
   if (!to.residual) {
+#if HWY_TARGET == HWY_AVX2
+    block = finish_in_fours(block, to);
+#endif
     const Rounder first(to.rule.first);
     return for_each_sum(block, to,
                         [=](Vector value, Index place, Words, std::int32_t*, auto access)

@@ -144,8 +144,31 @@ struct ShortDots : WholeBytes {
                  : accumulate<std::int16_t>(sums, multiply_bytes(u, s));
   }
 };
+
+/// Only where no signed byte is -128. It takes the sign of the other, centred, byte, whose
+/// magnitude of 128 or less then leaves room for two products.
+struct SignDots : WholeBytes {
+  static constexpr int cost = 3, offset = 128;
+
+  static HWY_INLINE Words unsigned_part(Words bytes, int /*pass*/) {
+    return bytes ^ word(static_cast<std::int32_t>(0x80808080));
+  }
+  static HWY_INLINE Words add(Words sums, Words u, Words s) {
+    const hn::Repartition<std::int8_t, Integers> tag;
+    const auto centred = hn::BitCast(tag, u);
+#if HWY_TARGET == HWY_AVX3
+    const Words turned{_mm512_mask_sub_epi8(s.raw, _mm512_movepi8_mask(u.raw), word(0).raw, s.raw)};
+#elif HWY_TARGET == HWY_AVX2
+    const Words turned{_mm256_sign_epi8(s.raw, u.raw)};
+#else
+    const Words turned{_mm_sign_epi8(s.raw, u.raw)};
+#endif
+    return SmallDots::add(sums, hn::BitCast(Integers(), hn::Abs(centred)), turned);
+  }
+};
 #else
 using SmallDots = ExactDots;
+using SignDots = ExactDots;
 #endif
 
 #if HWY_TARGET == HWY_AVX3
@@ -199,12 +222,15 @@ HWY_INLINE bool has_native_dots() { return false; }
 using NativeDots = ExactDots;
 #endif
 
-/// `byte * factor`, for a `byte` from 0 to 255 and a `factor` that fits in 16 signed bits.
+/// `(byte - Offset) * factor`, for a `byte` from 0 to 255 and a `factor` that fits in 16 signed
+/// bits.
+template <int Offset = 0>
 HWY_INLINE Words multiply_byte(Words byte, Words factor) {
 #if HEADRACE_ON_X86
-  return multiply_shorts(byte, factor);
+  // The upper half of each lane must stay 0.
+  return multiply_shorts(Offset == 0 ? byte : (byte - word(Offset)) & word(0xFFFF), factor);
 #else
-  return byte * factor;
+  return (byte - word(Offset)) * factor;
 #endif
 }
 

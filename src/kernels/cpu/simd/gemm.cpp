@@ -129,7 +129,8 @@ struct FloatStep {
   static constexpr Index b_bytes = lanes * static_cast<Index>(size_of(Stored));
 
   static HWY_INLINE Vector right(const char* b) {
-    return Stored == DType::f16 ? settled(load_floats<Stored>(b)) : load_floats<Stored>(b);
+    const Vector weights = load_floats<Stored>(b);
+    return Stored == DType::f16 && register_count == 16 ? settled(weights) : weights;
   }
   static HWY_INLINE Vector add(Vector sums, Vector a, Vector b) { return hn::MulAdd(a, b, sums); }
 };
