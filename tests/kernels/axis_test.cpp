@@ -57,6 +57,11 @@ TEST_ON_EACH_TARGET(Reduce, LongSumsStayAccurate) {
   check_reduce(ReduceOp::sum, DType::f32, {1, 200'000, 5}, input);
 }
 
+TEST_ON_EACH_TARGET(Reduce, TheExtremeOfInfinitiesIsInfinite) {
+  check_reduce(ReduceOp::max, DType::f32, {1, 37, 1}, Values(37, -infinity));
+  check_reduce(ReduceOp::min, DType::f32, {1, 37, 1}, Values(37, infinity));
+}
+
 TEST_ON_EACH_TARGET(Reduce, ResultsOfPiecesAreMerged) {
   const Values input = random_integers(Index{1100} * 17, 0, 99);
   for (const ReduceOp op : {ReduceOp::mean, ReduceOp::arg_max})

@@ -54,7 +54,7 @@ template <class Term>
 HWY_INLINE float largest_term(Index length, const Term& term) {
   const Vector largest = fold({0, length}, splat(-infinity), term,
                               [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); });
-  return hn::GetLane(hn::MaxOfLanes(Floats(), largest));
+  return max_of_lanes(largest);
 }
 
 HWY_FLATTEN double reduce_row(ReduceOp op, const float* row, Index length) {
@@ -67,7 +67,7 @@ HWY_FLATTEN double reduce_row(ReduceOp op, const float* row, Index length) {
       [&](Index i, auto access) HWY_ATTR { return access.load(row + i) * splat(sign); },
       [](Vector a, Vector b) HWY_ATTR { return maximum(a, b); });
   if (!hn::AllFalse(Floats(), hn::IsNaN(largest))) return std::numeric_limits<double>::quiet_NaN();
-  return sign * hn::GetLane(hn::MaxOfLanes(Floats(), largest));
+  return sign * max_of_lanes(largest);
 }
 
 template <class Combine>
@@ -207,7 +207,7 @@ HWY_FLATTEN void continue_softmax(const ScoreBlock& piece, RunningSoftmax* state
       largest = at_least(largest, score);
     });
     const float earlier = states[row].max;
-    states[row].max = hn::GetLane(hn::MaxOfLanes(Floats(), largest));
+    states[row].max = max_of_lanes(largest);
     states[row].factor = earlier == -infinity ? 0 : std::exp(earlier - states[row].max);
   }
 

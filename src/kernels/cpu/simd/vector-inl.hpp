@@ -37,6 +37,13 @@ HWY_INLINE Vector zero() { return hn::Zero(Floats()); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
 HWY_INLINE float sum_of_lanes(Vector value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }
+HWY_INLINE float max_of_lanes(Vector value) {
+#if HWY_TARGET == HWY_EMU128
+  // There Highway starts from the least finite number, and so loses minus infinity.
+  if (hn::AllTrue(Floats(), value == splat(-infinity))) return -infinity;
+#endif
+  return hn::GetLane(hn::MaxOfLanes(Floats(), value));
+}
 HWY_INLINE Words word(std::int32_t value) { return hn::Set(Integers(), value); }
 HWY_INLINE Words bits_of(Vector x) { return hn::BitCast(Integers(), x); }
 HWY_INLINE Vector from_bits(Words bits) { return hn::BitCast(Floats(), bits); }
