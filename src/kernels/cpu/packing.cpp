@@ -36,10 +36,9 @@ void pack_steps(const WeightMatrices& weights, const Panels& layout, const Panel
   const From* const from =
       static_cast<const From*>(operands[PackSlots::weights]) + first_column * column_stride;
   To* const packed = static_cast<To*>(operands[PackSlots::packed]);
-  To* const start =
+  To* to =
       packed + (part.group * layout.size() + layout.offset(part.panel, part.steps.first)) * Terms;
-  std::fill_n(start, part.steps.count * stride * Terms, 0);
-  To* to = start;
+  std::fill_n(to, part.steps.count * stride * Terms, 0);
   for (Index step = part.steps.first; step < part.steps.end(); ++step, to += stride * Terms) {
     const Index segment = quotient(step, run_steps), first = (step - segment * run_steps) * Terms;
     for (Index term = first; term < std::min(run, first + Terms); ++term) {
@@ -50,16 +49,30 @@ void pack_steps(const WeightMatrices& weights, const Panels& layout, const Panel
       for (Index i = 0; i < columns.count; ++i) lane[i * Terms] = Store(row[i * column_stride]);
     }
   }
-  if constexpr (sizeof(To) == 1) {
-    std::array<std::int32_t, max_panel_vectors * max_lanes * Terms> totals{};
-    for (const To* row = start; row != to; row += stride * Terms) {
-      for (Index i = 0; i < stride * Terms; ++i) totals[i] += row[i];
-    }
-    auto* const sums =
-        reinterpret_cast<std::uint32_t*>(packed + weights.groups * layout.bytes()) + first_column;
-    if (part.steps.first == 0) std::fill_n(sums, columns.count, 0);
-    for (Index i = 0; i < columns.count * Terms; ++i) sums[i / Terms] += totals[i];
+}
+
+// Enters some steps of `quads`, just packed, in the trailer.
+void fill_trailer(const Gemm& gemm, const QuadTrailer& trailer, const Panels& layout,
+                  const PanelPart& part, void* packed) {
+  constexpr Index terms = 4;
+  auto* const bytes = static_cast<std::int8_t*>(packed);
+  const Range columns = layout.columns(part.panel);
+  const Index stride = layout.stride(part.panel);
+  const std::int8_t* const start =
+      bytes + (part.group * layout.size() + layout.offset(part.panel, part.steps.first)) * terms;
+  std::array<std::int32_t, max_panel_vectors * max_lanes * terms> totals{};
+  for (Index step = 0; step < part.steps.count; ++step) {
+    for (Index i = 0; i < stride * terms; ++i) totals[i] += start[step * stride * terms + i];
   }
+  auto* const sums = reinterpret_cast<std::uint32_t*>(bytes + trailer.column_sums) +
+                     part.group * layout.n + columns.first;
+  if (part.steps.first == 0) std::fill_n(sums, columns.count, 0);
+  for (Index i = 0; i < columns.count * terms; ++i) sums[i / terms] += totals[i];
+
+  if (gemm.kernel().find_safe == nullptr) return;
+  auto* const safe = reinterpret_cast<SafeSteps*>(bytes + trailer.safe_steps(part.group));
+  safe[layout.safe_steps_before(part.panel) + part.steps.first / SafeSteps::count] =
+      gemm.kernel().find_safe(start, part.steps.count, stride);
 }
 
 auto find_packer(DType dtype, WeightFormat::Layout layout) {
@@ -135,15 +148,8 @@ KernelPointer make_narrow_packer(const WeightMatrices& weights, const WeightForm
   const Index cost =
       std::min(layout.k, phase_steps) * gemm.step().terms * layout.width * weight_cost;
   const auto pack = find_packer(weights.dtype, format.layout);
-  const auto find_safe = gemm.kernel().find_safe;
+  const bool has_trailer = format.layout == WeightFormat::Layout::quads;
   const QuadTrailer trailer(gemm, weights);
-  const auto keep_safe_steps = [=](const PanelPart& part, void* packed) {
-    auto* const safe =
-        reinterpret_cast<SafeSteps*>(static_cast<char*>(packed) + trailer.safe_steps(part.group));
-    const Index offset = part.group * layout.size() + layout.offset(part.panel, part.steps.first);
-    safe[layout.safe_steps_before(part.panel) + part.steps.first / block_steps] =
-        find_safe(layout.at(packed, offset), part.steps.count, layout.stride(part.panel));
-  };
   return make_deep_loop(
       "pack weights", count, count_tiles(count, cost, tile_bytes, workers), layout.k, phase_steps,
       [=](Range items, Range depth, void* const* operands) {
@@ -152,7 +158,7 @@ KernelPointer make_narrow_packer(const WeightMatrices& weights, const WeightForm
             const Range steps{first, std::min(block_steps, depth.end() - first)};
             const PanelPart part{item / panels, first_panel + item % panels, steps};
             pack(weights, layout, part, operands);
-            if (find_safe != nullptr) keep_safe_steps(part, operands[PackSlots::packed]);
+            if (has_trailer) fill_trailer(gemm, trailer, layout, part, operands[PackSlots::packed]);
           }
         }
       });

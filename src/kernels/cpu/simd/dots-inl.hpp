@@ -26,6 +26,15 @@ struct WholeBytes {
   static HWY_INLINE Words signed_part(Words bytes, int /*pass*/) { return bytes; }
 };
 
+/// The same, with the unsigned operand made signed.
+struct CentredBytes : WholeBytes {
+  static constexpr int offset = 128;
+
+  static HWY_INLINE Words unsigned_part(Words bytes, int /*pass*/) {
+    return bytes ^ word(static_cast<std::int32_t>(0x80808080));
+  }
+};
+
 #if HWY_TARGET == HWY_SCALAR
 struct ExactDots {
   static constexpr int passes = 4, offset = 0, cost = 6;
@@ -147,12 +156,9 @@ struct ShortDots : WholeBytes {
 
 /// Only where no signed byte is -128. It takes the sign of the other, centred, byte, whose
 /// magnitude of 128 or less then leaves room for two products.
-struct SignDots : WholeBytes {
-  static constexpr int cost = 3, offset = 128;
+struct SignDots : CentredBytes {
+  static constexpr int cost = 3;
 
-  static HWY_INLINE Words unsigned_part(Words bytes, int /*pass*/) {
-    return bytes ^ word(static_cast<std::int32_t>(0x80808080));
-  }
   static HWY_INLINE Words add(Words sums, Words u, Words s) {
     const hn::Repartition<std::int8_t, Integers> tag;
     const auto centred = hn::BitCast(tag, u);
@@ -199,12 +205,9 @@ struct NativeDots : WholeBytes {
 HWY_INLINE bool has_native_dots() { return extensions().dots; }
 
 /// The instruction takes both operands signed.
-struct NativeDots : WholeBytes {
-  static constexpr int cost = 1, offset = 128;
+struct NativeDots : CentredBytes {
+  static constexpr int cost = 1;
 
-  static HWY_INLINE Words unsigned_part(Words bytes, int /*pass*/) {
-    return bytes ^ word(static_cast<std::int32_t>(0x80808080));
-  }
   static HWY_INLINE Words add(Words sums, Words u, Words s) {
     int32x4_t raw = sums.raw;
     asm(
