@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "headrace/device.hpp"
+#include "headrace/dtype.hpp"
 
 namespace headrace::cli {
 
@@ -40,6 +41,9 @@ struct BenchArguments : ModelArguments {
   double seconds = 3;
   std::uint64_t seed = 0;
   bool json = false;
+  // For a language model.
+  std::size_t prompt_tokens = 128, tokens = 64;
+  DType cache_type = DType::f32;
 };
 
 struct ProfileArguments : BenchArguments {
@@ -59,6 +63,8 @@ void doctor();
 void inspect(const InspectArguments& arguments);
 void run(const RunArguments& arguments);
 void bench(const BenchArguments& arguments);
+/// What `bench` does if the model is a folder.
+void bench_generation(const BenchArguments& arguments);
 void profile(const ProfileArguments& arguments);
 
 }  // namespace headrace::cli

@@ -47,6 +47,20 @@ void print_json(const BenchReport& report) {
   print(json);
 }
 
+void print_json(const GenerationReport& report) {
+  print({{"model", report.model},
+         {"device", report.device},
+         {"sequences", report.sequences},
+         {"prompt_tokens", report.prompt_tokens},
+         {"decoded_tokens", report.tokens},
+         {"rounds", report.rounds},
+         {"load_ms", report.load * 1e3},
+         {"time_to_first_token_ms", report.first_token * 1e3},
+         {"prompt_tokens_per_second", report.prompt_rate},
+         {"decoded_tokens_per_second", report.decode_rate},
+         {"cache_bytes_per_token", report.cache_bytes_per_token}});
+}
+
 void print_json(const std::vector<DeviceProperties>& devices) {
   Json list = Json::array();
   for (const DeviceProperties& device : devices) {

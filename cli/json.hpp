@@ -33,7 +33,15 @@ struct BenchReport {
   }
 };
 
+/// What `bench` measured of a language model. Rates are tokens a second, over all sequences.
+struct GenerationReport {
+  std::string model, device;
+  std::size_t sequences = 0, prompt_tokens = 0, tokens = 0, rounds = 0, cache_bytes_per_token = 0;
+  double load = 0, first_token = 0, prompt_rate = 0, decode_rate = 0;
+};
+
 void print_json(const BenchReport& report);
+void print_json(const GenerationReport& report);
 void print_json(const std::vector<DeviceProperties>& devices);
 
 }  // namespace headrace::cli

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <map>
 
 #include "commands.hpp"
@@ -88,6 +89,31 @@ void add_client_options(CLI::App& command, BenchArguments& arguments) {
       ->capture_default_str();
 }
 
+CLI::App& add_generation_options(CLI::App& command, BenchArguments& arguments) {
+  command.get_option("model")->description("An ONNX file, or the folder of a language model");
+  CLI::App& group = *command.add_option_group("Language models",
+                                              "--streams is how many sequences generate together");
+  const auto add_count = [&](const char* name, std::size_t& count, const char* description) {
+    group.add_option(name, count, description)
+        ->check(CLI::Range(1, 1 << 30).description(""))
+        ->type_name("N")
+        ->capture_default_str();
+  };
+  add_count("--prompt", arguments.prompt_tokens, "The tokens of the prompt");
+  add_count("--tokens", arguments.tokens, "The tokens to decode after it");
+  const std::map<std::string, DType> types{
+      {"f32", DType::f32}, {"f16", DType::f16}, {"bf16", DType::bf16}};
+  group
+      .add_option_function<std::string>(
+          "--cache-type",
+          [&arguments, types](const std::string& name) { arguments.cache_type = types.at(name); },
+          "What the KV cache is stored in")
+      ->check(CLI::IsMember(types))
+      ->type_name("")
+      ->default_str("f32");
+  return group;
+}
+
 int dispatch(int count, char** words) {
   CLI::App app("Headrace runs ONNX models asynchronously, in streams.", "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
@@ -143,12 +169,21 @@ int dispatch(int count, char** words) {
       ->callback([&] { run(run_arguments); });
 
   BenchArguments bench_arguments;
-  CLI::App& bench_command =
-      *app.add_subcommand("bench", "Measure a model's latency and throughput");
+  CLI::App& bench_command = *app.add_subcommand(
+      "bench", "Measure a model's latency and throughput, or its tokens a second");
   add_client_options(bench_command, bench_arguments);
   bench_command.add_flag("--json", bench_arguments.json, "Print the results as JSON");
-  bench_command.footer("Example:\n  headrace bench model.onnx --shape input_ids=1x128 --streams 2")
-      ->callback([&] { bench(bench_arguments); });
+  const CLI::App& generation_options = add_generation_options(bench_command, bench_arguments);
+  bench_command
+      .footer(
+          "Examples:\n  headrace bench model.onnx --shape input_ids=1x128 --streams 2\n"
+          "  headrace bench smollm/ --prompt 1024")
+      ->callback([&] {
+        std::error_code ignored;
+        const bool generates = std::filesystem::is_directory(bench_arguments.model, ignored) ||
+                               generation_options.count_all() != 0;
+        generates ? bench_generation(bench_arguments) : bench(bench_arguments);
+      });
 
   ProfileArguments profiled;
   profiled.seconds = 1;

@@ -64,7 +64,7 @@ channel is still there, full of ferns, and children who follow it through the wo
 to find that it ends in the air, high above the river."""
 
 
-def open_headrace(model: LanguageModel, device: str, cache_type: Any = "f32") -> Step:
+def open_headrace(model: LanguageModel, device: str, cache_type: Any = np.float32) -> Step:
     context = headrace.Context(device)
     loaded = headrace.load_language_model(model.folder(), context, cache_type=cache_type)
     sequence = loaded.create_sequence()
@@ -194,9 +194,9 @@ def check_greedy(model: LanguageModel, device: str) -> Verdicts:
 def check_perplexity(model: LanguageModel, device: str) -> Verdicts:
     tokens = encode(model, TEXT)
     peer = perplexity(open_onnxruntime(model), tokens)
-    for cache_type in ["f32", "f16"]:
+    for cache_type in [headrace.DType.f32, headrace.DType.f16]:
         ours = perplexity(open_headrace(model, device, cache_type), tokens)
-        text = f"perplexity {ours:.2f} beside {peer:.2f}, {cache_type} cache"
+        text = f"perplexity {ours:.2f} beside {peer:.2f}, {cache_type.name} cache"
         yield text, abs(ours / peer - 1) <= MOST_PERPLEXITY_CHANGE
 
 

@@ -6,14 +6,16 @@ headrace_layer(graph)
 headrace_layer(compiler)
 headrace_layer(executor)
 headrace_layer(io headrace_protozero libzip::zip)
-headrace_library(headrace headrace graph kernels compiler executor io)
+headrace_layer(generation nlohmann_json::nlohmann_json)
+headrace_library(headrace headrace graph kernels compiler executor io generation)
 target_link_libraries(headrace PUBLIC headrace_runtime)
 
 # Both in one static library, whose hidden symbols the tests and benchmarks of internals can reach. It
 # is never installed, and no program may link it together with the others.
 if(HEADRACE_BUILD_TESTS)
   add_library(headrace_whole STATIC)
-  foreach(layer base driver trace runtime monitor execution graph kernels compiler executor io)
+  foreach(layer base driver trace runtime monitor execution graph kernels compiler executor io
+          generation)
     target_link_libraries(headrace_whole PRIVATE headrace_${layer}_layer)
   endforeach()
   set_target_properties(headrace_whole PROPERTIES LINKER_LANGUAGE CXX)

@@ -22,6 +22,7 @@
 #include "headrace/gradients.hpp"
 #include "headrace/graph.hpp"
 #include "headrace/kernel.hpp"
+#include "headrace/language_model.hpp"
 #include "headrace/log.hpp"
 #include "headrace/memory_pool.hpp"
 #include "headrace/monitor.hpp"

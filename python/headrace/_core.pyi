@@ -1,9 +1,11 @@
 # Made from the extension by `make python-stubs`.
 
 from collections.abc import (
+    Awaitable,
     Callable,
     Collection,
     Generator,
+    Iterable,
     Mapping,
     Sequence
 )
@@ -1029,6 +1031,83 @@ class DeviceGroup:
 
     def run_split(self, feeds: headrace.typing.Feeds, *, timeout: float | None = None, stop_token: StopToken | None = None, name: str = '') -> headrace.typing.Results[npt.NDArray[Any]]:
         """Blocks until all the rows have ended."""
+
+class Generation:
+    """Token ids as they are generated, for `for` and `async for`."""
+
+    def next(self) -> Future[int | None]:
+        """The next token, or None after the last."""
+
+    def cancel(self) -> None:
+        """
+        Stops it, and takes the tokens that were not read out of the sequence again.
+        """
+
+    def __iter__(self) -> Self: ...
+
+    def __aiter__(self) -> Self: ...
+
+    def __next__(self) -> int: ...
+
+    def __anext__(self) -> Awaitable[int]: ...
+
+class TokenSequence:
+    """A list of tokens, with its KV cache. Calls are work in its stream."""
+
+    @property
+    def stream(self) -> Stream: ...
+
+    def __len__(self) -> int:
+        """
+        How many tokens it has once its queued work is done. Of a generation, those so far.
+        """
+
+    def append(self, tokens: Iterable[SupportsIndex], *, timeout: float | None = None) -> Future[None]:
+        """Adds the tokens, and runs the model over them."""
+
+    def generate(self, max_tokens: int | None = None, *, temperature: float = 0.0, top_k: int = 0, top_p: float = 1.0, min_p: float = 0.0, repetition_penalty: float = 1.0, seed: int | None = None, stop_tokens: Iterable[SupportsIndex] | None = None, timeout: float | None = None) -> Generation:
+        """
+        Samples tokens and appends them. By default greedily, up to the model's end token.
+        """
+
+    def rewind(self, length: int) -> Future[None]:
+        """Keeps the first `length` tokens."""
+
+    def tokens(self) -> Future[list[int]]: ...
+
+    def logits(self) -> Future[npt.NDArray[Any]]:
+        """The model's scores for the token after the last."""
+
+    def copy(self, stream: Stream | None = None) -> TokenSequence:
+        """
+        Another sequence with these tokens, which shares the cache until either adds to it.
+        """
+
+class LanguageModel:
+    """A decoder, compiled to generate tokens."""
+
+    @property
+    def context(self) -> Context: ...
+
+    @property
+    def context_length(self) -> int: ...
+
+    @property
+    def vocabulary_size(self) -> int: ...
+
+    @property
+    def end_tokens(self) -> list[int]: ...
+
+    @property
+    def cache_bytes_per_token(self) -> int: ...
+
+    def create_sequence(self, stream: Stream | None = None) -> TokenSequence:
+        """An empty sequence, by default in a new non-blocking stream."""
+
+def load_language_model(path: str | os.PathLike[str], context: Context | None = None, *, cache_type: headrace.typing.DTypeLike = DType.f32, precision: Precision = Precision.full, context_length: int = 0, step_tokens: int = 0) -> LanguageModel:
+    """
+    Reads a folder from ONNX Runtime GenAI's builder or from Optimum, or one .onnx file in it.
+    """
 
 class OnnxNode:
     """A node of a model, for an operator of the application's."""

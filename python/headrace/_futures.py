@@ -68,6 +68,14 @@ async def in_asyncio(future: Future[_T]) -> _T:
     return results.pop() if results else future.result()
 
 
+async def next_in_asyncio(future: "Future[_T | None]") -> _T:
+    """One step of `async for`, which None ends."""
+    item = await future
+    if item is None:
+        raise StopAsyncIteration
+    return item
+
+
 def call_and_report(function: Callable[..., object], *arguments: object) -> None:
     """For a function whose failure nobody waits for."""
     try:

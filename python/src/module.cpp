@@ -12,6 +12,7 @@ void bind_streams(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_runs(nb::module_& module);
 void bind_groups(nb::module_& module);
+void bind_language_models(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_session(nb::module_& module);
@@ -42,6 +43,7 @@ NB_MODULE(_core, module) {
   bind_graphs(module);
   bind_runs(module);
   bind_groups(module);
+  bind_language_models(module);
   bind_ops(module);
   bind_training(module);
   bind_session(module);

@@ -1,5 +1,6 @@
 #include "compiler/cpu_substitute.hpp"
 
+#include "base/fail.hpp"
 #include "kernels/filter_packing.hpp"
 
 namespace headrace::compiler {
@@ -40,6 +41,12 @@ CpuSubstitute substitute_for(const kernels::ConvolutionProblem& problem, std::si
   substitute.conversions.push_back(
       {kernels::cpu::make_kernel(own.filter, workers), kernels::cpu::packed_bytes(own.filter)});
   return substitute;
+}
+
+// A substitute works on copies of its operands, and a plan does not know how large a cache is.
+CpuSubstitute substitute_for(const kernels::CachedAttentionProblem& /*problem*/,
+                             std::size_t /*workers*/) {
+  fail(ErrorCode::unsupported, "the device cannot run the kernel for attention over a KV cache");
 }
 
 // The others read and write the same bytes on every device.

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/epilogue.hpp"
+#include "base/kv_cache.hpp"
 #include "base/requantization.hpp"
 #include "base/scalar_op.hpp"
 #include "base/tile_function.hpp"
@@ -220,6 +221,35 @@ struct AttentionProblem {
   bool rounded = false;  ///< As in `MatmulProblem`, for both of its matmuls.
 };
 
+/// One step of causal attention in f32, in which each row is a token of some sequence. It writes
+/// the row's key and value into that sequence's KV cache (base/kv_cache.hpp), and attends to the
+/// cache up to there. A row of padding gives zeros. No size of it depends on how long the sequences
+/// are.
+struct CachedAttentionProblem {
+  /// [rows, heads or key heads, depth], dense within a row.
+  static constexpr Slot query = reads(0), key = reads(1), value = reads(2);
+  static constexpr Slot places = reads(3);  ///< A `kv_cache::Place` for each row.
+  /// [rows, rotated / 2], if anything is rotated: the angles for the row's query and key.
+  static constexpr Slot cosines = reads(4), sines = reads(5);
+  /// Both are optional, and [heads]. A sink is a score with no value, and a slope is taken from a
+  /// score for each position that its key lies back.
+  static constexpr Slot sinks = reads(6), slopes = reads(7);
+  /// The start of a cache, which has room for every position that `places` gives it.
+  static constexpr Slot cache(Index sequence) { return updates(8 + static_cast<int>(sequence)); }
+  static constexpr Slot result = writes(8 + kv_cache::most_sequences);  ///< Dense.
+  static constexpr Slot workspace = workspace_at(result + 1);
+
+  Index rows = 1, heads = 1, key_heads = 1, depth = 1;
+  Index query_stride = 0, key_stride = 0, value_stride = 0;
+  float scale = 1;
+  float cap = 0;     ///< If positive, `tanh` keeps the scores below it.
+  Index window = 0;  ///< How many keys a query sees, its own among them, or 0 for all.
+  Index rotated = 0;
+  bool interleaved = false;
+  DType storage = DType::f32;  ///< Or a 16-bit float.
+  Index page = 0, offset = 0;  ///< The elements of a page, and those before this layer's.
+};
+
 /// A recurrent layer in f32, with ONNX's gates and their default activations: 1 for a plain cell, 3
 /// for a GRU that resets after its GEMM, and 4 for an LSTM. Every operand is dense.
 struct RecurrenceProblem {
@@ -317,7 +347,8 @@ using Problem =
     std::variant<ElementwiseProblem, ReduceProblem, SoftmaxProblem, LayerNormProblem,
                  PackMatrixProblem, PackBlocksProblem, MatmulProblem, FitRangeProblem,
                  LookupProblem, FilterProblem, ConvolutionProblem, ConvolutionChainProblem,
-                 PoolProblem, AttentionProblem, RecurrenceProblem, GatherProblem, ScatterProblem,
-                 ScanProblem, SortProblem, CallProblem, IotaProblem, NonZeroProblem>;
+                 PoolProblem, AttentionProblem, CachedAttentionProblem, RecurrenceProblem,
+                 GatherProblem, ScatterProblem, ScanProblem, SortProblem, CallProblem, IotaProblem,
+                 NonZeroProblem>;
 
 }  // namespace headrace::kernels

@@ -8,6 +8,7 @@
 #include "runtime/handles.hpp"
 #include "runtime/memory/allocation.hpp"
 #include "runtime/memory/pool.hpp"
+#include "runtime/stream/stream_state.hpp"
 
 namespace headrace {
 
@@ -45,6 +46,8 @@ const std::shared_ptr<driver::Device>& device_of(const Context& context) {
 void keep_with(const Context& context, std::shared_ptr<void> cache) {
   Handles::state(context)->keep(std::move(cache));
 }
+
+std::uint64_t submitted_to(const Stream& stream) { return Handles::state(stream)->submitted(); }
 
 std::size_t worker_count(const Context& context) {
   const std::shared_ptr<WorkerShare>& share = Handles::state(context)->worker_share();

@@ -32,6 +32,9 @@ HEADRACE_INTERNAL const std::shared_ptr<driver::Device>& device_of(const Context
 /// Keeps `cache` for as long as the context lives, in place of any earlier one.
 HEADRACE_INTERNAL void keep_with(const Context& context, std::shared_ptr<void> cache);
 
+/// How many operations the stream has been given.
+HEADRACE_INTERNAL std::uint64_t submitted_to(const Stream& stream);
+
 /// How many tiles of one job can run at once in this context.
 HEADRACE_INTERNAL std::size_t worker_count(const Context& context);
 

@@ -64,12 +64,13 @@ struct LastUses {
 
 // A norm or an attention that was written out has the origin of one of its parts, such as a Div.
 std::string_view type_of(const ir::Node& node) {
-  if (std::holds_alternative<ir::Attention>(node.op)) return "Attention";
+  if (node.is<ir::Attention>() || node.is<ir::CachedAttention>()) return "Attention";
   if (const auto* norm = node.as<ir::LayerNorm>()) return norm->centred ? "LayerNorm" : "RMSNorm";
   return node.origin->op;
 }
 
-// Counts in bytes of memory traffic that take as long. The user's own kernels may take any time.
+// Counts in bytes of memory traffic that take as long. The user's own kernels may take any time,
+// and so may attention over a cache.
 bool can_run_inline(const ir::Program& program, const Plan& plan) {
   constexpr double launch_cost = 2048, flops_per_byte = 4;
   double cost = 0;
@@ -77,7 +78,8 @@ bool can_run_inline(const ir::Program& program, const Plan& plan) {
     cost += launch_cost + static_cast<double>(launch.work.bytes) + launch.flops / flops_per_byte;
   }
   return cost <= kernels::cpu::tile_bytes &&
-         std::ranges::none_of(program.nodes, &ir::Node::is<ir::Call>);
+         std::ranges::none_of(program.nodes, &ir::Node::is<ir::Call>) &&
+         std::ranges::none_of(program.nodes, &ir::Node::is<ir::CachedAttention>);
 }
 
 // Of a modest core. It need only tell a short run from a long one.

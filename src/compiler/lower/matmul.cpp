@@ -205,6 +205,39 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
   return result;
 }
 
+View lower_node(Lowering& lowering, const ir::CachedAttention& op) {
+  using Problem = kernels::CachedAttentionProblem;
+  std::deque<View> views;
+  std::vector<Binding> operands;
+  for (int index = 0; index < Problem::result; ++index) {
+    views.push_back(index < Problem::places
+                        ? with_contiguous_rows(lowering, lowering.operand(index))
+                        : lowering.dense_operand(index));
+    const bool is_cache = index >= Problem::cache(0);
+    operands.push_back({is_cache ? kernels::updates(index) : kernels::reads(index), views.back()});
+  }
+  View result = lowering.allocate(lowering.node().type);
+  operands.push_back({Problem::result, result});
+  const View& cosines = views[Problem::cosines];
+  lowering.launch(Problem{.rows = result.sizes[0],
+                          .heads = op.heads,
+                          .key_heads = op.key_heads,
+                          .depth = op.depth,
+                          .query_stride = views[Problem::query].strides[0],
+                          .key_stride = views[Problem::key].strides[0],
+                          .value_stride = views[Problem::value].strides[0],
+                          .scale = static_cast<float>(op.scale),
+                          .cap = static_cast<float>(op.cap),
+                          .window = op.window,
+                          .rotated = cosines.block >= 0 ? 2 * cosines.sizes[1] : 0,
+                          .interleaved = op.interleaved,
+                          .storage = op.storage,
+                          .page = op.page,
+                          .offset = op.offset},
+                  operands);
+  return result;
+}
+
 View lower_node(Lowering& lowering, const ir::Recurrence& op) {
   const ir::Node& node = lowering.node();
   std::vector<PackedView> matrices(op.gates);

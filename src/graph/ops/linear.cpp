@@ -1,6 +1,7 @@
 #include "graph/ops/linear.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/division.hpp"
 #include "base/fail.hpp"
@@ -90,6 +91,29 @@ Type Attention::infer(const Operands& operands) {
   Type result = operands[0];
   result.sizes.back() = operands[2].sizes.back();
   return result;
+}
+
+Type CachedAttention::infer(const Operands& operands) const {
+  constexpr std::size_t places = 3, cosines = 4, sines = 5, sinks = 6;
+  const Index rows = operands[places].sizes[0];
+  const auto require = [&](std::size_t index, std::string_view what, const Indices& sizes) {
+    if (!operands.has(index) || !operands[index].ranked) return;
+    if (!std::ranges::equal(operands[index].sizes, sizes, std::not_fn(differ))) {
+      reject("{} must be {}, but are {}", what, describe_sizes(sizes),
+             describe_sizes(operands[index].sizes));
+    }
+  };
+  require(0, "the queries", {rows, heads * depth});
+  require(1, "the keys", {rows, key_heads * depth});
+  require(2, "the values", {rows, key_heads * depth});
+  require(sinks, "the sinks", {heads});
+  if (operands.has(cosines) && operands[cosines].rank() == 2) {
+    const Index angles = operands[cosines].sizes[1];
+    if (2 * angles > depth) reject("cannot rotate {} elements by {} angles", depth, angles);
+    require(cosines, "the cosines", {rows, angles});
+    require(sines, "the sines", {rows, angles});
+  }
+  return {DType::f32, {rows, heads * depth}};
 }
 
 Type Recurrence::infer(const Operands& operands) const {

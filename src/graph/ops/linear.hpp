@@ -37,6 +37,22 @@ struct Attention {
   HEADRACE_ATTRIBUTES(Attention, scale, zero_nan_probabilities, declared_half);
 };
 
+/// (q, k, v, and so on): a `kernels::CachedAttentionProblem`, with its operands. q, k and v are
+/// [rows, elements]. It writes to its caches, which must be inputs of the program. Their types give
+/// no size, so that one plan serves caches of every capacity. Only a language model makes one.
+struct CachedAttention {
+  Index heads = 1, key_heads = 1, depth = 1;
+  double scale = 1, cap = 0;
+  Index window = 0;
+  bool interleaved = false;
+  DType storage = DType::f32;
+  Index page = 0, offset = 0;
+
+  Type infer(const Operands& operands) const;
+  HEADRACE_ATTRIBUTES(CachedAttention, heads, key_heads, depth, scale, cap, window, interleaved,
+                      storage, page, offset);
+};
+
 /// (inputs [steps, batch, gates * units], optional bias, hidden state, an LSTM's state of the
 /// cells, a matrix for each gate...): a `kernels::RecurrenceProblem`. Only the compiler makes one.
 /// Constant matrices may be 16-bit. With a `block` they are the 8-bit codes of a `BlockProduct`,

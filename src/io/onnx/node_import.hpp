@@ -157,6 +157,7 @@ void add_attention_operators(OperatorTable& table);
 void add_block_quantization_operators(OperatorTable& table);
 void add_control_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
+void add_decoder_layers(OperatorTable& table);
 void add_detection_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
 void add_experimental_operators(OperatorTable& table);

@@ -30,6 +30,13 @@ class TiledKernel {
   /// uninitialised bytes, aligned to 64, in the problem's `workspace` slot.
   virtual std::size_t workspace_bytes() const { return 0; }
 
+  /// Whether the phase's work depends on its operands' values. It then runs in rounds, which
+  /// `begin_round` lays out in the workspace, until that gives no tiles.
+  virtual bool repeats(std::size_t /*phase*/) const { return false; }
+  virtual std::size_t begin_round(std::size_t /*round*/, void* const* /*operands*/) const {
+    return 0;
+  }
+
   /// Whether the tiles of a phase may be long. They then come from `start_tile` instead of
   /// `run_tile`. `KernelRun` runs both kinds.
   virtual bool is_resumable(std::size_t /*phase*/) const { return false; }
@@ -58,6 +65,7 @@ KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers
 KernelPointer make_kernel(const ConvolutionChainProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const AttentionProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const CachedAttentionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const RecurrenceProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const GatherProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ScatterProblem& problem, std::size_t workers);

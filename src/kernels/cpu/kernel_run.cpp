@@ -68,8 +68,16 @@ std::size_t KernelRun::next_phase() {
     if (const std::size_t turns = turns_->next_round()) return turns;
     turns_.reset();
   }
+  if (rounds_ > 0) {
+    if (const std::size_t tiles = kernel_->begin_round(rounds_++ - 1, operands_)) return tiles;
+    rounds_ = 0;
+  }
   if (begun_ == phases_) return 0;
   const std::size_t phase = begun_++;
+  if (kernel_->repeats(phase)) {
+    rounds_ = 1;
+    return next_phase();
+  }
   if (kernel_->is_resumable(phase)) turns_ = std::make_unique<Turns>(*kernel_, phase, operands_);
   return kernel_->tile_count(phase);
 }

@@ -20,7 +20,7 @@ class KernelRun final : public TileJob {
     kernel_ = &kernel;
     operands_ = operands;
     phases_ = kernel.phase_count();
-    begun_ = 0;
+    begun_ = rounds_ = 0;
   }
 
   std::size_t next_phase() override;
@@ -32,6 +32,7 @@ class KernelRun final : public TileJob {
   const TiledKernel* kernel_ = nullptr;
   void* const* operands_ = nullptr;
   std::size_t phases_ = 0, begun_ = 0;
+  std::size_t rounds_ = 0;        // In a phase that repeats, one more than those begun.
   std::unique_ptr<Turns> turns_;  // Only in a resumable phase.
 };
 

@@ -161,6 +161,7 @@ KernelPointer make_kernel(const FilterProblem& problem, const EmitTarget& target
 KernelPointer make_kernel(const ConvolutionProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const PoolProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const AttentionProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const CachedAttentionProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const GatherProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const ScatterProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const ScanProblem& problem, const EmitTarget& target);

@@ -226,6 +226,24 @@ HWY_FLATTEN void continue_softmax(const ScoreBlock& piece, RunningSoftmax* state
   }
 }
 
+HWY_FLATTEN void rotate_row(float* row, const float* cosines, const float* sines, Index count,
+                            bool interleaved) {
+  if (interleaved) {
+    for (Index i = 0; i < count; ++i) {
+      const float a = row[2 * i], b = row[2 * i + 1];
+      row[2 * i] = a * cosines[i] - b * sines[i];
+      row[2 * i + 1] = a * sines[i] + b * cosines[i];
+    }
+    return;
+  }
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    const Vector a = access.load(row + i), b = access.load(row + count + i);
+    const Vector cosine = access.load(cosines + i), sine = access.load(sines + i);
+    access.store(a * cosine - b * sine, row + i);
+    access.store(a * sine + b * cosine, row + count + i);
+  });
+}
+
 HWY_FLATTEN void add_moments(const LayerNormProblem& problem, const float* input, Index count,
                              Moments& moments) {
   const Vector rough = splat(moments.rough_mean);
@@ -274,7 +292,8 @@ const RowRoutines* table() {
                                         .add_moments = add_moments,
                                         .finish_norm = finish_norm,
                                         .continue_softmax = continue_softmax,
-                                        .scale_row = scale_row};
+                                        .scale_row = scale_row,
+                                        .rotate_row = rotate_row};
   return &routines;
 }
 

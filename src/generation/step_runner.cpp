@@ -1,0 +1,121 @@
+#include "generation/step_runner.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/fail.hpp"
+#include "base/floats.hpp"
+#include "executor/submit.hpp"
+#include "runtime/access.hpp"
+
+namespace headrace::generation {
+namespace {
+
+// More rows would leave a core's second-level cache, and fewer would not fill a GPU.
+constexpr std::size_t cpu_step_tokens = 128, gpu_step_tokens = 512;
+
+std::shared_ptr<const detail::CompiledGraph> compile_step(ir::Program program,
+                                                          const Context& context,
+                                                          Precision precision) {
+  std::vector<detail::Placeholder> placeholders;
+  detail::CompiledGraph graph;
+  const auto add = [&](const std::string& name, DType dtype) {
+    graph.inputs.push_back({placeholders.size()});
+    placeholders.push_back({name, {name, dtype, {}}});
+  };
+  add("tokens", DType::i64);
+  add("places", DType::i32);
+  add("is_long", DType::boolean);
+  add("wanted", DType::i32);
+  for (int index = 0; index < kv_cache::most_sequences; ++index)
+    add(fmt::format("cache {}", index), DType::u8);
+  graph.placeholders = std::make_shared<decltype(placeholders)>(std::move(placeholders));
+  graph.target_keys = {"logits"};
+  graph.targets = graph.declared_targets = {{"logits", DType::f32, {}}};
+  graph.placeholder_names = graph.target_names = std::make_shared<detail::NameIndex>();
+  graph.target = detail::target_of(context, precision);
+  // A replay would copy the caches through its arena.
+  return detail::prepare_graph(std::move(graph), std::move(program),
+                               {.precision = precision, .replay = false},
+                               detail::is_gpu(context) ? 1 : worker_count(context));
+}
+
+}  // namespace
+
+StepRunner::StepRunner(const ModelFolder& folder, const Context& context,
+                       const LanguageModelOptions& options) {
+  if (options.cache_type != DType::f32 && !is_half(options.cache_type))
+    reject("cache_type must be f32, f16 or bf16, but is {}", to_string(options.cache_type));
+  StepProgram step = make_step_program(folder, options);
+  rules_ = step.rules;
+  most_tokens_ = detail::is_gpu(context) ? gpu_step_tokens : cpu_step_tokens;
+  if (options.step_tokens != 0) most_tokens_ = options.step_tokens;
+  if (rules_.has_one_row) most_tokens_ = 1;
+  try {
+    graph_ = compile_step(std::move(step.program), context, options.precision);
+    // One token shows that the model runs, and leaves the plan that decoding needs.
+    const Stream stream = context.create_stream({.non_blocking = true});
+    const std::array parts{StepPart{make_cache(stream, 1, nullptr, 0), 0, {0}}};
+    vocabulary_size_ = run(stream, parts, {.name = "load"}).get().at("logits").shape()[1];
+  } catch (const Error& error) {
+    fail(error.code(), "cannot load {} as a language model: {}", folder.decoder.string(),
+         error.what());
+  }
+}
+
+std::shared_ptr<const KvCache> StepRunner::make_cache(const Stream& stream, std::size_t length,
+                                                      const KvCache* old, std::size_t kept) const {
+  const auto bytes = [this](std::size_t tokens) {
+    return (tokens + kv_cache::page_keys - 1) / kv_cache::page_keys * rules_.page_bytes;
+  };
+  const Buffer pages = stream.allocate(bytes(length));
+  if (kept != 0) stream.copy(pages, old->pages.slice(0, bytes(kept)));
+  return std::make_shared<KvCache>(KvCache{pages, Tensor::wrap(pages, DType::u8, {1})});
+}
+
+// Each number of rows has a plan, so there are only some.
+std::size_t StepRunner::padded(std::size_t rows) const {
+  if (rows <= 8 || rules_.mixes_rows) return rows;
+  const std::size_t unit = std::max<std::size_t>(std::bit_ceil(rows) / 16, rows <= 32 ? 4 : 8);
+  return std::min((rows + unit - 1) / unit * unit, most_tokens_);
+}
+
+Run StepRunner::run(const Stream& stream, std::span<const StepPart> parts,
+                    const RunDescriptor& descriptor) const {
+  std::vector<Token> tokens;
+  std::vector<kv_cache::Place> places;
+  std::vector<bool> is_long;
+  std::vector<std::int32_t> wanted;
+  for (const StepPart& part : parts) {
+    kv_cache::Place place{static_cast<std::int32_t>(wanted.size()),
+                          static_cast<std::int32_t>(part.position)};
+    for (const Token token : part.tokens) {
+      tokens.push_back(token);
+      places.push_back(place);
+      is_long.push_back(part.is_long);
+      ++place.position;
+    }
+    wanted.push_back(static_cast<std::int32_t>(tokens.size()) - 1);
+  }
+  const std::size_t rows = padded(tokens.size());
+  tokens.resize(rows);
+  places.resize(rows);
+  is_long.resize(rows);
+  wanted.resize(std::min(std::bit_ceil(wanted.size()), rows));
+
+  const std::vector<detail::Placeholder>& inputs = *graph_->placeholders;
+  std::vector<Feeds::Entry> feeds;
+  feeds.reserve(inputs.size());
+  const auto feed = [&](Tensor tensor) {
+    feeds.emplace_back(inputs[feeds.size()].key, std::move(tensor));
+  };
+  feed(Tensor::from(std::move(tokens), {rows, 1}));
+  feed(Tensor::from_bytes(DType::i32, {rows, 2}, std::as_bytes(std::span(places))));
+  feed(Tensor::from(std::move(is_long), {rows, 1}));
+  feed(Tensor::from(std::move(wanted)));
+  for (std::size_t index = 0; index < kv_cache::most_sequences; ++index)
+    feed(parts[index < parts.size() ? index : 0].cache->start);
+  return detail::submit_run(graph_, {stream, inputs, Feeds(std::move(feeds)), {}, descriptor});
+}
+
+}  // namespace headrace::generation
