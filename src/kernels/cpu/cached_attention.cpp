@@ -255,12 +255,15 @@ class CachedAttentionKernel final : public TiledKernel {
     for (Index first = part.keys.first; first < part.keys.end(); first += span_keys) {
       const Index end = std::min(first + span_keys, part.keys.end());
       for (Index key = first; key < end; key += page_keys) {
+        Panels written = key_layout_;  // The last page's panels keep their width.
+        written.n = std::min(page_keys, end - key);
+        written.lanes = written.width;
         multiply(
             queries_of(operands, head, part.rows.first), depth,
             {.depth = depth,
              .b = page(key),
-             .layout = key_layout_,
-             .panels = {0, divide_up(std::min(page_keys, end - key), key_layout_.width)},
+             .layout = written,
+             .panels = {0, written.count()},
              .destination = {scores + (key - first), span_keys},
              .following = key + page_keys < end ? page(key + page_keys) : page(first) + to_values});
       }

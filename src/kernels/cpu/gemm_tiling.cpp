@@ -43,7 +43,8 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
                          (divide_up(shape.segments, segment_parts_) - 1) * segment_cost;
   const Index matrix_work = std::max(shape.rows, memory_bound_rows) * row_work;
   // That is the cost if B comes from memory. A loop finds it in the cache, four times as near.
-  const Index least_work = shape.rows == 1 ? gemm.tile_limit() / 4 : 0;
+  const Index least_work =
+      shape.rows >= memory_bound_rows ? 0 : gemm.tile_limit() / (shape.rows == 1 ? 4 : 6);
   const Index work =
       std::max(least_work, tile_work(shape.matrices * matrix_work, gemm.tile_limit(), workers));
   const Index tiles = divide_up(matrix_work, work);

@@ -3,6 +3,7 @@
 // vectors of words. Byte j of a word holds the codes j, j + 4, j + 8..., from its lowest bits up,
 // so that a shift and a mask give four neighbours along the depth.
 
+#include "base/division.hpp"
 #include "base/simd_targets.hpp"
 #include "kernels/cpu/extensions.hpp"
 #include "kernels/cpu/simd/routines.hpp"
@@ -19,6 +20,8 @@ namespace headrace::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr Index width = panel_vectors * lanes;
+// About what memory delivers to a core within its own latency, in bytes.
+constexpr Index row_lead = 3072;
 
 // One step of a panel.
 class BlockReader {
@@ -133,14 +136,13 @@ struct DecodingStrip {
 
 // With an A whose blocks are signed bytes. The codes are unsigned, and their zero point goes into
 // the start of each sum. A block's sums are integers and the totals floats, so half a strip fills
-// the registers.
-template <class Dots, int Bits, int Rows, bool ZeroPoints>
+// the registers. `Length` is that of a block, or 0 for any.
+template <class Dots, int Bits, int Rows, bool ZeroPoints, int Length = 0>
 HWY_NOINLINE void multiply_rounded(const MicroGemm& gemm, Index first_row, const char* upcoming,
-                                   float* to) {
+                                   Index fetched, float* to) {
   constexpr auto mask = static_cast<std::int32_t>(0x01010101U * ((1U << Bits) - 1));
   constexpr int count = Rows * panel_vectors;
-  const Index length = gemm.format->blocks.length, gap = gemm.upcoming_gap;
-  const Index fetched = upcoming != nullptr ? gemm.upcoming_step : 0;
+  const Index length = Length != 0 ? Length : gemm.format->blocks.length, gap = gemm.upcoming_gap;
   Vector totals[count];
   HEADRACE_UNROLL
   for (Vector& total : totals) total = zero();
@@ -155,19 +157,20 @@ HWY_NOINLINE void multiply_rounded(const MicroGemm& gemm, Index first_row, const
       __builtin_prefetch(upcoming + line, 0, 2);
       __builtin_prefetch(upcoming + gap + line, 0, 2);
     }
+    // One row has no time to fetch the next panel, and asks for its own a little ahead instead.
+    for (Index line = 0; Rows == 1 && line < gemm.b_stride; line += line_bytes)
+      __builtin_prefetch(block.end() + row_lead + line, 0, 2);
     const Index end = offset + length;
     Words sums[count];
     HEADRACE_UNROLL
     for (int i = 0; i < count; ++i) {
-      const Words zero_point =
-          ZeroPoints ? block.own_zero_point(i % panel_vectors) : word(1 << (Bits - 1));
-      sums[i] = multiply_byte<Dots::offset>(
-          zero_point,
-          splat_word(rows[i / panel_vectors] + end + offsetof(BlockTrailer, negated_sum)));
+      sums[i] = splat_word(rows[i / panel_vectors] + end + offsetof(BlockTrailer, negated_sum));
+      if constexpr (ZeroPoints)
+        sums[i] = multiply_byte<Dots::offset>(block.own_zero_point(i % panel_vectors), sums[i]);
     }
     const std::uint8_t* b = block.codes();
-    do {
-      // The least block has 16 terms. Eight products with codes of 4 bits fit in 16 bits.
+    // The least block has 16 terms. Eight products with codes of 4 bits fit in 16 bits.
+    const auto add_16_terms = [&]() HWY_ATTR HEADRACE_INLINED {
       add_steps<Dots, 4, Rows, panel_vectors, true>(
           sums,
           [&](Index step, int row) HWY_ATTR { return splat_word(rows[row] + offset + 4 * step); },
@@ -178,7 +181,14 @@ HWY_NOINLINE void multiply_rounded(const MicroGemm& gemm, Index first_row, const
           });
       offset += 16;
       b += Index{2} * Bits * width;
-    } while (offset != end);
+    };
+    if constexpr (Length != 0) {
+      HEADRACE_UNROLL
+      for (int done = 0; done < Length; done += 16) add_16_terms();
+    } else {
+      do add_16_terms();
+      while (offset != end);
+    }
     Vector scales[panel_vectors];
     HEADRACE_UNROLL
     for (int i = 0; i < panel_vectors; ++i) scales[i] = block.scale(i);
@@ -197,23 +207,42 @@ HWY_NOINLINE void multiply_rounded(const MicroGemm& gemm, Index first_row, const
 template <class Dots, int Bits>
 struct RoundedStrip {
   template <int Rows>
-  static void run_part(const MicroGemm& gemm, Index first_row, const char* upcoming, float* to) {
+  static void run_part(const MicroGemm& gemm, Index first_row, const char* upcoming, Index fetched,
+                       float* to) {
+    // Nearly all files have this form, and without a loop in it GCC keeps each sum in its register.
+    if constexpr (Bits == 4) {
+      if (!gemm.format->blocks.zero_points && gemm.format->blocks.length == 32)
+        return multiply_rounded<Dots, Bits, Rows, false, 32>(gemm, first_row, upcoming, fetched,
+                                                             to);
+    }
     (gemm.format->blocks.zero_points
          ? multiply_rounded<Dots, Bits, Rows, true>
-         : multiply_rounded<Dots, Bits, Rows, false>)(gemm, first_row, upcoming, to);
+         : multiply_rounded<Dots, Bits, Rows, false>)(gemm, first_row, upcoming, fetched, to);
+  }
+
+  // The strips are cut again, into the fewest parts, and each of those fetches its share.
+  static HWY_NOINLINE void run_rows(const MicroGemm& gemm, Index rows) {
+    constexpr Index most = strip_rows / 2;
+    static_assert(most == 3);
+    HWY_ALIGN float totals[strip_rows * width];
+    const Index parts = divide_up(rows, most);
+    const Index fetched = rows > 1 ? divide_up(gemm.upcoming_step * gemm.strips, parts) : 0;
+    const char* upcoming = gemm.upcoming;
+    for (Index row = 0, finished = 0; row < rows; upcoming += gemm.depth * fetched) {
+      const Index count = rows - row == most + 1 ? 2 : std::min(rows - row, most);
+      (count == 3   ? run_part<3>
+       : count == 2 ? run_part<2>
+                    : run_part<1>)(gemm, row, upcoming, fetched, totals + (row - finished) * width);
+      row += count;
+      if (row < rows && row - finished <= most) continue;
+      finish_rows(totals, finished, row - finished, gemm);
+      finished = row;
+    }
   }
 
   template <int Rows>
   static void run(const MicroGemm& gemm) {
-    constexpr int first = Rows <= strip_rows / 2 ? Rows : Rows - Rows / 2;
-    HWY_ALIGN float totals[Rows * width];
-    for (Index strip = 0; strip < gemm.strips; ++strip) {
-      const char* const upcoming = gemm.upcoming + strip * gemm.depth * gemm.upcoming_step;
-      run_part<first>(gemm, strip * Rows, Rows > 1 ? upcoming : nullptr, totals);
-      if constexpr (first < Rows)
-        run_part<Rows - first>(gemm, strip * Rows + first, nullptr, totals + first * width);
-      finish_rows(totals, strip * Rows, Rows, gemm);
-    }
+    run_rows(gemm, gemm.strips * Rows);
   }
 
   template <int Rows, int Vectors>
@@ -221,30 +250,64 @@ struct RoundedStrip {
 };
 
 // Each block's largest magnitude becomes 127. One with a NaN or an infinity gets NaN for a scale.
+// Several blocks go through each step together, since a step is one long chain.
+template <int Blocks>
+HWY_INLINE void round_together(const float* from, Index given, Index length, int weight,
+                               std::uint8_t* to) {
+  Vector largest[Blocks];
+  HEADRACE_UNROLL
+  for (Vector& each : largest) each = zero();
+  for_each_vector(given, [&](Index i, auto access) HWY_ATTR {
+    HEADRACE_UNROLL
+    for (int block = 0; block < Blocks; ++block) {
+      const Words size = bits_of(access.load(from + block * length + i)) & word(0x7FFFFFFF);
+      largest[block] = from_bits(hn::Max(bits_of(largest[block]), size));
+    }
+  });
+  Vector factors[Blocks];
+  Words sums[Blocks];
+  HEADRACE_UNROLL
+  for (int block = 0; block < Blocks; ++block) {
+    const Vector top = largest[block] =
+        from_bits(hn::MaxOfLanes(Integers(), bits_of(largest[block])));
+    factors[block] = hn::IfThenElseZero(hn::And(top > splat(0x1p-120F), top < splat(infinity)),
+                                        splat(127) / top);
+    sums[block] = word(0);
+  }
+  const Index stride = length + Index{sizeof(BlockTrailer)};
+  for_each_vector(given, [&](Index i, auto access) HWY_ATTR {
+    HEADRACE_UNROLL
+    for (int block = 0; block < Blocks; ++block) {
+      const Vector factor = factors[block];
+      const Vector steps =
+          hn::IfThenElseZero(factor > zero(), access.load(from + block * length + i)) * factor;
+      const Words whole = bits_of(steps + splat(rounder)) - bits_of(splat(rounder));
+      sums[block] -= whole;
+      store_bytes(whole, to + block * stride + i, access);
+    }
+  });
+  HEADRACE_UNROLL
+  for (int block = 0; block < Blocks; ++block) {
+    const float top = hn::GetLane(largest[block]);
+    const BlockTrailer trailer{top / 127 + (top - top),
+                               weight * hn::GetLane(hn::SumOfLanes(Integers(), sums[block]))};
+    std::memcpy(to + block * stride + length, &trailer, sizeof trailer);
+  }
+}
+
+template <int Offset>
 HWY_FLATTEN void round_blocks(const float* from, Index count, const WeightFormat& format,
                               void* to) {
-  const Index length = format.blocks.length;
+  constexpr int together = 3;
+  const Index length = format.blocks.length, stride = length + Index{sizeof(BlockTrailer)};
+  const int weight = format.blocks.zero_points ? 1 : (1 << (format.blocks.bits - 1)) - Offset;
   auto* bytes = static_cast<std::uint8_t*>(to);
-  for (Index first = 0; first < count; first += length, bytes += length + sizeof(BlockTrailer)) {
-    const Index given = std::min(length, count - first);
-    Words sizes = word(0), sums = word(0);
-    for_each_vector(given, [&](Index i, auto access) HWY_ATTR {
-      sizes = hn::Max(sizes, bits_of(access.load(from + first + i)) & word(0x7FFFFFFF));
-    });
-    const Vector largest = from_bits(hn::MaxOfLanes(Integers(), sizes));
-    const auto usable = hn::And(largest > splat(0x1p-120F), largest < splat(infinity));
-    const Vector factor = hn::IfThenElseZero(usable, splat(127) / largest);
-    if (given < length) std::memset(bytes, 0, length);
-    for_each_vector(given, [&](Index i, auto access) HWY_ATTR {
-      const Vector steps = hn::IfThenElseZero(usable, access.load(from + first + i)) * factor;
-      const Words whole = bits_of(steps + splat(rounder)) - bits_of(splat(rounder));
-      sums -= whole;
-      store_bytes(whole, bytes + i, access);
-    });
-    const float top = hn::GetLane(largest);
-    const BlockTrailer trailer{top / 127 + (top - top),
-                               hn::GetLane(hn::SumOfLanes(Integers(), sums))};
-    std::memcpy(bytes + length, &trailer, sizeof trailer);
+  Index first = 0;
+  for (; first + together * length <= count; first += together * length, bytes += together * stride)
+    round_together<together>(from + first, length, length, weight, bytes);
+  for (; first < count; first += length, bytes += stride) {
+    if (count - first < length) std::memset(bytes, 0, length);
+    round_together<1>(from + first, std::min(length, count - first), length, weight, bytes);
   }
 }
 
@@ -254,8 +317,8 @@ void pad_blocks(const float* from, Index count, const WeightFormat& format, void
 }
 
 template <class Dots, int Bits>
-constexpr MicroKernel rounded_kernel =
-    with_shapes<RoundedStrip<Dots, Bits>>({.cost = Dots::cost, .prepare = round_blocks});
+constexpr MicroKernel rounded_kernel = with_shapes<RoundedStrip<Dots, Bits>>(
+    {.cost = Dots::cost, .prepare = round_blocks<Dots::offset>});
 
 template <int Bits>
 const MicroKernel* kernel_for(bool rounds_input) {

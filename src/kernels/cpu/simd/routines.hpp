@@ -117,7 +117,7 @@ const MicroKernel& block_kernel(const WeightFormat& format);
 /// In a rounded A, each block's bytes are followed by this.
 struct BlockTrailer {
   float scale = 0;
-  std::int32_t negated_sum = 0;
+  std::int32_t negated_sum = 0;  ///< Times the weights' zero point, if all blocks have the same.
 };
 
 /// Sums of products of bytes, as a micro-kernel left them. Each row has whole vectors.
