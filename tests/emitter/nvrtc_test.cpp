@@ -134,13 +134,35 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
   collect(gpu::make_kernel(
               kernels::ElementwiseProblem{{99, 99}, {{DType::f32, {1, 99}}}, {}, {99, 1}}, target)
               .get());
-  EXPECT_EQ(
-      compile_all(),
-      (std::set<std::string>{
-          "attention",   "combine",      "compact",  "convolution", "coordinate", "destination",
-          "elementwise", "epilogue",     "gather",   "iota",        "layer_norm", "matmul",
-          "merge",       "pool",         "reduce",   "scan",        "scatter",    "softmax",
-          "sort",        "strided_copy", "transpose"}));
+  for (const auto& [depth, storage] : {std::pair{64, DType::f32}, {256, DType::f16}}) {
+    const kernels::CachedAttentionProblem step{
+        .heads = 32, .key_heads = 4, .depth = depth, .rotated = depth, .storage = storage};
+    collect(gpu::make_kernel(step, target).get());
+  }
+  EXPECT_EQ(compile_all(), (std::set<std::string>{"append_to_cache",
+                                                  "cached_attention",
+                                                  "join_attention",
+                                                  "attention",
+                                                  "combine",
+                                                  "compact",
+                                                  "convolution",
+                                                  "coordinate",
+                                                  "destination",
+                                                  "elementwise",
+                                                  "epilogue",
+                                                  "gather",
+                                                  "iota",
+                                                  "layer_norm",
+                                                  "matmul",
+                                                  "merge",
+                                                  "pool",
+                                                  "reduce",
+                                                  "scan",
+                                                  "scatter",
+                                                  "softmax",
+                                                  "sort",
+                                                  "strided_copy",
+                                                  "transpose"}));
 }
 
 TEST_P(Nvrtc, CompilesTheKernelsOfTensorCoresWithoutSpills) {

@@ -154,6 +154,26 @@ def quantized_nodes():
     ]
 
 
+def decoder_nodes():
+    def contrib(op, *inputs, **attributes):
+        return node(f"com.microsoft.{op}", *inputs, **attributes)
+
+    rows, cache, angles, gain = fed(1, 2, 16), fed(1, 1, 3, 4), ones(6, 2), ones(16)
+    step = rows, None, None, cache, cache, np.int32([3]), np.int32(4), angles, angles
+    heads = {"outputs": 3, "num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}
+    extras = None, ones(1, 1, 2, 4), ones(2), None, None, ones(4), ones(4), np.int32([1])
+    window = {"local_window_size": 2, "sliding_window_cache": 1, "softcap": 2.0}
+    return [
+        contrib("GroupQueryAttention", *step, **heads, **window),
+        contrib("GroupQueryAttention", *step, *extras, **heads),
+        contrib("RotaryEmbedding", rows, ints(1), angles, angles, interleaved=1),
+        contrib("SkipLayerNormalization", rows, rows, gain, gain, gain, outputs=4),
+        contrib("SkipSimplifiedLayerNormalization", rows, rows, gain, outputs=4),
+        contrib("FastGelu", rows, gain),
+        node("SimplifiedLayerNormalization", rows, gain, outputs=2),
+    ]
+
+
 NESTED = """
 <ir_version: 10, opset_import: ["": 21, "own": 1]>
 g (float[n, 2] x) => (float[n, 2] y, float[] all) <int64 count = {3}, bool yes = {1}> {
@@ -181,7 +201,12 @@ def arrays():
 def main(folder):
     for reader in ["onnx", "npy", "npz"]:
         (folder / reader).mkdir(parents=True, exist_ok=True)
-    models = [onnx.parser.parse_model(NESTED), *single_nodes(), *quantized_nodes()]
+    models = [
+        onnx.parser.parse_model(NESTED),
+        *single_nodes(),
+        *quantized_nodes(),
+        *decoder_nodes(),
+    ]
     models += [make_graph(seed).model() for seed in range(600)]
     for index, model in enumerate(each for each in models if each.ByteSize() < 2000):
         onnx.save(model, folder / "onnx" / f"{index}.onnx")

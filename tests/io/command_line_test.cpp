@@ -7,6 +7,7 @@
 #include "base/cpu_set.hpp"
 #include "headrace/npy.hpp"
 #include "io/model_writer.hpp"
+#include "io/tiny_decoder.hpp"
 #include "support/scratch_folder.hpp"
 #include "support/tensors.hpp"
 #include "support/test_device.hpp"
@@ -307,6 +308,27 @@ TEST_F(CommandLine, ShowsProgressAtATerminal) {
       shell(R"(TERM=xterm script -qec '"$H" bench add.onnx --seconds 1.5' /dev/null </dev/null)"),
       0);
   EXPECT_THAT(out, ContainsRegex(R"(Measuring \[=+ *\] +[0-9]+%)"));
+}
+
+TEST_F(CommandLine, BenchGivesTheRatesOfALanguageModelsFolder) {
+  const TinyDecoder files(folder);
+  ASSERT_EQ(headrace("bench . --seconds 0 --device cpu"), 0) << err;
+  EXPECT_THAT(out, ContainsRegex("prompt +[0-9.]+ tokens/s .128 tokens"));
+  EXPECT_THAT(out, ContainsRegex("decode +[0-9.]+ tokens/s .64 tokens"));
+  EXPECT_THAT(out, HasSubstr("time to first token"));
+
+  ASSERT_EQ(headrace("bench model.onnx --prompt 9 --tokens 2 --streams 3 --cache-type f16 "
+                     "--seconds 0 --device cpu --json"),
+            0)
+      << err;
+  const auto json = nlohmann::json::parse(out);
+  EXPECT_EQ(json["sequences"], 3);
+  EXPECT_EQ(json["prompt_tokens"], 9);
+  EXPECT_GT(json["decoded_tokens_per_second"], 0);
+  EXPECT_GT(json["time_to_first_token_ms"], 0);
+
+  EXPECT_EQ(headrace("bench . --prompt 290 --device cpu"), 1);
+  EXPECT_THAT(err, HasSubstr("need 355 tokens, but the model's context length is 300"));
 }
 
 }  // namespace
