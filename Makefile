@@ -4,6 +4,7 @@ PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 BUILD := build/$(PRESET)
 HEADRACE := $(BUILD)/bin/headrace
+export ORT_DISABLE_TELEMETRY = 1
 PYTHON = "$$(scripts/python-env models)/bin/python"
 
 .PHONY: help run test test-models test-pip soak fuzz python-stubs bench bench-streams bench-monitor install lint clean program configure
@@ -12,7 +13,7 @@ help:
 	@echo 'make run                  classify handwritten digits'
 	@echo 'make run MODEL=file.onnx  benchmark that model (ARGS="--shape x=1x3" adds options)'
 	@echo 'make test                 build and run the tests (PRESET=debug, asan or tsan)'
-	@echo 'make test-models          compare with ONNX Runtime and PyTorch (downloads about 5 GB)'
+	@echo 'make test-models          compare with ONNX Runtime and PyTorch (downloads about 6 GB)'
 	@echo 'make test-pip             install the last commit with pip, from git and as a wheel'
 	@echo 'make soak                 submit, cancel, pause and destroy from many threads, for 10 minutes'
 	@echo 'make fuzz                 fuzz the three readers, for 10 minutes each'
@@ -55,6 +56,7 @@ test-models: configure
 	cmake --build $(BUILD)
 	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_architectures.py $(ARGS)
+	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_language_models.py $(ARGS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_training.py $(ARGS)
 	HEADRACE_TEST_MODELS=$$($(PYTHON) scripts/model_cache.py | paste -sd:) \
 		ctest --preset $(PRESET) --tests-regex CompilesTheKernelsOfModels

@@ -4,8 +4,10 @@ import argparse
 import itertools
 import json
 import operator
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import headrace
@@ -213,11 +215,21 @@ def check_session(model: LanguageModel, device: str) -> Verdicts:
     yield compare("a plain session", model, ours, to_transformers, seeded_pieces(100, 1))
 
 
+def check_chat(model: LanguageModel, device: str) -> Verdicts:
+    example = Path(__file__).resolve().parents[1] / "examples" / "chat.py"
+    options = ["--model", str(model.folder()), "--device", device, "--temperature", "0"]
+    questions = ["What is the capital of France?", "And of Germany?"]
+    command = [sys.executable, str(example), *options, *questions]
+    answers = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    yield "two turns of examples/chat.py", "Paris" in answers and "Berlin" in answers
+
+
 def list_checks(model: LanguageModel) -> Iterator[Callable[[LanguageModel, str], Verdicts]]:
     if model in PUBLIC_F32:
         yield check_greedy
     elif model == SMOLLM2_INT4:
         yield check_perplexity
+        yield check_chat
     else:
         yield check_logits
     if not model.from_optimum:

@@ -9,7 +9,7 @@ namespace headrace::generation {
 namespace {
 
 // Sequences that are decoding wait for a whole step, so a prompt beside them goes in short chunks.
-constexpr std::size_t shared_chunk_fraction = 4;
+constexpr std::size_t shared_chunk_fraction = 8;
 
 // A blocking stream also comes after the legacy stream's work.
 std::uint64_t work_before(const Stream& stream) {

@@ -12,7 +12,7 @@ namespace headrace::generation {
 namespace {
 
 // More rows would leave a core's second-level cache, and fewer would not fill a GPU.
-constexpr std::size_t cpu_step_tokens = 128, gpu_step_tokens = 512;
+constexpr std::size_t cpu_step_tokens = 256, gpu_step_tokens = 512;
 
 std::shared_ptr<const detail::CompiledGraph> compile_step(ir::Program program,
                                                           const Context& context,
