@@ -131,6 +131,8 @@ class HEADRACE_API LanguageModel {
   const std::vector<std::int64_t>& end_tokens() const;
   /// What each token takes in a sequence's KV cache.
   std::size_t cache_bytes_per_token() const;
+  /// One for each size of step so far. No plan depends on how long a sequence is.
+  std::size_t cached_plans() const;
 
   /// An empty sequence. A model that was loaded for the CPU runs in any CPU context, and one for a
   /// GPU on any GPU.

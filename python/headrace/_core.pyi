@@ -1065,7 +1065,7 @@ class TokenSequence:
     def append(self, tokens: Iterable[SupportsIndex], *, timeout: float | None = None) -> Future[None]:
         """Adds the tokens, and runs the model over them."""
 
-    def generate(self, max_tokens: int | None = None, *, temperature: float = 0.0, top_k: int = 0, top_p: float = 1.0, min_p: float = 0.0, repetition_penalty: float = 1.0, seed: int | None = None, stop_tokens: Iterable[SupportsIndex] | None = None, timeout: float | None = None) -> Generation:
+    def generate(self, max_tokens: int | None = None, *, temperature: float = 0.0, top_k: int = 0, top_p: float = 1.0, min_p: float = 0.0, repetition_penalty: float = 1.0, seed: SupportsIndex | None = None, stop_tokens: Iterable[SupportsIndex] | None = None, timeout: float | None = None) -> Generation:
         """
         Samples tokens and appends them. By default greedily, up to the model's end token.
         """
@@ -1097,6 +1097,8 @@ class LanguageModel:
 
     @property
     def end_tokens(self) -> list[int]: ...
+
+    def cached_plans(self) -> int: ...
 
     @property
     def cache_bytes_per_token(self) -> int: ...

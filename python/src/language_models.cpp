@@ -29,6 +29,12 @@ Tokens to_tokens(nb::handle ids) {
   return tokens;
 }
 
+std::size_t to_count(const char* name, std::int64_t count) {
+  if (count >= 0) return count;
+  throw Error(ErrorCode::invalid_argument,
+              name + (" must not be negative, but is " + std::to_string(count)));
+}
+
 /// As with a Python generator, dropping one that a loop has left stops it.
 class GenerationIterator {
  public:
@@ -93,13 +99,18 @@ void bind_sequence(nb::module_& module) {
           "Adds the tokens, and runs the model over them.")
       .def(
           "generate",
-          [](const TokenSequence& self, std::optional<std::size_t> max_tokens, float temperature,
-             std::size_t top_k, float top_p, float min_p, float repetition_penalty,
-             std::optional<std::uint64_t> seed, const std::optional<TokenIds>& stop_tokens,
-             Timeout timeout) {
-            GenerationOptions options{SIZE_MAX, temperature,        top_k, top_p,
-                                      min_p,    repetition_penalty, seed};
-            options.max_tokens = max_tokens.value_or(SIZE_MAX);
+          [](const TokenSequence& self, std::optional<std::int64_t> max_tokens, float temperature,
+             std::int64_t top_k, float top_p, float min_p, float repetition_penalty,
+             const std::optional<Hinted<"typing.SupportsIndex">>& seed,
+             const std::optional<TokenIds>& stop_tokens, Timeout timeout) {
+            GenerationOptions options{.temperature = temperature,
+                                      .top_k = to_count("top_k", top_k),
+                                      .top_p = top_p,
+                                      .min_p = min_p,
+                                      .repetition_penalty = repetition_penalty};
+            if (max_tokens) options.max_tokens = to_count("max_tokens", *max_tokens);
+            if (seed) options.seed = PyLong_AsUnsignedLongLongMask(seed->ptr());
+            if (PyErr_Occurred() != nullptr) throw nb::python_error();
             if (stop_tokens) options.stop_tokens = to_tokens(*stop_tokens);
             options.deadline = deadline_after(timeout);
             return new GenerationIterator(self.generate(options));
@@ -112,11 +123,7 @@ void bind_sequence(nb::module_& module) {
       .def(
           "rewind",
           [](const TokenSequence& self, std::int64_t length) -> VoidFuture {
-            if (length < 0) {
-              throw Error(ErrorCode::invalid_argument,
-                          "cannot rewind to " + std::to_string(length) + " tokens");
-            }
-            return AnyFuture(self.rewind(length));
+            return AnyFuture(self.rewind(to_count("length", length)));
           },
           "length"_a, "Keeps the first `length` tokens.")
       .def(
@@ -150,6 +157,7 @@ void bind_language_models(nb::module_& module) {
       .def_prop_ro("context_length", &LanguageModel::context_length)
       .def_prop_ro("vocabulary_size", &LanguageModel::vocabulary_size)
       .def_prop_ro("end_tokens", &LanguageModel::end_tokens)
+      .def("cached_plans", &LanguageModel::cached_plans)
       .def_prop_ro("cache_bytes_per_token", &LanguageModel::cache_bytes_per_token)
       .def(
           "create_sequence",

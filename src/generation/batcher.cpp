@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "base/host_pool.hpp"
 #include "runtime/access.hpp"
 
@@ -17,6 +18,13 @@ std::uint64_t work_before(const Stream& stream) {
          (stream.non_blocking() ? 0 : submitted_to(stream.context().legacy_stream()));
 }
 
+bool is_ready_for_work(const Stream& stream) {
+  if (!stream.finished() || !stream.status().ok()) return false;
+  if (stream.non_blocking()) return true;
+  const Stream legacy = stream.context().legacy_stream();
+  return stream != legacy && legacy.finished();
+}
+
 void run_deferred(Deferred& later) {
   for (const std::function<void()>& action : std::exchange(later, {})) action();
 }
@@ -27,6 +35,12 @@ Batcher::Batcher(std::shared_ptr<const StepRunner> model, const Stream& like)
     : model_(std::move(model)),
       stream_(like.context().create_stream(
           {.priority = like.priority(), .non_blocking = true, .name = "language model"})) {}
+
+// A forked child has none of the threads that were taking the steps.
+bool Batcher::serves(const Stream& stream) const {
+  return process_ == process_generation() && stream.priority() == stream_.priority() &&
+         stream.context() == stream_.context();
+}
 
 Batcher::Length Batcher::length(const Sequence& sequence) const {
   const std::lock_guard lock(mutex_);
@@ -42,15 +56,32 @@ Batcher::Length Batcher::length_after_queue(const Sequence& sequence) {
   return length;
 }
 
+void Batcher::check_not_orphaned() {
+  const std::lock_guard lock(mutex_);
+  if (process_ == process_generation()) return;
+  if (stepping_ || !busy_.empty()) {
+    fail(ErrorCode::unavailable,
+         "the model was at work when this process was forked; create a new sequence");
+  }
+  process_ = process_generation();
+}
+
 std::shared_ptr<Turn> Batcher::take_turn(const Stream& stream) {
   std::erase_if(turns_, std::mem_fn(&std::weak_ptr<Turn>::expired));
   const std::uint64_t before = work_before(stream);
   for (const std::weak_ptr<Turn>& each : turns_) {
     std::shared_ptr<Turn> turn = each.lock();
-    if (turn && turn->stream == stream && turn->submitted == before) return turn;
+    if (!turn || turn->stream != stream || turn->submitted != before) continue;
+    // The stream's error may have been cleared since.
+    const std::lock_guard lock(mutex_);
+    if (!turn->arrival || turn->arrival->ok()) return turn;
   }
   auto turn = std::make_shared<Turn>(Turn{stream});
   turns_.push_back(turn);
+  if (is_ready_for_work(stream)) {
+    turn->arrival.emplace();
+    return turn;
+  }
   stream.callback([self = shared_from_this(), weak = std::weak_ptr(turn)](const Status& status) {
     self->update([&](Deferred& /*later*/) {
       if (const std::shared_ptr<Turn> reached = weak.lock()) reached->arrival = status;
@@ -61,6 +92,7 @@ std::shared_ptr<Turn> Batcher::take_turn(const Stream& stream) {
 
 Batcher::Length Batcher::submit(const SequencePointer& sequence, const RequestPointer& request) {
   std::unique_lock submitting(submit_mutex_);
+  check_not_orphaned();
   const Length before = length(*sequence);
   request->check(before.tokens, before.exact);
   request->turn = take_turn(sequence->stream);
@@ -86,6 +118,7 @@ void Batcher::cancel(Sequence& sequence, const RequestPointer& request) {
     if (!request->ended) {
       if (request->applied) request->take_back(sequence.state);
       std::erase(sequence.queue, request);
+      request->turn.reset();
       return end(*request, status, later);
     }
     // To its reader, a generation that has run ahead to its end is still under way.
@@ -162,7 +195,7 @@ void Batcher::cancel_unwanted_step(Deferred& later) const {
     later.emplace_back([run = step_->run] { run.cancel(); });
 }
 
-StepPart Batcher::take_part(TokenState& state, std::size_t most_tokens) const {
+StepPart Batcher::take_part(TokenState& state, std::size_t most_tokens, Step& step) const {
   const std::size_t length = state.tokens.size();
   const bool is_long = std::cmp_greater(length, model_->rules().short_length);
   if (std::exchange(state.is_long, is_long) != is_long) state.cached = 0;
@@ -176,6 +209,7 @@ StepPart Batcher::take_part(TokenState& state, std::size_t most_tokens) const {
     // holds a usual reply.
     const std::size_t room =
         std::max(length + length / 4, capacity < length ? capacity * 3 / 2 : 0);
+    step.sources.push_back(state.cache);
     state.cache = model_->make_cache(stream_, std::min(room, model_->context_length()),
                                      state.cache.get(), state.cached);
   }
@@ -200,7 +234,7 @@ std::shared_ptr<Batcher::Step> Batcher::form_step(Deferred& later) {
     for (const SequencePointer& sequence : waiting) {
       if (room == 0) break;
       try {
-        room -= step->parts.emplace_back(take_part(sequence->state, room)).tokens.size();
+        room -= step->parts.emplace_back(take_part(sequence->state, room, *step)).tokens.size();
         step->sequences.push_back(sequence);
         sequence->in_step = sequence->queue.front();
         busy_.splice(busy_.end(), busy_, std::ranges::find(busy_, sequence));
@@ -243,9 +277,10 @@ void Batcher::begin_step() {
 void Batcher::finish_step(const Tensor& logits, Status status) {
   Tensor host;
   try {
-    if (status.ok()) host = logits.to_host();
+    // A run that is cancelled before it starts ends ahead of the copies in front of it.
+    status.ok() ? void(host = logits.to_host()) : stream_.synchronize();
   } catch (...) {
-    status = Status(std::current_exception());
+    if (status.ok()) status = Status(std::current_exception());
   }
   Deferred later;
   std::unique_lock lock(mutex_);
@@ -266,6 +301,7 @@ void Batcher::finish_step(const Tensor& logits, Status status) {
     state.logits_owner = host;
   }
   step->sequences.clear();
+  step->sources.clear();
   lock.unlock();
   run_deferred(later);
   begin_step();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <list>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "base/locks.hpp"
+#include "base/process.hpp"
 #include "generation/request.hpp"
 
 namespace headrace::generation {
@@ -28,9 +30,9 @@ struct Sequence {
 /// Works through the requests of one model's sequences that have one context and priority. It runs
 /// one step at a time, in a stream of its own, over all the sequences that need logits.
 ///
-/// A request is two entries in its sequence's stream: a callback that lets it start, and a wait for
-/// its end. Requests with nothing between them share the callback, so that sequences share steps
-/// even in one stream.
+/// A request is two entries in its sequence's stream: a callback that lets it start, unless the
+/// stream is idle, and a wait for its end. Requests with nothing between them share the callback,
+/// so that sequences share steps even in one stream.
 class Batcher : public std::enable_shared_from_this<Batcher> {
  public:
   using SequencePointer = std::shared_ptr<Sequence>;
@@ -44,9 +46,7 @@ class Batcher : public std::enable_shared_from_this<Batcher> {
 
   Batcher(std::shared_ptr<const StepRunner> model, const Stream& like);
 
-  bool serves(const Stream& stream) const {
-    return stream.priority() == stream_.priority() && stream.context() == stream_.context();
-  }
+  bool serves(const Stream& stream) const;
 
   Length length(const Sequence& sequence) const;
   /// Queues the request, or throws and queues nothing. Gives the length before it.
@@ -59,9 +59,12 @@ class Batcher : public std::enable_shared_from_this<Batcher> {
   struct Step {
     std::vector<SequencePointer> sequences;
     std::vector<StepPart> parts;
+    /// Caches that the stream copies from ahead of the run. Until then nobody may write to them.
+    std::vector<std::shared_ptr<const KvCache>> sources;
     Run run;
   };
 
+  void check_not_orphaned();
   std::shared_ptr<Turn> take_turn(const Stream& stream);
 
   // These need the lock.
@@ -70,7 +73,7 @@ class Batcher : public std::enable_shared_from_this<Batcher> {
   static bool advance(Sequence& sequence, Deferred& later);
   std::vector<SequencePointer> advance_all(Deferred& later);
   void cancel_unwanted_step(Deferred& later) const;
-  StepPart take_part(TokenState& state, std::size_t most_tokens) const;
+  StepPart take_part(TokenState& state, std::size_t most_tokens, Step& step) const;
   std::shared_ptr<Step> form_step(Deferred& later);
 
   // These run on host threads, one after the other.
@@ -79,6 +82,7 @@ class Batcher : public std::enable_shared_from_this<Batcher> {
 
   const std::shared_ptr<const StepRunner> model_;
   const Stream stream_;
+  std::atomic<std::uint64_t> process_ = process_generation();  // The last that used it.
 
   // Keeps the order of requests in a stream that of their queues. It guards `turns_`, and is taken
   // before `mutex_`.

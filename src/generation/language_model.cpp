@@ -125,6 +125,8 @@ std::size_t LanguageModel::cache_bytes_per_token() const {
   return state_->runner->rules().page_bytes / kv_cache::page_keys;
 }
 
+std::size_t LanguageModel::cached_plans() const { return state_->runner->cached_plans(); }
+
 TokenSequence LanguageModel::create_sequence() const {
   return create_sequence(context().create_stream({.non_blocking = true}));
 }

@@ -11,7 +11,7 @@
 namespace headrace::generation {
 namespace {
 
-// More rows would leave a core's second-level cache, and fewer would not fill a GPU.
+// On the CPU more rows gain nothing, and make a step slower to come round to other sequences.
 constexpr std::size_t cpu_step_tokens = 256, gpu_step_tokens = 512;
 
 std::shared_ptr<const detail::CompiledGraph> compile_step(ir::Program program,

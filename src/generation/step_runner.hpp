@@ -37,6 +37,7 @@ class StepRunner {
   std::size_t vocabulary_size() const { return vocabulary_size_; }
   std::size_t most_tokens() const { return most_tokens_; }
   std::size_t most_parts() const { return rules_.mixes_rows ? 1 : kv_cache::most_sequences; }
+  std::size_t cached_plans() const { return graph_->plans->size(); }
   /// Throws if the model was compiled for another sort of device.
   void check_device(const Context& context) const { detail::plan_target(*graph_, context); }
 

@@ -36,6 +36,11 @@ TEST_F(Sequences, GreedyTokensAreTheLikeliestAndJoinTheSequence) {
   EXPECT_THAT(read_all(sequence.generate(exactly(0))), IsEmpty());
 }
 
+TEST_F(Sequences, OnePlanDecodesAtEveryLength) {
+  EXPECT_EQ(read_all(prompted({1}).generate(exactly(140))).size(), 140);
+  EXPECT_EQ(model.cached_plans(), 1);
+}
+
 TEST_F(Sequences, AGenerationEndsWithItsFirstStopToken) {
   const TokenSequence sequence = prompted({1, 2, 3});
   GenerationOptions options{.max_tokens = 200, .temperature = 100, .seed = 4, .stop_tokens = {}};
@@ -148,6 +153,18 @@ TEST_F(Sequences, RequestsTakeTheirPlaceInTheStream) {
   gate.open();
   stream.synchronize();
   EXPECT_TRUE(after.ready());
+}
+
+TEST_F(Sequences, AStreamThatIsFullRefusesARequestWhole) {
+  const Stream narrow = context.create_stream({.max_pending = 1});
+  const TokenSequence sequence = model.create_sequence(narrow);
+  sequence.append({1, 2});
+  narrow.synchronize();
+  const Signal gate;
+  narrow.wait(gate, 1);
+  EXPECT_FAILS(sequence.append({3}), unavailable);
+  gate.signal(1);
+  EXPECT_EQ(sequence.length(), 2);
 }
 
 TEST_F(Sequences, OnAFailedStreamNothingIsComputedAndNoTokenIsLost) {

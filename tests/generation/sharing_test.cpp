@@ -48,6 +48,28 @@ TEST_F(SharedSteps, PromptsAndMoreSequencesThanAStepHoldsAllGetTheirOwnLogits) {
                              seeded_tokens(1 + 4 * index, index) + read_all(replies[index])));
 }
 
+TEST_F(SharedSteps, AnUrgentOriginalDoesNotOverwriteACacheThatACopyHasYetToRead) {
+  if (!on_cpu() || context.properties().compute_units < 2)
+    GTEST_SKIP() << "it holds up one of several CPU workers";
+  const Tokens start = seeded_tokens(280);
+  const Context held("cpu", {.threads = 1});
+  const TokenSequence original = prompted(start);
+  const TokenSequence copy = original.copy(held.create_stream({.non_blocking = true}));
+  copy.logits().get();
+  // The copy's step is formed, but the context's one worker is away until the gate opens.
+  const testing::Gate gate;
+  const Kernel hold("hold", {.cpu = [gate](const KernelBlock&) { gate.pass(); }});
+  held.create_stream({.non_blocking = true}).launch(hold, {});
+  gate.await_arrivals();
+  copy.append({1});
+  ASSERT_TRUE(
+      testing::eventually([&] { return held.memory_pool().statistics().bytes_in_use > 0; }));
+  original.rewind(2);
+  original.append(seeded_tokens(200, 1)).get();
+  gate.open();
+  EXPECT_TRUE(holds_tokens(copy, start + Tokens{1}));
+}
+
 TEST_F(SharedSteps, ALongPromptGoesInChunks) {
   Monitor monitor;
   monitor.add_device(context);

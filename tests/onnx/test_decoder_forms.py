@@ -43,7 +43,7 @@ def check_form(model, folder, reference=None):
         assert_allclose(chat.logits().result(), expected[end - 1], atol=1e-4)
 
 
-def grouped(tables="cos, sin", before="", inputs=INPUTS):
+def grouped(tables="cos, sin", before="", weights=WEIGHTS):
     """With a GroupQueryAttention in the place of the nodes that spell it out."""
     parts = dict.fromkeys(PARTS, "") | {"head": PARTS["head"]}
     parts["mixing"] = f"""
@@ -57,7 +57,7 @@ def grouped(tables="cos, sin", before="", inputs=INPUTS):
         change, present_key, present_value = com.microsoft.GroupQueryAttention
             <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
             (q, k, v, past_key, past_value, last, total, {tables})"""
-    return decoder(inputs, WEIGHTS | {"sinks": f32([0, 1, 2, -1])}, **parts)
+    return decoder(INPUTS, weights | {"sinks": f32([0, 1, 2, -1])}, **parts)
 
 
 FORMS = {
@@ -98,6 +98,13 @@ FORMS = {
         "products": "",
         "scores": "",
         "mixing": "mixed = Attention<scale = 0.2>(q, keys, values, seen)",
+    },
+    "the_length_through_a_cast": {
+        "lengths": "kept = Cast<to = 10>(past_key)" + PARTS["lengths"].replace("past_key", "kept")
+    },
+    "rotation_by_positions_from_the_past": {
+        "cache": "turned_k = RotaryEmbedding(k, cos, sin, positions)"
+        + PARTS["cache"].replace(", k)", ", turned_k)")
     },
     "capped_logits": {"head": "h = Add(x, change) raw = MatMul(h, head) logits = Tanh(raw)"},
     "a_batch_of_one": {
@@ -177,6 +184,58 @@ def test_a_long_sequence_turns_all_its_keys_by_the_second_table(tmp_path):
         )
 
 
+def test_two_rotary_tables_in_one_are_found_by_the_providers_option(tmp_path):
+    joined = {
+        name: np.concatenate([WEIGHTS[name][:5], WEIGHTS[other]])
+        for name, other in [("cos", "sin"), ("sin", "cos")]
+    }
+    save(grouped(tables="cos, sin", weights=WEIGHTS | joined), tmp_path)
+    options = {"provider_options": [{"webgpu": {"multiRotaryCacheConcatOffset": "5"}}]}
+    settings = {
+        "context_length": 999,
+        "decoder": {"filename": "model.onnx", "session_options": options},
+    }
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": settings}))
+    model = open_model(tmp_path)
+    assert model.context_length == CONTEXT
+    chat = model.create_sequence()
+    for end, tables in [(5, "cos, sin"), (6, "sin, cos")]:
+        chat.append(TOKENS[len(chat) : end])
+        assert_allclose(
+            chat.logits().result(), stepwise_logits(grouped(tables), TOKENS[:end])[-1], atol=1e-4
+        )
+
+
+def test_attention_whose_factors_a_quantiser_has_rounded_is_multiplied_as_floats(tmp_path):
+    rounded = """
+        a, a_step, a_zero = DynamicQuantizeLinear(q)
+        b, b_step, b_zero = DynamicQuantizeLinear(turned)
+        sums = MatMulInteger(a, b, a_zero, b_zero)
+        wide = Cast<to = 1>(sums)
+        step = Mul(a_step, b_step)
+        products = Mul(wide, step)"""
+    products = PARTS["products"].replace("products = MatMul(q, turned)", rounded)
+    check_form(decoder(products=products), tmp_path, decoder())
+
+
+def test_a_cache_may_have_its_length_before_its_heads(tmp_path):
+    cache = """
+        longer_keys = Concat<axis = 1>(past_key, k1)
+        longer_values = Concat<axis = 1>(past_value, v1)
+        keys = Transpose<perm = [0, 2, 1, 3]>(longer_keys)
+        values = Transpose<perm = [0, 2, 1, 3]>(longer_values)"""
+    inputs = INPUTS.replace(f"{KEY_HEADS}, p,", f"p, {KEY_HEADS},")
+    lengths = PARTS["lengths"].replace("i2", "i1")
+    check_form(decoder(inputs, cache=cache, lengths=lengths), tmp_path, decoder())
+
+
+def test_a_context_length_past_the_table_of_positions_is_refused(tmp_path):
+    with pytest.raises(
+        headrace.InvalidArgumentError, match="no position for a context length of 91"
+    ):
+        open_model(save(decoder(), tmp_path), context_length=CONTEXT + 1)
+
+
 def test_quantising_over_all_rows_keeps_sequences_apart(tmp_path):
     head = """
         hidden = Add(x, change)
@@ -208,6 +267,10 @@ REFUSED = {
     },
     'input "past_key" is not the past keys': {"mixing": PARTS["mixing"].replace("Softmax", "Relu")},
     "other than through a position": {"positions": "positions = Mod(end, i5)"},
+    "combines the positions": {
+        "inputs": INPUTS + ", int64[b, s] position_ids",
+        "positions": "top = ReduceMax(position_ids) positions = Sub(top, position_ids)",
+    },
     'nothing to feed to its input "speaker"': {
         "inputs": INPUTS + ", int64[1] speaker",
         "positions": "positions = Add(numbers, speaker)",

@@ -94,6 +94,8 @@ def test_tokens_are_any_iterable_of_integers_and_nothing_else(chat):
             chat.append([0, wrong])
     with pytest.raises(headrace.InvalidArgumentError, match="-1"):
         chat.rewind(-1)
+    with pytest.raises(headrace.InvalidArgumentError, match="top_k must not be negative"):
+        chat.generate(top_k=-1)
     assert chat.tokens().result() == [1, 2, 3, 4, 5, 0, 1]
 
 
@@ -113,6 +115,34 @@ print(next(replies[0]) >= 0)
         check=False,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")
+
+
+def test_a_child_forked_in_the_middle_of_a_generation_can_start_its_own(folder):
+    program = f"""
+import os, headrace
+model = headrace.load_language_model({str(folder)!r})
+chat = model.create_sequence()
+chat.stream.wait(gate := headrace.Signal(), 1)
+chat.append([1])
+if os.fork() == 0:
+    try:
+        chat.append([2])
+    except headrace.UnavailableError as error:
+        print(error)
+    own = model.create_sequence()
+    own.append([1])
+    print(len(list(own.generate(3, stop_tokens=[]))), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert done.stdout.endswith("forked; create a new sequence\n3\n"), done.stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])

@@ -42,7 +42,38 @@ void feed_one(ir::Program& program, ValueId id) {
   program[id].type = {program[id].type.dtype, std::move(sizes)};
 }
 
-void take_cached_branch(ir::Program& program) {
+// A quantiser that is not held to weights also rounds both factors of attention's products, by
+// ranges over the whole cache. They are multiplied as floats again, which is only more exact.
+ValueId multiply_unrounded(compiler::Rewriter& rewriter, ValueId id) {
+  using namespace compose;
+  if (!rewriter[id].is(ScalarOp::multiply)) return absent;
+  // The `DynamicQuantize` of which a value is that result.
+  const auto rounding = [&](ValueId value, std::size_t index) {
+    const auto* result = value != absent ? rewriter[value].as<ir::Result>() : nullptr;
+    if (result == nullptr || result->index != index) return absent;
+    const ValueId source = rewriter[value].operands[0];
+    return composite_of<DynamicQuantize>(rewriter[source]) != nullptr ? source : absent;
+  };
+  return rewriter.either_order(id, [&](ValueId sums, ValueId scale) {
+    if (!rewriter[sums].is(ScalarOp::cast) || !rewriter[scale].is(ScalarOp::multiply))
+      return absent;
+    const ir::Node& product = rewriter[rewriter[sums].operands[0]];
+    if (composite_of<IntegerMatmul>(product) == nullptr) return absent;
+    const auto factors = [&](const ir::Node& node, std::size_t first, std::size_t index) {
+      return std::array{rounding(node.operand(first), index),
+                        rounding(node.operand(first + 1), index)};
+    };
+    const std::array bytes = factors(product, 0, 0);
+    if (std::ranges::count(bytes, absent) != 0 || factors(product, 2, 2) != bytes ||
+        !std::ranges::is_permutation(factors(rewriter[scale], 0, 1), bytes))
+      return absent;
+    return rewriter.builder(id).add(
+        ir::Matmul{}, {rewriter[bytes[0]].operands[0], rewriter[bytes[1]].operands[0]});
+  });
+}
+
+// Takes the branch that has a past, too.
+void simplify_decoder(ir::Program& program) {
   compiler::FoldBudget budget(program);
   const auto fold = compiler::fold_constants(budget, 16, 0);
   const auto fold_flags = [&](compiler::Rewriter& rewriter, ValueId id) {
@@ -51,7 +82,7 @@ void take_cached_branch(ir::Program& program) {
                          rewriter[node.operands[0]].type.dtype == DType::boolean;
     return is_flag ? fold(rewriter, id) : absent;
   };
-  compiler::Rewriter::sweep(program, {compiler::resolve_control, fold_flags},
+  compiler::Rewriter::sweep(program, {compiler::resolve_control, fold_flags, multiply_unrounded},
                             compiler::Rewriter::Infer::all);
 }
 
@@ -90,7 +121,7 @@ DecoderProgram read_decoder(const ModelFolder& folder) {
         decoder.inputs.push_back({name, role_of(folder, name, node.type)});
       }
     }
-    take_cached_branch(program);
+    simplify_decoder(program);
 
     for (ValueId id = 0; id < program.size(); ++id) {
       const auto is_active = [&](ValueId each) {

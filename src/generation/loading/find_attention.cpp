@@ -143,7 +143,9 @@ std::vector<AttentionLayer> find_attention_layers(DecoderProgram& decoder,
     const auto readers = std::ranges::count(layers, id, &AttentionLayer::past_key) +
                          std::ranges::count(layers, id, &AttentionLayer::past_value);
     if (readers == 1) continue;
-    fail(ErrorCode::unsupported, "its input \"{}\" is not the past keys or values of one attention",
+    fail(ErrorCode::unsupported,
+         "its input \"{}\" is not the past keys or values of one attention in a form that Headrace "
+         "knows: GroupQueryAttention, Attention, or two MatMuls of floats around a Softmax",
          decoder.inputs[program[id].as<ir::Input>()->index].name);
   }
   if (layers.empty())

@@ -198,6 +198,18 @@ struct Trial {
   Floats query, key, value, past_keys, past_values;
 };
 
+// From [head, key, depth] to the order of a past input, whose open axis may come before its heads.
+Floats in_order_of(const ir::Type& past, const AttentionLayer& layer, const Floats& elements) {
+  if (past.rank() != 4 || ir::is_known(past.sizes[1])) return elements;
+  Floats ordered;
+  for (Index key = 0; key < short_past; ++key) {
+    for (Index head = 0; head < layer.key_heads; ++head)
+      std::copy_n(&elements[(head * short_past + key) * layer.depth], layer.depth,
+                  std::back_inserter(ordered));
+  }
+  return ordered;
+}
+
 void check_results(const DecoderProgram& decoder, const Layers& layers) {
   std::mt19937 random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): every load must check the same.
   std::vector<std::vector<double>> expected;
@@ -207,8 +219,10 @@ void check_results(const DecoderProgram& decoder, const Layers& layers) {
     probe.assume(layer->query, trial.query);
     probe.assume(layer->key, trial.key);
     probe.assume(layer->value, trial.value);
-    probe.assume(layer->past_key, trial.past_keys);
-    probe.assume(layer->past_value, trial.past_values);
+    probe.assume(layer->past_key,
+                 in_order_of(decoder.program[layer->past_key].type, *layer, trial.past_keys));
+    probe.assume(layer->past_value,
+                 in_order_of(decoder.program[layer->past_value].type, *layer, trial.past_values));
     probe.ask_numbers(layer->result);
     expected.push_back(trial.expected(*layer));
   }

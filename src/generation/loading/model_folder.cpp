@@ -72,6 +72,27 @@ class Settings {
     return value->get<std::vector<std::int64_t>>();
   }
 
+  /// A number that one of the execution providers is given, as text, under one of these names.
+  std::optional<std::int64_t> provider_count(std::initializer_list<const char*> names) const {
+    const char* const key = "/model/decoder/session_options/provider_options";
+    const json* const providers = find(key);
+    if (providers == nullptr) return {};
+    for (const json& provider : *providers) {
+      for (const json& options : provider) {
+        const auto name =
+            std::ranges::find_if(names, [&](auto each) { return options.contains(each); });
+        if (name == names.end()) continue;
+        const json& given = options[*name];
+        const json value =
+            given.is_string() ? json::parse(given.get<std::string>(), nullptr, false) : given;
+        if (!is_index(value))
+          refuse(fmt::format("{}/{}", key, *name).c_str(), "a whole number", given);
+        return value.get<std::int64_t>();
+      }
+    }
+    return {};
+  }
+
   [[noreturn]] void lack(const char* key) const {
     reject("{} is damaged: it has no {}", path_.string(), dotted(key));
   }
@@ -127,6 +148,8 @@ void read_builder_settings(const Settings& settings, ModelFolder& model) {
   model.context_length = settings.count("/model/context_length");
   if (!model.context_length) settings.lack("/model/context_length");
   model.head_depth = settings.count("/model/decoder/head_size");
+  model.long_table_offset =
+      settings.provider_count({"multi_rotary_cache_concat_offset", "multiRotaryCacheConcatOffset"});
   model.end_tokens = settings.tokens("/model/eos_token_id");
   model.tokens = settings.text("/model/decoder/inputs/input_ids").value_or(model.tokens);
   model.mask = settings.text("/model/decoder/inputs/attention_mask").value_or(model.mask);

@@ -12,6 +12,8 @@ namespace headrace::generation {
 struct ModelFolder {
   std::filesystem::path decoder;
   std::optional<std::int64_t> context_length = {}, head_depth = {};
+  /// If the rotary table for long sequences follows the usual one: how many rows that has.
+  std::optional<std::int64_t> long_table_offset = {};
   std::vector<std::int64_t> end_tokens = {};
   // The names of the decoder's inputs, and of its output.
   std::string tokens = "input_ids", mask = "attention_mask", positions = "position_ids";

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "generation/loading/probe.hpp"
+#include "graph/composites/attention.hpp"
 
 namespace headrace::generation {
 namespace {
@@ -23,32 +24,61 @@ struct PositionUse {
        step[use.user].origin->describe());
 }
 
+/// What a node of the step depends on, other than through attention.
+struct Dependence {
+  bool holds_past = false;    ///< It is a past input, or an activation that has as many keys.
+  bool on_length = false;     ///< It is a past input, or no activation but follows from one's size.
+  bool on_positions = false;  ///< It is no activation, and follows from the values of position ids.
+};
+
+std::vector<Dependence> find_dependences(const DecoderProgram& decoder, const ir::Program& step) {
+  using enum DecoderProgram::Role;
+  std::vector<Dependence> all(step.size());
+  for (ValueId id = 0; id < decoder.program.size(); ++id) {
+    const auto any = [&](const ir::Program& program, bool Dependence::* kind) {
+      return std::ranges::any_of(program[id].operands,
+                                 [&](ValueId each) { return each != absent && all[each].*kind; });
+    };
+    if (decoder.is_activation[id]) {
+      all[id] = {decoder.is(id, past) || any(step, &Dependence::holds_past), decoder.is(id, past)};
+      continue;
+    }
+    all[id].on_length = decoder.is(id, mask) || any(step, &Dependence::holds_past) ||
+                        any(step, &Dependence::on_length);
+    all[id].on_positions =
+        decoder.is(id, positions) ||
+        (!step[id].is<ir::ShapeOf>() && any(decoder.program, &Dependence::on_positions));
+  }
+  return all;
+}
+
+bool is_rotation(const ir::Node& node) {
+  return compose::composite_of<compose::RotaryEmbedding>(node) != nullptr;
+}
+
 std::vector<PositionUse> find_position_uses(const DecoderProgram& decoder, const ir::Program& step,
                                             ValueId logits) {
-  using enum DecoderProgram::Role;
-  const ValueId own_nodes = decoder.program.size();
-  std::vector<bool> follows_length(step.size());
-  for (ValueId id = 0; id < own_nodes; ++id) {
-    const auto passes_on = [&](ValueId each) { return each != absent && follows_length[each]; };
-    follows_length[id] = decoder.is(id, past) || decoder.is(id, mask) ||
-                         (!decoder.is_activation[id] &&
-                          std::ranges::any_of(decoder.program[id].operands, passes_on));
-  }
+  const std::vector<Dependence> dependences = find_dependences(decoder, step);
   std::vector<PositionUse> uses;
   std::vector<bool> seen(step.size());
   for (std::vector<ValueId> waiting{logits}; !waiting.empty();) {
     const ValueId id = waiting.back();
     waiting.pop_back();
+    if (dependences[id].on_positions && step[id].is<ir::Reduce>()) {
+      fail(ErrorCode::unsupported, "{} combines the positions of all tokens of a run",
+           step[id].origin->describe());
+    }
     for (std::size_t index = 0; index < step[id].operands.size(); ++index) {
       const ValueId operand = step[id].operands[index];
       if (operand == absent || seen[operand]) continue;
-      if (!follows_length[operand]) {
+      if (!dependences[operand].on_length) {
         seen[operand] = true;
         waiting.push_back(operand);
         continue;
       }
       uses.push_back({id, index, operand});
-      if (id >= own_nodes || !step[id].is<ir::Elementwise>() || decoder.is(operand, past))
+      const bool takes_rows = step[id].is<ir::Elementwise>() || is_rotation(step[id]);
+      if (id >= decoder.program.size() || !takes_rows || decoder.is_activation[operand])
         refuse_use(step, uses.back());
     }
   }
@@ -56,6 +86,22 @@ std::vector<PositionUse> find_position_uses(const DecoderProgram& decoder, const
 }
 
 }  // namespace
+
+void check_position_tables(const DecoderProgram& decoder, Index context_length) {
+  Probe probe(decoder, context_length - 1);
+  for (ValueId id = 0; id < decoder.program.size(); ++id) {
+    const ir::Node& node = decoder.program[id];
+    if (node.is<ir::Gather>() && !decoder.is_activation[id] && is_floating(node.type.dtype) &&
+        decoder.program[node.operands[0]].is<ir::Constant>())
+      probe.ask(id);
+  }
+  try {
+    std::move(probe).run();
+  } catch (const Error& error) {
+    fail(error.code(), "it has no position for a context length of {}: {}", context_length,
+         error.what());
+  }
+}
 
 void tabulate_positions(const DecoderProgram& decoder, Index context_length, ValueId positions,
                         ValueId logits, ir::Program& step) {
@@ -70,8 +116,8 @@ void tabulate_positions(const DecoderProgram& decoder, Index context_length, Val
     return std::move(probe).run();
   };
   const std::vector<Probe::Answer> tables = ask(0, context_length);
-  const Index middle = context_length / 2, last = context_length - 1;
-  const std::vector<Probe::Answer> at_middle = ask(middle, 1), at_last = ask(last, 1);
+  const Index early = std::min<Index>(context_length - 1, 1), last = context_length - 1;
+  const std::vector<Probe::Answer> at_early = ask(early, 1), at_last = ask(last, 1);
 
   for (std::size_t index = 0; index < uses.size(); ++index) {
     const PositionUse& use = uses[index];
@@ -84,9 +130,10 @@ void tabulate_positions(const DecoderProgram& decoder, Index context_length, Val
     // Broadcasting must put the rows on the user's first axis.
     const std::span<const Index> user_sizes = at_last[place_of.size() + index].sizes();
     Indices sizes = at_last[place].type.sizes;
-    sizes.insert(sizes.begin(), user_sizes.size() - sizes.size(), 1);
-    if (user_sizes.empty() || user_sizes[0] != 1 || !has_row(middle, *at_middle[place].data) ||
-        !has_row(last, *at_last[place].data))
+    if (step[use.user].is<ir::Elementwise>())
+      sizes.insert(sizes.begin(), user_sizes.size() - sizes.size(), 1);
+    if (sizes.empty() || sizes[0] != 1 || user_sizes[0] != 1 ||
+        !has_row(early, *at_early[place].data) || !has_row(last, *at_last[place].data))
       refuse_use(step, use);
     sizes[0] = context_length;
     ir::Builder builder(step, step[use.value].origin);

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
-#include <set>
 
 #include "generation/loading/attention_layers.hpp"
 #include "generation/loading/position_tables.hpp"
 #include "generation/loading/probe.hpp"
+#include "generation/loading/wanted_rows.hpp"
 #include "graph/composites/grouped_attention.hpp"
 #include "graph/composites/quantization.hpp"
 #include "kernels/problems.hpp"
@@ -25,8 +25,11 @@ struct RotaryTable {
 /// Rewrites a copy of the decoder's program, whose nodes keep their ids until `finish`.
 class StepWriter {
  public:
-  StepWriter(const DecoderProgram& decoder, StepRules& rules)
-      : decoder_(decoder), rules_(rules), program_(decoder.program) {
+  StepWriter(const DecoderProgram& decoder, Index long_table_offset, StepRules& rules)
+      : decoder_(decoder),
+        long_table_offset_(long_table_offset),
+        rules_(rules),
+        program_(decoder.program) {
     ir::Builder builder(program_, std::make_shared<ir::Origin>(ir::Origin{"input", "step"}));
     const auto add = [&](DType dtype, Indices sizes) {
       const ir::Input input{static_cast<int>(inputs_.size())};
@@ -148,7 +151,11 @@ class StepWriter {
     const auto [entry, is_new] = rotary_tables_.try_emplace(id, RotaryTable{id});
     RotaryTable& table = entry->second;
     if (!is_new) return table;
-    if (const ir::Node& node = decoder_.program[id]; node.is<ir::Choose>()) {
+    if (long_table_offset_ != 0) {
+      rules_.short_length = long_table_offset_;
+      table.when_long = build(
+          id, {id}, [&](const compose::Values& in) { return slice(in[0], 0, long_table_offset_); });
+    } else if (const ir::Node& node = decoder_.program[id]; node.is<ir::Choose>()) {
       const auto chosen = [&](Index length) {
         Probe probe(decoder_, length - 1);
         probe.ask_numbers(node.operands[2]);
@@ -166,6 +173,7 @@ class StepWriter {
   }
 
   const DecoderProgram& decoder_;
+  const Index long_table_offset_;
   StepRules& rules_;
   ir::Program program_;
   std::vector<ValueId> inputs_;
@@ -173,47 +181,6 @@ class StepWriter {
   std::map<ValueId, ValueId> replacements_;
   std::map<ValueId, RotaryTable> rotary_tables_;
 };
-
-// The earliest value after the last attention through which all the rest depends on the rows, if a
-// product follows it. Otherwise the logits.
-ValueId find_head_input(const ir::Program& program, ValueId logits) {
-  std::vector<bool> varies(program.size());
-  for (ValueId id = 0; id < program.size(); ++id) {
-    varies[id] = program[id].is<ir::Input>() ||
-                 std::ranges::any_of(program[id].operands,
-                                     [&](ValueId each) { return each != absent && varies[each]; });
-  }
-  ValueId found = logits;
-  bool past_product = false;
-  for (std::set<ValueId> live{logits}; !live.empty();) {
-    const ValueId id = live.extract(std::prev(live.end())).value();
-    const ir::Node& node = program[id];
-    if (past_product && live.empty() && is_floating(node.type.dtype)) found = id;
-    if (node.is<ir::CachedAttention>()) break;
-    past_product = past_product || is_matrix_product(node);
-    for (const ValueId operand : node.operands) {
-      if (operand != absent && varies[operand]) live.insert(operand);
-    }
-  }
-  return found;
-}
-
-// The program's outputs are the logits of all rows, and the list of those that are wanted.
-ir::Program with_wanted_rows_only(ir::Program program) {
-  ValueId logits = program.outputs[0];
-  const ValueId wanted = program.outputs[1], cut = find_head_input(program, logits);
-  const ValueId end = program.size();
-  ir::Builder builder(program, program[logits].origin);
-  const ValueId picked = builder.add(ir::Gather{}, {cut, wanted});
-  for (ValueId id = cut; id < end; ++id) std::ranges::replace(program[id].operands, cut, picked);
-  if (cut == logits) logits = picked;
-  const std::vector<ValueId> outputs =
-      compose::with_values(builder, std::array{logits, wanted}, [](const compose::Values& in) {
-        const Value sizes = concat({shape_of(in[1]), compose::integers(in[1], {-1})}, 0);
-        return compose::Values{reshape(compose::as(in[0], DType::f32), sizes)};
-      });
-  return std::move(program).extract(outputs);
-}
 
 // A sequence cannot pass the end of a rotary table, whatever the configuration says.
 Index context_length_of(const DecoderProgram& decoder, const std::vector<AttentionLayer>& layers,
@@ -224,8 +191,13 @@ Index context_length_of(const DecoderProgram& decoder, const std::vector<Attenti
                               ? decoder.program[layer.composite].operands[GroupedOperand::cosines]
                               : absent;
     if (table != absent && decoder.program[table].type.element_count() > 0)
-      most = std::min(most, decoder.program[table].type.sizes.at(0));
+      most = std::min(
+          most, decoder.program[table].type.sizes.at(0) - folder.long_table_offset.value_or(0));
   }
+  if (folder.long_table_offset && (most == INT32_MAX || most < 1))
+    fail(
+        ErrorCode::unsupported,
+        "its configuration joins two rotary tables, but no GroupQueryAttention reads such a table");
   if (std::cmp_greater(asked, most))
     reject("context_length is {}, but the model has only {} positions", asked, most);
   if (asked != 0) return static_cast<Index>(asked);
@@ -242,6 +214,7 @@ StepProgram make_step_program(const ModelFolder& folder, const LanguageModelOpti
   try {
     std::vector<AttentionLayer> layers = find_attention_layers(decoder, folder);
     StepRules rules{context_length_of(decoder, layers, folder, options.context_length)};
+    check_position_tables(decoder, rules.context_length);
     measure_attention_layers(decoder, rules.context_length, layers);
     rules.mixes_rows = std::ranges::any_of(decoder.program.nodes, [](const ir::Node& node) {
       return compose::composite_of<compose::DynamicQuantize>(node) != nullptr;
@@ -253,7 +226,7 @@ StepProgram make_step_program(const ModelFolder& folder, const LanguageModelOpti
     Index page = 0, offset = 0;
     for (const AttentionLayer& layer : layers) page += elements(layer);
     rules.page_bytes = page * size_of(options.cache_type);
-    StepWriter writer(decoder, rules);
+    StepWriter writer(decoder, folder.long_table_offset.value_or(0), rules);
     writer.replace_inputs();
     for (const AttentionLayer& layer : layers) {
       writer.replace_attention(layer, {.heads = layer.heads,
