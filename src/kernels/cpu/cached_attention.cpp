@@ -87,7 +87,9 @@ class CachedAttentionKernel final : public TiledKernel {
     const auto number = static_cast<Index>(tile);
     if (phase == 1) {
       const Part* const parts = in_workspace<Part>(operands, parts_at_);
-      return attend(parts[1 + number % parts[0].split], number / parts[0].split, operands);
+      const Index count = parts[0].split, heads = problem_.key_heads;
+      if (by_rows_) return attend(parts[1 + number / heads], number % heads, operands);
+      return attend(parts[1 + number % count], number / count, operands);
     }
     const Range rows = even_part(problem_.rows, row_tiles_, number);
     for (Index head = 0; head < problem_.key_heads; ++head) {
@@ -325,6 +327,9 @@ class CachedAttentionKernel final : public TiledKernel {
   ElementLoop narrow_;
   const RowRoutines* rows_ = &row_routines();
   Index group_, splits_, row_tiles_;
+  // Whether neighbouring tiles have the same rows, and not the same head. Rows of different
+  // sequences share no keys, and a worker then finds in its cache what it has just appended.
+  bool by_rows_ = splits_ == 1 && problem_.rows <= kv_cache::most_sequences;
   Index state_stride_ = 0;
   Index bytes_ = 0, sums_at_ = 0, states_at_ = 0, parts_at_ = 0;  // In the workspace.
 };

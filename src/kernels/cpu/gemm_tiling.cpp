@@ -43,8 +43,8 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
                          (divide_up(shape.segments, segment_parts_) - 1) * segment_cost;
   const Index matrix_work = std::max(shape.rows, memory_bound_rows) * row_work;
   // That is the cost if B comes from memory. A loop finds it in the cache, four times as near.
-  const Index least_work =
-      shape.rows >= memory_bound_rows ? 0 : gemm.tile_limit() / (shape.rows == 1 ? 4 : 6);
+  const bool has_few_rows = shape.rows < memory_bound_rows;
+  const Index least_work = has_few_rows ? gemm.tile_limit() / 4 : 0;
   const Index work =
       std::max(least_work, tile_work(shape.matrices * matrix_work, gemm.tile_limit(), workers));
   const Index tiles = divide_up(matrix_work, work);
@@ -64,8 +64,15 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
   bands_ = std::min({bands_, strips_, tiles});
   const Index band_tiles = divide_up(tiles, bands_);
   panel_groups_ = std::min(band_tiles, layout.count());
-  // Groups of unequal size would not balance, so prefer a count that divides the panels.
-  while (layout.count() % panel_groups_ != 0 && panel_groups_ * 4 > layout.count()) ++panel_groups_;
+  if (has_few_rows && panel_groups_ > 1) {
+    // So few tiles balance only if each worker has as many.
+    panel_groups_ = round_up(panel_groups_, workers_);
+    if (2 * panel_groups_ > layout.count()) panel_groups_ = layout.count();
+  } else {
+    // Groups of unequal size would not balance, so prefer a count that divides the panels.
+    while (layout.count() % panel_groups_ != 0 && panel_groups_ * 4 > layout.count())
+      ++panel_groups_;
+  }
   chunks_ = std::min(divide_up(band_tiles, panel_groups_), strips_ / bands_);
   // Each chunk would write the panel out again.
   const Index whole_tiles = shape.matrices * bands_ * panel_groups_;
