@@ -39,6 +39,7 @@ def write_seeded(settings: dict[str, Any], folder: Path) -> None:
                 weights += 0.1 * torch.randn_like(weights)
             else:
                 weights.normal_(std=1.4 / model.config.hidden_size**0.5)
+            weights.copy_(weights.bfloat16())  # The digits that published checkpoints have.
     model.save_pretrained(folder)
     # GenAI's builder insists on a tokenizer, but takes any.
     smollm2 = fetch_checkpoint(SMOLLM2)

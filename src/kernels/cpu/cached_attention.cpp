@@ -6,6 +6,7 @@
 // A page holds a head's transposed keys and its values as the GEMM's packed matrices, so neither
 // product packs or copies anything.
 
+#include <bitset>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -49,60 +50,98 @@ class CachedAttentionKernel final : public TiledKernel {
     sums_at_ = reserve(vectors * splits_ * problem.depth * Index{sizeof(float)});
     states_at_ =
         reserve(problem.key_heads * splits_ * state_stride_ * Index{sizeof(RunningSoftmax)});
-    parts_at_ = reserve((problem.rows * splits_ + 1) * Index{sizeof(Part)});
+    round_at_ = reserve(sizeof(Round));
+    parts_at_ = reserve(problem.rows * splits_ * Index{sizeof(Part)});
   }
 
   std::string_view name() const override { return "cached attention"; }
   std::size_t phase_count() const override { return 3; }
   std::size_t tile_count(std::size_t /*phase*/) const override { return row_tiles_; }
   std::size_t workspace_bytes() const override { return bytes_; }
-  bool repeats(std::size_t phase) const override { return phase == 1; }
+  bool repeats(std::size_t /*phase*/) const override { return true; }
 
-  // The list of parts starts with one that only counts the others.
-  std::size_t begin_round(std::size_t round, void* const* operands) const override {
-    const kv_cache::Place* const places = places_of(operands);
-    Part* const parts = in_workspace<Part>(operands, parts_at_);
-    Index count = 0;
-    for (Range rows; rows.end() < problem_.rows;) {
-      rows = block_from(places, rows.end());
-      if (places[rows.first].position < 0) continue;
-      const Index end = places[rows.first].position + rows.count;
-      const Index most = splits_ * pages_in_a_tile(rows.count);
-      const Index first = first_key(places[rows.first].position) / page_keys;
-      const Index all = divide_up(end, page_keys) - first, rounds = divide_up(all, most);
-      if (std::cmp_greater_equal(round, rounds)) continue;
-      const Range pages = even_part(all, rounds, static_cast<Index>(round));
-      const Index splits = std::min(splits_, pages.count);
-      for (Index split = 0; split < splits; ++split) {
-        const Range own = even_part(pages.count, splits, split);
-        const Index start = (first + pages.first + own.first) * page_keys;
-        parts[++count] = {rows, {start, std::min(own.count * page_keys, end - start)}, split};
-      }
-    }
-    parts[0].split = count;
-    return count * problem_.key_heads;
+  std::size_t begin_round(std::size_t phase, std::size_t round,
+                          void* const* operands) const override {
+    Round& shared = *in_workspace<Round>(operands, round_at_);
+    if (phase == 0 && round == 0) shared.rows_stand_alone = rows_stand_alone(places_of(operands));
+    if (phase != 1) return round == 0 && !shared.rows_stand_alone ? row_tiles_ : 0;
+    shared.parts = list_parts(static_cast<Index>(round), places_of(operands),
+                              in_workspace<Part>(operands, parts_at_));
+    return shared.parts * problem_.key_heads;
   }
 
   void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
     const auto number = static_cast<Index>(tile);
-    if (phase == 1) {
-      const Part* const parts = in_workspace<Part>(operands, parts_at_);
-      const Index count = parts[0].split, heads = problem_.key_heads;
-      if (by_rows_) return attend(parts[1 + number / heads], number % heads, operands);
-      return attend(parts[1 + number % count], number / count, operands);
+    const Index heads = problem_.key_heads;
+    if (phase != 1) {
+      const Range rows = even_part(problem_.rows, row_tiles_, number);
+      for (Index head = 0; head < heads; ++head) {
+        for (Index row = rows.first; row < rows.end(); ++row)
+          phase == 0 ? append(row, head, operands) : join(row, head, operands);
+      }
+      return;
     }
-    const Range rows = even_part(problem_.rows, row_tiles_, number);
-    for (Index head = 0; head < problem_.key_heads; ++head) {
-      for (Index row = rows.first; row < rows.end(); ++row)
-        phase == 0 ? append(row, head, operands) : join(row, head, operands);
-    }
+    // Neighbouring tiles go to one worker. They have the same keys, or else the next in memory.
+    const auto [count, stands_alone] = *in_workspace<Round>(operands, round_at_);
+    const Part& part =
+        in_workspace<Part>(operands, parts_at_)[stands_alone ? number / heads : number % count];
+    const Index head = stands_alone ? number % heads : number / count;
+    if (stands_alone) append(part.rows.first, head, operands);
+    attend(part, head, operands);
+    if (stands_alone) join(part.rows.first, head, operands);
   }
 
  private:
+  struct Round {
+    Index parts = 0;
+    bool rows_stand_alone = false;
+  };
+  /// One tile for each key head.
   struct Part {
     Range rows, keys;
     Index split = 0;
   };
+
+  // Whether each row has a sequence to itself, whose keys fit one tile. Nothing then waits for
+  // another tile, and a tile does the work of all three phases.
+  bool rows_stand_alone(const kv_cache::Place* places) const {
+    std::bitset<kv_cache::most_sequences> seen;
+    for (const auto [sequence, position] : std::span(places, problem_.rows)) {
+      if (position < 0) continue;
+      if (seen[sequence] || pages_of(position, 1).count > pages_in_a_tile(1)) return false;
+      seen[sequence] = true;
+    }
+    return splits_ == 1;
+  }
+
+  // Those that some rows read.
+  Range pages_of(Index first_position, Index rows) const {
+    const Index first = first_key(first_position) / page_keys;
+    return {first, divide_up(first_position + rows, page_keys) - first};
+  }
+
+  // A row of padding is a part with no keys.
+  Index list_parts(Index round, const kv_cache::Place* places, Part* parts) const {
+    Index count = 0;
+    for (Range rows; rows.end() < problem_.rows;) {
+      rows = block_from(places, rows.end());
+      const Index position = places[rows.first].position;
+      if (position < 0 && round == 0) parts[count++] = {rows, {}};
+      if (position < 0) continue;
+      const Range all = pages_of(position, rows.count);
+      const Index rounds = divide_up(all.count, splits_ * pages_in_a_tile(rows.count));
+      if (round >= rounds) continue;
+      const Range pages = even_part(all.count, rounds, round);
+      const Index splits = std::min(splits_, pages.count);
+      for (Index split = 0; split < splits; ++split) {
+        const Range own = even_part(pages.count, splits, split);
+        const Index start = (all.first + pages.first + own.first) * page_keys;
+        parts[count++] = {
+            rows, {start, std::min(own.count * page_keys, position + rows.count - start)}, split};
+      }
+    }
+    return count;
+  }
 
   // With few rows, as many as give each worker an equal share.
   static Index splits_for(Index lines, Index workers) {
@@ -327,11 +366,9 @@ class CachedAttentionKernel final : public TiledKernel {
   ElementLoop narrow_;
   const RowRoutines* rows_ = &row_routines();
   Index group_, splits_, row_tiles_;
-  // Whether neighbouring tiles have the same rows, and not the same head. Rows of different
-  // sequences share no keys, and a worker then finds in its cache what it has just appended.
-  bool by_rows_ = splits_ == 1 && problem_.rows <= kv_cache::most_sequences;
   Index state_stride_ = 0;
-  Index bytes_ = 0, sums_at_ = 0, states_at_ = 0, parts_at_ = 0;  // In the workspace.
+  Index bytes_ = 0, sums_at_ = 0, states_at_ = 0, round_at_ = 0,
+        parts_at_ = 0;  // In the workspace.
 };
 
 }  // namespace

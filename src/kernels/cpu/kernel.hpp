@@ -33,7 +33,8 @@ class TiledKernel {
   /// Whether the phase's work depends on its operands' values. It then runs in rounds, which
   /// `begin_round` lays out in the workspace, until that gives no tiles.
   virtual bool repeats(std::size_t /*phase*/) const { return false; }
-  virtual std::size_t begin_round(std::size_t /*round*/, void* const* /*operands*/) const {
+  virtual std::size_t begin_round(std::size_t /*phase*/, std::size_t /*round*/,
+                                  void* const* /*operands*/) const {
     return 0;
   }
 

@@ -69,7 +69,8 @@ std::size_t KernelRun::next_phase() {
     turns_.reset();
   }
   if (rounds_ > 0) {
-    if (const std::size_t tiles = kernel_->begin_round(rounds_++ - 1, operands_)) return tiles;
+    if (const std::size_t tiles = kernel_->begin_round(begun_ - 1, rounds_++ - 1, operands_))
+      return tiles;
     rounds_ = 0;
   }
   if (begun_ == phases_) return 0;
