@@ -161,15 +161,18 @@ void Gemm::multiply(const PackedGemm& gemm) const {
 
   const Index row_bytes = layout.width * layout.unit;
   const Index streams = row_bytes > 2 * cache_line_bytes ? 2 : 1;
-  const Index share = std::min(divide_up(row_bytes, streams * gemm.band_strips),
-                               cache_line_bytes * divide_up(layout.unit, 4));
+  // A short strip that is alone fetches all of the next panel, in order.
+  const bool alone = gemm.band_strips == 1 && gemm.rows <= short_strip_rows && layout.unit <= 4;
+  const Index share = alone ? row_bytes
+                            : std::min(divide_up(row_bytes, streams * gemm.band_strips),
+                                       cache_line_bytes * divide_up(layout.unit, 4));
   for (Index panel = gemm.panels.first; panel < gemm.panels.end(); ++panel) {
     const void* next = panel + 1 < gemm.panels.end() ? start_of(panel + 1) : gemm.following;
     micro.upcoming_step = next ? share : 0;
     const Index strip_bytes = micro.upcoming_step * gemm.segments * gemm.depth;
     micro.upcoming =
         static_cast<const char*>(next ? next : gemm.b) + gemm.strips_before * strip_bytes;
-    micro.upcoming_gap = gemm.band_strips * strip_bytes;
+    micro.upcoming_gap = alone ? 2 * cache_line_bytes : gemm.band_strips * strip_bytes;
     run({0, gemm.rows}, panel);
   }
 }

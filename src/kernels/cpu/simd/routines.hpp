@@ -34,6 +34,8 @@ struct Destination {
 /// Six rows of four vectors fill 32 registers, and six of two fill 16, leaving just enough for one
 /// row of B and an element of A. Six row pointers also fit the general registers of x86-64.
 constexpr int strip_rows = 6;
+/// A strip of at most this many rows waits for memory, and fetches two lines of each stream a step.
+constexpr int short_strip_rows = 4;
 constexpr int max_panel_vectors = 4;
 
 /// Sends a block of sums to its destination, which may be where they already are.

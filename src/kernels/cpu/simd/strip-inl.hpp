@@ -40,6 +40,8 @@ HWY_INLINE void walk_depth(const MicroGemm& gemm, Index first_row, const char*& 
     for (Index offset = 0; offset < end; offset += 4, b += b_stride, upcoming += upcoming_step) {
       // One row reads B as fast as it can come, so asking ahead would only take its place.
       if constexpr (Rows > 1) fetch_upcoming<RowBytes>(upcoming, upcoming_gap);
+      if constexpr (Rows > 1 && Rows <= short_strip_rows && RowBytes > line_bytes)
+        fetch_upcoming<RowBytes>(upcoming + line_bytes, upcoming_gap);
       step(rows, offset, b);
     }
   }
