@@ -16,6 +16,8 @@ namespace {
 constexpr Index tiles_per_worker = 8;
 // Under about 5 microseconds, handing a tile to another core costs as much as running it.
 constexpr Index smallest_tile_fraction = 16;
+// So few bytes lie in one core's cache, and moving half of them to another takes as long as the work.
+constexpr Index most_unshared_bytes = tile_bytes / 4;
 
 class LoopKernel final : public TiledKernel {
  public:
@@ -126,6 +128,7 @@ Index tile_work(Index total, Index limit, std::size_t workers) {
 Index count_tiles(Index items, Index item_work, Index limit, std::size_t workers) {
   constexpr Index most = Index{1} << 61;
   const Index total = item_work >> 20 != 0 && items > most / item_work ? most : items * item_work;
+  if (limit == tile_bytes && total <= most_unshared_bytes) return 1;
   Index tiles = divide_up(total, tile_work(total, limit, workers));
   const auto team = static_cast<Index>(workers);
   if (team > 1 && tiles > team) tiles = round_up(tiles, team);
