@@ -64,6 +64,23 @@ def test_matmul_n_bits(bits: int, zeros: str, k: int, n: int, block: int) -> Non
     check(*node, x @ matrix + bias, atol=2e-4)
 
 
+@pytest.mark.skipif(DEVICE != "cpu", reason="only the CPU packs blocks")
+@pytest.mark.parametrize("level", [0, 4])
+def test_scales_are_held_in_f16_only_if_every_one_is_exact(level: int) -> None:
+    (b, scale, _), attributes, _ = n_bits(4, 1024, 128, 32, "none", f16)
+    x, exact, inexact = normal(5, 1024), f32(scale), f32(scale)
+    inexact[-1, -1] *= 1 + 2**-20
+    held, results = [], []
+    for each in [exact, inexact]:
+        model, feeds = one_node(
+            MS + "MatMulNBits", Fed(x), b, each, accuracy_level=level, **attributes
+        )
+        held.append(held_bytes(model, x0=x.shape))
+        results.append(load(model).run(None, feeds)[0])
+    assert held[1] - held[0] == scale.nbytes
+    np.testing.assert_array_equal(results[0][:, :-1], results[1][:, :-1])
+
+
 def test_matmul_n_bits_takes_flat_and_fed_operands() -> None:
     (b, scale, zero), attributes, matrix = n_bits(4, 96, 50, 32, "packed")
     x = normal(96)
