@@ -33,9 +33,10 @@ Sampler::Sampler(const GenerationOptions& options)
       random_(options.seed ? *options.seed : std::random_device()()) {
   if (!(temperature_ >= 0) || std::isinf(temperature_))
     reject("temperature must be 0 or a finite number above it, but is {}", temperature_);
-  if (!(top_p_ > 0 && top_p_ <= 1))
+  if (std::isnan(top_p_) || top_p_ <= 0 || top_p_ > 1)
     reject("top_p must be above 0 and at most 1, but is {}", top_p_);
-  if (!(min_p_ >= 0 && min_p_ <= 1)) reject("min_p must be from 0 to 1, but is {}", min_p_);
+  if (std::isnan(min_p_) || min_p_ < 0 || min_p_ > 1)
+    reject("min_p must be from 0 to 1, but is {}", min_p_);
   if (!(penalty_ > 0) || std::isinf(penalty_))
     reject("repetition_penalty must be a finite number above 0, but is {}", penalty_);
 }

@@ -24,6 +24,7 @@ TEST_F(SharedSteps, SequencesOfOneStreamTakeEachStepTogetherAndGiveTheirOwnToken
   const Signal gate;
   stream.wait(gate, 1);
   std::vector<Generation> replies;
+  replies.reserve(count);
   for (const TokenSequence& sequence : sequences)
     replies.push_back(sequence.generate(exactly(steps)));
   gate.signal(1);
@@ -169,8 +170,9 @@ TEST_F(Stopping, ThreadsThatGenerateCancelAndCopyAtOnceKeepTheirSequencesRight) 
     }
     EXPECT_TRUE(holds_tokens(sequence, tokens));
   };
-  std::vector<std::jthread> threads;
-  for (unsigned seed = 0; seed < 4; ++seed) threads.emplace_back(converse, seed);
+  std::array<std::jthread, 4> threads;
+  for (unsigned seed = 0; seed < threads.size(); ++seed)
+    threads[seed] = std::jthread(converse, seed);
 }
 
 TEST_F(Stopping, ShuttingTheContextDownEndsAGeneration) {

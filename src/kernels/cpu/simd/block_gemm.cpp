@@ -186,8 +186,11 @@ HWY_NOINLINE void multiply_rounded(const MicroGemm& gemm, Index first_row, const
       HEADRACE_UNROLL
       for (int done = 0; done < Length; done += 16) add_16_terms();
     } else {
-      do add_16_terms();
-      while (offset != end);
+      Index rest = length;
+      do {
+        add_16_terms();
+        rest -= 16;
+      } while (rest != 0);
     }
     Vector scales[panel_vectors];
     HEADRACE_UNROLL
