@@ -69,11 +69,10 @@ class OpenclQueue final : public Queue {
                                           : device_->make_queue()),
         queue_(owned_.get()),
         scratch_(device_->make_buffer(sizeof(cl_uint))),
-        non_blocking_(options.non_blocking) {
+        non_blocking_(options.non_blocking),
+        shares_the_host_(!is_gpu(api_, device_->id()) && !api_.debugger) {
     // A processor's driver finishes compiling a kernel when it comes to run it.
-    if (!is_gpu(api_, device_->id()) && !api_.debugger) {
-      exit_delay_.emplace([this] { return idle(); });
-    }
+    if (shares_the_host_) exit_delay_.emplace([this] { return idle(); });
   }
 
   NativeHandle native_handle() const override { return queue_; }
@@ -84,7 +83,7 @@ class OpenclQueue final : public Queue {
   std::uint64_t depth() const override { return 16384; }
   std::uint64_t entries() const override { return commands_; }
 
-  bool shares_the_host() const override { return exit_delay_.has_value(); }
+  bool shares_the_host() const override { return shares_the_host_; }
 
   // Host memory that is not this device's own pinned memory may block the caller.
   bool try_copy(const Region& to, const Region& from) override {
@@ -232,7 +231,7 @@ class OpenclQueue final : public Queue {
   const Owned<cl_command_queue> owned_;
   _cl_command_queue* const queue_;
   const Owned<cl_mem> scratch_;  // What stamps fill.
-  const bool non_blocking_;
+  const bool non_blocking_, shares_the_host_;
   std::atomic<std::uint64_t> commands_ = 0;  // Counted once they are in the queue.
   std::atomic<bool> in_call_ = false;
   SpinLock lock_;  // Guards `tail_`.
