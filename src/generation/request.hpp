@@ -90,6 +90,7 @@ class PromisedRequest : public Request {
       if (!status.ok()) {
         promise.set_exception(status.exception());
       } else if constexpr (std::is_void_v<T>) {
+        static_cast<void>(result);
         promise.set_value();
       } else {
         promise.set_value(std::move(result));
