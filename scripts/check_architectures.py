@@ -14,6 +14,7 @@ from check_models import relative_error
 from compact_models import COMPACT, MOST_DISTANCE_RATIO, Compact, distances
 from model_cache import Feeds
 from published_models import KOKORO, PUBLISHED, kokoro_feeds, voiced_sound
+from tally import Tally
 
 # Kokoro turns a rounding into another waveform, so ONNX Runtime differs from itself when its
 # optimisation is switched off. Headrace's spectrogram may be this many times as far from it, and
@@ -92,11 +93,8 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
 
-    verdicts = []
-
-    def report(name: str, text: str, passed: bool) -> None:
-        verdicts.append(passed)
-        print(f"{name:34} {text:36} {'ok' if passed else 'FAILED'}", flush=True)
+    tally = Tally(text_width=36)
+    report = tally.report
 
     everything = ARCHITECTURES + PUBLISHED
     for each in (each for each in everything if arguments.only in each.model.name):
@@ -118,8 +116,7 @@ def main() -> int:
         check_compact(case, arguments.device, report)
     if arguments.only in KOKORO.name:
         check_kokoro(arguments.device, report)
-    print(f"{sum(verdicts)} passed, {verdicts.count(False)} failed")
-    return 0 if verdicts and all(verdicts) else 1
+    return tally.finish()
 
 
 if __name__ == "__main__":

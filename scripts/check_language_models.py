@@ -25,6 +25,7 @@ from language_models import (
 )
 from model_cache import Feeds
 from numpy.typing import NDArray
+from tally import Tally
 
 Logits = NDArray[Any]
 Step = Callable[[list[int]], Logits]
@@ -242,11 +243,8 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
 
-    verdicts = []
-
-    def report(name: str, text: str, passed: bool) -> None:
-        verdicts.append(passed)
-        print(f"{name:34} {text:44} {'ok' if passed else 'FAILED'}", flush=True)
+    tally = Tally(text_width=44)
+    report = tally.report
 
     onnxruntime.set_default_logger_severity(3)
     models = [each for each in CHECKED if arguments.only in each.name]
@@ -258,8 +256,7 @@ def main() -> int:
                     report(model.name, text, passed)
             except Exception as error:
                 report(model.name, f"{check.__name__}: {type(error).__name__}: {error}", False)
-    print(f"{sum(verdicts)} passed, {verdicts.count(False)} failed")
-    return 0 if verdicts and all(verdicts) else 1
+    return tally.finish()
 
 
 if __name__ == "__main__":

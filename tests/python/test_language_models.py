@@ -1,14 +1,13 @@
 import asyncio
 import itertools
 import json
-import subprocess
 import sys
 from pathlib import Path
 
 import headrace
 import numpy as np
 import pytest
-from support import PATIENCE
+from support import PATIENCE, run_script
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "onnx"))
 from decoders import CONTEXT, VOCABULARY, decoder, save
@@ -107,13 +106,7 @@ chat.append([1])
 replies = [chat.copy().generate(stop_tokens=[]) for _ in range(200)]
 print(next(replies[0]) >= 0)
 """
-    done = subprocess.run(
-        [sys.executable, "-c", program],
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        check=False,
-    )
+    done = run_script(program)
     assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")
 
 
@@ -135,13 +128,7 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 """
-    done = subprocess.run(
-        [sys.executable, "-c", program],
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        check=False,
-    )
+    done = run_script(program)
     assert done.stdout.endswith("forked; create a new sequence\n3\n"), done.stderr
 
 
