@@ -25,6 +25,10 @@ bool is_ready_for_work(const Stream& stream) {
   return stream != legacy && legacy.finished();
 }
 
+Status missed_deadline(const Request& request) {
+  return {ErrorCode::timeout, request.label + " missed its deadline"};
+}
+
 void run_deferred(Deferred& later) {
   for (const std::function<void()>& action : std::exchange(later, {})) action();
 }
@@ -44,10 +48,6 @@ bool Batcher::serves(const Stream& stream) const {
 
 Batcher::Length Batcher::length(const Sequence& sequence) const {
   const std::lock_guard lock(mutex_);
-  return length_after_queue(sequence);
-}
-
-Batcher::Length Batcher::length_after_queue(const Sequence& sequence) {
   Length length{sequence.state.tokens.size()};
   for (const RequestPointer& request : sequence.queue) {
     if (!request->applied) length.tokens = request->length_after(length.tokens);
@@ -104,7 +104,7 @@ Batcher::Length Batcher::submit(const SequencePointer& sequence, const RequestPo
     sequence->latest = request;
     submitting.unlock();
     if (!request->deadline) return;
-    const Status late(ErrorCode::timeout, request->label + " missed its deadline");
+    const Status late = missed_deadline(*request);
     request->timer = call_at(*request->deadline, [self = shared_from_this(), request, late] {
       self->update([&](Deferred& later) { end(*request, late, later); });
     });
@@ -160,7 +160,7 @@ bool Batcher::advance(Sequence& sequence, Deferred& later) {
       if (!std::exchange(request.applied, true)) request.apply(sequence.state, later);
       if (request.needs_logits()) request.turn->arrival->throw_if_failed();
       if (request.deadline && *request.deadline <= std::chrono::steady_clock::now())
-        throw Error(ErrorCode::timeout, request.label + " missed its deadline");
+        missed_deadline(request).throw_if_failed();
       while (!request.ended && request.needs_logits()) {
         if (sequence.state.logits.empty()) return true;
         request.take_logits(sequence.state, later);

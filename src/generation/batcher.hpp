@@ -68,7 +68,6 @@ class Batcher : public std::enable_shared_from_this<Batcher> {
   std::shared_ptr<Turn> take_turn(const Stream& stream);
 
   // These need the lock.
-  static Length length_after_queue(const Sequence& sequence);
   static void end(Request& request, const Status& status, Deferred& later);
   static bool advance(Sequence& sequence, Deferred& later);
   std::vector<SequencePointer> advance_all(Deferred& later);

@@ -7,8 +7,12 @@
 namespace headrace::generation {
 namespace {
 
+bool is_out_of_range(const StepRunner& model, Token token) {
+  return token < 0 || std::cmp_greater_equal(token, model.vocabulary_size());
+}
+
 void check_token(const StepRunner& model, Token token, std::string_view what) {
-  if (token < 0 || std::cmp_greater_equal(token, model.vocabulary_size())) {
+  if (is_out_of_range(model, token)) {
     reject("{} is {}, which is out of range: the model's token ids are 0 to {}", what, token,
            model.vocabulary_size() - 1);
   }
@@ -56,9 +60,8 @@ AppendRequest::AppendRequest(const StepRunner& model, std::span<const Token> tok
     : PromisedRequest("the prompt", due),
       context_length_(model.context_length()),
       tokens_(tokens.begin(), tokens.end()) {
-  const auto wrong = std::ranges::find_if(tokens, [&](Token token) {
-    return token < 0 || std::cmp_greater_equal(token, model.vocabulary_size());
-  });
+  const auto wrong =
+      std::ranges::find_if(tokens, [&](Token token) { return is_out_of_range(model, token); });
   if (wrong != tokens.end())
     check_token(model, *wrong, fmt::format("token {} of the prompt", wrong - tokens.begin()));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/division.hpp"
 #include "base/fail.hpp"
 #include "base/floats.hpp"
 #include "executor/submit.hpp"
@@ -66,7 +67,7 @@ StepRunner::StepRunner(const ModelFolder& folder, const Context& context,
 std::shared_ptr<const KvCache> StepRunner::make_cache(const Stream& stream, std::size_t length,
                                                       const KvCache* old, std::size_t kept) const {
   const auto bytes = [this](std::size_t tokens) {
-    return (tokens + kv_cache::page_keys - 1) / kv_cache::page_keys * rules_.page_bytes;
+    return divide_up(static_cast<std::int64_t>(tokens), kv_cache::page_keys) * rules_.page_bytes;
   };
   const Buffer pages = stream.allocate(bytes(length));
   if (kept != 0) stream.copy(pages, old->pages.slice(0, bytes(kept)));
