@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "base/resumable.hpp"
@@ -15,6 +16,8 @@ struct TileFunction {
   /// One of the two is set: for short tiles, or for tiles of any length.
   std::function<void(std::size_t tile, void* const* operands)> run = {};
   std::function<Resumable(std::size_t tile, void* const* operands)> start = {};
+  /// The most that all its tiles take, as `Resumable` counts. It is unknown for the user's code.
+  std::optional<double> steps = {};
 };
 
 }  // namespace headrace

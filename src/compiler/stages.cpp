@@ -124,7 +124,8 @@ class StageBuilder {
   Stage build_loop(std::size_t index) {
     const ir::Node& node = program_[assignment_.loops[index]];
     const ir::While& loop = *node.as<ir::While>();
-    Stage stage{.program = *loop.body, .loop = Stage::Loop{node.origin, loop.states, {}}};
+    Stage stage{.program = *loop.body,
+                .loop = Stage::Loop{node.origin, loop.states, loop.joined, {}}};
     for (const ValueId id : std::span(loop.body->outputs).subspan(loop.states))
       stage.loop->collected.push_back((*loop.body)[id].type);
     for (const ValueId operand : node.operands) stage.inputs.push_back(read(operand, false));

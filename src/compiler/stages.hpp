@@ -24,7 +24,7 @@ struct Stage {
   };
   struct Loop {
     ir::OriginPointer origin;
-    std::size_t states = 0;
+    std::size_t states = 0, joined = 0;
     std::vector<ir::Type> collected;  ///< The types of one step's values, as the body has them.
   };
 

@@ -40,8 +40,12 @@ void LoopState::finish_step(StageValues outputs) {
   for (std::size_t index = 0; index < collected_.size(); ++index) {
     StageValue& value = outputs[loop_.states + index];
     if (steps_ == 0) collected_shapes_[index] = value.shape;
-    if (value.shape != collected_shapes_[index])
+    if (is_joined(index)) {
+      if (steps_ != 0) collected_shapes_[index][0] += value.shape[0];
+    } else if (value.shape != collected_shapes_[index]) {
       refuse("the shape of a collected value", collected_shapes_[index], value.shape);
+    }
+    collected_bytes_ += value.buffer.size();
     collected_[index].push_back(std::move(value.buffer));
   }
   ++steps_;
@@ -49,15 +53,13 @@ void LoopState::finish_step(StageValues outputs) {
 
 bool LoopState::has_quick_results() const {
   constexpr std::size_t cost_of_a_step = 512;
-  std::size_t bytes = 0;
-  for (const std::vector<Buffer>& steps : collected_) {
-    if (!steps.empty()) bytes += steps.size() * (steps.front().size() + cost_of_a_step);
-  }
-  return bytes <= quick_copy_bytes;
+  return collected_bytes_ + steps_ * collected_.size() * cost_of_a_step <= quick_copy_bytes;
 }
 
 bool LoopState::lacks_collected_shapes() const {
-  return steps_ == 0 && !std::ranges::all_of(loop_.collected, &ir::Type::is_static);
+  return steps_ == 0 &&
+         !std::ranges::all_of(std::span(loop_.collected).first(collected_.size() - loop_.joined),
+                              &ir::Type::is_static);
 }
 
 StageValues LoopState::results(const Context& context, std::span<const ir::Type> body_types,
@@ -68,13 +70,19 @@ StageValues LoopState::results(const Context& context, std::span<const ir::Type>
     ir::Type type = body_types.empty() ? loop_.collected[index] : body_types[loop_.states + index];
     if (steps_ != 0) type = {type.dtype, collected_shapes_[index]};
     for (ir::Index& size : type.sizes) size = std::max<ir::Index>(size, 0);
-    const std::size_t bytes = type.bytes();
-    type.sizes.insert(type.sizes.begin(), static_cast<ir::Index>(steps_));
+    if (!is_joined(index)) {
+      type.sizes.insert(type.sizes.begin(), static_cast<ir::Index>(steps_));
+    } else if (steps_ == 0) {
+      type.sizes = {0};
+    }
     const Buffer all =
         results.emplace_back(StageValue{allocate_idle(context, type.bytes()), type.sizes}).buffer;
-    for (std::size_t step = 0; bytes != 0 && step < steps_; ++step) {
+    std::size_t offset = 0;
+    for (const Buffer& step : collected_[index]) {
+      if (step.size() == 0) continue;
       const driver::Region whole = region_of(all);
-      copy({whole.memory, whole.offset + step * bytes, bytes}, region_of(collected_[index][step]));
+      copy({whole.memory, whole.offset + offset, step.size()}, region_of(step));
+      offset += step.size();
     }
   }
   return results;

@@ -44,9 +44,11 @@ class LoopState {
   bool has_quick_results() const;
 
  private:
+  bool is_joined(std::size_t index) const { return index + loop_.joined >= collected_.size(); }
+
   const compiler::Stage::Loop& loop_;
   StageValues arguments_;
-  std::size_t steps_ = 0;
+  std::size_t steps_ = 0, collected_bytes_ = 0;
   std::vector<Shape> collected_shapes_;
   std::vector<std::vector<Buffer>> collected_;
 };

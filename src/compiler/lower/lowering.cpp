@@ -1,6 +1,7 @@
 #include "compiler/lower/lowering.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <numeric>
 #include <utility>
@@ -77,8 +78,11 @@ bool can_run_inline(const ir::Program& program, const Plan& plan) {
   for (const Launch& launch : plan.launches) {
     cost += launch_cost + static_cast<double>(launch.work.bytes) + launch.flops / flops_per_byte;
   }
+  for (const ir::Node& node : program.nodes) {
+    if (const auto* call = node.as<ir::Call>())
+      cost += call->function->steps.value_or(HUGE_VAL) * kernels::cpu::tile_bytes / Resumable::turn;
+  }
   return cost <= kernels::cpu::tile_bytes &&
-         std::ranges::none_of(program.nodes, &ir::Node::is<ir::Call>) &&
          std::ranges::none_of(program.nodes, &ir::Node::is<ir::CachedAttention>);
 }
 

@@ -39,7 +39,7 @@ Rewriter::Rule prepare_loops(const Target& target) {
       if (each.is<ir::Constant>()) each.type = rewriter[node.operands[index]].type;
     }
     prepare_program(*body, {}, target);
-    return rewriter.builder(id).add_with_results(ir::While{body, loop->states, true},
+    return rewriter.builder(id).add_with_results(ir::While{body, loop->states, loop->joined, true},
                                                  std::move(operands), node.results);
   };
 }

@@ -1,9 +1,10 @@
 #pragma once
 
-// The two halves of `if_else`, for the ONNX reader, which guards a branch's values before it reads
-// it.
+// Control flow for the ONNX reader: the two halves of `if_else`, since it guards a branch's values
+// before it reads the branch, and a loop that can grow a sequence.
 
 #include "graph/api/compose.hpp"
+#include "headrace/control_flow.hpp"
 
 namespace headrace::compose {
 
@@ -16,5 +17,13 @@ Value guard(const Value& x, const Value& condition, bool taken_if);
 /// A null value stands for a branch that has failed, for the reason in `op`.
 Value choose(const ir::Choose& op, const Value& if_true, const Value& if_false,
              const Value& condition);
+
+struct JoiningStep : LoopStep {
+  Values joined = {};  ///< Lists, whose lengths may change from step to step.
+};
+
+/// As `loop`. Behind the collected values it gives each list of all the steps, end to end.
+LoopResults joining_loop(const Operand& count, const Values& initial,
+                         const std::function<JoiningStep(const Value&, const Values&)>& body);
 
 }  // namespace headrace::compose

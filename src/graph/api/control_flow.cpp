@@ -81,7 +81,8 @@ Values add_parameters(const Values& initial) {
 }
 
 // `outputs` are the next states and then the values to collect.
-Values add_loop(const Values& initial, const Values& parameters, const Values& outputs) {
+Values add_loop(const Values& initial, const Values& parameters, const Values& outputs,
+                std::size_t joined) {
   NewNode node("", initial.front());
   const ir::Program& program = node.program();
   const std::vector<ValueId> roots = ids_of(node, outputs);
@@ -112,13 +113,13 @@ Values add_loop(const Values& initial, const Values& parameters, const Values& o
       } catch (const Error& error) {
         node.refuse(fmt::format("a step changes the type of a state: {}", error.what()));
       }
-    } else if (type.ranked) {
+    } else if (type.ranked && index + joined < roots.size()) {
       type.sizes.push_back(ir::unknown);
     }
     types.push_back(std::move(type));
   }
-  return node.results(node.add_with_results(ir::While{body, initial.size()}, std::move(operands),
-                                            std::move(types)));
+  return node.results(node.add_with_results(ir::While{body, initial.size(), joined},
+                                            std::move(operands), std::move(types)));
 }
 
 }  // namespace
@@ -167,9 +168,17 @@ std::vector<Value> if_else(const Value& condition, const Branch& if_true, const 
   return results;
 }
 
-// Whether to go on, and the step, become the first two states.
 LoopResults loop(const Operand& count, const std::vector<Value>& initial, const LoopBody& body) {
   if (!body) reject("loop: the body is an empty function");
+  return compose::joining_loop(count, initial, [&](const Value& step, const Values& states) {
+    return compose::JoiningStep{body(step, states)};
+  });
+}
+
+// Whether to go on, and the step, become the first two states.
+LoopResults compose::joining_loop(
+    const Operand& count, const Values& initial,
+    const std::function<JoiningStep(const Value&, const Values&)>& body) {
   const Value* const counted = std::get_if<Value>(&count.content());
   const Value anchor = compose::anchor_of("loop", counted != nullptr ? Values{*counted} : initial);
   Value limit;
@@ -182,7 +191,7 @@ LoopResults loop(const Operand& count, const std::vector<Value>& initial, const 
   }
   states.insert(states.end(), initial.begin(), initial.end());
   const Values parameters = add_parameters(states);
-  const LoopStep step = body(parameters[1], {parameters.begin() + 2, parameters.end()});
+  const JoiningStep step = body(parameters[1], {parameters.begin() + 2, parameters.end()});
   if (step.states.size() != initial.size())
     reject("loop: it has {} states, but a step gives {}", initial.size(), step.states.size());
 
@@ -192,7 +201,8 @@ LoopResults loop(const Operand& count, const std::vector<Value>& initial, const 
   if (step.proceed) outputs[0] = logical_and(outputs[0], compose::as_condition(step.proceed));
   outputs.insert(outputs.end(), step.states.begin(), step.states.end());
   outputs.insert(outputs.end(), step.collected.begin(), step.collected.end());
-  const Values results = add_loop(states, parameters, outputs);
+  outputs.insert(outputs.end(), step.joined.begin(), step.joined.end());
+  const Values results = add_loop(states, parameters, outputs, step.joined.size());
   const auto split = results.begin() + std::ssize(states);
   return {{results.begin() + 2, split}, {split, results.end()}};
 }

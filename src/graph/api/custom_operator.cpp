@@ -47,10 +47,12 @@ void* CustomTile::output_data(DType dtype) const {
 namespace {
 
 struct CustomFunctions : CustomOperator {
-  CustomFunctions(const CustomOperator& op, compose::ResumableCompute start)
-      : CustomOperator(op), start(std::move(start)) {}
+  CustomFunctions(const CustomOperator& op, compose::ResumableCompute start,
+                  compose::StepBound steps)
+      : CustomOperator(op), start(std::move(start)), steps(std::move(steps)) {}
 
   compose::ResumableCompute start;
+  compose::StepBound steps;
 };
 
 std::string attribute_text(const std::shared_ptr<const CustomFunctions>& op) {
@@ -78,6 +80,7 @@ struct Custom {
       reject("its shape {} does not have rank {}", to_string(call.result), *op->rank);
     const std::size_t tiles = op->tiles ? std::max<std::size_t>(op->tiles(call.shapes), 1) : 1;
     const auto function = std::make_shared<TileFunction>(TileFunction{op->name, tiles});
+    if (op->steps) function->steps = op->steps(call.shapes);
     if (op->start) {
       function->start = [call, start = op->start](std::size_t index, void* const* operands) {
         return start(call.tile_of(index, operands));
@@ -99,13 +102,16 @@ Value custom(const CustomOperator& op, const std::vector<Value>& inputs) {
   return compose::resumable(op, nullptr, inputs);
 }
 
-Value compose::resumable(const CustomOperator& op, ResumableCompute start, const Values& inputs) {
+Value compose::resumable(const CustomOperator& op, ResumableCompute start, const Values& inputs,
+                         StepBound steps) {
   if (op.name.empty() || !op.shape || (!op.compute && !start))
     reject("custom: an operator needs a name, a shape function and a compute function");
   if (inputs.empty()) reject("{}: it needs at least one input", op.name);
   for (const Value& input : inputs) compose::anchor_of(op.name, {input});
   const compose::Scope scope(op.name, inputs.front());
-  return written_out(Custom{std::make_shared<const CustomFunctions>(op, std::move(start))}, inputs);
+  return written_out(
+      Custom{std::make_shared<const CustomFunctions>(op, std::move(start), std::move(steps))},
+      inputs);
 }
 
 }  // namespace headrace

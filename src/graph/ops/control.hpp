@@ -81,6 +81,8 @@ struct Parameter {
 struct While {
   std::shared_ptr<const Program> body;
   std::size_t states = 0;
+  /// How many of the last values to collect are lists of any length, which are joined end to end.
+  std::size_t joined = 0;
   bool prepared = false;  ///< Whether the body has been optimised.
 
   bool operator==(const While&) const = default;
