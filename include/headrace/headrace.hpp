@@ -28,6 +28,7 @@
 #include "headrace/monitor.hpp"
 #include "headrace/npy.hpp"
 #include "headrace/onnx.hpp"
+#include "headrace/onnx_ports.hpp"
 #include "headrace/ops.hpp"
 #include "headrace/optimizers.hpp"
 #include "headrace/percentiles.hpp"

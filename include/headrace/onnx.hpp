@@ -12,6 +12,7 @@
 
 #include "headrace/export.hpp"
 #include "headrace/graph.hpp"
+#include "headrace/onnx_ports.hpp"
 
 namespace headrace {
 
@@ -22,6 +23,13 @@ struct OnnxOptions {
   /// initializer of the main graph that has an axis and an element, but for those that no gradient
   /// should change: a batch norm's statistics, and the scales and region of a resize.
   std::function<bool(const ValueInfo& weight)> is_variable = {};
+  /// Fixes the inputs' free sizes that have these names, and those that have these denotations,
+  /// such as "DATA_BATCH".
+  std::map<std::string, std::int64_t> named_sizes = {};
+  std::map<std::string, std::int64_t> denoted_sizes = {};
+  /// Copies of these replace the main graph's initializers of the same names, which are then not
+  /// read. Each must have the same type and shape. One that the model lacks is ignored.
+  std::map<std::string, Tensor> weights = {};
 };
 
 /// Reads an ONNX model, with its external data. The graph has the model's inputs as placeholders,
@@ -32,10 +40,19 @@ HEADRACE_API Graph load_onnx(const std::filesystem::path& path, const OnnxOption
 /// The same, for a model in memory, which cannot have external data.
 HEADRACE_API Graph load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options = {});
 
+/// What a model's maker has written about it.
+struct ModelMetadata {
+  std::string producer_name, producer_version, domain, description;
+  std::string graph_name, graph_description;
+  std::optional<std::int64_t> version;
+  std::map<std::string, std::string> properties;
+};
+
 struct ModelInfo {
   std::string producer;
   std::int64_t opset = 0;  ///< Of the default domain.
-  /// As the model declares them. Any whose type Headrace lacks is under `unsupported` instead.
+  /// The plain tensors among them, as the model declares them. `ports` has those of every type, and
+  /// any whose type Headrace lacks is under `unsupported`.
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   std::map<std::string, std::size_t> operators;  ///< How many nodes of each there are.
@@ -43,7 +60,21 @@ struct ModelInfo {
   /// All that keeps the model from loading, in words.
   std::vector<std::string> unsupported;
   std::map<std::string, std::int64_t> opsets;  ///< By domain. The default one is "".
+  ModelMetadata metadata;
+  OnnxPorts ports;
+  std::vector<std::string> external_files;  ///< Of its weights, relative to the model's folder.
 };
+
+struct OnnxModel {
+  Graph graph;
+  ModelInfo info;
+};
+
+/// As `load_onnx`, but it also gives what `inspect_onnx` does.
+HEADRACE_API OnnxModel load_onnx_model(const std::filesystem::path& path,
+                                       const OnnxOptions& options = {});
+HEADRACE_API OnnxModel load_onnx_model(std::span<const std::byte> bytes,
+                                       const OnnxOptions& options = {});
 
 /// Describes a model, also one that Headrace cannot run. A damaged file throws as in `load_onnx`.
 HEADRACE_API ModelInfo inspect_onnx(const std::filesystem::path& path);

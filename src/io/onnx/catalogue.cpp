@@ -3,6 +3,18 @@
 #include "base/limits.hpp"
 
 namespace headrace::onnx {
+namespace {
+
+std::string missing_operator(const NodeProto& node) {
+  // Their weights are in blocks whose size suits one processor, and the file does not give it.
+  const bool blocked = node.domain == "com.microsoft.nchwc";
+  return "the operator " + operator_name(node) +
+         (blocked ? " (ONNX Runtime saves it for one processor; save the model at "
+                    "ORT_ENABLE_EXTENDED instead)"
+                  : "");
+}
+
+}  // namespace
 
 void check_nesting(int depth) {
   if (depth > limits::nesting)
@@ -90,7 +102,7 @@ std::size_t Catalogue::survey(const std::vector<NodeProto>& nodes, ModelInfo& in
     if (op != nullptr && has_references) continue;
     Attributes attributes(node);
     const std::string gap =
-        op != nullptr ? unsupported_use(*op, node, attributes) : "the operator " + name;
+        op != nullptr ? unsupported_use(*op, node, attributes) : missing_operator(node);
     if (!gap.empty()) gaps.note(gap, '"' + node_name(node) + '"');
   }
   check_node_count(count);

@@ -3,6 +3,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "base/yielding.hpp"
+#include "io/onnx/containers/containers.hpp"
 #include "io/onnx/encoded_values.hpp"
 
 #include <algorithm>
@@ -59,6 +60,14 @@ detail::Placeholder overridable_input(const ValueInfoProto& declared, const ir::
           .default_sizes = type.sizes};
 }
 
+std::shared_ptr<const Blob> replacement(const Tensor& given, const ir::Type& type) {
+  if (given.dtype() != type.dtype || given.shape() != type.sizes) {
+    reject("it is {} {}, but the tensor to replace it is {} {}", to_string(type.dtype),
+           ir::describe_sizes(type.sizes), to_string(given.dtype()), to_string(given.shape()));
+  }
+  return detail::copy_elements(given);
+}
+
 }  // namespace
 
 std::optional<ValueId> Importer::Frame::find(std::string_view name) const {
@@ -82,7 +91,11 @@ Importer::Frame Importer::Frame::inner() const {
 
 Importer::Importer(const ModelProto& model, TensorReader& tensors, const OnnxOptions& options)
     : state_(detail::GraphState::of(graph_)), tensors_(tensors), catalogue_(model) {
-  info_.producer = model.producer;
+  info_.metadata = model.metadata;
+  info_.producer = model.metadata.producer_name;
+  if (const std::string& version = model.metadata.producer_version; !version.empty())
+    info_.producer += (info_.producer.empty() ? "" : " ") + version;
+  info_.ports.strings_ = strings_;
   for (const auto& [domain, version] : model.opsets) info_.opsets.emplace(domain, version);
   const std::optional<Index> opset = find_opset(model.opsets, "");
   info_.opset = opset.value_or(0);
@@ -100,7 +113,7 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors, const OnnxOpt
   import_initializers(
       model.graph, frame, options,
       model.ir_version >= 4 ? model.graph.inputs : std::span<const ValueInfoProto>());
-  for (const ValueInfoProto& input : model.graph.inputs) import_input(input, frame);
+  for (const ValueInfoProto& input : model.graph.inputs) import_input(input, options, frame);
   // With an unknown opset, or sparse weights that were not read, any node could be misread.
   if (info_.unsupported.empty()) {
     for (const NodeProto& node : model.graph.nodes) import_node(node, frame);
@@ -108,6 +121,7 @@ Importer::Importer(const ModelProto& model, TensorReader& tensors, const OnnxOpt
   for (const ValueInfoProto& output : model.graph.outputs) import_output(output, frame);
   if (model.graph.outputs.empty()) reject("its graph has no outputs");
   gaps_.list(info_.unsupported);
+  info_.external_files.assign(tensors.locations().begin(), tensors.locations().end());
 }
 
 void Importer::import_initializers(const GraphProto& graph, Frame& frame,
@@ -132,12 +146,18 @@ void Importer::import_initializers(const GraphProto& graph, Frame& frame,
     ir::Builder builder(state_.program,
                         std::make_shared<ir::Origin>(ir::Origin{"initializer", tensor.name}));
     const std::optional<Encoding> encoding = find_encoding(tensor.data_type);
-    if (!encoding && !find_dtype(tensor.data_type)) {
+    if (!encoding && !find_dtype(tensor.data_type) && tensor.data_type != string_type) {
       gaps_.note("the element type " + type_name(tensor.data_type), builder.origin().describe());
       define(tensor.name, lacking, frame);
       continue;
     }
     try {
+      if (tensor.data_type == string_type) {
+        const Scope scope(state_, builder.origin_pointer());
+        define(tensor.name, state_.id(strings_->constant(state_, tensor.strings, tensor.shape)),
+               frame);
+        continue;
+      }
       if (encoding) {
         const Scope scope(state_, builder.origin_pointer());
         define(tensor.name, state_.id(read_encoded(tensor, tensors_, state_)), frame);
@@ -145,7 +165,10 @@ void Importer::import_initializers(const GraphProto& graph, Frame& frame,
         continue;
       }
       const ir::Type type = TensorReader::type(tensor);
-      const std::shared_ptr<const Blob> data = tensors_.start_read(tensor);
+      const auto given = options.weights.find(tensor.name);
+      const std::shared_ptr<const Blob> data = given != options.weights.end()
+                                                   ? replacement(given->second, type)
+                                                   : tensors_.start_read(tensor);
       info_.weight_bytes += type.bytes();
       if (is_variable(tensor.name, type)) {
         define(tensor.name, state_.add_variable(tensor.name, type, data), frame);
@@ -163,29 +186,6 @@ void Importer::import_initializers(const GraphProto& graph, Frame& frame,
   if (overridable.empty()) return;
   ValueId id = state_.add_placeholders(std::move(overridable));
   for (const std::string_view name : overridable_names) define(name, id++, frame);
-}
-
-void Importer::import_input(const ValueInfoProto& input, Frame& frame) {
-  if (frame.values.contains(input.name)) return;  // It has an initializer.
-  if (info_.inputs.size() == limits::ports) reject("it has over {} inputs", limits::ports);
-  const auto dtype = declared_dtype(input, "input");
-  if (!dtype) return define(input.name, lacking, frame);
-  info_.inputs.push_back({std::string(input.name), *dtype, input.shape});
-  define(input.name,
-         state_.add_placeholders({{.info = info_.inputs.back(), .names_are_labels = true}}), frame);
-}
-
-void Importer::import_output(const ValueInfoProto& output, const Frame& frame) {
-  const std::string name(output.name);
-  const ValueId id = info_.unsupported.empty() ? frame.at(name, "the list of outputs") : lacking;
-  std::optional<DType> dtype;
-  if (output.typed) dtype = declared_dtype(output, "output");
-  if (id != lacking) {
-    state_.outputs.push_back({name, id});
-    if (output.shape) state_.declared_shapes.emplace(id, *output.shape);
-    dtype = state_.program[id].type.dtype;
-  }
-  if (dtype) info_.outputs.push_back({name, *dtype, output.shape});
 }
 
 void Importer::import_node(const NodeProto& written, Frame& frame) {
@@ -229,7 +229,8 @@ std::vector<ValueId> Importer::apply(const Operator& op, const NodeProto& node,
   };
   Values values;
   for (const ValueId id : inputs) values.push_back(id != absent ? state_.value(id) : Value());
-  NodeImport import(node, {state_, tensors_, opset, frame.steps, subgraph}, std::move(values));
+  NodeImport import(node, {state_, tensors_, opset, frame.steps, subgraph, strings_.get()},
+                    std::move(values));
   const auto place = [&] { return '"' + import.origin().name + '"'; };
   if (const std::string gap = unsupported_use(op, node, import); !gap.empty()) {
     if (!gaps_.has(gap)) gaps_.note(gap, place());
@@ -289,19 +290,10 @@ std::vector<ValueId> Importer::call(const FunctionProto& function, const NodePro
   return outputs;
 }
 
-std::optional<DType> Importer::declared_dtype(const ValueInfoProto& value, std::string_view role) {
-  const auto dtype = find_dtype(value.element_type);
-  if (!dtype) {
-    gaps_.note(value.element_type == 0 ? "a value that is not a tensor"
-                                       : "the element type " + type_name(value.element_type),
-               fmt::format("{} \"{}\"", role, value.name));
-  }
-  return dtype;
-}
-
 void Importer::define(std::string_view name, ValueId id, Frame& frame) {
   if (!frame.values.emplace(name, id).second) reject("two values are named \"{}\"", name);
-  if (frame.depth == 0 && id >= 0) state_.add_name(std::string(name), id);
+  if (frame.depth == 0 && id >= 0 && !is_container(state_.value(id)))
+    state_.add_name(std::string(name), id);
 }
 
 }  // namespace headrace::onnx

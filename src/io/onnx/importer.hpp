@@ -7,6 +7,7 @@
 #include "graph/graph_state.hpp"
 #include "headrace/onnx.hpp"
 #include "io/onnx/catalogue.hpp"
+#include "io/onnx/containers/strings.hpp"
 
 namespace headrace::onnx {
 
@@ -52,7 +53,7 @@ class Importer {
   /// An initializer that is named among `feedable` becomes the default of an input.
   void import_initializers(const GraphProto& graph, Frame& frame, const OnnxOptions& options = {},
                            std::span<const ValueInfoProto> feedable = {});
-  void import_input(const ValueInfoProto& input, Frame& frame);
+  void import_input(const ValueInfoProto& input, const OnnxOptions& options, Frame& frame);
   void import_output(const ValueInfoProto& output, const Frame& frame);
   void import_node(const NodeProto& written, Frame& frame);
   /// These two give no outputs if something is unsupported.
@@ -60,13 +61,14 @@ class Importer {
                              const std::vector<ValueId>& inputs, const Frame& frame);
   std::vector<ValueId> call(const FunctionProto& function, const NodeProto& node,
                             const std::vector<ValueId>& inputs, const Frame& caller);
-  std::optional<DType> declared_dtype(const ValueInfoProto& value, std::string_view role);
+  std::optional<OnnxType> usable_type(const ValueInfoProto& value, std::string_view role);
   void define(std::string_view name, ValueId id, Frame& frame);
 
   Graph graph_;
   detail::GraphState& state_;
   TensorReader& tensors_;
   Catalogue catalogue_;
+  const std::shared_ptr<StringTable> strings_ = std::make_shared<StringTable>();
   ModelInfo info_;
   Gaps gaps_;
   std::size_t nodes_read_ = 0;

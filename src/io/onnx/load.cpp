@@ -7,19 +7,14 @@
 namespace headrace {
 namespace {
 
-struct Loaded {
-  Graph graph;
-  ModelInfo info;
-};
-
 // Carries what the application's function threw past the handlers that reword errors.
 struct Foreign {
   std::exception_ptr exception;
 };
 
 // From `file`, unless that is null.
-Loaded load(std::string_view bytes, const io::InputFile* file, const std::string& name,
-            OnnxOptions options) try {
+OnnxModel load(std::string_view bytes, const io::InputFile* file, const std::string& name,
+               OnnxOptions options) try {
   if (options.is_variable) {
     options.is_variable = [choose = options.is_variable](const ValueInfo& weight) {
       try {
@@ -47,13 +42,13 @@ Loaded load(std::string_view bytes, const io::InputFile* file, const std::string
   fail(error.code(), "cannot load {}: {}", name, error.what());
 }
 
-Loaded load(const std::filesystem::path& path, const OnnxOptions& options) {
+OnnxModel load(const std::filesystem::path& path, const OnnxOptions& options) {
   const io::InputFile file(path);
   return load({}, &file, path.string(), options);
 }
 
-Graph supported_graph(Loaded loaded, const std::string& name) {
-  if (loaded.info.unsupported.empty()) return std::move(loaded.graph);
+OnnxModel supported(OnnxModel loaded, const std::string& name) {
+  if (loaded.info.unsupported.empty()) return loaded;
   std::string message = name + " needs what Headrace does not support:";
   for (const std::string& gap : loaded.info.unsupported) message += "\n  - " + gap;
   throw Error(ErrorCode::unsupported, message);
@@ -61,15 +56,23 @@ Graph supported_graph(Loaded loaded, const std::string& name) {
 
 }  // namespace
 
+OnnxModel load_onnx_model(const std::filesystem::path& path, const OnnxOptions& options) {
+  return supported(load(path, options), path.string());
+}
+
+OnnxModel load_onnx_model(std::span<const std::byte> bytes, const OnnxOptions& options) {
+  const std::string name = "the model";
+  return supported(
+      load({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, nullptr, name, options),
+      name);
+}
+
 Graph load_onnx(const std::filesystem::path& path, const OnnxOptions& options) {
-  return supported_graph(load(path, options), path.string());
+  return load_onnx_model(path, options).graph;
 }
 
 Graph load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options) {
-  const std::string name = "the model";
-  return supported_graph(
-      load({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, nullptr, name, options),
-      name);
+  return load_onnx_model(bytes, options).graph;
 }
 
 ModelInfo inspect_onnx(const std::filesystem::path& path) { return load(path, {}).info; }

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/locks.hpp"
 #include "base/text.hpp"
+#include "io/onnx/containers/containers.hpp"
 #include "io/onnx/encoded_values.hpp"
 
 namespace headrace::onnx {
@@ -144,6 +145,12 @@ Value NodeImport::as_standard(std::string_view op, Values inputs, Index opset) {
   return result;
 }
 
+Value NodeImport::as_standard(std::string_view op, Values inputs, Index opset,
+                              std::vector<AttributeProto> attributes) const {
+  const NodeProto proto{.op_type = op, .outputs = {op}, .attributes = std::move(attributes)};
+  return NodeImport(proto, around_, {}).as_standard(op, std::move(inputs), opset);
+}
+
 Operator::Operator(std::function<Value(NodeImport&)> import)
     : import([one = std::move(import)](NodeImport& node) { return Values{one(node)}; }) {}
 
@@ -155,6 +162,7 @@ Values import_outputs(const Operator& op, NodeImport& node) try {
     const std::optional<Encoding> encoding = encoding_of(node.maybe(index));
     if (encoding && op.encoded_inputs == Operator::EncodedInputs::refused)
       fail(ErrorCode::unsupported, "an input of the element type {}", type_name(*encoding));
+    if (!op.takes_containers) require_tensor(node.maybe(index));
   }
   Values outputs = op.import(node);
   if (op.encoded_inputs == Operator::EncodedInputs::moved) {
@@ -165,7 +173,8 @@ Values import_outputs(const Operator& op, NodeImport& node) try {
     if (!node.has_output(index)) continue;
     if (!outputs[index]) reject("it has no output {}", index + 1);
     // An operator that passes its input on still gives a value of its own, under its own name.
-    if (graph.id(outputs[index]) < first_new) outputs[index] = identity(outputs[index]);
+    if (graph.id(outputs[index]) < first_new && !is_container(outputs[index]))
+      outputs[index] = identity(outputs[index]);
   }
   return outputs;
 } catch (const Error& error) {
@@ -198,7 +207,16 @@ const OperatorTable& operator_table() {
                            add_decoder_layers,
                            add_transposed_convolution,
                            add_block_quantization_operators,
-                           add_quantized_layers}) {
+                           add_quantized_layers,
+                           add_encoder_layers,
+                           add_fused_layers,
+                           add_sequence_operators,
+                           add_category_operators,
+                           add_feature_operators,
+                           add_linear_models,
+                           add_support_vector_machines,
+                           add_tree_ensembles,
+                           extend_to_strings}) {
       add(all);
     }
     for (const char* const name : {"Cast", "Shape", "Size"})

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "graph/api/composite.hpp"
@@ -13,6 +14,8 @@
 namespace headrace::onnx {
 
 using namespace compose;
+
+class StringTable;
 
 /// A node's attributes. It notes which were read, since ignoring one could give a wrong answer.
 class Attributes {
@@ -69,6 +72,7 @@ struct Surroundings {
   Index opset = 0;    ///< Of its own domain.
   Values steps = {};  ///< Of the loops around it.
   std::function<std::unique_ptr<Subgraph>(std::string_view bytes)> subgraph = {};
+  StringTable* strings = nullptr;  ///< Only a model has one.
 };
 
 /// One ONNX node on its way into the graph. An operator calls the public builder on its inputs. The
@@ -90,6 +94,8 @@ class NodeImport : public Attributes {
   /// The first `count` inputs, of which those from `required` on may be left out.
   Values inputs(std::size_t required, std::size_t count) const;
   Values inputs_from(std::size_t first) const;
+  /// Gives the ones that it had.
+  Values exchange_inputs(Values inputs) { return std::exchange(inputs_, std::move(inputs)); }
   /// A list that was an attribute before opset `since` and is an input from then on; maybe null.
   Value list_input(std::string_view name, Index since, std::size_t index);
 
@@ -111,6 +117,10 @@ class NodeImport : public Attributes {
 
   /// The first output of an operator of the default domain, with this node's attributes.
   Value as_standard(std::string_view op, Values inputs, Index opset = 21);
+
+  /// The same with these attributes instead, for a node that stands for several.
+  Value as_standard(std::string_view op, Values inputs, Index opset,
+                    std::vector<AttributeProto> attributes) const;
 
   // Constants, also for a node that has no inputs.
   Value tensor(const TensorProto& proto) const;
@@ -142,6 +152,8 @@ struct Operator {
   /// What it does with an input whose element type is an encoding (encoded_values.hpp). One that
   /// moves them gives the elements of its first input, and so their type.
   enum class EncodedInputs { refused, read, moved } encoded_inputs = EncodedInputs::refused;
+  /// Whether an input may be strings, a sequence, a map or an optional (containers/containers.hpp).
+  bool takes_containers = false;
 };
 
 using OperatorTable = std::map<std::string_view, Operator>;
@@ -155,13 +167,18 @@ Values import_outputs(const Operator& op, NodeImport& node);
 void add_activation_operators(OperatorTable& table);
 void add_attention_operators(OperatorTable& table);
 void add_block_quantization_operators(OperatorTable& table);
+void add_category_operators(OperatorTable& table);
 void add_control_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
 void add_decoder_layers(OperatorTable& table);
 void add_detection_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
+void add_encoder_layers(OperatorTable& table);
 void add_experimental_operators(OperatorTable& table);
+void add_feature_operators(OperatorTable& table);
+void add_fused_layers(OperatorTable& table);
 void add_layout_operators(OperatorTable& table);
+void add_linear_models(OperatorTable& table);
 void add_loss_operators(OperatorTable& table);
 void add_matrix_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
@@ -173,8 +190,13 @@ void add_reduction_operators(OperatorTable& table);
 void add_resize_operators(OperatorTable& table);
 void add_sampling_operators(OperatorTable& table);
 void add_search_operators(OperatorTable& table);
+void add_sequence_operators(OperatorTable& table);
 void add_shape_operators(OperatorTable& table);
 void add_signal_operators(OperatorTable& table);
+void add_support_vector_machines(OperatorTable& table);
 void add_transposed_convolution(OperatorTable& table);
+void add_tree_ensembles(OperatorTable& table);
+/// Changes entries that the others have made.
+void extend_to_strings(OperatorTable& table);
 
 }  // namespace headrace::onnx

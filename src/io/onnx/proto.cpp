@@ -108,6 +108,9 @@ TensorProto parse_tensor(std::string_view bytes) {
       case 11:
         fields.append_integers(tensor.words);
         break;
+      case 6:
+        tensor.strings.push_back(fields.bytes());
+        break;
       case 8:
         tensor.name = fields.bytes();
         break;
@@ -160,6 +163,9 @@ AttributeProto parse_attribute(std::string_view bytes) {
         break;
       case 9:
         attribute.strings.push_back(fields.bytes());
+        break;
+      case 14:
+        attribute.type_proto = fields.bytes();
         break;
       case 20:
         attribute.type = static_cast<AttributeProto::Type>(fields.integer());
@@ -256,21 +262,78 @@ Dimension parse_dimension(std::string_view bytes) {
   return std::string(field_bytes(bytes, 2).value_or(""));
 }
 
-ValueInfoProto parse_value_info(std::string_view bytes) {
-  ValueInfoProto info{.name = field_bytes(bytes, 1).value_or("")};
-  const std::string_view type = field_bytes(bytes, 2).value_or("");
-  info.typed = !type.empty();
-  const std::string_view tensor = field_bytes(type, 1).value_or("");
-  info.element_type = static_cast<int>(field_integer(tensor, 1).value_or(0));
-  if (const auto shape = field_bytes(tensor, 2)) {
-    info.shape.emplace();
-    for (Fields fields(*shape); fields.next();) {
-      fields.number() == 1 ? info.shape->push_back(parse_dimension(fields.bytes())) : fields.skip();
-      if (info.shape->size() > limits::rank)
-        reject("\"{}\" has more axes than the limit of {}", info.name, limits::rank);
+// Notes the containers, and gives the type within them. No usable type has more than three.
+std::string_view unwrap_containers(std::string_view type, ValueInfoProto& info) {
+  while (info.containers.size() < 4) {
+    if (const auto sequence = field_bytes(type, 4)) {
+      info.containers += 's';
+      type = field_bytes(*sequence, 1).value_or("");
+    } else if (const auto map = field_bytes(type, 5)) {
+      info.containers += 'm';
+      info.key_type = static_cast<int>(field_integer(*map, 1).value_or(0));
+      type = field_bytes(*map, 2).value_or("");
+    } else if (const auto optional = field_bytes(type, 9)) {
+      info.containers += 'o';
+      type = field_bytes(*optional, 1).value_or("");
+    } else {
+      break;
     }
   }
+  return type;
+}
+
+ValueInfoProto parse_typed(std::string_view name, std::string_view type) {
+  ValueInfoProto info{.name = name, .typed = !type.empty()};
+  const std::string_view tensor = field_bytes(unwrap_containers(type, info), 1).value_or("");
+  info.element_type = static_cast<int>(field_integer(tensor, 1).value_or(0));
+  const auto shape = field_bytes(tensor, 2);
+  if (!shape) return info;
+  info.shape.emplace();
+  for (Fields fields(*shape); fields.next();) {
+    if (fields.number() != 1) {
+      fields.skip();
+      continue;
+    }
+    if (info.shape->size() == limits::rank)
+      reject("\"{}\" has more axes than the limit of {}", name, limits::rank);
+    const std::string_view dimension = fields.bytes();
+    info.shape->push_back(parse_dimension(dimension));
+    info.denotations.push_back(field_bytes(dimension, 3).value_or(""));
+  }
   return info;
+}
+
+ValueInfoProto parse_value_info(std::string_view bytes) {
+  return parse_typed(field_bytes(bytes, 1).value_or(""), field_bytes(bytes, 2).value_or(""));
+}
+
+// Takes a field of the model, and skips any that is no metadata.
+void parse_metadata(Fields& fields, ModelMetadata& metadata) {
+  switch (fields.number()) {
+    case 2:
+      metadata.producer_name = fields.bytes();
+      break;
+    case 3:
+      metadata.producer_version = fields.bytes();
+      break;
+    case 4:
+      metadata.domain = fields.bytes();
+      break;
+    case 5:
+      metadata.version = fields.integer();
+      break;
+    case 6:
+      metadata.description = fields.bytes();
+      break;
+    case 14: {
+      const std::string_view entry = fields.bytes();
+      metadata.properties[std::string(field_bytes(entry, 1).value_or(""))] =
+          field_bytes(entry, 2).value_or("");
+      break;
+    }
+    default:
+      fields.skip();
+  }
 }
 
 [[noreturn]] void refuse_foreign(std::string_view bytes) {
@@ -285,6 +348,12 @@ GraphProto parse_graph(std::string_view bytes) try {
     switch (fields.number()) {
       case 1:
         add_within(limits::model_nodes, "nodes", graph.nodes, parse_node(fields.bytes()));
+        break;
+      case 2:
+        graph.name = fields.bytes();
+        break;
+      case 10:
+        graph.description = fields.bytes();
         break;
       case 5:
         add_within(limits::model_nodes, "weights", graph.initializers,
@@ -306,6 +375,12 @@ GraphProto parse_graph(std::string_view bytes) try {
   return graph;
 } catch (const protozero::exception&) {
   reject("it is damaged: its graph is not valid ONNX");
+}
+
+ValueInfoProto parse_type(std::string_view bytes) try {
+  return parse_typed("type", bytes);
+} catch (const protozero::exception&) {
+  reject("it is damaged: its type is not valid ONNX");
 }
 
 std::optional<TensorProto> try_parse_tensor(std::string_view bytes) try {
@@ -338,8 +413,6 @@ ModelProto parse_model(std::string_view bytes) {
       const std::uint32_t number = fields.number();
       if (number == 1) {
         model.ir_version = fields.integer();
-      } else if (number == 2 || number == 3) {
-        model.producer.append(model.producer.empty() ? "" : " ").append(fields.bytes());
       } else if (number == 7) {
         graph = fields.bytes();
       } else if (number == 8) {
@@ -349,7 +422,7 @@ ModelProto parse_model(std::string_view bytes) {
         add_within(limits::model_nodes, "functions", model.functions,
                    parse_function(fields.bytes()));
       } else {
-        fields.skip();
+        parse_metadata(fields, model.metadata);
       }
     }
   } catch (const protozero::end_of_buffer_exception&) {
@@ -366,6 +439,8 @@ ModelProto parse_model(std::string_view bytes) {
     reject("it is truncated, or not an ONNX model: it has no {}", graph ? "opset" : "graph");
   }
   model.graph = parse_graph(*graph);
+  model.metadata.graph_name = model.graph.name;
+  model.metadata.graph_description = model.graph.description;
   return model;
 }
 

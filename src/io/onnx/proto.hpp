@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "headrace/shape.hpp"
+#include "headrace/onnx.hpp"
 
 namespace headrace::onnx {
 
@@ -20,6 +20,7 @@ struct TensorProto {
   std::optional<std::string_view> raw;
   /// The elements of a tensor with no raw data, as the bits of each widened to 64.
   std::vector<std::uint64_t> words;
+  std::vector<std::string_view> strings;
   bool external = false;
   std::string location, offset, length;
 };
@@ -38,7 +39,7 @@ struct AttributeProto {
   std::vector<float> floats;
   std::vector<std::int64_t> ints;
   std::vector<std::string_view> strings;
-  std::string_view graph;  ///< Not parsed yet.
+  std::string_view graph, type_proto;  ///< Not parsed yet.
 };
 
 struct NodeProto {
@@ -50,11 +51,16 @@ struct NodeProto {
 struct ValueInfoProto {
   std::string_view name;
   bool typed = false;
-  int element_type = 0;  ///< 0 for a sequence, a map or an optional.
+  /// What is around its tensors, outermost first: 'o' for an optional, 's' for a sequence and 'm'
+  /// for a map.
+  std::string containers;
+  int element_type = 0, key_type = 0;
   std::optional<SymbolicShape> shape;
+  std::vector<std::string_view> denotations;  ///< One for each axis.
 };
 
 struct GraphProto {
+  std::string_view name, description;
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
   std::vector<ValueInfoProto> inputs, outputs;
@@ -75,15 +81,16 @@ struct FunctionProto {
 
 struct ModelProto {
   std::int64_t ir_version = 0;
-  std::string producer;
+  ModelMetadata metadata;
   Opsets opsets;
   GraphProto graph;
   std::vector<FunctionProto> functions;
 };
 
-/// Both throw `invalid_argument` for bytes that are truncated, damaged or something else.
+/// These throw `invalid_argument` for bytes that are truncated, damaged or something else.
 ModelProto parse_model(std::string_view bytes);
 GraphProto parse_graph(std::string_view bytes);
+ValueInfoProto parse_type(std::string_view bytes);
 /// Nothing for bytes that are not a tensor.
 std::optional<TensorProto> try_parse_tensor(std::string_view bytes);
 /// Whether they have a graph and an opset.

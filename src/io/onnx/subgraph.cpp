@@ -1,6 +1,7 @@
 #include <set>
 
 #include "graph/api/branches.hpp"
+#include "io/onnx/containers/containers.hpp"
 #include "io/onnx/encoded_values.hpp"
 #include "io/onnx/importer.hpp"
 #include "io/onnx/node_order.hpp"
@@ -48,7 +49,8 @@ void Importer::Body::guard_names(const GraphProto& graph, const Value& condition
     const ValueId id = outer_.find(name).value_or(absent);
     // Like any constant, packed weights need no guard.
     if (id < 0 || guards.values.contains(name) || is_encoded_tensor(state.value(id))) return;
-    guards.values[name] = state.id(guard(state.value(id), condition, taken_if));
+    guards.values[name] = state.id(change_tensors(
+        state.value(id), [&](const Value& x) { return guard(x, condition, taken_if); }));
   };
   for (const NodeProto& node : graph.nodes) {
     for (const std::string_view name : node.inputs) visit(name);

@@ -189,6 +189,7 @@ std::shared_ptr<Blob> TensorReader::read_external(const TensorProto& tensor, std
     if (external_) external_->check_unchanged();
     external_.emplace(find_external_data(file_->path(), tensor.location));
     location_ = tensor.location;
+    locations_.insert(location_);
     if (externals_.insert(external_->path()).second) file_bytes_ += external_->size();
   }
 

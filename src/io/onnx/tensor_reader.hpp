@@ -37,6 +37,8 @@ class TensorReader {
   void finish_reads();
   /// After the last read: throws if somebody has written to the files meanwhile.
   void check_unchanged() const;
+  /// The files that have been read, as the model names them.
+  const std::set<std::string>& locations() const { return locations_; }
   /// Throws once the model has named far more bytes than its files hold.
   void count_bytes(std::size_t bytes);
 
@@ -59,6 +61,7 @@ class TensorReader {
   std::optional<io::InputFile> external_;  // The last one used: there may be one for each tensor.
   std::string location_;                   // How the model names that one.
   std::set<std::filesystem::path> externals_;
+  std::set<std::string> locations_;
   std::size_t file_bytes_, bytes_read_ = 0;
   std::vector<Piece> queued_;
 };

@@ -2,7 +2,8 @@
 
 #include "graph/api/branches.hpp"
 #include "headrace/control_flow.hpp"
-#include "io/onnx/node_import.hpp"
+#include "io/onnx/containers/loop_states.hpp"
+#include "io/onnx/containers/sequence.hpp"
 
 namespace headrace::onnx {
 namespace {
@@ -19,7 +20,25 @@ Values both(Values first, const Values& second) {
   return first;
 }
 
+// As `choose`, for values of any type.
+Value choose_any(const ir::Choose& op, const Value& if_true, const Value& if_false,
+                 const Value& condition) {
+  if (!is_container(if_true) && !is_container(if_false))
+    return choose(op, if_true, if_false, condition);
+  const Value first = if_true ? if_true : if_false, second = if_false ? if_false : if_true;
+  OnnxType type = onnx_type_of(Sequence::is_known_empty(first) ? second : first);
+  type.optional = onnx_type_of(first).optional || onnx_type_of(second).optional;
+  Values tensors, others;
+  take_apart(first, type, tensors);
+  take_apart(second, type, others);
+  for (std::size_t index = 0; index < tensors.size(); ++index)
+    tensors[index] = choose(op, tensors[index], others[index], condition);
+  std::span<const Value> chosen = tensors;
+  return assemble(type, chosen);
+}
+
 Values import_if(NodeImport& node) {
+  require_tensor(node[0]);
   const Value condition = as_condition(node[0]);
   const auto if_true = node.subgraph("then_branch"), if_false = node.subgraph("else_branch");
   if (const auto known = scalar_of(node[0]))
@@ -41,7 +60,7 @@ Values import_if(NodeImport& node) {
   const Values others = build(*if_false, false, op.false_failure);
   if (!op.true_failure.empty() && !op.false_failure.empty()) reject("{}", op.true_failure);
   for (std::size_t index = 0; index < results.size(); ++index)
-    results[index] = choose(op, results[index], others[index], condition);
+    results[index] = choose_any(op, results[index], others[index], condition);
   return results;
 }
 
@@ -50,20 +69,26 @@ Values import_loop(NodeImport& node) {
   const Value yes = node.scalar(DType::boolean, 1);
   const Value start = node.maybe(1) ? as_condition(node[1]) : yes;
   const Value count = node.maybe(0) ? node[0] : integers(yes, {unlimited_steps});
-  const LoopResults results = loop(
-      where(start, count, 0), node.inputs_from(2), [&](const Value& step, const Values& states) {
-        // A body may declare these two as lists of one.
-        const std::vector<ValueInfoProto> inputs = body->parameters(2 + states.size());
-        const auto declared = [&](std::size_t index, const Value& value) {
-          const std::optional<SymbolicShape>& shape = inputs[index].shape;
-          return shape && shape->size() == 1 ? unsqueeze(value, {0}) : value;
-        };
+  const Values initial = node.inputs_from(2);
+  const std::vector<ValueInfoProto> inputs = body->parameters(2 + initial.size());
+  // A body may declare the first two as lists of one.
+  const auto declared = [&](std::size_t index, const Value& value) {
+    const std::optional<SymbolicShape>& shape = inputs[index].shape;
+    return shape && shape->size() == 1 ? unsqueeze(value, {0}) : value;
+  };
+  LoopStates states(initial, std::span(inputs).subspan(2));
+  LoopResults results = joining_loop(
+      where(start, count, 0), states.initial_tensors(),
+      [&](const Value& step, const Values& tensors) {
         const Values outputs =
-            body->call(both({declared(0, step), declared(1, yes)}, states), step);
-        return LoopStep{some(outputs, 1, 1 + states.size()), some(outputs, 1 + states.size()),
-                        outputs[0]};
+            body->call(both({declared(0, step), declared(1, yes)}, states.enter(tensors)), step);
+        JoiningStep next{{.collected = some(outputs, 1 + initial.size()), .proceed = outputs[0]}};
+        std::ranges::for_each(next.collected, require_tensor);
+        states.leave(some(outputs, 1, 1 + initial.size()), next);
+        return next;
       });
-  return both(results.states, results.collected);
+  const Values last = states.finish(results);
+  return both(last, results.collected);
 }
 
 struct ScanRule {
@@ -124,10 +149,7 @@ void add_control_operators(OperatorTable& table) {
   table["If"] = Operator(import_if);
   table["Loop"] = Operator(import_loop);
   table["Scan"] = Operator(import_scan);
-  // These two also take a plain tensor, or nothing.
-  table["OptionalGetElement"] = Operator([](NodeImport& node) { return node[0]; });
-  table["OptionalHasElement"] =
-      Operator([](NodeImport& node) { return node.scalar(DType::boolean, node.maybe(0) ? 1 : 0); });
+  table["If"].takes_containers = table["Loop"].takes_containers = true;
 }
 
 }  // namespace headrace::onnx

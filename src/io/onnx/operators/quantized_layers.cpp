@@ -1,9 +1,8 @@
 // ONNX Runtime's operators on bytes. Each becomes what a file in the standard's operators would
 // have in its place, so that the compiler has one form to match.
 
-#include "graph/composites/attention.hpp"
 #include "graph/composites/quantization.hpp"
-#include "io/onnx/node_import.hpp"
+#include "io/onnx/operators/encoder_layers.hpp"
 
 namespace headrace::onnx {
 namespace {
@@ -109,65 +108,13 @@ Value import_dynamic_matmul(NodeImport& node) {
   return with_bias(product, node.maybe(4), node[0].dtype());
 }
 
-/// (mask, keys [batch, heads, length, depth]): what to add to the scores. The mask has the length
-/// of each row, or the ends and then the starts, or a flag for each key, or for each query and key.
-struct MaskedScores {
-  double fill = 0;
-
-  static ir::Type infer(const ir::Operands& in) { return ir::Type::of_rank(in[1].dtype, 4); }
-  Value decompose(const Values& in) const {
-    const Indices sizes = sizes_of(in[0]), keys = sizes_of(in[1]);
-    const Index batch = keys[0], rank = std::ssize(sizes);
-    Value allowed;
-    if (rank == 1 && (sizes[0] == batch || sizes[0] == 2 * batch)) {
-      const Value places = iota(size_along(in[1], 2)), bounds = along(as(in[0], DType::i64), 0, 4);
-      allowed = less(places, slice(bounds, 0, 0, batch));
-      if (sizes[0] != batch)
-        allowed = logical_and(allowed, greater_equal(places, slice(bounds, 0, batch)));
-    } else if (rank == 2 && sizes[1] == 1) {
-      // ONNX Runtime ignores a mask that is the same for all keys.
-      allowed = expand(scalar(in[0], DType::boolean, 1), {1, 1, 1, 1});
-    } else if ((rank == 2 || rank == 3) && sizes[0] == batch && sizes.back() == keys[2]) {
-      allowed = unsqueeze(greater(in[0], 0), count_from(1, 5 - rank));
-    } else {
-      reject("the mask {} does not fit a batch of {} with {} keys", ir::describe_sizes(sizes),
-             batch, keys[2]);
-    }
-    return where(allowed, scalar(in[1], in[1].dtype(), 0), fill);
-  }
-  HEADRACE_ATTRIBUTES(MaskedScores, fill);
-};
-
 Values import_quantized_attention(NodeImport& node) {
-  const Index heads = node.count("num_heads");
   const Value weight = with_rank(bytes_input(node, 1), 2, "weight");
   const Value product = scaled_product(
       {with_rank(bytes_input(node, 0), 3, "input"), one_number(node[3]), one_number(node.maybe(6))},
       {weight, node[4], node.maybe(7)});
-  const Value all = split_heads(with_bias(product, node[2], DType::f32), 3 * heads);
-  Values parts;  // The queries, keys and values.
-  for (Index first = 0; first < 3 * heads; first += heads)
-    parts.push_back(transpose(slice(all, 2, first, first + heads), {0, 2, 1, 3}));
-  Value past_keys;
-  if (node.maybe(8)) {
-    const Value past = widened(with_rank(node[8], 5, "past"));
-    past_keys = pick(past, 0, 0);
-    parts[1] = concat({past_keys, parts[1]}, 2);
-    parts[2] = concat({pick(past, 0, 1), parts[2]}, 2);
-  }
-  const MaskedScores masked{node.real("mask_filter_value", -10000)};
-  const Value mask = node.maybe(5) ? composite(masked, {node[5], parts[1]}) : Value();
-  std::optional<double> scale;
-  if (node.real("scale", 0) != 0) scale = node.real("scale", 0);
-  const Value y = node.flag("unidirectional")
-                      ? composite(MultiHeadAttention{.scale = scale, .right = 0, .scores = {}},
-                                  {parts[0], parts[1], parts[2], mask, past_keys, {}})
-                      : composite(DotProductAttention{scale}, {parts[0], parts[1], parts[2], mask});
-  const Index width = sizes_of(weight).back();
-  const DType dtype = node[2].dtype();
-  return {
-      as(regroup(transpose(y, {0, 2, 1, 3}), {0, 0, ir::is_known(width) ? width / 3 : -1}), dtype),
-      node.has_output(1) ? as(stack({parts[1], parts[2]}, 0), dtype) : Value()};
+  return attend_to_projections(node, with_bias(product, node[2], DType::f32), node[2].dtype(),
+                               {.mask = node.maybe(5), .past = node.maybe(8)});
 }
 
 Values import_quantized_embedding(NodeImport& node) {
@@ -184,9 +131,7 @@ Values import_quantized_embedding(NodeImport& node) {
   if (node.maybe(1)) total = total + rows(segments, node[1]);
   const Value y = layer_norm(total, floats(node[gamma], gamma), floats(node[beta], beta),
                              {.epsilon = node.real("epsilon", 1e-12F)});
-  if (!node.has_output(1)) return {y};
-  const Value flags = node.maybe(mask) ? node[mask] : ids * 0;
-  return {y, sum(cast(equal(flags, 1), DType::i32), {1})};
+  return {y, node.has_output(1) ? unmasked_lengths(node.maybe(mask), ids) : Value()};
 }
 
 }  // namespace
@@ -206,12 +151,7 @@ void add_quantized_layers(OperatorTable& table) {
   table["com.microsoft.DynamicQuantizeMatMul"] = Operator(import_dynamic_matmul);
   table["com.microsoft.QEmbedLayerNormalization"] = Operator(import_quantized_embedding);
   table["com.microsoft.QAttention"] = Operator(import_quantized_attention);
-  table["com.microsoft.QAttention"].unsupported = [](Attributes& node) {
-    for (const char* const name : {"do_rotary", "past_present_share_buffer"}) {
-      if (node.flag(name)) return name;
-    }
-    return "";
-  };
+  table["com.microsoft.QAttention"].unsupported = unsupported_in_fused_attention;
 }
 
 }  // namespace headrace::onnx
