@@ -7,7 +7,7 @@ HEADRACE := $(BUILD)/bin/headrace
 export ORT_DISABLE_TELEMETRY = 1
 PYTHON = "$$(scripts/python-env models)/bin/python"
 
-.PHONY: help run test test-models test-pip soak fuzz python-stubs bench bench-streams bench-monitor install lint clean program configure
+.PHONY: help run test test-models test-pip soak fuzz python-stubs bench bench-operators bench-streams bench-monitor install lint clean program configure
 
 help:
 	@echo 'make run                  classify handwritten digits'
@@ -19,6 +19,7 @@ help:
 	@echo 'make fuzz                 fuzz the three readers, for 10 minutes each'
 	@echo 'make python-stubs         rewrite the stubs of the Python extension'
 	@echo 'make bench                time public models and training beside other runtimes'
+	@echo 'make bench-operators      time every ONNX operator alone, beside ONNX Runtime'
 	@echo 'make bench-streams        time streams and the pool beside other libraries'
 	@echo 'make bench-monitor        time recording, analysis and device groups'
 	@echo 'make install PREFIX=DIR   install the libraries, headers, CMake package and program'
@@ -79,6 +80,10 @@ python-stubs: configure
 bench: configure
 	@cmake --build $(BUILD) --target headrace_python fma_peak >&2
 	PYTHONPATH=scripts:$(BUILD)/python $(PYTHON) bench/models/run.py $(BUILD)/bin/fma_peak $(ARGS)
+
+bench-operators: configure
+	@cmake --build $(BUILD) --target headrace_python >&2
+	PYTHONPATH=bench/models:$(BUILD)/python $(PYTHON) bench/operators/sweep.py $(ARGS)
 
 bench-streams:
 	@scripts/setup peers
