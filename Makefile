@@ -57,6 +57,7 @@ test-models: configure
 	cmake --build $(BUILD)
 	$(PYTHON) scripts/check_models.py $(HEADRACE) $(ARGS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_architectures.py $(ARGS)
+	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_libraries.py $(ARGS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_language_models.py $(ARGS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) scripts/check_training.py $(ARGS)
 	HEADRACE_TEST_MODELS=$$($(PYTHON) scripts/model_cache.py | paste -sd:) \

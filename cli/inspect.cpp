@@ -1,4 +1,5 @@
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "commands.hpp"
 #include "headrace/onnx.hpp"
 #include "model.hpp"
@@ -8,11 +9,27 @@
 namespace headrace::cli {
 namespace {
 
-void print_values(std::string_view title, const std::vector<ValueInfo>& values) {
+void print_ports(std::string_view title, const std::vector<OnnxPort>& ports) {
   std::vector<std::vector<std::string>> rows;
-  rows.reserve(values.size());
-  for (const ValueInfo& value : values) rows.push_back({value.name, format_type(value)});
+  rows.reserve(ports.size());
+  for (const auto& [name, type, shape] : ports) {
+    rows.push_back({name, type.is_plain()
+                              ? format_type({name, *type.dtype, shape})
+                              : to_string(type) + (shape ? ' ' + to_string(*shape) : "")});
+  }
   fmt::print("\n{}\n", title);
+  print_table(rows);
+}
+
+void print_properties(const std::map<std::string, std::string>& properties) {
+  if (properties.empty()) return;
+  constexpr std::size_t longest = 70;  // An alphabet or a list of classes may be one.
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(properties.size());
+  for (const auto& [key, value] : properties)
+    rows.push_back(
+        {key, std::string(cut_to(value, longest)) + (value.size() > longest ? "..." : "")});
+  fmt::print("\nMetadata\n");
   print_table(rows);
 }
 
@@ -82,8 +99,9 @@ void inspect(const InspectArguments& arguments) {
   print_table({{"producer", info.producer.empty() ? "not given" : info.producer},
                {"opset", opsets},
                {"weights", format_bytes(info.weight_bytes)}});
-  print_values("Inputs", info.inputs);
-  print_values("Outputs", info.outputs);
+  print_properties(info.metadata.properties);
+  print_ports("Inputs", info.ports.inputs());
+  print_ports("Outputs", info.ports.outputs());
 
   std::vector<std::vector<std::string>> rows;
   rows.reserve(info.operators.size());

@@ -39,8 +39,9 @@ std::vector<ValueInfo> feedable_inputs(const Graph& graph) {
 Model load_model(const ModelArguments& arguments, const CompileOptions& options) {
   const Context context = open_context(arguments);
   const Progress progress("Loading");
-  Graph graph = load_onnx(arguments.model, {.threads = arguments.threads});
-  return {graph.inputs(), feedable_inputs(graph), std::move(graph).compile(context, options)};
+  auto [graph, info] = load_onnx_model(arguments.model, {.threads = arguments.threads});
+  return {graph.inputs(), feedable_inputs(graph), std::move(graph).compile(context, options),
+          std::move(info.ports)};
 }
 
 PlanSummary plan_for(const Executable& executable, const Feeds& feeds) {

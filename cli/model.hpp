@@ -2,6 +2,7 @@
 
 #include "commands.hpp"
 #include "headrace/graph.hpp"
+#include "headrace/onnx_ports.hpp"
 
 namespace headrace::cli {
 
@@ -14,6 +15,7 @@ struct Model {
   std::vector<ValueInfo> inputs;    ///< Also those that no output needs.
   std::vector<ValueInfo> feedable;  ///< Those, and then the inputs that have an initializer.
   Executable executable;
+  OnnxPorts ports = {};
 };
 
 /// What a run of the graph may be fed.

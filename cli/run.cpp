@@ -96,10 +96,25 @@ std::string first_values(const Tensor& tensor) {
   });
 }
 
+// The graph has only numbers that stand for them, which would mean nothing in a file.
+void refuse_strings(const std::vector<OnnxPort>& ports) {
+  for (const auto& [name, type, shape] : ports) {
+    const bool has_keys =
+        type.kind == OnnxType::Kind::map || type.kind == OnnxType::Kind::sequence_of_maps;
+    if (type.dtype && (type.key_dtype || !has_keys)) continue;
+    fail(ErrorCode::unsupported,
+         "\"{}\" is a {}, and this command reads and writes only numbers: run the model from "
+         "Python or C++",
+         name, to_string(type));
+  }
+}
+
 }  // namespace
 
 void run(const RunArguments& arguments) {
   const Model model = load_model(arguments);
+  refuse_strings(model.ports.inputs());
+  refuse_strings(model.ports.outputs());
   const Feeds feeds = read_inputs(model, arguments.inputs);
   Results results;  // With one entry for an output that the model lists twice.
   {

@@ -22,10 +22,11 @@ target_compile_options(headrace_python PRIVATE -O1)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/headrace)
 set_target_properties(headrace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/headrace
-     headrace/*.py headrace/*.pyi headrace/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/headrace
+     headrace/*.py headrace/*.pyi headrace/py.typed headrace/METADATA)
 foreach(module ${modules})
+  cmake_path(GET module PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/headrace/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)

@@ -25,7 +25,7 @@ import numpy
 import numpy.typing as npt
 
 import headrace.errors
-import headrace.session
+import headrace.onnxruntime
 import headrace.typing
 
 
@@ -413,6 +413,11 @@ class Context:
     def adopt_stream(self, handle: int, *, name: str = '') -> Stream:
         """
         Queues work on a foreign CUstream or cl_command_queue, which must outlive that work.
+        """
+
+    def wrap_memory(self, address: int, size: int) -> Buffer:
+        """
+        A buffer over foreign memory of this device, which must outlive all work on it.
         """
 
     def legacy_stream(self) -> Stream: ...
@@ -804,6 +809,53 @@ class Node:
     @property
     def name(self) -> str: ...
 
+class ModelMetadata:
+    """What a model's maker has written about it."""
+
+    def __repr__(self) -> str: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @property
+    def producer_name(self) -> str: ...
+
+    @property
+    def producer_version(self) -> str: ...
+
+    @property
+    def domain(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def graph_name(self) -> str: ...
+
+    @property
+    def graph_description(self) -> str: ...
+
+    @property
+    def version(self) -> int | None: ...
+
+    @property
+    def properties(self) -> dict[str, str]: ...
+
+class OnnxPort:
+    """An input or output of any of ONNX's types."""
+
+    def __repr__(self) -> str: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def shape(self) -> tuple[int | str | None, ...] | None: ...
+
+    @property
+    def type(self) -> str: ...
+
 class ModelInfo:
     """What a model declares, and all that keeps it from loading."""
 
@@ -834,6 +886,18 @@ class ModelInfo:
 
     @property
     def unsupported(self) -> list[str]: ...
+
+    @property
+    def metadata(self) -> ModelMetadata: ...
+
+    @property
+    def external_files(self) -> list[str]: ...
+
+    @property
+    def input_ports(self) -> list[OnnxPort]: ...
+
+    @property
+    def output_ports(self) -> list[OnnxPort]: ...
 
 def load_onnx(model: str | os.PathLike[str] | bytes | bytearray | memoryview, *, threads: int = 0, variables: bool | Collection[str] | Callable[[ValueInfo], bool] = False) -> Graph:
     """
@@ -1162,10 +1226,10 @@ def load_variables(graph: Graph, path: str | os.PathLike[str], variables: Sequen
 class Session:
     """The inner part of InferenceSession, and not for other use."""
 
-    def __init__(self, model: str | os.PathLike[str] | bytes | bytearray | memoryview, context: Context, optimize: bool) -> None: ...
+    def __init__(self, model: str | os.PathLike[str] | bytes | bytearray | memoryview, context: Context, *, optimize: bool, precision: Precision, stream: Stream | None, named_sizes: Mapping[str, int], denoted_sizes: Mapping[str, int], weights: Mapping[str, Tensor]) -> None: ...
 
     @property
-    def inputs(self) -> list[ValueInfo]: ...
+    def info(self) -> ModelInfo: ...
 
     @property
     def overridable_inputs(self) -> list[ValueInfo]: ...
@@ -1173,13 +1237,21 @@ class Session:
     @property
     def executable(self) -> Executable: ...
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, headrace.typing.TensorLike | None], run_options: headrace.session.RunOptions | None = None) -> list[npt.NDArray[Any]]:
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: headrace.onnxruntime.RunOptions | None) -> list[Any]:
         """
         Runs the model, and gives the outputs of those names; for None, all of them.
         """
 
-    def submit(self, output_names: Sequence[str] | None, input_feed: Mapping[str, headrace.typing.TensorLike | None], run_options: headrace.session.RunOptions | None = None) -> Future[list[npt.NDArray[Any]]]:
+    def run_into(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], targets: Mapping[str, Any], run_options: headrace.onnxruntime.RunOptions | None) -> list[Any]:
+        """
+        As run, but it fills the targets, and gives a Tensor where run gives an array.
+        """
+
+    def submit(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: headrace.onnxruntime.RunOptions | None) -> Future[list[Any]]:
         """As run, but gives a future at once."""
+
+def restart_entropy(seed: int) -> None:
+    """The inner part of onnxruntime.set_seed, and not for other use."""
 
 def set_logger(logger: logging.Logger | None) -> None:
     """Sends the library's messages there. There is none at first."""

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.backend import base
 
-from headrace._core import Context, Executable, devices, load_onnx
+from headrace._core import Context, devices, load_onnx
 from headrace.errors import InvalidArgumentError, UnsupportedError
+from headrace.onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions
 
 
 def _device_id(device: str) -> str:
@@ -35,11 +36,13 @@ def _serialized(model: Any) -> str | os.PathLike[str] | bytes:
 class BackendRep(base.BackendRep):
     """A compiled model."""
 
-    def __init__(self, executable: Executable, input_names: Sequence[str]) -> None:
-        self.executable = executable
-        self._input_names = input_names
-        self._output_names = [info.name for info in executable.outputs]
-        self._outputs = base.namedtupledict("Outputs", self._output_names)
+    def __init__(self, session: InferenceSession) -> None:
+        self.executable = session.executable
+        self._session = session
+        self._input_names = [port.name for port in session.get_inputs()]
+        self._outputs = base.namedtupledict(
+            "Outputs", [port.name for port in session.get_outputs()]
+        )
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The inputs are a mapping by name, a list in the model's order, or the only one."""
@@ -47,11 +50,10 @@ class BackendRep(base.BackendRep):
             given = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(given) != len(self._input_names):
                 raise InvalidArgumentError(
-                    f"the model's inputs are {list(self._input_names)}, but {len(given)} came"
+                    f"the model's inputs are {self._input_names}, but {len(given)} came"
                 )
             inputs = dict(zip(self._input_names, given, strict=True))
-        results = self.executable.run(self.executable.context.per_thread_stream(), inputs)
-        outputs: tuple[Any, ...] = self._outputs(*(results[name] for name in self._output_names))
+        outputs: tuple[Any, ...] = self._outputs(*self._session.run(None, inputs))
         return outputs
 
 
@@ -74,10 +76,11 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """The model is a ModelProto, its bytes or its path."""
-        graph = load_onnx(_serialized(model))
+        options = SessionOptions()
+        if not kwargs.get("optimize", True):
+            options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
         context = _context(_device_id(device))
-        executable = graph.compile(context, optimize=kwargs.get("optimize", True))
-        return BackendRep(executable, [info.name for info in graph.inputs])
+        return BackendRep(InferenceSession(_serialized(model), options, device=context))
 
     @classmethod
     def run_model(

@@ -47,6 +47,13 @@ inline std::optional<Timeout::Clock::time_point> deadline_after(Timeout limit) {
 /// An attribute of a Python module, which is imported if need be.
 nb::object imported(const char* module, const char* name);
 
+/// For text from a file, which need not be valid UTF-8.
+inline nb::str to_text(std::string_view bytes) {
+  PyObject* const text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(text);
+}
+
 /// Binds a struct of results: read-only fields, `to_dict` and a `repr` that lists them.
 template <class T>
 class Record {
@@ -58,6 +65,10 @@ class Record {
   template <class Field>
   Record& field(const char* name, Field T::* member) {
     class_.def_ro(name, member, nb::rv_policy::copy);
+    return *this;
+  }
+  Record& text(const char* name, std::string T::* member) {
+    class_.def_prop_ro(name, [member](const T& self) { return to_text(self.*member); });
     return *this;
   }
   nb::class_<T>* operator->() { return &class_; }

@@ -138,6 +138,13 @@ void bind_contexts(nb::module_& module) {
           },
           "handle"_a, nb::kw_only(), "name"_a = "",
           "Queues work on a foreign CUstream or cl_command_queue, which must outlive that work.")
+      .def(
+          "wrap_memory",
+          [](const Context& self, std::uintptr_t address, std::size_t size) {
+            return self.wrap_memory(reinterpret_cast<NativeHandle>(address), size);
+          },
+          "address"_a, "size"_a,
+          "A buffer over foreign memory of this device, which must outlive all work on it.")
       .def("legacy_stream", &Context::legacy_stream)
       .def("per_thread_stream", &Context::per_thread_stream)
       .def("default_stream", &Context::default_stream)

@@ -40,7 +40,7 @@ Graph load_with_variables(const ModelSource& model, std::size_t threads,
     for (const nb::handle name : choice) unmet.insert(to_key(name).name());
     options.is_variable = [&](const ValueInfo& weight) { return unmet.erase(weight.name) != 0; };
   }
-  Graph graph = load_model(model, options);
+  Graph graph = load_model(model, options).graph;
   if (!unmet.empty()) {
     fail(ErrorCode::not_found, "the model has no weight that can be a variable and is named {}",
          quoted_list(unmet, std::identity()));
@@ -49,6 +49,25 @@ Graph load_with_variables(const ModelSource& model, std::size_t threads,
 }
 
 void bind_onnx(nb::module_& module) {
+  Record<ModelMetadata>(module, "ModelMetadata", "What a model's maker has written about it.")
+      .text("producer_name", &ModelMetadata::producer_name)
+      .text("producer_version", &ModelMetadata::producer_version)
+      .text("domain", &ModelMetadata::domain)
+      .text("description", &ModelMetadata::description)
+      .text("graph_name", &ModelMetadata::graph_name)
+      .text("graph_description", &ModelMetadata::graph_description)
+      .field("version", &ModelMetadata::version)
+      ->def_prop_ro(
+          "properties", [](const ModelMetadata& self) -> Hinted<"dict[str, str]"> {
+            nb::dict properties;
+            for (const auto& [key, value] : self.properties)
+              properties[to_text(key)] = to_text(value);
+            return nb::object(properties);
+          });
+  Record<OnnxPort>(module, "OnnxPort", "An input or output of any of ONNX's types.")
+      .field("name", &OnnxPort::name)
+      .field("shape", &OnnxPort::shape)
+      ->def_prop_ro("type", [](const OnnxPort& self) { return to_string(self.type); });
   Record<ModelInfo>(module, "ModelInfo",
                     "What a model declares, and all that keeps it from loading.")
       .field("producer", &ModelInfo::producer)
@@ -58,7 +77,11 @@ void bind_onnx(nb::module_& module) {
       .field("outputs", &ModelInfo::outputs)
       .field("operators", &ModelInfo::operators)
       .field("weight_bytes", &ModelInfo::weight_bytes)
-      .field("unsupported", &ModelInfo::unsupported);
+      .field("unsupported", &ModelInfo::unsupported)
+      .field("metadata", &ModelInfo::metadata)
+      .field("external_files", &ModelInfo::external_files)
+      ->def_prop_ro("input_ports", [](const ModelInfo& self) { return self.ports.inputs(); })
+      .def_prop_ro("output_ports", [](const ModelInfo& self) { return self.ports.outputs(); });
   module.def(
       "load_onnx", &load_with_variables, "model"_a, nb::kw_only(), "threads"_a = 0,
       "variables"_a = false, owns_weights<Graph>,
@@ -73,20 +96,20 @@ void bind_onnx(nb::module_& module) {
 
 }  // namespace
 
-Graph load_model(nb::handle source, const OnnxOptions& options) {
+OnnxModel load_model(nb::handle source, const OnnxOptions& options) {
   if (PyObject_CheckBuffer(source.ptr()) != 0) {
     Py_buffer view;
     if (PyObject_GetBuffer(source.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
     const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
     const WithoutGil unlocked;
-    return load_onnx(std::span(static_cast<const std::byte*>(view.buf), view.len), options);
+    return load_onnx_model(std::span(static_cast<const std::byte*>(view.buf), view.len), options);
   }
   std::filesystem::path path;
   if (!nb::try_cast(source, path)) {
     throw nb::type_error("a model is given by its path or its bytes, such as SerializeToString()");
   }
   const WithoutGil unlocked;
-  return load_onnx(path, options);
+  return load_onnx_model(path, options);
 }
 
 void bind_graphs(nb::module_& module) {

@@ -17,10 +17,12 @@ using ArrayResults = Hinted<"headrace.typing.Results[numpy.typing.NDArray[typing
 using InputTypes = std::unordered_map<std::string, DType>;
 
 /// From a path, or from a model's bytes.
-Graph load_model(nb::handle source, const OnnxOptions& options);
+OnnxModel load_model(nb::handle source, const OnnxOptions& options);
 
 /// From a `Value` or a name.
 ValueKey to_key(nb::handle key);
+/// A copy, since converting an item may let another thread change the original.
+nb::dict copy_of_mapping(nb::handle mapping);
 /// Lists and numbers take the type of the input of their name, if it is in `inputs`.
 TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* stream,
                         const InputTypes& inputs = {});

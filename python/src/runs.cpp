@@ -15,12 +15,7 @@ using Handler = Hinted<
 
 template <class Function>
 void for_each_item(nb::handle mapping, const Function& function) {
-  if (!nb::isinstance<nb::dict>(mapping) && !nb::hasattr(mapping, "keys")) {
-    throw nb::type_error("expected a mapping from names or values, such as {\"x\": array}");
-  }
-  // A copy, since converting an item may let another thread change the original.
-  const nb::dict items;
-  if (PyDict_Update(items.ptr(), mapping.ptr()) != 0) throw nb::python_error();
+  const nb::dict items = copy_of_mapping(mapping);
   for (const auto [key, item] : items) function(to_key(key), item);
 }
 
@@ -321,6 +316,15 @@ ValueKey to_key(nb::handle key) {
     return value;
   }
   throw nb::type_error(nb::str("expected a name or a Value, got {!r}").format(key).c_str());
+}
+
+nb::dict copy_of_mapping(nb::handle mapping) {
+  if (!nb::isinstance<nb::dict>(mapping) && !nb::hasattr(mapping, "keys")) {
+    throw nb::type_error("expected a mapping from names or values, such as {\"x\": array}");
+  }
+  nb::dict items;
+  if (PyDict_Update(items.ptr(), mapping.ptr()) != 0) throw nb::python_error();
+  return items;
 }
 
 TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* stream,

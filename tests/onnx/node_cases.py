@@ -1,4 +1,4 @@
-"""Runs ONNX's own node cases whose inputs and outputs are tensors of the 13 types.
+"""Runs ONNX's own node cases, but for those with a tensor of a type that Headrace lacks.
 
 It fails if a case fails that known_failures.txt does not list, or for another reason than the one
 listed there, or passes though it is listed.
@@ -11,6 +11,7 @@ import logging.handlers
 import re
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import headrace
@@ -20,7 +21,7 @@ from headrace import backend
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
-TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+TYPES = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 16}
 
 
 def all_cases():
@@ -29,20 +30,39 @@ def all_cases():
         return load_model_tests(kind="node")
 
 
-def eligible_cases():
-    for case in all_cases():
-        graph = case.model.graph
-        tensors = all(v.type.tensor_type.elem_type in TYPES for v in [*graph.input, *graph.output])
-        if tensors and not any(node.domain for node in graph.node):
-            yield case
+def has_our_elements(declared):
+    kind = declared.WhichOneof("value")
+    if kind == "tensor_type":
+        return declared.tensor_type.elem_type in TYPES
+    inner = getattr(declared, kind)
+    return has_our_elements(inner.value_type if kind == "map_type" else inner.elem_type)
 
 
-def as_array(value):
-    return (
-        onnx.numpy_helper.to_array(value)
-        if isinstance(value, onnx.TensorProto)
-        else np.asarray(value)
+def is_eligible(case):
+    return all(
+        has_our_elements(v.type) for v in [*case.model.graph.input, *case.model.graph.output]
     )
+
+
+def as_value(value):
+    if isinstance(value, list):
+        return [as_value(each) for each in value]
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return value if value is None or isinstance(value, dict) else np.asarray(value)
+
+
+def assert_similar(expected, found, atol):
+    if isinstance(expected, list):
+        assert isinstance(found, list | tuple) and len(found) == len(expected), f"got {found!r}"
+        for pair in zip(expected, found, strict=True):
+            assert_similar(*pair, atol)
+    elif expected is None or found is None:
+        assert found is expected, f"expected {expected!r}, got {found!r}"
+    elif expected.dtype.kind in "OU":
+        assert found.tolist() == expected.tolist(), f"expected {expected!r}, got {found!r}"
+    else:
+        Runner.assert_similar_outputs([expected], [found], rtol=1e-3, atol=atol)
 
 
 def failure_of(case, prepare):
@@ -51,11 +71,9 @@ def failure_of(case, prepare):
         run = prepare(case.model)
         for inputs, expected in case.data_sets:
             feeds = dict(
-                zip((v.name for v in case.model.graph.input), map(as_array, inputs), strict=True)
+                zip((v.name for v in case.model.graph.input), map(as_value, inputs), strict=True)
             )
-            Runner.assert_similar_outputs(
-                [as_array(each) for each in expected], run(feeds), rtol=1e-3, atol=case.atol
-            )
+            assert_similar(as_value(list(expected)), run(feeds), case.atol)
     except Exception as error:
         return " ".join([f"{type(error).__name__}:", *str(error).split()])[:1000]
     return None
@@ -66,7 +84,8 @@ def without_ranks(model):
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     for value in copy.graph.input:
-        value.type.tensor_type.ClearField("shape")
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
     return copy
 
 
@@ -91,28 +110,34 @@ def surprise(failures, reason):
     return None
 
 
-def run_peer(cases):
+def count_passes(cases):
+    """Prints how many cases each runtime passes through ONNX Runtime's Python interface."""
     import onnxruntime
 
-    def prepare(model):
-        session = onnxruntime.InferenceSession(model.SerializeToString())
-        return lambda feeds: session.run(None, feeds)
-
     onnxruntime.set_default_logger_severity(4)
-    passed = sum(failure_of(case, prepare) is None for case in cases)
-    print(f"ONNX Runtime {onnxruntime.__version__} passes {passed} of {len(cases)}")
+    for name, runtime in [("Headrace", headrace), ("ONNX Runtime", onnxruntime)]:
+
+        def prepare(model, runtime=runtime):
+            return partial(runtime.InferenceSession(model.SerializeToString()).run, None)
+
+        passed = [case for case in cases if failure_of(case, prepare) is None]
+        print(
+            f"{name} {runtime.__version__} passes {len(passed)} of {len(cases)}, and "
+            f"{sum(map(is_eligible, passed))} of the {sum(map(is_eligible, cases))} of our types"
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="*")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--peer", action="store_true", help="run ONNX Runtime instead")
+    parser.add_argument("--peer", action="store_true", help="count all cases, beside ONNX Runtime")
     arguments = parser.parse_args()
-    cases = [case for case in eligible_cases() if fnmatch.fnmatch(case.name, arguments.pattern)]
+    cases = [case for case in all_cases() if fnmatch.fnmatch(case.name, arguments.pattern)]
     assert cases, "no case matches"
     if arguments.peer:
-        return run_peer(cases)
+        return count_passes(cases)
+    cases = list(filter(is_eligible, cases))
 
     known = known_failures()
     log = logging.handlers.BufferingHandler(capacity=1000)

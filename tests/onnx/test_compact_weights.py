@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from ml_dtypes import int2, int4, uint2, uint4
-from node_cases import TYPES, all_cases, as_array
+from node_cases import TYPES, all_cases, as_value
 from quantized_models import (
     Array,
     Fed,
@@ -373,9 +373,9 @@ def test_the_standards_cases_with_small_inputs_as_weights() -> None:
             ((inputs, outputs),) = case.data_sets
             for declared, value in zip(graph.input, inputs, strict=True):
                 graph.initializer.append(
-                    onnx.numpy_helper.from_array(as_array(value), declared.name)
+                    onnx.numpy_helper.from_array(as_value(value), declared.name)
                 )
-            check(case.model, {}, f64(as_array(outputs[0])), rtol=1e-3)
+            check(case.model, {}, f64(as_value(outputs[0])), rtol=1e-3)
             count += 1
     assert count > 20
 

@@ -1,0 +1,1 @@
+"""`python -m headrace.compare model.onnx`. It needs the packages `onnx` and `onnxruntime`."""

@@ -1,0 +1,5 @@
+"""What `import onnxruntime` finds in a process that has inherited `sys.path` after `install()`."""
+
+import headrace.onnxruntime
+
+headrace.onnxruntime.install()
