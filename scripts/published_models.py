@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from architectures import Architecture, noise
-from model_cache import Feeds, Model
+from model_cache import MODELS, Feeds, Model, text_feeds
 
 ROOT = Path(__file__).parent.parent
 
@@ -41,6 +41,23 @@ def convert_to_half(source: Model, path: Path) -> None:
 
 def halved(name: str, source: Model) -> Model:
     return Model(name, partial(convert_to_half, source))
+
+
+def optimise_encoder(source: Model, path: Path) -> None:
+    """By ONNX Runtime's transformer optimiser, as Optimum's O2 level calls it."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    optimize_model(str(source.path()), "bert", 12, 384, opt_level=2).save_model_to_file(str(path))
+
+
+def save_from_session(source: Model, path: Path) -> None:
+    """With the highest level of rewrites that does not depend on the processor."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(source.path(), options)
 
 
 def fetch_kokoro(path: Path) -> None:
@@ -109,6 +126,10 @@ def kokoro_feeds() -> list[Feeds]:
 MAGIKA = packaged("magika", "magika==1.0.3", "magika/models/standard_v3_3/model.onnx")
 SILERO = packaged("silero-vad", "silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
 KOKORO = Model("kokoro", fetch_kokoro)
+OPTIMISED_MINILMS = [
+    Model("minilm-optimised", partial(optimise_encoder, MODELS[0])),
+    Model("minilm-saved", partial(save_from_session, MODELS[0])),
+]
 
 
 def ocr(part: str, *sizes: tuple[int, int]) -> Architecture:
@@ -125,6 +146,14 @@ PUBLISHED = [
     Architecture(SILERO, lambda: [vad_feeds(1, 576, [16000]), vad_feeds(3, 288, 8000)]),
     ocr("det", (96, 320), (64, 256)),
     ocr("rec", (48, 320), (32, 200)),
+    Architecture(
+        Model("pp-ocr-saved", partial(save_from_session, ocr("rec").model)),
+        lambda: [printed_line(48, 320)],
+    ),
+    *(
+        Architecture(model, lambda: [text_feeds(1, 16), text_feeds(3, 50, padded=True)])
+        for model in OPTIMISED_MINILMS
+    ),
 ]
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def numbers(rows: int, seed: int) -> Feeds:
 
 
 def records(rows: int, seed: int) -> Feeds:
-    """A column each, with gaps. All but the training rows have a city that the encoder never saw."""
+    """A column each, with gaps. Other seeds than 0 have a city that training never saw."""
     random = np.random.default_rng(seed)
     age, income = random.standard_normal((2, rows, 1), np.float32)
     age[random.random(rows) < 0.1] = np.nan
@@ -109,7 +109,8 @@ forest = partial(ensemble.RandomForestClassifier, 100, random_state=0)
 boosting = partial(ensemble.GradientBoostingClassifier, n_estimators=50, random_state=0)
 FORESTS = [
     Pipeline("forest", forest, grade),
-    Pipeline("forest-arrays", forest, sign, gives_maps=False),
+    # Pure leaves would tie, which ONNX Runtime decides by its number of threads.
+    Pipeline("forest-arrays", partial(forest, min_samples_leaf=3), sign, gives_maps=False),
     Pipeline(
         "forest-regressor", partial(ensemble.RandomForestRegressor, 100, random_state=0), amount
     ),

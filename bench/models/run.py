@@ -17,13 +17,14 @@ import footprint
 import headrace
 import language
 import latency
+import libraries
 import scaling
 import under_load
 from compact_models import MINILM_INT8
 from rounds import Report, Settings
 
 PARTS = ["latency", "compact", "footprint", "growth", "scaling", "load", "urgent"]
-PARTS += ["language", "training"]
+PARTS += ["libraries", "language", "training"]
 
 
 def main() -> int:
@@ -38,13 +39,16 @@ def main() -> int:
     arguments = parser.parse_args()
 
     chosen = arguments.part or PARTS
-    takes_common = set(chosen) - {"compact", "language"}
+    takes_common = set(chosen) - {"compact", "libraries", "language"}
     models = [each.model for each in latency.list_cases()] if takes_common else []
     models += compact.list_models() if "compact" in chosen else []
     models += [MINILM_INT8.model] if "footprint" in chosen else []
     models = [each for each in models if arguments.only in each.name]
     decoders = language.list_models() if "language" in chosen else []
-    if not models and not any(arguments.only in each.name for each in decoders):
+    names = [each.name for each in decoders] + (
+        libraries.list_names() if "libraries" in chosen else []
+    )
+    if not models and not any(arguments.only in name for name in names):
         parser.error(f"no model's name holds '{arguments.only}'")
     for model in models:
         model.path()
@@ -66,6 +70,7 @@ def main() -> int:
         "scaling": lambda: scaling.measure(settings, report),
         "load": lambda: under_load.measure(settings, report),
         "urgent": lambda: behind_loads.measure(settings, report),
+        "libraries": lambda: libraries.measure(settings, report),
         "language": lambda: language.measure(settings, report),
         # Last, and imported only then, so that PyTorch's threads are no part of the others.
         "training": lambda: import_module("training").measure(settings, report),

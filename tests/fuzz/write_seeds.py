@@ -174,6 +174,78 @@ def decoder_nodes():
     ]
 
 
+def fused_nodes():
+    def contrib(op, *inputs, **attributes):
+        return node(f"com.microsoft.{op}", *inputs, **attributes)
+
+    rows, image, ids, gain = fed(1, 2, 4), fed(1, 2, 2, 4), fed(1, 2, dtype=np.int32), ones(4)
+    past, clip = fed(2, 1, 2, 1, 2), {"activation": "Clip", "activation_params": [0.0, 6.0]}
+    return [
+        contrib("Attention", rows, ones(4, 12), ones(12), None, past, outputs=2, num_heads=2),
+        contrib("BiasSplitGelu", rows, gain),
+        contrib("EmbedLayerNormalization", ids, ids, *[ones(2, 4)] * 3, gain, gain, ids, outputs=3),
+        contrib("FusedConv", image, ones(1, 2, 1, 1), ones(1), **clip),
+        contrib("FusedGemm", fed(2, 4), ones(4, 4), gain, activation="Relu"),
+        contrib("FusedMatMul", rows, rows, transB=1, transBatchA=0, alpha=0.5),
+        contrib("MultiHeadAttention", rows, rows, rows, ones(12), ids, outputs=4, num_heads=2),
+        contrib("NhwcConv", image, ones(1, 1, 1, 4)),
+        contrib("SkipGroupNorm", image, gain, gain, fed(1, 4), outputs=2, groups=2, activation=1),
+    ]
+
+
+def classical_nodes():
+    def ml(op, *inputs, **attributes):
+        return node(f"ai.onnx.ml.{op}", *inputs, **attributes)
+
+    rows, words, two = fed(2, 2), fed(2, dtype=object), [0.5, -1.0]
+    labels = {"outputs": 2, "classlabels_strings": ["a", "b"]}
+    tests = {"featureids": [1, 0, 0], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
+    tree = tests | {"treeids": [0] * 3, "nodeids": [0, 1, 2], "values": [0.5] * 3}
+    tree = {f"nodes_{name}": each for name, each in tree.items()}
+    tree["nodes_modes"] = ["BRANCH_LEQ", "LEAF", "LEAF"]
+    leaves = {"treeids": [0, 0], "nodeids": [1, 2], "ids": [0, 1], "weights": two}
+    classes, targets = ({f"{p}_{k}": v for k, v in leaves.items()} for p in ["class", "target"])
+    newest = {f"nodes_{name}": [0] for name in tests}
+    newest |= {"nodes_trueleafs": [1], "nodes_falseleafs": [1], "leaf_targetids": [0]}
+    tensors = {"nodes_modes": [np.uint8(6)], "nodes_splits": ones(1), "leaf_weights": ones(1)}
+    tensors["membership_values"] = np.float32([1, np.nan])
+    newest |= {name: numpy_helper.from_array(np.array(each)) for name, each in tensors.items()}
+    machine = {"support_vectors": two * 2, "coefficients": two, "rho": [0.5], "kernel_type": "RBF"}
+    chances = {"vectors_per_class": [1, 1], "prob_a": [-1.0], "prob_b": [0.0]}
+    return [
+        ml("ArrayFeatureExtractor", rows, ints(1)),
+        ml("FeatureVectorizer", rows, rows, inputdimensions=[1, 3]),
+        ml("Imputer", rows, imputed_value_floats=two),
+        ml("LabelEncoder", words, keys_strings=["a", "b"], values_int64s=[1, 2]),
+        ml("LinearClassifier", rows, coefficients=two * 2, intercepts=two, **labels),
+        ml("OneHotEncoder", words, cats_strings=["a", "b"]),
+        ml("SVMClassifier", rows, **machine, **chances, **labels),
+        ml("SVMRegressor", rows, n_supports=2, **machine),
+        ml("Scaler", rows, offset=two, scale=two),
+        ml("TreeEnsemble", rows, tree_roots=[0], n_targets=1, **newest),
+        ml("TreeEnsembleClassifier", rows, **tree, **classes, **labels),
+        ml("TreeEnsembleRegressor", rows, n_targets=2, **tree, **targets),
+        ml("ZipMap", rows, classlabels_int64s=[3, 4]),
+    ]
+
+
+SEQUENCES = """
+<ir_version: 10, opset_import: ["": 21]>
+g (float[n, 2] x, int64 at) => (y, z, has) <int64 count = {3}, bool yes = {1}> {
+    rows = SplitToSequence <keepdims = 0> (x)
+    more = Loop(count, yes, rows) <body = b (int64 i, bool c, seq(float[]) s) => (bool d, t) {
+        d = Identity(c)
+        first = SequenceAt(s, at)
+        t = SequenceInsert(s, first)
+    }>
+    fewer = SequenceErase(more, at)
+    z = SequenceMap(fewer) <body = e (float[] row) => (r) { r = Neg(row) }>
+    y = ConcatFromSequence <axis = 0, new_axis = 1> (z)
+    maybe = Optional(z)
+    has = OptionalHasElement(maybe)
+}
+"""
+
 NESTED = """
 <ir_version: 10, opset_import: ["": 21, "own": 1]>
 g (float[n, 2] x) => (float[n, 2] y, float[] all) <int64 count = {3}, bool yes = {1}> {
@@ -203,9 +275,12 @@ def main(folder):
         (folder / reader).mkdir(parents=True, exist_ok=True)
     models = [
         onnx.parser.parse_model(NESTED),
+        onnx.parser.parse_model(SEQUENCES),
         *single_nodes(),
         *quantized_nodes(),
         *decoder_nodes(),
+        *fused_nodes(),
+        *classical_nodes(),
     ]
     models += [make_graph(seed).model() for seed in range(600)]
     for index, model in enumerate(each for each in models if each.ByteSize() < 2000):

@@ -146,6 +146,16 @@ TEST_F(CommandLine, InspectsAModelAndListsWhatIsUnsupported) {
   EXPECT_THAT(out, HasSubstr(R"(the operator Novel, at "\x1b[2J\x0a\xff")"));
 }
 
+TEST_F(CommandLine, InspectsStringsAndMetadataButWritesNoCodesForStrings) {
+  ModelWriter model;
+  model.input_of_type("a", 8, {2}).node("Identity", {"a"}, {"b"}).output("b");
+  folder.write("text.onnx", model.property("licence", "MIT").bytes());
+  EXPECT_EQ(headrace("inspect text.onnx"), 0) << err;
+  EXPECT_THAT(out, ContainsRegex(R"(licence +MIT.*a +tensor\(string\) \[2\])"));
+  EXPECT_EQ(headrace("run text.onnx"), 1);
+  EXPECT_THAT(err, HasSubstr("reads and writes only numbers"));
+}
+
 TEST_F(CommandLine, WorksOnTheChosenDeviceAndShowsItsPlan) {
   const std::string device = " --device " + test_device();
   EXPECT_EQ(headrace("inspect add.onnx --plan --shape a=3x2" + device), 0) << err;

@@ -125,7 +125,12 @@ ModelWriter& ModelWriter::function(const std::string& name, const ModelWriter& b
   std::string bytes = wrapped(1, name) + wrapped(4, "x") + wrapped(5, "y") + wrapped(10, "own");
   for (protozero::pbf_reader nodes(body.graph_); nodes.next();)
     bytes += wrapped(7, nodes.get_string());
-  functions_ += wrapped(25, bytes);
+  model_fields_ += wrapped(25, bytes);
+  return *this;
+}
+
+ModelWriter& ModelWriter::property(const std::string& key, const std::string& value) {
+  model_fields_ += wrapped(14, wrapped(1, key) + wrapped(2, value));
   return *this;
 }
 
@@ -136,7 +141,7 @@ std::string ModelWriter::bytes() const {
            writer.add_bytes(7, graph_);
            writer.add_bytes(8, message([&](Writer& opset) { opset.add_int64(2, opset_); }));
          }) +
-         functions_;
+         model_fields_;
 }
 
 Graph ModelWriter::load() const {

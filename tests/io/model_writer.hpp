@@ -36,6 +36,7 @@ class ModelWriter {
                     const std::map<std::string, Attribute>& attributes = {});
   /// The operator "own:NAME", from "x" to "y". `body` has nothing but nodes.
   ModelWriter& function(const std::string& name, const ModelWriter& body);
+  ModelWriter& property(const std::string& key, const std::string& value);
 
   Encoded as_subgraph() const { return {6, graph_}; }
   std::string bytes() const;
@@ -43,7 +44,7 @@ class ModelWriter {
 
  private:
   int opset_;
-  std::string graph_, functions_;
+  std::string graph_, model_fields_;
 };
 
 }  // namespace headrace::test

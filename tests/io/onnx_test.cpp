@@ -86,7 +86,7 @@ TEST(Onnx, NamesWhatIsWrongWithExternalData) {
 
 TEST(Onnx, ListsAllThatIsUnsupportedInOneError) {
   ModelWriter model;
-  model.input("x", DType::f32, {2}).input_of_type("text", 8, {1});
+  model.input("x", DType::f32, {2}).input_of_type("wave", 14, {1});
   model.node("com.example:Fancy", {"x"}, {"a"})
       .node("ImageDecoder", {"a"}, {"b"})
       .node("ImageDecoder", {"b"}, {"c"});
@@ -99,13 +99,45 @@ TEST(Onnx, ListsAllThatIsUnsupportedInOneError) {
   const ModelInfo info = inspect_onnx(folder.write("m.onnx", model.bytes()));
   EXPECT_THAT(info.unsupported, ElementsAre(R"(Cast with the element type string, at "d")",
                                             R"(Relu with the attribute novel, at "e")",
-                                            R"(the element type string, at input "text")",
+                                            R"(the element type complex64, at input "wave")",
                                             R"(the operator ImageDecoder, at "b" and 1 more)",
                                             R"(the operator StringSplit, at "g")",
                                             R"(the operator com.example.Fancy, at "a")"));
   EXPECT_EQ(info.operators.at("ImageDecoder"), 2);
   for (const std::string& gap : info.unsupported)
     EXPECT_TRUE(fails(ErrorCode::unsupported, gap, [&] { model.load(); }));
+}
+
+TEST(Onnx, GivesItsMetadataAndTakesFixedSizesAndOtherWeights) {
+  const std::string bytes = scaler().weight("w", floats({2, 3})).property("key", "a\nb").bytes();
+  const auto [graph, info] =
+      load_onnx_model(std::as_bytes(std::span(bytes)),
+                      {.named_sizes = {{"batch", 1}}, .weights = {{"w", floats({5, 7})}}});
+  EXPECT_EQ(info.metadata.producer_name, "writer");
+  EXPECT_EQ(info.metadata.properties.at("key"), "a\nb");
+  EXPECT_EQ(to_string(*graph.inputs().at(0).shape), "[1,2]");
+  EXPECT_TRUE(holds(run(graph, {{"x", floats({1, 1}, {1, 2})}}).at("y"), {1, 2}, {5, 7}));
+}
+
+TEST(Onnx, PortsTranslateStringsAndSequences) {
+  ModelWriter model;
+  model.input_of_type("words", 8, {"n"}).input("x", DType::f32, {2});
+  model.node("Concat", {"words", "words"}, {"twice"}, {{"axis", 0}}).output("twice");
+  const std::string bytes = model.node("SplitToSequence", {"x"}, {"parts"}).output("parts").bytes();
+  const auto [graph, info] = load_onnx_model(std::as_bytes(std::span(bytes)));
+  const OnnxPorts& ports = info.ports;
+  EXPECT_EQ(to_string(ports.outputs().at(1).type), "seq(tensor(float))");
+
+  const OnnxFeeds feeds = ports.encode({{"words", Strings{{2}, {"a", ""}}}, {"x", floats({4, 5})}});
+  const Results results = run(graph, feeds.tensors);
+  EXPECT_THAT(std::get<Strings>(ports.decode(ports.outputs()[0], results, feeds)).elements,
+              ElementsAre("a", "", "a", ""));
+  const auto parts =
+      std::get<std::vector<Tensor>>(ports.decode(ports.outputs()[1], results, feeds));
+  ASSERT_EQ(parts.size(), 2);
+  EXPECT_TRUE(holds(parts[1], {1}, {5}));
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, R"(input "words": expected tensor(string))",
+                    [&] { ports.encode({{"words", floats({1})}}); }));
 }
 
 TEST(Onnx, TheApplicationsOperatorsAreReadWhileTheyAreRegistered) {

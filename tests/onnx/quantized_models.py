@@ -41,6 +41,7 @@ def one_node(
         [numpy_helper.from_array(np.asarray(x), n) for n, x in given.items() if n not in feeds],
     )
     opsets = [helper.make_opsetid("", 25), helper.make_opsetid("com.microsoft", 1)]
+    opsets.append(helper.make_opsetid("ai.onnx.ml", 5 if op == "TreeEnsemble" else 4))
     return helper.make_model(graph, opset_imports=opsets, ir_version=13), feeds
 
 

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import headrace
 import numpy as np
+import onnx
 import pytest
 from headrace import backend
+from headrace.onnxruntime import OrtValue
 from onnx import helper
 from support import DIGITS, Foreign, doubler, floats, run_script
 
@@ -62,6 +64,46 @@ def test_a_provider_and_the_backend_pick_the_device():
     assert backend.prepare(DIGITS, DEVICE).executable.context.device == DEVICE
     (negated,) = backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [floats(1)], DEVICE)
     assert negated.tolist() == [-1]
+
+
+def test_bound_values_stay_on_the_device():
+    kind, text = DEVICE.partition(":")[0], "g (float[2] x) => (float[2] y) { y = Add(x, x) }"
+    model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 18]>' + text)
+    session = headrace.InferenceSession(model.SerializeToString(), device=DEVICE)
+    x = OrtValue.ortvalue_from_numpy(floats(0, 0), kind, 0)
+    x.update_inplace(floats(1, 2))
+    (y,) = session.run_with_ort_values(None, {"x": x})
+    assert y.device_name() == x.device_name() == kind and y.numpy().tolist() == [2, 4]
+
+    binding, on_host = session.io_binding(), floats(0, 0)
+    binding.bind_ortvalue_input("x", y)
+    binding.bind_ortvalue_output("y", x)
+    session.run_with_iobinding(binding)
+    assert x.numpy().tolist() == [4, 8]
+    binding.bind_output("y", "cpu", 0, np.float32, [2], on_host.ctypes.data)
+    session.run_with_iobinding(binding)
+    assert on_host.tolist() == [4, 8]
+    for place in ["cpu", kind]:
+        binding.bind_output("y", place)
+        session.run_with_iobinding(binding)
+        assert binding.get_outputs()[0].device_name() == place
+        assert binding.copy_outputs_to_cpu()[0].tolist() == [4, 8]
+
+
+@cuda_only
+def test_device_memory_is_bound_by_its_address_and_run_on_the_users_stream(stream):
+    options = {"user_compute_stream": str(stream.native_handle), "gpu_mem_limit": 1 << 28}
+    session = headrace.InferenceSession(DIGITS, providers=[("CUDAExecutionProvider", options)])
+    assert session.executable.context.memory_pool.statistics().limit == 1 << 28
+    pixels = np.load(DIGITS.with_name("test_images.npy"))[:1]
+    x = OrtValue.ortvalue_from_numpy(pixels, "cuda", 0)
+    y = OrtValue.ortvalue_from_shape_and_type([1, 10], np.float32, "cuda", 0)
+    binding = session.io_binding()
+    binding.bind_input("pixels", "cuda", 0, np.uint8, x.shape(), x.data_ptr())
+    binding.bind_output("scores", "cuda", 0, np.float32, y.shape(), y.data_ptr())
+    session.run_with_iobinding(binding)
+    (expected,) = headrace.InferenceSession(DIGITS).run(None, {"pixels": pixels})
+    np.testing.assert_allclose(y.numpy(), expected, atol=1e-4)
 
 
 @cuda_only

@@ -38,7 +38,7 @@ class Profile:
         name, category, arguments = span["name"], "Session", span["args"]
         if span["cat"] == "run":
             name, arguments = "model_run", arguments | {"name": name}
-        elif span["cat"] not in ("", "compile", "plan"):
+        elif "kernel" in arguments.get("details", ()):
             name, category = f"{name}_kernel_time", "Node"
             arguments = arguments | {"op_name": span["cat"], "provider": self._provider}
         times = {key: round(span[key]) for key in ("ts", "dur")}

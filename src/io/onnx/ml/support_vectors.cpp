@@ -37,6 +37,12 @@ Value kernel_values(NodeImport& node, Index count, bool has_vectors) {
   return kernel == Kernel::sigmoid ? tanh(line) : pow(line, degree);
 }
 
+// The vectors of a class have coefficients of one sign, so a margin is the small difference of
+// large sums. In f32 it would lose three digits.
+Value weighted_sums(const Value& kernels, const Value& coefficients) {
+  return matmul(as(kernels, DType::f64), coefficients);
+}
+
 double first_intercept(NodeImport& node) {
   const std::vector<double> rho = real_list(node, "rho");
   if (rho.empty()) reject("the attribute rho is missing");
@@ -47,8 +53,8 @@ Value import_support_vector_regressor(NodeImport& node) {
   const bool has_vectors = node.integer("n_supports", 0) != 0;
   Value scores = kernel_values(node, has_vectors ? node.count("n_supports") : 1, has_vectors);
   if (has_vectors)
-    scores = matmul(scores, transpose(real_matrix(node, "coefficients", DType::f32, 1)));
-  scores = scores + first_intercept(node);
+    scores = weighted_sums(scores, transpose(real_matrix(node, "coefficients", DType::f64, 1)));
+  scores = as(scores + first_intercept(node), DType::f32);
   if (node.flag("one_class")) scores = where(greater(scores, 0), scalar_like(scores, 1), -1);
   return transformed(scores, post_transform_of(node));
 }
@@ -144,24 +150,26 @@ Value class_probabilities(NodeImport& node, const Value& margins, Index classes)
   });
 }
 
-// [rows, pairs of classes]: positive for the first of a pair. A vector of class c has a coefficient
-// against each other class, so one product for each class gives its share of all its pairs.
+// [rows, pairs of classes] of f64: positive for the first of a pair. A vector of class c has a
+// coefficient against each other class, so one product for each class gives its share of all its
+// pairs.
 Value pair_margins(NodeImport& node, const Indices& counts) {
   const Index classes = std::ssize(counts), pairs = limits::table_size(classes, classes - 1) / 2;
   Index vectors = 0;
   for (const Index count : counts) vectors += limits::table_size(count);
   const Value kernels = kernel_values(node, vectors, true);
-  const Value coefficients = transpose(real_matrix(node, "coefficients", DType::f32, classes - 1));
+  const Value coefficients = transpose(real_matrix(node, "coefficients", DType::f64, classes - 1));
   if (sizes_of(coefficients)[0] != vectors)
     reject("it has coefficients for {} of {} vectors", sizes_of(coefficients)[0], vectors);
-  const Value intercepts = reshape(real_matrix(node, "rho", DType::f32, pairs), {pairs});
-  if (classes == 2) return matmul(kernels, coefficients) + intercepts;
+  const Value intercepts = reshape(real_matrix(node, "rho", DType::f64, pairs), {pairs});
+  if (classes == 2) return weighted_sums(kernels, coefficients) + intercepts;
 
   Values shares;
   Indices firsts, seconds;
   for (Index each = 0, start = 0; each < classes; start += counts[each++]) {
     const Index end = start + counts[each];
-    shares.push_back(matmul(slice(kernels, 1, start, end), slice(coefficients, 0, start, end)));
+    shares.push_back(
+        weighted_sums(slice(kernels, 1, start, end), slice(coefficients, 0, start, end)));
     for (Index other = each + 1; other < classes; ++other) {
       firsts.push_back(each * (classes - 1) + other - 1);
       seconds.push_back(other * (classes - 1) + each);
@@ -201,7 +209,7 @@ Values import_support_vector_classifier(NodeImport& node) {
   }
   if (std::ssize(counts) != classes)
     reject("it has vectors for {} classes, and {} labels", counts.size(), classes);
-  const Value margins = pair_margins(node, counts);
+  const Value margins = as(pair_margins(node, counts), DType::f32);
   return {look_up(labels, most_voted(margins, classes)),
           has_probabilities ? transformed(class_probabilities(node, margins, classes), transform)
           : classes == 2    ? both_classes(margins, false, transform)
