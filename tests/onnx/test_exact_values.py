@@ -204,3 +204,22 @@ def test_atan2_has_its_gradient_on_the_axes():
     slopes = headrace.gradients(ops.sum(graph.value("angle")), [graph.value(n) for n in "yx"])
     results = graph.run({"y": f32([0, 2, 3]), "x": f32([-2, 0, 4])}, slopes)
     assert_allclose(list(results.values()), [[-0.5, 0, 0.16], [0, -0.5, -0.12]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "one_hot",
+    [
+        "u = Unsqueeze(ids, last)  e = Equal(classes, u)  h = Cast<to = 1>(e)",
+        "positive = Abs(ids)  h = OneHot(positive, depth, values)",
+    ],
+)
+@pytest.mark.parametrize("corner", [1, np.inf])
+def test_a_product_of_one_hot_rows_is_a_lookup_if_its_table_is_finite(one_hot, corner):
+    table, ids = normal(5, 8), np.array([[4, 0, 5], [-7, 2, 2]])
+    table[1, 1] = corner
+    weights = {"last": [-1], "classes": np.arange(5), "depth": 5, "values": f32([0, 1]), "w": table}
+    model = build(f"g (int64[b, n] ids) => (y) {{ {one_hot}  y = MatMul(h, w) }}", **weights)
+    with np.errstate(invalid="ignore"):
+        check(model, {"ids": ids}, f32(ids[..., None] == np.arange(5)) @ table)
+    looks_up = any("gather" in each.kernel for each in launches(model, ids=ids.shape))
+    assert looks_up == (corner == 1)

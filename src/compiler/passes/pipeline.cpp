@@ -101,9 +101,9 @@ void prepare_program(ir::Program& program, const CompileOptions& options, const 
                 multiply_by_blocks(target, passes.has_gradients()), merge_duplicates()});
   }
   passes.keep_quantization(false);
-  passes.run("recognize",
-             passes.with_byte_rules({simplify, fold, recognize_gelu, recognize_layer_norm,
-                                     absorb_layer_norm_affine, absorb_channel_affine}));
+  passes.run("recognize", passes.with_byte_rules({simplify, fold, recognize_lookup, recognize_gelu,
+                                                  recognize_layer_norm, absorb_layer_norm_affine,
+                                                  absorb_channel_affine}));
   passes.run("activations", {absorb_activation});
   passes.run("projections", {fold, merge_projections(program), merge_duplicates()});
   Packer packer;

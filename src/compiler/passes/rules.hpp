@@ -99,6 +99,8 @@ Rewriter::Rule merge_duplicates();
 // recognize_*.cpp: operators that exporters spell out.
 
 ValueId recognize_gelu(Rewriter& rewriter, ValueId id);
+/// Makes a gather of a product of one-hot rows with a constant.
+ValueId recognize_lookup(Rewriter& rewriter, ValueId id);
 /// Also the root-mean-square norm.
 ValueId recognize_layer_norm(Rewriter& rewriter, ValueId id);
 ValueId absorb_layer_norm_affine(Rewriter& rewriter, ValueId id);
