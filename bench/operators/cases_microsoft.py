@@ -74,6 +74,7 @@ def attention() -> Iterator[Case]:
     grouped: dict[str, Any] = {"outputs": 3, "num_heads": 6, "kv_num_heads": 2}
     prompt = uniform(1, 256, WIDTH), keys, keys, None, None
     yield contrib("GroupQueryAttention", *prompt, *lengths, **grouped)
+    yield contrib("RelativePositionBias", weights(32, HEADS), fed(256), fed(256), max_distance=128)
     angles = weights(512, 32)
     yield contrib("RotaryEmbedding", uniform(*HIDDEN), fed([0]), angles, angles)
     ids = integers(32, 128, dtype=i32, high=8000), integers(32, 128, dtype=i32, high=2)

@@ -80,7 +80,7 @@ HEADRACE_API OnnxModel load_onnx_model(std::span<const std::byte> bytes,
 HEADRACE_API ModelInfo inspect_onnx(const std::filesystem::path& path);
 
 /// Headrace's own ONNX operators: those of the default domain in alphabetical order, and then
-/// others, such as "com.microsoft.QGemm".
+/// others, such as "ai.onnx.ml.Scaler" and "com.microsoft.QGemm".
 HEADRACE_API std::vector<std::string> onnx_operators();
 
 using OnnxAttribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,

@@ -55,6 +55,18 @@ DType dtype_of(PyArray_Descr* descriptor) {
                   "float32 and float64");
 }
 
+Shape shape_of_array(PyArrayObject* array) {
+  Shape shape;
+  shape.assign(PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array));
+  return shape;
+}
+
+std::span<PyObject*> objects_in(nb::handle dense) {
+  auto* const array = reinterpret_cast<PyArrayObject*>(dense.ptr());
+  return {static_cast<PyObject**>(PyArray_DATA(array)),
+          static_cast<std::size_t>(PyArray_SIZE(array))};
+}
+
 Tensor from_array(nb::handle object, Sharing sharing) {
   auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
   const DType dtype = dtype_of(PyArray_DESCR(array));
@@ -71,8 +83,7 @@ Tensor from_array(nb::handle object, Sharing sharing) {
     object = copy;
     array = reinterpret_cast<PyArrayObject*>(copy.ptr());
   }
-  Shape shape;
-  shape.assign(PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array));
+  Shape shape = shape_of_array(array);
   const std::size_t bytes = shape.element_count() * size_of(dtype);
   void* const data = bytes == 0 ? nullptr : PyArray_DATA(array);
   return Tensor::wrap(wrap_host_memory(data, bytes, Held(object).owner()), dtype, std::move(shape));
@@ -164,6 +175,30 @@ Array to_array(const Tensor& tensor) {
     throw nb::python_error();
   }
   return array;
+}
+
+Array make_objects(const Shape& shape, const std::function<nb::object(std::size_t)>& element) {
+  const nb::object array = checked(PyArray_SimpleNew(
+      static_cast<int>(shape.size()), reinterpret_cast<const npy_intp*>(shape.data()), NPY_OBJECT));
+  // NumPy starts them as null.
+  for (std::size_t index = 0; PyObject * &slot : objects_in(array))
+    slot = element(index++).release().ptr();
+  return array;
+}
+
+bool holds_objects(nb::handle object) {
+  if (!is_array(object)) return false;
+  const int number = PyArray_TYPE(reinterpret_cast<PyArrayObject*>(object.ptr()));
+  return number == NPY_OBJECT || number == NPY_VSTRING || PyTypeNum_ISSTRING(number);
+}
+
+Shape visit_objects(nb::handle object, const std::function<void(nb::handle)>& visit) {
+  // A copy, since `visit` may run code that changes the original.
+  const nb::object copy =
+      checked(PyArray_FromAny(object.ptr(), PyArray_DescrFromType(NPY_OBJECT), 0, 0,
+                              NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY, nullptr));
+  for (PyObject* const each : objects_in(copy)) visit(each != nullptr ? each : Py_None);
+  return shape_of_array(reinterpret_cast<PyArrayObject*>(copy.ptr()));
 }
 
 }  // namespace headrace::python

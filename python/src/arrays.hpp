@@ -2,6 +2,8 @@
 
 // Tensors from and to the arrays of NumPy and of other libraries.
 
+#include <functional>
+
 #include "binding.hpp"
 #include "headrace/stream.hpp"
 #include "headrace/tensor.hpp"
@@ -43,5 +45,12 @@ Tensor shaped(const Tensor& tensor);
 Tensor to_host(const Tensor& tensor);
 /// The same, as an array that keeps the memory alive.
 Array to_array(const Tensor& tensor);
+
+/// An array of objects, which `element` makes in row-major order.
+Array make_objects(const Shape& shape, const std::function<nb::object(std::size_t)>& element);
+/// Whether it is an array of objects or of text.
+bool holds_objects(nb::handle object);
+/// Shows each element of what NumPy makes an array of objects of, and gives the shape.
+Shape visit_objects(nb::handle object, const std::function<void(nb::handle)>& visit);
 
 }  // namespace headrace::python

@@ -21,19 +21,13 @@ std::string text_of(nb::handle element) {
   return {characters, static_cast<std::size_t>(size)};
 }
 
-bool is_array_of_text(nb::handle object) {
-  return is_array(object) &&
-         nb::cast<std::string>(object.attr("dtype").attr("kind")).find_first_of("OUST") == 0;
-}
-
 // An array keeps its own type, so that a wrong one is refused and not converted.
 OnnxElements to_elements(nb::handle object, std::optional<DType> dtype, const Stream& stream) {
-  if (!is_array_of_text(object) && (dtype || is_array(object)))
+  if (!holds_objects(object) && (dtype || is_array(object)))
     return to_tensor(object, Sharing::read, &stream, dtype);
-  const nb::object array = imported("numpy", "asarray")(object, "object");
-  Strings strings{nb::cast<Shape>(array.attr("shape")), {}};
-  for (const nb::handle element : array.attr("ravel")().attr("tolist")())
-    strings.elements.push_back(text_of(element));
+  Strings strings;
+  strings.shape =
+      visit_objects(object, [&](nb::handle each) { strings.elements.push_back(text_of(each)); });
   return strings;
 }
 
@@ -61,29 +55,52 @@ OnnxMaps to_maps(nb::handle object, const OnnxType& type, const Stream& stream) 
   return {to_elements(keys, type.key_dtype, stream), to_elements(values, type.dtype, stream)};
 }
 
-nb::object array_of(const Tensor& tensor) { return to_array(tensor); }
-
+// Labels repeat, so each is made once.
 nb::object array_of(const Strings& strings) {
-  nb::list texts;
-  for (const std::string& text : strings.elements) texts.append(to_text(text));
-  const nb::object array = imported("numpy", "array")(texts, "object");
-  return strings.shape.size() == 1 ? array : array.attr("reshape")(strings.shape);
+  std::unordered_map<std::string_view, nb::object> made;
+  return make_objects(strings.shape, [&](std::size_t index) -> nb::object {
+    if (strings.elements.size() == 1) return to_text(strings.elements[0]);
+    nb::object& text = made[strings.elements[index]];
+    return text ? text : text = to_text(strings.elements[index]);
+  });
+}
+
+nb::object element_at(const OnnxElements& elements, std::size_t index) {
+  if (const auto* const strings = std::get_if<Strings>(&elements))
+    return to_text(strings->elements[index]);
+  const auto& tensor = std::get<Tensor>(elements);
+  return tensor.dtype() == DType::i64 ? nb::object(nb::int_(tensor.span<std::int64_t>()[index]))
+                                      : to_array(tensor).attr("item")(index);
+}
+
+const Shape& shape_of_elements(const OnnxElements& elements) {
+  const auto* const strings = std::get_if<Strings>(&elements);
+  return strings != nullptr ? strings->shape : std::get<Tensor>(elements).shape();
 }
 
 nb::object from_maps(const OnnxMaps& maps) {
-  const auto array = [](const OnnxElements& elements) {
-    return std::visit([](const auto& each) { return array_of(each); }, elements);
-  };
-  const nb::object table = array(maps.values);
-  const nb::list keys(array(maps.keys).attr("tolist")()), rows(table.attr("tolist")());
-  const auto zipped = [&](nb::handle row) {
+  std::vector<nb::object> keys(shape_of_elements(maps.keys).element_count());
+  for (std::size_t index = 0; index < keys.size(); ++index)
+    keys[index] = element_at(maps.keys, index);
+  // A classifier's probabilities, which is what nearly all maps hold.
+  const auto* const tensor = std::get_if<Tensor>(&maps.values);
+  const bool are_floats = tensor != nullptr && tensor->dtype() == DType::f32;
+  const std::span<const float> floats = are_floats ? tensor->span<float>() : std::span<float>();
+  std::size_t next = 0;
+  const auto next_map = [&] {
     nb::dict map;
-    for (std::size_t index = 0; index < keys.size(); ++index) map[keys[index]] = row[index];
+    for (const nb::object& key : keys) {
+      const nb::object value =
+          are_floats ? nb::float_(floats[next]) : element_at(maps.values, next);
+      if (PyDict_SetItem(map.ptr(), key.ptr(), value.ptr()) != 0) throw nb::python_error();
+      ++next;
+    }
     return map;
   };
-  if (nb::cast<int>(table.attr("ndim")) == 1) return zipped(rows);
+  const Shape& shape = shape_of_elements(maps.values);
+  if (shape.size() == 1) return next_map();
   nb::list list;
-  for (const nb::handle row : rows) list.append(zipped(row));
+  for (std::int64_t row = 0; row < shape[0]; ++row) list.append(next_map());
   return list;
 }
 
@@ -106,13 +123,13 @@ OnnxValue to_onnx_value(nb::handle object, const OnnxType& type, const Stream& s
 }
 
 nb::object from_onnx_value(const OnnxValue& value) {
-  if (const auto* const tensor = std::get_if<Tensor>(&value)) return array_of(*tensor);
+  if (const auto* const tensor = std::get_if<Tensor>(&value)) return to_array(*tensor);
   if (const auto* const strings = std::get_if<Strings>(&value)) return array_of(*strings);
   if (const auto* const maps = std::get_if<OnnxMaps>(&value)) return from_maps(*maps);
   const auto* const tensors = std::get_if<std::vector<Tensor>>(&value);
   if (tensors == nullptr) return nb::none();
   nb::list list;
-  for (const Tensor& tensor : *tensors) list.append(array_of(tensor));
+  for (const Tensor& tensor : *tensors) list.append(to_array(tensor));
   return list;
 }
 

@@ -33,6 +33,7 @@ std::string_view recognize_format(std::string_view start) {
   if (start.starts_with("PK\3\4")) return recognize_archive(start);
   if (is_markup(start)) return "a web page";
   if (start.size() > 10 && start.substr(4, 6) == "\0\0\0\0{\""sv) return "a safetensors file";
+  if (start.size() > 8 && start.substr(4, 4) == "ORTM") return "in ONNX Runtime's own .ort format";
   constexpr std::pair<std::string_view, std::string_view> signatures[] = {
       {"version https://git-lfs", "a Git LFS pointer (run `git lfs pull`)"},
       {npy_signature, "a NumPy array"},

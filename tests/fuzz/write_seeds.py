@@ -189,6 +189,7 @@ def fused_nodes():
         contrib("FusedMatMul", rows, rows, transB=1, transBatchA=0, alpha=0.5),
         contrib("MultiHeadAttention", rows, rows, rows, ones(12), ids, outputs=4, num_heads=2),
         contrib("NhwcConv", image, ones(1, 1, 1, 4)),
+        contrib("RelativePositionBias", ones(4, 2), 3, 3, max_distance=8, is_bidirectional=1),
         contrib("SkipGroupNorm", image, gain, gain, fed(1, 4), outputs=2, groups=2, activation=1),
     ]
 

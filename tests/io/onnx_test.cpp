@@ -90,14 +90,14 @@ TEST(Onnx, ListsAllThatIsUnsupportedInOneError) {
   model.node("com.example:Fancy", {"x"}, {"a"})
       .node("ImageDecoder", {"a"}, {"b"})
       .node("ImageDecoder", {"b"}, {"c"});
-  model.node("Cast", {"c"}, {"d"}, {{"to", 8}}).node("Relu", {"x"}, {"e"}, {{"novel", 1}});
+  model.node("Cast", {"c"}, {"d"}, {{"to", 14}}).node("Relu", {"x"}, {"e"}, {{"novel", 1}});
   model
       .node("If", {"d"}, {"f"},
             {{"then_branch", ModelWriter().node("StringSplit", {"x"}, {"g"}).as_subgraph()}})
       .output("f");
   const ScratchFolder folder;
   const ModelInfo info = inspect_onnx(folder.write("m.onnx", model.bytes()));
-  EXPECT_THAT(info.unsupported, ElementsAre(R"(Cast with the element type string, at "d")",
+  EXPECT_THAT(info.unsupported, ElementsAre(R"(Cast with the element type complex64, at "d")",
                                             R"(Relu with the attribute novel, at "e")",
                                             R"(the element type complex64, at input "wave")",
                                             R"(the operator ImageDecoder, at "b" and 1 more)",

@@ -131,6 +131,22 @@ def test_embeddings_are_summed_and_normalised(has_places):
     check(*model, normalized(total, -1, 1e-12) * gamma + beta, [2, 5], total, **CLOSE)
 
 
+@pytest.mark.parametrize(
+    ("both_ways", "buckets"),
+    [
+        (0, [7, 6, 6, 6, 5, 5, 4, 4, 3, 2, 1, 0, 0, 0]),
+        (1, [3, 3, 3, 3, 3, 3, 2, 2, 2, 2, 1, 0, 5, 6]),
+    ],
+)
+def test_relative_position_bias_has_t5s_buckets(both_ways, buckets):
+    table, attributes = normal(3, 8), {"max_distance": 15, "is_bidirectional": both_ways}
+    model, feeds = fused(
+        "RelativePositionBias", table.reshape(8, 3), Fed(14), Fed(14), **attributes
+    )
+    (bias,) = load(model).run(None, feeds)
+    assert bias.shape == (1, 3, 14, 14) and bias[0, :, 11].tolist() == table[:, buckets].tolist()
+
+
 def test_the_forms_of_gelu():
     bias = normal(WIDTH)
     y = f64(X + bias)

@@ -143,6 +143,18 @@ def test_strings_are_moved_and_compared_and_stay_as_they_came(dtype):
     check(build(text, 19), feeds, a + b, same, ["東京", "other", "other", "other"])
 
 
+def test_an_integer_becomes_the_string_that_spells_it():
+    text = """g (int64[n] x, string[n] s) => (string[n] y, bool[n] same) {
+        y = Cast<to = 8>(x)
+        same = Equal(y, s)
+    }"""
+    model, x = build(text, 19), np.array([0, -12, 7, 7, 2**62 - 1])
+    s = np.array(["-0", "-12", "07", "7 ", str(2**62 - 1)], object)
+    check(model, {"x": x, "s": s}, [str(each) for each in x], [False, True, False, False, True])
+    with pytest.raises(headrace.InvalidArgumentError, match="over 62 bits"):
+        load(model).run(None, {"x": x + 1, "s": s})
+
+
 @pytest.mark.parametrize(
     ("feeds", "message"),
     [

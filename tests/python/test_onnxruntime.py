@@ -158,6 +158,11 @@ def test_an_error_is_of_both_libraries_even_after_pickling(fail, theirs, ours):
     assert str(copy) == str(raised.value) and not isinstance(copy, state.EPFail)
 
 
+def test_a_file_in_the_ort_format_is_named_for_what_it_is():
+    with pytest.raises(state.InvalidProtobuf, match=r"ONNX Runtime's own \.ort format"):
+        ort.InferenceSession(b"\x14\0\0\0ORTM" + bytes(32))
+
+
 def test_a_value_shares_its_arrays_memory():
     array = floats(1, 2)
     value = OrtValue.ortvalue_from_numpy(array)

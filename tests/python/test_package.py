@@ -4,6 +4,7 @@ import sys
 import tomllib
 
 import headrace
+import pytest
 from support import DIGITS, PATIENCE, ROOT, run_script
 
 
@@ -42,8 +43,9 @@ def test_the_command_comes_with_the_package():
     assert python("-m", "headrace", "inspect", "absent.onnx").returncode != 0
 
 
-def test_the_examples_of_the_manual_run():
-    manual = (ROOT / "docs" / "python.md").read_text()
+@pytest.mark.parametrize("page", ["python.md", "onnxruntime.md"])
+def test_the_examples_of_the_manual_run(page):
+    manual = (ROOT / "docs" / page).read_text()
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     result = run_script(*examples)
     assert examples and (result.returncode, result.stderr) == (0, "")

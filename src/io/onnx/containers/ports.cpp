@@ -6,6 +6,7 @@
 #include "io/onnx/containers/containers.hpp"
 #include "io/onnx/containers/packed_sequence.hpp"
 #include "io/onnx/containers/strings.hpp"
+#include "runtime/access.hpp"
 
 namespace headrace {
 namespace {
@@ -106,8 +107,10 @@ class PortEncoder {
       shapes.insert(shapes.end(), each.shape().begin(), each.shape().end());
       count += each.element_count();
     }
-    const Tensor elements = Tensor::zeros(dtype, {count});
-    std::byte* next = elements.bytes().data();
+    const std::size_t bytes = count * size_of(dtype);
+    const std::shared_ptr<std::byte[]> memory = std::make_unique_for_overwrite<std::byte[]>(bytes);
+    std::byte* next = memory.get();
+    const Tensor elements = Tensor::wrap(wrap_host_memory(next, bytes, memory), dtype, {count});
     for (const Tensor& each : tensors) {
       const Tensor host = each.to_host();
       next = std::ranges::copy(host.bytes(), next).out;
@@ -194,7 +197,7 @@ OnnxValue OnnxPorts::decode(const OnnxPort& output, const Results& results,
     strings.elements.reserve(tensor.element_count());
     for (const Index code : tensor.span<Index>()) {
       const Index known = strings_->size();
-      if (code < 0 || code - known >= std::ssize(feeds.new_strings))
+      if (code >= known + std::ssize(feeds.new_strings))
         reject("output \"{}\" has a string that neither the model nor these feeds have",
                output.name);
       strings.elements.push_back(code < known ? (*strings_)[code]

@@ -1,12 +1,25 @@
 #include "io/onnx/containers/strings.hpp"
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/limits.hpp"
 #include "io/onnx/containers/containers.hpp"
 
 namespace headrace::onnx {
 namespace {
+
+constexpr Index numeral_limit = Index{1} << 62;  // Added to a numeral's code, it gives its number.
+
+std::optional<Index> numeral_code(std::string_view text) {
+  Index number = 0;
+  const bool parsed =
+      std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc();
+  if (!parsed || number < -numeral_limit || number >= numeral_limit ||
+      std::to_string(number) != text)
+    return {};
+  return number - numeral_limit;
+}
 
 // The operator then runs on the codes, and its results are strings if its input `source` is.
 void run_on_codes(Operator& op, std::optional<std::size_t> source) {
@@ -51,11 +64,29 @@ bool casts_to_strings(Attributes& node) {
   return to != nullptr && to->i == string_type;
 }
 
+Value import_cast_to_strings(NodeImport& node) {
+  node.ignore("saturate");
+  if (is_strings(node[0])) return node[0];
+  require_tensor(node[0]);
+  if (is_floating(node[0].dtype())) fail(ErrorCode::unsupported, "a cast of floats to strings");
+  const Value numbers = cast(node[0], DType::i64);
+  if (size_of(node[0].dtype()) < sizeof(Index)) return as_strings(numbers - numeral_limit);
+  const Index least = node[0].dtype() == DType::u64 ? 0 : -numeral_limit;
+  const Value too_long = logical_or(less(numbers, least), greater_equal(numbers, numeral_limit));
+  return as_strings(only_if(numbers, equal(sum(cast(too_long, DType::i64)), 0),
+                            "an integer of over 62 bits cannot become a string") -
+                    numeral_limit);
+}
+
 }  // namespace
+
+std::string StringTable::operator[](Index code) const {
+  return code < 0 ? std::to_string(code + numeral_limit) : strings_[code];
+}
 
 std::optional<Index> StringTable::find(std::string_view text) const {
   const auto found = codes_.find(text);
-  return found != codes_.end() ? std::optional(found->second) : std::nullopt;
+  return found != codes_.end() ? found->second : numeral_code(text);
 }
 
 Index StringTable::code_of(std::string_view text) {
@@ -107,11 +138,7 @@ void extend_to_strings(OperatorTable& table) {
     require_tensor(node[0]);
     return numbers(node);
   };
-  add_case(cast, casts_to_strings, [](NodeImport& node) {
-    node.ignore("saturate");
-    if (!is_strings(node[0])) fail(ErrorCode::unsupported, "a cast of numbers to strings");
-    return node[0];
-  });
+  add_case(cast, casts_to_strings, import_cast_to_strings);
 }
 
 }  // namespace headrace::onnx

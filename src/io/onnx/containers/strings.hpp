@@ -13,6 +13,8 @@ namespace headrace::onnx {
 
 /// Numbers distinct strings from 0. In a graph a string is its code in the model's table, and each
 /// run numbers the other strings that it is fed from there on. So equal codes are equal strings.
+/// A numeral such as "-12" is in no table. Its code is negative and follows from its number, which
+/// lets a graph cast integers to strings.
 class StringTable {
  public:
   StringTable() = default;
@@ -20,7 +22,7 @@ class StringTable {
   StringTable& operator=(const StringTable&) = delete;
 
   Index size() const { return std::ssize(strings_); }
-  const std::string& operator[](Index code) const { return strings_[code]; }
+  std::string operator[](Index code) const;
   std::optional<Index> find(std::string_view text) const;
   /// Adds it if it is new.
   Index code_of(std::string_view text);

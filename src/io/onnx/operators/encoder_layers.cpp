@@ -2,6 +2,8 @@
 
 #include "io/onnx/operators/encoder_layers.hpp"
 
+#include <cmath>
+
 #include "graph/composites/attention.hpp"
 
 namespace headrace::onnx {
@@ -158,6 +160,27 @@ Values import_embedding_layer(NodeImport& node) {
           node.has_output(1) ? unmasked_lengths(node.maybe(mask), ids) : Value(), total};
 }
 
+// T5's bias, [1, heads, queries, keys]. Half of the buckets are for one distance each, and the rest
+// grow by a fixed factor. The table's elements lie as if it were transposed.
+Value import_relative_position_bias(NodeImport& node) {
+  const Value table = with_rank(node[0], 2, "bias_table");
+  const Index buckets = sizes_of(table)[0];
+  const bool both_ways = node.flag("is_bidirectional");
+  const Index each_way = both_ways ? buckets / 2 : buckets, exact = each_way / 2;
+  const Index farthest = node.count("max_distance");
+  if (exact < 1 || farthest <= exact)
+    reject("{} buckets do not suit a max_distance of {}", buckets, farthest);
+  const Value queries = reshape(node[1], Shape()), keys = reshape(node[2], Shape());
+  const Value ahead = iota(keys) - unsqueeze(iota(queries) + (keys - queries), {1});
+  const Value distance = both_ways ? abs(ahead) : maximum(-ahead, 0);
+  const Value share = log(cast(maximum(distance, exact), DType::f32) / exact) /
+                      std::log(static_cast<double>(farthest) / static_cast<double>(exact));
+  const Value far = minimum(cast(share * (each_way - exact), DType::i64) + exact, each_way - 1);
+  Value bucket = where(less(distance, exact), distance, far);
+  if (both_ways) bucket = where(greater(ahead, 0), bucket + each_way, bucket);
+  return unsqueeze(gather(reshape(table, {-1, buckets}), bucket, 1), {0});
+}
+
 }  // namespace
 
 Values attend_to_projections(NodeImport& node, const Value& projected, DType dtype,
@@ -204,6 +227,7 @@ void add_encoder_layers(OperatorTable& table) {
   table["com.microsoft.Attention"] = Operator(import_fused_attention);
   table["com.microsoft.Attention"].unsupported = unsupported_in_fused_attention;
   table["com.microsoft.MultiHeadAttention"] = Operator(import_multi_head_attention);
+  table["com.microsoft.RelativePositionBias"] = Operator(import_relative_position_bias);
   table["com.microsoft.EmbedLayerNormalization"] = Operator(import_embedding_layer);
 }
 
