@@ -21,7 +21,7 @@ async def use(array: NDArray[np.float32]) -> None:
     assert_type(np.from_dlpack(run.tensors[y]).ndim, int)
 
     session = headrace.InferenceSession("model.onnx", device="cpu")
-    assert_type(session.run(None, {"x": array}), list[NDArray[Any]])
+    assert_type(session.run(None, {"x": array}), list[Any])
     with headrace.ExecutionContext(context) as execution:
         assert_type(await execution.check_health(), headrace.HealthReport)
     stream.enqueue(3)  # type: ignore[arg-type]

@@ -48,7 +48,7 @@ def _of_arrays(ours: NDArray[Any], theirs: NDArray[Any], tolerance: float | None
     if "float" in ours.dtype.name:
         usual = _TOLERANCES[ours.itemsize]
         return _of_floats(ours, theirs, usual if tolerance is None else tolerance)
-    unequal = np.count_nonzero(ours != theirs)
+    unequal = int(np.count_nonzero(ours != theirs))
     share = unequal / max(ours.size, 1)
     text = f"{unequal} of {ours.size} elements differ" if unequal else "equal"
     return Verdict(share <= (tolerance or 0), share, text)

@@ -101,7 +101,7 @@ def _class_of(own: type[Error], kinds: _Kinds) -> type[Error]:
 
 
 def _make(own: type[Error], kinds: _Kinds, arguments: tuple[Any, ...]) -> Error:
-    return _class_of(own, kinds)(*arguments)
+    return _class_of(own, kinds)(*arguments)  # type: ignore[arg-type]  # Classes are hashable.
 
 
 def _translated(error: Error, kinds: dict[ErrorCode, _Kinds]) -> Error:

@@ -73,20 +73,23 @@ class InferenceSession:
         if device is not None and providers:
             raise InvalidArgumentError("give a device or providers, not both")
         # Libraries read the attributes that ONNX Runtime's sessions have, so these have its names.
-        is_path = isinstance(path_or_bytes, str | os.PathLike)
-        self._model: Any = os.fspath(path_or_bytes) if is_path else path_or_bytes
-        self._model_path: str | None = self._model if is_path else None
-        self._model_bytes: bytes | None = None if is_path else self._model
+        self._model_path: str | None = None
+        self._model_bytes: bytes | None = None
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._model_path = path_or_bytes = os.fspath(path_or_bytes)
+        elif device is None:  # Only `set_providers` needs them again.
+            self._model_bytes = path_or_bytes
         self._sess_options = options = sess_options or SessionOptions()
         self._profile_start_ns, self._profile_path = 0, ""
         self._write_profile: Callable[[], str | None] | None = None
         providers = providers or options._added.providers
-        self._load(place(providers, provider_options) if device is None else Placement(device))
+        placement = place(providers, provider_options) if device is None else Placement(device)
+        self._load(path_or_bytes, placement)
         if options.optimized_model_filepath:
             files = self._session.info.external_files
-            save_copy(self._model, files, options.optimized_model_filepath)
+            save_copy(path_or_bytes, files, options.optimized_model_filepath)
 
-    def _load(self, placement: Placement) -> None:
+    def _load(self, model: str | bytes, placement: Placement) -> None:
         options, added = self._sess_options, self._sess_options._added
         try:
             context = placement.open(options.intra_op_num_threads)
@@ -95,7 +98,7 @@ class InferenceSession:
             if options.enable_profiling:
                 profile = Profile(options.profile_file_prefix, context, provider)
             self._session = session = _core.Session(
-                self._model,
+                model,
                 context,
                 optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
                 precision=placement.precision,
@@ -245,8 +248,11 @@ class InferenceSession:
         provider_options: ProviderOptions | None = None,
     ) -> None:
         """Loads the model again, unless that would change nothing. A failure leaves it as it is."""
-        if (placement := place(providers or (), provider_options)) != self._placement:
-            self._load(placement)
+        if (placement := place(providers or (), provider_options)) == self._placement:
+            return
+        if (model := self._model_path or self._model_bytes) is None:
+            raise InvalidArgumentError("a session that was made of bytes for a device stays on it")
+        self._load(model, placement)
 
     def disable_fallback(self) -> None:
         """A run that fails on a GPU is never repeated on the CPU."""
