@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "kernels/cpu/simd/interleaving.hpp"
 #include "kernels/cpu/simd/routines.hpp"
 
 namespace headrace::kernels::cpu {
@@ -18,7 +19,11 @@ class BlockCopier {
             Index element_bytes = sizeof(float)) const;
 
  private:
+  bool transpose(const void* from, Index from_stride, void* to, Index to_stride, Index rows,
+                 Index columns, Index element_bytes) const;
+
   const ElementRoutines* routines_ = &element_routines();
+  FindInterleaving interleaving_ = interleaving_routines();
 };
 
 }  // namespace headrace::kernels::cpu

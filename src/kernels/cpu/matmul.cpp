@@ -1,8 +1,11 @@
+#include <cstring>
+
 #include "base/fail.hpp"
 #include "kernels/cpu/cursor.hpp"
 #include "kernels/cpu/gemm_blocks.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
 #include "kernels/cpu/packing.hpp"
+#include "kernels/cpu/simd/plain_gemm.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
@@ -136,48 +139,64 @@ KernelPointer make_strided(const MatmulProblem& problem, std::size_t workers) {
   return make_deep_loop("strided gemm", count, tiles, problem.k, step, multiply);
 }
 
-template <class T>
-void multiply_plainly(const MatmulProblem& problem, const GemmBlocks::Part& block, Range depth,
-                      void* const* operands) {
-  const Steps a_steps = matrix_steps(problem.a_strides), b_steps = matrix_steps(problem.b_strides);
-  const T* a = static_cast<const T*>(operands[GemmSlots::input]) +
-               offset_of(block.batch, problem.batch, problem.a_strides);
-  const T* b = static_cast<const T*>(operands[GemmSlots::weights]) +
-               offset_of(block.batch, problem.batch, problem.b_strides) +
-               block.columns.first * b_steps.column;
-  const Index columns = block.columns.count;
-  for (Index row = block.rows.first; row < block.rows.end(); ++row) {
-    T* sums = static_cast<T*>(operands[GemmSlots::output]) +
-              (block.batch * problem.m + row) * problem.n + block.columns.first;
-    if (depth.first == 0) std::fill_n(sums, columns, T{0});
-    for (Index k = depth.first; k < depth.end(); ++k) {
-      const T left = a[row * a_steps.row + k * a_steps.column];
-      for (Index i = 0; i < columns; ++i) sums[i] += left * b[k * b_steps.row + i * b_steps.column];
-    }
-  }
+// The operands of one block of an f64 or integer product. The first range of the depth clears it.
+PlainGemm start_plain_block(const MatmulProblem& problem, const GemmBlocks::Part& block,
+                            Range depth, void* const* operands) {
+  const auto bytes = static_cast<Index>(size_of(problem.dtype));
+  const auto at = [&](Slot slot, const Extents& strides, Index row, Index column) {
+    const Steps steps = matrix_steps(strides);
+    const Index offset = offset_of(block.batch, problem.batch, strides);
+    return static_cast<const std::byte*>(operands[slot]) +
+           (offset + row * steps.row + column * steps.column) * bytes;
+  };
+  std::byte* const sums =
+      static_cast<std::byte*>(operands[GemmSlots::output]) +
+      ((block.batch * problem.m + block.rows.first) * problem.n + block.columns.first) * bytes;
+  for (Index row = 0; depth.first == 0 && row < block.rows.count; ++row)
+    std::memset(sums + row * problem.n * bytes, 0, block.columns.count * bytes);
+  return {.a = at(GemmSlots::input, problem.a_strides, block.rows.first, depth.first),
+          .b = at(GemmSlots::weights, problem.b_strides, depth.first, block.columns.first),
+          .a_steps = matrix_steps(problem.a_strides),
+          .b_steps = matrix_steps(problem.b_strides),
+          .sums = sums,
+          .stride = problem.n,
+          .rows = block.rows.count,
+          .depth = depth.count,
+          .columns = block.columns.count};
+}
+
+PlainGemmRoutines::Multiply choose_plain_routine(const MatmulProblem& problem,
+                                                 const PlainGemmRoutines& routines) {
+  constexpr Index thin = 3;
+  const Steps a = matrix_steps(problem.a_strides), b = matrix_steps(problem.b_strides);
+  if (a.column == 1 && b.row == 1 && std::min(problem.m, problem.n) <= thin)
+    return routines.by_dots;
+  return problem.m <= thin && b.column == 1 ? routines.by_rows : routines.by_tiles;
 }
 
 KernelPointer make_plain(const MatmulProblem& problem, std::size_t workers) {
   if (problem.dtype != DType::f64 && (!is_integer(problem.dtype) || size_of(problem.dtype) < 4)) {
     reject("matmul is not defined for {}", to_string(problem.dtype));
   }
-  // Unsigned arithmetic wraps, and gives the bits of the signed result too.
-  auto* multiply = multiply_plainly<double>;
-  if (is_integer(problem.dtype)) {
-    multiply = size_of(problem.dtype) == 4 ? multiply_plainly<std::uint32_t>
-                                           : multiply_plainly<std::uint64_t>;
-  }
-  constexpr Index limit = 150'000;  // A multiply-add takes a little over a cycle.
-  constexpr Index width = 16;
-  const Index step = phase_depth(problem.k, std::min(width, problem.n), limit);
-  const Index total = product(problem.batch) * problem.m * problem.n * (step + 1);
-  const GemmBlocks blocks(product(problem.batch), problem.m, problem.n, width, step + 1,
+  const PlainGemmRoutines routines = plain_gemm_routines(problem.dtype);
+  const PlainGemmRoutines::Multiply multiply = choose_plain_routine(problem, routines);
+  // Enough rows to repay packing B, and enough columns to repay fetching A. A row of B that meets
+  // few rows is read in long runs instead.
+  constexpr Index tall = 96;
+  const Index width = multiply == routines.by_rows ? 512 : 64, limit = routines.tile_limit;
+  const Index step = phase_depth(
+      problem.k, std::min(width, problem.n) * divide_up(std::min(tall, problem.m), 16), limit);
+  // Against a thin matrix, time goes with the bytes of the other one.
+  const Index element_work = (step + 32) * divide_up(16, problem.n);
+  const Index total =
+      product(problem.batch) * std::max<Index>(problem.m, 16) * problem.n * element_work;
+  const GemmBlocks blocks(product(problem.batch), problem.m, problem.n, width, element_work,
                           tile_work(total, limit, workers));
   const Index count = blocks.count(), tiles = count_tiles(count, total / count, limit, workers);
-  return make_deep_loop("scalar matmul", count, tiles, problem.k, step,
+  return make_deep_loop("plain gemm", count, tiles, problem.k, step,
                         [=](Range numbers, Range depth, void* const* operands) {
                           for (Index number = numbers.first; number < numbers.end(); ++number)
-                            multiply(problem, blocks[number], depth, operands);
+                            multiply(start_plain_block(problem, blocks[number], depth, operands));
                         });
 }
 

@@ -4,15 +4,29 @@
 
 #include "kernels/arithmetic.hpp"
 #include "kernels/cpu/scalar_loops.hpp"
+#include "kernels/cpu/simd/functions.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
 
+ElementLoop find_float_loop(ScalarOp op, DType dtype) {
+  return dtype == DType::f32 ? element_routines().find_loop(op) : nullptr;
+}
+
 // Memory moves about four bytes a cycle.
-Index cost_of(ScalarOp op, bool vector) {
+Index cost_of(ScalarOp op, DType dtype) {
   const bool costly = traits_of(op).cost == ScalarOpTraits::Cost::costly;
-  if (vector && op != ScalarOp::power) return costly ? 8 : 1;
-  return costly ? 128 : 8;
+  if (find_function(op, dtype) != nullptr) return 32;
+  if (find_float_loop(op, dtype) != nullptr && op != ScalarOp::power) return costly ? 8 : 1;
+  return costly ? 128 : 4;
+}
+
+// Only f32 has vector casts to and from 16-bit floats. Going through it must not round twice, and
+// an integer that it would round is infinite as an f16.
+bool goes_through_f32(DType from, DType to) {
+  if (from == DType::f32 || to == DType::f32 || from == to) return false;
+  return is_half(from) || (is_half(to) && size_of(from) < 4) ||
+         (to == DType::f16 && is_integer(from));
 }
 
 int add_step(Program& program, ElementLoop loop, std::array<int, 3> operands, DType result) {
@@ -23,8 +37,10 @@ int add_step(Program& program, ElementLoop loop, std::array<int, 3> operands, DT
 
 int add_cast(Program& program, int value, DType to) {
   const DType from = program.types[value];
+  if (goes_through_f32(from, to))
+    return add_cast(program, add_cast(program, value, DType::f32), to);
   const ElementLoop vector = element_routines().find_cast(from, to);
-  program.cost += cost_of(ScalarOp::cast, vector != nullptr) * (is_half(to) && !vector ? 16 : 1);
+  program.cost += vector ? 1 : (is_half(to) ? 128 : 4);
   return add_step(program, vector ? vector : find_cast_loop(from, to), {value}, to);
 }
 
@@ -32,10 +48,8 @@ int add_cast(Program& program, int value, DType to) {
 int add_instruction(Program& program, ScalarOp op, std::array<int, 3> operands, DType result) {
   if (op == ScalarOp::cast) return add_cast(program, operands[0], result);
   const DType dtype = program.types[operands[operand_count(op) == 3 ? 1 : 0]];
-  ElementLoop loop = dtype == DType::f32 ? element_routines().find_loop(op) : nullptr;
-  program.cost += cost_of(op, loop != nullptr);
-  if (!loop) loop = find_scalar_loop(op, dtype);
-  const int value = add_step(program, loop, operands, result);
+  program.cost += cost_of(op, dtype);
+  const int value = add_step(program, find_element_loop(op, dtype), operands, result);
   if (dtype == DType::f32) program.steps.back().op = op;
   return value;
 }
@@ -74,6 +88,12 @@ void assign_buffers(Program& program, int input_count) {
 }
 
 }  // namespace
+
+ElementLoop find_element_loop(ScalarOp op, DType dtype) {
+  if (const ElementLoop loop = find_float_loop(op, dtype)) return loop;
+  if (const ElementLoop loop = find_function(op, dtype)) return loop;
+  return find_scalar_loop(op, dtype);
+}
 
 Program::Program(const ElementwiseProblem& problem) {
   std::vector<int> values;  // For each register of the problem.

@@ -7,6 +7,9 @@
 
 namespace headrace::kernels::cpu {
 
+/// The fastest loop for an operation other than a cast, on operands of `dtype`.
+ElementLoop find_element_loop(ScalarOp op, DType dtype);
+
 /// The instructions of an elementwise problem as calls to loops, each over one block of elements.
 struct Program {
   struct Step {

@@ -1,162 +1,127 @@
-// Reductions. A long axis is cut into pieces, whose partial results a second phase merges.
+// Reductions. A long axis is cut into pieces, whose totals a second phase reduces in the same way.
 
-#include <cmath>
-#include <limits>
+#include <array>
 
-#include "base/dispatch.hpp"
 #include "base/fail.hpp"
-#include "kernels/cpu/simd/routines.hpp"
+#include "kernels/cpu/copy.hpp"
+#include "kernels/cpu/scalar_loops.hpp"
+#include "kernels/cpu/simd/folds.hpp"
 #include "kernels/cpu/tiling.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
 
-// Columns that are reduced together. Their partial results stay in the first-level cache.
-constexpr Index most_columns = 256;
+// Columns that are reduced together. Their totals stay in the first-level cache.
+constexpr Index most_columns = FoldBlock::most_columns;
 // Columns whose pieces are merged together: few, since there may be thousands of pieces.
-constexpr Index merged_columns = 8;
-// Rows that the vector routine adds in f32 before the sum moves to a double.
+constexpr Index merged_columns = 16;
+// Rows that the f32 routine adds up before the sum moves to a double.
 constexpr Index most_float_rows = 512;
+// Lines up to this length are transposed, so that each has a lane and none ends in a sum of lanes.
+constexpr Index longest_transposed_line = 24;
+// It is the same for any number of workers, and so are the results.
+constexpr Index piece_bytes = tile_bytes / 8;
 
-// Sums and products are kept in the widest type of their kind. Integers wrap there as they would
-// have in their own type, and a mean of narrow ones stays exact.
-template <class T>
-using Wide = std::conditional_t<std::is_floating_point_v<T>, double,
-                                std::conditional_t<std::is_signed_v<T>, Index, std::uint64_t>>;
+std::byte* element_at(void* start, Index offset, DType dtype) {
+  return static_cast<std::byte*>(start) + offset * size_of(dtype);
+}
 
-template <class W>
-struct Partial {
-  W value;
-  Index index;  // Of the extreme.
+// Where the totals of some columns go, and for an index the rows of the extremes.
+struct Totals {
+  void* values = nullptr;
+  Index* rows = nullptr;
 };
 
-template <class W>
-class Reduction {
- public:
-  explicit Reduction(const ReduceProblem& problem)
-      : op_(problem.op == ReduceOp::mean ? ReduceOp::sum : problem.op),
-        largest_(op_ == ReduceOp::max || op_ == ReduceOp::arg_max),
-        last_(problem.last_index) {}
-
-  ReduceOp op() const { return op_; }
-
-  template <class T>
-  Partial<W> identity(Index first) const {
-    using Limits = std::numeric_limits<T>;
-    if (!traits_of(op_).finds_extreme) return {W{op_ == ReduceOp::product ? W{1} : W{0}}, 0};
-    if constexpr (Limits::has_infinity) {
-      return {largest_ ? -Limits::infinity() : Limits::infinity(), first};
-    } else {
-      return {largest_ ? Limits::lowest() : Limits::max(), first};
-    }
+struct TotalsBuffer {
+  Totals at(Index column, DType dtype) {
+    return {element_at(values, column, dtype), rows + column};
   }
 
-  // `next` stands for elements that come after those of `total`.
-  void merge(Partial<W>& total, Partial<W> next) const {
-    using Arithmetic = std::conditional_t<std::is_integral_v<W>, std::uint64_t, W>;
-    const auto a = static_cast<Arithmetic>(total.value), b = static_cast<Arithmetic>(next.value);
-    if (op_ == ReduceOp::sum) {
-      total.value = static_cast<W>(a + b);
-    } else if (op_ == ReduceOp::product) {
-      total.value = static_cast<W>(a * b);
-    } else if (last_ ? !beats(total.value, next.value) : beats(next.value, total.value)) {
-      total = next;
+  alignas(cache_line_bytes) std::byte values[most_columns * sizeof(double)];
+  Index rows[most_columns];
+};
+
+// Reduces blocks of one type.
+class BlockReducer {
+ public:
+  BlockReducer(const ReduceProblem& problem, DType dtype)
+      : routines_(fold_routines(problem.op, dtype)),
+        op_(problem.op == ReduceOp::mean ? ReduceOp::sum : problem.op),
+        gives_index_(traits_of(op_).gives_index),
+        last_(problem.last_index) {
+    if (!routines_.fold) reject("reduction is not defined for {}", to_string(dtype));
+    if (gives_index_) op_ = op_ == ReduceOp::arg_max ? ReduceOp::max : ReduceOp::min;
+    if (dtype == DType::f32 && op_ != ReduceOp::product) floats_ = &row_routines();
+  }
+
+  DType total_type() const { return routines_.total_type; }
+  bool gives_index() const { return gives_index_; }
+
+  void reduce(const FoldBlock& block, Totals totals) const {
+    if (floats_ != nullptr && (block.stride == 1 || block.columns >= max_lanes / 2)) {
+      fold_floats(block, totals.values);
+    } else {
+      routines_.fold(block, totals.values);
     }
+    if (gives_index_) routines_.locate(block, totals.values, last_, totals.rows);
   }
 
  private:
-  bool beats(W a, W b) const {
-    return (largest_ ? a > b : a < b) || (std::isnan(a) && !std::isnan(b));
-  }
-
-  ReduceOp op_;
-  bool largest_, last_;
-};
-
-// The part of a reduction that depends on the element type.
-template <class W>
-struct Reducer {
-  // Reduces `rows` of the `columns` that start at element `offset` of the input.
-  void (*accumulate)(const ReduceProblem& problem, const RowRoutines& routines, const void* input,
-                     Index offset, Range rows, Index columns, Partial<W>* partials);
-  void (*store)(const ReduceProblem& problem, const Partial<W>* partials, Index count, void* output,
-                Index offset);
-};
-
-bool has_vector_form(const ReduceProblem& problem) {
-  return problem.dtype == DType::f32 && problem.op != ReduceOp::product &&
-         !traits_of(problem.op).gives_index &&
-         (problem.inner == 1 ? problem.length : problem.inner) >= 4;
-}
-
-void accumulate_floats(const ReduceProblem& problem, const RowRoutines& routines, const void* input,
-                       Index offset, Range rows, Index columns, Partial<double>* partials) {
-  const Reduction<double> reduction(problem);
-  const float* values = static_cast<const float*>(input) + offset;
-  if (problem.inner == 1) {
-    *partials = {routines.reduce_row(reduction.op(), values + rows.first, rows.count), 0};
-    return;
-  }
-  std::fill_n(partials, columns, reduction.identity<float>(0));
-  float results[most_columns];
-  for (Index first = rows.first; first < rows.end(); first += most_float_rows) {
-    routines.reduce_columns(reduction.op(), values + first * problem.inner, problem.inner,
-                            std::min(most_float_rows, rows.end() - first), columns, results);
-    for (Index i = 0; i < columns; ++i) reduction.merge(partials[i], {results[i], 0});
-  }
-}
-
-template <class T>
-void accumulate(const ReduceProblem& problem, const RowRoutines& /*routines*/, const void* input,
-                Index offset, Range rows, Index columns, Partial<Wide<T>>* partials) {
-  // Going down a few rows at a time keeps the total in a register and the rows in cache.
-  constexpr Index rows_per_pass = 64;
-  const Reduction<Wide<T>> reduction(problem);
-  const T* values = static_cast<const T*>(input) + offset;
-  std::fill_n(partials, columns, reduction.template identity<T>(rows.first));
-  for (Index first = rows.first; first < rows.end(); first += rows_per_pass) {
-    const Index end = std::min(rows.end(), first + rows_per_pass);
-    for (Index column = 0; column < columns; ++column) {
-      Partial<Wide<T>> total = reduction.template identity<T>(first);
-      for (Index row = first; row < end; ++row) {
-        reduction.merge(total, {values[row * problem.inner + column], row});
-      }
-      reduction.merge(partials[column], total);
-    }
-  }
-}
-
-template <class T>
-void store(const ReduceProblem& problem, const Partial<Wide<T>>* partials, Index count,
-           void* output, Index offset) {
-  const bool divide =
-      problem.op == ReduceOp::mean && (problem.length > 0 || !std::is_integral_v<T>);
-  for (Index i = 0; i < count; ++i) {
-    if (traits_of(problem.op).gives_index) {
-      static_cast<Index*>(output)[offset + i] = partials[i].index;
+  // Short sums in f32 take half the vectors that sums in f64 would.
+  void fold_floats(const FoldBlock& block, void* totals) const {
+    const auto [data, stride, rows, columns] = block;
+    const auto* const values = static_cast<const float*>(data);
+    auto* const extremes = static_cast<float*>(totals);
+    auto* const sums = static_cast<double*>(totals);
+    if (stride == 1 && op_ == ReduceOp::sum) {
+      *sums = floats_->reduce_row(op_, values, rows);
+    } else if (stride == 1) {
+      *extremes = static_cast<float>(floats_->reduce_row(op_, values, rows));
+    } else if (op_ != ReduceOp::sum) {
+      floats_->reduce_columns(op_, values, stride, rows, columns, extremes);
     } else {
-      const Wide<T> value = partials[i].value;
-      static_cast<T*>(output)[offset + i] =
-          static_cast<T>(divide ? value / static_cast<Wide<T>>(problem.length) : value);
+      std::fill_n(sums, columns, 0);
+      float partial[most_columns];
+      for (Index first = 0; first < rows; first += most_float_rows) {
+        floats_->reduce_columns(op_, values + first * stride, stride,
+                                std::min(most_float_rows, rows - first), columns, partial);
+        for (Index i = 0; i < columns; ++i) sums[i] += partial[i];
+      }
     }
   }
-}
 
-template <class W>
+  FoldRoutines routines_;
+  const RowRoutines* floats_ = nullptr;
+  ReduceOp op_;
+  bool gives_index_, last_;
+};
+
 class ReduceKernel final : public TiledKernel {
  public:
-  ReduceKernel(const ReduceProblem& problem, Reducer<W> reducer, std::size_t workers)
-      : problem_(problem), reducer_(reducer), groups_(divide_up(problem.inner, most_columns)) {
+  ReduceKernel(const ReduceProblem& problem, std::size_t workers)
+      : problem_(problem),
+        reducer_(problem, problem.dtype),
+        merger_(problem, reducer_.total_type()),
+        narrow_(find_cast_loop(reducer_.total_type(), problem.dtype)),
+        groups_(divide_up(problem.inner, most_columns)) {
+    const Index columns = std::min(problem.inner, most_columns);
     const Index row_work =
-        std::min(problem.inner, most_columns) * (has_vector_form(problem) ? 4 : 16);
-    const Index work = tile_work(items() * problem.length * row_work, tile_bytes, workers);
-    // A piece is long enough that its partial results are small beside its input.
+        columns * std::max<Index>(size_of(problem.dtype), 2) * (reducer_.gives_index() ? 2 : 1);
+    // A piece is long enough that its totals are small beside its input.
     pieces_ = std::max<Index>(
-        1, std::min(divide_up(problem.length * row_work, work), problem.length / 128));
-    tiles_ = count_tiles(items() * pieces_, (problem.length / pieces_ + 8) * row_work + 64,
-                         tile_bytes, workers);
-    merge_tiles_ = count_tiles(
-        merge_items(), pieces_ * std::min(problem.inner, merged_columns) * 32, tile_bytes, workers);
+        1, std::min(divide_up(problem.length * row_work, piece_bytes), problem.length / 128));
+    const Index work = (problem.length / pieces_ + 8) * row_work + 64;
+    if (pieces_ == 1) batch_ = std::clamp<Index>(piece_bytes / 2 / work, 1, most_columns / columns);
+    tiles_ = count_tiles(items(), batch_ * work, tile_bytes, workers);
+    merge_tiles_ = count_tiles(merge_items(), pieces_ * std::min(columns, merged_columns) * 16,
+                               tile_bytes, workers);
+    if (problem.op == ReduceOp::mean) {
+      divide_ = find_scalar_loop(ScalarOp::divide, reducer_.total_type());
+      std::array<Index, max_lanes> lengths;
+      lengths.fill(problem.length);
+      const LoopInput given{lengths.data()};
+      find_cast_loop(DType::i64, reducer_.total_type())(&given, divisors_.data(), max_lanes);
+    }
   }
 
   std::string_view name() const override { return "reduce"; }
@@ -164,92 +129,112 @@ class ReduceKernel final : public TiledKernel {
   std::size_t tile_count(std::size_t phase) const override {
     return phase == 0 ? tiles_ : merge_tiles_;
   }
-  // The partial results, as [outer, piece, inner].
+  // The totals of the pieces, as [outer, piece, inner], and behind them their rows.
   std::size_t workspace_bytes() const override {
-    return pieces_ > 1 ? problem_.outer * pieces_ * problem_.inner * sizeof(Partial<W>) : 0;
+    return pieces_ > 1 ? partials() * sizeof(Index) * (reducer_.gives_index() ? 2 : 1) : 0;
   }
 
   void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
-    if (phase == 0) {
-      reduce(even_part(items() * pieces_, tiles_, static_cast<Index>(tile)), operands);
-    } else {
-      merge(even_part(merge_items(), merge_tiles_, static_cast<Index>(tile)), operands);
+    const Range range = phase == 0
+                            ? even_part(items(), tiles_, static_cast<Index>(tile))
+                            : even_part(merge_items(), merge_tiles_, static_cast<Index>(tile));
+    for (Index item = range.first; item < range.end(); ++item) {
+      if (phase == 1) {
+        merge(item, operands);
+      } else if (pieces_ > 1) {
+        reduce_piece(item, operands);
+      } else {
+        reduce_batch(item, operands);
+      }
     }
   }
 
  private:
-  Index items() const { return problem_.outer * groups_; }
+  // Numbered by outer index, piece and group of columns, which is the order of memory.
+  Index items() const { return divide_up(problem_.outer, batch_) * pieces_ * groups_; }
   Index merge_groups() const { return divide_up(problem_.inner, merged_columns); }
   Index merge_items() const { return problem_.outer * merge_groups(); }
+  Index partials() const { return problem_.outer * pieces_ * problem_.inner; }
 
-  void reduce(Range range, void* const* operands) const {
-    const Index inner = problem_.inner;
-    Partial<W> local[most_columns];
-    // Numbered by outer index, piece and group of columns, which is the order of memory.
-    Index group = range.first % groups_, piece = range.first / groups_ % pieces_;
-    Index outer = range.first / groups_ / pieces_;
-    for (Index done = 0; done < range.count; ++done) {
-      const Range columns = fixed_part(inner, most_columns, group);
-      const Index offset = outer * problem_.length * inner + columns.first;
-      if (pieces_ == 1) {
-        reducer_.accumulate(problem_, *routines_, operands[ReduceProblem::input], offset,
-                            {0, problem_.length}, columns.count, local);
-        reducer_.store(problem_, local, columns.count, operands[ReduceProblem::output],
-                       outer * inner + columns.first);
-      } else {
-        reducer_.accumulate(problem_, *routines_, operands[ReduceProblem::input], offset,
-                            even_part(problem_.length, pieces_, piece), columns.count,
-                            partials_of(outer, piece, operands) + columns.first);
-      }
-      if (++group < groups_) continue;
-      group = 0;
-      if (++piece < pieces_) continue;
-      piece = 0;
-      ++outer;
-    }
+  FoldBlock block_of(Index outer, Range rows, Range columns, void* const* operands) const {
+    const Index offset = (outer * problem_.length + rows.first) * problem_.inner + columns.first;
+    return {element_at(operands[ReduceProblem::input], offset, problem_.dtype), problem_.inner,
+            rows.count, columns.count};
   }
 
-  void merge(Range range, void* const* operands) const {
-    const Reduction<W> reduction(problem_);
-    for (Index item = range.first; item < range.end(); ++item) {
-      const Index outer = item / merge_groups();
-      const Range columns = fixed_part(problem_.inner, merged_columns, item % merge_groups());
-      Partial<W>* totals = partials_of(outer, 0, operands) + columns.first;
-      for (Index piece = 1; piece < pieces_; ++piece) {
-        const Partial<W>* next = partials_of(outer, piece, operands) + columns.first;
-        for (Index i = 0; i < columns.count; ++i) reduction.merge(totals[i], next[i]);
-      }
-      reducer_.store(problem_, totals, columns.count, operands[ReduceProblem::output],
-                     outer * problem_.inner + columns.first);
-    }
+  Totals partials_at(Index offset, void* const* operands) const {
+    void* const workspace = operands[ReduceProblem::workspace];
+    return {
+        element_at(workspace, offset, reducer_.total_type()),
+        reducer_.gives_index() ? static_cast<Index*>(workspace) + partials() + offset : nullptr};
   }
 
-  Partial<W>* partials_of(Index outer, Index piece, void* const* operands) const {
-    return static_cast<Partial<W>*>(operands[ReduceProblem::workspace]) +
-           (outer * pieces_ + piece) * problem_.inner;
+  void reduce_batch(Index item, void* const* operands) const {
+    const Index length = problem_.length;
+    const Range outers = fixed_part(problem_.outer, batch_, item / groups_);
+    const Range columns = fixed_part(problem_.inner, most_columns, item % groups_);
+    TotalsBuffer totals;
+    if (problem_.inner == 1 && length <= longest_transposed_line && problem_.outer >= max_lanes) {
+      const auto bytes = static_cast<Index>(size_of(problem_.dtype));
+      void* const turned = scratch_bytes(Scratch::block, length * batch_ * bytes);
+      copier_.copy(block_of(outers.first, {}, {}, operands).data, {1, length}, turned, {batch_, 1},
+                   length, outers.count, bytes);
+      reducer_.reduce({turned, batch_, length, outers.count}, totals.at(0, reducer_.total_type()));
+    } else {
+      for (Index i = 0; i < outers.count; ++i) {
+        reducer_.reduce(block_of(outers.first + i, {0, length}, columns, operands),
+                        totals.at(i * columns.count, reducer_.total_type()));
+      }
+    }
+    store(totals, {outers.first * problem_.inner + columns.first, outers.count * columns.count},
+          operands);
+  }
+
+  void reduce_piece(Index item, void* const* operands) const {
+    const Index line = item / groups_;
+    const Range rows = even_part(problem_.length, pieces_, line % pieces_);
+    const Range columns = fixed_part(problem_.inner, most_columns, item % groups_);
+    const Totals totals = partials_at(line * problem_.inner + columns.first, operands);
+    reducer_.reduce(block_of(line / pieces_, rows, columns, operands), totals);
+    for (Index i = 0; totals.rows != nullptr && i < columns.count; ++i)
+      totals.rows[i] += rows.first;
+  }
+
+  void merge(Index item, void* const* operands) const {
+    const Index outer = item / merge_groups(), inner = problem_.inner;
+    const Range columns = fixed_part(inner, merged_columns, item % merge_groups());
+    const Totals parts = partials_at(outer * pieces_ * inner + columns.first, operands);
+    TotalsBuffer totals;
+    merger_.reduce({parts.values, inner, pieces_, columns.count}, {totals.values, totals.rows});
+    for (Index i = 0; parts.rows != nullptr && i < columns.count; ++i)
+      totals.rows[i] = parts.rows[totals.rows[i] * inner + i];
+    store(totals, {outer * inner + columns.first, columns.count}, operands);
+  }
+
+  void store(TotalsBuffer& totals, Range places, void* const* operands) const {
+    void* const output = operands[ReduceProblem::output];
+    if (reducer_.gives_index()) {
+      std::copy_n(totals.rows, places.count, static_cast<Index*>(output) + places.first);
+      return;
+    }
+    const LoopInput inputs[] = {{totals.values}, {divisors_.data(), 0}};
+    if (divide_ != nullptr) divide_(inputs, totals.values, places.count);
+    narrow_(inputs, element_at(output, places.first, problem_.dtype), places.count);
   }
 
   ReduceProblem problem_;
-  Reducer<W> reducer_;
-  const RowRoutines* routines_ = &row_routines();
-  Index groups_, pieces_ = 1, tiles_ = 1, merge_tiles_ = 1;
+  BlockReducer reducer_, merger_;
+  BlockCopier copier_;
+  ElementLoop narrow_, divide_ = nullptr;
+  alignas(double) std::array<std::byte, max_lanes * sizeof(double)> divisors_{};
+  // An item has one piece of a group of columns, or all the rows of a batch of outer indices.
+  Index groups_, pieces_ = 1, batch_ = 1, tiles_ = 1, merge_tiles_ = 1;
 };
 
 }  // namespace
 
 KernelPointer make_kernel(const ReduceProblem& problem, std::size_t workers) {
-  if (has_vector_form(problem)) {
-    return std::make_unique<ReduceKernel<double>>(
-        problem, Reducer<double>{accumulate_floats, store<float>}, workers);
-  }
-  return dispatch(problem.dtype, [&]<class T>(std::type_identity<T>) -> KernelPointer {
-    if constexpr (std::is_arithmetic_v<T>) {
-      return std::make_unique<ReduceKernel<Wide<T>>>(
-          problem, Reducer<Wide<T>>{accumulate<T>, store<T>}, workers);
-    } else {
-      reject("reduction is not defined for {}", to_string(problem.dtype));
-    }
-  });
+  return std::make_unique<ReduceKernel>(problem, workers);
 }
 
 }  // namespace headrace::kernels::cpu

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "base/dispatch.hpp"
 #include "base/fail.hpp"
@@ -17,36 +18,66 @@ using Wrapping =
     std::conditional_t<std::is_integral_v<T>,
                        std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>, T>;
 
+// An output lies exactly over an input or apart from it. Clang checks that as it runs.
+#ifdef __clang__
+#define HEADRACE_INDEPENDENT
+#else
+#define HEADRACE_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+// A loop over bools stays scalar, and one over their bytes does not.
 template <class T>
-T element(LoopInput input, Index index) {
-  return static_cast<const T*>(input.data)[index * input.step];
+using InMemory = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+
+// The compiler turns the inner loop into vectors, since its length is fixed and it reads even a
+// repeated value as an array.
+template <class Function, class Result, class... T, class... Steps>
+[[gnu::flatten]] void map_elements(Result* results, Index count, std::pair<const T*, Steps>... in) {
+  for (; count >= max_lanes; count -= max_lanes, results += max_lanes) {
+    HEADRACE_INDEPENDENT
+    for (Index i = 0; i < max_lanes; ++i) results[i] = Function{}(in.first[i]...);
+    ((in.first += max_lanes * in.second), ...);
+  }
+  for (Index i = 0; i < count; ++i) results[i] = Function{}(in.first[i * in.second]...);
+}
+
+#undef HEADRACE_INDEPENDENT
+
+template <class T>
+std::pair<const InMemory<T>*, Index> elements_of(LoopInput input) {
+  return {static_cast<const InMemory<T>*>(input.data), input.step};
 }
 
 // These turn a function of elements, without captures, into a loop.
 template <class T, class Function>
 ElementLoop unary(Function /*function*/) {
   return [](const LoopInput* inputs, void* output, Index count) {
-    const LoopInput x = inputs[0];
-    auto* results = static_cast<std::invoke_result_t<Function, T>*>(output);
-    for (Index i = 0; i < count; ++i) results[i] = Function{}(element<T>(x, i));
+    map_elements<Function>(static_cast<InMemory<std::invoke_result_t<Function, T>>*>(output), count,
+                           elements_of<T>(inputs[0]));
   };
 }
 
 template <class T, class Function>
 ElementLoop binary(Function /*function*/) {
   return [](const LoopInput* inputs, void* output, Index count) {
-    const LoopInput a = inputs[0], b = inputs[1];
-    auto* results = static_cast<std::invoke_result_t<Function, T, T>*>(output);
-    for (Index i = 0; i < count; ++i) results[i] = Function{}(element<T>(a, i), element<T>(b, i));
+    map_elements<Function>(static_cast<InMemory<std::invoke_result_t<Function, T, T>>*>(output),
+                           count, elements_of<T>(inputs[0]), elements_of<T>(inputs[1]));
   };
 }
 
-template <class T>
-void select(const LoopInput* inputs, void* output, Index count) {
-  const LoopInput condition = inputs[0], yes = inputs[1], no = inputs[2];
-  for (Index i = 0; i < count; ++i) {
-    static_cast<T*>(output)[i] = element<T>(element<bool>(condition, i) ? yes : no, i);
-  }
+// By masks, since a branch on the condition would often be mispredicted.
+template <class Bits>
+void select_bits(const LoopInput* inputs, void* output, Index count) {
+  const auto choose = [](std::uint8_t condition, Bits yes, Bits no) -> Bits {
+    return no ^ ((yes ^ no) & -static_cast<Bits>(condition != 0));
+  };
+  map_elements<decltype(choose)>(static_cast<Bits*>(output), count, elements_of<bool>(inputs[0]),
+                                 elements_of<Bits>(inputs[1]), elements_of<Bits>(inputs[2]));
+}
+
+ElementLoop select_loop(std::size_t bytes) {
+  if (bytes < 4) return bytes == 1 ? select_bits<std::uint8_t> : select_bits<std::uint16_t>;
+  return bytes == 4 ? select_bits<std::uint32_t> : select_bits<std::uint64_t>;
 }
 
 // Keeps a trace of the bits that a double has no room for, so that rounding it again to 16 bits
@@ -70,9 +101,10 @@ To convert(From x) {
     return x != 0;
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
+    const From least = std::is_signed_v<To> ? static_cast<From>(Limits::min()) : -1;
+    if (x > least && x < static_cast<From>(Limits::max())) return static_cast<To>(x);
     if (std::isnan(x)) return 0;
-    if (x <= static_cast<From>(Limits::min())) return Limits::min();
-    return x >= static_cast<From>(Limits::max()) ? Limits::max() : static_cast<To>(x);
+    return x < 0 ? Limits::min() : Limits::max();
   } else {
     return static_cast<To>(x);
   }
@@ -96,7 +128,12 @@ bool is_minus_one(T x) {
 
 template <class T>
 T divide(T a, T b) {
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) < 4) {
+    // No processor divides vectors of integers, and in f32 these quotients truncate exactly.
+    const int by_zero = b == 0 ? 1 : 0;
+    const float ratio = static_cast<float>(a) / static_cast<float>(b + by_zero);
+    return static_cast<T>(static_cast<int>(ratio) & (by_zero - 1));
+  } else if constexpr (std::is_integral_v<T>) {
     if (b == 0) return 0;
     if (is_minus_one(b)) return negate(a);  // The lowest value would trap.
   }
@@ -107,6 +144,12 @@ template <class T>
 T truncated_remainder(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     return b == 0 || is_minus_one(b) ? 0 : a % b;
+  } else if constexpr (std::is_same_v<T, float>) {
+    // With a short quotient, every step is exact in f64.
+    const double ratio = static_cast<double>(a) / b;
+    if (!(std::abs(ratio) < 0x1p24) || std::isinf(b)) return std::fmod(a, b);
+    return std::copysign(static_cast<float>(a - static_cast<int>(ratio) * static_cast<double>(b)),
+                         a);
   } else {
     return std::fmod(a, b);
   }
@@ -124,7 +167,7 @@ T modulo(T a, T b) {
 template <class T>
 T power(T base, T exponent) {
   if constexpr (std::is_floating_point_v<T>) {
-    return std::pow(base, exponent);
+    return exponent == 2 ? base * base : std::pow(base, exponent);
   } else {
     if (is_negative(exponent) && base != 1 && !is_minus_one(base)) return 0;
     Wrapping<T> result = 1;
@@ -135,6 +178,13 @@ T power(T base, T exponent) {
     }
     return static_cast<T>(result);
   }
+}
+
+// Both operands are tested before the choice, which can then be made for a whole vector.
+template <class T>
+T second_if(bool wins, T a, T b) {
+  const bool not_a_number = std::isnan(b);
+  return (wins | not_a_number) != 0 ? b : a;
 }
 
 double sigmoid(double x) {
@@ -233,9 +283,9 @@ ElementLoop number_loop(ScalarOp op) {
 ElementLoop logical_loop(ScalarOp op) {
   switch (op) {
     case ScalarOp::logical_not: return unary<bool>([](bool x) { return !x; });
-    case ScalarOp::logical_and: return binary<bool>([](bool a, bool b) { return a && b; });
-    case ScalarOp::logical_or: return binary<bool>([](bool a, bool b) { return a || b; });
-    case ScalarOp::logical_xor: return binary<bool>([](bool a, bool b) { return a != b; });
+    case ScalarOp::logical_and: return bit_loop<std::uint8_t>(ScalarOp::bit_and);
+    case ScalarOp::logical_or: return bit_loop<std::uint8_t>(ScalarOp::bit_or);
+    case ScalarOp::logical_xor: return bit_loop<std::uint8_t>(ScalarOp::bit_xor);
     default: return nullptr;
   }
 }
@@ -243,8 +293,8 @@ ElementLoop logical_loop(ScalarOp op) {
 template <class T>
 ElementLoop typed_loop(ScalarOp op) {
   switch (op) {
-    case ScalarOp::min: return binary<T>([](T a, T b) { return b < a || std::isnan(b) ? b : a; });
-    case ScalarOp::max: return binary<T>([](T a, T b) { return a < b || std::isnan(b) ? b : a; });
+    case ScalarOp::min: return binary<T>([](T a, T b) { return second_if(b < a, a, b); });
+    case ScalarOp::max: return binary<T>([](T a, T b) { return second_if(a < b, a, b); });
     case ScalarOp::equal: return binary<T>([](T a, T b) { return a == b; });
     case ScalarOp::less: return binary<T>([](T a, T b) { return a < b; });
     case ScalarOp::less_equal: return binary<T>([](T a, T b) { return a <= b; });
@@ -265,7 +315,7 @@ ElementLoop find_scalar_loop(ScalarOp op, DType dtype) {
     if constexpr (is_half(dtype_of<T>())) {
       return nullptr;
     } else {
-      return op == ScalarOp::select ? select<T> : typed_loop<T>(op);
+      return op == ScalarOp::select ? select_loop(sizeof(T)) : typed_loop<T>(op);
     }
   });
   if (!loop) {

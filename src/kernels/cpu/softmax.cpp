@@ -5,7 +5,8 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/cpu/simd/routines.hpp"
+#include "kernels/cpu/copy.hpp"
+#include "kernels/cpu/program.hpp"
 #include "kernels/cpu/tiling.hpp"
 
 namespace headrace::kernels::cpu {
@@ -32,33 +33,50 @@ class DoubleSoftmax {
  public:
   static constexpr int passes = 3;
 
-  DoubleSoftmax(const SoftmaxProblem& problem, Lines<double> line)
-      : line_(line), stride_(problem.inner), log_(problem.log) {}
+  DoubleSoftmax(const SoftmaxProblem& problem, ElementLoop exp, Lines<double> line)
+      : exp_(exp), line_(line), stride_(problem.inner), log_(problem.log) {}
 
   void run(int pass, Range piece) {
     const double* const input = line_.input;
     double* const output = line_.output;
     const Index first = piece.first * stride_, end = piece.end() * stride_;
     if (pass == 0) {
-      for (Index i = first; i < end; i += stride_) max_ = std::max(max_, input[i]);
+      double max = max_;
+      for (Index i = first; i < end; i += stride_) max = std::max(max, input[i]);
+      max_ = max;
     } else if (pass == 1) {
-      for (Index i = first; i < end; i += stride_) add(output[i] = std::exp(input[i] - max_));
+      for (Index done = 0; done < piece.count; done += most_terms)
+        add_terms(piece.first + done, std::min(most_terms, piece.count - done));
     } else {
       // The largest term is 1, and `excess_` has the digits that the others lost beside it.
       const double log_sum = std::log1p(sum_ - 1 - excess_);
+      const double max = max_, factor = 1 / (sum_ - excess_);
       for (Index i = first; i < end; i += stride_)
-        output[i] = log_ ? input[i] - max_ - log_sum : output[i] / (sum_ - excess_);
+        output[i] = log_ ? input[i] - max - log_sum : output[i] * factor;
     }
   }
 
  private:
+  static constexpr Index most_terms = 256;
+
   // A compensated sum, so that the error does not grow with the length.
-  void add(double term) {
-    const double next = sum_ + term;
-    excess_ += (next - std::max(sum_, term)) - std::min(sum_, term);
-    sum_ = next;
+  void add_terms(Index first, Index count) {
+    double terms[most_terms];
+    for (Index i = 0; i < count; ++i) terms[i] = line_.input[(first + i) * stride_] - max_;
+    const LoopInput exponents{terms};
+    exp_(&exponents, terms, count);
+    double sum = sum_, excess = excess_;
+    for (Index i = 0; i < count; ++i) {
+      const double term = terms[i], next = sum + term;
+      line_.output[(first + i) * stride_] = term;
+      excess += (next - std::max(sum, term)) - std::min(sum, term);
+      sum = next;
+    }
+    sum_ = sum;
+    excess_ = excess;
   }
 
+  ElementLoop exp_;
   Lines<double> line_;
   Index stride_;
   bool log_;
@@ -121,10 +139,35 @@ class LongSoftmax {
   std::array<double, max_lanes> sum_{}, small_{};
 };
 
+// Short rows are transposed, so that each has a lane and none ends in a sum of lanes.
+KernelPointer make_short_softmax(const SoftmaxProblem& problem, std::size_t workers) {
+  constexpr Index batch = 128;
+  const Index length = problem.length, items = divide_up(problem.outer, batch);
+  const auto run = [=, copier = BlockCopier(), routines = &row_routines()](Range range,
+                                                                           void* const* operands) {
+    auto* const turned = scratch<float>(Scratch::block, length * batch);
+    for (Index item = range.first; item < range.end(); ++item) {
+      const Range rows = fixed_part(problem.outer, batch, item);
+      const Lines<float> lines(problem, 1, rows.first, operands);
+      copier.copy(lines.input, {1, length}, turned, {batch, 1}, length, rows.count);
+      routines->softmax_columns({turned, turned, batch, length, rows.count, problem.log});
+      copier.copy(turned, {1, batch}, lines.output, {length, 1}, rows.count, length);
+    }
+  };
+  return make_loop("softmax", items, count_tiles(items, 20 * length * batch, tile_bytes, workers),
+                   run);
+}
+
 }  // namespace
 
 KernelPointer make_kernel(const SoftmaxProblem& problem, std::size_t workers) {
+  constexpr Index longest_short_row = 32;
   const bool doubles = problem.dtype == DType::f64;
+  if (!doubles && problem.inner == 1 && problem.length <= longest_short_row &&
+      problem.outer >= max_lanes) {
+    return make_short_softmax(problem, workers);
+  }
+  const ElementLoop exp = doubles ? find_element_loop(ScalarOp::exp, DType::f64) : nullptr;
   const Index width = doubles ? 1 : std::min(problem.inner, max_lanes);
   const Index items = problem.outer * divide_up(problem.inner, width);
   // Lines that lie apart cost a cache line for each element, however few they are.
@@ -133,7 +176,7 @@ KernelPointer make_kernel(const SoftmaxProblem& problem, std::size_t workers) {
   if (work > longest_whole_tile * tile_bytes) {
     const Index piece = round_up(2 * tile_bytes / element_cost, max_lanes);
     return make_resumable("softmax", items, [=](Index item, void* const* operands) {
-      return doubles ? run_in_pieces(DoubleSoftmax(problem, {problem, width, item, operands}),
+      return doubles ? run_in_pieces(DoubleSoftmax(problem, exp, {problem, width, item, operands}),
                                      problem.length, piece)
                      : run_in_pieces(LongSoftmax(problem, {problem, width, item, operands}),
                                      problem.length, piece);
@@ -143,7 +186,7 @@ KernelPointer make_kernel(const SoftmaxProblem& problem, std::size_t workers) {
   const auto run_whole = [=](Range range, void* const* operands) {
     for (Index item = range.first; item < range.end(); ++item) {
       if (doubles) {
-        run_at_once(DoubleSoftmax(problem, {problem, width, item, operands}), problem.length);
+        run_at_once(DoubleSoftmax(problem, exp, {problem, width, item, operands}), problem.length);
         continue;
       }
       const Lines<float> lines(problem, width, item, operands);

@@ -1,9 +1,8 @@
 // The inner loops of elementwise programs and of transposes.
 
-#include <cmath>
-
 #include "base/simd_targets.hpp"
-#include "kernels/cpu/simd/routines.hpp"
+#include "kernels/cpu/scalar_loops.hpp"
+#include "kernels/cpu/simd/functions.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/elements.cpp"
@@ -105,6 +104,28 @@ HWY_FLATTEN void from_floats(const LoopInput* inputs, void* output, Index count)
   });
 }
 
+HWY_FLATTEN void to_words(const LoopInput* inputs, void* output, Index count) {
+  const Reader<float> x(inputs[0]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    const Vector value = access.load(x.at(i));
+    // Highway's conversion saturates.
+    access.store_words(hn::ConvertTo(Integers(), hn::IfThenZeroElse(hn::IsNaN(value), value)),
+                       static_cast<std::int32_t*>(output) + i);
+  });
+}
+
+// Where the processor has an instruction for it, this is one.
+HWY_INLINE Words round_to_f16(Vector x) {
+#if HWY_TARGET == HWY_AVX3
+  return Words{_mm512_maskz_cvtepu16_epi32(
+      0xFFFF, _mm512_maskz_cvtps_ph(0xFFFF, x.raw, _MM_FROUND_TO_NEAREST_INT))};
+#elif HWY_TARGET == HWY_AVX2
+  return Words{_mm256_cvtepu16_epi32(_mm256_cvtps_ph(x.raw, _MM_FROUND_TO_NEAREST_INT))};
+#else
+  return to_f16(x);
+#endif
+}
+
 HWY_FLATTEN void quantize(const LoopInput* inputs, void* output, Index count) {
   const Reader<float> x(inputs[0]), scale(inputs[1]), zero_point(inputs[2]);
   for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
@@ -140,11 +161,12 @@ ElementLoop find_cast(DType from, DType to) {
   const bool widens = to == DType::f32;
   switch (widens ? from : to) {
       // clang-format off
+    case DType::boolean: return widens ? to_floats<std::uint8_t> : nullptr;
     case DType::u8: return widens ? to_floats<std::uint8_t> : from_floats<std::uint8_t>;
     case DType::i8: return widens ? to_floats<std::int8_t> : from_floats<std::int8_t>;
     case DType::i16: return widens ? to_floats<std::int16_t> : from_floats<std::int16_t>;
-    case DType::i32: return widens ? to_floats<std::int32_t> : nullptr;
-    case DType::f16: return widens ? from_halves<DType::f16, from_f16> : from_floats<Half, to_f16>;
+    case DType::i32: return widens ? to_floats<std::int32_t> : to_words;
+    case DType::f16: return widens ? from_halves<DType::f16, from_f16> : from_floats<Half, round_to_f16>;
     case DType::bf16: return widens ? to_floats<Half, from_bf16> : from_floats<Half, to_bf16>;
     default: return nullptr;
       // clang-format on
@@ -154,6 +176,9 @@ ElementLoop find_cast(DType from, DType to) {
 HWY_INLINE Vector negate(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector absolute(Vector x) { return hn::Abs(x); }
 HWY_INLINE Vector relu(Vector x) { return at_least(x, zero()); }
+HWY_INLINE Vector sign(Vector x) {
+  return hn::IfThenElse(hn::Abs(x) > zero(), hn::CopySignToAbs(splat(1), x), x);
+}
 HWY_INLINE Vector reciprocal(Vector x) { return splat(1) / x; }
 HWY_INLINE Vector square(Vector x) { return x * x; }
 HWY_INLINE Vector cube(Vector x) { return x * x * x; }
@@ -172,13 +197,12 @@ HWY_INLINE Vector square_root(Vector x) { return hn::Sqrt(x); }
 #endif
 
 void power(const LoopInput* inputs, void* output, Index count) {
-  const Reader<float> base(inputs[0]), exponent(inputs[1]);
+  const Reader<float> exponent(inputs[1]);
   // Norms and activations that are spelled out raise to these two, and to little else.
   if (inputs[1].step == 0 && *exponent.at(0) == 2) return unary<square>(inputs, output, count);
   if (inputs[1].step == 0 && *exponent.at(0) == 3) return unary<cube>(inputs, output, count);
-  for (Index i = 0; i < count; ++i) {
-    static_cast<float*>(output)[i] = std::pow(*base.at(i), *exponent.at(i));
-  }
+  const ElementLoop general = find_function(ScalarOp::power, DType::f32);
+  (general ? general : find_scalar_loop(ScalarOp::power, DType::f32))(inputs, output, count);
 }
 
 ElementLoop find_loop(ScalarOp op) {
@@ -186,6 +210,7 @@ ElementLoop find_loop(ScalarOp op) {
       // clang-format off
     case ScalarOp::negate: return unary<negate>;
     case ScalarOp::abs: return unary<absolute>;
+    case ScalarOp::sign: return unary<sign>;
     case ScalarOp::relu: return unary<relu>;
 #ifdef HEADRACE_EXACT_ROUNDING
 #undef HEADRACE_EXACT_ROUNDING
@@ -280,58 +305,45 @@ HWY_INLINE Index transpose_vectors(Tag tag, const float* from, Index from_stride
 void transpose(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
                Index columns) {
   const hn::FixedTag<float, 4> four;
-  Index row = 0, column = 0;
-  if (columns == 3 && to_stride == 3) {  // Colour planes to pixels.
-    for (; row + 4 <= rows; row += 4) {
-      hn::StoreInterleaved3(hn::LoadU(four, from + row), hn::LoadU(four, from + from_stride + row),
-                            hn::LoadU(four, from + 2 * from_stride + row), four, to + 3 * row);
-    }
-  } else if (rows >= 4) {
+  Index column = 0;
+  if (rows >= 4) {
     column = transpose_vectors(Floats(), from, from_stride, to, to_stride, rows, columns);
     if (lanes > 4 && column < columns) {
       column += transpose_vectors(four, from + column * from_stride, from_stride, to + column,
                                   to_stride, rows, columns - column);
     }
   }
-  if (row == rows || column == columns) return;
-  transpose_scalars(from + column * from_stride + row, from_stride, to + row * to_stride + column,
-                    to_stride, rows - row, columns - column);
+  if (column == columns) return;
+  transpose_scalars(from + column * from_stride, from_stride, to + column, to_stride, rows,
+                    columns - column);
 }
 #endif
 
 // Blocks of 16 by 16 go through four rounds of interleaving.
 void transpose_bytes(const std::uint8_t* from, Index from_stride, std::uint8_t* to, Index to_stride,
                      Index rows, Index columns) {
-  Index whole_rows = 0, whole_columns = columns;
+  Index whole_rows = 0, whole_columns = 0;
 #if HWY_TARGET != HWY_SCALAR
   constexpr Index side = 16;
   const hn::FixedTag<std::uint8_t, side> tag;
   whole_rows = rows & -side;
-  if (columns == 3 && to_stride == 3) {  // Colour planes to pixels.
+  whole_columns = columns & -side;
+  for (Index column = 0; column < whole_columns; column += side) {
     for (Index row = 0; row < whole_rows; row += side) {
-      hn::StoreInterleaved3(hn::LoadU(tag, from + row), hn::LoadU(tag, from + from_stride + row),
-                            hn::LoadU(tag, from + 2 * from_stride + row), tag, to + 3 * row);
-    }
-  } else {
-    whole_columns = columns & -side;
-    for (Index column = 0; column < whole_columns; column += side) {
-      for (Index row = 0; row < whole_rows; row += side) {
-        hn::Vec<decltype(tag)> lines[2][side];
-        HEADRACE_UNROLL
-        for (Index i = 0; i < side; ++i)
-          lines[0][i] = hn::LoadU(tag, from + (column + i) * from_stride + row);
-        HEADRACE_UNROLL
-        for (Index step = 0; step < 4 * side / 2; ++step) {
-          const Index source = step / 8 % 2, i = step % 8;
-          lines[1 - source][2 * i] =
-              hn::InterleaveLower(tag, lines[source][i], lines[source][i + 8]);
-          lines[1 - source][2 * i + 1] =
-              hn::InterleaveUpper(tag, lines[source][i], lines[source][i + 8]);
-        }
-        HEADRACE_UNROLL
-        for (Index i = 0; i < side; ++i)
-          hn::StoreU(lines[0][i], tag, to + (row + i) * to_stride + column);
+      hn::Vec<decltype(tag)> lines[2][side];
+      HEADRACE_UNROLL
+      for (Index i = 0; i < side; ++i)
+        lines[0][i] = hn::LoadU(tag, from + (column + i) * from_stride + row);
+      HEADRACE_UNROLL
+      for (Index step = 0; step < 4 * side / 2; ++step) {
+        const Index source = step / 8 % 2, i = step % 8;
+        lines[1 - source][2 * i] = hn::InterleaveLower(tag, lines[source][i], lines[source][i + 8]);
+        lines[1 - source][2 * i + 1] =
+            hn::InterleaveUpper(tag, lines[source][i], lines[source][i + 8]);
       }
+      HEADRACE_UNROLL
+      for (Index i = 0; i < side; ++i)
+        hn::StoreU(lines[0][i], tag, to + (row + i) * to_stride + column);
     }
   }
 #endif
