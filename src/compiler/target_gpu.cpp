@@ -18,6 +18,7 @@ template <class Problem>
 concept OnlyForCpu = std::same_as<Problem, kernels::PackMatrixProblem> ||
                      std::same_as<Problem, kernels::PackBlocksProblem> ||
                      std::same_as<Problem, kernels::FitRangeProblem> ||
+                     std::same_as<Problem, kernels::FourierProblem> ||
                      std::same_as<Problem, kernels::LookupProblem> ||
                      std::same_as<Problem, kernels::ConvolutionChainProblem> ||
                      std::same_as<Problem, kernels::RecurrenceProblem> ||
@@ -47,6 +48,8 @@ class GpuTarget final : public Target {
         host_workers_(host_workers) {}
 
   bool has_kernel(const ir::Node& node) const override {
+    if (const auto* scan = node.as<ir::Scan>()) return !scan->multiplies;
+    if (node.is<ir::Fourier>()) return false;
     return !node.is<ir::Recurrence>() && !node.is<ir::IntegerProduct>();
   }
 

@@ -23,9 +23,9 @@ using Op =
     std::variant<Input, Constant, Packed, Assign, Elementwise, Range, ShapeOf, Reshape, Flatten,
                  Squeeze, Unsqueeze, Transpose, Expand, Slice, Unfold, CheckParts, Concat, Pad,
                  Gather, GatherElements, GatherND, Scatter, NonZero, Reduce, SumTo, Softmax,
-                 LayerNorm, Scan, Matmul, IntegerProduct, BlockProduct, FitRange, Lookup, BytePool,
-                 Attention, CachedAttention, Recurrence, Convolution, Pool, Sort, BitCast, Opaque,
-                 Call, Composite, Result, Tuple, Guard, Choose, Parameter, While>;
+                 LayerNorm, Scan, Fourier, Matmul, IntegerProduct, BlockProduct, FitRange, Lookup,
+                 BytePool, Attention, CachedAttention, Recurrence, Convolution, Pool, Sort, BitCast,
+                 Opaque, Call, Composite, Result, Tuple, Guard, Choose, Parameter, While>;
 
 /// The operator and the name that the user knows a node by. All the nodes that it decomposes or is
 /// rewritten into share it.

@@ -298,14 +298,36 @@ struct ScatterProblem {
   std::optional<ScalarOp> combine = {};
 };
 
-/// Running sums along the middle axis of a dense [outer, length, inner], in f32, f64, or a 32- or
-/// 64-bit integer type.
+/// Running sums or products along the middle axis of a dense [outer, length, inner], in f32, f64,
+/// or a 32- or 64-bit integer type.
 struct ScanProblem {
   static constexpr Slot input = reads(0), output = writes(1), workspace = workspace_at(2);
 
   DType dtype{};
   Index outer = 1, length = 1, inner = 1;
   bool exclusive = false, reverse = false;
+  bool multiplies = false;  ///< Only on the CPU.
+};
+
+/// The first `kept` elements of the Fourier transforms of strided f32 [batch, signals, samples,
+/// parts], as a dense [batch, signals, kept, 2]. Signals are cut or padded to `length`.
+struct FourierProblem {
+  static constexpr Slot input = reads(0), output = writes(2);
+  static constexpr Slot window = reads(1);  ///< Optional, and [samples].
+
+  static constexpr Index longest = 4096, largest_factor = 31;
+  static constexpr bool takes(Index length) {
+    Index rest = length;
+    for (Index factor = 2; factor <= largest_factor; ++factor) {
+      while (rest % factor == 0) rest /= factor;
+    }
+    return length <= longest && rest == 1;
+  }
+
+  Index batch = 1, signals = 1, samples = 1, parts = 1;
+  std::array<Index, 4> strides{};
+  Index length = 1, kept = 1;
+  bool inverse = false;
 };
 
 /// The places of the `count` least or greatest elements in each row of a dense [rows, length], in
@@ -348,7 +370,7 @@ using Problem =
                  PackMatrixProblem, PackBlocksProblem, MatmulProblem, FitRangeProblem,
                  LookupProblem, FilterProblem, ConvolutionProblem, ConvolutionChainProblem,
                  PoolProblem, AttentionProblem, CachedAttentionProblem, RecurrenceProblem,
-                 GatherProblem, ScatterProblem, ScanProblem, SortProblem, CallProblem, IotaProblem,
-                 NonZeroProblem>;
+                 GatherProblem, ScatterProblem, ScanProblem, FourierProblem, SortProblem,
+                 CallProblem, IotaProblem, NonZeroProblem>;
 
 }  // namespace headrace::kernels

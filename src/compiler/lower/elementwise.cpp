@@ -122,30 +122,4 @@ View lower_node(Lowering& lowering, const ir::Elementwise& /*op*/) {
   return result;
 }
 
-View lower_node(Lowering& lowering, const ir::Range& /*op*/) {
-  const ir::Type& type = lowering.node().type;
-  const View steps = lowering.allocate({DType::i64, type.sizes});
-  lowering.launch(kernels::IotaProblem{type.sizes[0]}, {{kernels::IotaProblem::output, steps}});
-
-  // start + steps * step. Half precision cannot count far, so floats are computed wide.
-  const DType dtype = type.dtype;
-  const DType wide = is_floating(dtype) ? DType::f64 : dtype;
-  View result = lowering.allocate(type);
-  using kernels::ElementwiseProblem;
-  const ElementwiseProblem problem{type.sizes,
-                                   {{DType::i64, {1}}, {dtype, {0}}, {dtype, {0}}},
-                                   {{ScalarOp::cast, wide, {0}},
-                                    {ScalarOp::cast, wide, {1}},
-                                    {ScalarOp::cast, wide, {2}},
-                                    {ScalarOp::multiply, wide, {3, 5}},
-                                    {ScalarOp::add, wide, {4, 6}},
-                                    {ScalarOp::cast, dtype, {7}}},
-                                   {1}};
-  lowering.launch(problem, {{ElementwiseProblem::input(0), steps},
-                            {ElementwiseProblem::input(1), lowering.operand(0)},
-                            {ElementwiseProblem::input(2), lowering.operand(2)},
-                            {problem.output(), result}});
-  return result;
-}
-
 }  // namespace headrace::compiler

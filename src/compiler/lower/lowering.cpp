@@ -131,6 +131,7 @@ Lowering::Lowering(const ir::Program& program, const Target& target, bool fuse)
       fused_into_(group_elementwise(program, target, fuse)),
       views_(program.size()) {
   for (const ValueId output : program.outputs) is_output_[output] = true;
+  if (fuse) group_concatenations(program, fused_into_);
   if (fuse && target.traits().chains_convolutions) group_convolutions(program, target, fused_into_);
 }
 

@@ -105,6 +105,8 @@ class Lowering {
 
 /// For each node, the node whose launch computes it.
 std::vector<ValueId> group_elementwise(const ir::Program& program, const Target& target, bool fuse);
+/// Adds to those groups each concatenation that is only a part of another.
+void group_concatenations(const ir::Program& program, std::vector<ValueId>& groups);
 /// Adds to those groups the chains of convolutions that the target runs as one launch.
 void group_convolutions(const ir::Program& program, const Target& target,
                         std::vector<ValueId>& groups);
@@ -134,6 +136,7 @@ View lower_node(Lowering& lowering, const ir::Reduce& op);
 View lower_node(Lowering& lowering, const ir::Softmax& op);
 View lower_node(Lowering& lowering, const ir::LayerNorm& op);
 View lower_node(Lowering& lowering, const ir::Scan& op);
+View lower_node(Lowering& lowering, const ir::Fourier& op);
 View lower_node(Lowering& lowering, const ir::Matmul& op);
 View lower_node(Lowering& lowering, const ir::IntegerProduct& op);
 View lower_node(Lowering& lowering, const ir::BlockProduct& op);

@@ -3,6 +3,56 @@
 #include "compiler/lower/lowering.hpp"
 
 namespace headrace::compiler {
+namespace {
+
+// A value, and where it starts on each axis of a concatenation.
+struct ConcatPart {
+  ValueId id = absent;
+  Indices starts;
+};
+
+// In order, and with those of the concatenations that are fused into the current one. None is
+// empty.
+std::vector<ConcatPart> parts_of_concat(const Lowering& lowering) {
+  const ir::Program& program = lowering.program();
+  std::vector<ConcatPart> parts,
+      pending{{lowering.current(), Indices(lowering.node().type.rank())}};
+  while (!pending.empty()) {
+    ConcatPart part = std::move(pending.back());
+    pending.pop_back();
+    const ir::Node& node = program[part.id];
+    if (node.type.element_count() == 0) continue;
+    if (lowering.fused_into(part.id) != lowering.current()) {
+      parts.push_back(std::move(part));
+      continue;
+    }
+    const Index axis = ir::normalize_axis(node.as<ir::Concat>()->axis, node.type.rank());
+    part.starts[axis] += node.type.sizes[axis];
+    for (auto operand = node.operands.rbegin(); operand != node.operands.rend(); ++operand) {
+      part.starts[axis] -= program[*operand].type.sizes[axis];
+      pending.push_back({*operand, part.starts});
+    }
+  }
+  return parts;
+}
+
+}  // namespace
+
+void group_concatenations(const ir::Program& program, std::vector<ValueId>& groups) {
+  std::vector<int> uses(program.size());
+  for (const ValueId output : program.outputs) ++uses[output];
+  for (const ir::Node& node : program.nodes) {
+    for (const ValueId operand : node.operands) {
+      if (operand != absent) ++uses[operand];
+    }
+  }
+  for (ValueId id = program.size() - 1; id >= 0; --id) {
+    if (!program[id].is<ir::Concat>()) continue;
+    for (const ValueId operand : program[id].operands) {
+      if (program[operand].is<ir::Concat>() && uses[operand] == 1) groups[operand] = groups[id];
+    }
+  }
+}
 
 View lower_node(Lowering& lowering, const ir::Transpose& op) {
   return lowering.operand(0).transposed(op.permutation(lowering.node().type.rank()));
@@ -38,24 +88,28 @@ View lower_node(Lowering& lowering, const ir::Unfold& op) {
   return view;
 }
 
-View lower_node(Lowering& lowering, const ir::Concat& op) {
-  const ir::Node& node = lowering.node();
-  const Index axis = ir::normalize_axis(op.axis, node.type.rank());
-  std::vector<ValueId> parts = node.operands;
-  std::erase_if(parts, [&](ValueId id) { return lowering.view(id).element_count() == 0; });
-  const View& first = lowering.view(parts.front());
+View lower_node(Lowering& lowering, const ir::Concat& /*op*/) {
+  const ir::Type& type = lowering.node().type;
+  const std::vector<ConcatPart> parts = parts_of_concat(lowering);
+  const auto size = [&](const ConcatPart& part) { return lowering.view(part.id).element_count(); };
   // Images stay channels-last; anything else is most likely wanted row-major.
-  AxisOrder order = row_major(node.type.rank());
-  if (node.type.rank() > 2 && !lowering.is_output(lowering.current()) && !first.is_dense(order) &&
-      first.is_dense(channels_last(node.type.rank()))) {
-    order = channels_last(node.type.rank());
+  AxisOrder order = row_major(type.rank());
+  const auto is_image = [&](const ConcatPart& part) {
+    const View& view = lowering.view(part.id);
+    return !view.is_row_major() && view.is_dense(channels_last(type.rank()));
+  };
+  if (type.rank() > 2 && !lowering.is_output(lowering.current()) &&
+      (is_image(parts.front()) || is_image(*std::ranges::max_element(parts, {}, size)))) {
+    order = channels_last(type.rank());
   }
-  View result = lowering.allocate(node.type, order);
-  Index start = 0;
-  for (const ValueId operand : parts) {
-    const View& part = lowering.view(operand);
-    lowering.copy(part, result.sliced(axis, start, part.sizes[axis]));
-    start += part.sizes[axis];
+  View result = lowering.allocate(type, order);
+  for (const auto& [id, starts] : parts) {
+    const View& part = lowering.view(id);
+    View place = result;
+    place.sizes = part.sizes;
+    for (Index axis = 0; axis < type.rank(); ++axis)
+      place.offset += starts[axis] * result.strides[axis];
+    lowering.copy(part, place);
   }
   return result;
 }

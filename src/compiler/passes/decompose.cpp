@@ -9,7 +9,9 @@
 #include "compiler/passes/rules.hpp"
 #include "compiler/target.hpp"
 #include "graph/api/windows.hpp"
+#include "graph/composites/accumulation.hpp"
 #include "graph/composites/attention.hpp"
+#include "graph/composites/fourier.hpp"
 #include "graph/composites/quantization.hpp"
 #include "graph/composites/recurrent.hpp"
 
@@ -114,6 +116,22 @@ ValueId to_attention_kernel(Rewriter& rewriter, ValueId id,
   });
 }
 
+// For the composites along an axis that are a primitive with the same operands.
+ValueId to_axis_kernel(Rewriter& rewriter, ValueId id, const Target& target) {
+  const ir::Node& node = rewriter[id];
+  std::optional<ir::Op> kernel;
+  if (const auto* product = compose::composite_of<compose::CumulativeProduct>(node)) {
+    kernel = ir::Scan{product->exclusive, product->backwards, true};
+  } else if (const auto* fourier = compose::composite_of<compose::FourierTransform>(node)) {
+    if (rewriter[node.operands[0]].type.dtype == DType::f32 &&
+        kernels::FourierProblem::takes(fourier->length))
+      kernel = fourier->primitive();
+  }
+  if (!kernel || !target.has_kernel({*kernel})) return absent;
+  return build_results(rewriter, id, node.operands,
+                       [&](const Values& in) { return Values{compose::node(*kernel, in)}; });
+}
+
 // Whether the decomposition would widen weights that should stay as they are.
 bool keeps_weights_compact(const ir::Node& node, const Target& target) {
   using namespace compose;
@@ -151,6 +169,8 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const KernelChoice& 
       if (!in.sized()) return absent;  // The sizes will decide.
       kernel = to_attention_kernel(rewriter, id, *attention);
     }
+  } else if (!choice.has_gradients) {
+    kernel = to_axis_kernel(rewriter, id, target);
   }
   return kernel != absent ? kernel : decompose(rewriter, id, keeps_weights_compact(node, target));
 }

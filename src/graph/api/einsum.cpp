@@ -110,8 +110,8 @@ Term simplified(Term term, const Labels& needed) {
         reject("a repeated subscript has the sizes {} and {}", sizes[first], size);
       sizes.erase(sizes.begin() + axis);
       sizes[first] = size * size;
-      term.value =
-          slice(reshape(move_axis(term.value, axis, first), sizes), first, 0, INT64_MAX, size + 1);
+      term.value = slice(reshape(move_axis(term.value, axis, first + 1), sizes), first, 0,
+                         INT64_MAX, size + 1);
     } else if (!has(needed, label)) {
       term.value = sum(term.value, {axis});
     } else {

@@ -1,10 +1,26 @@
 #include "base/fail.hpp"
+#include "graph/api/composite.hpp"
 #include "graph/api/new_node.hpp"
 
 namespace headrace {
 namespace {
 
 using detail::NewNode;
+
+/// (flags): how many are true, as an i64.
+struct CountTrue {
+  static ir::Type infer(const ir::Operands& /*in*/) { return {DType::i64, {}}; }
+  // Groups of flags are first added up as bytes, so that few have to be widened.
+  static Value decompose(const compose::Values& in) {
+    constexpr ir::Index group = 128, least_groups = 64;
+    const ir::Index count = compose::type_of(in[0]).element_count(), groups = count / group;
+    if (groups < least_groups) return sum(cast(in[0], DType::i64));
+    const Value bytes = reshape(compose::node(ir::BitCast{DType::u8}, {in[0]}), {count});
+    const Value sums = sum(reshape(slice(bytes, 0, 0, group * groups), {group, groups}), {0});
+    return sum(cast(concat({sums, slice(bytes, 0, group * groups)}, 0), DType::i64));
+  }
+  HEADRACE_ATTRIBUTES(CountTrue);
+};
 
 Value with_list(std::string_view name, ir::Op op, const Value& x, const ir::Indices& list) {
   NewNode node(name, x);
@@ -114,10 +130,9 @@ Value scatter_nd(const Value& data, const Value& indices, const Value& updates, 
 }
 
 Value non_zero(const Value& x) {
-  NewNode node("non_zero", x);
-  const ir::ValueId flags = node.cast(node.anchor(), DType::boolean);
-  const ir::ValueId count = node.add(ir::Reduce{ReduceOp::sum}, {node.cast(flags, DType::i64)});
-  return node.result(ir::NonZero{}, {flags, count});
+  const compose::Scope scope("non_zero", x);
+  const Value flags = compose::as(x, DType::boolean);
+  return compose::node(ir::NonZero{}, {flags, compose::written_out(CountTrue{}, {flags})});
 }
 
 }  // namespace headrace

@@ -58,6 +58,34 @@ Value heads_first(const Value& x, Index heads, std::string_view attribute) {
   return transpose(split_heads(x, heads), {0, 2, 1, 3});
 }
 
+// Where several heads of the queries share their keys, those are not copied for each if a reshape
+// can pair them.
+Value attend_in_groups(const DotProductAttention& op, const Value& q, const Value& k,
+                       const Value& v, Value bias) {
+  const Indices sizes = sizes_of(q), shared = part_of(sizes_of(k), 0, 2);
+  const Index batch = sizes[0], heads = sizes[1], groups = shared[1];
+  Indices bias_sizes = bias ? sizes_of(bias) : Indices();
+  const bool pairs = groups > 0 && groups < heads && heads % groups == 0 && shared[0] == batch &&
+                     shared == part_of(sizes_of(v), 0, 2) && bias_sizes.size() <= 4;
+  if (pairs) bias_sizes.insert(bias_sizes.begin(), 4 - bias_sizes.size(), 1);
+  const Shape result{batch, heads, sizes[2], sizes_of(v).back()};
+  if (pairs && sizes[2] == 1 && bias_sizes[2] == 1) {
+    // The heads of one token are just more queries of their keys.
+    if (bias_sizes[1] != 1)
+      bias = reshape(bias, {bias_sizes[0], groups, heads / groups, bias_sizes[3]});
+    return reshape(
+        composite(op, {reshape(q, {batch, groups, heads / groups, sizes[3]}), k, v, bias}), result);
+  }
+  if (pairs && bias_sizes[0] == 1 && bias_sizes[1] == 1) {
+    const auto by_group = [&](const Value& x, Index members) {
+      return reshape(x, joined({{batch * groups, members}, part_of(sizes_of(x), 2)}));
+    };
+    return reshape(
+        composite(op, {by_group(q, heads / groups), by_group(k, 1), by_group(v, 1), bias}), result);
+  }
+  return composite(op, {q, repeat_heads(k, 1, heads), repeat_heads(v, 1, heads), bias});
+}
+
 // The same operator on queries of rank 4.
 Values attend_packed(const MultiHeadAttention& op, Values in) {
   in[0] = heads_first(in[0], op.heads, "q_num_heads");
@@ -105,8 +133,7 @@ Values MultiHeadAttention::decompose(const Values& in) const {
   if (rank_of(in[0]) == 3) return attend_packed(*this, in);
   const Value q = in_doubles ? as(in[0], DType::f64) : widened(in[0]);
   const Indices sizes = sizes_of(q, 4, "Q");
-  const Value k = repeat_heads(as(in[1], q.dtype()), 1, sizes[1]);
-  const Value v = repeat_heads(as(in[2], q.dtype()), 1, sizes[1]);
+  const Value k = as(in[1], q.dtype()), v = as(in[2], q.dtype());
   const double factor = scale.value_or(1 / std::sqrt(sizes[3]));
   const Value added = score_bias(*this, q, sizes_of(k)[2], in);
   // A query that may see no key gives zeros. Without a mask or lengths, it always sees its own.
@@ -117,13 +144,12 @@ Values MultiHeadAttention::decompose(const Values& in) const {
   const auto finished = [&](const Value& y) {
     return as(blind ? where(blind, 0, y) : y, in[0].dtype());
   };
-  if (cap <= 0 && !scores)
-    return {finished(composite(DotProductAttention{factor}, {q, k, v, bias}))};
+  if (cap <= 0 && !scores) return {finished(attend_in_groups({factor}, q, k, v, bias))};
 
-  const Value products = matmul(q, transpose(k, {0, 1, 3, 2})) * factor;
+  const Value products = matmul(q, transpose(repeat_heads(k, 1, sizes[1]), {0, 1, 3, 2})) * factor;
   const Value capped = cap > 0 ? tanh(products / cap) * cap : products;
   const Value probabilities = softmax(bias ? capped + bias : capped);
-  Values results{finished(matmul(probabilities, v))};
+  Values results{finished(matmul(probabilities, repeat_heads(v, 1, sizes[1])))};
   if (scores == Scores::probabilities) {
     results.push_back(finished(probabilities));
   } else if (scores) {
@@ -153,11 +179,17 @@ Value RotaryEmbedding::decompose(const Values& in) const {
     reject("cannot rotate {} of {} elements by {} angles", turned, sizes[3],
            sizes_of(cosines).back());
   }
-  const Value a = interleaved ? slice(x, 3, 0, turned, 2) : slice(x, 3, 0, half);
-  const Value b = interleaved ? slice(x, 3, 1, turned, 2) : slice(x, 3, half, turned);
-  const Value pairs =
-      stack({a * cosines - b * sines, a * sines + b * cosines}, interleaved ? 4 : 3);
-  Value y = reshape(pairs, joined({part_of(sizes, 0, 3), {turned}}));
+  // Each element meets its partner and two tables that all the heads share, in one dense pass.
+  const Index pair_axis = interleaved ? -1 : -2;
+  const auto merged = [](const Value& pairs) { return merge_with_next(pairs, rank_of(pairs) - 2); };
+  const auto table = [&](const Value& each, double first_factor) {
+    const Value factors = numbers(x, each.dtype(), {first_factor, 1}, {2});
+    return merged(unsqueeze(each, {pair_axis}) * along(factors, 0, -pair_axis));
+  };
+  const Value part = slice(x, 3, 0, turned);
+  const Value pairs = reshape(
+      part, joined({part_of(sizes, 0, 3), interleaved ? Indices{half, 2} : Indices{2, half}}));
+  Value y = part * table(cosines, 1) + merged(reversed(pairs, pair_axis)) * table(sines, -1);
   if (turned != sizes[3]) y = concat({y, slice(x, 3, turned)}, 3);
   return as(y, in[0].dtype());
 }

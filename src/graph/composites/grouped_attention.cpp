@@ -170,18 +170,10 @@ Values GroupQueryAttention::decompose(const Values& in) const {
     k = pad_axis(k, 2, 0, 1);
     v = pad_axis(v, 2, 0, 1);
   }
-  // The heads that share keys are, for one token, just more queries of those keys.
-  Value q = parts[0];
-  if (length == 1) {
-    q = reshape(q, {batch, key_heads, heads / key_heads, width});
-    if (sizes_of(bias)[1] != 1)
-      bias = reshape(bias, {batch, key_heads, heads / key_heads, sizes_of(k)[2]});
-  }
   const MultiHeadAttention attend{.scale = scale != 0 ? std::optional(scale) : std::nullopt,
                                   .cap = cap};
-  const Value y = composite(attend, {q, k, v, bias, {}, {}});
-  results[0] = as(
-      reshape(length == 1 ? y : transpose(y, {0, 2, 1, 3}), {batch, length, heads * width}), dtype);
+  const Value y = composite(attend, {parts[0], k, v, bias, {}, {}});
+  results[0] = as(reshape(transpose(y, {0, 2, 1, 3}), {batch, length, heads * width}), dtype);
   return results;
 }
 

@@ -70,4 +70,8 @@ Type Scan::infer(const Operands& operands) {
   return axis ? along_axis(operands, axis->front()) : operands[0];
 }
 
+Type Fourier::infer(const Operands& operands) const {
+  return {operands[0].dtype, {operands[0].sizes[0], operands[0].sizes[1], kept, 2}};
+}
+
 }  // namespace headrace::ir

@@ -53,10 +53,22 @@ struct LayerNorm {
 /// (x, axis): running sums.
 struct Scan {
   bool exclusive = false, reverse = false;
+  bool multiplies = false;  ///< Only the compiler makes running products, where it has a kernel.
 
   static constexpr std::size_t shape_operands = 1;
   static Type infer(const Operands& operands);
-  HEADRACE_ATTRIBUTES(Scan, exclusive, reverse);
+  HEADRACE_ATTRIBUTES(Scan, exclusive, reverse, multiplies);
+};
+
+/// (x of [batch, signals, samples, 1 or 2], optional window of [samples]): the first `kept`
+/// elements of the Fourier transform of each signal, as [batch, signals, kept, 2]. A signal is
+/// multiplied by the window, and cut or padded to `length`.
+struct Fourier {
+  Index length = 1, kept = 1;
+  bool inverse = false;
+
+  Type infer(const Operands& operands) const;
+  HEADRACE_ATTRIBUTES(Fourier, length, kept, inverse);
 };
 
 }  // namespace headrace::ir

@@ -10,14 +10,21 @@ namespace {
 // How far ahead in a line the start of a run is fetched.
 constexpr Index runs_ahead = 8;
 
-template <class T>
-void add_indices(const T* indices, Index step, GatherProblem::Axis axis, Index count,
+// Place i becomes `base(i)`, plus the offset of its index.
+template <class T, class Base>
+void add_indices(const T* indices, Index step, GatherProblem::Axis axis, Index count, Base base,
                  Index* places) {
+  const auto length = static_cast<std::uint64_t>(axis.length);
+#pragma GCC unroll 2
   for (Index i = 0; i < count; ++i) {
-    const Index index = indices[i * step], wrapped = index + (index < 0 ? axis.length : 0);
-    if (static_cast<std::uint64_t>(wrapped) >= static_cast<std::uint64_t>(axis.length)) [[unlikely]]
-      reject("index {} is out of range for an axis of length {}", Index{index}, axis.length);
-    places[i] += wrapped * axis.stride;
+    Index index = indices[i * step];
+    if (static_cast<std::uint64_t>(index) >= length) [[unlikely]] {
+      if (index < -axis.length || index >= 0)
+        reject("index {} is out of range for an axis of length {}", Index{index},
+               Index{axis.length});
+      index += axis.length;
+    }
+    places[i] = base(i) + index * axis.stride;
   }
 }
 
@@ -31,6 +38,7 @@ struct IndexedRuns {
   template <bool Gathers, class Size>
   void move(Size size) const {
     const IndexedRuns runs = *this;  // A copy, which the stores cannot change.
+#pragma GCC unroll 4
     for (Index i = 0; i < runs.count; ++i) {
       if (size > 16 && i + runs_ahead < runs.count) {
         __builtin_prefetch(runs.data + runs.places[i + runs_ahead]);
@@ -85,19 +93,27 @@ Index IndexedMover::block_cost() const {
 // Gives the offsets of the runs in the data, in bytes.
 void IndexedMover::look_up(const Block& block, Index* places) const {
   const Index count = block.line, first = block.offsets[0] * bytes_, step = line_.steps[0] * bytes_;
-  for (Index i = 0; i < count; ++i) places[i] = first + i * step;
-  Index position = block.offsets[1];
-  for (GatherProblem::Axis axis : problem_.axes) {
-    axis.stride *= bytes_;
+  const auto add_component = [&](std::size_t number, auto base) {
+    const GatherProblem::Axis axis{problem_.axes[number].length,
+                                   problem_.axes[number].stride * bytes_};
+    const Index position =
+        block.offsets[1] + static_cast<Index>(number) * problem_.component_stride;
     if (problem_.index_dtype == DType::i64) {
       add_indices(static_cast<const std::int64_t*>(block.indices) + position, line_.steps[1], axis,
-                  count, places);
+                  count, base, places);
     } else {
       add_indices(static_cast<const std::int32_t*>(block.indices) + position, line_.steps[1], axis,
-                  count, places);
+                  count, base, places);
     }
-    position += problem_.component_stride;
+  };
+  const auto start = [=](Index i) { return first + i * step; };
+  if (problem_.axes.empty()) {
+    for (Index i = 0; i < count; ++i) places[i] = start(i);
+    return;
   }
+  add_component(0, start);
+  for (std::size_t number = 1; number < problem_.axes.size(); ++number)
+    add_component(number, [=](Index i) { return places[i]; });
 }
 
 template <bool Gathers>

@@ -71,6 +71,7 @@ KernelPointer make_kernel(const RecurrenceProblem& problem, std::size_t workers)
 KernelPointer make_kernel(const GatherProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ScatterProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ScanProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const FourierProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const SortProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const CallProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const IotaProblem& problem, std::size_t workers);

@@ -108,8 +108,8 @@ KernelPointer make_kernel(const LayerNormProblem& problem, std::size_t workers) 
       }
     }
   };
-  return make_loop(name, problem.rows, count_tiles(problem.rows, work, tile_bytes, workers),
-                   run_whole);
+  return make_loop_in_place(name, problem.rows,
+                            count_tiles(problem.rows, work, tile_bytes, workers), run_whole);
 }
 
 }  // namespace headrace::kernels::cpu

@@ -1,6 +1,7 @@
 #include "kernels/cpu/program.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "kernels/arithmetic.hpp"
 #include "kernels/cpu/scalar_loops.hpp"
@@ -54,6 +55,24 @@ int add_instruction(Program& program, ScalarOp op, std::array<int, 3> operands, 
   return value;
 }
 
+// If the latest three steps are a leaky ReLU in f32, and no other instruction reads their parts,
+// makes them one. A comparison cannot be a link of a chain, so they would be three passes.
+void join_leak(Program& program, std::vector<int>& values, std::span<const int> uses) {
+  if (program.steps.size() < 3 || program.steps.back().op != ScalarOp::select) return;
+  const auto last = static_cast<int>(program.types.size()) - 1;
+  const auto [test, scaled, x] = program.steps.back().operands;
+  if (std::min(test, scaled) != last - 2 || std::max(test, scaled) != last - 1) return;
+  const Program::Step less = program.steps.rbegin()[last - test];
+  const Program::Step product = program.steps.rbegin()[last - scaled];
+  if (less.op != ScalarOp::less || product.op != ScalarOp::multiply || less.operands[0] != x ||
+      product.operands[0] != x || uses[values.size() - 2] != 1 || uses[values.size() - 3] != 1)
+    return;
+  program.steps.resize(program.steps.size() - 3);
+  program.types.resize(last - 2);
+  values.back() = add_step(program, element_routines().leak,
+                           {x, less.operands[1], product.operands[1]}, DType::f32);
+}
+
 // A step passes its result on in registers if the next one reads it once, and no other does.
 void link_steps(Program& program, int input_count) {
   std::vector<int> uses(program.types.size());
@@ -104,12 +123,17 @@ Program::Program(const ElementwiseProblem& problem) {
     values.push_back(static_cast<int>(types.size()));
     types.push_back(input.dtype);
   }
+  std::vector<int> uses(values.capacity());
+  for (const ElementwiseProblem::Instruction& instruction : problem.instructions) {
+    for (int i = 0; i < operand_count(instruction.op); ++i) ++uses[instruction.operands[i]];
+  }
   for (const ElementwiseProblem::Instruction& instruction : problem.instructions) {
     std::array<int, 3> operands{};
     for (int i = 0; i < operand_count(instruction.op); ++i) {
       operands[i] = values[instruction.operands[i]];
     }
     values.push_back(add_instruction(*this, instruction.op, operands, instruction.dtype));
+    join_leak(*this, values, uses);
   }
   link_steps(*this, static_cast<int>(problem.inputs.size()));
   assign_buffers(*this, static_cast<int>(problem.inputs.size()));

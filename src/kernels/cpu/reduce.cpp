@@ -11,7 +11,6 @@
 namespace headrace::kernels::cpu {
 namespace {
 
-// Columns that are reduced together. Their totals stay in the first-level cache.
 constexpr Index most_columns = FoldBlock::most_columns;
 // Columns whose pieces are merged together: few, since there may be thousands of pieces.
 constexpr Index merged_columns = 16;
@@ -96,6 +95,14 @@ class BlockReducer {
   bool gives_index_, last_;
 };
 
+// The columns that are reduced together. Memory streams faster in long rows, and short ones give a
+// small input more tiles.
+Index group_width(const ReduceProblem& problem) {
+  const auto bytes = static_cast<Index>(size_of(problem.dtype));
+  const bool large = problem.outer * problem.length * problem.inner * bytes >= 4 * tile_bytes;
+  return std::min(problem.inner, large ? most_columns * 4 / std::max<Index>(bytes, 4) : 256);
+}
+
 class ReduceKernel final : public TiledKernel {
  public:
   ReduceKernel(const ReduceProblem& problem, std::size_t workers)
@@ -103,17 +110,18 @@ class ReduceKernel final : public TiledKernel {
         reducer_(problem, problem.dtype),
         merger_(problem, reducer_.total_type()),
         narrow_(find_cast_loop(reducer_.total_type(), problem.dtype)),
-        groups_(divide_up(problem.inner, most_columns)) {
-    const Index columns = std::min(problem.inner, most_columns);
+        width_(group_width(problem)),
+        groups_(divide_up(problem.inner, width_)) {
     const Index row_work =
-        columns * std::max<Index>(size_of(problem.dtype), 2) * (reducer_.gives_index() ? 2 : 1);
+        width_ * std::max<Index>(size_of(problem.dtype), 2) * (reducer_.gives_index() ? 2 : 1);
     // A piece is long enough that its totals are small beside its input.
     pieces_ = std::max<Index>(
         1, std::min(divide_up(problem.length * row_work, piece_bytes), problem.length / 128));
     const Index work = (problem.length / pieces_ + 8) * row_work + 64;
-    if (pieces_ == 1) batch_ = std::clamp<Index>(piece_bytes / 2 / work, 1, most_columns / columns);
+    if (pieces_ == 1 && groups_ == 1)
+      batch_ = std::clamp<Index>(piece_bytes / 2 / work, 1, most_columns / width_);
     tiles_ = count_tiles(items(), batch_ * work, tile_bytes, workers);
-    merge_tiles_ = count_tiles(merge_items(), pieces_ * std::min(columns, merged_columns) * 16,
+    merge_tiles_ = count_tiles(merge_items(), pieces_ * std::min(width_, merged_columns) * 16,
                                tile_bytes, workers);
     if (problem.op == ReduceOp::mean) {
       divide_ = find_scalar_loop(ScalarOp::divide, reducer_.total_type());
@@ -172,7 +180,7 @@ class ReduceKernel final : public TiledKernel {
   void reduce_batch(Index item, void* const* operands) const {
     const Index length = problem_.length;
     const Range outers = fixed_part(problem_.outer, batch_, item / groups_);
-    const Range columns = fixed_part(problem_.inner, most_columns, item % groups_);
+    const Range columns = fixed_part(problem_.inner, width_, item % groups_);
     TotalsBuffer totals;
     if (problem_.inner == 1 && length <= longest_transposed_line && problem_.outer >= max_lanes) {
       const auto bytes = static_cast<Index>(size_of(problem_.dtype));
@@ -193,7 +201,7 @@ class ReduceKernel final : public TiledKernel {
   void reduce_piece(Index item, void* const* operands) const {
     const Index line = item / groups_;
     const Range rows = even_part(problem_.length, pieces_, line % pieces_);
-    const Range columns = fixed_part(problem_.inner, most_columns, item % groups_);
+    const Range columns = fixed_part(problem_.inner, width_, item % groups_);
     const Totals totals = partials_at(line * problem_.inner + columns.first, operands);
     reducer_.reduce(block_of(line / pieces_, rows, columns, operands), totals);
     for (Index i = 0; totals.rows != nullptr && i < columns.count; ++i)
@@ -228,7 +236,7 @@ class ReduceKernel final : public TiledKernel {
   ElementLoop narrow_, divide_ = nullptr;
   alignas(double) std::array<std::byte, max_lanes * sizeof(double)> divisors_{};
   // An item has one piece of a group of columns, or all the rows of a batch of outer indices.
-  Index groups_, pieces_ = 1, batch_ = 1, tiles_ = 1, merge_tiles_ = 1;
+  Index width_, groups_, pieces_ = 1, batch_ = 1, tiles_ = 1, merge_tiles_ = 1;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "kernels/cpu/scalar_loops.hpp"
 
+#include <climits>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -22,7 +23,7 @@ using Wrapping =
 #ifdef __clang__
 #define HEADRACE_INDEPENDENT
 #else
-#define HEADRACE_INDEPENDENT _Pragma("GCC ivdep")
+#define HEADRACE_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
 #endif
 
 // A loop over bools stays scalar, and one over their bytes does not.
@@ -128,10 +129,13 @@ bool is_minus_one(T x) {
 
 template <class T>
 T divide(T a, T b) {
-  if constexpr (std::is_integral_v<T> && sizeof(T) < 4) {
-    // No processor divides vectors of integers, and in f32 these quotients truncate exactly.
+  if constexpr (std::is_integral_v<T> && (sizeof(T) < 4 || std::is_same_v<T, int>)) {
+    // No processor divides vectors of integers, and as floats these quotients truncate exactly.
+    using Real = std::conditional_t<sizeof(T) < 4, float, double>;
     const int by_zero = b == 0 ? 1 : 0;
-    const float ratio = static_cast<float>(a) / static_cast<float>(b + by_zero);
+    // That quotient would overflow. It wraps to the dividend, as if the divisor were 1.
+    const int wraps = (std::cmp_equal(a, INT_MIN) ? 2 : 0) & (is_minus_one(b) ? 2 : 0);
+    const Real ratio = static_cast<Real>(a) / static_cast<Real>(b + by_zero + wraps);
     return static_cast<T>(static_cast<int>(ratio) & (by_zero - 1));
   } else if constexpr (std::is_integral_v<T>) {
     if (b == 0) return 0;

@@ -1,7 +1,6 @@
-// Kernels whose outputs count along an axis: running sums, iota and the places of true elements.
+// Kernels whose outputs count along an axis: running totals, iota and the places of true elements.
 
 #include <numeric>
-#include <utility>
 
 #include "base/fail.hpp"
 #include "kernels/cpu/simd/folds.hpp"
@@ -13,20 +12,23 @@ namespace {
 // Scalar loops take a few cycles an element, so this many fill a tile.
 constexpr Index tile_elements = 32'768;
 
-// A long axis is cut into pieces. The first phase then sums each piece, the second turns those sums
-// into where each piece starts, and the last scans the pieces side by side. Integers are summed as
-// unsigned, which wraps, and floats as doubles.
-template <class T, class Sum = T>
+// A long axis is cut into pieces. The first phase then totals each piece, the second turns those
+// totals into where each piece starts, and the last scans the pieces side by side.
 class ScanKernel final : public TiledKernel {
  public:
   ScanKernel(const ScanProblem& problem, std::size_t workers)
       : problem_(problem),
+        routines_(routines_for(problem.dtype)),
+        merging_(routines_for(routines_.total_type)),
         width_(std::min(problem.inner, FoldBlock::most_columns)),
         groups_(divide_up(problem.inner, width_)) {
-    const Index work = problem.length * width_;
+    if (!routines_.scan) reject("a running total is not defined for {}", to_string(problem.dtype));
+    // Wide rows go a vector at a time.
+    const Index work = problem.length * (width_ < 16 ? width_ : width_ / 2);
     pieces_ = std::max<Index>(1, divide_up(work, tile_elements));
-    tiles_ = count_tiles(lines() * pieces_, work / pieces_ + 8, tile_elements, workers);
-    start_tiles_ = count_tiles(lines(), pieces_ * width_, tile_elements, workers);
+    tiles_ = count_tiles(lines() * pieces_, work / pieces_ + 32, tile_elements, workers);
+    start_tiles_ =
+        count_tiles(lines() * bands(), pieces_ * std::min(width_, band), tile_elements, workers);
   }
 
   std::string_view name() const override { return "scan"; }
@@ -34,79 +36,69 @@ class ScanKernel final : public TiledKernel {
   std::size_t tile_count(std::size_t phase) const override {
     return phase == 1 ? start_tiles_ : tiles_;
   }
-  std::size_t workspace_bytes() const override {
-    return pieces_ > 1 ? lines() * pieces_ * width_ * sizeof(Sum) : 0;
-  }
+  // The totals of the pieces, as [line, piece, column], and behind them their starts.
+  std::size_t workspace_bytes() const override { return pieces_ > 1 ? 2 * table_bytes() : 0; }
 
   void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
-    auto* starts = pieces_ > 1 ? static_cast<Sum*>(operands[ScanProblem::workspace]) : nullptr;
-    if (phase == 1) {
-      return find_starts(even_part(lines(), start_tiles_, static_cast<Index>(tile)), starts);
-    }
-    const bool last = phase + 1 == phase_count();
-    const Range items = even_part(lines() * pieces_, tiles_, static_cast<Index>(tile));
+    const Range items = phase == 1
+                            ? even_part(lines() * bands(), start_tiles_, static_cast<Index>(tile))
+                            : even_part(lines() * pieces_, tiles_, static_cast<Index>(tile));
     for (Index item = items.first; item < items.end(); ++item) {
-      Sum* const start = starts ? starts + item * width_ : nullptr;
-      const Piece piece = piece_of(item);
-      const T* const input = static_cast<const T*>(operands[ScanProblem::input]) + piece.offset;
-      if (last) {
-        scan(piece, start, input, static_cast<T*>(operands[ScanProblem::output]) + piece.offset);
+      if (phase == 1) {
+        find_starts(item, operands);
       } else {
-        std::fill_n(start, width_, 0);
-        add_up_({input, piece.stride, piece.rows, piece.columns}, start);
+        run_piece(item, phase + 1 == phase_count(), operands);
       }
     }
   }
 
  private:
-  struct Piece {
-    Index offset, stride;  // Of its first row, and from there to the next.
-    Index rows, columns;
-  };
+  // The columns whose starts are found together: few, since there may be thousands of pieces.
+  static constexpr Index band = 16;
 
+  FoldRoutines routines_for(DType dtype) const {
+    return fold_routines(problem_.multiplies ? ReduceOp::product : ReduceOp::sum, dtype);
+  }
   Index lines() const { return problem_.outer * groups_; }
+  Index bands() const { return divide_up(width_, band); }
+  Range columns_of(Index line) const { return fixed_part(problem_.inner, width_, line % groups_); }
+  std::size_t table_bytes() const {
+    return lines() * pieces_ * width_ * size_of(routines_.total_type);
+  }
+  std::byte* totals_at(Index place, void* const* operands) const {
+    return static_cast<std::byte*>(operands[ScanProblem::workspace]) +
+           place * size_of(routines_.total_type);
+  }
 
-  Piece piece_of(Index item) const {
+  void find_starts(Index item, void* const* operands) const {
+    const Index line = item / bands();
+    const Range columns = fixed_part(columns_of(line).count, band, item % bands());
+    if (columns.count <= 0) return;
+    std::byte* const totals = totals_at(line * pieces_ * width_ + columns.first, operands);
+    alignas(double) std::byte running[band * sizeof(double)];
+    merging_.fold({totals, width_, 0, columns.count}, running);
+    merging_.scan({totals, width_, pieces_, columns.count}, running, true, totals + table_bytes());
+  }
+
+  void run_piece(Index item, bool last_phase, void* const* operands) const {
     const Index line = item / pieces_, inner = problem_.inner;
     const Range steps = even_part(problem_.length, pieces_, item % pieces_);
-    const Range columns = fixed_part(inner, width_, line % groups_);
+    const Range columns = columns_of(line);
     const Index row = problem_.reverse ? problem_.length - 1 - steps.first : steps.first;
-    return {(line / groups_ * problem_.length + row) * inner + columns.first,
-            problem_.reverse ? -inner : inner, steps.count, columns.count};
-  }
-
-  void find_starts(Range lines, Sum* starts) const {
-    for (Index line = lines.first; line < lines.end(); ++line) {
-      Sum totals[FoldBlock::most_columns];
-      std::fill_n(totals, width_, 0);
-      for (Index item = line * pieces_; item < (line + 1) * pieces_; ++item) {
-        for (Index i = 0; i < width_; ++i)
-          totals[i] += std::exchange(starts[item * width_ + i], Sum{totals[i]});
-      }
-    }
-  }
-
-  void scan(Piece piece, const Sum* start, const T* input, T* output) const {
-    const bool exclusive = problem_.exclusive;
-    const auto step = [=](Sum& sum, Index place) {
-      const Sum before = sum;
-      sum += input[place];
-      output[place] = static_cast<T>(exclusive ? before : sum);
-    };
-    if (piece.columns == 1) {  // Its sum stays in a register.
-      Sum sum = start ? *start : 0;
-      for (Index row = 0; row < piece.rows; ++row) step(sum, row * piece.stride);
-      return;
-    }
-    Sum sums[FoldBlock::most_columns];
-    for (Index i = 0; i < piece.columns; ++i) sums[i] = start ? start[i] : 0;
-    for (Index row = 0; row < piece.rows; ++row) {
-      for (Index i = 0; i < piece.columns; ++i) step(sums[i], row * piece.stride + i);
-    }
+    const std::size_t offset = ((line / groups_ * problem_.length + row) * inner + columns.first) *
+                               size_of(problem_.dtype);
+    const FoldBlock block{static_cast<const std::byte*>(operands[ScanProblem::input]) + offset,
+                          problem_.reverse ? -inner : inner, steps.count, columns.count};
+    if (!last_phase) return routines_.fold(block, totals_at(item * width_, operands));
+    alignas(double) std::byte identities[FoldBlock::most_columns * sizeof(double)];
+    if (pieces_ == 1) routines_.fold({block.data, inner, 0, columns.count}, identities);
+    routines_.scan(
+        block, pieces_ == 1 ? identities : totals_at(item * width_, operands) + table_bytes(),
+        problem_.exclusive, static_cast<std::byte*>(operands[ScanProblem::output]) + offset);
   }
 
   ScanProblem problem_;
-  decltype(FoldRoutines::fold) add_up_ = fold_routines(ReduceOp::sum, problem_.dtype).fold;
+  FoldRoutines routines_, merging_;
   Index width_, groups_, pieces_ = 1, tiles_ = 1, start_tiles_ = 1;
 };
 
@@ -179,20 +171,7 @@ class NonZeroKernel final : public TiledKernel {
 }  // namespace
 
 KernelPointer make_kernel(const ScanProblem& problem, std::size_t workers) {
-  switch (problem.dtype) {
-    case DType::f32:
-      return std::make_unique<ScanKernel<float, double>>(problem, workers);
-    case DType::f64:
-      return std::make_unique<ScanKernel<double>>(problem, workers);
-    case DType::i32:
-    case DType::u32:
-      return std::make_unique<ScanKernel<std::uint32_t>>(problem, workers);
-    case DType::i64:
-    case DType::u64:
-      return std::make_unique<ScanKernel<std::uint64_t>>(problem, workers);
-    default:
-      reject("a running sum is not defined for {}", to_string(problem.dtype));
-  }
+  return std::make_unique<ScanKernel>(problem, workers);
 }
 
 KernelPointer make_kernel(const IotaProblem& problem, std::size_t workers) {

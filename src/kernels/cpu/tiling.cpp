@@ -22,10 +22,15 @@ constexpr Index most_unshared_bytes = tile_bytes / 4;
 
 class LoopKernel final : public TiledKernel {
  public:
-  LoopKernel(std::string_view name, Index items, Index tiles, RangeFunction function)
-      : name_(name), items_(items), tiles_(tiles), function_(std::move(function)) {}
+  LoopKernel(std::string_view name, Index items, Index tiles, RangeFunction function, bool in_place)
+      : name_(name),
+        items_(items),
+        tiles_(tiles),
+        function_(std::move(function)),
+        in_place_(in_place) {}
 
   std::string_view name() const override { return name_; }
+  bool works_in_place() const override { return in_place_; }
   std::size_t tile_count(std::size_t /*phase*/) const override { return tiles_; }
 
   void run_tile(std::size_t /*phase*/, std::size_t tile, void* const* operands) const override {
@@ -36,6 +41,7 @@ class LoopKernel final : public TiledKernel {
   std::string_view name_;
   Index items_, tiles_;
   RangeFunction function_;
+  bool in_place_;
 };
 
 class DeepKernel final : public TiledKernel {
@@ -152,7 +158,12 @@ void* scratch_bytes(Scratch slot, std::size_t bytes) {
 }
 
 KernelPointer make_loop(std::string_view name, Index items, Index tiles, RangeFunction function) {
-  return std::make_unique<LoopKernel>(name, items, tiles, std::move(function));
+  return std::make_unique<LoopKernel>(name, items, tiles, std::move(function), false);
+}
+
+KernelPointer make_loop_in_place(std::string_view name, Index items, Index tiles,
+                                 RangeFunction function) {
+  return std::make_unique<LoopKernel>(name, items, tiles, std::move(function), true);
 }
 
 KernelPointer make_deep_loop(std::string_view name, Index items, Index tiles, Index depth,

@@ -73,6 +73,9 @@ using RangeFunction = std::function<void(Range items, void* const* operands)>;
 
 /// A kernel of one phase that shares `items` evenly among `tiles`. `name` must be a literal.
 KernelPointer make_loop(std::string_view name, Index items, Index tiles, RangeFunction function);
+/// The same, for a function whose output may lie exactly over its input.
+KernelPointer make_loop_in_place(std::string_view name, Index items, Index tiles,
+                                 RangeFunction function);
 
 using DeepFunction = std::function<void(Range items, Range depth, void* const* operands)>;
 

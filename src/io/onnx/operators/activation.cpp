@@ -29,8 +29,11 @@ struct Hardmax {
     if (type_of(in[0]).element_count() == 0) return in[0];
     const Value x = flat ? flatten(in[0], axis) : in[0];
     const Index line = flat ? 1 : axis;
-    return reshape(cast(equal(positions(x, line), argmax(x, line, true)), x.dtype()),
-                   sizes_of(in[0]));
+    const Value best = argmax(x, line, true);
+    const auto filled = [&](const Value& like, double value) {
+      return expand(scalar(x, x.dtype(), value), sizes_of(like));
+    };
+    return reshape(scatter_elements(filled(x, 0), best, filled(best, 1), line), sizes_of(in[0]));
   }
   HEADRACE_ATTRIBUTES(Hardmax, axis, flat);
 };

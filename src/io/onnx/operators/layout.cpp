@@ -19,6 +19,10 @@ Value amounts_for_all_axes(const Value& amounts, const Value& axes, const Value&
 struct PadFromInside {
   HEADRACE_NAMED_ENUM(Mode, reflect, edge, wrap);
 
+  struct Margins {
+    Index axis = 0, before = 0, after = 0;
+  };
+
   Mode mode{};
 
   Index source_of(Index place, Index size) const {
@@ -28,21 +32,50 @@ struct PadFromInside {
     return phase < size ? phase : period - phase;
   }
 
+  // What lies on `axis` at the `count` places from `first` on, which are all outside of x. It is a
+  // view, unless it goes through x more than once.
+  Value border(const Value& x, Index axis, Index first, Index count) const {
+    Indices sizes = sizes_of(x);
+    const Index size = sizes[axis], start = source_of(first, size);
+    sizes[axis] = count;
+    if (mode == Mode::edge || size == 1) return expand(slice(x, axis, start, start + 1), sizes);
+    if (count < size && mode == Mode::wrap) return slice(x, axis, start, start + count);
+    if (count < size) return reversed(slice(x, axis, start + 1 - count, start + 1), axis);
+    Indices places = count_from(first, first + count);
+    for (Index& place : places) place = source_of(place, size);
+    return gather(x, integers(x, places), axis);
+  }
+
+  // Every part is cut from x itself, so that the concatenations write each element once.
+  Value surround(const Value& x, std::span<const Margins> margins) const {
+    if (margins.empty()) return x;
+    const auto [axis, before, after] = margins.front();
+    Values parts{x};
+    if (before > 0) parts.insert(parts.begin(), border(x, axis, -before, before));
+    if (after > 0) parts.push_back(border(x, axis, sizes_of(x)[axis], after));
+    for (Value& part : parts) part = surround(part, margins.subspan(1));
+    return concat(parts, axis);
+  }
+
   static constexpr std::size_t shape_operands = 1;
   Value decompose(const Values& in) const {
     Value x = in[0];
     const Indices list = integers_of(in[1]);
     const Indices padded = sizes_of(node(ir::Pad{}, {x, scalar(x, x.dtype(), 0), in[1]}));
     const Index rank = rank_of(x);
+    std::vector<Margins> margins;
     for (Index axis = 0; axis < rank; ++axis) {
       const Index before = list[axis], after = list[rank + axis];
       x = pad_axis(x, axis, std::min<Index>(before, 0), std::min<Index>(after, 0));
       const Index size = sizes_of(x)[axis];
       if (size == padded[axis]) continue;
       if (size == 0) reject("axis {} is empty, so there is nothing to pad it with", axis);
-      Indices places = count_from(0, padded[axis]);
-      for (Index& place : places) place = source_of(place - std::max<Index>(before, 0), size);
-      x = gather(x, integers(x, places), axis);
+      margins.push_back({axis, before, after});
+    }
+    constexpr std::size_t most_at_once = 3;  // Each axis triples the parts.
+    for (std::size_t first = 0; first < margins.size(); first += most_at_once) {
+      x = surround(
+          x, std::span(margins).subspan(first, std::min(most_at_once, margins.size() - first)));
     }
     return x;
   }
@@ -133,10 +166,40 @@ Value import_one_hot(NodeImport& node) {
   return where(equal(indices, classes), pick(node[2], 0, 1), pick(node[2], 0, 0));
 }
 
+/// (a value for each diagonal from the bottom left corner on, the matrix's two sizes): the
+/// matrix, as a view of that list.
+struct SpreadDiagonals {
+  static constexpr std::size_t shape_operands = 1;
+  static ir::Type infer(const ir::Operands& in) { return ir::Type::of_rank(in[0].dtype, 2); }
+  static Value decompose(const Values& in) {
+    const Indices sizes = integers_of(in[1]);
+    if (ir::product(sizes) == 0) return expand(scalar(in[0], in[0].dtype(), 0), in[1]);
+    return reversed(node(ir::Unfold{0, sizes[0], sizes[1]}, {in[0]}), 0);
+  }
+  HEADRACE_ATTRIBUTES(SpreadDiagonals);
+};
+
+// The matrix of the last two axes of `x`, given a function of each element's column less its row.
+template <class Function>
+Value by_diagonal(const Value& x, const Function& function) {
+  const Value rows = size_along(x, -2), columns = size_along(x, -1);
+  return written_out(SpreadDiagonals{},
+                     {function(range(1 - rows, columns)), stack({rows, columns}, 0)});
+}
+
+Value import_trilu(NodeImport& node) {
+  const Value edge = node.maybe(1) ? reshape(node[1], Shape()) : node.scalar(DType::i64, 0);
+  const bool upper = node.flag("upper", true);
+  const Value kept = by_diagonal(node[0], [&](const Value& diagonal) {
+    return upper ? less_equal(edge, diagonal) : less_equal(diagonal, edge);
+  });
+  return where(kept, node[0], scalar_like(node[0], 0));
+}
+
 Value import_eye(NodeImport& node) {
-  const Value x = with_rank(node[0], 2, "input");
-  return as(equal(positions(x, 1) - positions(x, 0), node.integer("k", 0)),
-            node.element_type("dtype", node[0].dtype()));
+  return by_diagonal(with_rank(node[0], 2, "input"), [&](const Value& diagonal) {
+    return as(equal(diagonal, node.integer("k", 0)), node.element_type("dtype", node[0].dtype()));
+  });
 }
 
 }  // namespace
@@ -150,6 +213,7 @@ void add_layout_operators(OperatorTable& table) {
   table["SpaceToDepth"] = rearrange_blocks(false);
   table["ReverseSequence"] = Operator(import_reverse_sequence);
   table["OneHot"] = Operator(import_one_hot);
+  table["Trilu"] = Operator(import_trilu);
   table["EyeLike"] = Operator(import_eye);
 }
 

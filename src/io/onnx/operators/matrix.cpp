@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/division.hpp"
 #include "graph/api/resumable_operator.hpp"
 #include "io/onnx/node_import.hpp"
 
@@ -38,38 +39,64 @@ Value import_gemm(NodeImport& node) {
   return sums + scaled(node[2], "beta");
 }
 
-void subtract_multiple(double* row, const double* pivot_row, Index count) {
-  const double factor = *row / *pivot_row;
-  for (Index place = 0; place < count; ++place) row[place] -= factor * pivot_row[place];
+// In steps of a fixed length, which the compiler turns into vectors.
+void subtract_multiple(double* __restrict row, const double* __restrict pivot_row, double factor,
+                       Index count) {
+  constexpr Index width = 4;
+  Index first = 0;
+  for (; first + width <= count; first += width) {
+#pragma GCC unroll 2
+    for (Index i = 0; i < width; ++i) row[first + i] -= factor * pivot_row[first + i];
+  }
+  for (; first < count; ++first) row[first] -= factor * pivot_row[first];
 }
 
-// One matrix, by elimination, with the largest element of each column as its pivot.
+// Brings the largest element of the column to `corner`, and gives the factor of the determinant.
+double choose_pivot(double* corner, Index size, Index rest) {
+  double* pivot = corner;
+  for (Index below = 1; below < rest; ++below) {
+    if (std::abs(corner[below * size]) > std::abs(*pivot)) pivot = corner + below * size;
+  }
+  if (pivot == corner) return *corner;
+  std::swap_ranges(pivot, pivot + rest, corner);
+  return -*corner;
+}
+
+// Small matrices share a tile.
+Index matrices_per_tile(Index size) {
+  constexpr Index overhead = 64;
+  return size > overhead ? 1
+                         : std::max<Index>(Resumable::turn / (size * size * size + overhead), 1);
+}
+
+// By elimination, with the largest element of each column as its pivot.
 Resumable determinant(CustomTile tile) {
   constexpr Index steps_per_row = 8;  // Going down a column misses the cache.
-  const Index size = tile.input_shape(0).back();
-  const double* const input = tile.input<double>(0).data() + tile.index * size * size;
+  const Index size = tile.input_shape(0).back(), batch = matrices_per_tile(size);
+  const double* const input = tile.input<double>(0).data();
+  const std::span output = tile.output<double>();
+  const Index first = static_cast<Index>(tile.index) * batch;
   std::vector<double> matrix;
   matrix.reserve(size * size);
-  for (Index each = 0; each < size; ++each) {
-    matrix.insert(matrix.end(), input + each * size, input + (each + 1) * size);
-    co_yield 2 * size;
-  }
-  double result = 1;
-  for (Index column = 0; column < size && result != 0; ++column) {
-    const Index rest = size - column;
-    double* const corner = matrix.data() + column * size + column;
-    double* pivot = corner;
-    for (Index below = 1; below < rest; ++below) {
-      if (std::abs(corner[below * size]) > std::abs(*pivot)) pivot = corner + below * size;
+  for (Index number = first; number < std::min(first + batch, std::ssize(output)); ++number) {
+    matrix.clear();
+    for (Index row = number * size; row < (number + 1) * size; ++row) {
+      matrix.insert(matrix.end(), input + row * size, input + (row + 1) * size);
+      co_yield 2 * size;
     }
-    if (pivot != corner) std::swap_ranges(pivot, pivot + rest, corner);
-    result *= pivot != corner ? -*corner : *corner;
-    for (Index below = 1; below < rest; ++below) {
-      subtract_multiple(corner + below * size, corner, rest);
-      co_yield rest + steps_per_row;
+    double result = 1;
+    for (Index column = 0; column < size && result != 0; ++column) {
+      const Index rest = size - column;
+      double* const corner = matrix.data() + column * size + column;
+      result *= choose_pivot(corner, size, rest);
+      for (Index below = 1; below < rest; ++below) {
+        double* const row = corner + below * size;
+        subtract_multiple(row + 1, corner + 1, *row / *corner, rest - 1);
+        co_yield rest / 2 + steps_per_row;
+      }
     }
+    output[number] = result;
   }
-  tile.output<double>()[tile.index] = result;
 }
 
 Value import_determinant(NodeImport& node) {
@@ -83,7 +110,8 @@ Value import_determinant(NodeImport& node) {
                     .dtype = DType::f64,
                     .shape = batch_of,
                     .tiles = [=](const std::vector<Shape>& in) {
-                      return static_cast<std::size_t>(batch_of(in).element_count());
+                      return static_cast<std::size_t>(
+                          divide_up(batch_of(in).element_count(), matrices_per_tile(in[0].back())));
                     }};
   if (type_of(node[0]).ranked) op.rank = std::max<Index>(rank_of(node[0]) - 2, 0);
   return as(resumable(op, determinant, {as(widened(node[0]), DType::f64)}), node[0].dtype());

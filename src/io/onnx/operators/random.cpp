@@ -1,7 +1,9 @@
 // Each random number is a hash of a key and its own position, so every device gives the same ones.
 
 #include <bit>
+#include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "base/floats.hpp"
 #include "io/onnx/node_import.hpp"
@@ -9,13 +11,46 @@
 namespace headrace::onnx {
 namespace {
 
-// The output function of SplitMix64, on the `count`th step from `key`.
-Value hashed(const Value& key, const Operand& count) {
-  Value bits = key + multiply(add(scalar(key, DType::u64, 1), count), 0x9E3779B97F4A7C15U);
+constexpr std::uint64_t golden_step = 0x9E3779B97F4A7C15U;
+
+// The first `digits` bits of the output function of SplitMix64.
+Value scrambled(Value bits, int digits) {
+  constexpr int last_shift = 31;
   bits = bitwise_xor(bits, shift_right(bits, 30)) * 0xBF58476D1CE4E5B9U;
   bits = bitwise_xor(bits, shift_right(bits, 27)) * 0x94D049BB133111EBU;
-  return bitwise_xor(bits, shift_right(bits, 31));
+  if (digits > last_shift) bits = bitwise_xor(bits, shift_right(bits, last_shift));
+  return digits < 64 ? shift_right(bits, 64 - digits) : bits;
 }
+
+// SplitMix64's state on the `count`th step from `key`.
+Value state_after(const Value& key, const Operand& count) {
+  return key + multiply(add(scalar(key, DType::u64, 1), count), golden_step);
+}
+
+Value hashed(const Value& key, const Operand& count) {
+  return scrambled(state_after(key, count), 64);
+}
+
+/// (key, shape): the state for each position. It is the sum of a part for the outer axes and one
+/// for the inner, so no tensor of positions is ever stored.
+struct RandomStates {
+  static constexpr std::size_t shape_operands = 1;
+  static ir::Type infer(const ir::Operands& in) { return ir::Expand::infer(in); }
+  static Value decompose(const Values& in) {
+    constexpr Index least_inner = 256;
+    const Indices sizes = sizes_of(expand(in[0], in[1]));
+    Indices outer = sizes, inner;
+    for (Index axis = std::ssize(sizes); axis-- > 0 && ir::product(inner) < least_inner;)
+      inner.insert(inner.begin(), std::exchange(outer[axis], 1));
+    const auto count = [&](const Indices& shape) {
+      return reshape(cast(iota(integers(in[0], {ir::product(shape)}, {})), DType::u64), shape);
+    };
+    const Value rows =
+        count(outer) * (static_cast<std::uint64_t>(ir::product(inner)) * golden_step);
+    return state_after(in[0], count(inner)) + rows;
+  }
+  HEADRACE_ATTRIBUTES(RandomStates);
+};
 
 // With a seed, the same in each run; without, new in each. It differs between the steps of a loop.
 Value key_of(NodeImport& node, double seed, bool seeded) {
@@ -34,8 +69,10 @@ Value key_of(NodeImport& node) {
 Value uniform(const Value& key, const Value& shape, DType dtype) {
   if (!is_floating(dtype)) reject("expected a floating-point type, got {}", to_string(dtype));
   const int digits = detail::traits_of(dtype).precision;
-  const Value bits = shift_right(hashed(key, cast(iota(product(shape)), DType::u64)), 64 - digits);
-  return reshape(cast(bits, at_least_f32(dtype)) / (std::uint64_t{1} << digits), shape);
+  const Value bits = scrambled(written_out(RandomStates{}, {key, shape}), digits);
+  // Processors convert signed integers faster, and vectors of them only in 32 bits.
+  const Value whole = cast(bits, digits < 32 ? DType::i32 : DType::i64);
+  return cast(whole, at_least_f32(dtype)) * std::ldexp(1.0, -digits);
 }
 
 // By the transform of Box and Muller.
@@ -58,13 +95,29 @@ Operator distribution(bool is_normal, bool like_input) {
   });
 }
 
+/// (rows of rising limits, rows of values): how many limits but the last each value reaches, by a
+/// binary search.
+struct CountReached {
+  static ir::Type infer(const ir::Operands& /*in*/) { return ir::Type::of_rank(DType::i64, 2); }
+  static Value decompose(const Values& in) {
+    const Index most = sizes_of(in[0], 2, "input")[1] - 1;
+    Value count = expand(scalar(in[0], DType::i64, 0), sizes_of(in[1]));
+    for (auto step = static_cast<Index>(std::bit_floor<std::uint64_t>(std::max<Index>(most, 0)));
+         step > 0; step /= 2) {
+      const Value last = minimum(count + (step - 1), most - 1);
+      count = where(less_equal(gather_elements(in[0], last, 1), in[1]), last + 1, count);
+    }
+    return count;
+  }
+  HEADRACE_ATTRIBUTES(CountReached);
+};
+
 Value import_multinomial(NodeImport& node) {
   const Index count = node.count("sample_size", 1);
   const Value limits = cumulative_sum(softmax(widened(node[0]), 1), 1);
   const Value shape = stack({size_along(limits, 0), integers(limits, {count}, {})}, 0);
   const Value draws = uniform(key_of(node), shape, limits.dtype()) * slice(limits, 1, -1);
-  const Value passed = less_equal(unsqueeze(slice(limits, 1, 0, -1), {1}), unsqueeze(draws, {2}));
-  return sum(cast(passed, node.element_type("dtype", DType::i32)), {2});
+  return cast(written_out(CountReached{}, {limits, draws}), node.element_type("dtype", DType::i32));
 }
 
 Values import_dropout(NodeImport& node) {

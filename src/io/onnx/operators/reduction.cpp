@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "graph/composites/accumulation.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
@@ -32,36 +33,12 @@ Value log_add_exp(const Value& a, const Value& b) {
   return where(is_inf(high), high, high + log1p(exp(minimum(a, b) - high)));
 }
 
-// In each round, an element takes in the result so far of one that is twice as far back.
-Value accumulate(Value x, Index axis, double neutral,
-                 Value (*combine)(const Value&, const Value&)) {
-  for (Index reach = 1; reach < sizes_of(x)[axis_of(x, axis)]; reach *= 2)
-    x = combine(pad_axis(x, axis, reach, -reach, neutral), x);
-  return x;
-}
-
-/// (x, axis)
-struct CumulativeProduct {
-  bool exclusive = false, backwards = false;
-
-  static constexpr std::size_t shape_operands = 1;
-  Value decompose(const Values& in) const {
-    const Index axis = axis_of(in[0], integer_of(in[1]));
-    Value x = is_floating(in[0].dtype()) ? widened(in[0]) : in[0];
-    if (backwards) x = reversed(x, axis);
-    if (exclusive) x = pad_axis(x, axis, 1, -1, 1);
-    x = accumulate(x, axis, 1, [](const Value& a, const Value& b) { return a * b; });
-    return as(backwards ? reversed(x, axis) : x, in[0].dtype());
-  }
-  HEADRACE_ATTRIBUTES(CumulativeProduct, exclusive, backwards);
-};
-
 /// (x)
 struct LogCumSumExp {
   Index axis = 0;
 
   Value decompose(const Values& in) const {
-    return accumulate(in[0], axis, -HUGE_VAL, log_add_exp);
+    return accumulate_along(in[0], axis, -HUGE_VAL, log_add_exp);
   }
   HEADRACE_ATTRIBUTES(LogCumSumExp, axis);
 };

@@ -95,15 +95,6 @@ Value import_tile(NodeImport& node) {
   return composite(Tile{}, {node[0], number(1), number(2)});
 }
 
-Value import_trilu(NodeImport& node) {
-  const Value x = node[0];
-  const Value diagonal = iota(size_along(x, -1)) - unsqueeze(iota(size_along(x, -2)), {1});
-  const Value edge = node.maybe(1) ? reshape(node[1], Shape()) : node.scalar(DType::i64, 0);
-  const Value kept =
-      node.flag("upper", true) ? less_equal(edge, diagonal) : less_equal(diagonal, edge);
-  return where(kept, x, scalar_like(x, 0));
-}
-
 void add_rearrangements(OperatorTable& table) {
   table["Reshape"] = Operator([](NodeImport& node) {
     return compose::node(ir::Reshape{.zero_copies = !node.flag("allowzero")},
@@ -132,7 +123,6 @@ void add_rearrangements(OperatorTable& table) {
   });
   table["Split"] = Operator(import_split);
   table["Tile"] = Operator(import_tile);
-  table["Trilu"] = Operator(import_trilu);
 }
 
 Operator scatter(bool along_axis) {

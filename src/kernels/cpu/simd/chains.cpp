@@ -1,6 +1,8 @@
 // Takes a few vectors through several elementwise operations without leaving the registers. An
 // addition in a loop of its own spends most of its time on loads, stores and the call.
 
+#include <algorithm>
+
 #include "base/simd_targets.hpp"
 #include "kernels/cpu/simd/routines.hpp"
 
@@ -26,7 +28,11 @@ bool has_link(ScalarOp op) {
   return false;
 }
 
-// The elements from `first` on.
+bool is_transcendental(const ChainLink& link) {
+  return link.op == ScalarOp::exp || link.op == ScalarOp::tanh || link.op == ScalarOp::sigmoid;
+}
+
+// The elements from `first` on. With more than `chain_vectors`, no link may be transcendental.
 template <int Vectors, class Access>
 HWY_INLINE void run_links(const LoopInput& start, const ChainLink* link, const ChainLink* end,
                           Index first, Access access, float* output) {
@@ -51,14 +57,17 @@ HWY_INLINE void run_links(const LoopInput& start, const ChainLink* link, const C
       if (!link->reversed) return with(link->other, function);
       with(link->other, [&](Vector x, Vector y) HWY_ATTR { return function(y, x); });
     };
+    const auto each_if_room = [&](const auto& function) HWY_ATTR {
+      if constexpr (Vectors <= chain_vectors) each(function);
+    };
     // clang-format off
     switch (link->op) {
       case ScalarOp::negate: each([](Vector x) HWY_ATTR { return hn::Neg(x); }); break;
       case ScalarOp::abs: each([](Vector x) HWY_ATTR { return hn::Abs(x); }); break;
       case ScalarOp::relu: each([](Vector x) HWY_ATTR { return at_least(x, zero()); }); break;
-      case ScalarOp::exp: each([](Vector x) HWY_ATTR { return exp(x); }); break;
-      case ScalarOp::tanh: each([](Vector x) HWY_ATTR { return tanh(x); }); break;
-      case ScalarOp::sigmoid: each([](Vector x) HWY_ATTR { return sigmoid(x); }); break;
+      case ScalarOp::exp: each_if_room([](Vector x) HWY_ATTR { return exp(x); }); break;
+      case ScalarOp::tanh: each_if_room([](Vector x) HWY_ATTR { return tanh(x); }); break;
+      case ScalarOp::sigmoid: each_if_room([](Vector x) HWY_ATTR { return sigmoid(x); }); break;
       case ScalarOp::add: with(link->other, [](Vector x, Vector y) HWY_ATTR { return x + y; }); break;
       case ScalarOp::multiply: with(link->other, [](Vector x, Vector y) HWY_ATTR { return x * y; }); break;
       case ScalarOp::subtract: in_order([](Vector x, Vector y) HWY_ATTR { return x - y; }); break;
@@ -77,6 +86,10 @@ HWY_FLATTEN void run_chain(LoopInput start, const ChainLink* links, Index link_c
   const ChainLink* const end = links + link_count;
   auto* const to = static_cast<float*>(output);
   Index first = 0;
+  if (lanes > 1 && std::none_of(links, end, is_transcendental)) {
+    for (; first + 2 * chain_vectors * lanes <= count; first += 2 * chain_vectors * lanes)
+      run_links<2 * chain_vectors>(start, links, end, first, Whole{}, to);
+  }
   for (; first + chain_vectors * lanes <= count; first += chain_vectors * lanes)
     run_links<chain_vectors>(start, links, end, first, Whole{}, to);
   for (; first < count; first += lanes)

@@ -138,6 +138,19 @@ HWY_INLINE Pack power(Pack x, Pack y) {
          hn::IfThenElseZero(whole, sign_from<0>(rounded) & x);
 }
 
+/// For one y in all lanes, which is a small multiple of 1/2. It too serves only f32.
+HWY_INLINE Pack small_power(Pack x, Pack y) {
+  const auto halves = static_cast<int>(2 * hn::GetLane(y));
+  const int count = halves < 0 ? -halves : halves;
+  Pack result = all(1);
+  if (count % 2 != 0) {
+    x += all(0);  // Which makes -0 into 0.
+    result = hn::Sqrt(x);
+  }
+  for (int factor = 0; factor < count / 2; ++factor) result *= x;
+  return halves < 0 ? all(1) / result : result;
+}
+
 template <class T>
 HWY_INLINE Pack sigmoid(Pack x) {
   const Pack decay = exp<T>(hn::Neg(hn::Abs(x)));

@@ -73,6 +73,16 @@ HWY_FLATTEN void select(const LoopInput* inputs, void* output, Index count) {
   });
 }
 
+HWY_FLATTEN void leak(const LoopInput* inputs, void* output, Index count) {
+  const Reader<float> x(inputs[0]), bound(inputs[1]), slope(inputs[2]);
+  for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
+    const Vector value = access.load(x.at(i));
+    access.store(
+        hn::IfThenElse(value < access.load(bound.at(i)), value * access.load(slope.at(i)), value),
+        static_cast<float*>(output) + i);
+  });
+}
+
 // It truncates and saturates, and NaN gives 0.
 template <class T>
 HWY_INLINE Words to_integer(Vector x) {
@@ -218,10 +228,14 @@ ElementLoop find_loop(ScalarOp op) {
     case ScalarOp::ceil: return unary<round_up>;
     case ScalarOp::round: return unary<round_to_even>;
     case ScalarOp::sqrt: return unary<square_root>;
+    case ScalarOp::asin: return unary<asin>;
+    case ScalarOp::acos: return unary<acos>;
 #endif
     case ScalarOp::reciprocal: return unary<reciprocal>;
     case ScalarOp::exp: return unary<exp>;
     case ScalarOp::log: return unary<log>;
+    case ScalarOp::expm1: return unary<expm1>;
+    case ScalarOp::atan: return unary<atan>;
     case ScalarOp::tanh: return unary<tanh>;
     case ScalarOp::erf: return unary<erf>;
     case ScalarOp::sigmoid: return unary<sigmoid>;
@@ -356,6 +370,7 @@ void transpose_bytes(const std::uint8_t* from, Index from_stride, std::uint8_t* 
 const ElementRoutines* table() {
   static constexpr ElementRoutines routines{.find_loop = find_loop,
                                             .find_cast = find_cast,
+                                            .leak = leak,
                                             .transpose = transpose,
                                             .transpose_bytes = transpose_bytes};
   return &routines;

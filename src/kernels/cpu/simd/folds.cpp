@@ -18,6 +18,8 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+namespace hn = hwy::HWY_NAMESPACE;
+
 template <class T>
 constexpr Index width = sizeof(T) == 1 ? 32 : 16;
 
@@ -53,7 +55,32 @@ struct Extreme {
     return beyond;
   }
   static HWY_INLINE T combine(T a, T b) { return reaches(b, a) ? b : a; }
+
+  // The compiler makes branches of several such choices among floats, so they have a vector form.
+  template <class V>
+  static HWY_INLINE V combine_vectors(V a, V b) {
+    return hn::IfThenElse(hn::Or(Largest ? b >= a : b <= a, hn::IsNaN(b)), b, a);
+  }
 };
+
+// As `add_rows`, for the columns that fill vectors. Gives how many those are.
+template <class T, class Rule, bool Four>
+HWY_INLINE Index add_vectors(const T* values, Index stride, Index columns, T* totals) {
+  const hn::ScalableTag<T> tag;
+  constexpr Index lanes = hn::MaxLanes(hn::ScalableTag<T>());
+  Index first = 0;
+  for (; first + lanes <= columns; first += lanes) {
+    const T* const top = values + first;
+    auto value = hn::LoadU(tag, top);
+    if constexpr (Four) {
+      value = Rule::combine_vectors(Rule::combine_vectors(value, hn::LoadU(tag, top + stride)),
+                                    Rule::combine_vectors(hn::LoadU(tag, top + 2 * stride),
+                                                          hn::LoadU(tag, top + 3 * stride)));
+    }
+    hn::StoreU(Rule::combine_vectors(hn::LoadU(tag, totals + first), value), tag, totals + first);
+  }
+  return first;
+}
 
 // Combines one row, or four, into the totals.
 template <class T, class Rule, bool Four, class Total = typename Rule::Total>
@@ -69,9 +96,13 @@ HWY_NOINLINE void add_rows(const T* HWY_RESTRICT values, Index stride, Index col
     }
   };
   Index first = 0;
-  for (; first + width<T> <= columns; first += width<T>) {
-    for (Index i = 0; i < width<T>; ++i)
-      totals[first + i] = Rule::combine(totals[first + i], rows_at(first + i));
+  if constexpr (std::is_floating_point_v<T> && requires { typename Rule::Limits; }) {
+    first = add_vectors<T, Rule, Four>(values, stride, columns, totals);
+  } else {
+    for (; first + width<T> <= columns; first += width<T>) {
+      for (Index i = 0; i < width<T>; ++i)
+        totals[first + i] = Rule::combine(totals[first + i], rows_at(first + i));
+    }
   }
   for (; first < columns; ++first) totals[first] = Rule::combine(totals[first], rows_at(first));
 }
@@ -107,6 +138,38 @@ void fold(const FoldBlock& block, void* results) {
     }
     totals[column] = Rule::combine(even, odd);
   }
+}
+
+template <class T, class Rule, bool Exclusive, class Total = typename Rule::Total>
+HWY_NOINLINE void scan_rows(const T* HWY_RESTRICT values, Index stride, Index rows, Index columns,
+                            Total* HWY_RESTRICT totals, T* HWY_RESTRICT output) {
+  const auto step = [=](Total& total, Index place) HWY_ATTR HEADRACE_INLINED {
+    const Total before = total;
+    total = Rule::combine(before, values[place]);
+    output[place] = static_cast<T>(Exclusive ? before : total);
+  };
+  if (columns == 1) {  // Its total stays in a register.
+    Total total = *totals;
+    for (Index row = 0; row < rows; ++row) step(total, row * stride);
+    *totals = total;
+    return;
+  }
+  for (Index row = 0; row < rows; ++row) {
+    Index first = 0;
+    for (; first + width<T> <= columns; first += width<T>) {
+      for (Index i = 0; i < width<T>; ++i) step(totals[first + i], row * stride + first + i);
+    }
+    for (; first < columns; ++first) step(totals[first], row * stride + first);
+  }
+}
+
+template <class T, class Rule>
+void scan(const FoldBlock& block, void* totals, bool exclusive, void* output) {
+  (exclusive ? scan_rows<T, Rule, true>
+             : scan_rows<T, Rule, false>)(static_cast<const T*>(block.data), block.stride,
+                                          block.rows, block.columns,
+                                          static_cast<typename Rule::Total*>(totals),
+                                          static_cast<T*>(output));
 }
 
 constexpr Index searched = 32;
@@ -176,7 +239,14 @@ Index collect(const void* data, Index count, const void* given, std::uint32_t* p
 template <class T, bool Largest>
 FoldRoutines extreme_routines(DType dtype) {
   using Rule = Extreme<T, Largest>;
-  return {dtype, fold<T, Rule>, locate<T, Rule>, collect<T, Rule>};
+  return {dtype, fold<T, Rule>, nullptr, locate<T, Rule>, collect<T, Rule>};
+}
+
+template <class T, class Rule>
+FoldRoutines total_routines(DType total_type) {
+  FoldRoutines routines{total_type, fold<T, Rule>};
+  if constexpr (sizeof(T) >= 4) routines.scan = scan<T, Rule>;
+  return routines;
 }
 
 template <class T>
@@ -184,12 +254,13 @@ FoldRoutines typed_routines(ReduceOp op, DType dtype) {
   if (op == ReduceOp::max || op == ReduceOp::arg_max) return extreme_routines<T, true>(dtype);
   if (op == ReduceOp::min || op == ReduceOp::arg_min) return extreme_routines<T, false>(dtype);
   if constexpr (std::is_floating_point_v<T>) {
-    return {DType::f64, op == ReduceOp::product ? fold<T, Product<double>> : fold<T, Sum<double>>};
+    return op == ReduceOp::product ? total_routines<T, Product<double>>(DType::f64)
+                                   : total_routines<T, Sum<double>>(DType::f64);
   } else {
     // Unsigned arithmetic wraps, and gives the bits of the signed result too.
     using Bits = std::make_unsigned_t<T>;
-    if (op == ReduceOp::product) return {dtype, fold<Bits, Product<Bits>>};
-    if (op == ReduceOp::sum || sizeof(T) == 8) return {dtype, fold<Bits, Sum<Bits>>};
+    if (op == ReduceOp::product) return total_routines<Bits, Product<Bits>>(dtype);
+    if (op == ReduceOp::sum || sizeof(T) == 8) return total_routines<Bits, Sum<Bits>>(dtype);
     return {std::is_signed_v<T> ? DType::i64 : DType::u64, fold<T, Sum<std::uint64_t>>};
   }
 }

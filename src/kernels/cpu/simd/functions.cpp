@@ -94,6 +94,13 @@ HWY_FLATTEN void loop(const LoopInput* inputs, void* output, Index count) {
   }
 }
 
+void raise(const LoopInput* inputs, void* output, Index count) {
+  const float halves = inputs[1].step == 0 ? 2 * *static_cast<const float*>(inputs[1].data) : 0;
+  const bool by_products = halves != 0 && std::abs(halves) <= 16 && halves == std::trunc(halves);
+  (by_products ? loop<float, ScalarOp::power, small_power>
+               : loop<float, ScalarOp::power, power>)(inputs, output, count);
+}
+
 // clang-format off
 template <class T>
 ElementLoop find_for_both(ScalarOp op) {
@@ -102,9 +109,6 @@ ElementLoop find_for_both(ScalarOp op) {
     case Op::sin: return loop<T, Op::sin, sin<T>>;
     case Op::cos: return loop<T, Op::cos, cos<T>>;
     case Op::tan: return loop<T, Op::tan, tan<T>>;
-    case Op::asin: return loop<T, Op::asin, asin<T>>;
-    case Op::acos: return loop<T, Op::acos, acos<T>>;
-    case Op::atan: return loop<T, Op::atan, atan<T>>;
     case Op::atan2: return loop<T, Op::atan2, atan2<T>>;
     case Op::sinh: return loop<T, Op::sinh, sinh<T>>;
     case Op::cosh: return loop<T, Op::cosh, cosh<T>>;
@@ -112,17 +116,20 @@ ElementLoop find_for_both(ScalarOp op) {
     case Op::acosh: return loop<T, Op::acosh, acosh<T>>;
     case Op::atanh: return loop<T, Op::atanh, atanh<T>>;
     case Op::log1p: return loop<T, Op::log1p, log1p<T>>;
-    case Op::expm1: return loop<T, Op::expm1, expm1<T>>;
     default: return nullptr;
   }
 }
 
 ElementLoop find(ScalarOp op, DType dtype) {
   using Op = ScalarOp;
-  if (dtype == DType::f32) return op == Op::power ? loop<float, Op::power, power> : find_for_both<float>(op);
+  if (dtype == DType::f32) return op == Op::power ? raise : find_for_both<float>(op);
   if (dtype != DType::f64) return nullptr;
   switch (op) {
     case Op::exp: return loop<double, Op::exp, exp<double>>;
+    case Op::expm1: return loop<double, Op::expm1, expm1<double>>;
+    case Op::asin: return loop<double, Op::asin, asin<double>>;
+    case Op::acos: return loop<double, Op::acos, acos<double>>;
+    case Op::atan: return loop<double, Op::atan, atan<double>>;
     case Op::log: return loop<double, Op::log, log<double>>;
     case Op::tanh: return loop<double, Op::tanh, tanh<double>>;
     case Op::sigmoid: return loop<double, Op::sigmoid, sigmoid<double>>;

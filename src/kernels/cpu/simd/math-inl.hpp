@@ -99,6 +99,56 @@ HWY_INLINE Vector log(Vector x) {
   return hn::IfThenElse(x < zero(), splat(std::numeric_limits<float>::quiet_NaN()), result);
 }
 
+HWY_INLINE Vector expm1(Vector x) {
+  x = at_most(at_least(x, splat(-20)), splat(89));  // The result is already -1 or infinity.
+  const Vector n =
+      hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(rounder)) - splat(rounder);
+  const Vector r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
+  // (exp(r) - 1 - r) / r^2 on [-ln 2 / 2, ln 2 / 2].
+  const Vector curve =
+      polynomial(r, 0.5F, 0.166665435F, 0.0416662805F, 0.00836658292F, 0.00139464485F);
+  const Vector excess = hn::MulAdd(r * r, curve, r);
+  // 2^n may be out of range when the result is not, so half of it is applied first.
+  const Vector scale = power_of_two(n + splat(rounder - 1));
+  const Vector half = hn::MulAdd(scale, excess, scale - splat(0.5F));
+  return hn::CopySign(hn::IfThenElse(n == zero(), excess, half + half), x);
+}
+
+/// asin(|x|) up to 1/2, and beyond that acos(|x|) / 2, whose sine is a square root.
+HWY_INLINE Vector small_arcsine(Vector x, hn::Mask<Floats> far) {
+  const Vector square = hn::IfThenElse(far, (splat(1) - hn::Abs(x)) * splat(0.5F), x * x);
+  const Vector sine = hn::IfThenElse(far, hn::Sqrt(square), hn::Abs(x));
+  // (asin(s) / s - 1) / s^2 on [0, 1/2], in s^2.
+  const Vector curve =
+      polynomial(square, 0.166667536F, 0.0749524161F, 0.0454771034F, 0.0241475869F, 0.042218592F);
+  return hn::MulAdd(sine * square, curve, sine);
+}
+
+HWY_INLINE Vector asin(Vector x) {
+  const auto far = hn::Abs(x) > splat(0.5F);
+  const Vector angle = small_arcsine(x, far), right = splat(std::numbers::pi_v<float> / 2);
+  return hn::CopySign(hn::IfThenElse(far, right - (angle + angle), angle), x);
+}
+
+HWY_INLINE Vector acos(Vector x) {
+  const auto far = hn::Abs(x) > splat(0.5F);
+  const Vector angle = hn::CopySign(small_arcsine(x, far), x);
+  const Vector straight = hn::IfThenElseZero(x < zero(), splat(std::numbers::pi_v<float>));
+  return hn::IfThenElse(far, straight + (angle + angle),
+                        splat(std::numbers::pi_v<float> / 2) - angle);
+}
+
+HWY_INLINE Vector atan(Vector x) {
+  const Vector size = hn::Abs(x);
+  const auto far = size > splat(1);
+  const Vector slope = hn::IfThenElse(far, splat(1) / size, size), square = slope * slope;
+  // (atan(s) / s - 1) / s^2 on [0, 1], in s^2.
+  const Vector curve = polynomial(square, -0.333331525F, 0.199937731F, -0.142110556F, 0.106660031F,
+                                  -0.0755221024F, 0.043211814F, -0.0163678993F, 0.00292068464F);
+  const Vector angle = hn::MulAdd(slope * square, curve, slope);
+  return hn::CopySign(hn::IfThenElse(far, splat(std::numbers::pi_v<float> / 2) - angle, angle), x);
+}
+
 HWY_INLINE Vector tanh(Vector x) {
   const Vector size = hn::Abs(x), square = x * x;
   // Below 5/8 the closed form would lose digits to cancellation.

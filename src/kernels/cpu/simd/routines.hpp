@@ -1,7 +1,8 @@
 #pragma once
 
 // The inner loops, which alone are compiled for each instruction set. A kernel fetches the tables
-// that it needs when it is made. No routine touches memory outside the counts that it is given.
+// that it needs when it is made, from here or from the header of a single family. No routine
+// touches memory outside the counts that it is given.
 
 #include <array>
 #include <cstdint>
@@ -178,8 +179,10 @@ using ElementLoop = void (*)(const LoopInput* inputs, void* output, Index count)
 struct ElementRoutines {
   /// The loop whose numeric operands are f32, or null if `op` has no vector form.
   ElementLoop (*find_loop)(ScalarOp op) = nullptr;
-  /// The loop of a cast between f32 and a narrow integer or a 16-bit float, or null for any other.
+  /// The loop of a cast between f32 and a type of up to 32 bits, or null if it has no vector form.
   ElementLoop (*find_cast)(DType from, DType to) = nullptr;
+  /// `x < bound ? x * slope : x` in f32, for those three operands.
+  ElementLoop leak = nullptr;
   /// `to[row * to_stride + column] = from[column * from_stride + row]`, for any 4-byte type.
   void (*transpose)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
                     Index columns) = nullptr;

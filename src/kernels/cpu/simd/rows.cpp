@@ -73,8 +73,8 @@ HWY_FLATTEN double reduce_row(ReduceOp op, const float* row, Index length) {
 template <class Combine>
 HWY_INLINE void fold_columns(const float* input, Index stride, Index rows, Index columns,
                              float identity, float* results, const Combine& combine) {
-  // Prefetchers follow about this many streams, and it keeps the chains of additions short.
-  constexpr Index rows_per_pass = 16;
+  // Rows whose distance is a power of two share a set of the cache, which has at least 8 lines.
+  constexpr Index rows_per_pass = 6;
   std::fill_n(results, columns, identity);
   for (Index first = 0; first < rows; first += rows_per_pass) {
     const Index end = std::min(rows, first + rows_per_pass);
