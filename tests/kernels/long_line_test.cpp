@@ -107,21 +107,21 @@ TEST(Sort, TopKDropsOnlyWhatCannotBeAmongTheFirst) {
 }
 
 TEST_F(LongLines, ASortOrTopKKeepsEqualElementsInOrderAcrossItsPieces) {
-  Values input = random_integers(70'002, -500, 500);
-  input[5] = input[40'000] = not_a_number;
-  for (const Index count : {1, 256, 257, 5000, 35'001}) {
-    check_sort({DType::f32, 2, 35'001, count, count % 2 == 0}, input);
+  Values input = random_integers(280'002, -500, 500);
+  input[5] = input[160'000] = not_a_number;
+  for (const Index count : {1, 256, 2700, 2800, 140'001}) {
+    check_sort({DType::f32, 2, 140'001, count, count % 8 == 0}, input);
     EXPECT_GE(tiles_launched, 8U);
   }
   // Each element displaces the best so far.
   std::iota(input.begin(), input.end(), 0);
-  check_sort({DType::i32, 1, 70'002, 3, true}, input);
-  for (const Index length : {1, 33, 2048, 2049})
+  check_sort({DType::i32, 1, 280'002, 3, true}, input);
+  for (const Index length : {1, 33, 4096, 4097})
     check_sort({DType::i8, 3, length, (length + 1) / 2}, random_integers(3 * length, -9, 9));
 }
 
 TEST_F(LongLines, ManyLongRowsShareASmallWorkspace) {
-  constexpr Index rows = 300, length = 2100;
+  constexpr Index rows = 150, length = 4200;
   const SortProblem problem{DType::i32, rows, length, length};
   EXPECT_EQ(
       cpu::make_kernel(problem, 2)->workspace_bytes(),

@@ -21,7 +21,6 @@ std::vector<ConcatPart> parts_of_concat(const Lowering& lowering) {
     ConcatPart part = std::move(pending.back());
     pending.pop_back();
     const ir::Node& node = program[part.id];
-    if (node.type.element_count() == 0) continue;
     if (lowering.fused_into(part.id) != lowering.current()) {
       parts.push_back(std::move(part));
       continue;
@@ -29,6 +28,7 @@ std::vector<ConcatPart> parts_of_concat(const Lowering& lowering) {
     const Index axis = ir::normalize_axis(node.as<ir::Concat>()->axis, node.type.rank());
     part.starts[axis] += node.type.sizes[axis];
     for (auto operand = node.operands.rbegin(); operand != node.operands.rend(); ++operand) {
+      if (program[*operand].type.element_count() == 0) continue;  // It may have any shape.
       part.starts[axis] -= program[*operand].type.sizes[axis];
       pending.push_back({*operand, part.starts});
     }

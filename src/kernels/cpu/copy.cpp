@@ -21,6 +21,7 @@ void copy_elements(const std::byte* from, Steps from_steps, std::byte* to, Steps
       constexpr Index group = 16 / Bytes;  // One store on any processor with vectors.
       std::byte pattern[group * Bytes];
       for (Index i = 0; i < group; ++i) std::memcpy(pattern + i * Bytes, source, Bytes);
+#pragma GCC unroll 4
       for (; column + group <= columns; column += group) {
         std::memcpy(target + column * Bytes, pattern, sizeof(pattern));
       }

@@ -16,6 +16,8 @@ namespace {
 constexpr Index shortest_block = 128, longest_block = 1024;
 // A plain copy needs no buffer, and its block only has to keep a transpose in cache.
 constexpr Index copy_block = 4096;
+// Nor does a single pass over dense rows, whose block only has to be short beside a tile.
+constexpr Index unbuffered_block_bytes = 16'384;
 // The cost of starting a block, in the unit of `Program::cost`.
 constexpr Index block_overhead = 256;
 
@@ -104,6 +106,19 @@ class ElementwiseKernel final : public TiledKernel {
     ChainLink* links = nullptr;
   };
 
+  Index pass_count() const {
+    return std::ranges::count(program_.steps, false, &Program::Step::passes_on);
+  }
+
+  bool needs_no_buffers() const {
+    const auto is_read_in_place = [](const Extents& strides) {
+      return strides.back() == 0 || strides.back() == 1;
+    };
+    return pass_count() == 1 && program_.cost <= 16 &&
+           nest_.shape.back() >= unbuffered_block_bytes / 4 &&
+           std::ranges::all_of(nest_.strides, is_read_in_place);
+  }
+
   // Picks the axis of a block's rows, moves it next to the innermost, and sizes the block.
   void choose_block() {
     Index widest = 1;
@@ -118,6 +133,8 @@ class ElementwiseKernel final : public TiledKernel {
         static_cast<Index>(std::bit_floor<std::size_t>(caches().level1 / (live * widest)));
     Index capacity =
         program_.steps.empty() ? copy_block : std::clamp(fitting, shortest_block, longest_block);
+    if (needs_no_buffers())
+      capacity = std::min(unbuffered_block_bytes / widest, round_up(nest_.shape.back(), max_lanes));
 
     const std::size_t last = nest_.shape.size() - 1;
     std::size_t row_axis = last - 1;
@@ -151,7 +168,7 @@ class ElementwiseKernel final : public TiledKernel {
   // One pass alone keeps the processor's own prefetcher busy, and small operands are in cache.
   void choose_streams() {
     const Index count = block_rows_ * block_columns_;
-    const Index passes = std::ranges::count(program_.steps, false, &Program::Step::passes_on);
+    const Index passes = pass_count();
     if (passes < 2 || blocks_ * count * operands_.back().bytes < caches().level2) return;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (is_dense(operands_[i].steps, block_rows_, block_columns_)) streamed_.push_back(i);

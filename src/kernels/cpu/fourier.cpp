@@ -22,11 +22,14 @@ class FourierKernel final : public TiledKernel {
       for (const double part : root_of_unity(step, problem.length))
         roots_.push_back(static_cast<float>(part));
     }
+    // With the odd factors first, the middle of a real signal's spectrum is exactly real.
     Index rest = problem.length;
-    for (; rest % 4 == 0; rest /= 4) radices_.push_back(4);
-    for (Index radix = 2; rest > 1; ++radix) {
+    const auto take = [&](Index radix) {
       for (; rest % radix == 0; rest /= radix) radices_.push_back(radix);
-    }
+    };
+    for (Index radix = 3; radix <= FourierProblem::largest_factor; radix += 2) take(radix);
+    take(4);
+    take(2);
     const Index passes = 4 + std::bit_width(static_cast<std::uint64_t>(problem.length));
     tiles_ =
         count_tiles(problem.batch * groups_, 16 * passes * problem.length, tile_bytes, workers);

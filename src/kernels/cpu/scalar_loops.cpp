@@ -102,10 +102,12 @@ To convert(From x) {
     return x != 0;
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
-    const From least = std::is_signed_v<To> ? static_cast<From>(Limits::min()) : -1;
-    if (x > least && x < static_cast<From>(Limits::max())) return static_cast<To>(x);
+    const From size = std::is_signed_v<To> ? std::abs(x) : x;
+    if (size < static_cast<From>(Limits::max()) && (std::is_signed_v<To> || x > -1)) [[likely]]
+      return static_cast<To>(x);
     if (std::isnan(x)) return 0;
-    return x < 0 ? Limits::min() : Limits::max();
+    if (x <= static_cast<From>(Limits::min())) return Limits::min();
+    return x < 0 ? static_cast<To>(x) : Limits::max();
   } else {
     return static_cast<To>(x);
   }

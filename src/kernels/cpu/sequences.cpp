@@ -12,7 +12,8 @@ namespace {
 // Scalar loops take a few cycles an element, so this many fill a tile.
 constexpr Index tile_elements = 32'768;
 
-// A long axis is cut into pieces. The first phase then totals each piece, the second turns those
+// A long axis is cut into pieces. If there are lines enough to share out, each piece is a phase and
+// hands its totals to the next. If not, the first phase totals each piece, the second turns those
 // totals into where each piece starts, and the last scans the pieces side by side.
 class ScanKernel final : public TiledKernel {
  public:
@@ -26,28 +27,37 @@ class ScanKernel final : public TiledKernel {
     // Wide rows go a vector at a time.
     const Index work = problem.length * (width_ < 16 ? width_ : width_ / 2);
     pieces_ = std::max<Index>(1, divide_up(work, tile_elements));
-    tiles_ = count_tiles(lines() * pieces_, work / pieces_ + 32, tile_elements, workers);
+    in_order_ = pieces_ == 1 || lines() >= 8 || problem.inner >= FoldBlock::most_columns;
+    tiles_ = count_tiles(in_order_ ? lines() : lines() * pieces_, work / pieces_ + 32,
+                         tile_elements, workers);
     start_tiles_ =
         count_tiles(lines() * bands(), pieces_ * std::min(width_, band), tile_elements, workers);
   }
 
   std::string_view name() const override { return "scan"; }
-  std::size_t phase_count() const override { return pieces_ > 1 ? 3 : 1; }
+  std::size_t phase_count() const override { return in_order_ ? pieces_ : 3; }
   std::size_t tile_count(std::size_t phase) const override {
-    return phase == 1 ? start_tiles_ : tiles_;
+    return !in_order_ && phase == 1 ? start_tiles_ : tiles_;
   }
-  // The totals of the pieces, as [line, piece, column], and behind them their starts.
-  std::size_t workspace_bytes() const override { return pieces_ > 1 ? 2 * table_bytes() : 0; }
+  // The totals of each line. Or else those of [line, piece, column], and behind them the starts.
+  std::size_t workspace_bytes() const override {
+    if (pieces_ == 1) return 0;
+    return in_order_ ? table_bytes() / pieces_ : 2 * table_bytes();
+  }
 
   void run_tile(std::size_t phase, std::size_t tile, void* const* operands) const override {
-    const Range items = phase == 1
-                            ? even_part(lines() * bands(), start_tiles_, static_cast<Index>(tile))
-                            : even_part(lines() * pieces_, tiles_, static_cast<Index>(tile));
+    const Index per_line = in_order_ ? 1 : (phase == 1 ? bands() : pieces_);
+    const Range items = even_part(lines() * per_line, static_cast<Index>(tile_count(phase)),
+                                  static_cast<Index>(tile));
     for (Index item = items.first; item < items.end(); ++item) {
-      if (phase == 1) {
+      if (in_order_) {
+        continue_line(item, static_cast<Index>(phase), operands);
+      } else if (phase == 1) {
         find_starts(item, operands);
       } else {
-        run_piece(item, phase + 1 == phase_count(), operands);
+        const FoldBlock block = block_of(item / pieces_, item % pieces_, operands);
+        std::byte* const totals = totals_at(item * width_, operands);
+        phase == 0 ? routines_.fold(block, totals) : scan(block, totals + table_bytes(), operands);
       }
     }
   }
@@ -80,26 +90,35 @@ class ScanKernel final : public TiledKernel {
     merging_.scan({totals, width_, pieces_, columns.count}, running, true, totals + table_bytes());
   }
 
-  void run_piece(Index item, bool last_phase, void* const* operands) const {
-    const Index line = item / pieces_, inner = problem_.inner;
-    const Range steps = even_part(problem_.length, pieces_, item % pieces_);
-    const Range columns = columns_of(line);
+  FoldBlock block_of(Index line, Index piece, void* const* operands) const {
+    const Index inner = problem_.inner;
+    const Range steps = even_part(problem_.length, pieces_, piece), columns = columns_of(line);
     const Index row = problem_.reverse ? problem_.length - 1 - steps.first : steps.first;
-    const std::size_t offset = ((line / groups_ * problem_.length + row) * inner + columns.first) *
-                               size_of(problem_.dtype);
-    const FoldBlock block{static_cast<const std::byte*>(operands[ScanProblem::input]) + offset,
-                          problem_.reverse ? -inner : inner, steps.count, columns.count};
-    if (!last_phase) return routines_.fold(block, totals_at(item * width_, operands));
-    alignas(double) std::byte identities[FoldBlock::most_columns * sizeof(double)];
-    if (pieces_ == 1) routines_.fold({block.data, inner, 0, columns.count}, identities);
-    routines_.scan(
-        block, pieces_ == 1 ? identities : totals_at(item * width_, operands) + table_bytes(),
-        problem_.exclusive, static_cast<std::byte*>(operands[ScanProblem::output]) + offset);
+    const Index offset = (line / groups_ * problem_.length + row) * inner + columns.first;
+    return {static_cast<const std::byte*>(operands[ScanProblem::input]) +
+                offset * size_of(problem_.dtype),
+            problem_.reverse ? -inner : inner, steps.count, columns.count};
+  }
+
+  void scan(const FoldBlock& block, void* totals, void* const* operands) const {
+    const std::ptrdiff_t offset = static_cast<const std::byte*>(block.data) -
+                                  static_cast<const std::byte*>(operands[ScanProblem::input]);
+    routines_.scan(block, totals, problem_.exclusive,
+                   static_cast<std::byte*>(operands[ScanProblem::output]) + offset);
+  }
+
+  void continue_line(Index line, Index piece, void* const* operands) const {
+    const FoldBlock block = block_of(line, piece, operands);
+    alignas(double) std::byte own[FoldBlock::most_columns * sizeof(double)];
+    std::byte* const totals = pieces_ == 1 ? own : totals_at(line * width_, operands);
+    if (piece == 0) routines_.fold({block.data, block.stride, 0, block.columns}, totals);
+    scan(block, totals, operands);
   }
 
   ScanProblem problem_;
   FoldRoutines routines_, merging_;
   Index width_, groups_, pieces_ = 1, tiles_ = 1, start_tiles_ = 1;
+  bool in_order_ = true;
 };
 
 // With several pieces, two phases first find how many true elements come before each.

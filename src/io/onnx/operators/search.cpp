@@ -19,8 +19,10 @@ Value places_of(const Value& flags) { return pick(non_zero(flags), 0, 0); }
 struct RowOrder {
   static ir::Type infer(const ir::Operands& /*in*/) { return ir::Type::of_rank(DType::i64, 1); }
   static Value decompose(const Values& in) {
-    Value order = iota(size_along(in[0], 0));
-    for (Index column = sizes_of(in[0])[1] - 1; column >= 0; --column)
+    const Index columns = sizes_of(in[0])[1];
+    if (columns == 0) return iota(size_along(in[0], 0));
+    Value order = argsort(pick(in[0], 1, columns - 1));
+    for (Index column = columns - 2; column >= 0; --column)
       order = gather(order, argsort(gather(pick(in[0], 1, column), order)));
     return order;
   }

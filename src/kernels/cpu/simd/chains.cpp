@@ -42,11 +42,14 @@ HWY_INLINE void run_links(const LoopInput& start, const ChainLink* link, const C
     for (Vector& value : values) value = function(value);
   };
   const auto with = [&](const LoopInput& other, const auto& function) HWY_ATTR {
-    const float* from = static_cast<const float*>(other.data) + first * other.step;
-    const Index stride = lanes * other.step;
+    const auto* const from = static_cast<const float*>(other.data);
+    if (other.step == 0) {
+      const Vector repeated = load(from);
+      return each([&](Vector x) HWY_ATTR { return function(x, repeated); });
+    }
     HEADRACE_UNROLL
-    for (int i = 0; i < Vectors; ++i, from += stride)
-      values[i] = function(values[i], access.load(from));
+    for (int i = 0; i < Vectors; ++i)
+      values[i] = function(values[i], access.load(from + first + i * lanes));
   };
   HEADRACE_UNROLL
   for (Vector& value : values) value = zero();

@@ -84,8 +84,8 @@ HWY_INLINE Index add_vectors(const T* values, Index stride, Index columns, T* to
 
 // Combines one row, or four, into the totals.
 template <class T, class Rule, bool Four, class Total = typename Rule::Total>
-HWY_NOINLINE void add_rows(const T* HWY_RESTRICT values, Index stride, Index columns,
-                           Total* HWY_RESTRICT totals) {
+HWY_INLINE void add_rows(const T* HWY_RESTRICT values, Index stride, Index columns,
+                         Total* HWY_RESTRICT totals) {
   const auto rows_at = [=](Index column) HWY_ATTR HEADRACE_INLINED {
     const T* const top = values + column;
     if constexpr (Four) {
@@ -108,7 +108,8 @@ HWY_NOINLINE void add_rows(const T* HWY_RESTRICT values, Index stride, Index col
 }
 
 template <class T, class Rule, class Total = typename Rule::Total>
-HWY_INLINE void fold_rows(const T* values, Index stride, Index rows, Index columns, Total* totals) {
+HWY_NOINLINE void fold_rows(const T* HWY_RESTRICT values, Index stride, Index rows, Index columns,
+                            Total* HWY_RESTRICT totals) {
   std::fill_n(totals, columns, Rule::identity);
   Index row = 0;
   for (; row + 4 <= rows; row += 4)

@@ -89,7 +89,19 @@ HWY_INLINE void store_block(const Vector (&sums)[Rows * Vectors], float* block, 
 
 HWY_NOINLINE void finish_strip(const float* sums, Index stride, Index first_row, Index rows,
                                const MicroGemm& gemm) {
-  finish(sums, stride, rows, gemm.columns, gemm.destination.at(first_row, 0));
+  const Destination destination = gemm.destination.at(first_row, 0);
+  const Index columns = gemm.columns;
+  if (columns > 4 || destination.activation != Activation::none)
+    return finish(sums, stride, rows, columns, destination);
+  // So few are stored faster one by one than as part of a vector.
+  for (Index column = 0; column < columns; ++column) {
+    for (Index row = 0, place = column; row < rows; ++row, place += destination.stride) {
+      float value = sums[row * stride + column];
+      if (destination.bias) value += destination.bias[column];
+      if (destination.addend) value += destination.addend[place];
+      destination.data[place] = value;
+    }
+  }
 }
 
 template <int Rows, int Vectors>

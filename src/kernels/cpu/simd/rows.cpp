@@ -166,10 +166,12 @@ HWY_FLATTEN void softmax_columns(const SoftmaxColumns& lines) {
     for (Index row = 0; row < lines.rows; ++row)
       max = hn::Max(max, access.load(lines.input + row * lines.stride + column));
     add_terms(lines, column, access, max, sum, small);
-    // As for a row: the first terms of the series for log(1 + small).
-    const Vector series = small * (splat(1) - small * (splat(0.5F) - small * splat(1.0F / 3)));
-    scale_terms(lines, column, access, lines.log ? splat(1) : splat(1) / sum,
-                lines.log ? hn::IfThenElse(sum < splat(1.01F), series, log(sum)) : zero());
+    if (!lines.log) return scale_terms(lines, column, access, splat(1) / sum, zero());
+    // The largest term is 1. Where it nearly is the sum, the others lost digits beside it.
+    const auto nearly_one = sum < splat(1.5F);
+    sum = hn::IfThenElse(nearly_one, splat(1) + small, sum);
+    const Vector lost = hn::IfThenElseZero(nearly_one, small - (sum - splat(1)));
+    scale_terms(lines, column, access, splat(1), log(sum) + lost / sum);
   });
 }
 
