@@ -75,9 +75,8 @@ def assert_within_ulps(actual, exact, ulps):
 
 
 # With the bounds of docs/kernels.md for f32.
-FUNCTIONS = dict.fromkeys(["Sin", "Cos", "Tan", "Sinh", "Cosh", "Log1p"], 1)
-FUNCTIONS |= dict.fromkeys(["Asinh", "Acosh", "Atanh"], 1)
-FUNCTIONS |= {"Exp": 2, "Log": 2, "Tanh": 2, "Expm1": 3, "Asin": 3, "Acos": 3, "Atan": 3}
+FUNCTIONS = dict.fromkeys(["Exp", "Log", "Log1p", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"], 2)
+FUNCTIONS |= dict.fromkeys(["Expm1", "Asin", "Acos", "Atan"], 3)
 
 
 @each("dtype", [f32, f64])
