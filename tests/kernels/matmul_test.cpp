@@ -127,8 +127,8 @@ TEST(Matmul, TheDepthOfTwoFeedsIsCutIntoShortTiles) {
   for (const Product& product :
        {Product{.m = 1, .k = 70'001, .n = 1, .b = Order::by_columns, .epilogue = full_epilogue},
         {.m = 2, .k = 50'001, .n = 5, .epilogue = full_epilogue},
-        {.m = 2, .k = 20'001, .n = 3, .dtype = DType::f64},
-        {.m = 2, .k = 20'001, .n = 3, .dtype = DType::i32}}) {
+        {.m = 2, .k = 40'001, .n = 3, .dtype = DType::f64},
+        {.m = 2, .k = 40'001, .n = 3, .dtype = DType::i32}}) {
     Product unpacked = product;
     unpacked.packed = false;
     check_product(unpacked);

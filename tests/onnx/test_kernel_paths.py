@@ -75,7 +75,8 @@ def assert_within_ulps(actual, exact, ulps):
 
 
 # With the bounds of docs/kernels.md for f32.
-FUNCTIONS = dict.fromkeys(["Exp", "Log", "Log1p", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"], 2)
+FUNCTIONS = dict.fromkeys(["Exp", "Log", "Log1p", "Sin", "Cos", "Tan"], 2)
+FUNCTIONS |= dict.fromkeys(["Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"], 2)
 FUNCTIONS |= dict.fromkeys(["Expm1", "Asin", "Acos", "Atan"], 3)
 
 

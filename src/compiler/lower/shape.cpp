@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/lower/lowering.hpp"
 
@@ -27,10 +28,10 @@ std::vector<ConcatPart> parts_of_concat(const Lowering& lowering) {
     }
     const Index axis = ir::normalize_axis(node.as<ir::Concat>()->axis, node.type.rank());
     part.starts[axis] += node.type.sizes[axis];
-    for (auto operand = node.operands.rbegin(); operand != node.operands.rend(); ++operand) {
-      if (program[*operand].type.element_count() == 0) continue;  // It may have any shape.
-      part.starts[axis] -= program[*operand].type.sizes[axis];
-      pending.push_back({*operand, part.starts});
+    for (const ValueId operand : node.operands | std::views::reverse) {
+      if (program[operand].type.element_count() == 0) continue;  // It may have any shape.
+      part.starts[axis] -= program[operand].type.sizes[axis];
+      pending.push_back({operand, part.starts});
     }
   }
   return parts;

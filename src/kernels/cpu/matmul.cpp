@@ -185,7 +185,8 @@ KernelPointer make_plain(const MatmulProblem& problem, std::size_t workers) {
   constexpr Index tall = 96;
   const Index width = multiply == routines.by_rows ? 512 : 64, limit = routines.tile_limit;
   const Index step = phase_depth(
-      problem.k, std::min(width, problem.n) * divide_up(std::min(tall, problem.m), 16), limit);
+      problem.k, std::clamp<Index>(problem.n, 16, width) * divide_up(std::min(tall, problem.m), 16),
+      limit);
   // Against a thin matrix, time goes with the bytes of the other one.
   const Index element_work = (step + 32) * divide_up(16, problem.n);
   const Index total =

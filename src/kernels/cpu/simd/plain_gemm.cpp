@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr Index vector_bytes = HWY_MAX_BYTES < 16 ? 16 : HWY_MAX_BYTES;
+constexpr Index vector_bytes = std::max<Index>(HWY_MAX_BYTES, 16);
 // A panel of this depth stays in the first-level cache.
 constexpr Index panel_depth = 8192 / vector_bytes;
 
