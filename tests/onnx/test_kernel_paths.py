@@ -8,7 +8,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
-from text_models import DEVICE, f16, f32, f64, i64, normal
+from text_models import DEVICE, build, f16, f32, f64, i64, load, normal
 
 i8, i16, i32, u8, u16, u32 = np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32
 INTEGERS = [i8, i16, i32, i64, u8, u16, u32, np.uint64]
@@ -354,3 +354,36 @@ def test_heads_that_share_keys_each_get_their_own(queries, mask_shape):
     weights = np.exp(f64(q) @ k.repeat(3, 1).swapaxes(2, 3) / 8**0.5 + mask)
     expected = weights / weights.sum(3, keepdims=True) @ v.repeat(3, 1)
     assert_allclose(run("Attention", q, k, v, mask, opset=23), expected, 0, 1e-5)
+
+
+@each(
+    "nodes",
+    [
+        'y = Pad<mode = "reflect">(x, pads)',
+        'y = Pad<mode = "edge">(x, pads)',
+        "y = Trilu(x)",
+        "y = CumProd(x, axis)",
+        "y = DFT(x)",
+        "y = RotaryEmbedding(x, angles, angles)",
+        "y = RotaryEmbedding<interleaved = 1>(x, angles, angles)",
+        "k = ReduceMean(x, heads) y = Attention(x, k, k)",
+    ],
+)
+def test_a_gradient_agrees_with_a_difference_of_the_kernels_results(nodes):
+    model = build(
+        f"g (float[1, 2, 3, 2] x) => (float[A, B, C, D] y) {{ {nodes} }}",
+        opset=26,
+        pads=i64([0, 0, 2, 1, 0, 0, 4, 1]),
+        axis=i64(2),
+        heads=i64([1]),
+        angles=normal(1, 3, 1),
+    )
+    graph = headrace.load_onnx(model.SerializeToString())
+    y = graph.value("y")
+    [slope] = headrace.gradients(headrace.ops.sum(y * y), [graph.value("x")])
+    x, step = normal(1, 2, 3, 2), normal(1, 2, 3, 2, seed=1) / 300
+    found = graph.compile(headrace.Context(DEVICE), [slope]).run({"x": x})[slope]
+    after, before = (
+        np.sum(f64(load(model).run(None, {"x": p})[0]) ** 2) for p in [x + step, x - step]
+    )
+    assert_allclose(np.sum(found * step), (after - before) / 2, 1e-2)
