@@ -19,6 +19,7 @@ struct WeightFormat {
     quads,       ///< Panels with four signed bytes in each lane, then a `QuadTrailer`.
     blocks,      ///< Panels of codes, with a scale for each block of a column.
     depthwise,   ///< Filters whose groups fit a vector.
+    planes,      ///< Filters as they lie, in f32, for groups with few outputs.
     winograd_2,  ///< Filters transformed for output patches of 2 by 2,
     winograd_4,  ///< and of 4 by 4.
     winograd_pairs,  ///< As `winograd_2`, with each position's matrix in `pairs`.

@@ -26,6 +26,8 @@ class Target {
     /// The values that one fused elementwise launch may read.
     int most_fused_inputs = std::numeric_limits<int>::max();
     bool chains_convolutions = false;
+    /// Whether it has kernels for the operators of graph/ops/images.hpp, and pools separably.
+    bool has_image_kernels = false;
     /// Whether its f32 matmul always does plain multiply-adds, and so shows the device's peak.
     bool exact_matmul = false;
     /// Whether quantised weights that no kernel reads stay compact, and are widened in each run.

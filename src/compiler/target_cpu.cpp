@@ -94,6 +94,7 @@ class CpuTarget final : public Target {
                 .cache_key = "cpu",
                 .alignment = 64,  // A cache line.
                 .chains_convolutions = true,
+                .has_image_kernels = true,
                 .exact_matmul = true,
                 .rounds_block_inputs = precision == Precision::int8,
                 .least_group_outputs = kernels::cpu::vector_lanes()}),
@@ -123,7 +124,7 @@ class CpuTarget final : public Target {
       filters.format = kernels::cpu::choose_format(filters, {});
     } else {
       filters.format = kernels::cpu::choose_format(
-          filters, {expected_pixels(user), needs_plain_sums(weights), allows_bf16_});
+          filters, {expected_pixels(user), needs_plain_sums(weights), allows_bf16_, true});
     }
     return {packer.add(kernels::cpu::make_kernel(filters, 1), data,
                        kernels::cpu::packed_bytes(filters), last_use),
@@ -131,7 +132,7 @@ class CpuTarget final : public Target {
   }
 
   WeightFormat quick_format(const kernels::FilterProblem& filters) const override {
-    return kernels::cpu::choose_format(filters, {.plain_sums = true});
+    return kernels::cpu::choose_format(filters, {.plain_sums = true, .allows_planes = true});
   }
 
   std::size_t packed_bytes(const kernels::FilterProblem& filters) const override {

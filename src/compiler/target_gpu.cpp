@@ -21,6 +21,10 @@ concept OnlyForCpu = std::same_as<Problem, kernels::PackMatrixProblem> ||
                      std::same_as<Problem, kernels::FourierProblem> ||
                      std::same_as<Problem, kernels::LookupProblem> ||
                      std::same_as<Problem, kernels::ConvolutionChainProblem> ||
+                     std::same_as<Problem, kernels::ResampleProblem> ||
+                     std::same_as<Problem, kernels::SampleProblem> ||
+                     std::same_as<Problem, kernels::PoolIndicesProblem> ||
+                     std::same_as<Problem, kernels::FoldProblem> ||
                      std::same_as<Problem, kernels::RecurrenceProblem> ||
                      std::same_as<Problem, kernels::CallProblem>;
 

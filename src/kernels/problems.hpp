@@ -14,6 +14,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/cell_rule.hpp"
 #include "base/epilogue.hpp"
 #include "base/kv_cache.hpp"
 #include "base/requantization.hpp"
@@ -155,6 +156,10 @@ struct ConvolutionProblem {
   Epilogue epilogue;
   bool rounded = false;  ///< As in `MatmulProblem`.
   Requantization requantization = {};
+  /// Whether the channels come first instead. Filters in `planes` take either input, and their
+  /// output and residual are always planar. Those in `panels` may give a planar output if there is
+  /// no residual.
+  bool planar_input = false, planar_output = false;
 
   bool takes_bytes() const { return is_integer(filter.dtype); }
 };
@@ -200,6 +205,82 @@ struct PoolProblem {
   int zero_point = 0;
 
   static constexpr Index most_byte_taps = 4096;
+};
+
+/// A window that slides along one axis.
+struct WindowAxis {
+  /// The kernels that take these want no more taps: in all, or if they are separable on each axis.
+  static constexpr Index most_taps = 16'384;
+
+  Index input = 1, output = 1, taps = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
+
+  Index reach() const { return (taps - 1) * dilation + 1; }
+  Index place(Index window, Index tap) const {
+    return window * stride - pad_begin + tap * dilation;
+  }
+};
+
+/// Filters the rows, and perhaps then the columns, of a dense [outer, rows, columns, inner].
+struct ResampleProblem {
+  static constexpr Slot input = reads(0), output = writes(1);
+  /// Of the reach of the columns, times `inner`, times the taps of the rows.
+  static constexpr Index most_terms = 65'536;
+
+  /// The pools treat padding as a `PoolProblem` does. For `weighted` the inputs beyond an end
+  /// repeat it, and each window holds at least one input.
+  enum class Kind { weighted, max, average, average_with_padding };
+
+  struct Axis : WindowAxis {
+    Extents starts = {};  ///< Of each window, if they are not evenly spaced.
+    /// [output, tap]. A weighted axis without them has one tap, whose bits it moves.
+    std::vector<float> weights = {};
+
+    Index start(Index window) const { return starts.empty() ? place(window, 0) : starts[window]; }
+  };
+
+  Kind kind{};
+  DType dtype{}, result{};  ///< Each is f32 or u8, which is rounded with ties to even, and clamped.
+  Index outer = 1, inner = 1;
+  Axis rows;
+  std::optional<Axis> columns;
+};
+
+/// Reads dense f32 images at points, into a dense [batch, channels, points].
+struct SampleProblem {
+  static constexpr Slot input = reads(0), output = writes(1);
+  /// Dense f32 [batch, points], in pixels.
+  static constexpr Slot coordinates(std::size_t axis) { return reads(2 + static_cast<int>(axis)); }
+  /// An f32 must hold each coordinate, and an i32 each place in one image.
+  static constexpr std::size_t most_axes = 3;
+  static constexpr Index most_size = Index{1} << 22, most_elements = (Index{1} << 31) - 1;
+
+  Index batch = 1, channels = 1, points = 1;
+  Extents sizes;
+  Index taps = 1;  ///< On each axis: 1 for the nearest pixel, 2 for a line and 4 for a cubic.
+  /// With neither, the border is repeated.
+  bool zero_outside = false, reflects = false;
+  bool corners_aligned =
+      false;  ///< The mirrors are the centres of the outer pixels, not their edges.
+  bool input_channels_last = false, output_channels_last = false;
+};
+
+/// For each window of dense f32 [planes, inputs...], where in the whole of it the first NaN or else
+/// the first maximum lies, as dense i64 [planes, outputs...].
+struct PoolIndicesProblem {
+  static constexpr Slot input = reads(0), output = writes(1);
+
+  Index planes = 1;
+  std::vector<WindowAxis> axes;
+  bool column_major = false;  ///< How the places within a plane are counted.
+};
+
+/// col2im, from dense f32 [planes, taps..., outputs...] to [planes, inputs...]: each element is the
+/// sum of the taps that would read it.
+struct FoldProblem {
+  static constexpr Slot input = reads(0), output = writes(1);
+
+  Index planes = 1;
+  std::vector<WindowAxis> axes;
 };
 
 /// `softmax(scale * q k' + mask) v` in f32, in memory linear in the lengths.
@@ -250,8 +331,8 @@ struct CachedAttentionProblem {
   Index page = 0, offset = 0;  ///< The elements of a page, and those before this layer's.
 };
 
-/// A recurrent layer in f32, with ONNX's gates and their default activations: 1 for a plain cell, 3
-/// for a GRU that resets after its GEMM, and 4 for an LSTM. Every operand is dense.
+/// A recurrent layer in f32, with ONNX's gates: 1 for a plain cell, 3 for a GRU and 4 for an LSTM.
+/// Every operand is dense.
 struct RecurrenceProblem {
   /// [steps + states, batch, units]: the hidden state at each time, then the last one, and for an
   /// LSTM the last state of the cells.
@@ -264,10 +345,17 @@ struct RecurrenceProblem {
   static constexpr Slot hidden = reads(3), cell = reads(4);
   /// What the hidden state is multiplied by, [units, units].
   static constexpr Slot matrix(Index gate) { return reads(5 + static_cast<int>(gate)); }
+  static constexpr Index most_gates = 4;
+  /// i64 [batch], from 0 to `steps`. Past its length a row keeps its states, and gives zeros.
+  static constexpr Slot lengths = reads(9);
+  /// What an LSTM's first three gates take from the state of its cells, [3, units].
+  static constexpr Slot peepholes = reads(10);
 
   Index gates = 1, steps = 0, batch = 1, units = 1;
   bool backwards = false;
   WeightFormat format = {};  ///< Of the matrices: `plain`, `panels`, or `blocks` that round.
+  CellRule rule = {};
+  bool has_lengths = false, has_peepholes = false;
 };
 
 /// The one form behind every gather. For each point p of `shape`:
@@ -369,8 +457,9 @@ using Problem =
     std::variant<ElementwiseProblem, ReduceProblem, SoftmaxProblem, LayerNormProblem,
                  PackMatrixProblem, PackBlocksProblem, MatmulProblem, FitRangeProblem,
                  LookupProblem, FilterProblem, ConvolutionProblem, ConvolutionChainProblem,
-                 PoolProblem, AttentionProblem, CachedAttentionProblem, RecurrenceProblem,
-                 GatherProblem, ScatterProblem, ScanProblem, FourierProblem, SortProblem,
-                 CallProblem, IotaProblem, NonZeroProblem>;
+                 PoolProblem, ResampleProblem, SampleProblem, PoolIndicesProblem, FoldProblem,
+                 AttentionProblem, CachedAttentionProblem, RecurrenceProblem, GatherProblem,
+                 ScatterProblem, ScanProblem, FourierProblem, SortProblem, CallProblem, IotaProblem,
+                 NonZeroProblem>;
 
 }  // namespace headrace::kernels

@@ -73,7 +73,8 @@ TEST_F(Composites, GoToAKernelOnlyWhereTheTargetHasOneThatFits) {
   const std::string usual = programs(lstm(x)).at("decompose");
   EXPECT_THAT(usual, HasSubstr(on_cpu() ? "= Recurrence" : "= While"));
   EXPECT_THAT(usual, Not(HasSubstr(on_cpu() ? "= While" : "= Recurrence")));
-  EXPECT_THAT(programs(lstm(x, {{"clip", 0.5}})).at("decompose"), HasSubstr("= While"));
+  const std::vector<std::string> rare{"Sigmoid", "Softsign", "Softsign"};
+  EXPECT_THAT(programs(lstm(x, {{"activations", rare}})).at("decompose"), HasSubstr("= While"));
 }
 
 TEST_F(Composites, KnowTheirTypesWithoutTheRanksOfTheirOperands) {

@@ -60,6 +60,17 @@ kernels::PoolProblem::Kind kernel_kind(ir::Pool::Kind kind) {
   return kind == ir::Pool::Kind::average ? Kind::average : Kind::average_with_padding;
 }
 
+void choose_layouts(const Lowering& lowering, kernels::ConvolutionProblem& problem) {
+  using Layout = WeightFormat::Layout;
+  const Layout layout = problem.filter.format.layout;
+  problem.planar_input = layout == Layout::planes && lowering.operand(0).strides[1] != 1;
+  // A result of the run is transposed while it is in the cache.
+  problem.planar_output = layout == Layout::planes ||
+                          (layout == Layout::panels && lowering.is_output(lowering.current()) &&
+                           !problem.epilogue.residual && problem.filter.output_channels > 1 &&
+                           problem.sizes.output != std::array<Index, 2>{1, 1});
+}
+
 View lower_convolution(Lowering& lowering) {
   const ir::Node& node = lowering.node();
   if (lowering.fused_into(node.operands[0]) == lowering.current())
@@ -77,11 +88,14 @@ View lower_convolution(Lowering& lowering) {
                                        {kernels::PackSlots::packed, filters}});
     }
   }
-  const AxisOrder order = image_order(node, node.type.rank());
-  View result = lowering.allocate(node.type, order);
+  const Index rank = node.type.rank();
+  choose_layouts(lowering, problem);
+  const AxisOrder channels = image_order(node, rank);
+  View result = lowering.allocate(node.type, problem.planar_output ? row_major(rank) : channels);
   ConvolutionBindings operands;
-  operands.add(lowering, node, lowering.dense_operand(0, order), filters, result,
-               problem.takes_bytes());
+  operands.add(lowering, node,
+               lowering.dense_operand(0, problem.planar_input ? row_major(rank) : channels),
+               filters, result, problem.takes_bytes());
   Launch& launch =
       lowering.launch(problem, operands.all(), convolution_flops(lowering.program(), node));
   launch.fused.epilogue = problem.epilogue;
@@ -95,11 +109,22 @@ View lower_convolution(Lowering& lowering) {
 View lower_pool(Lowering& lowering, const ir::Pool& op, int zero_point) {
   const ir::Type image = lowering.operands()[0];
   const ir::Type& type = lowering.node().type;
-  const auto [window, sizes] = geometry(op.window, image, op.sizes);
-  const AxisOrder order = channels_last(type.rank());
+  auto [window, sizes] = geometry(op.window, image, op.sizes);
+  // Windows that are whole images become a reduction, in either layout.
+  const bool is_global = image.dtype == DType::f32 && window.size == sizes.input &&
+                         type.element_count() == type.sizes[0] * type.sizes[1] &&
+                         window.pad_begin == std::array<Index, 2>{};
+  if (!is_global) {
+    if (std::optional<View> result = lower_separable_pool(lowering, op)) return std::move(*result);
+  }
+  // Each plane of a row-major image is an image of one channel. f64 has no vectors to fill.
+  const bool by_planes =
+      lowering.operand(0).is_row_major() && (is_global || image.dtype == DType::f64);
+  if (by_planes) sizes.batch *= type.sizes[1];
+  const AxisOrder order = by_planes ? row_major(type.rank()) : channels_last(type.rank());
   View result = lowering.allocate(type, order);
-  lowering.launch(kernels::PoolProblem{kernel_kind(op.kind), image.dtype, type.sizes[1], window,
-                                       sizes, zero_point},
+  lowering.launch(kernels::PoolProblem{kernel_kind(op.kind), image.dtype,
+                                       by_planes ? 1 : type.sizes[1], window, sizes, zero_point},
                   {{kernels::PoolProblem::input, lowering.dense_operand(0, order)},
                    {kernels::PoolProblem::output, result}});
   return result;
@@ -159,8 +184,10 @@ void ConvolutionBindings::add(Lowering& lowering, const ir::Node& node, View inp
   bind(GemmSlots::input, std::move(input));
   bind(GemmSlots::weights, std::move(filters));
   bind(GemmSlots::bias, list(ir::bias_operand));
-  bind(GemmSlots::residual, lowering.dense_value(node.operand(ir::residual_operand),
-                                                 image_order(node, node.type.rank())));
+  const Index rank = node.type.rank();
+  bind(GemmSlots::residual,
+       lowering.dense_value(node.operand(ir::residual_operand),
+                            output.is_row_major() ? row_major(rank) : channels_last(rank)));
   bind(GemmSlots::output, std::move(output));
   if (!all_slots) return;
   using Op = ir::IntegerProduct;

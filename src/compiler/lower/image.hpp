@@ -12,6 +12,14 @@ namespace headrace::compiler {
 kernels::ConvolutionProblem convolution_problem(const ir::Program& program, const ir::Node& node);
 double convolution_flops(const ir::Program& program, const ir::Node& node);
 
+/// Whether the convolution's filters are packed for an output that has its channels first.
+inline bool is_planar(const ir::Program& program, const ir::Node& node) {
+  return format_of(program[node.operands[1]]).layout == WeightFormat::Layout::planes;
+}
+
+/// Lowers the current node, a pool, one axis at a time if that is faster than window by window.
+std::optional<View> lower_separable_pool(Lowering& lowering, const ir::Pool& op);
+
 /// The operands of a launch of convolutions.
 class ConvolutionBindings {
  public:

@@ -148,5 +148,9 @@ View lower_node(Lowering& lowering, const ir::CachedAttention& op);
 View lower_node(Lowering& lowering, const ir::Recurrence& op);
 View lower_node(Lowering& lowering, const ir::Convolution& op);
 View lower_node(Lowering& lowering, const ir::Pool& op);
+View lower_node(Lowering& lowering, const ir::Resample& op);
+View lower_node(Lowering& lowering, const ir::Sample& op);
+View lower_node(Lowering& lowering, const ir::PoolIndices& op);
+View lower_node(Lowering& lowering, const ir::Fold& op);
 
 }  // namespace headrace::compiler

@@ -242,12 +242,16 @@ View lower_node(Lowering& lowering, const ir::Recurrence& op) {
   const ir::Node& node = lowering.node();
   std::vector<PackedView> matrices(op.gates);
   for (Index gate = 0; gate < op.gates; ++gate) matrices[gate] = gate_matrix(lowering, op, gate);
-  const kernels::RecurrenceProblem problem{.gates = op.gates,
-                                           .steps = lowering.operand(0).sizes[0],
-                                           .batch = node.type.sizes[1],
-                                           .units = node.type.sizes[2],
-                                           .backwards = op.backwards,
-                                           .format = matrices[0].format};
+  const kernels::RecurrenceProblem problem{
+      .gates = op.gates,
+      .steps = lowering.operand(0).sizes[0],
+      .batch = node.type.sizes[1],
+      .units = node.type.sizes[2],
+      .backwards = op.backwards,
+      .format = matrices[0].format,
+      .rule = op.rule,
+      .has_lengths = lowering.operands().has(ir::Recurrence::lengths),
+      .has_peepholes = lowering.operands().has(ir::Recurrence::peepholes)};
   using kernels::RecurrenceProblem;
   View result = lowering.allocate(node.type);
   std::deque<View> views;
@@ -256,10 +260,12 @@ View lower_node(Lowering& lowering, const ir::Recurrence& op) {
   const auto bind_next = [&](kernels::Slot slot) {
     operands.push_back({slot, views.emplace_back(lowering.dense_operand(views.size()))});
   };
-  for (const kernels::Slot slot : {RecurrenceProblem::inputs, RecurrenceProblem::bias,
-                                   RecurrenceProblem::hidden, RecurrenceProblem::cell})
+  for (const kernels::Slot slot :
+       {RecurrenceProblem::inputs, RecurrenceProblem::bias, RecurrenceProblem::hidden,
+        RecurrenceProblem::cell, RecurrenceProblem::lengths, RecurrenceProblem::peepholes})
     bind_next(slot);
-  for (Index gate = 0; gate < problem.gates; ++gate)
+  matrices.resize(RecurrenceProblem::most_gates);
+  for (Index gate = 0; gate < RecurrenceProblem::most_gates; ++gate)
     operands.push_back({RecurrenceProblem::matrix(gate), matrices[gate].view});
   lowering.launch(problem, operands,
                   2.0 * static_cast<double>(lowering.operand(0).element_count()) *

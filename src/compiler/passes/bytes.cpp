@@ -21,7 +21,8 @@ std::size_t moved_operands(const ir::Node& node) {
   if (node.is<ir::Concat>()) return node.operands.size();
   if (node.is<ir::Pad>()) return 2;
   const bool moves = node.is_reshape() || node.is<ir::Transpose>() || node.is<ir::Slice>() ||
-                     node.is<ir::Gather>() || node.is<ir::Expand>() || node.is<ir::CheckParts>();
+                     node.is<ir::Gather>() || node.is<ir::Expand>() || node.is<ir::CheckParts>() ||
+                     (node.is<ir::Resample>() && node.operand(2) == absent);
   return moves ? 1 : 0;
 }
 

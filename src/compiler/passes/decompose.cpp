@@ -46,18 +46,49 @@ void add_gates_in_blocks(const compose::Recurrent& op, const Values& in, Index b
   }
 }
 
+std::optional<CellRule::Function> kernel_function(const compose::GateActivation& activation) {
+  using Kind = compose::GateActivation::Kind;
+  using Shape = CellRule::Function::Shape;
+  const auto slope = static_cast<float>(activation.alpha),
+             offset = static_cast<float>(activation.beta);
+  switch (activation.kind) {
+    case Kind::sigmoid:
+      return {{Shape::sigmoid}};
+    case Kind::tanh:
+      return {{Shape::tanh}};
+    case Kind::relu:
+      return {{Shape::line, 1, 0, 0}};
+    case Kind::affine:
+      return {{Shape::line, slope, offset}};
+    case Kind::hard_sigmoid:
+      return {{Shape::line, slope, offset, 0, 1}};
+    default:
+      return {};
+  }
+}
+
+std::optional<CellRule> kernel_rule(const compose::RecurrentCell& cell) {
+  using Kind = compose::RecurrentCell::Kind;
+  CellRule rule{.resets_first = cell.kind == Kind::gru && !cell.reset_after,
+                .coupled = cell.coupled};
+  if (cell.clip != 0) rule.bound = static_cast<float>(cell.clip);
+  const std::array functions{&rule.gate, &rule.candidate, &rule.output};
+  for (std::size_t place = cell.kind == Kind::rnn ? 1 : 0; const auto& each : cell.activations) {
+    const std::optional<CellRule::Function> function = kernel_function(each);
+    if (!function) return {};
+    *functions[place++] = *function;
+  }
+  return rule.bound > 0 ? std::optional(rule) : std::nullopt;
+}
+
 ValueId to_recurrence_kernel(Rewriter& rewriter, ValueId id, const compose::Recurrent& op) {
   using enum compose::Recurrent::Operand;
   // A tile of the kernel reads a panel of each gate's weights whole, which for more is too long.
   constexpr Index most_units = 4096;
   const ir::Node& node = rewriter[id];
   const compose::RecurrentCell& cell = op.cell;
-  if (cell.activations != cell.usual_activations() || cell.clip != 0 || cell.coupled ||
-      (cell.kind == compose::RecurrentCell::Kind::gru && !cell.reset_after) ||
-      node.operands[lengths] != absent || node.operands[peepholes] != absent ||
-      op.units > most_units || node.results[0].dtype != DType::f32) {
-    return absent;
-  }
+  const std::optional<CellRule> rule = kernel_rule(cell);
+  if (!rule || op.units > most_units || node.results[0].dtype != DType::f32) return absent;
   const ir::Operands given(rewriter.program(), node.operands);
   constexpr Index least_compact_units = 64;  // Fewer would be mostly padding.
   const bool compact = given.is_constant(matrix) && op.units >= least_compact_units;
@@ -68,7 +99,12 @@ ValueId to_recurrence_kernel(Rewriter& rewriter, ValueId id, const compose::Recu
   Index block = in_blocks ? 256 : 0;
   while (block > 16 && round_up(op.units, block) - op.units > op.units / 16) block /= 2;
   return build_results(rewriter, id, node.operands, [&](const Values& in) {
-    Values operands{in[inputs], in[bias], in[hidden_state], in[cell_state]};
+    Values operands{in[inputs], in[bias], in[hidden_state], in[cell_state], {}, in[peepholes]};
+    if (in[lengths]) {
+      const Value ends = compose::checked_lengths(in[lengths], compose::size_along(in[inputs], 0));
+      const Value batch = reshape(compose::size_along(in[inputs], 1), {1});
+      operands[ir::Recurrence::lengths] = reshape(expand(ends, batch), batch);
+    }
     if (in_blocks) {
       add_gates_in_blocks(op, in, block, operands);
     } else {
@@ -77,7 +113,8 @@ ValueId to_recurrence_kernel(Rewriter& rewriter, ValueId id, const compose::Recu
       for (Index gate = 0; gate < cell.gates(); ++gate) operands.push_back(op.gate(all, gate));
     }
     // The kernel writes the last states behind the steps.
-    const Value all = compose::node(ir::Recurrence{op.backwards, cell.gates(), block}, operands);
+    const Value all =
+        compose::node(ir::Recurrence{op.backwards, cell.gates(), block, *rule}, operands);
     const auto states = static_cast<Index>(cell.states());
     Values results{slice(all, 0, 0, -states)};
     for (Index state = -states; state < 0; ++state) results.push_back(compose::pick(all, 0, state));
@@ -169,8 +206,9 @@ ValueId select_or_decompose(Rewriter& rewriter, ValueId id, const KernelChoice& 
       if (!in.sized()) return absent;  // The sizes will decide.
       kernel = to_attention_kernel(rewriter, id, *attention);
     }
-  } else if (!choice.has_gradients) {
-    kernel = to_axis_kernel(rewriter, id, target);
+  } else {
+    kernel = choose_image_kernel(rewriter, id, target);
+    if (kernel == absent && !choice.has_gradients) kernel = to_axis_kernel(rewriter, id, target);
   }
   return kernel != absent ? kernel : decompose(rewriter, id, keeps_weights_compact(node, target));
 }

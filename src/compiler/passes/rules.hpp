@@ -30,6 +30,12 @@ bool is_quantization(const ir::Node& node);
 /// enough is known of its operands.
 ValueId resolve_composites(Rewriter& rewriter, ValueId id, const KernelChoice& choice);
 
+// image_kernels.cpp
+
+/// For a resize, a sampling, a col2im or the places of a pool's maxima. Gives `absent` for any
+/// other node, and where no kernel fits.
+ValueId choose_image_kernel(Rewriter& rewriter, ValueId id, const Target& target);
+
 // compact_weights.cpp, block_weights.cpp
 
 /// Transposes, reshapes and gathers quantised weights, instead of the floats that they stand for.

@@ -42,6 +42,48 @@ struct UnfoldDepth {
   HEADRACE_ATTRIBUTES(UnfoldDepth, window, sizes);
 };
 
+/// (x): the volume with zeros around its first spatial axis, and its channels as the last axis.
+struct PadDepth {
+  ir::Window window;
+  Indices sizes;
+
+  ir::Type infer(const ir::Operands& in) const {
+    return ir::Type::of_rank(in[0].dtype, std::ssize(sizes) + 2);
+  }
+  Value decompose(const Values& in) const {
+    const ir::Window::Axis depth = first_axis(window, sizes_of(in[0]), sizes);
+    Value x = move_axis(in[0], 1, -1);
+    if (depth.pad_begin + depth.pad_end == 0) return x;
+    const auto zeros = [&](Index count) {
+      Indices shape = sizes_of(x);
+      shape[1] = count;
+      return expand(scalar(x, x.dtype(), 0), shape);
+    };
+    // Unlike a pad, this also puts the channels last in memory.
+    return concat({zeros(depth.pad_begin), x, zeros(depth.pad_end)}, 1);
+  }
+  HEADRACE_ATTRIBUTES(PadDepth, window, sizes);
+};
+
+/// (the result of `PadDepth`, x): for each output position on the first spatial axis, the image
+/// under one tap of its window.
+struct SlicesUnderTap {
+  ir::Window window;
+  Indices sizes;
+  Index tap = 0;
+
+  ir::Type infer(const ir::Operands& in) const {
+    return ir::Type::of_rank(in[0].dtype, std::ssize(sizes) + 1);
+  }
+  Value decompose(const Values& in) const {
+    const ir::Window::Axis depth = first_axis(window, sizes_of(in[1]), sizes);
+    const Index first = tap * depth.dilation;
+    const Value slices = slice(in[0], 1, first, first + depth.output * depth.stride, depth.stride);
+    return move_axis(merge_with_next(slices, 0), -1, 1);
+  }
+  HEADRACE_ATTRIBUTES(SlicesUnderTap, window, sizes, tap);
+};
+
 /// (images, x): makes one volume of the results for the images of `UnfoldDepth`.
 struct StackDepth {
   ir::Window window;
@@ -58,7 +100,7 @@ struct StackDepth {
   HEADRACE_ATTRIBUTES(StackDepth, window, sizes);
 };
 
-/// (x). A maximum or a mean over a box is that over its other axes, and then over its first.
+/// (x). A maximum or a mean over a box is that over its first axis, and then over the others.
 struct VolumePool {
   ir::Pool op;
 
@@ -66,14 +108,14 @@ struct VolumePool {
     const Indices image = sizes_of(in[0]);
     const Index count = std::ssize(op.sizes), depth = first_axis(op.window, image, op.sizes).output;
     const Value wide = is_floating(in[0].dtype()) ? widened(in[0]) : in[0];
-    const Value planes =
-        pool(reshape(wide, joined({{image[0], image[1] * image[2]}, part_of(image, 3)})),
-             {op.kind, part_of(op.sizes, 1), some_axes(op.window, count, 1, count)});
-    const Indices rest = part_of(sizes_of(planes), 2);
+    const Indices rest = part_of(image, 3);
     const Value lines =
-        transpose(reshape(planes, {image[0] * image[1], image[2], ir::product(rest)}), {0, 2, 1});
-    const Value y = pool(lines, {op.kind, {op.sizes[0]}, some_axes(op.window, count, 0, 1)});
-    return as(reshape(transpose(y, {0, 2, 1}), joined({{image[0], image[1], depth}, rest})),
+        transpose(reshape(wide, {image[0] * image[1], image[2], ir::product(rest)}), {0, 2, 1});
+    const Value planes = pool(lines, {op.kind, {op.sizes[0]}, some_axes(op.window, count, 0, 1)});
+    const Value y =
+        pool(reshape(transpose(planes, {0, 2, 1}), joined({{image[0], image[1] * depth}, rest})),
+             {op.kind, part_of(op.sizes, 1), some_axes(op.window, count, 1, count)});
+    return as(reshape(y, joined({{image[0], image[1], depth}, part_of(sizes_of(y), 2)})),
               in[0].dtype());
   }
   HEADRACE_ATTRIBUTES(VolumePool, op);
@@ -146,6 +188,22 @@ Value convolve_planes(const Value& x, const Value& filters, const ir::Window& wi
 }
 
 Value VolumeConvolution::decompose(const Values& in) const {
+  // A convolution for each tap of the depth needs no unfolded copy, and keeps a depthwise one so.
+  // But a few channels are better joined.
+  constexpr Index most_taps = 8, least_channels = 16;
+  const Indices shape = sizes_of(in[1]), sizes = part_of(shape, 2);
+  if (sizes.size() == 3 && sizes[0] >= 1 && sizes[0] <= most_taps &&
+      (shape[1] >= least_channels || (shape[1] == 1 && groups >= least_channels))) {
+    const Value padded = written_out(PadDepth{window, sizes}, {in[0]});
+    Value total;
+    for (Index tap = 0; tap < sizes[0]; ++tap) {
+      const Value part = convolve(written_out(SlicesUnderTap{window, sizes, tap}, {padded, in[0]}),
+                                  pick(in[1], 2, tap), tap == 0 ? in[2] : Value(),
+                                  some_axes(window, 3, 1, 3), groups);
+      total = total ? part + total : part;
+    }
+    return written_out(StackDepth{window, sizes}, {total, in[0]});
+  }
   return convolve_planes(in[0], in[1], window, {},
                          [&](const Value& x, const Value& filters, const ir::Window& planar) {
                            return convolve(x, filters, in[2], planar, groups);

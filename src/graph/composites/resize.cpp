@@ -1,5 +1,5 @@
-// Each axis is resized on its own, as a weighted sum of a few gathers. Their tables are worked out
-// for each plan.
+// Each axis is resized on its own, by tables that are worked out for each plan. Without a kernel it
+// is a weighted sum of a few gathers.
 
 #include "graph/composites/resize.hpp"
 
@@ -76,43 +76,44 @@ struct Resizer : Resize {
     return x <= 1 ? near_cubic(x, cubic) : x < 2 ? far_cubic(x, cubic) : 0;
   }
 
-  Value along_axis(const Value& x, const ResizedAxis& axis, Index place) const {
-    const double squeeze = antialias ? std::min(axis.scale(), 1.0) : 1;
-    const double reach = std::ceil((mode == Interpolation::cubic ? 2 : 1) / squeeze);
+  void add_weights(const ResizedAxis& axis, double source, double first, Taps& taps) const {
+    const std::size_t before = taps.weights.size();
+    double total = 0;
+    for (Index tap = 0; tap < taps.count; ++tap) {
+      const double at = first + static_cast<double>(tap);
+      const bool counts = !exclude_outside || (at >= 0 && at < axis.input);
+      total += taps.weights.emplace_back(counts ? weight_at((at - source) * squeeze(axis)) : 0);
+    }
+    if (total == 0) return;
+    for (double& weight : std::span(taps.weights).subspan(before)) weight /= total;
+  }
+
+  double squeeze(const ResizedAxis& axis) const {
+    return antialias ? std::min(axis.scale(), 1.0) : 1;
+  }
+
+  Taps taps_of(const ResizedAxis& axis) const {
+    Taps taps{axis.index};
+    if (axis.output == 0) return taps;
+    const double reach = std::ceil((mode == Interpolation::cubic ? 2 : 1) / squeeze(axis));
     const auto whole = [](double size) { return static_cast<Index>(std::min(size, 0x1p60)); };
     const Index count = whole(axis.output);
-    const Index taps = mode == Interpolation::nearest ? 1 : 2 * whole(reach);
-    limits::table_size(count, taps);
-    if (std::cmp_greater(taps, limits::operator_parts)) reject("it would need {} taps", taps);
-    std::vector<Indices> places(taps, Indices(count));
-    std::vector<std::vector<double>> weights(taps, std::vector<double>(count));
-    std::vector<double> is_inside(count);
+    const bool weighs = mode != Interpolation::nearest;
+    if (weighs) taps.count = 2 * whole(reach);
+    limits::table_size(count, taps.count);
+    if (std::cmp_greater(taps.count, limits::operator_parts))
+      reject("it would need {} taps", taps.count);
+    const auto lowest = static_cast<double>(1 - taps.count);
     for (Index index = 0; index < count; ++index) {
       const double source = source_of(axis, static_cast<double>(index));
-      is_inside[index] = source >= 0 && source <= axis.input - 1 ? 1 : 0;
-      double total = 0;
-      for (Index tap = 0; tap < taps; ++tap) {
-        const double at = taps == 1 ? nearest(axis, source)
-                                    : std::floor(source) - reach + 1 + static_cast<double>(tap);
-        const double inside = at >= 0 ? std::min(at, axis.input - 1) : 0;
-        places[tap][index] = static_cast<Index>(inside);
-        total += weights[tap][index] =
-            exclude_outside && inside != at ? 0 : weight_at((at - source) * squeeze);
-      }
-      for (Index tap = 0; tap < taps && total != 0; ++tap) weights[tap][index] /= total;
+      const double first = weighs ? std::floor(source) - reach + 1 : nearest(axis, source);
+      taps.starts.push_back(
+          static_cast<Index>(first >= lowest ? std::min(first, axis.input - 1) : lowest));
+      if (weighs) add_weights(axis, source, first, taps);
+      if (mapping == Mapping::tf_crop_and_resize)
+        taps.is_inside.push_back(source >= 0 && source <= axis.input - 1 ? 1 : 0);
     }
-    const auto table = [&](DType dtype, const std::vector<double>& list) {
-      return along(numbers(x, dtype, list, {count}), place, rank_of(x));
-    };
-    Value y;
-    for (Index tap = 0; tap < taps; ++tap) {
-      Value term = gather(x, integers(x, places[tap]), place);
-      if (taps > 1) term = term * table(x.dtype(), weights[tap]);
-      y = y ? y + term : term;
-    }
-    if (mapping != Mapping::tf_crop_and_resize) return y;
-    return where(table(DType::boolean, is_inside), y,
-                 as(scalar(x, DType::f32, outside), x.dtype()));
+    return taps;
   }
 
   std::vector<ResizedAxis> resolve(const Indices& shape, const std::vector<double>& region,
@@ -155,34 +156,64 @@ struct Resizer : Resize {
     }
     return all;
   }
-
-  Value apply(const Value& x, const std::vector<ResizedAxis>& all) const {
-    const bool rounds = mode != Interpolation::nearest && !is_floating(x.dtype());
-    Value y = rounds ? as(x, size_of(x.dtype()) < 4 ? DType::f32 : DType::f64)
-              : mode != Interpolation::nearest ? widened(x)
-                                               : x;
-    // Feature maps lie with their channels last, where a gather moves whole rows.
-    const bool turns = rank_of(x) > 2 && sizes_of(x)[1] >= 8;
-    if (turns) y = move_axis(y, 1, -1);
-    for (const ResizedAxis& axis : all) {
-      if (axis.input == axis.output && (axis.times == axis.over || axis.input == 0) &&
-          axis.start == 0 && axis.end == 1)
-        continue;
-      const Index place = !turns || axis.index == 0 ? axis.index
-                          : axis.index == 1         ? rank_of(x) - 1
-                                                    : axis.index - 1;
-      y = axis.output == 0 ? slice(y, place, 0, 0) : along_axis(y, axis, place);
-    }
-    return as(move_axis(rounds ? round(y) : y, turns ? -1 : 1, 1), x.dtype());
-  }
 };
+
+Value gather_taps(const Value& x, const Resize::Taps& taps, Index axis) {
+  const Index count = std::ssize(taps.starts), last = sizes_of(x)[axis] - 1;
+  Indices places(count);
+  std::vector<double> weights(count);
+  Value y;
+  for (Index tap = 0; tap < taps.count; ++tap) {
+    for (Index index = 0; index < count; ++index) {
+      places[index] = std::clamp<Index>(taps.starts[index] + tap, 0, last);
+      if (taps.count > 1) weights[index] = taps.weights[index * taps.count + tap];
+    }
+    Value term = gather(x, integers(x, places), axis);
+    if (taps.count > 1)
+      term = term * along(numbers(x, x.dtype(), weights, {count}), axis, rank_of(x));
+    y = y ? y + term : term;
+  }
+  return y;
+}
 
 }  // namespace
 
-Value Resize::decompose(const Values& in) const {
+std::vector<Resize::Taps> Resize::taps(const Values& in) const {
   const Resizer resizer{*this};
-  return resizer.apply(in[0], resizer.resolve(sizes_of(in[0]), numbers_of(in[1]), numbers_of(in[2]),
-                                              integers_of(in[3])));
+  std::vector<Taps> all;
+  for (const ResizedAxis& axis :
+       resizer.resolve(sizes_of(in[0]), numbers_of(in[1]), numbers_of(in[2]), integers_of(in[3]))) {
+    const bool stays = axis.input == axis.output && (axis.times == axis.over || axis.input == 0) &&
+                       axis.start == 0 && axis.end == 1;
+    if (!stays) all.push_back(resizer.taps_of(axis));
+  }
+  return all;
+}
+
+Value Resize::fill_outside(const Value& y, const Taps& taps, Index axis) const {
+  if (taps.is_inside.empty()) return y;
+  const Value flags = numbers(y, DType::boolean, taps.is_inside, {std::ssize(taps.is_inside)});
+  return where(along(flags, axis, rank_of(y)), y, as(scalar(y, DType::f32, outside), y.dtype()));
+}
+
+Value Resize::decompose(const Values& in) const {
+  const Value& x = in[0];
+  const std::vector<Taps> all = taps(in);
+  const bool rounds = mode != Interpolation::nearest && !is_floating(x.dtype());
+  Value y = rounds ? as(x, size_of(x.dtype()) < 4 ? DType::f32 : DType::f64)
+            : mode != Interpolation::nearest ? widened(x)
+                                             : x;
+  // Feature maps lie with their channels last, where a gather moves whole rows.
+  const bool turns = rank_of(x) > 2 && sizes_of(x)[1] >= 8;
+  if (turns) y = move_axis(y, 1, -1);
+  for (const Taps& each : all) {
+    const Index place = !turns || each.axis == 0 ? each.axis
+                        : each.axis == 1         ? rank_of(x) - 1
+                                                 : each.axis - 1;
+    y = each.starts.empty() ? slice(y, place, 0, 0)
+                            : fill_outside(gather_taps(y, each, place), each, place);
+  }
+  return as(move_axis(rounds ? round(y) : y, turns ? -1 : 1, 1), x.dtype());
 }
 
 }  // namespace headrace::compose

@@ -40,6 +40,19 @@ struct Resize {
   Value decompose(const Values& in) const;
   HEADRACE_ATTRIBUTES(Resize, mode, mapping, rounding, aspect, cubic, outside, antialias,
                       exclude_outside, axes);
+
+  /// Output i of an axis is the sum of `weights[i, t]` times input `starts[i] + t`, where the
+  /// inputs beyond an end repeat it. Each window holds at least one input.
+  struct Taps {
+    Index axis = 0, count = 1;
+    Indices starts = {};
+    std::vector<double> weights = {};    ///< None for the nearest input.
+    std::vector<double> is_inside = {};  ///< Of the input, if there is a region.
+  };
+  /// For each axis that changes.
+  std::vector<Taps> taps(const Values& in) const;
+  /// Gives `outside` to the outputs that are, on the axis of `y` that those taps made.
+  Value fill_outside(const Value& y, const Taps& taps, Index axis) const;
 };
 
 }  // namespace headrace::compose

@@ -29,6 +29,20 @@ std::string attribute_text(DType value) { return std::string(to_string(value)); 
 std::string attribute_text(ScalarOp value) { return std::string(name(value)); }
 std::string attribute_text(ReduceOp value) { return std::string(name(value)); }
 
+std::string attribute_text(const CellRule& value) {
+  if (value == CellRule()) return "";
+  const auto text_of = [](const CellRule::Function& function) -> std::string {
+    if (function.shape != CellRule::Function::Shape::line)
+      return function.shape == CellRule::Function::Shape::tanh ? "tanh" : "sigmoid";
+    return fmt::format("line({:.7g},{:.7g},{:.7g},{:.7g})", function.slope, function.offset,
+                       function.low, function.high);
+  };
+  return join_attributes("CellRule", "gate, candidate, output, bound, resets_first, coupled",
+                         {text_of(value.gate), text_of(value.candidate), text_of(value.output),
+                          attribute_text(value.bound), attribute_text(value.resets_first),
+                          attribute_text(value.coupled)});
+}
+
 std::string attribute_text(const Epilogue& value) {
   using enum Epilogue::Activation;
   std::vector<std::string> steps;

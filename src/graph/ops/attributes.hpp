@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/cell_rule.hpp"
 #include "base/epilogue.hpp"
 #include "base/requantization.hpp"
 #include "base/scalar_op.hpp"
@@ -48,6 +49,7 @@ std::string attribute_text(const std::string& value);
 std::string attribute_text(DType value);
 std::string attribute_text(ScalarOp value);
 std::string attribute_text(ReduceOp value);
+std::string attribute_text(const CellRule& value);
 std::string attribute_text(const Epilogue& value);
 std::string attribute_text(const Requantization& value);
 std::string attribute_text(const Type& value);

@@ -137,6 +137,7 @@ Type Recurrence::infer(const Operands& operands) const {
   require(0, "the product of the input", {steps, batch, columns});
   require(1, "the bias", {columns});
   for (const std::size_t state : {2, 3}) require(state, "an initial state", {batch, units});
+  require(peepholes, "the peepholes", {3 * units});
   for (std::size_t index = first_matrix; wide && index < operands.size(); ++index)
     require(index, "a gate's matrix", {units, units});
   return {DType::f32,

@@ -54,17 +54,19 @@ struct CachedAttention {
 };
 
 /// (inputs [steps, batch, gates * units], optional bias, hidden state, an LSTM's state of the
-/// cells, a matrix for each gate...): a `kernels::RecurrenceProblem`. Only the compiler makes one.
-/// Constant matrices may be 16-bit. With a `block` they are the 8-bit codes of a `BlockProduct`,
-/// and until they are packed the scales of each follow, and then the zero points of each.
+/// cells, optional lengths, optional peepholes, a matrix for each gate...): a
+/// `kernels::RecurrenceProblem`. Only the compiler makes one. Constant matrices may be 16-bit. With
+/// a `block` they are the 8-bit codes of a `BlockProduct`, and until they are packed the scales of
+/// each follow, and then the zero points of each.
 struct Recurrence {
-  static constexpr std::size_t first_matrix = 4;
+  static constexpr std::size_t lengths = 4, peepholes = 5, first_matrix = 6;
 
   bool backwards = false;
   Index gates = 1, block = 0;
+  CellRule rule = {};
 
   Type infer(const Operands& operands) const;
-  HEADRACE_ATTRIBUTES(Recurrence, backwards, gates, block);
+  HEADRACE_ATTRIBUTES(Recurrence, backwards, gates, block, rule);
 };
 
 /// How a window moves over the spatial axes. An empty list takes the default for each of them.

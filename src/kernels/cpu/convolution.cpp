@@ -80,6 +80,8 @@ const ConvolutionAlgorithm& algorithm_of(const FilterProblem& filter) {
       return direct_convolution;
     case Layout::depthwise:
       return depthwise_convolution;
+    case Layout::planes:
+      return planar_convolution;
     case Layout::winograd_2:
     case Layout::winograd_4:
     case Layout::winograd_pairs:
@@ -125,6 +127,8 @@ WeightFormat choose_format(const FilterProblem& problem, const FilterUse& use) {
   if (dtype == DType::u8 || dtype == DType::i8)
     return {DType::i8, has_narrow_groups(problem) ? Layout::depthwise : Layout::quads};
   if (!is_floating(dtype)) reject("convolution is not defined for {}", to_string(dtype));
+  if (use.allows_planes && gains_from_planes(problem, use.expected_pixels))
+    return {DType::f32, Layout::planes};
   // Depthwise filters are a small part of a model, and each weight is loaded for every few pixels.
   if (has_narrow_groups(problem)) return {DType::f32, Layout::depthwise};
   if (use.plain_sums) return {dtype, Layout::panels};

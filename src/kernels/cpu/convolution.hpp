@@ -13,10 +13,14 @@ struct ConvolutionAlgorithm {
   KernelPointer (*make_convolution)(const ConvolutionProblem& problem, std::size_t workers);
 };
 
-extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution, winograd_convolution;
+extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution, planar_convolution,
+    winograd_convolution;
 
 /// Whether `depthwise_convolution` can serve.
 bool has_narrow_groups(const FilterProblem& filter);
+
+/// Whether `planar_convolution` beats the others on filters of floats.
+bool gains_from_planes(const FilterProblem& filter, Index expected_pixels);
 
 /// The layout with which Winograd's algorithm beats the direct one, if there is one.
 std::optional<WeightFormat::Layout> winograd_layout(const FilterProblem& filter,

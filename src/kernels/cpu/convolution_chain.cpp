@@ -74,6 +74,7 @@ bool can_be_banded(const ConvolutionProblem& stage) {
   // A band must not lie wholly in the padding.
   return stage.filter.dtype != DType::f64 && products_per_output(stage.filter) > 0 &&
          winograd_size(stage.filter.format) == 0 &&
+         stage.filter.format.layout != WeightFormat::Layout::planes &&
          std::max(window.pad_begin[0], window.pad_end[0]) < reach_of(window);
 }
 

@@ -117,6 +117,7 @@ class DirectConvolution final : public TiledKernel {
     if (step_bytes * tile.depth.end() > run_bytes_)
       clear_infinite_tails({rows, rows + tile.rows.count * tile.segments.count},
                            2 * tile.depth.count);
+    if (problem_.planar_output) return multiply_into_planes(tile, rows, operands);
     run_tile_gemm(
         gemm_, tile, rows, operands[GemmSlots::weights],
         ConvolutionOperands(problem_, operands).destination.at(0, tile.matrix * matrices_.n));
@@ -140,6 +141,43 @@ class DirectConvolution final : public TiledKernel {
             .segments = matrices_.taps / matrices_.run_taps,
             .layout = matrices_.layout(gemm_),
             .own_steps = divide_up(own_terms, gemm_.step().terms)};
+  }
+
+  // The tile's sums go through a buffer, and so do those of the phases before.
+  void multiply_into_planes(GemmTiling::Tile tile, const void* const* rows,
+                            void* const* operands) const {
+    const Panels& layout = tile.product.layout;
+    const Index first = tile.product.panels.first * layout.width;
+    const Index columns = std::min(layout.n, tile.product.panels.end() * layout.width) - first;
+    const Index pixels = product(problem_.sizes.output), channels = problem_.filter.output_channels;
+    const Range all_rows = std::exchange(tile.rows, {0, tile.rows.count});
+    Destination destination =
+        ConvolutionOperands(problem_, operands).destination.at(0, tile.matrix * matrices_.n);
+    float* const planes = static_cast<float*>(operands[GemmSlots::output]) +
+                          (tile.matrix * matrices_.n + first) * pixels;
+    // Its rows are an odd number of cache lines apart, and the GEMM counts columns from 0.
+    const Index stride = destination.stride = round_up(columns, max_lanes) | max_lanes;
+    destination.data = scratch<float>(Scratch::result, first + all_rows.count * stride);
+    const auto for_each_image = [&](const auto& copy) {
+      for (Index row = all_rows.first, count = 0; row < all_rows.end(); row += count) {
+        count = std::min(pixels - row % pixels, all_rows.end() - row);
+        copy(destination.data + first + (row - all_rows.first) * stride,
+             planes + row / pixels * channels * pixels + row % pixels, count);
+      }
+    };
+    if (!tile.first_phase) {
+      for_each_image([&](float* sums, const float* plane, Index count) {
+        gemm_.copier().copy(plane, {1, pixels}, sums, {stride, 1}, count, columns);
+      });
+    }
+    run_tile_gemm(gemm_, tile, rows, operands[GemmSlots::weights], destination);
+    for_each_image([&](const float* sums, float* plane, Index count) {
+      constexpr Index streams = 8;  // The processor follows only a few.
+      for (Index column = 0; column < columns; column += streams) {
+        gemm_.copier().copy(sums + column, {1, stride}, plane + column * pixels, {pixels, 1},
+                            std::min(streams, columns - column), count);
+      }
+    });
   }
 
   void multiply_bytes(GemmTiling::Tile& tile, const void* const* rows,

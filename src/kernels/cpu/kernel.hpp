@@ -65,6 +65,10 @@ KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ConvolutionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ConvolutionChainProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const ResampleProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const SampleProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const PoolIndicesProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const FoldProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const AttentionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const CachedAttentionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const RecurrenceProblem& problem, std::size_t workers);
@@ -90,7 +94,8 @@ struct FilterUse {
   /// Asks for plain sums of products, which keep whole numbers whole, and cannot fall below 0 if
   /// no term does. Their formats are also the cheapest to make.
   bool plain_sums = false;
-  bool allows_bf16 = false;  ///< Whether both factors may be rounded to bf16, if that is faster.
+  bool allows_bf16 = false;    ///< Whether both factors may be rounded to bf16, if that is faster.
+  bool allows_planes = false;  ///< Whether the output may have its channels first.
 };
 
 /// The format, and so the algorithm, that suits the filters.

@@ -14,13 +14,15 @@ using PoolPixel = void (*)(const T* const* pixels, Index count, Index channels, 
 void pool_doubles(const double* const* pixels, Index count, Index channels, bool max,
                   double divisor, double* output) {
   for (Index channel = 0; channel < channels; ++channel) {
-    double result = max ? -std::numeric_limits<double>::infinity() : 0;
+    double sum = 0, greatest = -std::numeric_limits<double>::infinity();
+    bool has_nan = false;  // Kept apart, the maximum needs no branch.
     for (Index i = 0; i < count; ++i) {
       const double value = pixels[i][channel];
-      if (!max) result += value;
-      if (max && (value > result || std::isnan(value))) result = value;
+      sum += value;
+      greatest = std::max(greatest, value);
+      has_nan |= std::isnan(value);
     }
-    output[channel] = max ? result : result / divisor;
+    output[channel] = max && !has_nan ? greatest : sum / divisor;
   }
 }
 

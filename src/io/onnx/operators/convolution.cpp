@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/division.hpp"
 #include "graph/api/windows.hpp"
+#include "graph/composites/window_places.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
@@ -20,62 +20,6 @@ ir::Pool read_pool(NodeImport& node, ir::Pool::Kind kind) {
     reject("kernel_shape is {}", ir::describe_values(sizes));
   return {kind, sizes, std::move(window)};
 }
-
-std::vector<Axis> axes_of(const ir::Pool& op, const Value& x) {
-  return op.window.resolve(part_of(sizes_of(x), 2), op.sizes);
-}
-
-// [batch, channels, output, size, output, size...] as [batch, channels, outputs..., all taps].
-Value taps_last(const Value& x) {
-  const Indices sizes = sizes_of(x);
-  Indices outputs{0, 1}, taps, kept = part_of(sizes, 0, 2);
-  Index count = 1;
-  for (Index axis = 2; axis < std::ssize(sizes); axis += 2) {
-    outputs.push_back(axis);
-    taps.push_back(axis + 1);
-    kept.push_back(sizes[axis]);
-    count *= sizes[axis + 1];
-  }
-  return reshape(transpose(x, joined({outputs, taps})), joined({kept, {count}}));
-}
-
-Value places_of_maxima(const Value& x, const ir::Pool& op, bool column_major) {
-  const Indices sizes = sizes_of(x);
-  const Index rank = std::ssize(sizes);
-  const Indices flipped = joined({{0, 1}, [&] {
-                                    Indices axes = count_from(2, rank);
-                                    std::ranges::reverse(axes);
-                                    return axes;
-                                  }()});
-  Value values = x;
-  Value places = iota(integers(x, {ir::product(sizes)}, {}));
-  places = column_major ? transpose(reshape(places, sizes_of(transpose(x, flipped))), flipped)
-                        : reshape(places, sizes);
-  for (Index place = 2; const Axis& axis : axes_of(op, x)) {
-    // A tap in the padding reads the nearest of its window that is not, which changes no maximum.
-    Indices taps = tap_positions(axis);
-    for (Index& tap : taps) {
-      if (tap < 0) tap += divide_up(-tap, axis.dilation) * axis.dilation;
-      if (tap >= axis.input) tap -= divide_up(tap - axis.input + 1, axis.dilation) * axis.dilation;
-      tap = std::max<Index>(tap, 0);
-    }
-    const Value table = integers(x, taps, {axis.output, axis.size});
-    values = gather(values, table, place);
-    places = gather(places, table, place);
-    place += 2;
-  }
-  return squeeze(gather_elements(taps_last(places), argmax(taps_last(values), -1, true), -1), {-1});
-}
-
-/// (x, its maxima): where in all of x the maximum of each window lies.
-struct MaxPoolIndices {
-  ir::Pool op;
-  bool column_major = false;
-
-  static ir::Type infer(const ir::Operands& in) { return {DType::i64, in[1].sizes, in[1].ranked}; }
-  Value decompose(const Values& in) const { return places_of_maxima(in[0], op, column_major); }
-  HEADRACE_ATTRIBUTES(MaxPoolIndices, op, column_major);
-};
 
 Values import_max_pool(NodeImport& node) {
   const ir::Pool op = read_pool(node, ir::Pool::Kind::max);
@@ -95,12 +39,20 @@ struct LpPool {
   double power = 2;
 
   Value decompose(const Values& in) const {
-    Value x = pow(abs(widened(in[0])), power);
-    for (Index place = 2; const Axis& axis : axes_of(op, in[0])) {
-      x = sum(unfold(x, place, axis), {place + 1});
-      ++place;
+    // With every window inside the padding, each mean is over all its taps.
+    const std::vector<Axis> axes = op.window.resolve(part_of(sizes_of(in[0]), 2), op.sizes);
+    ir::Pool means{ir::Pool::Kind::average_with_padding, op.sizes, op.window};
+    if (std::ranges::count(axes, 0, &Axis::output) == 0) {
+      means.window = {op.window.strides, op.window.dilations, Indices(2 * axes.size())};
+      for (std::size_t index = 0; const Axis& axis : axes) {
+        const Index last = (axis.output - 1) * axis.stride + (axis.size - 1) * axis.dilation;
+        means.window.pads[index] = axis.pad_begin;
+        means.window.pads[axes.size() + index++] =
+            std::max<Index>(last + 1 - axis.pad_begin - axis.input, 0);
+      }
     }
-    return as(pow(x, 1 / power), in[0].dtype());
+    const Value sums = pool(pow(abs(widened(in[0])), power), means) * ir::product(op.sizes);
+    return as(pow(sums, 1 / power), in[0].dtype());
   }
   HEADRACE_ATTRIBUTES(LpPool, op, power);
 };
@@ -126,46 +78,6 @@ struct MaxUnpool {
     return reshape(scatter_elements(zeros, reshape(in[1], {-1}), reshape(in[0], {-1})), sizes);
   }
   HEADRACE_ATTRIBUTES(MaxUnpool, op);
-};
-
-/// (columns, sizes of the image, sizes of a block). Each spatial axis in turn adds its taps to the
-/// places that they were read from.
-struct Col2Im {
-  ir::Window window;
-
-  static constexpr std::size_t shape_operands = 1;
-  static ir::Type infer(const ir::Operands& in) {
-    return ir::with_axes_changed(ir::Type::of_rank(in[0].dtype, 2), in[1], 1);
-  }
-  Value decompose(const Values& in) const {
-    const Indices sizes = sizes_of(in[0], 3, "input"), image = integers_of(in[1]),
-                  block = integers_of(in[2]);
-    Shape(joined({image, block})).element_count();  // Refuses a negative size.
-    const std::vector<Axis> axes = window.resolve(image, block);
-    const Index count = std::ssize(axes);
-    Indices outputs, order{0, 1};
-    for (Index index = 0; index < count; ++index) {
-      outputs.push_back(axes[index].output);
-      order.insert(order.end(), {2 + count + index, 2 + index});
-    }
-    Value x = transpose(
-        reshape(in[0], joined({{sizes[0], sizes[1] / ir::product(block)}, block, outputs})), order);
-    for (Index place = 2; const Axis& axis : axes) {
-      Indices taps = tap_positions(axis), shape = sizes_of(x);
-      std::ranges::replace_if(
-          taps, [&](Index tap) { return tap < 0 || tap >= axis.input; }, axis.input);
-      shape.erase(shape.begin() + place);
-      shape[place] = std::ssize(taps);
-      const Value updates = reshape(x, shape);
-      const Value places = expand(along(integers(x, taps), place, std::ssize(shape)), shape);
-      shape[place] = axis.input + 1;
-      const Value sums = scatter_elements(expand(scalar(x, x.dtype(), 0), shape), places, updates,
-                                          place, ScatterMode::add);
-      x = slice(sums, place++, 0, axis.input);
-    }
-    return x;
-  }
-  HEADRACE_ATTRIBUTES(Col2Im, window);
 };
 
 Value global_pool(const Value& x, ReduceOp op) {

@@ -1,83 +1,11 @@
 // Reading an image at points that the run computes.
 
+#include "graph/composites/sampling.hpp"
 #include "graph/api/windows.hpp"
-#include "graph/composites/resize.hpp"
 #include "io/onnx/node_import.hpp"
 
 namespace headrace::onnx {
 namespace {
-
-struct Sampler {
-  HEADRACE_NAMED_ENUM(Border, zeros, border, reflection);
-
-  /// One of the pixels that a point reads. A null weight is 1, and a null `inside` is true.
-  struct Tap {
-    Value place, weight = {}, inside = {};
-  };
-
-  Interpolation mode = Interpolation::linear;
-  Border border = Border::zeros;
-  bool corners_aligned = false;
-
-  Value brought_inside(const Value& point, Index size) const {
-    const auto last = static_cast<double>(size - 1);
-    const double margin = corners_aligned ? 0 : 0.5, length = last + 2 * margin;
-    if (border != Border::reflection || length == 0) return clip(point, 0, last);
-    return clip(length - abs(mod(point + margin, 2 * length) - length) - margin, 0, last);
-  }
-
-  std::vector<Tap> taps(Value point, Index size) const {
-    // A cubic's taps are each brought inside instead.
-    if (border != Border::zeros && mode != Interpolation::cubic)
-      point = brought_inside(point, size);
-    const Value low = floor(point), part = point - low;
-    std::vector<Tap> all{{round(point)}};
-    if (mode == Interpolation::linear) all = {{low, 1 - part}, {low + 1, part}};
-    if (mode == Interpolation::cubic) {
-      constexpr double a = -0.75;
-      all = {{low - 1, far_cubic(part + 1, a)},
-             {low, near_cubic(part, a)},
-             {low + 1, near_cubic(1 - part, a)},
-             {low + 2, far_cubic(2 - part, a)}};
-    }
-    for (Tap& tap : all) {
-      const Value kept = brought_inside(tap.place, size);
-      if (border == Border::zeros) tap.inside = equal(kept, tap.place);
-      tap.place = cast(kept, DType::i64);
-    }
-    return all;
-  }
-
-  /// `image` is [batch, channels, spatial...], and each spatial axis has pixel coordinates of
-  /// [batch, points, 1]. It gives [batch, points, channels].
-  Value sample(const Value& image, const Values& points) const {
-    const Indices sizes = sizes_of(image);
-    if (ir::product(part_of(sizes, 2)) == 0)
-      reject("the image {} is empty", ir::describe_sizes(sizes));
-    std::vector<Tap> all = taps(points[0], sizes[2]);
-    for (std::size_t axis = 1; axis < points.size(); ++axis) {
-      const std::vector<Tap> more = taps(points[axis], sizes[2 + axis]);
-      for (const Tap& a : std::exchange(all, {})) {
-        for (const Tap& b : more) {
-          all.push_back({a.place * sizes[2 + axis] + b.place,
-                         a.weight ? a.weight * b.weight : Value(),
-                         a.inside ? logical_and(a.inside, b.inside) : Value()});
-        }
-      }
-    }
-    const Value pixels =
-        reshape(move_axis(image, 1, -1), {sizes[0], ir::product(part_of(sizes, 2)), sizes[1]});
-    Value total;
-    for (const Tap& tap : all) {
-      Value term = gather_nd(pixels, tap.place, 1);
-      if (tap.weight) term = term * as(tap.weight, term.dtype());
-      if (tap.inside) term = where(tap.inside, term, 0);
-      total = total ? total + term : term;
-    }
-    return total;
-  }
-  HEADRACE_ATTRIBUTES(Sampler, mode, border, corners_aligned);
-};
 
 /// (images, grid)
 struct GridSample {
@@ -92,19 +20,16 @@ struct GridSample {
     }
     const Indices outputs = part_of(grid, 1, count + 1);
     const Value flat = reshape(widened(in[1]), {grid[0], ir::product(outputs), count});
-    Values points;
-    for (Index axis = 0; axis < count; ++axis) {
-      const Value unit = slice(flat, 2, count - 1 - axis, count - axis) + 1;
-      const Index size = image[2 + axis];
-      points.push_back(sampler.corners_aligned ? unit / 2 * (size - 1) : (unit * size - 1) / 2);
-    }
     const DType dtype = in[0].dtype();
-    const Value pixels = sampler.mode == Interpolation::nearest
-                             ? in[0]
-                             : as(in[0], is_floating(dtype) ? wide_type(in[0]) : DType::f64);
-    return as(move_axis(reshape(sampler.sample(pixels, points),
-                                joined({{image[0]}, outputs, {image[1]}})),
-                        -1, 1),
+    Values operands{sampler.mode == Interpolation::nearest
+                        ? in[0]
+                        : as(in[0], is_floating(dtype) ? wide_type(in[0]) : DType::f64)};
+    for (Index axis = 0; axis < count; ++axis) {
+      const Value unit = pick(flat, 2, count - 1 - axis) + 1;
+      const Index size = image[2 + axis];
+      operands.push_back(sampler.corners_aligned ? unit / 2 * (size - 1) : (unit * size - 1) / 2);
+    }
+    return as(reshape(composite(sampler, operands), joined({part_of(image, 0, 2), outputs})),
               dtype);
   }
   HEADRACE_ATTRIBUTES(GridSample, sampler);
@@ -136,16 +61,26 @@ struct AffineGrid {
     const Indices size = part_of(integers_of(in[1]), 2);
     const Index count = std::ssize(size);
     const Value theta = widened(in[0]);
-    Value grid = reshape(pick(theta, 2, count), joined({{-1}, Indices(count, 1), {count}}));
-    for (Index axis = 0; axis < count; ++axis) {
-      const Value steps = cast(iota(integers(theta, {size[axis]}, {})), theta.dtype());
-      const Value unit = aligned ? steps * 2 / std::max<Index>(size[axis] - 1, 1) - 1
-                                 : (steps * 2 + 1) / size[axis] - 1;
-      grid =
-          grid + along(unit, axis, count + 1) * reshape(pick(theta, 2, count - 1 - axis),
-                                                        joined({{-1}, Indices(count, 1), {count}}));
-    }
-    return as(grid, in[0].dtype());
+    if (count == 0) reject("size must have at least 3 entries");
+    const Index batch = sizes_of(theta, 3, "theta")[0], width = size.back();
+    const auto column = [&](Index index) {
+      return reshape(pick(theta, 2, index), {batch, 1, count});
+    };
+    const auto units = [&](Index length) {
+      const Value steps = cast(iota(integers(theta, {length}, {})), theta.dtype());
+      return aligned ? steps * 2 / std::max<Index>(length - 1, 1) - 1
+                     : (steps * 2 + 1) / length - 1;
+    };
+    // The last axis is joined with the coordinates, which alone would make very short rows.
+    const auto as_line = [&](const Value& x) {
+      return reshape(
+          expand(x, {batch, width, count}),
+          joined({{batch}, Indices(count - 1, 1), {ir::product(Indices{width, count})}}));
+    };
+    Value grid = as_line(column(count) + along(units(width), 1, 3) * column(0));
+    for (Index axis = count - 2; axis >= 0; --axis)
+      grid = grid + along(units(size[axis]), axis, count) * as_line(column(count - 1 - axis));
+    return as(reshape(grid, joined({{batch}, size, {count}})), in[0].dtype());
   }
   HEADRACE_ATTRIBUTES(AffineGrid, aligned);
 };
@@ -168,7 +103,7 @@ struct DeformableConvolution {
     const Index images = ir::product(Indices{image[0], offset_groups}),
                 pixels = ir::product(outputs);
     const Value offsets = reshape(widened(in[2]), {images, taps, count, pixels});
-    Values points;
+    Values operands{reshape(x, joined({{images, image[1] / offset_groups}, part_of(image, 2)}))};
     for (Index axis = 0; axis < count; ++axis) {
       Indices shape(2 * count, 1);
       shape[axis] = block[axis];
@@ -177,13 +112,11 @@ struct DeformableConvolution {
           transpose(integers(x, tap_positions(axes[axis]), {outputs[axis], block[axis]})), shape);
       const Value all =
           reshape(expand(cast(regular, x.dtype()), joined({block, outputs})), {taps, pixels});
-      points.push_back(reshape(all + pick(offsets, 2, axis), {images, taps * pixels, 1}));
+      operands.push_back(reshape(all + pick(offsets, 2, axis), {images, taps * pixels}));
     }
-    Value read = Sampler().sample(
-        reshape(x, joined({{images, image[1] / offset_groups}, part_of(image, 2)})), points);
-    if (in[4]) read = read * reshape(widened(in[4]), {images, taps * pixels, 1});
-    const Value columns =
-        reshape(transpose(read, {0, 2, 1}), {image[0], groups, filters[1] * taps, pixels});
+    Value read = composite(Sampler(), operands);
+    if (in[4]) read = read * reshape(widened(in[4]), {images, 1, taps * pixels});
+    const Value columns = reshape(read, {image[0], groups, filters[1] * taps, pixels});
     Value y = reshape(
         matmul(reshape(widened(in[1]), {groups, filters[0] / groups, filters[1] * taps}), columns),
         joined({{image[0], filters[0]}, outputs}));

@@ -156,8 +156,15 @@ struct TransposedConvolution {
     Indices before(count + 2), after(count + 2);
     for (Index index = 0; index < count; ++index) {
       y = all[index].interleave(y, 1 + index);
-      std::tie(before[2 + index], after[2 + index]) =
-          margins(all[index].axis, image[2 + index], sizes_of(y)[1 + index], index, count);
+      const Index length = sizes_of(y)[1 + index];
+      const auto [first, last] = margins(all[index].axis, image[2 + index], length, index, count);
+      // A slice is a view, where a pad would copy.
+      if (first <= 0 && last <= 0 && length + first + last > 0) {
+        y = slice(y, 1 + index, -first, length + last);
+      } else {
+        before[2 + index] = first;
+        after[2 + index] = last;
+      }
     }
     return pad(move_axis(merge_with_next(y, 1 + count), -1, 1), before, after);
   }

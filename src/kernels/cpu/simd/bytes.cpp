@@ -275,7 +275,23 @@ HWY_FLATTEN void max_pixel(const std::uint8_t* const* pixels, Index count, Index
 
 HWY_FLATTEN void mean_pixel(const std::uint8_t* const* pixels, Index count, Index channels,
                             int offset, float divisor, float* output) {
-  for_each_vector(channels, [&](Index channel, auto access) HWY_ATTR {
+  constexpr int together = 4;  // They share the load of each pixel's address.
+  Index first = 0;
+  for (; first + together * lanes <= channels; first += together * lanes) {
+    Words sums[together];
+    HEADRACE_UNROLL
+    for (Words& sum : sums) sum = word(-offset);
+    for (Index i = 0; i < count; ++i) {
+      HEADRACE_UNROLL
+      for (int j = 0; j < together; ++j)
+        sums[j] += load_words(pixels[i] + first + j * lanes, Whole{});
+    }
+    HEADRACE_UNROLL
+    for (int j = 0; j < together; ++j)
+      store(from_integer(sums[j]) / splat(divisor), output + first + j * lanes);
+  }
+  for_each_vector(channels - first, [&](Index rest, auto access) HWY_ATTR {
+    const Index channel = first + rest;
     Words sum = word(-offset);
     for (Index i = 0; i < count; ++i) sum += load_words(pixels[i] + channel, access);
     access.store(from_integer(sum) / splat(divisor), output + channel);
