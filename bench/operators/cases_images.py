@@ -55,7 +55,10 @@ def convolutions() -> Iterator[Case]:
     yield conv("blur of RGB", (1, 3, 512, 512), (3, 1, 11, 11), group=3)
     yield conv("edges of grey", (1, 1, 720, 1280), (2, 1, 3, 3), pads=same)
     yield conv("1-D", (1, 256, 2000), (256, 256, 3), pads=[1, 1])
+    yield conv("1-D dilated", (1, 128, 4000), (128, 128, 7), dilations=[5], pads=[15, 15])
     yield conv("1-D depthwise", (1, 256, 1000), (256, 1, 31), group=256, pads=[15, 15])
+    causal = uniform(1, 1024, 512), weights(1024, 1, 4), weights(1024)
+    yield node("CausalConvWithState", "", *causal, outputs=2, opset=29)
     yield conv("1-D of a waveform", (1, 1, 80_000), (256, 1, 10), strides=[5])
     yield conv("1-D FIR", (1, 1, 160_000), (1, 1, 255))
     yield conv("1-D decimating FIR", (1, 1, 480_000), (1, 1, 41), strides=[3])
@@ -76,6 +79,21 @@ def convolutions() -> Iterator[Case]:
     operands = image, *scale, filters, literal(0.0005, f32), literal(0, i8), *scale
     yield node("QLinearConv", "", *operands, pads=same, tolerance=1e-3)
 
+    yield node(
+        "com.microsoft.QLinearConv",
+        "",
+        integers(1, 56, 56, 64, dtype=u8),
+        *operands[1:],
+        pads=same,
+        channels_last=1,
+        tolerance=1e-3,
+    )
+    floats = uniform(1, 64, 56, 56), weights(64, 64, 3, 3), weights(64)
+    yield node("com.microsoft.FusedConv", "", *floats, pads=same, activation="Relu")
+    yield node(
+        "com.microsoft.NhwcConv", "", uniform(1, 56, 56, 64), weights(64, 3, 3, 64), pads=same
+    )
+
     offsets, mask = uniform(1, 18, 64, 64), uniform(1, 9, 64, 64, low=0, high=1)
     operands = uniform(1, 64, 64, 64), weights(64, 64, 3, 3), offsets, weights(64), mask
     yield node("DeformConv", "", *operands, pads=same, opset=22)
@@ -88,8 +106,18 @@ def transposed_convolutions() -> Iterator[Case]:
     yield conv("3x3", (1, 128, 32, 32), (128, 64, 3, 3), output_padding=[1, 1], **doubling)
     yield conv("4x4", (1, 128, 32, 32), (128, 64, 4, 4), **doubling)
     yield conv("to three channels", FEATURES, (64, 3, 4, 4), **doubling)
+    yield conv("2x2 to one channel", (1, 24, 320, 320), (24, 1, 2, 2), strides=[2, 2])
     yield conv("depthwise", (1, 64, 64, 64), (64, 1, 4, 4), group=64, **doubling)
     yield conv("1-D", (1, 256, 500), (256, 128, 16), strides=[8], pads=[4, 4])
+    yield conv(
+        "1-D depthwise",
+        (1, 512, 500),
+        (512, 1, 3),
+        group=512,
+        strides=[2],
+        pads=[1, 1],
+        output_padding=[1],
+    )
     yield conv("1-D overlap and add", (1, 514, 400), (514, 1, 512), strides=[128])
     yield conv("3-D", (1, 64, 16, 16, 16), (64, 32, 2, 2, 2), strides=[2] * 3)
 
@@ -125,6 +153,12 @@ def pools() -> Iterator[Case]:
         yield pool("MaxPool", f"{dtype}", integers(*FEATURES, dtype=dtype), (3, 3), 2)
     yield pool("MaxPool", "with indices", features, (2, 2), 2, outputs=2)
     yield pool("MaxPool", "3-D with indices", uniform(*VOLUME), (2, 2, 2), 2, outputs=2)
+    pixels, scale = integers(1, 128, 128, 64, dtype=u8), (literal(0.02, f32), literal(128, u8))
+    yield pool("com.microsoft.NhwcMaxPool", "", pixels, (3, 3), 2)
+    rounded: dict[str, Any] = {"channels_last": 1, "tolerance": 1e-2}
+    average = partial(node, "com.microsoft.QLinearAveragePool", "", pixels, *scale, *scale)
+    yield average(kernel_shape=[3, 3], strides=[2, 2], **rounded)
+    yield node("com.microsoft.QLinearGlobalAveragePool", "", pixels, *scale, *scale, **rounded)
     yield pool("LpPool", "", features, (3, 3), 2)
     maxima = uniform(1, 64, 64, 64), Operand(corners_of_windows)
     yield node("MaxUnpool", "", *maxima, kernel_shape=[2, 2], strides=[2, 2])
@@ -161,6 +195,12 @@ def resizes() -> Iterator[Case]:
     yield resize("linear by 8", uniform(1, 21, 64, 64), (1, 21, 512, 512), **corners)
 
 
+def regions(random: Random) -> Array:
+    """300 boxes in a picture of 800 by 800."""
+    corners = random.uniform(0, 600, (300, 2))
+    return np.asarray(np.hstack([corners, corners + random.uniform(20, 200, corners.shape)]), f32)
+
+
 def samplers() -> Iterator[Case]:
     def grid(*sizes: int) -> Operand:
         return uniform(1, *sizes, len(sizes), low=-1.05, high=1.05)
@@ -171,11 +211,15 @@ def samplers() -> Iterator[Case]:
         picture = uniform(1, 3, 384, 512), grid(384, 512)
         yield node("GridSample", f"of RGB, {padding}", *picture, padding_mode=padding)
     yield node("GridSample", "3-D", uniform(1, 8, 32, 32, 32), grid(32, 32, 32))
+    for detail, ratio in [("", 2), ("with adaptive samples", 0)]:
+        operands = uniform(1, 256, 50, 50), Operand(regions), integers(300, high=1)
+        bins: dict[str, Any] = {"output_height": 7, "output_width": 7, "sampling_ratio": ratio}
+        yield node("RoiAlign", detail, *operands, spatial_scale=1 / 16, **bins)
     yield node("AffineGrid", "", uniform(4, 2, 3), literal([4, 3, 256, 256]))
     yield node("AffineGrid", "3-D", uniform(1, 3, 4), literal([1, 1, 64, 64, 64]))
 
 
-def build_segmentation(random: Random) -> tuple[onnx.ModelProto, Feeds]:
+def build_segmentation(random: Random, labels: bool) -> tuple[onnx.ModelProto, Feeds]:
     """Separable blocks take a picture to an eighth of its size, and a head scores 21 classes."""
     nodes: list[onnx.NodeProto] = []
     operands = {"picture": uniform(1, 3, 512, 512), "sizes": literal([1, 21, 512, 512])}
@@ -195,10 +239,17 @@ def build_segmentation(random: Random) -> tuple[onnx.ModelProto, Feeds]:
         x = layer(layer(x, (inputs, 1, 3, 3), stride, inputs), (outputs, inputs, 1, 1))
     scores = layer(layer(x, (64, 64, 3, 3)), (21, 64, 1, 1), relu=False)
     nodes.append(helper.make_node("Resize", [scores, "", "", "sizes"], ["classes"], mode="linear"))
-    return assemble(nodes, operands, ["classes"], random)
+    if labels:
+        nodes.append(helper.make_node("ArgMax", ["classes"], ["labels"], axis=1))
+    return assemble(nodes, operands, nodes[-1].output, random)
 
 
 def cases() -> Iterator[Case]:
     for family in [convolutions, transposed_convolutions, pools, resizes, samplers]:
         yield from family()
-    yield whole_model("A segmentation network", ["Conv", "Resize"], build_segmentation)
+    scores, labels = (partial(build_segmentation, labels=each) for each in [False, True])
+    yield whole_model("A segmentation network", ["Conv", "Resize"], scores)
+    # Where two classes nearly tie, rounding picks the label.
+    yield whole_model(
+        "A segmentation network with ArgMax", ["Conv", "Resize", "ArgMax"], labels, 2e-2
+    )

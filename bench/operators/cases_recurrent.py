@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vocabulary import Case, i32, integers, node, uniform, weights
+from vocabulary import Case, constant, f32, i8, i32, integers, literal, node, uniform, weights
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -43,3 +43,9 @@ def cases() -> Iterator[Case]:
     yield layer("LSTM", "small, with peepholes and clip", small, peepholes=True, clip=3.0)
     yield layer("LSTM", "small, hard gates", small, activations=["HardSigmoid", "Tanh", "Tanh"])
     yield layer("RNN", "small, with ReLU", small, activations=["Relu"])
+
+    matrix = constant(integers(1, 256, 1024, dtype=i8, low=-60, high=60))
+    ranges = [literal([0.001], f32), literal([0], i8)] * 2
+    operands = [uniform(*single), matrix, matrix, weights(1, 2048), None, None, None, None, *ranges]
+    # The two runtimes round the state to bytes in different ways.
+    yield node("com.microsoft.DynamicQuantizeLSTM", "", *operands, hidden_size=256, tolerance=5e-2)

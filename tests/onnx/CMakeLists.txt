@@ -12,6 +12,7 @@ set(domain_tests -m pytest test_sequences.py test_classical_models.py test_tree_
 headrace_python_test(onnx other_domains "${HEADRACE_TEST_ENVIRONMENT}" ${domain_tests})
 headrace_python_test(onnx integer_kernels "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_integer_kernels.py)
 headrace_python_test(onnx kernel_paths "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_kernel_paths.py)
+headrace_python_test(onnx image_kernels "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_image_kernels.py)
 headrace_python_test(onnx long_operators "${HEADRACE_TEST_ENVIRONMENT}" -m pytest test_long_operators.py)
 headrace_python_test(onnx random_graphs "${HEADRACE_TEST_ENVIRONMENT}" random_graphs.py --count 2000)
 headrace_python_test(onnx operator_table "${HEADRACE_TEST_ENVIRONMENT}" ${PROJECT_SOURCE_DIR}/scripts/list_operators.py --check)
