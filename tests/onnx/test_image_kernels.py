@@ -12,7 +12,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper, numpy_helper
-from text_models import f16, f32, f64, i64, load, normal
+from text_models import build, check, f16, f32, f64, i64, load, normal
 
 LAYOUTS = pytest.mark.parametrize("channels_last", [False, True])
 
@@ -253,6 +253,7 @@ def convolution(x, filters, bias, groups, options):
         ((1, 15, 63, 9), 10, 5, window([3, 4], [4, 2], [9, 2, 1, 6], [6, 2]), "planar convolution"),
         ((1, 40, 70, 3), 1, 1, window([3, 9], 1, [1, 4, 1, 4]), "planar convolution"),
         ((5, 1, 3000), 70, 1, window([10], 5, [0, 3]), "direct convolution"),
+        ((2, 4, 30, 9), 70, 2, window([3, 2], 1, [1, 2, 0, 1], 2), "direct convolution"),
         ((3, 1400, 5, 9), 42, 2, window([3, 3], [1, 2], [1, 1, 1, 1]), "direct convolution"),
         ((2, 20, 7, 6, 9), 20, 20, window([3, 3, 3], 1, [1] * 6), "depthwise convolution"),
         ((2, 16, 7, 6, 9), 18, 1, window([3, 1, 2], 2, [5, 0, 1, 2, 0, 0], 2), None),
@@ -306,6 +307,13 @@ def test_a_gradient_agrees_with_the_kernel(op, shape, rest, options):
     step = graph.compile(headrace.Context("cpu"), [loss, slope])
     here, above, below = (step.run({"x": x + f32(by) * direction}) for by in [0, 1, -1])
     assert_allclose(np.sum(here[slope] * direction), (above[loss] - below[loss]) / 2, rtol=1e-3)
+
+
+def test_a_short_filter_bank_applies_its_activation():
+    x, filters, bias = normal(2, 1, 500), normal(40, 1, 5), normal(40)
+    text = "g (float[2, 1, 500] x) => (float[2, 40, 496] y) { c = Conv(x, w, b)  y = Relu(c) }"
+    expected = np.maximum(convolution(x, filters, bias, 1, window([5], 1, [0, 0])), 0)
+    check(build(text, w=filters, b=bias), {"x": x}, expected, atol=1e-5)
 
 
 CELLS = [

@@ -7,12 +7,15 @@
 #include "kernels/cpu/convolution.hpp"
 #include "kernels/cpu/gemm_tiling.hpp"
 #include "kernels/cpu/packing.hpp"
+#include "kernels/cpu/simd/merges.hpp"
 
 namespace headrace::kernels::cpu {
 namespace {
 
 // What a step of the depth takes of a row, in every format of filters.
 constexpr Index step_bytes = 4;
+// A sum of up to this many terms takes less time than a transpose of its result.
+constexpr Index most_short_terms = 16;
 
 // The taps that one segment covers. With few channels the loop over one tap is too short, but the
 // taps of a filter row lie side by side in the image and can be read as one run.
@@ -117,7 +120,12 @@ class DirectConvolution final : public TiledKernel {
     if (step_bytes * tile.depth.end() > run_bytes_)
       clear_infinite_tails({rows, rows + tile.rows.count * tile.segments.count},
                            2 * tile.depth.count);
-    if (problem_.planar_output) return multiply_into_planes(tile, rows, operands);
+    if (problem_.planar_output) {
+      const bool is_short = tile.product.layout.k <= most_short_terms && phase_count() == 1 &&
+                            problem_.filter.format.storage == DType::f32;
+      return is_short ? weigh_into_planes(tile, rows, operands)
+                      : multiply_into_planes(tile, rows, operands);
+    }
     run_tile_gemm(
         gemm_, tile, rows, operands[GemmSlots::weights],
         ConvolutionOperands(problem_, operands).destination.at(0, tile.matrix * matrices_.n));
@@ -143,39 +151,92 @@ class DirectConvolution final : public TiledKernel {
             .own_steps = divide_up(own_terms, gemm_.step().terms)};
   }
 
-  // The tile's sums go through a buffer, and so do those of the phases before.
-  void multiply_into_planes(GemmTiling::Tile tile, const void* const* rows,
-                            void* const* operands) const {
+  // Within its group.
+  static Range columns_of(const GemmTiling::Tile& tile) {
     const Panels& layout = tile.product.layout;
     const Index first = tile.product.panels.first * layout.width;
-    const Index columns = std::min(layout.n, tile.product.panels.end() * layout.width) - first;
-    const Index pixels = product(problem_.sizes.output), channels = problem_.filter.output_channels;
-    const Range all_rows = std::exchange(tile.rows, {0, tile.rows.count});
+    return {first, std::min(layout.n, tile.product.panels.end() * layout.width) - first};
+  }
+
+  // Calls `visit(rows of the tile, their first output)` for each image of a planar output.
+  template <class Visit>
+  void for_each_image(const GemmTiling::Tile& tile, void* const* operands,
+                      const Visit& visit) const {
+    const Index pixels = product(problem_.sizes.output);
+    float* const planes = static_cast<float*>(operands[GemmSlots::output]) +
+                          (tile.matrix * matrices_.n + columns_of(tile).first) * pixels;
+    for (Index row = tile.rows.first, count = 0; row < tile.rows.end(); row += count) {
+      count = std::min(pixels - row % pixels, tile.rows.end() - row);
+      visit(Range{row - tile.rows.first, count},
+            planes + row / pixels * problem_.filter.output_channels * pixels + row % pixels);
+    }
+  }
+
+  // The tile's sums go through a buffer, and so do those of the phases before.
+  void multiply_into_planes(const GemmTiling::Tile& tile, const void* const* rows,
+                            void* const* operands) const {
+    const Range columns = columns_of(tile);
+    const Index pixels = product(problem_.sizes.output);
     Destination destination =
         ConvolutionOperands(problem_, operands).destination.at(0, tile.matrix * matrices_.n);
-    float* const planes = static_cast<float*>(operands[GemmSlots::output]) +
-                          (tile.matrix * matrices_.n + first) * pixels;
     // Its rows are an odd number of cache lines apart, and the GEMM counts columns from 0.
-    const Index stride = destination.stride = round_up(columns, max_lanes) | max_lanes;
-    destination.data = scratch<float>(Scratch::result, first + all_rows.count * stride);
-    const auto for_each_image = [&](const auto& copy) {
-      for (Index row = all_rows.first, count = 0; row < all_rows.end(); row += count) {
-        count = std::min(pixels - row % pixels, all_rows.end() - row);
-        copy(destination.data + first + (row - all_rows.first) * stride,
-             planes + row / pixels * channels * pixels + row % pixels, count);
-      }
-    };
+    const Index stride = destination.stride = round_up(columns.count, max_lanes) | max_lanes;
+    destination.data = scratch<float>(Scratch::result, columns.first + tile.rows.count * stride);
+    float* const sums = destination.data + columns.first;
     if (!tile.first_phase) {
-      for_each_image([&](float* sums, const float* plane, Index count) {
-        gemm_.copier().copy(plane, {1, pixels}, sums, {stride, 1}, count, columns);
+      for_each_image(tile, operands, [&](Range part, const float* plane) {
+        gemm_.copier().copy(plane, {1, pixels}, sums + part.first * stride, {stride, 1}, part.count,
+                            columns.count);
       });
     }
-    run_tile_gemm(gemm_, tile, rows, operands[GemmSlots::weights], destination);
-    for_each_image([&](const float* sums, float* plane, Index count) {
+    GemmTiling::Tile buffered = tile;
+    buffered.rows.first = 0;
+    run_tile_gemm(gemm_, buffered, rows, operands[GemmSlots::weights], destination);
+    for_each_image(tile, operands, [&](Range part, float* plane) {
       constexpr Index streams = 8;  // The processor follows only a few.
-      for (Index column = 0; column < columns; column += streams) {
-        gemm_.copier().copy(sums + column, {1, stride}, plane + column * pixels, {pixels, 1},
-                            std::min(streams, columns - column), count);
+      for (Index column = 0; column < columns.count; column += streams) {
+        gemm_.copier().copy(sums + part.first * stride + column, {1, stride},
+                            plane + column * pixels, {pixels, 1},
+                            std::min(streams, columns.count - column), part.count);
+      }
+    });
+  }
+
+  // Transposes the inputs instead, and makes each channel with its pixels in the lanes.
+  void weigh_into_planes(const GemmTiling::Tile& tile, const void* const* rows,
+                         void* const* operands) const {
+    const Panels& layout = tile.product.layout;
+    const ConvolutionOperands floats(problem_, operands);
+    const Range columns = columns_of(tile);
+    const Index pixels = product(problem_.sizes.output), depth = tile.depth.count;
+    const Index pitch = round_up(tile.rows.count, max_lanes);
+    auto* const patches = scratch<float>(Scratch::result, layout.k * pitch);
+    std::array<const void*, most_short_terms> terms{};
+    std::array<float, most_short_terms> weights{};
+    for_each_image(tile, operands, [&](Range part, float* plane) {
+      for (Index term = 0; term < layout.k; ++term) {
+        const void* const* const runs = rows + term / depth * tile.rows.count + part.first;
+        float* const values = patches + term * pitch;
+        for (Index i = 0, step = term % depth; i < part.count; ++i)
+          values[i] = static_cast<const float*>(runs[i])[step];
+        terms[term] = values;
+      }
+      Destination destination = floats.destination;
+      for (Index column = columns.first; column < columns.end(); ++column, plane += pixels) {
+        const Index panel = quotient(column, layout.width), stride = layout.stride(panel);
+        const float* const filter = floats.filters + tile.matrix * layout.size() +
+                                    layout.offset(panel, 0) + column - panel * layout.width;
+        for (Index term = 0; term < layout.k; ++term) weights[term] = filter[term * stride];
+        // The processor does not foresee the jump to the next plane.
+        for (Index i = 0; i < part.count; i += max_lanes) __builtin_prefetch(plane + pixels + i);
+        const float* const bias = floats.destination.bias;
+        merges_->float_rows({Merge::weigh, terms.data(), layout.k, weights.data(),
+                             bias != nullptr ? bias[tile.matrix * matrices_.n + column] : 0},
+                            part.count, plane);
+        if (destination.activation == Epilogue::Activation::none) continue;
+        destination.data = plane;
+        destination.bias = nullptr;
+        gemm_.routines().finish(plane, 0, 1, part.count, destination);
       }
     });
   }
@@ -304,6 +365,7 @@ class DirectConvolution final : public TiledKernel {
 
   Gemm gemm_;
   const ByteRoutines* bytes_ = &byte_routines();
+  const MergeRoutines* merges_ = &merge_routines();
   ConvolutionProblem problem_;
   WeightMatrices matrices_;
   QuadTrailer trailer_;
