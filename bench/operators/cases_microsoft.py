@@ -61,9 +61,6 @@ def layers() -> Iterator[Case]:
     heads = uniform(4, HEADS, 128, 32)
     for operator in ["FusedMatMul", "TransposeMatMul"]:
         yield contrib(operator, heads, heads, transB=1, alpha=0.25)
-    filters = weights(64, 64, 3, 3), weights(64)
-    yield contrib("FusedConv", uniform(1, 64, 56, 56), *filters, pads=[1] * 4, activation="Relu")
-    yield contrib("NhwcConv", uniform(1, 56, 56, 64), weights(64, 3, 3, 64), pads=[1] * 4)
 
 
 def attention() -> Iterator[Case]:
@@ -108,11 +105,6 @@ def quantised_products() -> Iterator[Case]:
     yield contrib("QGemm", *rows, matrix, step, zero, None, *result, tolerance=ROUNDED)
     projection = small_weights(WIDTH, 3 * WIDTH), weights(3 * WIDTH), step, step
     yield contrib("QAttention", octets(*TOKENS), *projection, None, middle, zero, num_heads=HEADS)
-    filters = octets(1, 56, 56, 64), step, middle, small_weights(64, 64, 3, 3), step, zero
-    yield contrib("QLinearConv", *filters, *result, channels_last=1, tolerance=ROUNDED)
-    gates, steps = small_weights(1, 256, 1024), (literal([0.002], f32), literal([0], i8))
-    layer = uniform(100, 4, 256), gates, gates, *[None] * 5, *steps, *steps
-    yield contrib("DynamicQuantizeLSTM", *layer, hidden_size=256, tolerance=ROUNDED)
 
     blocks: dict[str, Any] = {"K": 1024, "N": 2048, "block_size": 32}
     scales = constant(positive(2048 * 32))
@@ -128,17 +120,17 @@ def quantised_products() -> Iterator[Case]:
 
 def quantised_elements() -> Iterator[Case]:
     scale = literal(0.03, f32), literal(120, u8)
-    image, pixels = (octets(*FEATURES), *scale), octets(*CHANNELS_LAST)
+    image = octets(*FEATURES), *scale
     yield contrib("QuantizeLinear", uniform(*FEATURES), *scale, tolerance=ROUNDED)
     yield contrib("DequantizeLinear", *image)
     result = literal(0.05, f32), literal(100, u8)
     for operator in ["QLinearAdd", "QLinearMul"]:
         yield contrib(operator, *image, *image, *result, tolerance=ROUNDED)
-    for operator in ["QLinearLeakyRelu", "QLinearSigmoid", "QLinearGlobalAveragePool"]:
+    for operator in ["QLinearLeakyRelu", "QLinearSigmoid"]:
         yield contrib(operator, *image, *result, tolerance=ROUNDED)
-    window: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2]}
-    yield contrib("QLinearAveragePool", *image, *result, tolerance=ROUNDED, **window)
-    yield contrib("NhwcMaxPool", pixels, **window)
+    yield contrib(
+        "QLinearGlobalAveragePool", *image, *result, detail="of planes", tolerance=ROUNDED
+    )
     yield contrib("QLinearConcat", *result, *image, *image, axis=1, tolerance=ROUNDED)
     yield contrib("QLinearWhere", flags(*FEATURES), *image, *image, *result, tolerance=ROUNDED)
     chances = octets(8192, 128), *scale, literal(1 / 256, f32), literal(0, u8)

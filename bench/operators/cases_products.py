@@ -70,8 +70,6 @@ def attention() -> Iterator[Case]:
     yield node("RotaryEmbedding", "", heads, *angles, opset=23)
     yield node("RotaryEmbedding", "interleaved", heads, *angles, interleaved=1, opset=23)
     yield node("TensorScatter", "", cache, uniform(1, 8, 16, 128), fed([500]), opset=24)
-    filters = [weights(1024, 1, 4), weights(1024)]
-    yield node("CausalConvWithState", "", uniform(1, 1024, 512), *filters, outputs=2, opset=27)
     tokens = [uniform(1, 128, 512, low=-0.2, high=0.2)] * 3
     gates = [uniform(1, 128, 8, low=-1, high=0), uniform(1, 128, 8, low=0, high=1)]
     yield node(

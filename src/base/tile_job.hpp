@@ -20,8 +20,8 @@ class TileJob {
   /// started are skipped, and no further phase begins.
   virtual void run_tile(std::size_t tile) = 0;
 
-  /// Whether a thread that waits for the job may as well run it: all of it takes about as long as
-  /// one tile, and none of it is the user's code.
+  /// Whether a thread that waits for the job may as well run it: it is too short to gain from the
+  /// workers or to hold up urgent work, and none of it is the user's code.
   virtual bool can_run_inline() const { return false; }
 
   /// Roughly how long one worker would take over all of it, or 0 if that is not known.

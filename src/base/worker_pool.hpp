@@ -59,6 +59,6 @@ class WorkerPool {
 bool on_compute_worker() noexcept;
 
 /// Whether any pool has a job.
-bool compute_is_busy() noexcept;
+HEADRACE_INTERNAL bool compute_is_busy() noexcept;
 
 }  // namespace headrace

@@ -16,7 +16,8 @@ struct Plan {
   std::size_t arena_bytes = 0;
   std::vector<std::size_t> input_bytes;
   std::vector<ir::Type> outputs;
-  bool can_run_inline = false;               ///< As `TileJob::can_run_inline`.
+  /// About how many full tiles all of it amounts to. Infinite if a launch may take any time.
+  double length_in_tiles = 0;
   std::chrono::nanoseconds expected_time{};  ///< As `TileJob::expected_time`.
 };
 

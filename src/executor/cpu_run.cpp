@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/worker_pool.hpp"
 #include "base/yielding.hpp"
 #include "compiler/plan_cursor.hpp"
 #include "executor/run_job.hpp"
@@ -44,7 +45,12 @@ class CpuRun final : public RunJob, TileJob {
 
   bool can_run_inline() const override {
     const auto& plan = stages().bindings().plan;
-    return plan && plan->first.can_run_inline && plan->is_complete();
+    if (!plan || !plan->is_complete()) return false;
+    // With one worker allowed, handing it over gains nothing unless other work competes.
+    constexpr double most_tiles_alone = 20;
+    const double tiles = plan->first.length_in_tiles;
+    return tiles <= 1 || (tiles <= most_tiles_alone && !compute_is_busy() &&
+                          worker_count(stages().context()) == 1);
   }
 
   std::chrono::nanoseconds expected_time() const override {

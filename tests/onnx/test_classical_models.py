@@ -62,6 +62,7 @@ def test_one_hot_encoder_gives_zeros_for_an_unknown_category_or_refuses_it():
     x, categories = Fed(texts(["é"], ["?"], [""])), ["", "b", "é"]
     check(*ml("OneHotEncoder", x, cats_strings=categories), [[[0, 0, 1]], [[0, 0, 0]], [[1, 0, 0]]])
     check(*ml("OneHotEncoder", Fed(f32([7, 2])), cats_int64s=[2, 7]), [[0, 1], [1, 0]])
+    check(*ml("OneHotEncoder", Fed([299, 300]), cats_int64s=range(300)), np.eye(301, 300)[299:])
     model, feeds = ml("OneHotEncoder", x, cats_strings=categories, zeros=0)
     with pytest.raises(headrace.InvalidArgumentError, match="none of its 3 categories"):
         load(model).run(None, feeds)

@@ -104,11 +104,12 @@ def test_concat_and_where_requantise_each_part(dtype: Any) -> None:
 
 @either_sign
 @pytest.mark.parametrize("channels_last", [0, 1])
-def test_average_pools(dtype: Any, channels_last: int) -> None:
-    def laid_out(image: Array) -> Array:
-        return np.ascontiguousarray(np.moveaxis(image, 1, -1)) if channels_last else image
+@pytest.mark.parametrize("image", [(6, 8), (20, 37)])
+def test_average_pools(dtype: Any, channels_last: int, image: tuple[int, int]) -> None:
+    def laid_out(array: Array) -> Array:
+        return np.ascontiguousarray(np.moveaxis(array, 1, -1)) if channels_last else array
 
-    x, zx, zy = codes(dtype, 2, 5, 6, 8), zero_point(dtype, 20), zero_point(dtype, -3)
+    x, zx, zy = codes(dtype, 2, 5, *image), zero_point(dtype, 20), zero_point(dtype, -3)
     inputs = [Fed(laid_out(x)), SCALE, zx, OTHER_SCALE, zy]
     floats = dequantize(x, SCALE, zx)
     node = one_node(MS + "QLinearGlobalAveragePool", *inputs, channels_last=channels_last)

@@ -106,6 +106,14 @@ View lower_convolution(Lowering& lowering) {
   return result;
 }
 
+// Whether the windows are whole rows or the whole image, and so lie one after the other in a plane.
+bool is_run_after_run(const kernels::Window& window, const kernels::ImageSizes& sizes) {
+  constexpr std::array<Index, 2> ones{1, 1}, zeros{};
+  return window.size[1] == sizes.input[1] && window.stride == ones && window.dilation == ones &&
+         window.pad_begin == zeros && window.pad_end == zeros &&
+         (window.size[0] == 1 || window.size[0] == sizes.input[0]);
+}
+
 View lower_pool(Lowering& lowering, const ir::Pool& op, int zero_point) {
   const ir::Type image = lowering.operands()[0];
   const ir::Type& type = lowering.node().type;
@@ -118,9 +126,15 @@ View lower_pool(Lowering& lowering, const ir::Pool& op, int zero_point) {
     if (std::optional<View> result = lower_separable_pool(lowering, op)) return std::move(*result);
   }
   // Each plane of a row-major image is an image of one channel. f64 has no vectors to fill.
+  const bool by_runs = image.dtype == DType::u8 && op.kind != ir::Pool::Kind::max &&
+                       is_run_after_run(window, sizes) && lowering.operand(0).is_row_major();
   const bool by_planes =
-      lowering.operand(0).is_row_major() && (is_global || image.dtype == DType::f64);
+      by_runs || (lowering.operand(0).is_row_major() && (is_global || image.dtype == DType::f64));
   if (by_planes) sizes.batch *= type.sizes[1];
+  if (by_runs) {
+    sizes.batch *= std::exchange(sizes.output[0], 1);
+    sizes.input = window.size;
+  }
   const AxisOrder order = by_planes ? row_major(type.rank()) : channels_last(type.rank());
   View result = lowering.allocate(type, order);
   lowering.launch(kernels::PoolProblem{kernel_kind(op.kind), image.dtype,

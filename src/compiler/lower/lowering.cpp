@@ -72,7 +72,7 @@ std::string_view type_of(const ir::Node& node) {
 
 // Counts in bytes of memory traffic that take as long. The user's own kernels may take any time,
 // and so may attention over a cache.
-bool can_run_inline(const ir::Program& program, const Plan& plan) {
+double length_in_tiles(const ir::Program& program, const Plan& plan) {
   constexpr double launch_cost = 2048, flops_per_byte = 4;
   double cost = 0;
   for (const Launch& launch : plan.launches) {
@@ -82,8 +82,9 @@ bool can_run_inline(const ir::Program& program, const Plan& plan) {
     if (const auto* call = node.as<ir::Call>())
       cost += call->function->steps.value_or(HUGE_VAL) * kernels::cpu::tile_bytes / Resumable::turn;
   }
-  return cost <= kernels::cpu::tile_bytes &&
-         std::ranges::none_of(program.nodes, &ir::Node::is<ir::CachedAttention>);
+  return std::ranges::any_of(program.nodes, &ir::Node::is<ir::CachedAttention>)
+             ? HUGE_VAL
+             : cost / kernels::cpu::tile_bytes;
 }
 
 // Of a modest core. It need only tell a short run from a long one.
@@ -151,7 +152,7 @@ Plan Lowering::run() && {
   }
   bind_outputs();
   resolve_places();
-  plan_.can_run_inline = can_run_inline(program_, plan_);
+  plan_.length_in_tiles = length_in_tiles(program_, plan_);
   plan_.expected_time = expected_time(plan_);
   return std::move(plan_);
 }

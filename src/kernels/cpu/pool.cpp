@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "kernels/cpu/convolution.hpp"
 
@@ -157,6 +158,25 @@ KernelPointer make_byte_pool(const PoolProblem& problem, std::size_t workers) {
   return make_loop("int8 pool", items, count_tiles(items, work, tile_bytes, workers), pool);
 }
 
+// For images of one channel, whose window is all of each.
+KernelPointer make_byte_means(const PoolProblem& problem, std::size_t workers) {
+  const Index length = product(problem.window.size), runs = problem.sizes.batch;
+  const auto average = [=](Range range, void* const* operands) {
+    for (Index run = range.first; run < range.end(); ++run) {
+      const auto* bytes =
+          static_cast<const std::uint8_t*>(operands[PoolProblem::input]) + run * length;
+      Index sum = -length * problem.zero_point, done = 0;
+      // A fixed count lets the compiler use vectors.
+      for (constexpr Index block = 32; done + block <= length; done += block)
+        sum += std::accumulate(bytes + done, bytes + done + block, 0);
+      sum += std::accumulate(bytes + done, bytes + length, 0);
+      static_cast<float*>(operands[PoolProblem::output])[run] =
+          static_cast<float>(sum) / static_cast<float>(length);
+    }
+  };
+  return make_loop("int8 pool", runs, count_tiles(runs, length + 16, tile_bytes, workers), average);
+}
+
 bool covers_image(const PoolProblem& problem) {
   constexpr std::array<Index, 2> ones{1, 1}, zeros{};
   return problem.window.size == problem.sizes.input && problem.sizes.output == ones &&
@@ -166,7 +186,11 @@ bool covers_image(const PoolProblem& problem) {
 }  // namespace
 
 KernelPointer make_kernel(const PoolProblem& problem, std::size_t workers) {
-  if (problem.dtype == DType::u8) return make_byte_pool(problem, workers);
+  if (problem.dtype == DType::u8) {
+    const bool has_runs = problem.channels == 1 && covers_image(problem) &&
+                          problem.kind == PoolProblem::Kind::average;
+    return has_runs ? make_byte_means(problem, workers) : make_byte_pool(problem, workers);
+  }
   if (covers_image(problem)) {
     const bool max = problem.kind == PoolProblem::Kind::max;
     return make_kernel(ReduceProblem{.op = max ? ReduceOp::max : ReduceOp::mean,

@@ -107,10 +107,10 @@ class PortEncoder {
       shapes.insert(shapes.end(), each.shape().begin(), each.shape().end());
       count += each.element_count();
     }
-    const std::size_t bytes = count * size_of(dtype);
-    const std::shared_ptr<std::byte[]> memory = std::make_unique_for_overwrite<std::byte[]>(bytes);
-    std::byte* next = memory.get();
-    const Tensor elements = Tensor::wrap(wrap_host_memory(next, bytes, memory), dtype, {count});
+    // The pool's memory has its pages already, and is not filled first.
+    const Buffer memory = allocate_idle(default_context(), count * size_of(dtype));
+    const Tensor elements = Tensor::wrap(memory, dtype, {count});
+    std::byte* next = host_address(memory);
     for (const Tensor& each : tensors) {
       const Tensor host = each.to_host();
       next = std::ranges::copy(host.bytes(), next).out;

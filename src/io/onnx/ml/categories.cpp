@@ -145,8 +145,15 @@ Value import_label_encoder(NodeImport& node) {
 Value import_one_hot_encoder(NodeImport& node) {
   const Value categories = label_list(node, "cats_strings", "cats_int64s");
   const Value places = places_among(node[0], categories, !node.flag("zeros", true));
-  const Value all = as(integers(places, count_from(0, length_of(categories))), DType::i32);
-  return cast(equal(unsqueeze(places, {-1}), all), DType::f32);
+  const Index count = length_of(categories);
+  const auto rows_of = [&](const Value& numbers) {
+    const Value all = as(integers(places, count_from(0, count)), DType::i32);
+    return cast(equal(unsqueeze(numbers, {-1}), all), DType::f32);
+  };
+  // Short rows are copied from a table more quickly than they are computed.
+  constexpr Index most_in_a_table = 128;
+  if (count > most_in_a_table) return rows_of(places);
+  return gather(rows_of(as(integers(places, count_from(0, count + 1)), DType::i32)), places);
 }
 
 Value import_zip_map(NodeImport& node) {
