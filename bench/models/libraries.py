@@ -15,13 +15,15 @@ from sklearn_models import FORESTS, numbers
 LEAST_RATIO, LEAST_OPTIMISED_RATIO = 1.1, 1.2
 
 
-def list_calls() -> Iterator[tuple[Model, str, Feeds, float]]:
+def list_calls() -> Iterator[tuple[Model, str, list[Feeds], float]]:
     for forest in FORESTS:
-        for rows, size in [(1, "1 row"), (10_000, "10,000 rows")]:
-            yield forest.model, size, numbers(rows, 1), LEAST_RATIO
+        # A processor learns the branches of a row that comes again and again.
+        yield forest.model, "1 row", [numbers(1, seed) for seed in range(1000)], LEAST_RATIO
+        yield forest.model, "the same row", [numbers(1, 1)], LEAST_RATIO
+        yield forest.model, "10,000 rows", [numbers(10_000, 1)], LEAST_RATIO
     for model in OPTIMISED_MINILMS:
         for batch, length in [(1, 16), (1, 128), (8, 128)]:
-            yield model, f"{batch}x{length}", text_feeds(batch, length), LEAST_OPTIMISED_RATIO
+            yield model, f"{batch}x{length}", [text_feeds(batch, length)], LEAST_OPTIMISED_RATIO
 
 
 def list_names() -> list[str]:
@@ -39,11 +41,11 @@ def measure(settings: Settings, report: Report) -> None:
         with Worker(job, with_headrace=True) as ours, Worker(job, with_headrace=False) as theirs:
             turns = [partial(each.milliseconds, settings.seconds) for each in (ours, theirs)]
             record(job.name, alternate(turns, settings.rounds), LEAST_RATIO)
-    for model, size, feeds, target in list_calls():
+    for model, size, inputs, target in list_calls():
         if settings.only in model.name:
             runs = [
                 open_model(name, model.path(), settings.threads)
                 for name in ["headrace", "onnxruntime"]
             ]
-            turns = [partial(milliseconds, run, [feeds], settings.seconds) for run in runs]
+            turns = [partial(milliseconds, run, inputs, settings.seconds) for run in runs]
             record(f"{model.name}, {size}", alternate(turns, settings.rounds), target)

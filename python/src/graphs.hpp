@@ -21,7 +21,8 @@ OnnxModel load_model(nb::handle source, const OnnxOptions& options);
 
 /// From a `Value` or a name.
 ValueKey to_key(nb::handle key);
-/// A copy, since converting an item may let another thread change the original.
+/// A copy, since converting an item may let another thread change the original. An `OrtValue` is
+/// replaced by what it holds.
 nb::dict copy_of_mapping(nb::handle mapping);
 /// Lists and numbers take the type of the input of their name, if it is in `inputs`.
 TensorMap to_tensor_map(nb::handle mapping, Sharing sharing, const Stream* stream,

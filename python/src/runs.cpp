@@ -324,6 +324,9 @@ nb::dict copy_of_mapping(nb::handle mapping) {
   }
   nb::dict items;
   if (PyDict_Update(items.ptr(), mapping.ptr()) != 0) throw nb::python_error();
+  for (const auto [key, item] : items) {
+    if (!is_array(item)) items[key] = nb::getattr(item, "__headrace_value__", item);
+  }
   return items;
 }
 

@@ -48,12 +48,6 @@ def _node_arg(info: ValueInfo) -> NodeArg:
     return NodeArg(info.name, TYPE_NAMES[info.dtype], list(info.shape or ()))
 
 
-def _unwrapped(feeds: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not hasattr(feeds, "values") or OrtValue not in map(type, feeds.values()):
-        return feeds
-    return {name: each._held if type(each) is OrtValue else each for name, each in feeds.items()}
-
-
 class InferenceSession:
     """A model that is ready to run, from any number of threads at once.
 
@@ -146,7 +140,7 @@ class InferenceSession:
         A tensor is an array, a sequence is a list, a map is a dict, and an empty optional is None.
         """
         try:
-            return self._session.run(output_names, _unwrapped(input_feed), run_options)
+            return self._session.run(output_names, input_feed, run_options)
         except Error as error:
             raise of_running(error) from None
 
@@ -163,7 +157,7 @@ class InferenceSession:
         It also gives a future, which can be awaited. Leave the feeds as they are until then.
         """
         try:
-            future = self._session.submit(output_names, _unwrapped(input_feed), run_options)
+            future = self._session.submit(output_names, input_feed, run_options)
         except Error as error:
             raise of_running(error) from None
 
@@ -186,7 +180,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """The outputs stay on the session's device."""
-        return self._run_into(output_names, _unwrapped(input_dict_ort_values), {}, run_options)
+        return self._run_into(output_names, input_dict_ort_values, {}, run_options)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

@@ -65,6 +65,11 @@ class OrtValue:
         self._held = held
         self._type = type_name or TYPE_NAMES[held.dtype]
 
+    @property
+    def __headrace_value__(self) -> Any:
+        """What a run reads when it is fed this."""
+        return self._held
+
     def _tensor(self) -> Tensor:
         if not isinstance(self._held, Tensor):
             raise InvalidArgumentError(f"expected a tensor of numbers, got {self._type}")

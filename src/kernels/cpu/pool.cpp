@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <numeric>
 
@@ -158,6 +159,23 @@ KernelPointer make_byte_pool(const PoolProblem& problem, std::size_t workers) {
   return make_loop("int8 pool", items, count_tiles(items, work, tile_bytes, workers), pool);
 }
 
+// Eight at a time, in the four 16-bit parts of a word, which are added up before they can overflow.
+Index sum_of_bytes(const std::uint8_t* bytes, Index count) {
+  constexpr std::uint64_t even_bytes = 0x00FF00FF00FF00FF, add_parts = 0x0001000100010001;
+  constexpr Index most_bytes = 256;
+  Index sum = 0, done = 0;
+  while (done + 8 <= count) {
+    std::uint64_t parts = 0;
+    for (const Index end = std::min(count, done + most_bytes); done + 8 <= end; done += 8) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, bytes + done, sizeof(word));
+      parts += (word & even_bytes) + (word >> 8 & even_bytes);
+    }
+    sum += static_cast<Index>(parts * add_parts >> 48);
+  }
+  return std::accumulate(bytes + done, bytes + count, sum);
+}
+
 // For images of one channel, whose window is all of each.
 KernelPointer make_byte_means(const PoolProblem& problem, std::size_t workers) {
   const Index length = product(problem.window.size), runs = problem.sizes.batch;
@@ -165,11 +183,7 @@ KernelPointer make_byte_means(const PoolProblem& problem, std::size_t workers) {
     for (Index run = range.first; run < range.end(); ++run) {
       const auto* bytes =
           static_cast<const std::uint8_t*>(operands[PoolProblem::input]) + run * length;
-      Index sum = -length * problem.zero_point, done = 0;
-      // A fixed count lets the compiler use vectors.
-      for (constexpr Index block = 32; done + block <= length; done += block)
-        sum += std::accumulate(bytes + done, bytes + done + block, 0);
-      sum += std::accumulate(bytes + done, bytes + length, 0);
+      const Index sum = sum_of_bytes(bytes, length) - length * problem.zero_point;
       static_cast<float*>(operands[PoolProblem::output])[run] =
           static_cast<float>(sum) / static_cast<float>(length);
     }
