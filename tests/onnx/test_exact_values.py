@@ -223,3 +223,21 @@ def test_a_product_of_one_hot_rows_is_a_lookup_if_its_table_is_finite(one_hot, c
         check(model, {"ids": ids}, f32(ids[..., None] == np.arange(5)) @ table)
     looks_up = any("gather" in each.kernel for each in launches(model, ids=ids.shape))
     assert looks_up == (corner == 1)
+
+
+def test_any_byte_but_zero_is_true_as_in_the_masks_of_pillow():
+    text = """g (bool[n] a, bool[n] b) => (places, real, half, whole, both, either, one, no, same) {
+        places = NonZero(a)
+        real = Cast<to = 1>(a)
+        half = Cast<to = 10>(a)
+        whole = Cast<to = 2>(a)
+        both = And(a, b)
+        either = Or(a, b)
+        one = Xor(a, b)
+        no = Not(a)
+        same = Equal(a, b)
+    }"""
+    given = np.random.default_rng(0).choice(np.uint8([0, 0, 1, 2, 255]), (2, 40_003))
+    a, b = given != 0
+    feeds = dict(zip("ab", given.view(bool), strict=True))
+    check(build(text), feeds, np.nonzero(a), a, a, a, a & b, a | b, a ^ b, ~a, a == b)

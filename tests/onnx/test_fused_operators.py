@@ -119,6 +119,14 @@ def test_multi_head_attention_continues_from_its_past():
     check(*model, attend(q, *present, hiding(np.tri(LENGTH, LENGTH + 3, 3))), *present, **CLOSE)
 
 
+@pytest.mark.parametrize("queries", [1, 3])
+def test_a_single_causal_query_sees_all_keys(queries):
+    q, k, v = X[:, :queries], *normal(2, BATCH, LENGTH, WIDTH)
+    expected = attend(*map(heads, (q, k, v)), hiding(np.tri(queries, LENGTH) + (queries == 1)))
+    model = fused("MultiHeadAttention", *map(Fed, (q, k, v)), num_heads=HEADS, unidirectional=1)
+    check(*model, expected, **CLOSE)
+
+
 @pytest.mark.parametrize("has_places", [False, True])
 def test_embeddings_are_summed_and_normalised(has_places):
     words, places, segments = (normal(rows, WIDTH) for rows in [11, 8, 2])

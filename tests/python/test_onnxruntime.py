@@ -15,6 +15,8 @@ from headrace.onnxruntime.capi import onnxruntime_pybind11_state as state
 from headrace.onnxruntime.transformers.io_binding_helper import TypeHelper
 from support import floats
 
+CPU = "CPUExecutionProvider"
+
 
 def parse(text):
     return onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 18]>' + text)
@@ -106,6 +108,20 @@ def test_providers_keep_their_options_and_can_be_set_again():
         session.set_providers(["CoreMLExecutionProvider"])
     assert session.get_provider_options() == session._provider_options == {tuned[0]: {}}
     assert session.run(["y"], {"x": floats(1)})[0].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("providers", "options"),
+    [(None, [{}]), (CPU, None), ([CPU], [None]), ([CPU], {"arena_extend_strategy": 1})],
+)
+def test_providers_may_be_as_loosely_given_as_onnx_runtime_allows(providers, options):
+    assert open_session(providers=providers, provider_options=options).get_providers() == [CPU]
+
+
+def test_changing_a_shape_that_was_given_changes_nothing_else():
+    session = open_session()
+    session.get_inputs()[0].shape[0] = 1
+    assert session.get_inputs()[0].shape == ["batch"] and len(set(session.get_outputs())) == 2
 
 
 def test_the_saved_model_loads_and_overwrites_no_other_models_weights(tmp_path):

@@ -21,14 +21,16 @@ def test_the_stubs_are_those_of_the_extension():
 def test_all_of_the_extension_is_exported():
     public = {name for name in vars(headrace._core) if not name.startswith("_")}
     for_choosing_a_gpu = {"likely_device_kind", "objection_to_graphs", "usable_gpus"}
-    assert public - set(headrace.__all__) == {"Session", "T", "version", *for_choosing_a_gpu}
+    others = {"Session", "T", "restart_entropy", "version"}
+    assert public - set(headrace.__all__) == others | for_choosing_a_gpu
 
 
 def test_each_error_code_has_its_number_and_its_exception():
     header = (ROOT / "include" / "headrace" / "error.hpp").read_text()
     names = re.findall(r"^  (\w+),", header, re.MULTILINE)
     assert [(code.value, code.name) for code in headrace.ErrorCode] == list(enumerate(names))
-    assert [kind.code.name for kind in headrace.Error.__subclasses__()] == names[1:-1]
+    kinds = [kind for kind in headrace.Error.__subclasses__() if kind.__name__ in headrace.__all__]
+    assert [kind.code.name for kind in kinds] == names[1:-1]
 
 
 def test_the_version_and_nanobind_are_the_same_everywhere():

@@ -73,3 +73,6 @@ __all__ = [
     "set_global_thread_pool_sizes",
     "set_seed",
 ]
+
+# Last, since it gives all of the above under other names.
+from headrace.onnxruntime import capi as capi  # noqa: E402

@@ -43,7 +43,7 @@ class IOBinding:
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         session = self._session
-        _check_name(name, "input", session.get_inputs() + session.get_overridable_initializers())
+        _check_name(name, "input", session._inputs_meta + session._overridable_initializers)
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
@@ -115,7 +115,7 @@ class IOBinding:
         return context
 
     def _bind_output(self, name: str, target: OrtValue | Context) -> None:
-        _check_name(name, "output", self._session.get_outputs())
+        _check_name(name, "output", self._session._outputs_meta)
         self._outputs[name] = target
         self._results.pop(name, None)
         if isinstance(target, OrtValue):

@@ -1,6 +1,5 @@
 """Makes `import onnxruntime` give this package."""
 
-import importlib
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -17,7 +16,7 @@ def install() -> None:
     ONNX Runtime's tools in Python, such as `onnxruntime.quantization`, stay importable if it is
     installed.
     """
-    package, capi = sys.modules[_PACKAGE], importlib.import_module(f"{_PACKAGE}.capi")
+    package, capi = sys.modules[_PACKAGE], sys.modules[f"{_PACKAGE}.capi"]
     if sys.modules.get("onnxruntime") is package:
         return
     for name in [name for name in sys.modules if name.partition(".")[0] == "onnxruntime"]:

@@ -30,6 +30,7 @@ class Profile:
         path, repeat = Path(f"{stem}.json"), 0
         while path.exists():
             path = Path(f"{stem}_{(repeat := repeat + 1)}.json")
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             json.dump(events, file)
         return str(path)

@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 
 from headrace import _core
 from headrace._core import Context, DeviceKind, Precision, Stream
-from headrace.errors import InvalidArgumentError
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
-ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]]
+ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
 PROVIDERS = {
     DeviceKind.cuda: "CUDAExecutionProvider",
@@ -65,16 +64,17 @@ class Placement:
 
 def place(providers: Sequence[Provider], provider_options: ProviderOptions | None) -> Placement:
     """The first provider that can run graphs on this machine, or else the CPU."""
-    if isinstance(providers, str):
-        raise TypeError("providers must be a list")
-    if provider_options and len(provider_options) != len(providers):
-        raise InvalidArgumentError(
-            f"there are {len(providers)} providers, but options for {len(provider_options)}"
-        )
+    # ONNX Runtime also goes on if these are not as its manual says.
+    providers = [providers] if isinstance(providers, str) else providers
+    lists = [provider_options] if isinstance(provider_options, Mapping) else provider_options
+    if providers and lists and len(lists) != len(providers):
+        text = f"there are {len(providers)} providers, so the options for {len(lists)} are ignored"
+        warnings.warn(text, stacklevel=3)
+        lists = None
     for index, provider in enumerate(providers):
         name, given = (provider, {}) if isinstance(provider, str) else provider
-        given = provider_options[index] if provider_options else given
-        options = {str(key): str(value) for key, value in given.items()}
+        given = lists[index] if lists else given
+        options = {str(key): str(value) for key, value in (given or {}).items()}
         if _KINDS.get(name) is DeviceKind.cpu:
             return Placement("cpu", options)
         objection = f"Headrace has {', '.join(_KINDS)}"

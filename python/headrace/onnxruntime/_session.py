@@ -30,7 +30,7 @@ class NodeArg:
 
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = dataclasses.field(hash=False)
 
 
 @dataclasses.dataclass
@@ -46,6 +46,11 @@ class ModelMetadata:
 
 def _node_arg(info: ValueInfo) -> NodeArg:
     return NodeArg(info.name, TYPE_NAMES[info.dtype], list(info.shape or ()))
+
+
+def _copies(ports: Sequence[NodeArg]) -> list[NodeArg]:
+    """Programs write their own sizes into the shapes that they get."""
+    return [NodeArg(port.name, port.type, list(port.shape)) for port in ports]
 
 
 class InferenceSession:
@@ -80,7 +85,7 @@ class InferenceSession:
         placement = place(providers, provider_options) if device is None else Placement(device)
         self._load(path_or_bytes, placement)
         if options.optimized_model_filepath:
-            files = self._session.info.external_files
+            files = self._sess.info.external_files
             save_copy(path_or_bytes, files, options.optimized_model_filepath)
 
     def _load(self, model: str | bytes, placement: Placement) -> None:
@@ -91,7 +96,7 @@ class InferenceSession:
             profile = None
             if options.enable_profiling:
                 profile = Profile(options.profile_file_prefix, context, provider)
-            self._session = session = _core.Session(
+            self._sess = session = _core.Session(
                 model,
                 context,
                 optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -127,7 +132,7 @@ class InferenceSession:
     @property
     def executable(self) -> _core.Executable:
         """The same model, for streams of your own. Its context is the session's."""
-        return self._session.executable
+        return self._sess.executable
 
     def run(
         self,
@@ -140,7 +145,7 @@ class InferenceSession:
         A tensor is an array, a sequence is a list, a map is a dict, and an empty optional is None.
         """
         try:
-            return self._session.run(output_names, input_feed, run_options)
+            return self._sess.run(output_names, input_feed, run_options)
         except Error as error:
             raise of_running(error) from None
 
@@ -157,7 +162,7 @@ class InferenceSession:
         It also gives a future, which can be awaited. Leave the feeds as they are until then.
         """
         try:
-            future = self._session.submit(output_names, input_feed, run_options)
+            future = self._sess.submit(output_names, input_feed, run_options)
         except Error as error:
             raise of_running(error) from None
 
@@ -198,7 +203,7 @@ class InferenceSession:
         options: RunOptions | None,
     ) -> list[OrtValue]:
         try:
-            outputs = self._session.run_into(names, feeds, targets, options)
+            outputs = self._sess.run_into(names, feeds, targets, options)
         except Error as error:
             raise of_running(error) from None
         types = {port.name: port.type for port in self._outputs_meta}
@@ -206,17 +211,17 @@ class InferenceSession:
         return [OrtValue(each, types[name]) for name, each in zip(names, outputs, strict=True)]
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(self._inputs_meta)
+        return _copies(self._inputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default, which `get_inputs` leaves out."""
-        return list(self._overridable_initializers)
+        return _copies(self._overridable_initializers)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(self._outputs_meta)
+        return _copies(self._outputs_meta)
 
     def get_modelmeta(self) -> ModelMetadata:
-        found = self._session.info.metadata
+        found = self._sess.info.metadata
         return ModelMetadata(
             producer_name=found.producer_name,
             graph_name=found.graph_name,

@@ -15,7 +15,8 @@ struct CountTrue {
     constexpr ir::Index group = 128, least_groups = 64;
     const ir::Index count = compose::type_of(in[0]).element_count(), groups = count / group;
     if (groups < least_groups) return sum(cast(in[0], DType::i64));
-    const Value bytes = reshape(compose::node(ir::BitCast{DType::u8}, {in[0]}), {count});
+    const Value stored = reshape(compose::node(ir::BitCast{DType::u8}, {in[0]}), {count});
+    const Value bytes = minimum(stored, 1);  // Any byte but 0 is true.
     const Value sums = sum(reshape(slice(bytes, 0, 0, group * groups), {group, groups}), {0});
     return sum(cast(concat({sums, slice(bytes, 0, group * groups)}, 0), DType::i64));
   }

@@ -26,7 +26,8 @@ using Wrapping =
 #define HEADRACE_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
 #endif
 
-// A loop over bools stays scalar, and one over their bytes does not.
+// A loop over bools stays scalar, and one over their bytes does not. Any byte but 0 is true:
+// in Pillow's masks it is 255.
 template <class T>
 using InMemory = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 
@@ -289,9 +290,9 @@ ElementLoop number_loop(ScalarOp op) {
 ElementLoop logical_loop(ScalarOp op) {
   switch (op) {
     case ScalarOp::logical_not: return unary<bool>([](bool x) { return !x; });
-    case ScalarOp::logical_and: return bit_loop<std::uint8_t>(ScalarOp::bit_and);
-    case ScalarOp::logical_or: return bit_loop<std::uint8_t>(ScalarOp::bit_or);
-    case ScalarOp::logical_xor: return bit_loop<std::uint8_t>(ScalarOp::bit_xor);
+    case ScalarOp::logical_and: return binary<bool>([](bool a, bool b) -> bool { return a & b; });
+    case ScalarOp::logical_or: return binary<bool>([](bool a, bool b) -> bool { return a | b; });
+    case ScalarOp::logical_xor: return binary<bool>([](bool a, bool b) { return a != b; });
     default: return nullptr;
   }
 }

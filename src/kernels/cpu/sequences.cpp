@@ -121,6 +121,18 @@ class ScanKernel final : public TiledKernel {
   bool in_order_ = true;
 };
 
+// Any byte but 0 is true. The fixed count lets the compiler use vectors.
+Index count_set(const std::uint8_t* flags, Index count) {
+  constexpr Index block = 128;
+  Index set = 0;
+  for (; count >= block; count -= block, flags += block) {
+    std::uint8_t in_block = 0;
+    for (Index each = 0; each < block; ++each) in_block += flags[each] != 0 ? 1 : 0;
+    set += in_block;
+  }
+  return set + count - std::count(flags, flags + count, 0);
+}
+
 // With several pieces, two phases first find how many true elements come before each.
 class NonZeroKernel final : public TiledKernel {
  public:
@@ -142,7 +154,9 @@ class NonZeroKernel final : public TiledKernel {
       write(input, piece, starts ? starts[tile] : 0,
             static_cast<Index*>(operands[NonZeroProblem::output]));
     } else if (phase == 0) {
-      count_({input + piece.first, 1, piece.count}, starts + tile);
+      starts[tile] =
+          count_set(static_cast<const std::uint8_t*>(operands[NonZeroProblem::input]) + piece.first,
+                    piece.count);
     } else {
       std::exclusive_scan(starts, starts + pieces_, starts, Index{0});
     }
@@ -156,6 +170,7 @@ class NonZeroKernel final : public TiledKernel {
     auto* const places = scratch<std::uint32_t>(Scratch::block, piece.count);
     const Index count =
         std::min(collect_(input + piece.first, piece.count, &set, places), problem_.count - found);
+    if (count <= 0) return;
     // Along each axis, a coordinate stays the same over `span` elements.
     Index span = size_;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -182,7 +197,6 @@ class NonZeroKernel final : public TiledKernel {
   }
 
   NonZeroProblem problem_;
-  decltype(FoldRoutines::fold) count_ = fold_routines(ReduceOp::mean, DType::u8).fold;
   decltype(FoldRoutines::collect) collect_ = fold_routines(ReduceOp::max, DType::u8).collect;
   Index size_, pieces_;
 };

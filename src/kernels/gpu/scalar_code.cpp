@@ -177,6 +177,7 @@ std::string_view register_type(DType dtype) {
 }
 
 std::string load_expression(DType dtype, std::string_view stored) {
+  if (dtype == DType::boolean) return fmt::format("(u8)(({}) != 0)", stored);
   return is_half(dtype) ? fmt::format("from_{}({})", to_string(dtype), stored)
                         : std::string(stored);
 }

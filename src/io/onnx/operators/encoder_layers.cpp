@@ -29,6 +29,8 @@ struct MaskedScores {
       allowed = expand(scalar(in[0], DType::boolean, 1), {1, 1, 1, 1});
     } else if ((rank == 2 || rank == 3) && sizes[0] == batch && sizes.back() == keys[2]) {
       allowed = unsqueeze(greater(in[0], 0), count_from(1, 5 - rank));
+    } else if (rank == 1 && sizes[0] == 3 * batch + 2) {
+      fail(ErrorCode::unsupported, "a mask of lengths and of the starts of queries and keys");
     } else {
       reject("the mask {} does not fit a batch of {} with {} keys", ir::describe_sizes(sizes),
              batch, keys[2]);
@@ -130,7 +132,15 @@ Values import_multi_head_attention(NodeImport& node) {
   const Values parts =
       composite_results(define(SeparateHeads{node.count("num_heads")}), node.inputs(1, 4));
   Heads heads{parts[0], parts[1], parts[2]};
-  if (node.maybe(6)) heads.continue_from(node[6], node[7]);
+  if (node.maybe(6)) {
+    heads.continue_from(node[6], node[7]);
+  } else if (node.flag("unidirectional")) {
+    // As in ONNX Runtime, a single query is the latest, and sees all the keys.
+    const Value alone = equal(size_along(heads.queries, 2), 1);
+    const Value earlier = unsqueeze(where(alone, size_along(heads.keys, 2) - 1, 0), {0});
+    heads.past_keys = compose::node(
+        ir::Slice{}, {heads.keys, integers(earlier, {0}), earlier, integers(earlier, {2})});
+  }
   Values results = attend_with_masks(node, heads, node.maybe(4), node.maybe(5), node.has_output(3));
   results.insert(results.begin() + 1, {heads.keys, heads.values});
   for (Value& each : results) each = as(each, node[0].dtype());

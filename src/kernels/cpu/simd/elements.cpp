@@ -165,13 +165,15 @@ HWY_FLATTEN void from_halves(const LoopInput* inputs, void* output, Index count)
   });
 }
 
+HWY_INLINE Vector from_flag(Words byte) { return hn::Min(from_integer(byte), splat(1)); }
+
 ElementLoop find_cast(DType from, DType to) {
   using Half = std::uint16_t;
   if (from != DType::f32 && to != DType::f32) return nullptr;
   const bool widens = to == DType::f32;
   switch (widens ? from : to) {
       // clang-format off
-    case DType::boolean: return widens ? to_floats<std::uint8_t> : nullptr;
+    case DType::boolean: return widens ? to_floats<std::uint8_t, from_flag> : nullptr;
     case DType::u8: return widens ? to_floats<std::uint8_t> : from_floats<std::uint8_t>;
     case DType::i8: return widens ? to_floats<std::int8_t> : from_floats<std::int8_t>;
     case DType::i16: return widens ? to_floats<std::int16_t> : from_floats<std::int16_t>;
