@@ -1,11 +1,12 @@
 """Every wait lets other threads run, and ends on Ctrl-C."""
 
+import ctypes
 import functools
+import operator
 import os
 import signal
 import sys
 import threading
-import time
 
 import headrace
 import numpy as np
@@ -139,6 +140,24 @@ def test_synchronize_does_not_take_in_later_work(stream, gate):
     later.signal(1)
 
 
+def lets_another_thread_in(call, milliseconds):
+    """Holds the GIL that long, so that another thread demands it, and then calls.
+
+    CPython hands over a GIL that was demanded, however briefly it is released. It also does so
+    between bytecodes, so each thread's steps are C functions that a C loop calls.
+    """
+    start, ran = threading.Lock(), []
+    start.acquire()
+    theirs = map(operator.call, [start.acquire, functools.partial(ran.append, True)])
+    other = threading.Thread(target=list, args=[theirs])
+    other.start()
+    hold = functools.partial(ctypes.PyDLL(None).usleep, milliseconds * 1000)
+    steps = [functools.partial(sys.setswitchinterval, 0.001), start.release, hold, call, ran.copy]
+    *_, seen = map(operator.call, steps)
+    other.join()
+    return bool(seen)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -151,17 +170,11 @@ def test_synchronize_does_not_take_in_later_work(stream, gate):
     ids=["built", "loaded", "compiled", "group", "session"],
 )
 def test_dropping_a_model_releases_the_gil(make):
-    models, other_ran = [make() for _ in range(8)], []
-    other = threading.Timer(0.02, other_ran.append, [True])
-    other.start()
-    while models and not other_ran:
-        # Without giving up the GIL, it leaves the other thread ever more time to ask for it.
-        until = time.perf_counter() + PATIENCE / 2 ** len(models)
-        while time.perf_counter() < until:
-            pass
-        models.pop()
-    assert other_ran
-    other.join()
+    assert any(lets_another_thread_in([make()].clear, 2**each) for each in range(5, 12))
+
+
+def test_dropping_a_list_keeps_the_gil():
+    assert not lets_another_thread_in([[]].clear, 32)
 
 
 def test_dropping_a_monitor_does_not_deadlock_with_its_handler():
