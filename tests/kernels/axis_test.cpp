@@ -62,6 +62,16 @@ TEST_ON_EACH_TARGET(Reduce, TheExtremeOfInfinitiesIsInfinite) {
   check_reduce(ReduceOp::min, DType::f32, {1, 37, 1}, Values(37, infinity));
 }
 
+TEST_ON_EACH_TARGET(Reduce, AnExtremeOrANanOfDoublesIsFoundAnywhereInALine) {
+  constexpr Index length = 37;
+  for (const double special : {5.0, -5.0, not_a_number}) {
+    Values input = random_values(length * length);
+    for (Index line = 0; line < length; ++line) input[line * length + line] = special;
+    for (const ReduceOp op : {ReduceOp::min, ReduceOp::max, ReduceOp::arg_max})
+      check_reduce(op, DType::f64, {length, length, 1}, input);
+  }
+}
+
 TEST_ON_EACH_TARGET(Reduce, ResultsOfPiecesAreMerged) {
   const Values input = random_integers(Index{1100} * 17, 0, 99);
   for (const ReduceOp op : {ReduceOp::mean, ReduceOp::arg_max})

@@ -148,7 +148,7 @@ TEST_ON_EACH_TARGET(Elementwise, AProgramReadsStridedAndBroadcastInputs) {
 // Each instruction alone has a loop of its own, and together they run in registers.
 TEST_ON_EACH_TARGET(Elementwise, AChainGivesTheResultsOfItsStepsOneByOne) {
   using enum ScalarOp;
-  constexpr ScalarOp ops[] = {negate, abs,      relu,     exp,    tanh, sigmoid,
+  constexpr ScalarOp ops[] = {negate, abs,      relu,     exp,    tanh, sigmoid, ScalarOp::round,
                               add,    subtract, multiply, divide, min,  max};
   if (!on_cpu()) GTEST_SKIP() << "a GPU's compiler may contract neighbouring steps";
   for (int round = 0; round < 60; ++round) {

@@ -279,6 +279,17 @@ TEST_ON_EACH_TARGET(ScalarOps, NarrowCastsAgreeWithThoseOfDoublesInWholeAndPartV
   }
 }
 
+TEST_ON_EACH_TARGET(ScalarOps, WideCastsRoundOrWrapInWholeAndPartVectors) {
+  const Values reals = random_values(37, -1e6, 1e6), small = random_integers(37, -1000, 1000);
+  Values rounded = reals, large = small;
+  for (double& value : rounded) value = static_cast<float>(value);
+  for (double& value : large) value += 0x3p32;
+  EXPECT_EQ(evaluate(ScalarOp::cast, DType::f64, DType::f32, reals), rounded);
+  EXPECT_EQ(evaluate(ScalarOp::cast, DType::f32, DType::f64, rounded), rounded);
+  EXPECT_EQ(evaluate(ScalarOp::cast, DType::i64, DType::i32, large), small);
+  EXPECT_EQ(evaluate(ScalarOp::cast, DType::i32, DType::i64, small), small);
+}
+
 TEST_ON_EACH_TARGET(ScalarOps, FloatsRoundToTheNearestHalfAndTiesToEven) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     // The middle between each two neighbours, and the floats on both sides of it.

@@ -19,8 +19,12 @@ namespace {
 // Enough to repay choosing the operation, with registers left for a transcendental function.
 constexpr int chain_vectors = lanes == 1 ? 1 : register_count / 4;
 
+// The portable targets only approximate it.
+constexpr bool rounds_exactly = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
+
 bool has_link(ScalarOp op) {
   using enum ScalarOp;
+  if (op == round) return rounds_exactly;
   for (const ScalarOp each :
        {negate, abs, relu, exp, tanh, sigmoid, add, subtract, multiply, divide, min, max}) {
     if (op == each) return true;
@@ -60,7 +64,7 @@ HWY_INLINE void run_links(const LoopInput& start, const ChainLink* link, const C
       if (!link->reversed) return with(link->other, function);
       with(link->other, [&](Vector x, Vector y) HWY_ATTR { return function(y, x); });
     };
-    const auto each_if_room = [&](const auto& function) HWY_ATTR {
+    const auto each_if_room = [&]([[maybe_unused]] const auto& function) HWY_ATTR {
       if constexpr (Vectors <= chain_vectors) each(function);
     };
     // clang-format off
@@ -68,6 +72,7 @@ HWY_INLINE void run_links(const LoopInput& start, const ChainLink* link, const C
       case ScalarOp::negate: each([](Vector x) HWY_ATTR { return hn::Neg(x); }); break;
       case ScalarOp::abs: each([](Vector x) HWY_ATTR { return hn::Abs(x); }); break;
       case ScalarOp::relu: each([](Vector x) HWY_ATTR { return at_least(x, zero()); }); break;
+      case ScalarOp::round: each([](Vector x) HWY_ATTR { return hn::Round(x); }); break;
       case ScalarOp::exp: each_if_room([](Vector x) HWY_ATTR { return exp(x); }); break;
       case ScalarOp::tanh: each_if_room([](Vector x) HWY_ATTR { return tanh(x); }); break;
       case ScalarOp::sigmoid: each_if_room([](Vector x) HWY_ATTR { return sigmoid(x); }); break;

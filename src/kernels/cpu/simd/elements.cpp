@@ -167,8 +167,25 @@ HWY_FLATTEN void from_halves(const LoopInput* inputs, void* output, Index count)
 
 HWY_INLINE Vector from_flag(Words byte) { return hn::Min(from_integer(byte), splat(1)); }
 
+// The compiler makes this target's vectors of the inner loop, since its length is fixed.
+template <class From, class To>
+void plain_cast(const LoopInput* inputs, void* output, Index count) {
+  const Reader<From> x(inputs[0]);
+  auto* const results = static_cast<To*>(output);
+  Index first = 0;
+  for (; first + max_lanes <= count; first += max_lanes) {
+    To part[max_lanes];
+    const From* const values = x.at(first);
+    for (Index i = 0; i < max_lanes; ++i) part[i] = static_cast<To>(values[i]);
+    std::memcpy(results + first, part, sizeof(part));
+  }
+  for (; first < count; ++first) results[first] = static_cast<To>(*x.at(first));
+}
+
 ElementLoop find_cast(DType from, DType to) {
   using Half = std::uint16_t;
+  if (from == DType::i64 && to == DType::i32) return plain_cast<std::int64_t, std::int32_t>;
+  if (from == DType::i32 && to == DType::i64) return plain_cast<std::int32_t, std::int64_t>;
   if (from != DType::f32 && to != DType::f32) return nullptr;
   const bool widens = to == DType::f32;
   switch (widens ? from : to) {
@@ -178,6 +195,7 @@ ElementLoop find_cast(DType from, DType to) {
     case DType::i8: return widens ? to_floats<std::int8_t> : from_floats<std::int8_t>;
     case DType::i16: return widens ? to_floats<std::int16_t> : from_floats<std::int16_t>;
     case DType::i32: return widens ? to_floats<std::int32_t> : to_words;
+    case DType::f64: return widens ? plain_cast<double, float> : plain_cast<float, double>;
     case DType::f16: return widens ? from_halves<DType::f16, from_f16> : from_floats<Half, round_to_f16>;
     case DType::bf16: return widens ? to_floats<Half, from_bf16> : from_floats<Half, to_bf16>;
     default: return nullptr;

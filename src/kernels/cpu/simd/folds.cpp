@@ -61,7 +61,26 @@ struct Extreme {
   static HWY_INLINE V combine_vectors(V a, V b) {
     return hn::IfThenElse(hn::Or(Largest ? b >= a : b <= a, hn::IsNaN(b)), b, a);
   }
+
+  // For floats that fill a vector. The last one may overlap the one before it.
+  static HWY_INLINE T of_line(const T* values, Index count) {
+    const hn::ScalableTag<T> tag;
+    constexpr Index lanes = hn::MaxLanes(hn::ScalableTag<T>());
+    auto best = hn::LoadU(tag, values + count - lanes);
+    auto not_a_number = hn::IsNaN(best);
+    for (Index first = 0; first + lanes < count; first += lanes) {
+      const auto next = hn::LoadU(tag, values + first);
+      best = Largest ? hn::Max(best, next) : hn::Min(best, next);
+      not_a_number = hn::Or(not_a_number, hn::IsNaN(next));
+    }
+    if (!hn::AllFalse(tag, not_a_number)) return Limits::quiet_NaN();
+    return hn::GetLane(Largest ? hn::MaxOfLanes(tag, best) : hn::MinOfLanes(tag, best));
+  }
 };
+
+template <class T, class Rule>
+constexpr bool is_extreme_of_floats =
+    std::is_floating_point_v<T> && requires { typename Rule::Limits; };
 
 // As `add_rows`, for the columns that fill vectors. Gives how many those are.
 template <class T, class Rule, bool Four>
@@ -96,7 +115,7 @@ HWY_INLINE void add_rows(const T* HWY_RESTRICT values, Index stride, Index colum
     }
   };
   Index first = 0;
-  if constexpr (std::is_floating_point_v<T> && requires { typename Rule::Limits; }) {
+  if constexpr (is_extreme_of_floats<T, Rule>) {
     first = add_vectors<T, Rule, Four>(values, stride, columns, totals);
   } else {
     for (; first + width<T> <= columns; first += width<T>) {
@@ -125,6 +144,12 @@ void fold(const FoldBlock& block, void* results) {
   auto* const totals = static_cast<Total*>(results);
   if (columns >= width<T> || stride != columns || rows < width<T>)
     return fold_rows<T, Rule>(values, stride, rows, columns, totals);
+  if constexpr (is_extreme_of_floats<T, Rule>) {
+    if (columns == 1) {
+      *totals = Rule::of_line(values, rows);
+      return;
+    }
+  }
   // Narrow rows are joined into ones that fill vectors.
   constexpr Index joined = width<T>;
   Total lanes[joined * joined];

@@ -179,7 +179,7 @@ using ElementLoop = void (*)(const LoopInput* inputs, void* output, Index count)
 struct ElementRoutines {
   /// The loop whose numeric operands are f32, or null if `op` has no vector form.
   ElementLoop (*find_loop)(ScalarOp op) = nullptr;
-  /// The loop of a cast between f32 and a type of up to 32 bits, or null if it has no vector form.
+  /// The loop of a cast, or null if it has no vector form. Between f32 and 16-bit floats it has.
   ElementLoop (*find_cast)(DType from, DType to) = nullptr;
   /// `x < bound ? x * slope : x` in f32, for those three operands.
   ElementLoop leak = nullptr;
