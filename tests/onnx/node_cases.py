@@ -6,6 +6,7 @@ listed there, or passes though it is listed.
 
 import argparse
 import collections
+import ctypes
 import fnmatch
 import logging.handlers
 import re
@@ -14,7 +15,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import headrace
+import headrace.onnxruntime
 import numpy as np
 import onnx
 from headrace import backend
@@ -110,19 +111,40 @@ def surprise(failures, reason):
     return None
 
 
+def run_on_bytes(runtime, session, feeds):
+    """ONNX Runtime's `run` takes only NumPy's own types, though it computes in others."""
+    values = {}
+    for name, array in feeds.items():
+        tensor = onnx.numpy_helper.from_array(array)
+        values[name] = runtime.OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
+        assert values[name].tensor_size_in_bytes() == len(tensor.raw_data)
+        ctypes.memmove(values[name].data_ptr(), tensor.raw_data, len(tensor.raw_data))
+    results = []
+    for value in session.run_with_ort_values(None, values):
+        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+        tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
+        results.append(as_value(tensor))
+    return results
+
+
 def count_passes(cases):
     """Prints how many cases each runtime passes through ONNX Runtime's Python interface."""
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
-    for name, runtime in [("Headrace", headrace), ("ONNX Runtime", onnxruntime)]:
+    for name, runtime in [("Headrace", headrace.onnxruntime), ("ONNX Runtime", onnxruntime)]:
 
         def prepare(model, runtime=runtime):
-            return partial(runtime.InferenceSession(model.SerializeToString()).run, None)
+            session = runtime.InferenceSession(model.SerializeToString())
+            ports = [*model.graph.input, *model.graph.output]
+            last_of_numpy = onnx.TensorProto.COMPLEX128
+            if any(port.type.tensor_type.elem_type > last_of_numpy for port in ports):
+                return partial(run_on_bytes, runtime, session)
+            return partial(session.run, None)
 
         passed = [case for case in cases if failure_of(case, prepare) is None]
         print(
-            f"{name} {runtime.__version__} passes {len(passed)} of {len(cases)}, and "
+            f"{name} passes {len(passed)} of {len(cases)}, and "
             f"{sum(map(is_eligible, passed))} of the {sum(map(is_eligible, cases))} of our types"
         )
 
