@@ -95,8 +95,8 @@ def convolutions() -> Iterator[Case]:
     )
 
     offsets, mask = uniform(1, 18, 64, 64), uniform(1, 9, 64, 64, low=0, high=1)
-    operands = uniform(1, 64, 64, 64), weights(64, 64, 3, 3), offsets, weights(64), mask
-    yield node("DeformConv", "", *operands, pads=same, opset=22)
+    deformed = uniform(1, 64, 64, 64), weights(64, 64, 3, 3), offsets, weights(64), mask
+    yield node("DeformConv", "", *deformed, pads=same, opset=22)
 
 
 def transposed_convolutions() -> Iterator[Case]:

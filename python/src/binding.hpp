@@ -49,7 +49,8 @@ nb::object imported(const char* module, const char* name);
 
 /// For text from a file, which need not be valid UTF-8.
 inline nb::str to_text(std::string_view bytes) {
-  PyObject* const text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  PyObject* const text =
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace");
   if (text == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(text);
 }

@@ -42,7 +42,7 @@ OnnxMaps to_maps(nb::handle object, const OnnxType& type, const Stream& stream) 
   } else {
     for (const nb::handle each : object) {
       const nb::dict map = copy_of_mapping(each);
-      if (values.size() == 0) keys = map.keys();
+      if (values.empty()) keys = map.keys();
       nb::list row;
       for (const nb::handle key : keys) {
         if (map.contains(key)) row.append(map[key]);

@@ -51,11 +51,12 @@ class Flattener {
   void run() {
     std::vector<Made> made(forest_.nodes.size());
     flat_.nodes.resize(forest_.roots.size());
-    const ir::Indices order = parents_first(forest_);
-    for (auto id = order.rbegin(); id != order.rend(); ++id) {
-      if (*id % 4096 == 0) yield_to_urgent_work();
-      const Forest::Node& node = forest_.nodes[*id];
-      made[*id] = node.is_leaf ? leaf(node) : branch(node, made[node.if_true], made[node.if_false]);
+    ir::Indices order = parents_first(forest_);
+    std::ranges::reverse(order);
+    for (const Index id : order) {
+      if (id % 4096 == 0) yield_to_urgent_work();
+      const Forest::Node& node = forest_.nodes[id];
+      made[id] = node.is_leaf ? leaf(node) : branch(node, made[node.if_true], made[node.if_false]);
     }
     for (std::size_t tree = 0; tree < forest_.roots.size(); ++tree) {
       const Index root = forest_.roots[tree];

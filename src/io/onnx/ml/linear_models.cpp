@@ -6,7 +6,7 @@ namespace {
 // [rows, outputs], in f32.
 Value linear_scores(NodeImport& node, Index outputs) {
   const Value weights = real_matrix(node, "coefficients", DType::f32, outputs);
-  const Value sums = matmul(feature_rows(node[0], DType::f32), transpose(weights));
+  Value sums = matmul(feature_rows(node[0], DType::f32), transpose(weights));
   const std::vector<double> intercepts = real_list(node, "intercepts");
   if (intercepts.empty()) return sums;
   if (std::ssize(intercepts) != outputs)

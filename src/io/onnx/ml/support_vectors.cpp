@@ -31,7 +31,7 @@ Value kernel_values(NodeImport& node, Index count, bool has_vectors) {
   node.ignore("support_vectors");
   const Value vectors =
       real_matrix(node, has_vectors ? "support_vectors" : "coefficients", DType::f32, count);
-  const Value products = matmul(feature_rows(node[0], DType::f32), transpose(vectors));
+  Value products = matmul(feature_rows(node[0], DType::f32), transpose(vectors));
   if (!has_vectors || kernel == Kernel::linear) return products;
   const Value line = products * gamma + offset;
   return kernel == Kernel::sigmoid ? tanh(line) : pow(line, degree);

@@ -172,7 +172,8 @@ Values import_tree_classifier(NodeImport& node) {
 // A number from 0 to `last`, as an enum.
 template <class Enum>
 Enum numbered(double number, Enum last, std::string_view name) {
-  if (!(number >= 0 && number <= static_cast<int>(last))) reject("{} cannot be {}", name, number);
+  const bool is_listed = number >= 0 && number <= static_cast<int>(last);
+  if (!is_listed) reject("{} cannot be {}", name, number);
   return static_cast<Enum>(static_cast<int>(number));
 }
 
