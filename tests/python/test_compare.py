@@ -79,3 +79,10 @@ def test_a_model_that_cannot_be_loaded_is_no_traceback(tmp_path):
 )
 def test_agreement(ours, theirs, agrees):
     assert compare(ours, theirs).agrees == agrees
+
+
+def test_maps_agree_when_the_table_of_their_scores_does():
+    theirs = [{"a": 2.0}, {"a": 1e-4}]
+    assert compare([{"a": 2.0}, {"a": 1.01e-4}], theirs).agrees
+    assert not compare([{"a": 2.0}, {"a": 1e-2}], theirs).agrees
+    assert compare([{"a": 2.0}, {"b": 1e-4}], theirs).text == "the keys differ"

@@ -54,13 +54,28 @@ def _of_arrays(ours: NDArray[Any], theirs: NDArray[Any], tolerance: float | None
     return Verdict(share <= (tolerance or 0), share, text)
 
 
+def _of_maps(
+    ours: list[dict[Any, Any]], theirs: list[dict[Any, Any]], tolerance: float | None
+) -> Verdict:
+    pairs = list(zip(ours, theirs, strict=True))
+    if any(mine.keys() != peer.keys() for mine, peer in pairs):
+        return _unlike("the keys differ")
+    found = np.array([mine[key] for mine, peer in pairs for key in peer])
+    wanted = np.array([value for peer in theirs for value in peer.values()])
+    # Python's floats hide that these were f32.
+    return _of_arrays(found, wanted, _TOLERANCES[4] if tolerance is None else tolerance)
+
+
 def compare(ours: Any, theirs: Any, tolerance: float | None = None) -> Verdict:
     """For floats the error is the L2 norm of the difference over that of `theirs`. For other types
-    it is the share of elements that differ. Of a list, the worst element counts.
+    it is the share of elements that differ. Of a list, the worst element counts, but a list of maps
+    is judged whole, like the table of scores that it stands for.
     """
     if isinstance(ours, list) and isinstance(theirs, list):
         if len(ours) != len(theirs):
             return _unlike(f"{len(ours)} elements, where ONNX Runtime has {len(theirs)}")
+        if ours and all(isinstance(each, dict) for each in ours + theirs):
+            return _of_maps(ours, theirs, tolerance)
         verdicts = (compare(*pair, tolerance) for pair in zip(ours, theirs, strict=True))
         return max(
             verdicts,
@@ -68,11 +83,7 @@ def compare(ours: Any, theirs: Any, tolerance: float | None = None) -> Verdict:
             default=Verdict(True, 0, "equal"),
         )
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        if ours.keys() != theirs.keys():
-            return _unlike("the keys differ")
-        values = [np.array([each[key] for key in theirs]) for each in (ours, theirs)]
-        # Python's floats hide that these were f32.
-        return _of_arrays(values[0], values[1], _TOLERANCES[4] if tolerance is None else tolerance)
+        return _of_maps([ours], [theirs], tolerance)
     if ours is None or theirs is None:
         return Verdict(True, 0, "empty") if ours is theirs else _unlike("only one has a value")
     return _of_arrays(np.asarray(ours), np.asarray(theirs), tolerance)
