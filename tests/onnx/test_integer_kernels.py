@@ -106,6 +106,40 @@ def test_integer_operators_are_exact_with_constant_and_fed_weights(x_type, w_typ
     assert "int8 pointwise convolution" in kernels(planned(model, feeds))
 
 
+@pytest.mark.parametrize("x_type", BYTES)
+@pytest.mark.parametrize("w_type", BYTES)
+@pytest.mark.parametrize("wrap", [np.asarray, Fed])
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "in_bytes"),
+    [
+        ((3, 33, 301), (3, 301, 35), True),
+        ((2, 1, 40, 32), (3, 32, 64), True),
+        ((32, 34), (1, 34, 32), True),
+        ((3, 2, 40), (3, 40, 40), False),
+        ((0, 32, 32), (1, 32, 32), False),
+    ],
+)
+def test_batches_of_integer_products_are_exact(x_type, w_type, wrap, x_shape, w_shape, in_bytes):
+    x, x_zero = codes(x_type, *x_shape), codes(x_type)
+    w, w_zero = codes(w_type, *w_shape, seed=1), codes(w_type, seed=2)
+    sums = (i64(x) - x_zero) @ (i64(w) - w_zero)
+    model, feeds = one_node("MatMulInteger", Fed(x), wrap(w), Fed(x_zero), wrap(w_zero))
+    check(model, feeds, sums)
+    assert ("int8 pointwise convolution" in kernels(planned(model, feeds))) == in_bytes
+    one, step = f32(1), f32(8192)
+    model, feeds = one_node("QLinearMatMul", Fed(x), one, x_zero, wrap(w), one, w_zero, step, i8(0))
+    check(model, feeds, np.clip(np.rint(f32(sums) / step), -128, 127))
+    assert ("int8 pointwise convolution" in kernels(planned(model, feeds))) == in_bytes
+
+
+def test_a_batch_of_integer_products_may_have_free_sizes():
+    model = build("g (uint8[b,m,k] x, int8[b,k,n] w) => (y) { y = MatMulInteger(x, w) }")
+    for batch, size in [(2, 40), (5, 33), (3, 4)]:
+        feeds = {"x": codes(u8, batch, size, 48), "w": codes(i8, batch, 48, size)}
+        check(model, feeds, i64(feeds["x"]) @ i64(feeds["w"]))
+        assert ("int8 pointwise convolution" in kernels(planned(model, feeds))) == (size >= 32)
+
+
 def test_a_bias_cancels_a_large_sum_exactly():
     x, w = np.full((1, 2001, 1), 255, u8), np.full((2, 2001, 1), 127, i8)
     bias = i32([1, 3]) - 2001 * 255 * 127

@@ -152,6 +152,47 @@ Values product_operands(const Value& x, const Value& zero, const Value& weights)
   return operands;
 }
 
+/// `compose::IntegerMatmul` with a batch of right matrices, each a group of a pointwise
+/// convolution.
+struct BatchedByteMatmul {
+  /// Smaller matrices are multiplied faster as floats, which need no packing.
+  static constexpr Index least_size = 32;
+
+  static ir::Type infer(const ir::Operands& in) { return compose::IntegerMatmul::infer(in); }
+  static Value decompose(const Values& in) {
+    const Indices left = compose::sizes_of(in[0]), right = compose::sizes_of(in[1]);
+    const Index rows = left.end()[-2], depth = left.back(), columns = right.back();
+    const Indices sizes =
+        ir::product_type(compose::type_of(in[0]), compose::type_of(in[1]), DType::i32).sizes;
+    if (std::min({rows, depth, columns}) < least_size || ir::product(sizes) == 0)
+      return compose::IntegerMatmul::decompose(in);
+    const Indices batch = compose::part_of(sizes, 0, std::ssize(sizes) - 2);
+    const Index groups = ir::product(batch);
+    const auto matrices = [&](const Value& x, Index height, Index width) {
+      return reshape(expand(x, compose::joined({batch, {height, width}})), {groups, height, width});
+    };
+    const Value pixels =
+        reshape(transpose(matrices(in[0], rows, depth), {1, 0, 2}), {1, 1, rows, groups * depth});
+    const Value filters = reshape(transpose(matrices(in[1], depth, columns), {0, 2, 1}),
+                                  {groups * columns, depth, 1, 1});
+    const Value sums = Product{false, {}, groups}.make(
+        product_operands(transpose(pixels, {0, 3, 1, 2}), in[2], filters), in[3], DType::i32);
+    return reshape(transpose(reshape(sums, {groups, columns, rows}), {0, 2, 1}), sizes);
+  }
+  HEADRACE_ATTRIBUTES(BatchedByteMatmul);
+};
+
+ValueId from_batched_integers(Rewriter& rewriter, ValueId id) {
+  const ir::Node& node = rewriter[id];
+  if (rewriter[node.operands[0]].type.rank() < 2 ||
+      !Coded{node.operands[0], node.operand(2)}.fits(rewriter) ||
+      !Coded{node.operands[1], node.operand(3)}.fits(rewriter))
+    return absent;
+  return build_results(rewriter, id, node.operands, [](const Values& in) {
+    return Values{compose::written_out(BatchedByteMatmul{}, in)};
+  });
+}
+
 // (x, weights, their zero points)
 ValueId from_integers(Rewriter& rewriter, ValueId id, const Product& product) {
   const ir::Node& node = rewriter[id];
@@ -306,10 +347,16 @@ ValueId choose_integer_kernel(Rewriter& rewriter, ValueId id, const Target& targ
     return from_integers(rewriter, id, convolution(*op));
   if (const auto* op = composite_of<compose::QuantizedConvolution>(node))
     return from_quantized(rewriter, id, convolution(*op));
-  if (composite_of<compose::IntegerMatmul>(node) != nullptr)
-    return from_integers(rewriter, id, {true});
-  if (composite_of<compose::QuantizedMatmul>(node) != nullptr)
-    return from_quantized(rewriter, id, {true});
+  if (composite_of<compose::IntegerMatmul>(node) != nullptr) {
+    return rewriter[node.operands[1]].type.rank() > 2 ? from_batched_integers(rewriter, id)
+                                                      : from_integers(rewriter, id, {true});
+  }
+  if (composite_of<compose::QuantizedMatmul>(node) != nullptr) {
+    if (rewriter[node.operands[3]].type.rank() <= 2) return from_quantized(rewriter, id, {true});
+    return build_results(rewriter, id, node.operands, [](const Values& in) {
+      return Values{compose::QuantizedMatmul::decompose(in)};
+    });
+  }
   return composite_of<compose::DynamicQuantize>(node) != nullptr
              ? from_dynamic_quantize(rewriter, id)
              : absent;

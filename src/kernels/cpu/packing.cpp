@@ -26,6 +26,28 @@ struct PanelPart {
   Range steps;
 };
 
+// Loops of this many elements, between arrays that cannot overlap, become baseline vectors.
+constexpr Index short_loop = 16;
+
+// A whole step whose terms are `term_stride` apart. It gives the columns that it has packed.
+template <class From, class To, To (*Store)(From), int Terms>
+Index pack_step(const From* __restrict from, Index term_stride, Index column_stride, Index columns,
+                To* __restrict to) {
+  Index done = 0;
+  for (; term_stride == 1 && done < columns; ++done) {
+    for (Index term = 0; term < Terms; ++term)
+      to[done * Terms + term] = Store(from[done * column_stride + term]);
+  }
+  for (; column_stride == 1 && done + short_loop <= columns; done += short_loop) {
+    for (Index i = 0; i < short_loop; ++i) {
+#pragma GCC unroll 4
+      for (Index term = 0; term < Terms; ++term)
+        to[(done + i) * Terms + term] = Store(from[term * term_stride + done + i]);
+    }
+  }
+  return done;
+}
+
 template <class From, class To, To (*Store)(From), int Terms>
 void pack_steps(const WeightMatrices& weights, const Panels& layout, const PanelPart& part,
                 void* const* operands) {
@@ -41,12 +63,17 @@ void pack_steps(const WeightMatrices& weights, const Panels& layout, const Panel
   std::fill_n(to, part.steps.count * stride * Terms, 0);
   for (Index step = part.steps.first; step < part.steps.end(); ++step, to += stride * Terms) {
     const Index segment = quotient(step, run_steps), first = (step - segment * run_steps) * Terms;
-    for (Index term = first; term < std::min(run, first + Terms); ++term) {
+    const Index done = weights.taps == 1 && first + Terms <= run
+                           ? pack_step<From, To, Store, Terms>(
+                                 from + first * weights.channel_stride, weights.channel_stride,
+                                 column_stride, columns.count, to)
+                           : 0;
+    for (Index term = first; term < std::min(run, first + Terms) && done < columns.count; ++term) {
       const Index tap = quotient(term, weights.channels);
       const From* const row = from + (term - tap * weights.channels) * weights.channel_stride +
                               segment * weights.run_taps + tap;
       To* const lane = to + (term - first);
-      for (Index i = 0; i < columns.count; ++i) lane[i * Terms] = Store(row[i * column_stride]);
+      for (Index i = done; i < columns.count; ++i) lane[i * Terms] = Store(row[i * column_stride]);
     }
   }
 }
@@ -60,14 +87,25 @@ void fill_trailer(const Gemm& gemm, const QuadTrailer& trailer, const Panels& la
   const Index stride = layout.stride(part.panel);
   const std::int8_t* const start =
       bytes + (part.group * layout.size() + layout.offset(part.panel, part.steps.first)) * terms;
-  std::array<std::int32_t, max_panel_vectors * max_lanes * terms> totals{};
+  static_assert(SafeSteps::count <= 256, "the sums must fit in 16 bits");
+  std::array<std::int16_t, max_panel_vectors * max_lanes * terms> totals{};
   for (Index step = 0; step < part.steps.count; ++step) {
-    for (Index i = 0; i < stride * terms; ++i) totals[i] += start[step * stride * terms + i];
+    const auto add = [&, from = start + step * stride * terms](Index i) {
+      totals[i] = static_cast<std::int16_t>(totals[i] + from[i]);
+    };
+    Index done = 0;
+    for (; done + short_loop <= stride * terms; done += short_loop) {
+      for (Index i = 0; i < short_loop; ++i) add(done + i);
+    }
+    for (; done < stride * terms; ++done) add(done);
   }
   auto* const sums = reinterpret_cast<std::uint32_t*>(bytes + trailer.column_sums) +
                      part.group * layout.n + columns.first;
   if (part.steps.first == 0) std::fill_n(sums, columns.count, 0);
-  for (Index i = 0; i < columns.count * terms; ++i) sums[i / terms] += totals[i];
+  for (Index i = 0; i < columns.count; ++i) {
+    const std::int16_t* const own = &totals[i * terms];
+    sums[i] += own[0] + own[1] + own[2] + own[3];
+  }
 
   if (gemm.kernel().find_safe == nullptr) return;
   auto* const safe = reinterpret_cast<SafeSteps*>(bytes + trailer.safe_steps(part.group));
