@@ -19,6 +19,7 @@ concept OnlyForCpu = std::same_as<Problem, kernels::PackMatrixProblem> ||
                      std::same_as<Problem, kernels::PackBlocksProblem> ||
                      std::same_as<Problem, kernels::FitRangeProblem> ||
                      std::same_as<Problem, kernels::FourierProblem> ||
+                     std::same_as<Problem, kernels::RotationProblem> ||
                      std::same_as<Problem, kernels::LookupProblem> ||
                      std::same_as<Problem, kernels::ConvolutionChainProblem> ||
                      std::same_as<Problem, kernels::ResampleProblem> ||
@@ -53,7 +54,7 @@ class GpuTarget final : public Target {
 
   bool has_kernel(const ir::Node& node) const override {
     if (const auto* scan = node.as<ir::Scan>()) return !scan->multiplies;
-    if (node.is<ir::Fourier>()) return false;
+    if (node.is<ir::Fourier>() || node.is<ir::Rotation>()) return false;
     return !node.is<ir::Recurrence>() && !node.is<ir::IntegerProduct>();
   }
 

@@ -25,9 +25,9 @@ using Op =
                  Squeeze, Unsqueeze, Transpose, Expand, Slice, Unfold, CheckParts, Concat, Pad,
                  Gather, GatherElements, GatherND, Scatter, NonZero, Reduce, SumTo, Softmax,
                  LayerNorm, Scan, Fourier, Matmul, IntegerProduct, BlockProduct, FitRange, Lookup,
-                 BytePool, Attention, CachedAttention, Recurrence, Convolution, Pool, Resample,
-                 Sample, PoolIndices, Fold, Sort, BitCast, Opaque, Call, Composite, Result, Tuple,
-                 Guard, Choose, Parameter, While>;
+                 BytePool, Attention, CachedAttention, Rotation, Recurrence, Convolution, Pool,
+                 Resample, Sample, PoolIndices, Fold, Sort, BitCast, Opaque, Call, Composite,
+                 Result, Tuple, Guard, Choose, Parameter, While>;
 
 /// The operator and the name that the user knows a node by. All the nodes that it decomposes or is
 /// rewritten into share it.

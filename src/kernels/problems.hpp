@@ -397,6 +397,17 @@ struct ScanProblem {
   bool multiplies = false;  ///< Only on the CPU.
 };
 
+/// Turns the first `pairs` pairs of each head of f32, and copies the rest. Heads lie along three
+/// strided axes, and so do their angles. The output is dense.
+struct RotationProblem {
+  static constexpr Slot input = reads(0), cosines = reads(1), sines = reads(2), output = writes(3);
+  static constexpr Index deepest = 16384;  ///< A tile takes whole heads.
+
+  std::array<Index, 3> sizes{}, input_strides{}, cosine_strides{}, sine_strides{};
+  Index depth = 0, pairs = 0;
+  bool interleaved = false;
+};
+
 /// The first `kept` elements of the Fourier transforms of strided f32 [batch, signals, samples,
 /// parts], as a dense [batch, signals, kept, 2]. Signals are cut or padded to `length`.
 struct FourierProblem {
@@ -458,8 +469,8 @@ using Problem =
                  PackMatrixProblem, PackBlocksProblem, MatmulProblem, FitRangeProblem,
                  LookupProblem, FilterProblem, ConvolutionProblem, ConvolutionChainProblem,
                  PoolProblem, ResampleProblem, SampleProblem, PoolIndicesProblem, FoldProblem,
-                 AttentionProblem, CachedAttentionProblem, RecurrenceProblem, GatherProblem,
-                 ScatterProblem, ScanProblem, FourierProblem, SortProblem, CallProblem, IotaProblem,
-                 NonZeroProblem>;
+                 AttentionProblem, CachedAttentionProblem, RotationProblem, RecurrenceProblem,
+                 GatherProblem, ScatterProblem, ScanProblem, FourierProblem, SortProblem,
+                 CallProblem, IotaProblem, NonZeroProblem>;
 
 }  // namespace headrace::kernels

@@ -356,6 +356,38 @@ def test_heads_that_share_keys_each_get_their_own(queries, mask_shape):
     assert_allclose(run("Attention", q, k, v, mask, opset=23), expected, 0, 1e-5)
 
 
+@each("interleaved", [0, 1])
+@each(("depth", "turned"), [(2, 2), (70, 70), (128, 64), (16_386, 16_386)])
+@each(("batch", "angle_batch"), [(3, 3), (3, 1), (0, 0)])
+def test_rotations_of_any_depth(interleaved, depth, turned, batch, angle_batch):
+    length = 70_000 // depth
+    x = normal(batch, 2, length, depth)
+    cos, sin = (normal(angle_batch, length, turned // 2, seed=seed) for seed in [1, 2])
+    firsts = np.arange(turned // 2) * (2 if interleaved else 1)
+    seconds = firsts + (1 if interleaved else turned // 2)
+    expected, a, b = f64(x), x[..., firsts], x[..., seconds]
+    expected[..., firsts] = a * cos[:, None] - b * sin[:, None]
+    expected[..., seconds] = a * sin[:, None] + b * cos[:, None]
+    attributes = {"interleaved": interleaved, "rotary_embedding_dim": turned}
+    assert_allclose(run("RotaryEmbedding", x, cos, sin, opset=23, **attributes), expected, 0, 1e-5)
+
+
+def test_a_rotation_reads_heads_and_angles_in_any_layout():
+    model = build(
+        """g (float[1, 40, 5, 2] x, float[1, 20, 5] angles) => (y) {
+            heads = Transpose<perm = [0, 3, 2, 1]>(x)
+            turns = Transpose<perm = [0, 2, 1]>(angles)
+            y = RotaryEmbedding(heads, turns, turns)
+        }""",
+        opset=23,
+    )
+    feeds = {"x": normal(1, 40, 5, 2), "angles": normal(1, 20, 5, seed=1)}
+    a, b = np.split(feeds["x"].transpose(0, 3, 2, 1), 2, -1)
+    turns = feeds["angles"][0].T
+    expected = np.concatenate([(a - b) * turns, (a + b) * turns], -1)
+    assert_allclose(load(model).run(None, feeds)[0], expected, 0, 1e-5)
+
+
 @each(
     "nodes",
     [

@@ -144,6 +144,7 @@ View lower_node(Lowering& lowering, const ir::FitRange& op);
 View lower_node(Lowering& lowering, const ir::Lookup& op);
 View lower_node(Lowering& lowering, const ir::BytePool& op);
 View lower_node(Lowering& lowering, const ir::Attention& op);
+View lower_node(Lowering& lowering, const ir::Rotation& op);
 View lower_node(Lowering& lowering, const ir::CachedAttention& op);
 View lower_node(Lowering& lowering, const ir::Recurrence& op);
 View lower_node(Lowering& lowering, const ir::Convolution& op);

@@ -153,6 +153,30 @@ View lower_node(Lowering& lowering, const ir::BlockProduct& op) {
   return lower_matmul(lowering, {op.epilogue}, View::dense(packed.block, DType::u8, sizes), format);
 }
 
+View lower_node(Lowering& lowering, const ir::Rotation& op) {
+  using kernels::RotationProblem;
+  const Indices& sizes = lowering.node().type.sizes;
+  RotationProblem problem{.sizes = {sizes[0], sizes[1], sizes[2]},
+                          .depth = sizes[3],
+                          .pairs = lowering.operand(1).sizes[3],
+                          .interleaved = op.interleaved};
+  const auto heads = [&](std::size_t index, std::array<Index, 3>& strides) {
+    const View& given = lowering.operand(index);
+    const Indices all{sizes[0], sizes[1], sizes[2], given.sizes[3]};
+    View view = given.strides[3] == 1 ? given : lowering.dense_operand(index);
+    std::ranges::copy_n(view.broadcast(all).strides.begin(), 3, strides.begin());
+    return view;
+  };
+  const View x = heads(0, problem.input_strides), cosines = heads(1, problem.cosine_strides),
+             sines = heads(2, problem.sine_strides);
+  View result = lowering.allocate(lowering.node().type);
+  lowering.launch(problem, {{RotationProblem::input, x},
+                            {RotationProblem::cosines, cosines},
+                            {RotationProblem::sines, sines},
+                            {RotationProblem::output, result}});
+  return result;
+}
+
 View lower_node(Lowering& lowering, const ir::Attention& op) {
   const ir::Type& type = lowering.node().type;
   const Index rank = type.rank();

@@ -153,6 +153,14 @@ ValueId to_attention_kernel(Rewriter& rewriter, ValueId id,
   });
 }
 
+bool suits_rotation_kernel(const ir::Operands& in) {
+  if (!in.sized() || in[0].dtype != DType::f32 || in[1].dtype != DType::f32 || in[2] != in[1] ||
+      in[1].rank() != 4 || in[0].sizes[3] > kernels::RotationProblem::deepest)
+    return false;
+  const auto fits = [](Index angles, Index heads) { return angles == 1 || angles == heads; };
+  return std::equal(in[1].sizes.begin(), in[1].sizes.end() - 1, in[0].sizes.begin(), fits);
+}
+
 // For the composites along an axis that are a primitive with the same operands.
 ValueId to_axis_kernel(Rewriter& rewriter, ValueId id, const Target& target) {
   const ir::Node& node = rewriter[id];
@@ -163,6 +171,9 @@ ValueId to_axis_kernel(Rewriter& rewriter, ValueId id, const Target& target) {
     if (rewriter[node.operands[0]].type.dtype == DType::f32 &&
         kernels::FourierProblem::takes(fourier->length))
       kernel = fourier->primitive();
+  } else if (const auto* pairs = compose::composite_of<compose::RotatePairs>(node)) {
+    if (suits_rotation_kernel({rewriter.program(), node.operands}))
+      kernel = ir::Rotation{pairs->interleaved};
   }
   if (!kernel || !target.has_kernel({*kernel})) return absent;
   return build_results(rewriter, id, node.operands,

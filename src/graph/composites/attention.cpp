@@ -179,6 +179,13 @@ Value RotaryEmbedding::decompose(const Values& in) const {
     reject("cannot rotate {} of {} elements by {} angles", turned, sizes[3],
            sizes_of(cosines).back());
   }
+  return as(composite(RotatePairs{interleaved}, {x, cosines, sines}), in[0].dtype());
+}
+
+Value RotatePairs::decompose(const Values& in) const {
+  const Value& x = in[0];
+  const Indices sizes = sizes_of(x);
+  const Index half = sizes_of(in[1]).back(), turned = 2 * half;
   // Each element meets its partner and two tables that all the heads share, in one dense pass.
   const Index pair_axis = interleaved ? -1 : -2;
   const auto merged = [](const Value& pairs) { return merge_with_next(pairs, rank_of(pairs) - 2); };
@@ -189,9 +196,8 @@ Value RotaryEmbedding::decompose(const Values& in) const {
   const Value part = slice(x, 3, 0, turned);
   const Value pairs = reshape(
       part, joined({part_of(sizes, 0, 3), interleaved ? Indices{half, 2} : Indices{2, half}}));
-  Value y = part * table(cosines, 1) + merged(reversed(pairs, pair_axis)) * table(sines, -1);
-  if (turned != sizes[3]) y = concat({y, slice(x, 3, turned)}, 3);
-  return as(y, in[0].dtype());
+  const Value y = part * table(in[1], 1) + merged(reversed(pairs, pair_axis)) * table(in[2], -1);
+  return turned == sizes[3] ? y : concat({y, slice(x, 3, turned)}, 3);
 }
 
 }  // namespace headrace::compose

@@ -63,6 +63,14 @@ struct RotaryEmbedding {
   HEADRACE_ATTRIBUTES(RotaryEmbedding, heads, rotated, interleaved, length_first);
 };
 
+/// (x of rank 4, cosines, sines): turns as many pairs along the last axis as there are angles.
+struct RotatePairs {
+  bool interleaved = false;
+
+  Value decompose(const Values& in) const;
+  HEADRACE_ATTRIBUTES(RotatePairs, interleaved);
+};
+
 /// [batch, length, heads * depth] as [batch, length, heads, depth].
 Value split_heads(const Value& x, Index heads);
 /// Repeats each head in place, until `axis` has that many.

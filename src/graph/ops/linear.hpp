@@ -37,6 +37,15 @@ struct Attention {
   HEADRACE_ATTRIBUTES(Attention, scale, zero_nan_probabilities, declared_half);
 };
 
+/// (x, cosines, sines): what `compose::RotatePairs` computes, for f32 and angles that broadcast to
+/// the heads of x. Only the compiler makes one.
+struct Rotation {
+  bool interleaved = false;
+
+  static Type infer(const Operands& operands) { return operands[0]; }
+  HEADRACE_ATTRIBUTES(Rotation, interleaved);
+};
+
 /// (q, k, v, and so on): a `kernels::CachedAttentionProblem`, with its operands. q, k and v are
 /// [rows, elements]. It writes to its caches, which must be inputs of the program. Their types give
 /// no size, so that one plan serves caches of every capacity. Only a language model makes one.

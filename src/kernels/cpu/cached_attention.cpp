@@ -208,7 +208,8 @@ class CachedAttentionKernel final : public TiledKernel {
     rows_->scale_row(from, problem_.depth, factor, to);
     if (half == 0) return;
     rows_->rotate_row(to, floats(operands, Problem::cosines) + row * half,
-                      floats(operands, Problem::sines) + row * half, half, problem_.interleaved);
+                      floats(operands, Problem::sines) + row * half, half, problem_.interleaved,
+                      to);
   }
 
   // Writes `count` elements, `stride` apart, in the cache's type.

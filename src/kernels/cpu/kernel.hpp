@@ -71,6 +71,7 @@ KernelPointer make_kernel(const PoolIndicesProblem& problem, std::size_t workers
 KernelPointer make_kernel(const FoldProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const AttentionProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const CachedAttentionProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const RotationProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const RecurrenceProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const GatherProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const ScatterProblem& problem, std::size_t workers);

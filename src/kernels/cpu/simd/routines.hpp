@@ -263,9 +263,9 @@ struct RowRoutines {
   /// Replaces each score by exp(scale * score + mask - max), with the max of its row so far.
   void (*continue_softmax)(const ScoreBlock& block, RunningSoftmax* states) = nullptr;
   void (*scale_row)(const float* input, Index length, float factor, float* output) = nullptr;
-  /// Turns `count` pairs in place: neighbours, or else elements that lie `count` apart.
-  void (*rotate_row)(float* row, const float* cosines, const float* sines, Index count,
-                     bool interleaved) = nullptr;
+  /// Turns `count` pairs, maybe in place: neighbours, or else elements that lie `count` apart.
+  void (*rotate_row)(const float* row, const float* cosines, const float* sines, Index count,
+                     bool interleaved, float* output) = nullptr;
 };
 const RowRoutines& row_routines();
 

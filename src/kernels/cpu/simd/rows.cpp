@@ -228,21 +228,28 @@ HWY_FLATTEN void continue_softmax(const ScoreBlock& piece, RunningSoftmax* state
   }
 }
 
-HWY_FLATTEN void rotate_row(float* row, const float* cosines, const float* sines, Index count,
-                            bool interleaved) {
+HWY_FLATTEN void rotate_row(const float* row, const float* cosines, const float* sines, Index count,
+                            bool interleaved, float* output) {
   if (interleaved) {
-    for (Index i = 0; i < count; ++i) {
+    Index i = 0;
+    for (; i + lanes <= count; i += lanes) {
+      Vector a, b;
+      hn::LoadInterleaved2(Floats(), row + 2 * i, a, b);
+      const Vector cosine = hn::LoadU(Floats(), cosines + i), sine = hn::LoadU(Floats(), sines + i);
+      hn::StoreInterleaved2(a * cosine - b * sine, a * sine + b * cosine, Floats(), output + 2 * i);
+    }
+    for (; i < count; ++i) {
       const float a = row[2 * i], b = row[2 * i + 1];
-      row[2 * i] = a * cosines[i] - b * sines[i];
-      row[2 * i + 1] = a * sines[i] + b * cosines[i];
+      output[2 * i] = a * cosines[i] - b * sines[i];
+      output[2 * i + 1] = a * sines[i] + b * cosines[i];
     }
     return;
   }
   for_each_vector(count, [&](Index i, auto access) HWY_ATTR {
     const Vector a = access.load(row + i), b = access.load(row + count + i);
     const Vector cosine = access.load(cosines + i), sine = access.load(sines + i);
-    access.store(a * cosine - b * sine, row + i);
-    access.store(a * sine + b * cosine, row + count + i);
+    access.store(a * cosine - b * sine, output + i);
+    access.store(a * sine + b * cosine, output + count + i);
   });
 }
 
