@@ -64,9 +64,10 @@ HWY_INLINE void merge_vectors(const RowTaps& taps, const Row& row, Index at, Acc
                               float* output) {
   Vector values[Count];
   HEADRACE_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    values[i] = How == Merge::weigh && taps.addend ? access.load(taps.addend + at + i * lanes)
-                                                   : splat(taps.offset);
+  for (Vector& value : values) value = splat(taps.offset);
+  if (How == Merge::weigh && taps.addend) {
+    HEADRACE_UNROLL
+    for (int i = 0; i < Count; ++i) values[i] = access.load(taps.addend + at + i * lanes);
   }
   merge_taps<How>(
       values, taps.count,
