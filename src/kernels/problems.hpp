@@ -403,7 +403,7 @@ struct RotationProblem {
   static constexpr Slot input = reads(0), cosines = reads(1), sines = reads(2), output = writes(3);
   static constexpr Index deepest = 16384;  ///< A tile takes whole heads.
 
-  std::array<Index, 3> sizes{}, input_strides{}, cosine_strides{}, sine_strides{};
+  Extents shape, input_strides, cosine_strides, sine_strides;
   Index depth = 0, pairs = 0;
   bool interleaved = false;
 };

@@ -156,15 +156,16 @@ View lower_node(Lowering& lowering, const ir::BlockProduct& op) {
 View lower_node(Lowering& lowering, const ir::Rotation& op) {
   using kernels::RotationProblem;
   const Indices& sizes = lowering.node().type.sizes;
-  RotationProblem problem{.sizes = {sizes[0], sizes[1], sizes[2]},
+  RotationProblem problem{.shape = {sizes[0], sizes[1], sizes[2]},
                           .depth = sizes[3],
                           .pairs = lowering.operand(1).sizes[3],
                           .interleaved = op.interleaved};
-  const auto heads = [&](std::size_t index, std::array<Index, 3>& strides) {
+  const auto heads = [&](std::size_t index, kernels::Extents& strides) {
     const View& given = lowering.operand(index);
     const Indices all{sizes[0], sizes[1], sizes[2], given.sizes[3]};
     View view = given.strides[3] == 1 ? given : lowering.dense_operand(index);
-    std::ranges::copy_n(view.broadcast(all).strides.begin(), 3, strides.begin());
+    strides = view.broadcast(all).strides;
+    strides.pop_back();
     return view;
   };
   const View x = heads(0, problem.input_strides), cosines = heads(1, problem.cosine_strides),

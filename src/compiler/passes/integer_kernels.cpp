@@ -351,12 +351,8 @@ ValueId choose_integer_kernel(Rewriter& rewriter, ValueId id, const Target& targ
     return rewriter[node.operands[1]].type.rank() > 2 ? from_batched_integers(rewriter, id)
                                                       : from_integers(rewriter, id, {true});
   }
-  if (composite_of<compose::QuantizedMatmul>(node) != nullptr) {
-    if (rewriter[node.operands[3]].type.rank() <= 2) return from_quantized(rewriter, id, {true});
-    return build_results(rewriter, id, node.operands, [](const Values& in) {
-      return Values{compose::QuantizedMatmul::decompose(in)};
-    });
-  }
+  if (composite_of<compose::QuantizedMatmul>(node) != nullptr)
+    return from_quantized(rewriter, id, {true});
   return composite_of<compose::DynamicQuantize>(node) != nullptr
              ? from_dynamic_quantize(rewriter, id)
              : absent;
