@@ -18,6 +18,8 @@ std::string describe(const Fusion& fusion) {
     add(", ", is_relu(epilogue) ? "relu" : name(epilogue.activation));
   if (fusion.requantizes) add(", ", "requantisation");
   if (fusion.table) add(", ", "table");
+  if (fusion.mirror != DType::f32)
+    add(", ", "rounding to " + std::string(to_string(fusion.mirror)));
   return text;
 }
 

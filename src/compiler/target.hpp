@@ -36,6 +36,8 @@ class Target {
     bool rounds_block_inputs = false;
     /// A group of a convolution of bytes takes as long with fewer output channels than this.
     ir::Index least_group_outputs = 1;
+    /// Whether its attention masks causally, and shares keys and values among heads, by itself.
+    bool has_flash_attention = false;
   };
 
   virtual ~Target() = default;

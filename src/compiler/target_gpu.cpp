@@ -48,7 +48,8 @@ class GpuTarget final : public Target {
                 .cache_key = cache_key_of(device),
                 .alignment = 256,         // What cuBLASLt wants of its workspace.
                 .most_fused_inputs = 16,  // Each takes some of a kernel's few arguments.
-                .dequantizes_in_runs = true}),
+                .dequantizes_in_runs = true,
+                .has_flash_attention = device.tensor_cores}),
         device_(device),
         host_workers_(host_workers) {}
 

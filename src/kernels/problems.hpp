@@ -30,6 +30,20 @@ using headrace::Epilogue;
 using Index = std::int64_t;
 using Extents = std::vector<Index>;
 
+/// A GPU's tensor cores round their factors to 16 bits, so a value that is to be one may have a
+/// *mirror*: its elements, rounded, at the same places in a block of their own. The launch that
+/// writes the value writes that too. Where an f16 mirror is not finite, the f32 element counts.
+struct Mirrors {
+  /// Each operand's mirror is an operand too, and a workspace comes behind them all.
+  static constexpr int operands = 10;
+  static constexpr Slot of(Slot slot) { return {operands / 2 + slot.position, slot.role}; }
+
+  /// The types of the mirrors of the factors that are not weights, and of the output; or f32.
+  DType inputs = DType::f32, result = DType::f32;
+  /// If not, the output itself need be written only where it counts.
+  bool result_is_read = true;
+};
+
 /// Evaluates a straight-line program at every point of `shape`. With no instructions it is a
 /// strided copy: a transpose, a slice, a broadcast.
 struct ElementwiseProblem {
@@ -82,6 +96,7 @@ struct LayerNormProblem {
   Index rows = 1, length = 1;
   double epsilon = 0;
   bool centred = true;  ///< If not, the mean is taken to be 0: the root-mean-square norm.
+  Mirrors mirrors = {};
 };
 
 /// Rearranges the right-hand matrix of an f32 matmul, strided [k, n], into `panels` or `pairs`.
@@ -121,6 +136,7 @@ struct MatmulProblem {
   WeightFormat format = {};
   Epilogue epilogue;
   bool rounded = false;  ///< Whether a GPU may round f32 factors to 10 bits of fraction.
+  Mirrors mirrors = {};
 };
 
 /// A window that slides over height and width.
@@ -160,6 +176,7 @@ struct ConvolutionProblem {
   /// output and residual are always planar. Those in `panels` may give a planar output if there is
   /// no residual.
   bool planar_input = false, planar_output = false;
+  Mirrors mirrors = {};
 
   bool takes_bytes() const { return is_integer(filter.dtype); }
 };
@@ -203,6 +220,7 @@ struct PoolProblem {
   Window window;  ///< For u8 it has at most `most_byte_taps`.
   ImageSizes sizes;
   int zero_point = 0;
+  Mirrors mirrors = {};
 
   static constexpr Index most_byte_taps = 4096;
 };
@@ -299,7 +317,12 @@ struct AttentionProblem {
   std::optional<Strides> mask;      ///< [batch, head, query, key]
   /// Probabilities that are NaN, as in a row that is masked whole with -infinity, count as 0.
   bool zero_nan_probabilities = false;
-  bool rounded = false;  ///< As in `MatmulProblem`, for both of its matmuls.
+  DType declared = DType::f32;  ///< If it has 16 bits, a GPU may round all factors to that type.
+  Mirrors mirrors = {};
+  // These two are only for a GPU.
+  Index causal =
+      0;  ///< If positive, there is no mask, and query i sees the first `i + causal` keys.
+  Index sharers = 1;  ///< How many neighbouring heads share one head of the keys and values.
 };
 
 /// One step of causal attention in f32, in which each row is a token of some sequence. It writes

@@ -98,7 +98,8 @@ class Nvrtc : public testing::TestWithParam<int> {
   const gpu::EmitTarget target{.compute_units = 132,
                                .library_workspace = 32 << 20,
                                .shared_bytes = 48 << 10,
-                               .tensor_cores = true};
+                               .tensor_cores = true,
+                               .dynamic_shared_bytes = 227 << 10};
 
  private:
   std::set<const gpu::Source*> sources_;
@@ -182,12 +183,39 @@ TEST_P(Nvrtc, CompilesTheKernelsOfTensorCoresWithoutSpills) {
   }
   for (const kernels::Index depth : {32, 64, 128}) {
     const kernels::AttentionProblem::Strides rows{0, 0, depth, 1};
-    const kernels::AttentionProblem decoding{1,    1,    1,    999,  depth, depth, 1,
-                                             rows, rows, rows, rows, {},    false, true};
+    kernels::AttentionProblem decoding{1,    1,    1,    999,  depth, depth, 1,
+                                       rows, rows, rows, rows, {},    false, DType::f16};
     collect(gpu::make_kernel(decoding, target).get());
+    gpu::EmitTarget in_tf32 = target;
+    in_tf32.precision = Precision::tf32;
+    decoding.declared = DType::f32;
+    collect(gpu::make_kernel(decoding, in_tf32).get());
   }
   EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "elementwise",
                                                   "epilogue", "matmul"}));
+}
+
+TEST_P(Nvrtc, CompilesTheKernelsThatReadAndWriteMirrorsWithoutSpills) {
+  const kernels::Mirrors mirrors{DType::f16, DType::f16, false};
+  kernels::MatmulProblem product{DType::f32, {}, 4096, 384, 1536, {384, 1}, {1, 384}, {DType::f16}};
+  product.epilogue = {true, false, Epilogue::Activation::gelu};
+  product.rounded = true;
+  product.mirrors = mirrors;
+  collect(gpu::make_kernel(product, target).get());
+  const kernels::Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  const kernels::FilterProblem filter{
+      DType::f32, 64, 256, 1, window, {DType::f16, WeightFormat::Layout::outputs_first}};
+  const kernels::ConvolutionProblem layer{
+      .filter = filter, .sizes = {8, {14, 14}, {14, 14}}, .rounded = true, .mirrors = mirrors};
+  collect(gpu::make_kernel(layer, target).get());
+  for (const kernels::Index depth : {32, 64, 128}) {
+    const kernels::AttentionProblem::Strides rows{0, 0, depth, 1};
+    const kernels::AttentionProblem attention{
+        1, 1, 999, 999, depth, depth, 1, rows, rows, rows, rows, {}, false, DType::f16, mirrors};
+    collect(gpu::make_kernel(attention, target).get());
+  }
+  EXPECT_EQ(compile_all(),
+            (std::set<std::string>{"attention", "convolution", "epilogue", "matmul"}));
 }
 
 // `make test-models` lists the public models in HEADRACE_TEST_MODELS, with colons between them.

@@ -37,12 +37,13 @@ class GpuTest : public GraphTest {
   }
 
   /// One encoder layer over [length] tokens, wide enough for a vendor's library.
-  Value encoder(const Value& tokens) {
+  Value encoder(const Value& tokens) { return encode(gather(weight({50, 128}), tokens)); }
+  /// The same over [length, 128] embeddings.
+  Value encode(const Value& x) {
     constexpr std::int64_t width = 128;
     const auto dense = [&](const Value& x) {
       return matmul(x, weight({width, width}, -0.1, 0.1)) + weight({width});
     };
-    const Value x = gather(weight({50, width}), tokens);
     const auto heads = [&] { return transpose(reshape(dense(x), {-1, 4, 32}), {1, 0, 2}); };
     const Value mixed =
         reshape(transpose(attention(heads(), heads(), heads()), {1, 0, 2}), {-1, width});

@@ -27,18 +27,33 @@ AttentionProblem attention_of(Index heads, Index queries, Index keys, Index dept
           .output = strides(queries, value_depth)};
 }
 
+bool is_tf32() { return gpu_target() && gpu_target()->precision == Precision::tf32; }
+
+// The reference knows a causal mask only as one that is written out.
+Expected expected_attention(AttentionProblem problem, const std::array<Values, 3>& in,
+                            Values mask) {
+  if (problem.causal != 0) {
+    problem.mask = {0, 0, problem.keys, 1};
+    for (Index place = 0; place < problem.queries * problem.keys; ++place)
+      mask.push_back(place % problem.keys < place / problem.keys + problem.causal ? 0 : -infinity);
+  }
+  return reference_attention(problem, in[0], in[1], in[2], mask);
+}
+
 void check_attention(const AttentionProblem& problem, const Values& mask = {}) {
   SCOPED_TRACE(testing::Message() << problem.queries << " queries, " << problem.keys << " keys");
   const Index heads = problem.batch * problem.heads;
   const auto draw = [&](Index count, double bound) {
-    return problem.rounded ? coarse_values(count) : random_values(count, -bound, bound);
+    return is_half(problem.declared) || is_tf32() ? coarse_values(count)
+                                                  : random_values(count, -bound, bound);
   };
   const Values q = draw(heads * problem.queries * problem.depth, 2);
   const Values k = draw(heads * problem.keys * problem.depth, 1);
   const Values v = draw(heads * problem.keys * problem.value_depth, 1);
-  Expected expected = reference_attention(problem, q, k, v, mask);
+  Expected expected = expected_attention(problem, {q, k, v}, mask);
   // Only the probabilities are then rounded, and they add up to 1.
-  for (double& tolerance : expected.tolerances) tolerance += problem.rounded ? 0x1p-11 : 0;
+  for (double& tolerance : expected.tolerances)
+    tolerance += is_tf32() ? 0x1p-11 : roundoff(problem.declared);
   const Extents places =
       offsets({problem.batch, problem.heads, problem.queries, problem.value_depth},
               {problem.output.begin(), problem.output.end()});
@@ -119,16 +134,16 @@ void check_with_masks(AttentionProblem problem, Index hidden) {
   check_attention(problem, mask);
 }
 
-void check_candidates(Index depth, Index value_depth, bool rounded) {
+void check_candidates(Index depth, Index value_depth, DType declared = DType::f32) {
   const Candidates all;
   AttentionProblem problem = attention_of(2, 37, 70, depth, value_depth);
-  problem.rounded = rounded;
+  problem.declared = declared;
   check_with_masks(problem, 65);
 }
 
 TEST(Attention, EachCandidateTakesMasksAndRaggedTiles) {
   if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
-  check_candidates(35, 33, false);
+  check_candidates(35, 33);
 }
 
 TEST(Attention, AFewQueriesSplitTheirKeys) {
@@ -140,13 +155,33 @@ TEST(Attention, AFewQueriesSplitTheirKeys) {
 
 TEST(Attention, TensorCoresTakeMasksAndHeadsOfAnyDepth) {
   if (on_cpu() || !gpu_target()->tensor_cores) GTEST_SKIP() << "the device has no tensor cores";
-  check_candidates(32, 32, true);
-  check_candidates(20, 44, true);
-  check_candidates(128, 68, true);
+  check_candidates(32, 32, DType::f16);
+  check_candidates(20, 44, DType::bf16);
+  check_candidates(128, 68, DType::f16);
+  const AskedPrecision asked(Precision::tf32);
+  check_candidates(20, 44);
+  check_candidates(128, 68);
   const Candidates all;
-  AttentionProblem problem = attention_of(1, 131, 3, 32, 32);
-  problem.rounded = true;
-  check_attention(problem);
+  check_attention(attention_of(1, 131, 3, 32, 32));
+}
+
+TEST(Attention, AGpuMasksCausallyAndSharesHeadsByItself) {
+  if (on_cpu()) GTEST_SKIP() << "the CPU is given the mask, and a copy for each head";
+  const auto check = [](Index queries, Index keys, Index causal, DType declared) {
+    AttentionProblem problem = attention_of(4, queries, keys, 8, 8);
+    problem.batch = 1;
+    problem.causal = causal;
+    problem.sharers = 2;
+    problem.declared = declared;
+    check_attention(problem);
+    const Candidates all;
+    check_attention(problem);
+  };
+  check(3, 140, 130, DType::f32);
+  if (interpreted()) return;
+  check(131, 140, 10, DType::f32);
+  check(131, 131, 1, DType::f16);
+  check(70, 90, 64, DType::f16);
 }
 
 TEST(Attention, VeryManyKeysTakeTurns) {

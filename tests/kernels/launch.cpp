@@ -122,6 +122,10 @@ Candidates::~Candidates() {
   gpu.wanted.reset();
 }
 
+AskedPrecision::AskedPrecision(Precision precision) { the_gpu().target.precision = precision; }
+
+AskedPrecision::~AskedPrecision() { the_gpu().target.precision = Precision::full; }
+
 bool interpreted() {
   return !on_cpu() && the_gpu().context.properties().name.starts_with("Oclgrind");
 }

@@ -36,6 +36,15 @@ class Candidates {
   ~Candidates();
 };
 
+/// While it lives, a GPU's target has this precision.
+class AskedPrecision {
+ public:
+  explicit AskedPrecision(Precision precision);
+  AskedPrecision(const AskedPrecision&) = delete;
+  AskedPrecision& operator=(const AskedPrecision&) = delete;
+  ~AskedPrecision();
+};
+
 /// Whether the device is Oclgrind, which takes seconds over what others do in a millisecond.
 bool interpreted();
 

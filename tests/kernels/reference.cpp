@@ -209,16 +209,18 @@ Expected reference_attention(const AttentionProblem& problem, const Values& q, c
   Expected expected;
   for (Index row = 0; row < problem.batch * problem.heads * problem.queries; ++row) {
     const Index query = row % problem.queries, head = row / problem.queries;
-    const auto at = [&](const Values& values, const auto& strides, Index i, Index j) {
-      return values[head / problem.heads * strides[0] + head % problem.heads * strides[1] +
-                    i * strides[2] + j * strides[3]];
+    const auto at = [&](const Values& values, const auto& strides, Index i, Index j,
+                        Index sharers = 1) {
+      return values[head / problem.heads * strides[0] +
+                    head % problem.heads / sharers * strides[1] + i * strides[2] + j * strides[3]];
     };
     Values weights(problem.keys);
     double score_error = 16 * roundoff(DType::f32);
     for (Index key = 0; key < problem.keys; ++key) {
       Sum score;
       for (Index i = 0; i < problem.depth; ++i) {
-        score.add(problem.scale * at(q, problem.q, query, i) * at(k, problem.k, key, i));
+        score.add(problem.scale * at(q, problem.q, query, i) *
+                  at(k, problem.k, key, i, problem.sharers));
       }
       score_error = std::max(score_error, score.tolerance(DType::f32));
       weights[key] = score.value() + (problem.mask ? at(mask, *problem.mask, query, key) : 0);
@@ -231,8 +233,9 @@ Expected reference_attention(const AttentionProblem& problem, const Values& q, c
       Sum sum;
       double size = 0;
       for (Index key = 0; key < problem.keys; ++key) {
-        sum.add(weights[key] * at(v, problem.v, key, i));
-        size += weights[key] * std::abs(at(v, problem.v, key, i));
+        const double value = at(v, problem.v, key, i, problem.sharers);
+        sum.add(weights[key] * value);
+        size += weights[key] * std::abs(value);
       }
       append(expected, sum.value(), sum.tolerance(DType::f32) + 2 * score_error * size);
     }

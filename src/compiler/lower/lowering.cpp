@@ -151,6 +151,7 @@ Plan Lowering::run() && {
       views_[id] = {};
   }
   bind_outputs();
+  if (fuse_) add_mirrors();
   resolve_places();
   plan_.length_in_tiles = length_in_tiles(program_, plan_);
   plan_.expected_time = expected_time(plan_);
@@ -238,19 +239,23 @@ Launch& Lowering::launch(kernels::Problem problem, std::span<const Binding> oper
                                          .type = type_of(node()),
                                          .flops = flops,
                                          .work = {.flops = flops}});
-  const std::size_t workspace = added.kernel.workspace_bytes();
-  added.operands.resize(operands.size() + (workspace != 0 ? 1 : 0));
+  added.operands.reserve(operands.size() + 1);
+  added.operands.resize(operands.size());
   for (const auto& [slot, view] : operands) {
     if (view.block < 0) continue;
     added.operands.at(slot) = {Place::Kind::arena, slot.role, static_cast<std::size_t>(view.block),
                                view.offset * size_of(view.dtype)};
     added.work.bytes += std::min(view.distinct_bytes(), blocks_[view.block].bytes);
   }
-  if (workspace != 0) {
-    added.operands.back() = {Place::Kind::arena, kernels::Role::workspace,
-                             static_cast<std::size_t>(allocate_bytes(workspace).block)};
-  }
+  add_workspace(added);
   return added;
+}
+
+void Lowering::add_workspace(Launch& launch) {
+  if (const std::size_t bytes = launch.kernel.workspace_bytes(); bytes != 0) {
+    launch.operands.push_back({Place::Kind::arena, kernels::Role::workspace,
+                               static_cast<std::size_t>(allocate_bytes(bytes).block)});
+  }
 }
 
 void Lowering::may_overwrite(const View& input, const View& result) {

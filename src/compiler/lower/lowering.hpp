@@ -86,7 +86,9 @@ class Lowering {
 
   int add_block(Place::Kind kind, std::size_t index, std::size_t bytes);
   void check_size(std::span<const Binding> operands, double flops) const;
+  void add_workspace(Launch& launch);
   void bind_outputs();
+  void add_mirrors();
   std::vector<std::size_t> share_blocks(std::vector<ArenaBlock>& arena) const;
   void resolve_places();
 

@@ -205,7 +205,12 @@ View lower_node(Lowering& lowering, const ir::Attention& op) {
                                     .v = four_strides(v),
                                     .output = four_strides(result),
                                     .zero_nan_probabilities = op.zero_nan_probabilities,
-                                    .rounded = op.declared_half};
+                                    .declared = op.declared,
+                                    .causal = op.causal};
+  if (rank > 2) {
+    const Index shared = std::max(k.sizes[rank - 3], v.sizes[rank - 3]);
+    if (shared > 1) problem.sharers = problem.heads / shared;
+  }
   View mask;
   if (lowering.node().operand(3) != absent) {
     mask = lowering.operand(3);

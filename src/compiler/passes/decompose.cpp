@@ -148,7 +148,7 @@ ValueId to_attention_kernel(Rewriter& rewriter, ValueId id,
   return build_results(rewriter, id, rewriter[id].operands, [&](Values operands) {
     for (Value& each : operands) each = each ? compose::widened(each) : each;
     operands[1] = compose::move_axis(operands[1], -1, -2);
-    const ir::Attention kernel{.scale = scale, .declared_half = is_half(dtype)};
+    const ir::Attention kernel{.scale = scale, .declared = dtype};
     return Values{compose::as(compose::node(kernel, operands), dtype)};
   });
 }

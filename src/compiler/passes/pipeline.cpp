@@ -122,8 +122,11 @@ void specialize_program(ir::Program& program, const CompileOptions& options, con
   // Each cached plan keeps what is folded here, so only small values are.
   const Rewriter::Rule fold = fold_constants(budget, std::size_t{16} << 10, 0);
   passes.run("specialize", {simplify, merge_duplicates(), fold});
-  passes.run("attention",
-             {recognize_gelu, recognize_layer_norm, absorb_layer_norm_affine, recognize_attention});
+  std::vector<Rewriter::Rule> attention{recognize_gelu, recognize_layer_norm,
+                                        absorb_layer_norm_affine, recognize_attention};
+  if (target.traits().has_flash_attention)
+    attention.insert(attention.end(), {absorb_causal_mask, absorb_repeated_heads});
+  passes.run("attention", std::move(attention));
   // Last, since a mask added to attention scores would pass for a residual.
   passes.run("epilogues", passes.with_byte_rules({simplify, fold, absorb_channel_affine,
                                                   absorb_residual, absorb_activation}));

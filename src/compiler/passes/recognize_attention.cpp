@@ -63,10 +63,11 @@ ValueId fuse(Rewriter& rewriter, const SoftmaxChain& chain, ValueId scores, Valu
   };
   const std::string_view obstacle = attention_obstacle(sizes(q), sizes(k), sizes(v), sizes(mask));
   if (!obstacle.empty()) return decline(obstacle);
-  const bool declared_half = is_half(product.as<ir::Matmul>()->declared) &&
-                             is_half(rewriter[id].as<ir::Matmul>()->declared);
-  return rewriter.builder(id).add(
-      ir::Attention{static_cast<float>(scale), chain.guarded, declared_half}, {q, k, v, mask});
+  DType declared = product.as<ir::Matmul>()->declared;
+  if (!is_half(declared) || declared != rewriter[id].as<ir::Matmul>()->declared)
+    declared = DType::f32;
+  return rewriter.builder(id).add(ir::Attention{static_cast<float>(scale), chain.guarded, declared},
+                                  {q, k, v, mask});
 }
 
 }  // namespace

@@ -115,6 +115,11 @@ ValueId recognize_attention(Rewriter& rewriter, ValueId id);
 std::string_view attention_obstacle(const Indices& q, const Indices& k, const Indices& v,
                                     const Indices& mask);
 
+// flash_attention.cpp: for a target that `has_flash_attention`.
+
+ValueId absorb_causal_mask(Rewriter& rewriter, ValueId id);
+ValueId absorb_repeated_heads(Rewriter& rewriter, ValueId id);
+
 // integer_kernels.cpp, requantize.cpp, bytes.cpp: for a target that has `ir::IntegerProduct`.
 
 /// For one of quantisation's composites, or a product of dequantised values.

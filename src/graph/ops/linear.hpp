@@ -31,10 +31,13 @@ Type product_type(const Type& left, const Type& right, DType dtype);
 struct Attention {
   float scale = 1;
   bool zero_nan_probabilities = false;
-  bool declared_half = false;  ///< Whether both its products were declared in 16 bits.
+  DType declared = DType::f32;  ///< Or the 16-bit type that both its products were declared in.
+  /// Only for a target that `has_flash_attention`, where k and v may also have fewer heads than q.
+  /// If positive, there is no mask, and query i sees the first `i + causal` keys.
+  Index causal = 0;
 
   static Type infer(const Operands& operands);
-  HEADRACE_ATTRIBUTES(Attention, scale, zero_nan_probabilities, declared_half);
+  HEADRACE_ATTRIBUTES(Attention, scale, zero_nan_probabilities, declared, causal);
 };
 
 /// (x, cosines, sines): what `compose::RotatePairs` computes, for f32 and angles that broadcast to

@@ -8,11 +8,20 @@
 #include <algorithm>
 
 #include "kernels/gpu/lines.hpp"
+#include "kernels/gpu/mirror.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
 
 constexpr Index lanes_per_query = 16;
+
+// Without a causal mask, `first_sees` is all the keys.
+constexpr std::string_view attention_access = R"(
+#define AT(name, i) (image * name##_batch + head * name##_head + (i) * name##_row)
+#define SHARED_AT(name, i) (image * name##_batch + DIVIDE(head, sharers) * name##_head + (i) * name##_row)
+#define BIAS(query, key) (has_mask ? mask[AT(mask, query) + (key) * mask_column] : 0.0f)
+#define KEYS_SEEN_BY(query) (first_sees + LESSER(query, keys - first_sees))
+)";
 
 // Rows are padded by four elements, so that a warp reads them four at a time from different banks.
 // The weights take the place of the keys, which they outlive.
@@ -42,23 +51,24 @@ constexpr std::string_view attention_body = R"(
     totals[own] = 0;
     UNROLL for (int j = 0; j < PER_LANE; ++j) sums[own][j] = 0;
   }
-  for (idx first_key = 0; first_key < keys; first_key += KEYS) {
+  const idx seen = KEYS_SEEN_BY(first_query + QUERIES - 1);
+  for (idx first_key = 0; first_key < seen; first_key += KEYS) {
     UNROLL for (int turn = 0; turn < KEYS * COLUMNS / GROUP_SIZE; ++turn) {
       const int i = (turn * GROUP_SIZE + THREAD) / COLUMNS, j = THREAD % COLUMNS;
       const bool inside = first_key + i < keys && first_column + j < value_depth;
-      v_tile[i][j] = inside ? v[AT(v, first_key + i) + first_column + j] : 0.0f;
+      v_tile[i][j] = inside ? VALUE(v, SHARED_AT(v, first_key + i) + first_column + j) : 0.0f;
     }
     float scores[MINE][KEYS / 16];
     EACH_QUERY UNROLL for (int i = 0; i < KEYS / 16; ++i) scores[own][i] = 0;
     for (idx first = 0; first < depth; first += DEPTH) {
       EACH_QUERY UNROLL for (int turn = 0; turn < DEPTH / 16; ++turn) {
         const int j = 16 * turn + lane;
-        q_tile[16 * own + row][j] = first + j < depth ? q[AT(q, QUERY) + first + j] : 0.0f;
+        q_tile[16 * own + row][j] = first + j < depth ? VALUE(q, AT(q, QUERY) + first + j) : 0.0f;
       }
       UNROLL for (int turn = 0; turn < KEYS * DEPTH / GROUP_SIZE; ++turn) {
         const int i = (turn * GROUP_SIZE + THREAD) / DEPTH, j = THREAD % DEPTH;
         const bool inside = first_key + i < keys && first + j < depth;
-        KEY(i, j) = inside ? k[AT(k, first_key + i) + (first + j) * k_column] : 0.0f;
+        KEY(i, j) = inside ? VALUE(k, SHARED_AT(k, first_key + i) + (first + j) * k_column) : 0.0f;
       }
       BARRIER();
       _Pragma("unroll 8") for (int j = 0; j < DEPTH; ++j) {
@@ -73,8 +83,7 @@ constexpr std::string_view attention_body = R"(
       float top = tops[own];
       UNROLL for (int i = 0; i < KEYS / 16; ++i) {
         const idx key = first_key + 16 * i + lane;
-        const float bias = has_mask && key < keys ? mask[AT(mask, QUERY) + key * mask_column] : 0.0f;
-        scores[own][i] = key < keys ? scores[own][i] * scale + bias : -INF;
+        scores[own][i] = key < KEYS_SEEN_BY(QUERY) ? scores[own][i] * scale + BIAS(QUERY, key) : -INF;
         top = fmax(top, scores[own][i]);
       }
       for (int bit = 1; bit < 16; bit *= 2) top = fmax(top, exchange(top, bit, slots));
@@ -105,7 +114,7 @@ constexpr std::string_view attention_body = R"(
     UNROLL for (int j = 0; j < PER_LANE; ++j) {
       const idx column = first_column + PER_LANE * lane + j;
       if (OWN_QUERY < queries && column < value_depth) {
-        y[AT(y, OWN_QUERY) + column] = nothing ? 0.0f : sums[own][j] / total;
+        STORE_ONE(AT(y, OWN_QUERY) + column, nothing ? 0.0f : sums[own][j] / total);
       }
     }
   }
@@ -126,14 +135,28 @@ Step attention_step(const AttentionProblem& problem, const EmitTarget& target, I
       .finish(attention_body, problem.batch * problem.heads * query_tiles * column_tiles);
 }
 
+bool lies_in_runs(const AttentionProblem::Strides& strides, Index length, Index run) {
+  return strides[3] == 1 && (length | strides[0] | strides[1] | strides[2]) % run == 0;
+}
+
+MirrorOffer mirror_offer(const AttentionProblem& problem, DType factors) {
+  const bool reads = is_half(factors) && power_of_two(problem.queries) >= least_mirrored_rows &&
+                     lies_in_runs(problem.q, problem.depth, mirror_run) &&
+                     lies_in_runs(problem.k, problem.depth, mirror_run) &&
+                     lies_in_runs(problem.v, problem.value_depth, mirror_run);
+  const Index elements =
+      problem.heads * problem.queries * problem.depth +
+      problem.heads / problem.sharers * problem.keys * (problem.depth + problem.value_depth);
+  return {reads ? 3 : 0, factors, sizeof(float) * problem.batch * elements,
+          AttentionProblem::result};
+}
+
 }  // namespace
 
 bool has_rows_of_runs(const AttentionProblem& problem) {
-  const auto whole = [](const AttentionProblem::Strides& strides, Index length) {
-    return strides[3] == 1 && (length | strides[0] | strides[1] | strides[2]) % 4 == 0;
-  };
-  return whole(problem.k, problem.depth) && whole(problem.v, problem.value_depth) &&
-         whole(problem.output, problem.value_depth);
+  return lies_in_runs(problem.k, problem.depth, 4) &&
+         lies_in_runs(problem.v, problem.value_depth, 4) &&
+         lies_in_runs(problem.output, problem.value_depth, 4);
 }
 
 KernelCall attention_call(const AttentionProblem& problem, const EmitTarget& target,
@@ -157,12 +180,14 @@ KernelCall attention_call(const AttentionProblem& problem, const EmitTarget& tar
         .index(fmt::format("{}_head", name), strides[1])
         .index(fmt::format("{}_row", name), strides[2]);
   }
-  call.define("AT(name, i)", "(image * name##_batch + head * name##_head + (i) * name##_row)")
+  call.declare(attention_access)
       .input("q", "float", {AttentionProblem::query})
       .input("k", "float", {AttentionProblem::key})
       .input("v", "float", {AttentionProblem::value})
       .optional_input("mask", "float", {AttentionProblem::score_mask})
-      .output("y", "float", {AttentionProblem::result})
+      .index("first_sees",
+             problem.causal > 0 ? std::min(problem.causal, problem.keys) : problem.keys)
+      .divisor("sharers", problem.sharers)
       .index("mask_column", mask[3])
       .divisor("heads", problem.heads)
       .divisor("queries", problem.queries)
@@ -171,6 +196,11 @@ KernelCall attention_call(const AttentionProblem& problem, const EmitTarget& tar
       .index("value_depth", problem.value_depth)
       .number("scale", problem.scale)
       .integer("zero_nan", problem.zero_nan_probabilities ? 1 : 0);
+  declare_values(call, problem.mirrors);
+  add_mirror(call, "q", AttentionProblem::query, problem.mirrors);
+  add_mirror(call, "k", AttentionProblem::key, problem.mirrors);
+  add_mirror(call, "v", AttentionProblem::value, problem.mirrors);
+  add_result(call, "float", AttentionProblem::result, problem.mirrors);
   return call;
 }
 
@@ -178,8 +208,8 @@ KernelPointer make_kernel(const AttentionProblem& problem, const EmitTarget& tar
   auto kernel = std::make_unique<EmittedKernel>(
       EmittedKernel{.name = "attention", .steps = {attention_step(problem, target, 1)}});
   std::vector<Candidate> candidates;
-  const std::optional<Candidate> flash = tensor_core_attention(problem, target);
-  if (flash) candidates.push_back(*flash);
+  const std::optional<DType> flash = tensor_core_factors(problem, target);
+  if (flash) candidates = flash_candidates(problem, target, *flash);
   // More queries for each thread reuse more of the keys, and four need 44 KiB.
   for (const Index per_thread : {2, 4}) {
     if (flash || (per_thread == 4 && target.shared_bytes < 44 << 10)) continue;
@@ -187,16 +217,19 @@ KernelPointer make_kernel(const AttentionProblem& problem, const EmitTarget& tar
                           [=] { return Method{{attention_step(problem, target, per_thread)}}; }});
   }
   kernel->tuning = {
-      fmt::format("attention {}x{}x{}x{}x{} mask {} rounded {} runs {}",
+      fmt::format("attention {}x{}x{}x{}x{} mask {} causal {} factors {} runs {}{}",
                   power_of_two(problem.batch * problem.heads), power_of_two(problem.queries),
                   power_of_two(problem.keys), problem.depth, problem.value_depth,
-                  problem.mask.has_value(), flash.has_value(), has_rows_of_runs(problem)),
+                  problem.mask.has_value(), problem.causal > 0, flash ? to_string(*flash) : "exact",
+                  has_rows_of_runs(problem), describe(problem.mirrors)),
       std::move(candidates),
       {.output = AttentionProblem::result,
        .weights = AttentionProblem::key,
        .addend = AttentionProblem::score_mask}};
   kernel->tuning.terms = problem.depth;
-  offer_key_splits(*kernel, problem, target);
+  kernel->tuning.mirrors = problem.mirrors;
+  kernel->mirrors = mirror_offer(problem, flash.value_or(DType::f32));
+  if (!is_half(problem.mirrors.inputs)) offer_key_splits(*kernel, problem, target);
   return kernel;
 }
 

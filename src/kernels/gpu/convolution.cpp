@@ -3,6 +3,7 @@
 #include "kernels/filter_packing.hpp"
 #include "kernels/gpu/epilogue.hpp"
 #include "kernels/gpu/gemm_tuning.hpp"
+#include "kernels/gpu/mirror.hpp"
 #include "kernels/gpu/windows.hpp"
 
 namespace headrace::kernels::gpu {
@@ -20,7 +21,10 @@ typedef struct { idx offset, down, right; } Depth;
     found.offset = PIXEL(found.down, found.right) + (matrix - tap) * group_inputs + (depth); \
   }
 #define A_HAS(row, depth) INSIDE(row, depth.down, depth.right)
-#define A_AT(row, depth) x[row.corner + depth.offset]
+#define A_PLACE(row, depth) (row.corner + depth.offset)
+#define A_AT(row, depth) x[A_PLACE(row, depth)]
+#define A_VALUE(row, depth) VALUE(x, A_PLACE(row, depth))
+#define A_MIRROR x_mirror
 #define B_AT(depth, column) filters[CHANNEL(column) * k + (depth)]
 #define CHANNEL(column) (matrix * n + (column))
 #define PLACE(row, column) ((row) * outputs + CHANNEL(column))
@@ -114,12 +118,14 @@ void offer_depthwise(EmittedKernel& kernel, const KernelCall& call,
         .divisor("strips", strips)
         .finish_each(depthwise_body, sizes.batch * sizes.output[0] * strips * channels / 4);
   };
-  kernel.tuning = {.key = fmt::format("depthwise {}x{} {} {}", power_of_two(output_pixels(sizes)),
-                                      channels, describe(window), describe(problem.epilogue)),
-                   .slots = gemm_trial_slots,
-                   .epilogue = problem.epilogue,
-                   .columns = channels,
-                   .terms = product(window.size)};
+  kernel.tuning = {
+      .key = fmt::format("depthwise {}x{} {} {}{}", power_of_two(output_pixels(sizes)), channels,
+                         describe(window), describe(problem.epilogue), describe(problem.mirrors)),
+      .slots = gemm_trial_slots,
+      .epilogue = problem.epilogue,
+      .columns = channels,
+      .terms = product(window.size),
+      .mirrors = problem.mirrors};
   for (const Index strip : {2, 4, 1}) {
     kernel.tuning.candidates.push_back(
         {fmt::format("depthwise convolution {}x4", strip), [=] { return Method{{emit(strip)}}; }});
@@ -170,26 +176,35 @@ KernelPointer make_kernel(const ConvolutionProblem& problem, const EmitTarget& t
   declare_factors(call, filter.dtype, filter.format.storage);
   add_windows(call, GemmSlots::input, filter.input_channels, filter.window, problem.sizes);
   call.input("filters", "W", {GemmSlots::weights}).divisor("group_inputs", group_inputs);
-  add_epilogue(call, filter.dtype, problem.epilogue);
+  add_epilogue(call, filter.dtype, problem.epilogue, problem.mirrors);
 
   if (filter.format.layout == WeightFormat::Layout::outputs_first) {
     call.index("outputs", filter.output_channels).declare(implicit_gemm);
+    declare_values(call, problem.mirrors);
+    add_mirror(call, "x", GemmSlots::input, problem.mirrors);
     const auto weights_in_run = static_cast<Index>(16 / size_of(filter.format.storage));
-    return make_gemm({"convolution",
-                      target,
-                      call,
-                      sizes,
-                      filter.dtype,
-                      filter.format.storage,
-                      problem.rounded,
-                      problem.epilogue,
-                      {true, group_inputs % 4 == 0},
-                      {true, sizes.k % weights_in_run == 0}},
-                     describe(filter.window), library_form(problem, sizes));
+    Gemm gemm{"convolution",
+              target,
+              call,
+              sizes,
+              filter.dtype,
+              filter.format.storage,
+              problem.rounded,
+              problem.epilogue,
+              {true, group_inputs % 4 == 0},
+              {true, sizes.k % weights_in_run == 0},
+              problem.mirrors};
+    const Index elements =
+        problem.sizes.batch * product(problem.sizes.input) * filter.input_channels;
+    const MirrorOffer offer = mirror_offer(gemm, group_inputs % mirror_run == 0, elements);
+    auto kernel = make_gemm(std::move(gemm), describe(filter.window), library_form(problem, sizes));
+    kernel->mirrors = offer;
+    return kernel;
   }
   call.declare(own_outputs).index("m", sizes.m).divisor("n", filter.output_channels);
   auto kernel = std::make_unique<EmittedKernel>(
       EmittedKernel{.name = group_inputs == 1 ? "depthwise convolution" : "direct convolution"});
+  if (filter.dtype == DType::f32) kernel->mirrors.output = GemmSlots::output;
   offer_depthwise(*kernel, call, problem);
   kernel->steps = {call.define("GROUP_INPUTS", group_inputs == 1 ? "1" : "group_inputs")
                        .index("group_outputs", sizes.n)

@@ -35,6 +35,7 @@ EmitTarget target_of(const driver::Device& device, Precision precision) {
               std::min(properties.shared_memory_per_block.value_or(driver::graph_shared_bytes),
                        most_static_shared_bytes),
           .tensor_cores = has_tensor_cores(properties),
+          .dynamic_shared_bytes = properties.shared_memory_per_block.value_or(0),
           .processor = device.is_processor()};
 }
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "kernels/gpu/mirror.hpp"
 #include "kernels/gpu/scalar_code.hpp"
 
 namespace headrace::kernels::gpu {
@@ -18,24 +19,26 @@ constexpr std::string_view sum_access = R"(
     const Run run = *(GLOBAL const Run*)&element;                                          \
     EACH_LANE sums[i][j + lane] += run.lane[lane];                                         \
   }
-#define PUT(to, value) EACH_RUN {                                                          \
+#define PUT(value, store) EACH_RUN {                                                       \
     typedef RUN_OF(T) Run;                                                                 \
     const idx row = ROW_OF(i), column = COLUMN_OF(j);                                      \
     Run run;                                                                               \
     EACH_LANE { const T x = sums[i][j + lane]; run.lane[lane] = value; }                   \
-    if (row < m && column < n) *(GLOBAL Run*)(to + PLACE(row, column)) = run;              \
+    if (row < m && column < n) store;                                                      \
   }
+#define PUT_RESULT(value) PUT(value, STORE_RUN(PLACE(row, column), run))
+#define PUT_PARTS(to) PUT(x, *(GLOBAL Run*)(to + PLACE(row, column)) = run)
 )";
 
 constexpr std::string_view finish_code = R"(
 #define FINISH {                                             \
     if (has_bias) { ADD(bias[CHANNEL(column)]) }             \
     if (has_residual) { ADD(residual[PLACE(row, column)]) }  \
-    PUT(y, activate(x, low, high))                           \
+    PUT_RESULT(activate(x, low, high))                       \
   }
-#define FINISH_ONE(sum, row, column)                                                    \
-  y[PLACE(row, column)] = activate(sum + (has_bias ? bias[CHANNEL(column)] : 0.0f) +    \
-                                   (has_residual ? residual[PLACE(row, column)] : 0.0f), low, high)
+#define FINISH_ONE(sum, row, column)                                                       \
+  STORE_ONE(PLACE(row, column), activate(sum + (has_bias ? bias[CHANNEL(column)] : 0.0f) + \
+                                         (has_residual ? residual[PLACE(row, column)] : 0.0f), low, high))
 )";
 
 std::string activation_expression(Epilogue::Activation activation) {
@@ -56,10 +59,11 @@ std::string activation_expression(Epilogue::Activation activation) {
 
 }  // namespace
 
-void add_epilogue(KernelCall& call, DType dtype, const Epilogue& epilogue) {
-  call.output("y", "T", {GemmSlots::output}).declare(sum_access);
+void add_epilogue(KernelCall& call, DType dtype, const Epilogue& epilogue, const Mirrors& mirrors) {
+  add_result(call, "T", GemmSlots::output, mirrors);
+  call.declare(sum_access);
   if (dtype != DType::f32) {
-    call.define("FINISH", "{ PUT(y, x) }");
+    call.define("FINISH", "{ PUT_RESULT(x) }");
     return;
   }
   // The commonest epilogues differ only in their arguments, and so share one kernel.

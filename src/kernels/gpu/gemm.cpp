@@ -11,10 +11,11 @@ namespace {
 
 constexpr std::array portable_tiles = {Tile{128, 128, 8, 16}, Tile{64, 64, 16, 16},
                                        Tile{16, 32, 32, 16}};
-constexpr std::array scalar_tiles = {Tile{128, 128, 16, 16, 2}, Tile{256, 64, 8, 8, 2},
-                                     Tile{128, 64, 16, 16, 2},  Tile{64, 64, 16, 16, 3},
-                                     Tile{64, 64, 32, 16, 2},   Tile{128, 32, 16, 8, 3},
-                                     Tile{32, 64, 32, 16, 2},   Tile{16, 32, 64, 16, 2}};
+constexpr std::array scalar_tiles = {Tile{128, 128, 16, 16, 2},   Tile{256, 64, 8, 8, 2},
+                                     Tile{128, 64, 16, 16, 2},    Tile{64, 64, 16, 16, 3},
+                                     Tile{64, 64, 32, 16, 2},     Tile{128, 32, 16, 8, 3},
+                                     Tile{64, 64, 16, 8, 4, 128}, Tile{32, 32, 16, 8, 8, 64},
+                                     Tile{32, 64, 32, 16, 2},     Tile{16, 32, 64, 16, 2}};
 
 // The threads form a rectangle, in which each 32 are a block of 4 by 8, and each keeps its part of
 // the tile in registers. That part is made of runs of up to 4 neighbours, which shared memory gives

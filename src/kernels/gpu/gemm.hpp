@@ -24,6 +24,9 @@ struct FactorLayout {
 /// - `FIND_MATRICES(matrix)`, which may declare what the others need for one GEMM of the batch.
 /// - The types `Row` and `Depth`, which `FIND_ROW(found, row)` and `FIND_DEPTH(found, depth)` set.
 /// - `A_AT(found_row, found_depth)`, an element of A, which counts as 0 unless `A_HAS` the same.
+/// - `A_VALUE`, `A_MIRROR` and `A_PLACE` are for an A with a mirror: that element's value, the
+/// mirror,
+///   and the element's offset.
 /// - `B_AT(depth, column)`, an element of B.
 /// - `PLACE` and `CHANNEL`, as for `add_epilogue`.
 struct Gemm {
@@ -36,6 +39,7 @@ struct Gemm {
   bool rounded = false;
   Epilogue epilogue;
   FactorLayout a, b;  ///< A is in runs only along k.
+  Mirrors mirrors = {};
 };
 
 /// Defines `T`, the type of A and of the sums, `W`, that of B, and `WIDEN(w)` from that to `T`.
@@ -49,6 +53,7 @@ struct Tile {
   Index rows = 0, columns = 0, depth = 0;
   Index across = 0;  ///< Threads, or warps on tensor cores, that lie side by side.
   int resident = 1;  ///< Groups that a multiprocessor is to hold.
+  Index threads = group_size;
 };
 
 /// Adds the parameters and the macros of gemm_slices.cpp. With `splits` over 1, each group sums

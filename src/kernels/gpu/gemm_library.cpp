@@ -1,6 +1,6 @@
-// A GEMM by cuBLASLt or cuDNN, between steps of our own. The first rounds A if B has 16 bits.
-// The last applies an epilogue that the library cannot: its GELU is approximate, and its ReLU
-// drops NaN.
+// A GEMM by cuBLASLt or cuDNN, between steps of our own. The first rounds A if B has 16 bits
+// and A has no mirror. The last applies an epilogue that the library cannot: its GELU is
+// approximate, its ReLU drops NaN, and it writes no mirror.
 
 #include <algorithm>
 
@@ -27,7 +27,9 @@ class LibraryPlan {
   LibraryPlan(std::shared_ptr<const Gemm> gemm, const LibraryForm& form)
       : gemm_(std::move(gemm)), call_{form.shape}, dense_a_(form.dense_a) {
     call_.workspace = reserve_workspace(workspace_bytes_, gemm_->target.library_workspace);
-    if (is_half(weights())) {
+    if (is_half(gemm_->mirrors.inputs)) {
+      call_.a = {Mirrors::of(GemmSlots::input)};
+    } else if (is_half(weights())) {
       call_.a = reserve_workspace(workspace_bytes_, 2 * dense_a_);
       call_.steps_before = 1;
     }
@@ -40,7 +42,7 @@ class LibraryPlan {
     Method method{.library = call_};
     if (auto* product = std::get_if<driver::GemmShape>(&method.library->shape))
       product->suggestion = suggestion;
-    if (is_half(weights())) method.steps.push_back(round_a());
+    if (call_.steps_before != 0) method.steps.push_back(round_a());
     if (unfinished_) method.steps.push_back(epilogue_step(*gemm_, *unfinished_));
     return method;
   }
@@ -48,12 +50,16 @@ class LibraryPlan {
  private:
   DType weights() const { return gemm_->weights; }
   Precision precision() const { return gemm_->rounded ? Precision::tf32 : Precision::full; }
+  bool only_adds() const {
+    return gemm_->epilogue.activation == Epilogue::Activation::none &&
+           !is_half(gemm_->mirrors.result);
+  }
 
   void complete(driver::GemmShape& shape) {
     const Epilogue& epilogue = gemm_->epilogue;
     shape.precision = precision();
     shape.factors = weights();
-    if (epilogue.activation != Epilogue::Activation::none || weights() == DType::f16) {
+    if (!only_adds() || weights() == DType::f16) {
       unfinished_ = Sums{.may_overflow = weights() == DType::f16};
       return;
     }
@@ -68,10 +74,10 @@ class LibraryPlan {
     if (is_half(weights())) {
       call_.result = reserve_workspace(workspace_bytes_, 2 * gemm_->sizes.m * gemm_->sizes.n);
       unfinished_ = Sums{call_.result, 1, weights(), weights() == DType::f16};
-    } else if (epilogue.bias && epilogue.activation == Epilogue::Activation::none) {
+    } else if (epilogue.bias && only_adds()) {
       shape.bias = true;
       shape.addend = epilogue.residual;
-    } else if (epilogue != Epilogue()) {
+    } else if (epilogue != Epilogue() || !only_adds()) {
       unfinished_ = Sums();
     }
   }

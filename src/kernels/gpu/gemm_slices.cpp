@@ -3,6 +3,7 @@
 
 #include "kernels/gpu/epilogue.hpp"
 #include "kernels/gpu/gemm.hpp"
+#include "kernels/gpu/mirror.hpp"
 #include "kernels/gpu/scalar_code.hpp"
 
 namespace headrace::kernels::gpu {
@@ -55,13 +56,18 @@ typedef struct ALIGNED(A_RUN * sizeof(T)) { T lane[A_RUN]; } ARun;
     UNROLL for (int j = 0; j < MY_COLUMNS; ++j) sums[i][j] = 0;                                  \
   }
 
+#if MIRRORED
+#define LOAD_A(run, row, depth) run.lane[0] = A_VALUE(row, depth)
+#else
+#define LOAD_A(run, row, depth) run = *(GLOBAL const ARun*)&A_AT(row, depth)
+#endif
 #define FETCH(first)                                                                             \
   EACH_TURN(A) {                                                                                 \
     const idx depth = (first) + DOWN(A);                                                         \
     Depth found;                                                                                 \
     FIND_DEPTH(found, depth);                                                                    \
     ARun run = {{0}};                                                                            \
-    if (depth < end && A_HAS(rows[turn], found)) run = *(GLOBAL const ARun*)&A_AT(rows[turn], found); \
+    if (depth < end && A_HAS(rows[turn], found)) LOAD_A(run, rows[turn], found);            \
     next_a[turn] = run;                                                                          \
   }                                                                                              \
   EACH_TURN(B) {                                                                                 \
@@ -73,7 +79,7 @@ typedef struct ALIGNED(A_RUN * sizeof(T)) { T lane[A_RUN]; } ARun;
   }
 
 #if MAY_SPLIT
-#define LEAVE if (splits > 1) { PUT(parts + split * part_size, x) } else FINISH
+#define LEAVE if (splits > 1) { PUT_PARTS(parts + split * part_size) } else FINISH
 #else
 #define LEAVE FINISH
 #endif
@@ -93,7 +99,7 @@ constexpr std::string_view repair_code = R"(
     _Pragma("unroll 1") for (idx depth = begin; depth < end && sum == sum; ++depth) {            \
       Depth found;                                                                               \
       FIND_DEPTH(found, depth);                                                                  \
-      if (A_HAS(found_row, found)) sum += A_AT(found_row, found) * WIDEN(B_AT(depth, column));   \
+      if (A_HAS(found_row, found)) sum += A_VALUE(found_row, found) * WIDEN(B_AT(depth, column));\
     }                                                                                            \
     keep;                                                                                        \
   }
@@ -158,7 +164,7 @@ Index count_groups(const GemmSizes& sizes, const Tile& tile) {
 
 Index count_single_loads(const Gemm& gemm, const Tile& tile) {
   return ((gemm.a.in_runs ? 0 : tile.rows) + (gemm.b.in_runs ? 0 : tile.columns)) * tile.depth /
-         group_size;
+         tile.threads;
 }
 
 KernelCall tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_runs) {
@@ -172,14 +178,16 @@ KernelCall tiled_call(const Gemm& gemm, const Tile& tile, Index splits, bool in_
     call.resident(singles == 0                                        ? tile.resident
                   : singles <= 16 && tile.rows * tile.columns <= 8192 ? 2
                                                                       : 1);
+  const Index a_run = is_half(gemm.mirrors.inputs) ? mirror_run : 4;
   call.prefetches()
+      .threads(tile.threads)
       .define("MAY_SPLIT", in_runs ? 1 : 0)
       .define("ROWS", tile.rows)
       .define("COLUMNS", tile.columns)
       .define("DEPTH", tile.depth)
       .define("A_ALONG_K", gemm.a.along_k ? 1 : 0)
       .define("B_ALONG_K", gemm.b.along_k ? 1 : 0)
-      .define("A_RUN", in_runs && gemm.a.in_runs ? 4 : 1)
+      .define("A_RUN", in_runs && gemm.a.in_runs ? a_run : 1)
       .define("LANES", in_runs && gemm.sizes.n % 4 == 0 ? "LESSER(MY_COLUMNS, 4)" : "1")
       .declare(slice_code)
       .divisor("row_tiles", divide_up(gemm.sizes.m, tile.rows))

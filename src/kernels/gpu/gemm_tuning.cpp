@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/gpu/epilogue.hpp"
+#include "kernels/gpu/mirror.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -80,6 +81,7 @@ void offer_family(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm
     const Tile& tile = entry.tile;
     std::string name = fmt::format("{} {} {}x{}x{}", family->name, gemm->name, tile.rows,
                                    tile.columns, tile.depth);
+    if (tile.threads != group_size) name += fmt::format(" by {} threads", tile.threads);
     if (entry.splits > 1) {
       name += fmt::format(" in {} splits", entry.splits);
       kernel.workspace_bytes = std::max<std::size_t>(
@@ -95,8 +97,18 @@ void offer_family(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm
 
 }  // namespace
 
-KernelPointer make_gemm(Gemm gemm, std::string_view layout,
-                        const std::optional<LibraryForm>& library) {
+MirrorOffer mirror_offer(const Gemm& gemm, bool a_has_runs, Index a_elements) {
+  if (!gemm.target.tensor_cores || gemm.dtype != DType::f32) return {};
+  const GemmSizes& sizes = gemm.sizes;
+  const bool reads = is_half(gemm.weights) && a_has_runs && gemm.b.along_k && gemm.b.in_runs &&
+                     (gemm.rounded || gemm.target.precision != Precision::full) &&
+                     has_candidates(sizes.k, sizes.n) &&
+                     power_of_two(sizes.m) >= least_mirrored_rows;
+  return {reads ? 1 : 0, gemm.weights, sizeof(float) * a_elements, GemmSlots::output};
+}
+
+std::unique_ptr<EmittedKernel> make_gemm(Gemm gemm, std::string_view layout,
+                                         const std::optional<LibraryForm>& library) {
   auto kernel = std::make_unique<EmittedKernel>(portable_gemm(gemm));
   const GemmSizes sizes = gemm.sizes;
   if (gemm.dtype != DType::f32 || !has_candidates(sizes.k, sizes.n)) return kernel;
@@ -110,6 +122,8 @@ KernelPointer make_gemm(Gemm gemm, std::string_view layout,
       fmt::format("{} {}x{}x{}x{} {} rounded {} a {} {} b {} {} {} {}", gemm.name, usual.batch,
                   usual.m, usual.k, usual.n, to_string(gemm.weights), gemm.rounded, gemm.a.along_k,
                   gemm.a.in_runs, gemm.b.along_k, gemm.b.in_runs, layout, describe(gemm.epilogue));
+  tuning.key += describe(gemm.mirrors);
+  tuning.mirrors = gemm.mirrors;
   tuning.slots = gemm_trial_slots;
   tuning.weights_type = gemm.weights;
   tuning.terms = sizes.k;
@@ -119,7 +133,7 @@ KernelPointer make_gemm(Gemm gemm, std::string_view layout,
   if (shared->target.processor) offer_vectors(*kernel, shared);
   if (tuning.candidates.empty()) offer_family(*kernel, shared, usual);
   if (library) offer_library(*kernel, shared, *library);
-  if (!shared->target.processor) offer_rows(*kernel, shared);
+  if (!shared->target.processor && !is_half(shared->mirrors.inputs)) offer_rows(*kernel, shared);
   return kernel;
 }
 

@@ -37,6 +37,7 @@ struct EmitTarget {
   Precision precision = Precision::full;
   std::size_t shared_bytes = driver::graph_shared_bytes;  ///< The most for a candidate's group.
   bool tensor_cores = false;                              ///< Those of sm_80 and later.
+  std::size_t dynamic_shared_bytes = 0;  ///< The most that such a device gives a group on request.
   bool processor = false;  ///< As `Device::is_processor`. Only OpenCL has such devices.
 };
 
@@ -80,6 +81,8 @@ struct Step {
   std::vector<BufferArgument> buffers;
   std::vector<std::byte> scalars;  ///< The struct, with zeros for the `launch_scalars`.
   std::vector<LaunchScalar> launch_scalars;
+  std::uint32_t threads = group_size;  ///< In each group. Only a candidate has fewer.
+  std::size_t shared_bytes = 0;        ///< Beyond the arrays whose size is in the code.
 };
 
 /// A GEMM or a convolution by the vendor's library.
@@ -127,6 +130,15 @@ struct TuningSpace {
   Index terms = 1;    ///< In each sum of products.
   /// They give the code that candidates would have for other sizes.
   std::vector<std::function<Method()>> siblings = {};
+  Mirrors mirrors = {};
+};
+
+/// The `Mirrors` that a kernel's problem could be given.
+struct MirrorOffer {
+  int inputs = 0;  ///< How many of its first operands it would rather read as mirrors, all or none.
+  DType type = DType::f32;
+  std::size_t input_bytes = 0;      ///< Of those, in f32.
+  std::optional<Slot> output = {};  ///< Present if it can write a mirror of either type.
 };
 
 /// A kernel cannot throw, so the first one of a run to meet a bad index writes this. It starts as
@@ -146,6 +158,7 @@ struct EmittedKernel {
   std::vector<const Source*> siblings = {};
   /// Each does the work of the only step with fewer registers than the one before it.
   std::vector<Step> lighter = {};
+  MirrorOffer mirrors = {};
 };
 
 using KernelPointer = std::unique_ptr<const EmittedKernel>;

@@ -7,6 +7,7 @@
 #include <limits>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/locks.hpp"
@@ -49,6 +50,11 @@ KernelCall::KernelCall(const EmitTarget& target, std::string name, Index reach)
 KernelCall& KernelCall::rename(std::string name) {
   name_ = std::move(name);
   return *this;
+}
+
+KernelCall& KernelCall::threads(Index count) {
+  if (std::exchange(threads_, count) == count) return *this;
+  return declare("#undef GROUP_SIZE\n").define("GROUP_SIZE", count);
 }
 
 KernelCall& KernelCall::resident(int groups) {
@@ -179,7 +185,8 @@ Step KernelCall::finish(std::string_view body, Index groups) const {
   if (!fits()) fail(ErrorCode::internal, "the kernel \"{}\" has too many arguments", name_);
   Step step{.groups = static_cast<std::uint32_t>(groups),
             .buffers = buffers_,
-            .scalars = std::vector<std::byte>(scalar_bytes())};
+            .scalars = std::vector<std::byte>(scalar_bytes()),
+            .threads = static_cast<std::uint32_t>(threads_)};
   // The wide members come first. Each is then aligned with no padding, so the host and every
   // device's compiler agree on the layout.
   static_assert(std::endian::native == std::endian::little);
@@ -212,7 +219,7 @@ Step KernelCall::finish_each(std::string_view body, Index count) {
   return index("count", count)
       .define("EACH(position)",
               "const idx position = GROUP * GROUP_SIZE + THREAD; if (position >= count) return")
-      .finish(body, divide_up(count, group_size));
+      .finish(body, divide_up(count, threads_));
 }
 
 Index reach_of(const LoopNest& nest) {

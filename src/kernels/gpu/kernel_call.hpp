@@ -27,6 +27,8 @@ class KernelCall {
   const Dialect& dialect() const { return dialect_; }
 
   KernelCall& rename(std::string name);
+  /// Makes `GROUP_SIZE` a smaller power of two, from 32.
+  KernelCall& threads(Index count);
   /// Limits the kernel's registers, so that a multiprocessor can hold this many of its groups.
   KernelCall& resident(int groups);
   /// Keeps loads on their side of a barrier. ptxas moves those of memory that it knows to be
@@ -80,6 +82,7 @@ class KernelCall {
   const Dialect& dialect_;
   std::string name_;
   const bool wide_;
+  Index threads_ = group_size;
   std::string declarations_, parameters_, bindings_;
   std::vector<BufferArgument> buffers_;
   std::vector<Scalar> scalars_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/fail.hpp"
 
@@ -68,7 +69,7 @@ bool LoadedKernel::link(DeviceKernels& device) {
   functions_.clear();
   return std::ranges::all_of(method_.steps, [&](const Step& step) {
     functions_.push_back(&device.function(*step.source));
-    return functions_.back()->max_threads() >= driver::graph_group_size;
+    return std::cmp_greater_equal(functions_.back()->max_threads(), step.threads);
   });
 }
 
@@ -112,7 +113,9 @@ void LoadedKernel::issue_step(driver::Launcher& queue, const LaunchMemory& memor
   scalars.large_scalar = step.scalars;
   for (const LaunchScalar& scalar : step.launch_scalars)
     fill_in(scalar, step, memory, scalars.large_scalar.data());
-  queue.launch(*functions_[index], {.grid = {step.groups}, .block = {group_size}}, bound);
+  queue.launch(*functions_[index],
+               {.grid = {step.groups}, .block = {step.threads}, .shared_bytes = step.shared_bytes},
+               bound);
 }
 
 void throw_failure(const Failure& failure) {

@@ -3,6 +3,7 @@
 
 #include "kernels/gpu/epilogue.hpp"
 #include "kernels/gpu/gemm_tuning.hpp"
+#include "kernels/gpu/mirror.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -16,7 +17,10 @@ typedef idx Depth;
 #define FIND_ROW(found, row) found = at_0 + (row) * a_row
 #define FIND_DEPTH(found, depth) found = (depth) * a_column
 #define A_HAS(row, depth) true
-#define A_AT(row, depth) a[(row) + (depth)]
+#define A_PLACE(row, depth) ((row) + (depth))
+#define A_AT(row, depth) a[A_PLACE(row, depth)]
+#define A_VALUE(row, depth) VALUE(a, A_PLACE(row, depth))
+#define A_MIRROR a_mirror
 #define B_AT(depth, column) b[at_1 + (depth) * b_row + (column) * b_column]
 #define PLACE(row, column) ((matrix * m + (row)) * n + (column))
 #define CHANNEL(column) (column)
@@ -74,7 +78,9 @@ KernelPointer make_kernel(const MatmulProblem& problem, const EmitTarget& target
       .index("b_row", b.row)
       .index("b_column", b.column)
       .locate(batch, batch.shape.size());
-  add_epilogue(call, problem.dtype, problem.epilogue);
+  declare_values(call, problem.mirrors);
+  add_mirror(call, "a", GemmSlots::input, problem.mirrors);
+  add_epilogue(call, problem.dtype, problem.epilogue, problem.mirrors);
 
   std::optional<LibraryForm> library;
   const auto left = library_matrix(a, sizes.m, sizes.k, batch.strides[0].back());
@@ -87,14 +93,27 @@ KernelPointer make_kernel(const MatmulProblem& problem, const EmitTarget& target
   }
   const bool a_along_k = std::abs(a.row) != 1 || std::abs(a.column) <= 1;
   const bool b_along_k = std::abs(b.row) == 1 && std::abs(b.column) > 1;
-  FactorLayout a_layout =
-      layout_of(a.column, a.row, {sizes.k, sizes.m}, batch.strides[0], a_along_k, DType::f32);
-  a_layout.in_runs = a_layout.in_runs && a_along_k;
-  return make_gemm({"matmul", target, call, sizes, problem.dtype, problem.format.storage,
-                    problem.rounded, problem.epilogue, a_layout,
-                    layout_of(b.row, b.column, {sizes.k, sizes.n}, batch.strides[1], b_along_k,
-                              problem.format.storage)},
-                   {}, library);
+  const auto a_has_runs = [&](DType dtype) {
+    return a_along_k &&
+           layout_of(a.column, a.row, {sizes.k, sizes.m}, batch.strides[0], true, dtype).in_runs;
+  };
+  Gemm gemm{"matmul",
+            target,
+            call,
+            sizes,
+            problem.dtype,
+            problem.format.storage,
+            problem.rounded,
+            problem.epilogue,
+            {a_along_k, a_has_runs(DType::f32)},
+            layout_of(b.row, b.column, {sizes.k, sizes.n}, batch.strides[1], b_along_k,
+                      problem.format.storage),
+            problem.mirrors};
+  const MirrorOffer offer =
+      mirror_offer(gemm, a_has_runs(DType::f16), sizes.batch * sizes.m * sizes.k);
+  auto kernel = make_gemm(std::move(gemm), {}, library);
+  kernel->mirrors = offer;
+  return kernel;
 }
 
 }  // namespace headrace::kernels::gpu

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/gpu/mirror.hpp"
 #include "kernels/gpu/windows.hpp"
 
 namespace headrace::kernels::gpu {
@@ -39,7 +40,7 @@ constexpr std::string_view pool_body = R"(
       results.lane[lane] = QUOTIENT(results.lane[lane], (T)terms);
     }
   }
-  ((GLOBAL Run*)y)[run] = results;
+  STORE_RUN(run * LANES, results);
 )";
 
 Step pool_step(const PoolProblem& problem, const EmitTarget& target, Index lanes) {
@@ -49,13 +50,13 @@ Step pool_step(const PoolProblem& problem, const EmitTarget& target, Index lanes
                   std::max(count, reach_of(problem.channels, window, problem.sizes)));
   add_windows(call.define("T", stored_type(problem.dtype)), PoolProblem::input, problem.channels,
               window, problem.sizes);
+  add_result(call, "T", PoolProblem::output, problem.mirrors);
   const bool unrolls = lanes > 1 && product(window.size) <= most_unrolled_pool_taps;
   if (unrolls) call.resident(4);  // Left to itself, ptxas keeps too few registers for those loads.
   return call.define("LANES", lanes)
       .define("OVER_TAPS", unrolls ? "UNROLL" : "")
       .define("WINDOW_HEIGHT", unrolls ? std::to_string(window.size[0]) : "window_height")
       .define("WINDOW_WIDTH", unrolls ? std::to_string(window.size[1]) : "window_width")
-      .output("y", "T", {PoolProblem::output})
       .integer("largest", problem.kind == PoolProblem::Kind::max ? 1 : 0)
       .integer("count_padding", problem.kind == PoolProblem::Kind::average_with_padding ? 1 : 0)
       .index("counted_height", problem.sizes.input[0] + window.pad_end[0])
@@ -71,10 +72,12 @@ KernelPointer make_kernel(const PoolProblem& problem, const EmitTarget& target) 
       EmittedKernel{.name = "pool", .steps = {pool_step(problem, target, 1)}});
   if (problem.dtype == DType::f32 && problem.channels % 4 == 0) {
     kernel->tuning = {
-        fmt::format("pool {}x{} {}", power_of_two(output_pixels(problem.sizes)), problem.channels,
-                    describe(problem.window)),
+        fmt::format("pool {}x{} {}{}", power_of_two(output_pixels(problem.sizes)), problem.channels,
+                    describe(problem.window), describe(problem.mirrors)),
         {{"pool of 4 channels", [=] { return Method{{pool_step(problem, target, 4)}}; }}},
         {PoolProblem::output}};
+    kernel->tuning.mirrors = problem.mirrors;
+    kernel->mirrors.output = PoolProblem::output;
   }
   return kernel;
 }

@@ -39,7 +39,7 @@ constexpr std::string_view split_body = R"(
   const idx line = DIVIDE(GROUP, splits), split = GROUP - line * splits;
   FIND_QUERY
   const int team = THREAD / SHARERS, column = THREAD % SHARERS * LANES;
-  const idx begin = split * split_keys, end = LESSER(keys, begin + split_keys);
+  const idx begin = split * split_keys, end = LESSER(KEYS_SEEN_BY(query), begin + split_keys);
   Run own = {{0}}, sums = {{0}};
   EACH_LANE if (column < depth) own.lane[i] = q[AT(q, query) + column + i];
   float top = -INF, total = 0;
@@ -50,8 +50,8 @@ constexpr std::string_view split_body = R"(
       const idx key = first + turn * TEAMS + team;
       Run run = {{0}};
       values[turn] = run;
-      if (key < end && column < depth) run = *(GLOBAL const Run*)(k + AT(k, key) + column);
-      if (key < end && column < value_depth) values[turn] = *(GLOBAL const Run*)(v + AT(v, key) + column);
+      if (key < end && column < depth) run = *(GLOBAL const Run*)(k + SHARED_AT(k, key) + column);
+      if (key < end && column < value_depth) values[turn] = *(GLOBAL const Run*)(v + SHARED_AT(v, key) + column);
       scores[turn] = 0;
       EACH_LANE scores[turn] += own.lane[i] * run.lane[i];
     }
@@ -59,8 +59,7 @@ constexpr std::string_view split_body = R"(
     EACH_FLIGHT {
       const idx key = first + turn * TEAMS + team;
       for (int bit = 1; bit < SHARERS; bit *= 2) scores[turn] += exchange(scores[turn], bit, slots);
-      const float bias = has_mask && key < end ? mask[AT(mask, query) + key * mask_column] : 0.0f;
-      scores[turn] = key < end ? scores[turn] * scale + bias : -INF;
+      scores[turn] = key < end ? scores[turn] * scale + BIAS(query, key) : -INF;
       new_top = fmax(new_top, scores[turn]);
     }
     const float shrink = exp(top - BASE_OF(new_top));
@@ -107,7 +106,7 @@ constexpr std::string_view join_body = R"(
     total += weight * PART(split)[1];
     sum += weight * PART(split)[2 + column];
   }
-  y[AT(y, query) + column] = zero_nan && !(total > 0) ? 0.0f : sum / total;
+  STORE_ONE(AT(y, query) + column, zero_nan && !(total > 0) ? 0.0f : sum / total);
 )";
 
 Method split_method(const AttentionProblem& problem, const EmitTarget& target, Index splits) {

@@ -11,6 +11,24 @@ FUNCTION void load_fragments(u32* to, const u32* from) {
 }
 )";
 
+constexpr std::string_view transposed_fragment_code = R"(
+FUNCTION void load_transposed(u32* to, const u32* from) {
+  const unsigned address = (unsigned)__cvta_generic_to_shared(from);
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+)";
+
+constexpr std::string_view asynchronous_copy_code = R"(
+FUNCTION void start_copy(u32* to, const u16* from, bool exists) {
+  const unsigned address = (unsigned)__cvta_generic_to_shared(to), bytes = exists ? 16 : 0;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(address), "l"(from), "r"(bytes) : "memory");
+}
+FUNCTION void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int count>
+FUNCTION void await_batches_but() { asm volatile("cp.async.wait_group %0;" :: "n"(count) : "memory"); }
+)";
+
 constexpr std::string_view multiply_code = R"(
 FUNCTION void multiply(float* c, const u32* a, const u32* b) {{
   asm("mma.sync.aligned.{0}.row.col.f32.{1}.{1}.f32 "
@@ -44,8 +62,11 @@ void declare_tensor_cores(KernelCall& call, DType factors) {
     call.declare(round_to_tf32).declare(fmt::format(multiply_code, "m16n8k8", "tf32"));
     return;
   }
-  call.declare(fmt::format(round_to_halves, to_string(factors)))
+  call.declare(transposed_fragment_code)
+      .declare(fmt::format(round_to_halves, to_string(factors)))
       .declare(fmt::format(multiply_code, "m16n8k16", to_string(factors)));
 }
+
+void declare_asynchronous_copies(KernelCall& call) { call.declare(asynchronous_copy_code); }
 
 }  // namespace headrace::kernels::gpu

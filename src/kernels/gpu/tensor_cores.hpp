@@ -12,7 +12,14 @@ namespace headrace::kernels::gpu {
 ///   `c` is the sums (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
 /// - `load_fragments(to, from)` reads four blocks of 8 rows by 4 words from shared memory. Each
 ///   lane points at one row, and gets word t of row g of each block.
+/// - `load_transposed(to, from)` does the same with each block's 16-bit elements transposed.
 /// - `round_to_word(x)`, or `round_to_word(low, high)` for 16 bits.
 void declare_tensor_cores(KernelCall& call, DType factors);
+
+/// Declares a thread's copies into shared memory that pass through no register:
+/// - `start_copy(to, from, exists)` copies 16 aligned bytes, or else zeros and reads nothing.
+/// - `end_batch()` makes a batch of the copies that were started since the last one.
+/// - `await_batches_but<count>()` waits for all but the latest. Other threads need a barrier too.
+void declare_asynchronous_copies(KernelCall& call);
 
 }  // namespace headrace::kernels::gpu

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "kernels/gpu/kernel_call.hpp"
+#include "kernels/gpu/scalar_code.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -12,7 +13,8 @@ namespace {
 using driver::Region;
 
 // No result is this large, so an element that was not written shows.
-constexpr std::uint32_t unwritten_bits = 0x7f7f7f7f, nan_bits = 0x7fc00000;
+constexpr std::uint32_t unwritten_bits = 0x7f7f7f7f, unwritten_mirror_bits = 0x7b7b;
+constexpr std::uint32_t nan_bits = 0x7fc00000;
 // The unit is then still a normal f16, and larger than the tolerance.
 constexpr std::uint32_t most_halvings = 10;
 
@@ -30,7 +32,7 @@ constexpr std::string_view draw_body = R"(
 
 constexpr std::string_view compare_body = R"(
   EACH(position);
-  const float x = expected[position], y = actual[position];
+  const float x = READ(expected[position]), y = READ(actual[position]);
   if (!(fabs(x - y) <= (1 + fabs(x)) * tolerance) && x != y && (x == x || y == y)) {
     (void)CLAIM(verdict, 1);
   }
@@ -43,7 +45,9 @@ struct CompareSlots {
   static constexpr Slot expected = reads(0), actual = reads(1), verdict = updates(2);
 };
 
-Index count_words(const Region& region) { return static_cast<Index>(region.size / 4); }
+Index count_elements(const Region& region, DType dtype = DType::f32) {
+  return static_cast<Index>(region.size / size_of(dtype));
+}
 
 struct Draw {
   DType dtype = DType::f32;
@@ -61,10 +65,11 @@ double live_input(const Epilogue& epilogue) {
 // The weights are small enough to keep most sums under 1, and the bias moves them to that place.
 Draw draw_for(const TuningSpace& tuning, int operand) {
   const TrialSlots& slots = tuning.slots;
-  if (operand == slots.weights) {
-    const auto bits = static_cast<std::uint32_t>(std::bit_width<std::uint64_t>(tuning.terms));
-    return {tuning.weights_type, std::min(bits / 2, most_halvings)};
-  }
+  const auto bits = static_cast<std::uint32_t>(std::bit_width<std::uint64_t>(tuning.terms));
+  const std::uint32_t halvings = std::min(bits / 2, most_halvings);
+  if (operand == slots.weights) return {tuning.weights_type, halvings};
+  if (is_half(tuning.mirrors.inputs) && operand >= Mirrors::of(reads(0)))
+    return {tuning.mirrors.inputs, operand == Mirrors::of(*slots.weights) ? halvings : 0};
   if (operand == slots.bias && tuning.epilogue.bias)
     return {DType::f32, 3, live_input(tuning.epilogue)};
   return {DType::f32, operand == slots.addend ? 3U : 0U};
@@ -83,13 +88,16 @@ Step draw_step(const Dialect& dialect, Index words, const Draw& draw, int seed) 
       .finish_each(draw_body, words);
 }
 
-Step compare_step(const Dialect& dialect, Index words, double tolerance) {
-  return KernelCall({&dialect}, "compare", words)
+Step compare_step(const Dialect& dialect, DType dtype, Index count, double tolerance) {
+  KernelCall call({&dialect}, "compare", count);
+  const std::string read = load_expression(dtype, "(element)");
+  declare_scalar_functions(call, read);
+  return call.define("READ(element)", read)
       .number("tolerance", tolerance)
-      .input("expected", "float", {CompareSlots::expected})
-      .input("actual", "float", {CompareSlots::actual})
+      .input("expected", stored_type(dtype), {CompareSlots::expected})
+      .input("actual", stored_type(dtype), {CompareSlots::actual})
       .output("verdict", "int", {CompareSlots::verdict})
-      .finish_each(compare_body, words);
+      .finish_each(compare_body, count);
 }
 
 }  // namespace
@@ -98,6 +106,7 @@ Trial::Trial(DeviceKernels& device, const EmittedKernel& kernel, const LoadedKer
              std::span<const OperandExtent> operands, int priority)
     : device_(device),
       output_(kernel.tuning.slots.output),
+      mirrors_(kernel.tuning.mirrors),
       queue_(device.device()
                  .create_queue({.priority = priority, .non_blocking = true, .name = "tuning"})
                  .release()) {
@@ -112,16 +121,19 @@ Trial::Trial(DeviceKernels& device, const EmittedKernel& kernel, const LoadedKer
     blocks.push_back({nullptr, start, bytes - start});
   }
   expected_ = {nullptr, reserve(operands[output_].after), operands[output_].after};
+  const std::size_t mirror_bytes =
+      is_half(mirrors_.result) ? operands[Mirrors::of(output_)].after : 0;
+  expected_mirror_ = {nullptr, reserve(mirror_bytes), mirror_bytes};
   workspace_ = {nullptr, reserve(kernel.workspace_bytes), kernel.workspace_bytes};
   verdict_ = {nullptr, reserve(4), 4};
   memory_ = device.device().allocate(bytes, driver::MemoryKind::device);
   if (!memory_) fail(ErrorCode::out_of_memory, "there is no room for {} bytes of test data", bytes);
-  expected_.memory = workspace_.memory = verdict_.memory = memory_.get();
+  expected_.memory = expected_mirror_.memory = workspace_.memory = verdict_.memory = memory_.get();
 
   for (std::size_t index = 0; index < operands_.size(); ++index) {
     if (operands_[index].size == 0) continue;
     operands_[index].memory = blocks[index].memory = memory_.get();
-    run(draw_step(device.dialect(), count_words(blocks[index]),
+    run(draw_step(device.dialect(), count_elements(blocks[index]),
                   draw_for(kernel.tuning, static_cast<int>(index)), static_cast<int>(index) << 27),
         {blocks[index]});
   }
@@ -131,10 +143,21 @@ Trial::Trial(DeviceKernels& device, const EmittedKernel& kernel, const LoadedKer
     queue_->fill({memory_.get(), bias, 4}, nan_bits, 4);
     queue_->fill({memory_.get(), bias + 4, 4}, std::bit_cast<std::uint32_t>(-2.0F), 4);
   }
+  swap_with_expected();
+  write_results(portable);
+  swap_with_expected();
+}
+
+void Trial::swap_with_expected() {
   std::swap(operands_[output_], expected_);
+  if (is_half(mirrors_.result)) std::swap(operands_[Mirrors::of(output_)], expected_mirror_);
+}
+
+void Trial::write_results(const LoadedKernel& kernel) {
   queue_->fill(operands_[output_], unwritten_bits, 4);
-  issue(*queue_, portable);
-  std::swap(operands_[output_], expected_);
+  if (is_half(mirrors_.result))
+    queue_->fill(operands_[Mirrors::of(output_)], unwritten_mirror_bits, 2);
+  issue(*queue_, kernel);
 }
 
 void Trial::Drain::operator()(driver::Queue* queue) const noexcept {
@@ -148,7 +171,7 @@ void Trial::Drain::operator()(driver::Queue* queue) const noexcept {
 
 std::vector<const Source*> Trial::sources(const DeviceKernels& device) {
   return {draw_step(device.dialect(), 1, {}, 0).source,
-          compare_step(device.dialect(), 1, 0).source};
+          compare_step(device.dialect(), DType::f32, 1, 0).source};
 }
 
 void Trial::run(const Step& step, std::initializer_list<Region> operands) {
@@ -163,11 +186,19 @@ void Trial::issue(driver::Launcher& queue, const LoadedKernel& kernel) const {
 }
 
 bool Trial::agrees(const LoadedKernel& candidate, bool rounds_sums) {
-  queue_->fill(operands_[output_], unwritten_bits, 4);
   queue_->fill(verdict_, 0, 4);
-  issue(*queue_, candidate);
-  run(compare_step(device_.dialect(), count_words(expected_), rounds_sums ? 0x1p-7 : 0x1p-14),
-      {expected_, operands_[output_], verdict_});
+  write_results(candidate);
+  const double tolerance = rounds_sums ? 0x1p-7 : 0x1p-14;
+  const auto compare = [&](DType dtype, const Region& expected, Slot actual, double rounding) {
+    run(compare_step(device_.dialect(), dtype, count_elements(expected, dtype),
+                     tolerance + rounding),
+        {expected, operands_[actual], verdict_});
+  };
+  if (mirrors_.result_is_read) compare(DType::f32, expected_, output_, 0);
+  if (is_half(mirrors_.result)) {
+    compare(mirrors_.result, expected_mirror_, Mirrors::of(output_),
+            mirrors_.result == DType::f16 ? 0x1p-10 : 0x1p-7);
+  }
   queue_->synchronize();
   int differs = 0;
   device_.device().read(verdict_, &differs);

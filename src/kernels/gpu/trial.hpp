@@ -36,12 +36,15 @@ class Trial {
 
   void run(const Step& step, std::initializer_list<driver::Region> operands);
   void issue(driver::Launcher& queue, const LoadedKernel& kernel) const;
+  void write_results(const LoadedKernel& kernel);
+  void swap_with_expected();
 
   DeviceKernels& device_;
   const Slot output_;
+  const Mirrors mirrors_;
   std::shared_ptr<driver::Memory> memory_;
   std::vector<driver::Region> operands_;
-  driver::Region expected_, workspace_, verdict_;
+  driver::Region expected_, expected_mirror_, workspace_, verdict_;
   const std::unique_ptr<driver::Queue, Drain> queue_;  // Last, so that it ends before the memory.
 };
 

@@ -24,10 +24,12 @@ inline To same_bits(From from) {
   return to;
 }
 
-inline unsigned lane() {
+inline unsigned thread_number() {
   const Machine& m = machine;
-  return ((m.thread.z * m.block_size.y + m.thread.y) * m.block_size.x + m.thread.x) % 32;
+  return (m.thread.z * m.block_size.y + m.thread.y) * m.block_size.x + m.thread.x;
 }
+
+inline unsigned lane() { return thread_number() % 32; }
 
 template <class T>
 inline T shuffle(unsigned mask, T value, unsigned source) {

@@ -11,7 +11,8 @@ namespace stand_in::ptx {
 template <char constraint, class T>
 inline T&& operand(T&& value) {
   constexpr bool is_float = __is_same(decltype(+value), float);
-  static_assert(sizeof(value) == (constraint == 'h' ? 2 : 4) && is_float == (constraint == 'f'),
+  constexpr size_t bytes = constraint == 'h' ? 2 : constraint == 'l' ? 8 : 4;
+  static_assert(sizeof(value) == bytes && is_float == (constraint == 'f'),
                 "the type of an asm operand does not match its constraint");
   return static_cast<T&&>(value);
 }
@@ -50,6 +51,48 @@ inline void multiply(int line, float& c0, float& c1, float& c2, float& c3, unsig
   WarpCall call = {kind, line, {a0, a1, a2, a3}, {b0, b1}, {c0, c1, c2, c3}, 0};
   machine.call_warp(&call);
   c0 = call.c[0], c1 = call.c[1], c2 = call.c[2], c3 = call.c[3];
+}
+
+/// One thread's asynchronous copies. Each spoils its destination as it starts, and arrives only
+/// when the thread waits for it: the earliest and the latest that the manual allows.
+struct Copies {
+  static constexpr unsigned most = 128;
+
+  struct {
+    char* to;
+    const void* from;
+    unsigned bytes, group;
+  } pending[most];
+  unsigned started, arrived, groups;
+};
+
+inline Copies& own_copies() {
+  static Copies of_thread[1024];
+  return of_thread[thread_number()];
+}
+
+inline void start_copy(int line, unsigned address, const void* from, unsigned bytes) {
+  char* const base = stand_in_dynamic_shared;
+  const unsigned offset = address - static_cast<unsigned>(reinterpret_cast<size_t>(base));
+  if (offset % 16 != 0 || reinterpret_cast<size_t>(from) % 16 != 0)
+    machine.misbehave("a misaligned asynchronous copy", line);
+  Copies& own = own_copies();
+  if (offset >= most_shared_memory || bytes > 16 || own.started - own.arrived == Copies::most)
+    machine.misbehave("an asynchronous copy that is not modelled", line);
+  __builtin_memset(base + offset, 0xff, 16);
+  own.pending[own.started++ % Copies::most] = {base + offset, from, bytes, own.groups};
+}
+
+inline void commit_copies(int) { ++own_copies().groups; }
+
+inline void await_copies(int, unsigned latest) {
+  Copies& own = own_copies();
+  for (; own.arrived != own.started; ++own.arrived) {
+    const auto& copy = own.pending[own.arrived % Copies::most];
+    if (own.groups - copy.group <= latest) break;
+    __builtin_memset(copy.to, 0, 16);
+    if (copy.bytes != 0) __builtin_memcpy(copy.to, copy.from, copy.bytes);
+  }
 }
 
 }  // namespace stand_in::ptx
