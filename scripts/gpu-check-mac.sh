@@ -53,7 +53,7 @@ on_metal() (
   required "$1" kernels_test '*' "$many"
   required "$1" graph_test '-*Paths.*' "$many"
   required "$1" monitor_test 'Recording.*:RecordedRuns.*:Calibration.*' 1
-  required "$1" generation_test 'Sequences.*:SharedSteps.*:Stopping.*' "$many"
+  required "$1" generation_test 'Sequences.*:SharedSteps.*:Stopping.*:Decoding.*' "$many"
 )
 
 part_metal() {

@@ -35,6 +35,9 @@ struct CompiledGraph {
   std::shared_ptr<PlanCache> plans;                ///< Never null after `with_overrides`.
   /// Set if placeholders have been replaced by their defaults, and so are not among `inputs`.
   std::shared_ptr<Overrides> overrides;
+  /// Whether every run is given a small host tensor for its first target, which nobody reads before
+  /// the run has ended. A GPU can then read it back with the record of failures.
+  bool reports_first_target = false;
 };
 
 /// Does the work that no input shape changes, and gives `graph` a plan cache for the result.

@@ -17,6 +17,10 @@ bool is_plain_host_memory(const Region& region) {
   return region.memory->device->properties().kind == DeviceKind::cpu;
 }
 
+Region part_of(const Region& whole, std::size_t offset, std::size_t size) {
+  return {whole.memory, whole.offset + offset, size};
+}
+
 class GpuRun final : public RunJob {
  public:
   GpuRun(RunBindings bindings, std::shared_ptr<RunControl> control, const Region& arena)
@@ -26,7 +30,7 @@ class GpuRun final : public RunJob {
     if (!can_issue_at_once()) return Start::on_host;
     GpuPlan& plan = *stages().bindings().plan->gpu;
     const LoadedPlan& loaded = plan.loader.loaded();
-    const Captures::Choice choice = plan.captures.choose(arena_);
+    const Captures::Choice choice = choose_capture(plan.captures);
     replay_ = choice.replay;
     capture_ = choice.capture;
     const std::size_t entries = loaded.call_count() * (steps != nullptr ? 2 : 1);
@@ -34,7 +38,7 @@ class GpuRun final : public RunJob {
 
     queue_ = queue;
     advance(Thread::submitter);
-    return loaded.can_fail() ? Start::issued_unchecked : Start::issued;
+    return has_report(loaded) ? Start::issued_unchecked : Start::issued;
   }
 
   void run_on_host(driver::Queue* queue, const Compute& compute) override {
@@ -44,9 +48,13 @@ class GpuRun final : public RunJob {
   }
 
   void check_outcome() override {
-    kernels::gpu::Failure failure;
-    std::memcpy(&failure, failure_copy_.host(), sizeof failure);
-    if (failure.launch != 0) loaded_plan().throw_failure(failure);
+    if (loaded_plan().can_fail()) {
+      kernels::gpu::Failure failure;
+      std::memcpy(&failure, report_.host(), sizeof failure);
+      if (failure.launch != 0) loaded_plan().throw_failure(failure);
+    }
+    if (const Region to = reported_result(); to.size != 0)
+      std::memcpy(to.host(), report_.host() + ArenaLayout::result_offset, to.size);
   }
 
  private:
@@ -65,11 +73,11 @@ class GpuRun final : public RunJob {
     plan.loader.load(queue_->priority(), [this] { return control().stopping(); });
     control().throw_if_stopped();
     if (std::exchange(capture_, false))
-      replay_ = plan.captures.capture(loaded_plan(), plan.layout.staged_memory_in(arena_));
+      replay_ = plan.captures.capture(loaded_plan(), replay_memory());
     issue_stage();
     queue_->synchronize();
     plan.is_warm = true;
-    if (loaded_plan().can_fail()) check_outcome();
+    check_outcome();
     control().throw_if_stopped();
     arena_ = {};
     held_.clear();
@@ -96,6 +104,31 @@ class GpuRun final : public RunJob {
   const LoadedPlan& loaded_plan() const { return gpu_plan().loader.loaded(); }
 
   Region hold(Buffer buffer) { return region_of(held_.emplace_back(std::move(buffer))); }
+
+  // The host's memory for the result that is part of the report. Empty if none is.
+  Region reported_result() const {
+    const std::vector<RunBindings::Result>& results = stages().bindings().results;
+    if (results.empty() || !results.front().reported) return {};
+    return region_of(TensorState::of(results.front().tensor).buffer());
+  }
+
+  bool has_report(const LoadedPlan& loaded) const {
+    return loaded.can_fail() || reported_result().size != 0;
+  }
+
+  void point_at_report(std::vector<Region>& outputs) const {
+    if (const std::size_t bytes = reported_result().size; bytes != 0)
+      outputs.front() =
+          part_of(gpu_plan().layout.report_in(arena_), ArenaLayout::result_offset, bytes);
+  }
+
+  Captures::Choice choose_capture(Captures& captures) const {
+    if (captures.inputs_in_place().empty()) return captures.choose({&arena_, 1});
+    std::vector site{arena_};
+    for (const std::size_t index : captures.inputs_in_place())
+      site.push_back(region_of(stages().input(index)));
+    return captures.choose(site);
+  }
 
   bool can_issue_at_once() const {
     const RunBindings& bindings = stages().bindings();
@@ -138,9 +171,10 @@ class GpuRun final : public RunJob {
 
   void issue_stage() {
     replay_ ? replay_stage() : launch_stage();
-    if (!loaded_plan().can_fail()) return;
-    failure_copy_ = hold(allocate_idle_pinned(stages().context(), sizeof(kernels::gpu::Failure)));
-    copy(failure_copy_, gpu_plan().layout.memory_in(arena_).failure);
+    if (!has_report(loaded_plan())) return;
+    const std::size_t bytes = ArenaLayout::result_offset + reported_result().size;
+    report_ = hold(allocate_idle_pinned(stages().context(), bytes));
+    copy(report_, part_of(gpu_plan().layout.report_in(arena_), 0, bytes));
   }
 
   void launch_stage() {
@@ -158,20 +192,49 @@ class GpuRun final : public RunJob {
       memory.inputs.push_back(region_of(input));
     }
     for (const Buffer& output : stages().outputs()) memory.outputs.push_back(region_of(output));
+    point_at_report(memory.outputs);
     loaded_plan().issue(*queue_, memory, compute_, steps);
   }
 
-  // A capture has its addresses built in, so inputs and outputs pass through the arena.
+  // A capture has its addresses built in, so outputs and most inputs pass through the arena.
+  GpuMemory replay_memory() const {
+    GpuMemory memory = gpu_plan().layout.staged_memory_in(arena_);
+    for (const std::size_t index : gpu_plan().captures.inputs_in_place())
+      memory.inputs[index] = region_of(stages().input(index));
+    point_at_report(memory.outputs);
+    return memory;
+  }
+
   void replay_stage() {
     const GpuMemory staging = gpu_plan().layout.staged_memory_in(arena_);
-    for (std::size_t index = 0; index < staging.inputs.size(); ++index) {
-      if (staging.inputs[index].size == 0) continue;
-      copy(staging.inputs[index], region_of(stages().inputs()[index]));
-    }
+    stage_inputs(staging.inputs);
     queue_->replay(*replay_);
     if (steps != nullptr) steps->count(loaded_plan().total_work());
-    for (std::size_t index = 0; index < staging.outputs.size(); ++index) {
+    for (std::size_t index = reported_result().size != 0 ? 1 : 0; index < staging.outputs.size();
+         ++index)
       copy(region_of(stages().outputs()[index]), staging.outputs[index]);
+  }
+
+  // Neighbouring inputs that lie on the host go up in one copy.
+  void stage_inputs(std::span<const Region> areas) {
+    const auto source = [this](std::size_t index) { return region_of(stages().inputs()[index]); };
+    for (std::size_t first = 0, end = 0; first < areas.size(); first = end) {
+      end = first + 1;
+      if (areas[first].size == 0) continue;
+      if (!is_plain_host_memory(source(first))) {
+        copy(areas[first], source(first));
+        continue;
+      }
+      while (end < areas.size() && (areas[end].size == 0 || is_plain_host_memory(source(end))))
+        ++end;
+      const Region& last = areas[end - 1];
+      const Region all = part_of(areas[first], 0, last.offset + last.size - areas[first].offset);
+      const Region pinned = hold(allocate_idle_pinned(stages().context(), all.size));
+      for (std::size_t index = first; index < end; ++index) {
+        if (const Region& area = areas[index]; area.size != 0)
+          std::memcpy(pinned.host() + (area.offset - all.offset), source(index).host(), area.size);
+      }
+      copy(all, pinned);
     }
   }
 
@@ -179,7 +242,7 @@ class GpuRun final : public RunJob {
   Compute compute_;       // Only on a host thread.
   const Region scratch_;  // The first stage's arena, if it was taken when the run was submitted.
   Region arena_;
-  Region failure_copy_;
+  Region report_;  // The host's copy.
   std::shared_ptr<const driver::Replay> replay_;
   bool capture_ = false;
   bool is_first_try_ = true;

@@ -72,7 +72,8 @@ Buffer RunStages::input(std::size_t index) const {
 bool RunStages::destinations_resident() const {
   return std::ranges::all_of(bindings_.results, [this](const RunBindings::Result& result) {
     const TensorState& tensor = TensorState::of(result.tensor);
-    return result.direct || !tensor.placed() || is_resident(tensor.buffer(), context());
+    return result.direct || result.reported || !tensor.placed() ||
+           is_resident(tensor.buffer(), context());
   });
 }
 
@@ -242,7 +243,7 @@ void RunStages::deliver(const RegionCopy& copy) const {
     }
   }
   for (std::size_t index = 0; index < results.size(); ++index) {
-    if (results[index].direct) continue;
+    if (results[index].direct || results[index].reported) continue;
     TensorState& tensor = TensorState::of(results[index].tensor);
     if (!tensor.placed() && tensor.place(plan_->first.outputs[index].sizes, outputs_[index]))
       continue;

@@ -27,6 +27,8 @@ struct RunBindings {
     /// Whether the run made the tensor, so that it lies apart from all others.
     bool is_new = false;
     bool overlaps_feed = false;
+    /// Whether it is part of a GPU's report, from which the run fills the tensor as it ends.
+    bool reported = false;
   };
 
   std::shared_ptr<const CompiledGraph> graph;

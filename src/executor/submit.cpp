@@ -10,6 +10,7 @@
 #include "base/yielding.hpp"
 #include "executor/entropy.hpp"
 #include "executor/feeds.hpp"
+#include "executor/gpu/arena_layout.hpp"
 #include "executor/overrides.hpp"
 #include "executor/run_job.hpp"
 #include "runtime/memory/byte_range.hpp"
@@ -135,6 +136,9 @@ Results bind_results(RunBindings& bindings, const RunRequest& request, JobReques
       // Kernels must not write what a later one reads as a feed.
       result.direct =
           !result.overlaps_feed && is_resident(result.tensor.buffer(), bindings.context);
+      result.reported = index == 0 && graph.reports_first_target && bindings.plan->gpu &&
+                        bindings.plan->is_complete() &&
+                        type->bytes() <= ArenaLayout::most_result_bytes;
     }
     entries.emplace_back(graph.target_keys[index], result.tensor);
   }

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/host_pool.hpp"
+#include "executor/run_stages.hpp"
 #include "runtime/access.hpp"
 
 namespace headrace::generation {
@@ -11,6 +12,8 @@ namespace {
 
 // Sequences that are decoding wait for a whole step, so a prompt beside them goes in short chunks.
 constexpr std::size_t shared_chunk_fraction = 8;
+// A cache that grows moves, and a GPU then launches two steps kernel by kernel and captures anew.
+constexpr std::size_t least_gpu_room = 128;
 
 // A blocking stream also comes after the legacy stream's work.
 std::uint64_t work_before(const Stream& stream) {
@@ -137,7 +140,7 @@ void Batcher::update(const std::function<void(Deferred&)>& change) {
     change(later);
     cancel_unwanted_step(later);
     if (!advance_all(later).empty() && !std::exchange(stepping_, true))
-      post_to_host(stream_.priority(), [self = shared_from_this()] { self->begin_step(); });
+      post_to_host(stream_.priority(), [self = shared_from_this()] { self->take_steps(); });
   }
   run_deferred(later);
 }
@@ -161,6 +164,8 @@ bool Batcher::advance(Sequence& sequence, Deferred& later) {
       if (request.needs_logits()) request.turn->arrival->throw_if_failed();
       if (request.deadline && *request.deadline <= std::chrono::steady_clock::now())
         missed_deadline(request).throw_if_failed();
+      if (const auto choice = std::exchange(request.choice, {}); choice && !request.ended)
+        request.take_choice(*choice, sequence.state, later);
       while (!request.ended && request.needs_logits()) {
         if (sequence.state.logits.empty()) return true;
         request.take_logits(sequence.state, later);
@@ -204,11 +209,12 @@ StepPart Batcher::take_part(TokenState& state, std::size_t most_tokens, Step& st
 
   const std::size_t capacity = state.cache ? model_->capacity(*state.cache) : 0;
   // Counted through a copy, whose release orders our writes after the reads of other holders.
-  if (capacity < length || std::shared_ptr(state.cache).use_count() > 2) {
+  if (capacity < length || std::shared_ptr(state.cache).use_count() > 2 ||
+      !detail::is_resident(state.cache->pages, stream_.context())) {
     // Growing by a half keeps the copying to a few times the cache, and a quarter beyond a prompt
     // holds a usual reply.
-    const std::size_t room =
-        std::max(length + length / 4, capacity < length ? capacity * 3 / 2 : 0);
+    const std::size_t reply = std::max(length / 4, model_->is_for_gpu() ? least_gpu_room : 0);
+    const std::size_t room = std::max(length + reply, capacity < length ? capacity * 3 / 2 : 0);
     step.sources.push_back(state.cache);
     state.cache = model_->make_cache(stream_, std::min(room, model_->context_length()),
                                      state.cache.get(), state.cached);
@@ -234,7 +240,13 @@ std::shared_ptr<Batcher::Step> Batcher::form_step(Deferred& later) {
     for (const SequencePointer& sequence : waiting) {
       if (room == 0) break;
       try {
-        room -= step->parts.emplace_back(take_part(sequence->state, room, *step)).tokens.size();
+        const TokenState& state = sequence->state;
+        StepPart part = take_part(sequence->state, room, *step);
+        if (part.position + part.tokens.size() == state.tokens.size()) {
+          if (model_->is_for_gpu()) part.order = sequence->queue.front()->order_token(state);
+          step->gives_logits = step->gives_logits || !part.order;
+        }
+        room -= step->parts.emplace_back(std::move(part)).tokens.size();
         step->sequences.push_back(sequence);
         sequence->in_step = sequence->queue.front();
         busy_.splice(busy_.end(), busy_, std::ranges::find(busy_, sequence));
@@ -246,39 +258,76 @@ std::shared_ptr<Batcher::Step> Batcher::form_step(Deferred& later) {
   return step;
 }
 
-void Batcher::begin_step() {
+// On a GPU one thread submits each step and polls for its end, since a hand-over to another would
+// leave the device idle for a good part of a step. On the CPU that thread would take a worker's
+// core.
+void Batcher::take_steps() {
+  for (Run run = begin_step(); run.valid(); run = begin_step()) {
+    Results results;
+    Status status;
+    try {
+      results = run.get();
+    } catch (...) {
+      status = Status(std::current_exception());
+    }
+    run = {};
+    finish_step(results, std::move(status));
+  }
+}
+
+// Gives the run if the caller is to wait for it, and to finish its step.
+Run Batcher::begin_step() {
   Deferred later;
   std::unique_lock lock(mutex_);
+  const std::size_t sequences = busy_.size();
   const std::shared_ptr<Step> step = step_ = form_step(later);
   stepping_ = step != nullptr;
+  const auto has_order = [](const StepPart& part) { return part.order && part.tokens.size() == 1; };
+  // While the same sequences go on generating, their readers are woken once the GPU is at work.
+  const bool is_steady =
+      step && busy_.size() == sequences && std::ranges::all_of(step->parts, has_order);
   lock.unlock();
-  run_deferred(later);
-  if (!step) return;
+  if (!is_steady) run_deferred(later);
+  if (!step) return {};
 
   const auto is_one_token = [](const StepPart& part) { return part.tokens.size() == 1; };
   RunDescriptor descriptor{.name = std::ranges::all_of(step->parts, is_one_token) ? "decode"
                                                                                   : "prompt"};
-  descriptor.on_completed = [self = shared_from_this()](const Results& results,
-                                                        const Status& status) {
-    self->finish_step(results.begin()->second, status);
-  };
+  if (!model_->is_for_gpu()) {
+    descriptor.on_completed = [self = shared_from_this()](const Results& results,
+                                                          const Status& status) {
+      self->finish_step(results, status);
+      self->take_steps();
+    };
+  }
+  Run run;
   try {
-    const Run run = model_->run(stream_, step->parts, descriptor);
+    run = model_->run(stream_, step->parts, descriptor);
     update([&](Deferred& /*later*/) {
       if (step_ == step) step->run = run;
     });
   } catch (...) {
+    run = {};
     post_to_host(stream_.priority(), [self = shared_from_this(), why = std::current_exception()] {
       self->finish_step({}, Status(why));
+      self->take_steps();
     });
   }
+  run_deferred(later);
+  return model_->is_for_gpu() ? run : Run();
 }
 
-void Batcher::finish_step(const Tensor& logits, Status status) {
+void Batcher::finish_step(const Results& results, Status status) {
   Tensor host;
+  std::vector<TokenChoice> choices;
   try {
     // A run that is cancelled before it starts ends ahead of the copies in front of it.
-    status.ok() ? void(host = logits.to_host()) : stream_.synchronize();
+    if (!status.ok()) {
+      stream_.synchronize();
+    } else {
+      if (step_->gives_logits) host = results.at("logits").to_host();
+      if (model_->is_for_gpu()) choices = StepRunner::choices_of(results);
+    }
   } catch (...) {
     if (status.ok()) status = Status(std::current_exception());
   }
@@ -296,6 +345,10 @@ void Batcher::finish_step(const Tensor& logits, Status status) {
     TokenState& state = sequence.state;
     state.cached = part.position + part.tokens.size();
     if (state.cached < state.tokens.size()) continue;
+    if (part.order) {
+      request->choice = choices[index];
+      continue;
+    }
     const std::size_t width = model_->vocabulary_size();
     state.logits = host.span<float>().subspan(index * width, width);
     state.logits_owner = host;
@@ -304,7 +357,6 @@ void Batcher::finish_step(const Tensor& logits, Status status) {
   step->sources.clear();
   lock.unlock();
   run_deferred(later);
-  begin_step();
 }
 
 }  // namespace headrace::generation

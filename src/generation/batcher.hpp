@@ -61,6 +61,7 @@ class Batcher : public std::enable_shared_from_this<Batcher> {
     std::vector<StepPart> parts;
     /// Caches that the stream copies from ahead of the run. Until then nobody may write to them.
     std::vector<std::shared_ptr<const KvCache>> sources;
+    bool gives_logits = false;  ///< Whether the host needs any.
     Run run;
   };
 
@@ -76,8 +77,9 @@ class Batcher : public std::enable_shared_from_this<Batcher> {
   std::shared_ptr<Step> form_step(Deferred& later);
 
   // These run on host threads, one after the other.
-  void begin_step();
-  void finish_step(const Tensor& logits, Status status);
+  void take_steps();
+  Run begin_step();
+  void finish_step(const Results& results, Status status);
 
   const std::shared_ptr<const StepRunner> model_;
   const Stream stream_;

@@ -128,7 +128,14 @@ void GenerateRequest::take_back(TokenState& state) {
 }
 
 void GenerateRequest::take_logits(TokenState& state, Deferred& later) {
-  const Token token = sampler_->choose(state.logits, state.tokens);
+  add_token(sampler_->choose(state.logits, state.tokens), state, later);
+}
+
+void GenerateRequest::take_choice(TokenChoice chosen, TokenState& state, Deferred& later) {
+  add_token(Sampler::accept(chosen, state.tokens.size()), state, later);
+}
+
+void GenerateRequest::add_token(Token token, TokenState& state, Deferred& later) {
   state.append({&token, 1});
   unread_.push_back(token);
   serve_readers(later);

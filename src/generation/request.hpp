@@ -66,6 +66,9 @@ class Request {
   /// Whether it cannot end before it has been given the sequence's logits.
   virtual bool needs_logits() const { return false; }
   virtual void take_logits(TokenState& /*state*/, Deferred& /*later*/) {}
+  /// If a GPU may choose its next token, so that it needs no logits: how.
+  virtual std::optional<TokenOrder> order_token(const TokenState& /*state*/) { return {}; }
+  virtual void take_choice(TokenChoice /*choice*/, TokenState& /*state*/, Deferred& /*later*/) {}
   /// Called once, to tell the caller.
   virtual void report(const Status& /*status*/, Deferred& /*later*/) {}
 
@@ -74,6 +77,7 @@ class Request {
   const Signal done;  ///< The stream waits for it.
   std::shared_ptr<Turn> turn;
   Timer timer;
+  std::optional<TokenChoice> choice;  ///< The answer to its order, until it takes that.
   bool applied = false, ended = false;
 
  protected:
@@ -197,6 +201,10 @@ class GenerateRequest final : public Request {
   void take_back(TokenState& state) override;
   bool needs_logits() const override { return left_ > 0; }
   void take_logits(TokenState& state, Deferred& later) override;
+  std::optional<TokenOrder> order_token(const TokenState& state) override {
+    return sampler_->order(state.tokens);
+  }
+  void take_choice(TokenChoice chosen, TokenState& state, Deferred& later) override;
   void report(const Status& status, Deferred& later) override;
 
   /// The promise gets the next token that no other has been given.
@@ -204,6 +212,7 @@ class GenerateRequest final : public Request {
   bool has_unread() const { return !unread_.empty(); }
 
  private:
+  void add_token(Token token, TokenState& state, Deferred& later);
   void serve_readers(Deferred& later);
 
   std::size_t context_length_, left_;

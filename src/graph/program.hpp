@@ -26,8 +26,8 @@ using Op =
                  Gather, GatherElements, GatherND, Scatter, NonZero, Reduce, SumTo, Softmax,
                  LayerNorm, Scan, Fourier, Matmul, IntegerProduct, BlockProduct, FitRange, Lookup,
                  BytePool, Attention, CachedAttention, Rotation, Recurrence, Convolution, Pool,
-                 Resample, Sample, PoolIndices, Fold, Sort, BitCast, Opaque, Call, Composite,
-                 Result, Tuple, Guard, Choose, Parameter, While>;
+                 Resample, Sample, PoolIndices, Fold, Sort, ChooseToken, BitCast, Opaque, Call,
+                 Composite, Result, Tuple, Guard, Choose, Parameter, While>;
 
 /// The operator and the name that the user knows a node by. All the nodes that it decomposes or is
 /// rewritten into share it.

@@ -20,6 +20,7 @@
 #include "base/requantization.hpp"
 #include "base/scalar_op.hpp"
 #include "base/tile_function.hpp"
+#include "base/token_choice.hpp"
 #include "base/weight_format.hpp"
 #include "headrace/dtype.hpp"
 #include "kernels/slot.hpp"
@@ -471,6 +472,18 @@ struct CallProblem {
   Slot output() const { return writes(input_count); }
 };
 
+/// Chooses a language model's next token from each row of logits. Every operand is dense.
+struct TokenChoiceProblem {
+  static constexpr Slot logits = reads(0);  ///< f32 [rows, vocabulary]
+  static constexpr Slot rules = reads(1);   ///< A `TokenRule` for each row.
+  /// Optional: for each row, 32-bit words with a bit set for each token to be penalised.
+  static constexpr Slot seen = reads(2);
+  static constexpr Slot choices = writes(3);  ///< A `TokenChoice` for each row.
+  static constexpr Slot workspace = workspace_at(4);
+
+  Index rows = 1, vocabulary = 1;
+};
+
 /// Writes 0, 1, 2... as i64.
 struct IotaProblem {
   static constexpr Slot output = writes(0);
@@ -494,6 +507,6 @@ using Problem =
                  PoolProblem, ResampleProblem, SampleProblem, PoolIndicesProblem, FoldProblem,
                  AttentionProblem, CachedAttentionProblem, RotationProblem, RecurrenceProblem,
                  GatherProblem, ScatterProblem, ScanProblem, FourierProblem, SortProblem,
-                 CallProblem, IotaProblem, NonZeroProblem>;
+                 TokenChoiceProblem, CallProblem, IotaProblem, NonZeroProblem>;
 
 }  // namespace headrace::kernels

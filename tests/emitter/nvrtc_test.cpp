@@ -130,6 +130,8 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
   collect(graph);
   collect(gpu::make_kernel(kernels::IotaProblem{9}, target).get());
   collect(gpu::make_kernel(kernels::NonZeroProblem{{9, 9}, 4}, target).get());
+  for (const kernels::Index vocabulary : {50'000, 300'000})
+    collect(gpu::make_kernel(kernels::TokenChoiceProblem{2, vocabulary}, target).get());
   collect(gpu::make_kernel(kernels::SoftmaxProblem{DType::f64, 1 << 20, 1 << 20}, target).get());
   collect(gpu::make_kernel(kernels::SortProblem{DType::f64, 1, 5000, 5000}, target).get());
   collect(gpu::make_kernel(
@@ -144,6 +146,7 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
                                                   "cached_attention",
                                                   "join_attention",
                                                   "attention",
+                                                  "choose_token",
                                                   "combine",
                                                   "compact",
                                                   "convolution",
@@ -157,6 +160,7 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
                                                   "matmul",
                                                   "merge",
                                                   "pool",
+                                                  "rank_tokens",
                                                   "reduce",
                                                   "scan",
                                                   "scatter",

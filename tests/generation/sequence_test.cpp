@@ -38,7 +38,8 @@ TEST_F(Sequences, GreedyTokensAreTheLikeliestAndJoinTheSequence) {
 
 TEST_F(Sequences, OnePlanDecodesAtEveryLength) {
   EXPECT_EQ(read_all(prompted({1}).generate(exactly(140))).size(), 140);
-  EXPECT_EQ(model.cached_plans(), 1);
+  // On a GPU the prompt has a plan of its own, which gives logits.
+  EXPECT_EQ(model.cached_plans(), on_cpu() ? 1 : 2);
 }
 
 TEST_F(Sequences, AGenerationEndsWithItsFirstStopToken) {

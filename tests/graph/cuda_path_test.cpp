@@ -89,6 +89,30 @@ TEST_F(StandInPaths, ReplayAPlanAsGraphsAroundItsProductsUnlessToldNotTo) {
   EXPECT_EQ(stand_in::count("graph_launches"), graphs + 20);
 }
 
+TEST_F(StandInPaths, ReplayUploadsNeighbouringFeedsOfTheHostInOneCopy) {
+  std::vector<Value> terms;
+  for (const char* name : {"a", "b", "c", "d"})
+    terms.push_back(graph.placeholder(name, DType::f32, {1, 3}));
+  Value rest = terms[0] + 10 * terms[1] + 100 * terms[2] + 1000 * terms[3];
+  for (int count = 0; count < 8; ++count) rest = sum(softmax(rest), {1}, true) * rest;
+  const Executable executable = graph.compile(context, {rest});
+  const Tensor on_device = Tensor::empty(stream, DType::f32, {1, 3});
+  stream.fill(on_device.buffer(), 2.0F);
+  for (int run = 0; run < 6; ++run) {
+    const std::uint64_t copies = stand_in::count("copies");
+    const auto last = static_cast<float>(run);
+    const Results results = executable.run(stream, {{"a", floats({1, 2, 3}, {1, 3})},
+                                                    {"b", floats({4, 5, 6}, {1, 3})},
+                                                    {"c", on_device},
+                                                    {"d", floats({7, 8, last}, {1, 3})}});
+    // One for the first two feeds, one for each of the others, and one for the result.
+    if (run == 5) {
+      EXPECT_EQ(stand_in::count("copies") - copies, 4);
+    }
+    EXPECT_TRUE(agrees(results.at(rest), floats({7241, 8252, 263 + 1000 * last}, {1, 3}), 1e-4));
+  }
+}
+
 // For as long as one lasted, the application could not synchronize the device.
 TEST_F(StandInPaths, NeverCaptureAStream) {
   check_encoder();

@@ -113,6 +113,18 @@ View lower_node(Lowering& lowering, const ir::Sort& op) {
   return result;
 }
 
+View lower_node(Lowering& lowering, const ir::ChooseToken& /*op*/) {
+  using Problem = kernels::TokenChoiceProblem;
+  const View logits = lowering.dense_operand(0), rules = lowering.dense_operand(1);
+  const View seen = lowering.operand(2).element_count() != 0 ? lowering.dense_operand(2) : View();
+  View result = lowering.allocate(lowering.node().type);
+  lowering.launch(Problem{logits.sizes[0], logits.sizes[1]}, {{Problem::logits, logits},
+                                                              {Problem::rules, rules},
+                                                              {Problem::seen, seen},
+                                                              {Problem::choices, result}});
+  return result;
+}
+
 View lower_node(Lowering& lowering, const ir::NonZero& /*op*/) {
   const View flags = lowering.dense_operand(0);
   View result = lowering.allocate(lowering.node().type);

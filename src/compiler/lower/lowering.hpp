@@ -133,6 +133,7 @@ View lower_node(Lowering& lowering, const ir::GatherElements& op);
 View lower_node(Lowering& lowering, const ir::GatherND& op);
 View lower_node(Lowering& lowering, const ir::Scatter& op);
 View lower_node(Lowering& lowering, const ir::Sort& op);
+View lower_node(Lowering& lowering, const ir::ChooseToken& op);
 View lower_node(Lowering& lowering, const ir::NonZero& op);
 View lower_node(Lowering& lowering, const ir::Reduce& op);
 View lower_node(Lowering& lowering, const ir::Softmax& op);

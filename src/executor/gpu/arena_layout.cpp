@@ -1,9 +1,22 @@
 #include "executor/gpu/arena_layout.hpp"
 
+#include <set>
+
 #include "base/division.hpp"
 #include "kernels/gpu/loaded_kernel.hpp"
 
 namespace headrace::detail {
+
+std::vector<std::size_t> updated_inputs(const compiler::Plan& plan) {
+  std::set<std::size_t> inputs;
+  for (const compiler::Launch& launch : plan.launches) {
+    for (const compiler::Place& place : launch.operands) {
+      if (place.kind == compiler::Place::Kind::input && place.role == kernels::Role::update)
+        inputs.insert(place.index);
+    }
+  }
+  return {inputs.begin(), inputs.end()};
+}
 
 driver::Region operand_region(const compiler::Place& place, const driver::Region& whole) {
   if (place.kind == compiler::Place::Kind::none || place.block_bytes == 0) return {};
@@ -20,9 +33,12 @@ driver::Region GpuMemory::region_of(const compiler::Place& place) const {
 
 ArenaLayout::ArenaLayout(const compiler::Plan& plan, bool has_staging) {
   reserve(plan.arena_bytes);
-  failure_ = reserve(sizeof(kernels::gpu::Failure));
+  static_assert(sizeof(kernels::gpu::Failure) <= result_offset);
+  report_ = reserve(result_offset + most_result_bytes);
   if (!has_staging) return;
-  for (const std::size_t bytes : plan.input_bytes) inputs_.push_back(reserve(bytes));
+  std::vector<std::size_t> input_bytes = plan.input_bytes;
+  for (const std::size_t index : updated_inputs(plan)) input_bytes[index] = 0;
+  for (const std::size_t bytes : input_bytes) inputs_.push_back(reserve(bytes));
   for (const ir::Type& type : plan.outputs) outputs_.push_back(reserve(type.bytes()));
 }
 
@@ -34,7 +50,7 @@ ArenaLayout::Extent ArenaLayout::reserve(std::size_t size) {
 }
 
 GpuMemory ArenaLayout::memory_in(const driver::Region& arena) const {
-  return {arena, failure_.in(arena)};
+  return {arena, Extent{report_.offset, sizeof(kernels::gpu::Failure)}.in(arena)};
 }
 
 GpuMemory ArenaLayout::staged_memory_in(const driver::Region& arena) const {

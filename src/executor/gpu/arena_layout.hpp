@@ -18,17 +18,22 @@ struct GpuMemory {
   driver::Region region_of(const compiler::Place& place) const;
 };
 
-/// A GPU's arena holds the plan's intermediate values, then the record of a failure, and then, if
-/// the plan may be replayed, a staging area for each input and output.
+/// A GPU's arena holds the plan's intermediate values, then the report, and then, if the plan may
+/// be replayed, a staging area for each input and output. The report is what a run reads back: the
+/// record of a failure, and after it room for one small result.
 class ArenaLayout {
  public:
+  static constexpr std::size_t result_offset = 32, most_result_bytes = 224;
+
   ArenaLayout(const compiler::Plan& plan, bool has_staging);
 
   std::size_t bytes() const { return bytes_; }
   /// The memory of a run, still without its inputs and outputs.
   GpuMemory memory_in(const driver::Region& arena) const;
-  /// The memory of a replay, whose inputs and outputs are the staging areas.
+  /// The memory of a replay, whose inputs and outputs are the staging areas. Those of the inputs
+  /// follow each other. An input that the plan updates has an empty one.
   GpuMemory staged_memory_in(const driver::Region& arena) const;
+  driver::Region report_in(const driver::Region& arena) const { return report_.in(arena); }
 
  private:
   struct Extent {
@@ -42,9 +47,12 @@ class ArenaLayout {
   Extent reserve(std::size_t size);
 
   std::size_t bytes_ = 0;
-  Extent failure_;
+  Extent report_;
   std::vector<Extent> inputs_, outputs_;
 };
+
+/// The inputs that the plan's launches write to, such as KV caches, in order.
+std::vector<std::size_t> updated_inputs(const compiler::Plan& plan);
 
 /// The part of `whole`, which is the operand's constant, input, output or arena, that it may touch.
 driver::Region operand_region(const compiler::Place& place, const driver::Region& whole);

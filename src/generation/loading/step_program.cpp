@@ -248,4 +248,18 @@ StepProgram make_step_program(const ModelFolder& folder, const LanguageModelOpti
   }
 }
 
+ir::Program with_token_choice(ir::Program step) {
+  const ValueId logits = step.outputs[0];
+  ir::Builder builder(step, std::make_shared<ir::Origin>(ir::Origin{"sampling", "step"}));
+  const auto input = [&](int index, Indices sizes) {
+    return builder.leaf(ir::Input{index}, {DType::i32, std::move(sizes)});
+  };
+  const ValueId rules = input(StepProgram::token_rules, {ir::unknown, sizeof(TokenRule) / 4});
+  const ValueId seen = input(StepProgram::seen, {ir::unknown, ir::unknown});
+  const ValueId kept = input(StepProgram::kept, {ir::unknown});
+  const std::array outputs{builder.add(ir::ChooseToken{}, {logits, rules, seen}),
+                           builder.add(ir::Gather{}, {logits, kept})};
+  return std::move(step).extract(outputs);
+}
+
 }  // namespace headrace::generation

@@ -30,11 +30,21 @@ struct StepProgram {
     caches,   ///< u8 [1]: the first byte of each sequence's cache.
     input_count = caches + kv_cache::most_sequences
   };
+  /// The inputs that `with_token_choice` adds.
+  enum ChoiceInput : std::uint8_t {
+    token_rules = input_count,  ///< i32 [wanted, 8]: a `TokenRule` for each.
+    seen,  ///< i32 [wanted, words]: a bit for each token to be penalised, or no words at all.
+    kept,  ///< i32: the wanted rows whose logits are still an output.
+  };
 
   ir::Program program;
   StepRules rules;
 };
 
 StepProgram make_step_program(const ModelFolder& folder, const LanguageModelOptions& options);
+
+/// Makes a step choose a token for each wanted row. The outputs are then a `TokenChoice` for each,
+/// as i32 [wanted, 2], and the logits of the kept rows.
+ir::Program with_token_choice(ir::Program step);
 
 }  // namespace headrace::generation

@@ -84,6 +84,10 @@ Type Scatter::infer(const Operands& operands) const {
   return data;
 }
 
+Type ChooseToken::infer(const Operands& operands) {
+  return {DType::i32, Indices{operands[1].sizes[0], 2}};
+}
+
 Type Sort::infer(const Operands& operands) {
   operands.scalar(1);
   const auto count = operands.integers(1);

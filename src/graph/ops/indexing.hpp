@@ -53,6 +53,13 @@ struct Sort {
   HEADRACE_ATTRIBUTES(Sort, descending);
 };
 
+/// (logits, rules, seen): a `kernels::TokenChoiceProblem`, whose structs are rows of i32. `seen`
+/// has no columns if nothing is penalised. Only a language model makes one.
+struct ChooseToken {
+  static Type infer(const Operands& operands);
+  HEADRACE_ATTRIBUTES(ChooseToken);
+};
+
 /// (bool x, the number of its true elements): their coordinates, as i64 [rank, count].
 struct NonZero {
   static constexpr std::size_t shape_operands = 1;

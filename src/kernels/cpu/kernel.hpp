@@ -79,6 +79,7 @@ KernelPointer make_kernel(const ScanProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const FourierProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const SortProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const CallProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const TokenChoiceProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const IotaProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const NonZeroProblem& problem, std::size_t workers);
 

@@ -179,6 +179,7 @@ KernelPointer make_kernel(const GatherProblem& problem, const EmitTarget& target
 KernelPointer make_kernel(const ScatterProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const ScanProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const SortProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const TokenChoiceProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const IotaProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const NonZeroProblem& problem, const EmitTarget& target);
 

@@ -41,6 +41,8 @@ std::atomic<std::uint64_t>& find_counter(const std::string& name) {
   STAND_IN_FIND(counters(), products)
   STAND_IN_FIND(counters(), convolutions)
   STAND_IN_FIND(counters(), compilations)
+  STAND_IN_FIND(counters(), copies)
+  STAND_IN_FIND(counters(), bytes_to_host)
   STAND_IN_FIND(counters(), peer_copies)
   STAND_IN_FIND(counters(), frees)
   STAND_IN_FIND(counters(), starts)

@@ -24,7 +24,7 @@ bool is_refused();
 struct Counters {
   std::atomic<std::uint64_t> launches = 0, graph_launches = 0, captures = 0, products = 0,
                              convolutions = 0, compilations = 0, peer_copies = 0, frees = 0,
-                             starts = 0, retains = 0;
+                             starts = 0, retains = 0, copies = 0, bytes_to_host = 0;
 };
 Counters& counters();
 

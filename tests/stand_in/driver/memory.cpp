@@ -187,6 +187,8 @@ CUDA_FUNCTION(cuMemcpyAsync, 4000)
       target.allocation->context->peers.contains(source.allocation->context)) {
     ++counters().peer_copies;
   }
+  ++counters().copies;
+  if (on_device(source) && !on_device(target)) counters().bytes_to_host += bytes;
   const auto copy = [=] {
     std::memcpy(target.allocation ? target.use() : reinterpret_cast<std::byte*>(to),
                 source.allocation ? source.use() : reinterpret_cast<std::byte*>(from), bytes);
