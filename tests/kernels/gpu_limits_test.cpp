@@ -92,7 +92,7 @@ TEST(GpuLimits, NoKernelHasMoreThan31Arguments) {
     check(PoolProblem{PoolProblem::Kind::average, DType::f32, 8, window, image});
     for (const Index queries : {1, 99})
       check(AttentionProblem{1, 1, queries, 999, 64, 64, 1, rows, rows, rows, rows, rows, true,
-                             true});
+                             DType::f16});
     check(gather);
     check(ScatterProblem{gather});
     check(ScatterProblem{gather, ScalarOp::add});
