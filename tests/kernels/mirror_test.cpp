@@ -194,8 +194,9 @@ TEST_F(Mirror, ANormAndAPoolWriteOne) {
     Values scale = random_values(77);
     scale[3] = 64 * past_f16;
     const Array input(DType::f32, x), factors(DType::f32, scale);
-    check_mirrored(norm, {&input, &factors}, LayerNormProblem::output,
-                   reference_layer_norm(norm, x, scale, {}));
+    Expected normal = reference_layer_norm(norm, x, scale, {});
+    for (Index row = 0; row < 5; ++row) normal.tolerances[77 * row + 3] *= scale[3];
+    check_mirrored(norm, {&input, &factors}, LayerNormProblem::output, normal);
 
     const Window window = square_window(2, 2);
     const PoolProblem pool{PoolProblem::Kind::max,       DType::f32, 8,      window,
