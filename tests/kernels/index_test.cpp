@@ -37,7 +37,7 @@ void check_gather(const GatherProblem& problem, Index data_count, const Values& 
 
 TEST(Gather, TakesRowsElementsAndPointsWithNegativeIndices) {
   for (const DType dtype : {DType::u8, DType::f16, DType::f32, DType::i64}) {
-    for (const Index row : {1, 3, 9001}) {
+    for (const Index row : {1, 3, 132, 9001}) {
       check_gather({dtype, DType::i64, {13, row}, {0, 1}, {1, 0}, {{7, row}}}, 7 * row,
                    random_integers(13, -7, 6));
     }

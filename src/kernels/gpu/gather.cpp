@@ -17,12 +17,19 @@ constexpr std::string_view follow_index = R"(
   }
 )";
 
+// Finding an element costs more than moving it. So a row that is taken whole is cut into `parts`,
+// and a thread moves the same element of each.
+constexpr Index row_parts = 4, least_part = 32;
+
 constexpr std::string_view gather_body = R"(
   EACH(place);
   LOCATE(place);
   bool valid = true;
   FOLLOW_ALL
-  y[place] = valid ? x[at_0] : 0;
+  const idx first = place + DIVIDE(place, part) * part * (parts - 1);
+  T values[MOST_PARTS];
+  UNROLL for (int i = 0; i < MOST_PARTS; ++i) values[i] = valid && i < parts ? x[at_0 + i * part] : 0;
+  UNROLL for (int i = 0; i < MOST_PARTS; ++i) if (i < parts) y[first + i * part] = values[i];
 )";
 
 }  // namespace
@@ -53,11 +60,18 @@ KernelPointer make_kernel(const GatherProblem& problem, const EmitTarget& target
   LoopNest nest{problem.shape, {problem.data_strides, problem.index_strides}};
   nest.merge_axes();
   nest.pad_to(usual_rank);
-  const std::string_view type = bits_type(size_of(problem.dtype));
+  Index& row = nest.shape.back();
+  const bool is_cut = nest.strides[0].back() == 1 && nest.strides[1].back() == 0 &&
+                      row % row_parts == 0 && row >= row_parts * least_part;
+  if (is_cut) row /= row_parts;
   KernelCall call(target, "gather", indexed_reach(problem));
   add_indices(call, GatherProblem::indices, problem);
-  Step step = call.input("x", type, {GatherProblem::data})
-                  .output("y", type, {GatherProblem::output})
+  Step step = call.define("T", bits_type(size_of(problem.dtype)))
+                  .define("MOST_PARTS", row_parts)
+                  .input("x", "T", {GatherProblem::data})
+                  .output("y", "T", {GatherProblem::output})
+                  .divisor("part", row)
+                  .integer("parts", is_cut ? row_parts : 1)
                   .locate(nest, nest.shape.size())
                   .finish_each(gather_body, product(nest.shape));
   if (!call.fits()) return nullptr;
