@@ -164,13 +164,31 @@ TEST_F(Cuda, PtxMultipliesTilesOfEachType) {
   expect_mma<float>(*stream, "m16n8k8.row.col.f32.tf32.tf32.f32");
 }
 
-TEST_F(Cuda, KernelsHaveTheFastExponentials) {
+TEST_F(Cuda, PtxRaisesTwoToAPowerAndFlushesASubnormalResult) {
   const Words got = run_ptx(*stream, R"(
-      out[0] = __float_as_uint(exp2f(__uint_as_float(in[0])));
-      out[1] = __float_as_uint(__expf(__uint_as_float(in[0])));)",
-                            {}, {word_of(3)}, 2);
-  EXPECT_NEAR(std::bit_cast<float>(got[0]), 8, 1e-5);
-  EXPECT_NEAR(std::bit_cast<float>(got[1]), std::exp(3), 1e-4);
+      float power;
+      asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(__uint_as_float(in[t])));
+      out[t] = __float_as_uint(power);)",
+                            {.block = {3}}, {word_of(3.5F), word_of(-130), word_of(-HUGE_VALF)}, 3);
+  EXPECT_NEAR(std::bit_cast<float>(got[0]), std::exp2(3.5), 1e-5);
+  EXPECT_EQ(Words(got.begin() + 1, got.end()), (Words{0, 0}));
+}
+
+TEST_F(Cuda, PtxCopiesToSharedMemoryInGroupsAndFillsWithZeros) {
+  if (is_before_sm_80(*context)) GTEST_SKIP() << "these instructions need sm_80";
+  const std::string body = R"(
+      extern __shared__ unsigned __align__(16) kept[];
+      for (unsigned group = 0; group < 2; ++group) {
+        const unsigned to = (unsigned)__cvta_generic_to_shared(kept + 4 * group), bytes = 16 - 16 * group;
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(in), "r"(bytes) : "memory");
+        asm volatile("cp.async.commit_group;" ::: "memory");
+      }
+      asm volatile("cp.async.wait_group %0;" :: "n"(1) : "memory");
+      for (int word = 0; word < 4; ++word) out[word] = kept[word];
+      asm volatile("cp.async.wait_group %0;" :: "n"(0) : "memory");
+      for (int word = 4; word < 8; ++word) out[word] = kept[word];)";
+  EXPECT_EQ(run_ptx(*stream, body, {.shared_bytes = 32}, {1, 2, 3, 4}, 8),
+            (Words{1, 2, 3, 4, 0, 0, 0, 0}));
 }
 
 void compile_ptx(const std::string& source, int architecture) {

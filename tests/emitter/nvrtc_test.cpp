@@ -218,8 +218,12 @@ TEST_P(Nvrtc, CompilesTheKernelsThatReadAndWriteMirrorsWithoutSpills) {
         1, 1, 999, 999, depth, depth, 1, rows, rows, rows, rows, {}, false, DType::f16, mirrors};
     collect(gpu::make_kernel(attention, target).get());
   }
-  EXPECT_EQ(compile_all(),
-            (std::set<std::string>{"attention", "convolution", "epilogue", "matmul"}));
+  for (const kernels::Index length : {384, 8192}) {
+    const kernels::LayerNormProblem norm{DType::f32, 99, length, 0, true, {.result = DType::f16}};
+    collect(gpu::make_kernel(norm, target).get());
+  }
+  EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "epilogue",
+                                                  "layer_norm", "matmul"}));
 }
 
 // `make test-models` lists the public models in HEADRACE_TEST_MODELS, with colons between them.

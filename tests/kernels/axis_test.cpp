@@ -131,25 +131,41 @@ TEST_ON_EACH_TARGET(Softmax, IsRightAlongAnyAxisForLargeAndMaskedInputs) {
   }
 }
 
+// The variant decides whether it is centred, and has a scale and a bias.
+void check_norm(DType dtype, Index length, double mean, int variant) {
+  const LayerNormProblem problem{dtype, 9, length, 1e-12, variant % 5 != 0};
+  Values input = random_values(9 * length, mean - 1, mean + 1);
+  input[length] = not_a_number;
+  const Values scale = random_values(variant % 2 == 0 ? length : 0);
+  const Values bias = random_values(variant % 4 < 2 ? length : 0);
+  const Array from(dtype, input), scales(dtype, scale), biases(dtype, bias), to(dtype, 9 * length);
+  const std::string name =
+      launch(problem, 3,
+             {&from, scale.empty() ? nullptr : &scales, bias.empty() ? nullptr : &biases, &to});
+  EXPECT_EQ(mismatch(to.values(), reference_layer_norm(problem, input, scale, bias)), "")
+      << name << ", length " << length << ", mean " << mean;
+}
+
 TEST_ON_EACH_TARGET(LayerNorm, IsAccurateEvenWhenTheMeanDwarfsTheSpread) {
   int variant = 0;
   for (const Index length : {1, 7, 64, 387, 5003}) {
     if (interpreted() && length > 1000) break;
     for (const double mean : {0.0, 1e5}) {
-      for (const DType dtype : {DType::f32, DType::f32, DType::f64}) {
-        const LayerNormProblem problem{dtype, 9, length, 1e-12, variant % 5 != 4};
-        Values input = random_values(9 * length, mean - 1, mean + 1);
-        input[length] = not_a_number;
-        const Values scale = random_values(++variant % 2 == 0 ? length : 0);
-        const Values bias = random_values(variant % 4 < 2 ? length : 0);
-        const Array from(dtype, input), scales(dtype, scale), biases(dtype, bias),
-            to(dtype, 9 * length);
-        launch(problem, 3,
-               {&from, scale.empty() ? nullptr : &scales, bias.empty() ? nullptr : &biases, &to});
-        EXPECT_EQ(mismatch(to.values(), reference_layer_norm(problem, input, scale, bias)), "")
-            << "length " << length << ", mean " << mean;
-      }
+      for (const DType dtype : {DType::f32, DType::f32, DType::f64})
+        check_norm(dtype, length, mean, ++variant);
     }
+  }
+}
+
+TEST(LayerNorm, EachCandidateHoldsRowsThatFillOnlyAPartOfItsThreads) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has candidates";
+  const Candidates all;
+  for (const Index length : {388, 5004}) {
+    if (interpreted() && length > 1000) break;
+    for_each_target([&](const char* /*target*/) {
+      for (const int variant : {3, 4, 10})
+        check_norm(DType::f32, length, variant == 3 ? 0 : 1e5, variant);
+    });
   }
 }
 

@@ -189,13 +189,14 @@ TEST_F(Mirror, AttentionKeepsAQueryAKeyOrAValueThatF16CannotHold) {
 TEST_F(Mirror, ANormAndAPoolWriteOne) {
   for (const bool is_read : {false, true}) {
     const Mirrors mirrors{.result = DType::f16, .result_is_read = is_read};
-    const LayerNormProblem norm{DType::f32, 5, 77, 1e-5, true, mirrors};
-    const Values x = random_values(5 * 77);
-    Values scale = random_values(77);
+    const Candidates all;
+    const LayerNormProblem norm{DType::f32, 5, 132, 1e-5, true, mirrors};
+    const Values x = random_values(5 * 132);
+    Values scale = random_values(132);
     scale[3] = 64 * past_f16;
     const Array input(DType::f32, x), factors(DType::f32, scale);
     Expected normal = reference_layer_norm(norm, x, scale, {});
-    for (Index row = 0; row < 5; ++row) normal.tolerances[77 * row + 3] *= scale[3];
+    for (Index row = 0; row < 5; ++row) normal.tolerances[132 * row + 3] *= scale[3];
     check_mirrored(norm, {&input, &factors}, LayerNormProblem::output, normal);
 
     const Window window = square_window(2, 2);
@@ -204,7 +205,6 @@ TEST_F(Mirror, ANormAndAPoolWriteOne) {
     Values pixels = random_values(4 * 6 * 8);
     pixels[9] = past_f16;
     const Array image(DType::f32, pixels);
-    const Candidates all;
     check_mirrored(pool, {&image}, PoolProblem::output, reference_pool(pool, pixels));
   }
 }

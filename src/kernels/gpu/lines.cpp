@@ -14,14 +14,13 @@ constexpr Index groups_to_fill = 8;
 
 }  // namespace
 
-Lines::Lines(const EmitTarget& target, Index outer, Index length, Index inner, Index least_lanes)
+Lines::Lines(const EmitTarget& target, Index outer, Index length, Index inner)
     : count(outer * inner), length(length), inner(inner) {
   const Index filling = divide_up(groups_to_fill * group_size * target.compute_units, count);
   // Neighbouring threads take neighbouring lines, unless a line's own elements are neighbours.
   const Index wanted = inner == 1 ? std::max(filling, coalesced) : filling;
   const Index most = group_size / std::min(power_of_two(inner), coalesced);
-  lanes = std::min(most,
-                   std::max(least_lanes, power_of_two(std::min(wanted, length / least_per_lane))));
+  lanes = std::min(most, power_of_two(std::min(wanted, length / least_per_lane)));
   groups = divide_up(count, group_size / lanes);
 }
 

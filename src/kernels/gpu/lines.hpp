@@ -10,7 +10,7 @@ namespace headrace::kernels::gpu {
 
 /// How a group's threads are assigned to lines: `lanes` to each, a power of two.
 struct Lines {
-  Lines(const EmitTarget& target, Index outer, Index length, Index inner, Index least_lanes = 1);
+  Lines(const EmitTarget& target, Index outer, Index length, Index inner);
 
   /// Adds the parameters, and these macros:
   /// - `FIND_LINE(group)` declares `lane`, `line`, `live`, and `first`, the line's offset. Threads

@@ -1,5 +1,7 @@
-// Softmax and layer normalisation. Each goes over its line three times: a norm in registers if it
-// fits, and otherwise twice from the cache.
+// Softmax and layer normalisation. The portable kernels read a line three times, twice from the
+// cache, and a norm's candidates keep it in registers.
+
+#include <algorithm>
 
 #include "kernels/gpu/lines.hpp"
 #include "kernels/gpu/mirror.hpp"
@@ -30,53 +32,70 @@ constexpr std::string_view softmax_body = R"(
   }
 )";
 
-// A thread keeps this many elements of a row in registers, and has all its loads in flight at once.
-constexpr Index held_elements = 16;
-
 // Values are measured from the first one, which loses nothing when the mean dwarfs the spread.
 constexpr std::string_view layer_norm_body = R"(
-#define FACTOR_AT(i) (has_scale ? scale[i] : 1)
-#define OFFSET_AT(i) (has_bias ? bias[i] : 0)
   SHARED T slots[GROUP_SIZE];
   FIND_LINE(GROUP);
   const T origin = is_centred ? x[first] : 0;
-#if HELD
-#define EACH_TURN UNROLL for (int turn = 0, i = lane; turn < HELD; ++turn, i += lanes)
-#define EACH_ELEMENT EACH_TURN if (i < length)
-#define ELEMENT held[turn]
-#define FACTOR factors[turn]
-#define OFFSET offsets[turn]
-  T held[HELD], factors[HELD], offsets[HELD];
-  EACH_TURN {
-    held[turn] = i < length ? x[first + i] : 0;
-    factors[turn] = i < length ? FACTOR_AT(i) : 0;
-    offsets[turn] = i < length ? OFFSET_AT(i) : 0;
-  }
-#else
-#define EACH_ELEMENT for (idx i = lane; i < length; i += lanes)
-#define ELEMENT x[first + i]
-#define FACTOR FACTOR_AT(i)
-#define OFFSET OFFSET_AT(i)
-#endif
   T mean = 0;
-  if (is_centred) {
-    EACH_ELEMENT mean += ELEMENT - origin;
-    ACROSS_LANES(mask) mean += exchange(mean, mask, slots);
-    mean /= (T)length;
-  }
+  for (idx i = lane; i < length; i += lanes) mean += x[first + i] - origin;
+  ACROSS_LANES(mask) mean += exchange(mean, mask, slots);
+  mean = is_centred ? mean / (T)length : 0;
 
   T squares = 0;
-  EACH_ELEMENT {
-    const T centred = ELEMENT - origin - mean;
+  for (idx i = lane; i < length; i += lanes) {
+    const T centred = x[first + i] - origin - mean;
     squares += centred * centred;
   }
   ACROSS_LANES(mask) squares += exchange(squares, mask, slots);
 
   const T factor = 1 / sqrt(squares / (T)length + epsilon);
-  if (live) {
-    EACH_ELEMENT STORE_ONE(first + i, (ELEMENT - origin - mean) * factor * FACTOR + OFFSET);
+  for (idx i = lane; live && i < length; i += lanes) {
+    const T normal = (x[first + i] - origin - mean) * factor;
+    STORE_ONE(first + i, normal * (has_scale ? scale[i] : 1) + (has_bias ? bias[i] : 0));
   }
 )";
+
+// `SHARERS` threads take a row, each up to `RUNS` runs of it, and all loads are in flight at once.
+constexpr std::string_view held_norm_body = R"(
+#define LANES 4
+#define EACH_LANE UNROLL for (int i = 0; i < LANES; ++i)
+#define COLUMN ((turn * SHARERS + THREAD % SHARERS) * LANES)
+#define EACH_RUN UNROLL for (int turn = 0; turn < RUNS; ++turn) if (turn < RUNS - 1 || COLUMN < length)
+#define SUM_ACROSS(sum) UNROLL for (int mask = 1; mask < SHARERS; mask *= 2) sum += exchange(sum, mask, slots)
+  typedef RUN_OF(float) Run;
+  SHARED float slots[GROUP_SIZE];
+  const idx row = GROUP * (GROUP_SIZE / SHARERS) + THREAD / SHARERS;
+  const idx first = LESSER(row, rows - 1) * length;
+  const float origin = is_centred ? x[first] : 0;
+  Run held[RUNS], factors[RUNS], offsets[RUNS];
+  UNROLL for (int turn = 0; turn < RUNS; ++turn) {
+    const idx column = turn < RUNS - 1 ? COLUMN : LESSER(COLUMN, length - LANES);
+    held[turn] = *(GLOBAL const Run*)(x + first + column);
+    EACH_LANE { factors[turn].lane[i] = 1; offsets[turn].lane[i] = 0; }
+    if (has_scale) factors[turn] = *(GLOBAL const Run*)(scale + column);
+    if (has_bias) offsets[turn] = *(GLOBAL const Run*)(bias + column);
+  }
+  float mean = 0, squares = 0;
+  if (is_centred) {
+    EACH_RUN EACH_LANE mean += held[turn].lane[i] -= origin;
+    SUM_ACROSS(mean);
+    mean /= (float)length;
+  }
+  EACH_RUN EACH_LANE {
+    held[turn].lane[i] -= mean;
+    squares += held[turn].lane[i] * held[turn].lane[i];
+  }
+  SUM_ACROSS(squares);
+  const float factor = 1 / sqrt(squares / (float)length + epsilon);
+  if (row >= rows) return;
+  EACH_RUN {
+    Run run;
+    EACH_LANE run.lane[i] = held[turn].lane[i] * factor * factors[turn].lane[i] + offsets[turn].lane[i];
+    STORE_RUN(first + COLUMN, run);
+  }
+)";
+constexpr Index shortest_held_row = 128, longest_held_row = 8192, usual_held_runs = 4;
 
 KernelCall start(const EmitTarget& target, const char* name, DType dtype, const Lines& lines) {
   KernelCall call(target, name, lines.count * lines.length);
@@ -84,6 +103,51 @@ KernelCall start(const EmitTarget& target, const char* name, DType dtype, const 
   lines.add_to(call);
   declare_exchange(call, "exchange", "T");
   return call;
+}
+
+void add_norm_operands(KernelCall& call, const LayerNormProblem& problem) {
+  call.input("x", "T", {LayerNormProblem::input})
+      .optional_input("scale", "T", {LayerNormProblem::scale})
+      .optional_input("bias", "T", {LayerNormProblem::bias})
+      .integer("is_centred", problem.centred ? 1 : 0)
+      .number("epsilon", problem.epsilon, problem.dtype);
+  add_result(call, "T", LayerNormProblem::output, problem.mirrors);
+}
+
+Step held_norm_step(const LayerNormProblem& problem, const EmitTarget& target, Index sharers) {
+  const Index threads = std::max(sharers, group_size / 2);
+  KernelCall call(target, "layer_norm", problem.rows * problem.length);
+  call.threads(threads).define("T", "float");
+  declare_exchange(call, "exchange", "float");
+  add_norm_operands(call, problem);
+  return call.define("SHARERS", sharers)
+      .define("RUNS", divide_up(problem.length / 4, sharers))
+      .index("rows", problem.rows)
+      .index("length", problem.length)
+      .finish(held_norm_body, divide_up(problem.rows, threads / sharers));
+}
+
+// Many rows are best taken by few threads each, and few rows by many.
+void offer_held_rows(EmittedKernel& kernel, const LayerNormProblem& problem,
+                     const EmitTarget& target) {
+  if (problem.dtype != DType::f32 || target.processor || problem.length % 4 != 0 ||
+      problem.length < shortest_held_row || problem.length > longest_held_row) {
+    return;
+  }
+  const Index runs = power_of_two(problem.length / 4), rows = power_of_two(problem.rows);
+  std::vector choices{std::clamp<Index>(runs / usual_held_runs, 32, group_size),
+                      std::min(runs, group_size)};
+  if (choices[0] == choices[1]) choices.pop_back();
+  if (rows <= target.compute_units) std::ranges::reverse(choices);
+  kernel.tuning = {.key = fmt::format("{} {}x{}{}", kernel.name, rows, problem.length,
+                                      describe(problem.mirrors)),
+                   .slots = {LayerNormProblem::output},
+                   .mirrors = problem.mirrors};
+  for (const Index sharers : choices) {
+    kernel.tuning.candidates.push_back({fmt::format("{} by {} threads", kernel.name, sharers), [=] {
+                                          return Method{{held_norm_step(problem, target, sharers)}};
+                                        }});
+  }
 }
 
 }  // namespace
@@ -100,21 +164,14 @@ KernelPointer make_kernel(const SoftmaxProblem& problem, const EmitTarget& targe
 
 KernelPointer make_kernel(const LayerNormProblem& problem, const EmitTarget& target) {
   if (!supports(target, problem.dtype)) return nullptr;
-  const bool holds = problem.dtype == DType::f32 && problem.length <= held_elements * group_size;
-  const Lines lines(target, problem.rows, problem.length, 1,
-                    holds ? power_of_two(divide_up(problem.length, held_elements)) : 1);
+  const Lines lines(target, problem.rows, problem.length, 1);
   KernelCall call = start(target, "layer_norm", problem.dtype, lines);
-  add_result(call, "T", LayerNormProblem::output, problem.mirrors);
+  add_norm_operands(call, problem);
   auto kernel = std::make_unique<EmittedKernel>(
       EmittedKernel{.name = problem.centred ? "layer norm" : "rms norm",
-                    .steps = {call.define("HELD", holds ? held_elements : 0)
-                                  .input("x", "T", {LayerNormProblem::input})
-                                  .optional_input("scale", "T", {LayerNormProblem::scale})
-                                  .optional_input("bias", "T", {LayerNormProblem::bias})
-                                  .integer("is_centred", problem.centred ? 1 : 0)
-                                  .number("epsilon", problem.epsilon, problem.dtype)
-                                  .finish(layer_norm_body, lines.groups)}});
+                    .steps = {call.finish(layer_norm_body, lines.groups)}});
   if (problem.dtype == DType::f32) kernel->mirrors.output = LayerNormProblem::output;
+  offer_held_rows(*kernel, problem, target);
   return kernel;
 }
 

@@ -50,8 +50,9 @@ FUNCTION float logistic_float(float x) {
 )"},
     Function{"logistic_double",
              "FUNCTION double logistic_double(double x) { return 1 / (1 + exp(-x)); }\n"},
-    // x * gate(x) tends to 0 as x goes to -infinity, so return 0 instead of inf * 0.
-    Function{"GATED", "#define GATED(x, gate) ((x) == -INF ? 0 : (x) * (gate))\n"},
+    // x * gate(x) tends to 0 as x goes to -infinity, so return 0 instead of inf * 0. The gate is
+    // computed either way: a branch would keep a thread from interleaving its elements.
+    Function{"GATED", "#define GATED(x, gate) (((x) == -INF ? 0 : (x)) * (gate))\n"},
 };
 
 // In the patterns below, {0}, {1} and {2} are the operands, {T} their type and {f} the suffix of

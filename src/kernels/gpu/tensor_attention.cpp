@@ -53,6 +53,15 @@ struct ALIGNED(RUN / PER_WORD * 4) Kept { u32 word[RUN / PER_WORD]; };
   }
 )";
 
+// The exponential in two instructions, with 0 for a subnormal result.
+constexpr std::string_view flash_weight = R"(
+FUNCTION float weight_of(float x) {
+  float weight;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(weight) : "f"(x * 1.4426950408889634f));
+  return weight;
+}
+)";
+
 // A query, a key or a value that is too large for f16 leaves a score or a sum that is not finite.
 // The four threads of such a query then go through its keys again in f32, slowly. A true NaN among
 // the scores ends that at once.
@@ -67,7 +76,7 @@ constexpr std::string_view flash_repair = R"(
       }                                                                                     \
       score = score * scale + BIAS(QUERY, key);                                             \
       const float higher = fmax(top, score), base = higher == -INF ? 0.0f : higher;         \
-      const float shrink = __expf(top - base), weight = __expf(score - base);               \
+      const float shrink = weight_of(top - base), weight = weight_of(score - base);               \
       top = higher;                                                                         \
       total = total * shrink + weight;                                                      \
       EACH_SUM SUM = SUM * shrink + weight * VALUE(v, SHARED_AT(v, key) + LESSER(8 * j + 2 * t + e, value_depth - 1)); \
@@ -151,11 +160,11 @@ constexpr std::string_view flash_body = R"(
       top = fmax(top, SHUFFLE(top, 1));
       top = fmax(top, SHUFFLE(top, 2));
       // While every key so far is masked, there is nothing to measure from.
-      const float base = top == -INF ? 0.0f : top, shrink = __expf(tops[half] - base);
+      const float base = top == -INF ? 0.0f : top, shrink = weight_of(tops[half] - base);
       tops[half] = top;
       totals[half] *= shrink;
       EACH_SUM SUM *= shrink;
-      EACH_SCORE totals[half] += SCORE = __expf(SCORE - base);
+      EACH_SCORE totals[half] += SCORE = weight_of(SCORE - base);
     }
     UNROLL for (int i = 0; i < KEYS / 8; i += PER_WORD) {
       u32 weights[4];
@@ -219,6 +228,7 @@ Step flash_step(const AttentionProblem& problem, const EmitTarget& target, DType
       .define("WIDTH", width)
       .define("KEYS", has_room ? 64 : 32)
       .declare(flash_tiles)
+      .declare(flash_weight)
       .declare(flash_repair)
       .divisor("query_tiles", query_tiles)
       .finish(flash_body, problem.batch * problem.heads * query_tiles);

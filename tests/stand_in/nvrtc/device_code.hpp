@@ -154,5 +154,4 @@ STAND_IN_FOR_FLOATS(float) STAND_IN_FOR_FLOATS(double)
 STAND_IN_FOR_INTEGERS(int) STAND_IN_FOR_INTEGERS(unsigned)
 STAND_IN_FOR_INTEGERS(long long) STAND_IN_FOR_INTEGERS(unsigned long long)
 inline float rsqrtf(float a) { return rsqrt(a); }
-inline float __expf(float a) { return exp(a); }
 // clang-format on

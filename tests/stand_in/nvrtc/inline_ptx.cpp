@@ -20,6 +20,7 @@ constexpr std::string_view mma_constraints = ":+f,+f,+f,+f,:r,r,r,r,r,r,";
 constexpr Instruction instructions[] = {
     {"cvt.f32.f16", "%0,%1;", ":=f,:h,", "widen_f16", false},
     {"cvt.rn.f16.f32", "%0,%1;", ":=h,:f,", "round_f16", false},
+    {"ex2.approx.ftz.f32", "%0,%1;", ":=f,:f,", "raise_two", false},
     {"cvt.rn.f16x2.f32", "%0,%1,%2;", ":=r,:f,f,", "round_pair<stand_in::to_f16>"},
     {"cvt.rn.bf16x2.f32", "%0,%1,%2;", ":=r,:f,f,", "round_pair<stand_in::to_bf16>"},
     {"cvt.rna.tf32.f32", "%0,%1;", ":=r,:f,", "round_tf32"},

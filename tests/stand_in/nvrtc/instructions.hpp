@@ -22,6 +22,10 @@ inline T&& operand(T&& value) {
 
 inline void widen_f16(int, float& to, unsigned short bits) { to = from_f16(bits); }
 
+inline void raise_two(int, float& to, float power) {
+  to = power < -126 ? 0 : __builtin_exp2f(power);
+}
+
 template <class Bits>
 inline void round_f16(int, Bits& to, float value) {
   to = to_f16(value);
