@@ -12,10 +12,12 @@ std::string describe(const Fusion& fusion) {
   if (const std::size_t steps = fusion.more_steps; steps != 0)
     add(", ", std::to_string(steps) + (steps == 1 ? " more step" : " more steps"));
   const Epilogue& epilogue = fusion.epilogue;
+  if (fusion.normalizes) add(", ", "rms norm");
   if (epilogue.bias) add(", ", "bias");
   if (epilogue.residual) add(", ", "residual");
   if (epilogue.activation != Epilogue::Activation::none)
     add(", ", is_relu(epilogue) ? "relu" : name(epilogue.activation));
+  if (fusion.gates) add(", ", "gate");
   if (fusion.requantizes) add(", ", "requantisation");
   if (fusion.table) add(", ", "table");
   if (fusion.mirror != DType::f32)

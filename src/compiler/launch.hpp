@@ -62,6 +62,7 @@ class LaunchKernel {
 struct Fusion {
   Epilogue epilogue = {};
   bool requantizes = false, table = false;
+  bool normalizes = false, gates = false;
   DType mirror = DType::f32;                    ///< As `Mirrors::result`.
   std::size_t more_steps = 0;                   ///< Elementwise nodes.
   std::vector<ir::OriginPointer> earlier = {};  ///< The convolutions before it in a chain.

@@ -34,6 +34,9 @@ class Target {
     bool dequantizes_in_runs = false;
     /// Whether the input of every block-quantised product is rounded to 8 bits.
     bool rounds_block_inputs = false;
+    /// If not 0, block-quantised weights are not packed. A product of up to this many rows reads
+    /// them as they lie, and any other widens them first.
+    ir::Index most_block_rows = 0;
     /// A group of a convolution of bytes takes as long with fewer output channels than this.
     ir::Index least_group_outputs = 1;
     /// Whether its attention masks causally, and shares keys and values among heads, by itself.

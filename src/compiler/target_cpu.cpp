@@ -1,15 +1,12 @@
 // The CPU has a kernel for every problem, and packs all constant weights.
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/floats.hpp"
-#include "base/yielding.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/match.hpp"
 #include "compiler/passes/packing.hpp"
 #include "compiler/target.hpp"
-#include "kernels/cpu/simd/routines.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -49,25 +46,6 @@ Index expected_pixels(const ir::Node& convolution) {
   return std::max<Index>(ir::product(pixels), 0);
 }
 
-// The same numbers in f16, or null if one of them would change.
-Packer::Data exactly_in_f16(const Blob& floats) {
-  constexpr std::size_t piece = 1024;
-  const kernels::cpu::ElementRoutines& routines = kernels::cpu::element_routines();
-  const std::size_t count = floats.size() / sizeof(float);
-  auto halves = std::make_shared<Blob>(floats.size() / 2);
-  std::array<float, piece> restored;
-  for (std::size_t first = 0; first < count; first += piece) {
-    const auto size = static_cast<Index>(std::min(piece, count - first));
-    std::byte* const to = halves->data() + first * 2;
-    const kernels::cpu::LoopInput wide{floats.data() + first * sizeof(float)}, narrow{to};
-    routines.find_cast(DType::f32, DType::f16)(&wide, to, size);
-    routines.find_cast(DType::f16, DType::f32)(&narrow, restored.data(), size);
-    if (std::memcmp(restored.data(), wide.data, size * sizeof(float)) != 0) return nullptr;
-    yield_to_urgent_work();
-  }
-  return halves;
-}
-
 ir::Packed pack_blocks(const ir::Program& program, const ir::Node& user, Packer& packer) {
   const auto data = [&](std::size_t index) {
     return user.operand(index) != absent ? program[user.operands[index]].as<ir::Constant>()->data
@@ -75,13 +53,9 @@ ir::Packed pack_blocks(const ir::Program& program, const ir::Node& user, Packer&
   };
   kernels::PackBlocksProblem problem = blocks_problem(program, user);
   Packer::Data scales = data(ir::BlockProduct::scales);
-  // Beside codes of 4 bits, scales in f32 are a fifth of what a token reads. Those of a checkpoint
-  // in 16 bits seldom have more digits than it had.
-  if (problem.format.blocks.bits <= 4 && problem.format.storage == DType::f32) {
-    if (Packer::Data halves = exactly_in_f16(*scales)) {
-      scales = std::move(halves);
-      problem.format.storage = DType::f16;
-    }
+  if (Packer::Data halves = narrowed_scales(problem.format, *scales)) {
+    scales = std::move(halves);
+    problem.format.storage = DType::f16;
   }
   return {packer.add(problem, data(1), scales, data(ir::BlockProduct::zero_points)),
           problem.format};

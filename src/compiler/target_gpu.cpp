@@ -49,6 +49,8 @@ class GpuTarget final : public Target {
                 .alignment = 256,         // What cuBLASLt wants of its workspace.
                 .most_fused_inputs = 16,  // Each takes some of a kernel's few arguments.
                 .dequantizes_in_runs = true,
+                // Each weight then takes about as long to multiply as to write out and read back.
+                .most_block_rows = 32,
                 .has_flash_attention = device.tensor_cores}),
         device_(device),
         host_workers_(host_workers) {}

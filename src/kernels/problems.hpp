@@ -140,6 +140,37 @@ struct MatmulProblem {
   Mirrors mirrors = {};
 };
 
+/// Writes out a block-quantised matrix [k, n] as dense f32 [n, k rounded up to whole blocks], which
+/// must be aligned to 16 bytes. The other operands are as for a `PackBlocksProblem`.
+struct WidenBlocksProblem {
+  static constexpr Slot codes = reads(0), widened = writes(1);
+  static constexpr Slot scales = reads(2), zero_points = reads(3);
+
+  Index k = 0, n = 0;
+  WeightFormat format = {};  ///< Its layout is `plain`.
+};
+
+/// A few rows of f32, [m, k], times a block-quantised matrix [k, n] that is not packed, into a
+/// dense [m, n]. Its first operands are the `GemmSlots`.
+struct BlockRowsProblem {
+  /// As for a `PackBlocksProblem`, but the codes must be aligned to 16 bytes.
+  struct Matrix {
+    Slot codes, scales, zero_points;
+  };
+  static constexpr Matrix weights{GemmSlots::weights, reads(5), reads(6)};
+  static constexpr Matrix gated_weights{reads(7), reads(8), reads(9)};  ///< Present if `gated`.
+  static constexpr Slot norm_scale = reads(10);                         ///< Optional, and [k].
+
+  Index m = 1, k = 0, n = 0;
+  Index row_stride = 0;      ///< The elements of a row are neighbours.
+  WeightFormat format = {};  ///< Of both matrices. Its layout is `plain`.
+  Epilogue epilogue = {};
+  /// If given, each row first goes through a root-mean-square norm with this epsilon.
+  std::optional<double> epsilon = {};
+  /// Whether what the epilogue gives is then multiplied by the rows' product with a second matrix.
+  bool gated = false;
+};
+
 /// A window that slides over height and width.
 struct Window {
   std::array<Index, 2> size{1, 1}, stride{1, 1}, dilation{1, 1};
@@ -507,6 +538,7 @@ using Problem =
                  PoolProblem, ResampleProblem, SampleProblem, PoolIndicesProblem, FoldProblem,
                  AttentionProblem, CachedAttentionProblem, RotationProblem, RecurrenceProblem,
                  GatherProblem, ScatterProblem, ScanProblem, FourierProblem, SortProblem,
-                 TokenChoiceProblem, CallProblem, IotaProblem, NonZeroProblem>;
+                 TokenChoiceProblem, CallProblem, IotaProblem, NonZeroProblem, WidenBlocksProblem,
+                 BlockRowsProblem>;
 
 }  // namespace headrace::kernels

@@ -138,8 +138,12 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
               kernels::ElementwiseProblem{{99, 99}, {{DType::f32, {1, 99}}}, {}, {99, 1}}, target)
               .get());
   for (const auto& [depth, storage] : {std::pair{64, DType::f32}, {256, DType::f16}}) {
-    const kernels::CachedAttentionProblem step{
-        .heads = 32, .key_heads = 4, .depth = depth, .rotated = depth, .storage = storage};
+    const kernels::CachedAttentionProblem step{.rows = 2,
+                                               .heads = 32,
+                                               .key_heads = 4,
+                                               .depth = depth,
+                                               .rotated = depth,
+                                               .storage = storage};
     collect(gpu::make_kernel(step, target).get());
   }
   EXPECT_EQ(compile_all(), (std::set<std::string>{"append_to_cache",
@@ -224,6 +228,20 @@ TEST_P(Nvrtc, CompilesTheKernelsThatReadAndWriteMirrorsWithoutSpills) {
   }
   EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "epilogue",
                                                   "layer_norm", "matmul"}));
+}
+
+TEST_P(Nvrtc, CompilesTheKernelsOfBlocksWithoutSpills) {
+  const WeightFormat nibbles{DType::f16, {}, {4, 32}}, bytes{DType::f32, {}, {8, 128, true}};
+  kernels::BlockRowsProblem product{1, 8192, 2048, 8192, nibbles};
+  collect(gpu::make_kernel(product, target).get());
+  product.m = 4;
+  collect(gpu::make_kernel(product, target).get());
+  product.m = 1;
+  product.format = bytes;
+  product.gated = true;
+  collect(gpu::make_kernel(product, target).get());
+  collect(gpu::make_kernel(kernels::WidenBlocksProblem{8192, 2048, nibbles}, target).get());
+  EXPECT_EQ(compile_all(), (std::set<std::string>{"block_rows", "widen_blocks"}));
 }
 
 // `make test-models` lists the public models in HEADRACE_TEST_MODELS, with colons between them.

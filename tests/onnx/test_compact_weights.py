@@ -64,7 +64,6 @@ def test_matmul_n_bits(bits: int, zeros: str, k: int, n: int, block: int) -> Non
     check(*node, x @ matrix + bias, atol=2e-4)
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="only the CPU packs blocks")
 @pytest.mark.parametrize("level", [0, 4])
 def test_scales_are_held_in_f16_only_if_every_one_is_exact(level: int) -> None:
     (b, scale, _), attributes, _ = n_bits(4, 1024, 128, 32, "none", f16)

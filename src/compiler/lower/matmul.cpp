@@ -107,6 +107,60 @@ PackedView packed_blocks(Lowering& lowering, const ir::Node& product) {
   return {packed, problem.format};
 }
 
+View widened_blocks(Lowering& lowering, const WeightFormat& format, Index k, Index n) {
+  using Problem = kernels::WidenBlocksProblem;
+  const View widened =
+      lowering.allocate({DType::f32, {n, round_up(k, Index{format.blocks.length})}});
+  lowering.launch(Problem{k, n, format},
+                  {{Problem::codes, lowering.dense_operand(1)},
+                   {Problem::widened, widened},
+                   {Problem::scales, lowering.dense_operand(ir::BlockProduct::scales)},
+                   {Problem::zero_points, lowering.dense_operand(ir::BlockProduct::zero_points)}});
+  return widened.sliced(1, 0, k).transposed(Indices{1, 0});
+}
+
+View lower_block_rows(Lowering& lowering, const ir::BlockProduct& op, const WeightFormat& format) {
+  using Op = ir::BlockProduct;
+  using Problem = kernels::BlockRowsProblem;
+  using kernels::GemmSlots;
+  const Index n = lowering.operand(1).sizes[0], m = lowering.node().type.element_count() / n;
+  const View a =
+      with_contiguous_rows(lowering, lowering.reshape(lowering.operand(0), Indices{m, op.k}));
+  const bool gated = lowering.operands().has(Op::gated_codes);
+  Problem problem{m, op.k, n, a.strides[0], format, op.epilogue, {}, gated};
+  if (op.normalizes) problem.epsilon = op.epsilon;
+  View result = lowering.allocate(lowering.node().type);
+  Launch& launch = lowering.launch(
+      problem,
+      {{GemmSlots::input, a},
+       {GemmSlots::bias, lowering.dense_operand(ir::bias_operand)},
+       {GemmSlots::residual, lowering.dense_operand(ir::residual_operand)},
+       {GemmSlots::output, result},
+       {Problem::weights.codes, lowering.dense_operand(1)},
+       {Problem::weights.scales, lowering.dense_operand(Op::scales)},
+       {Problem::weights.zero_points, lowering.dense_operand(Op::zero_points)},
+       {Problem::gated_weights.codes, lowering.dense_operand(Op::gated_codes)},
+       {Problem::gated_weights.scales, lowering.dense_operand(Op::gated_scales)},
+       {Problem::gated_weights.zero_points, lowering.dense_operand(Op::gated_zero_points)},
+       {Problem::norm_scale, lowering.dense_operand(Op::norm_scale)}},
+      (gated ? 4.0 : 2.0) * static_cast<double>(m * n) * static_cast<double>(op.k));
+  launch.fused.epilogue = op.epilogue;
+  launch.fused.normalizes = op.normalizes;
+  launch.fused.gates = gated;
+  return result;
+}
+
+View lower_unpacked_blocks(Lowering& lowering, const ir::BlockProduct& op) {
+  auto [k, n, format] = blocks_problem(lowering.program(), lowering.node());
+  format.layout = WeightFormat::Layout::plain;
+  if (lowering.node().type.element_count() / n <= lowering.target().traits().most_block_rows)
+    return lower_block_rows(lowering, op, format);
+  // An input that may be rounded to 8 bits may also be rounded to the digits of f16.
+  const DType declared = op.declared_half || op.rounds_input ? DType::f16 : DType::f32;
+  return lower_matmul(lowering, {op.epilogue, declared}, widened_blocks(lowering, format, k, n),
+                      {});
+}
+
 PackedView gate_matrix(Lowering& lowering, const ir::Recurrence& op, Index gate) {
   const std::size_t index = ir::Recurrence::first_matrix + gate;
   const ir::Node& matrix = lowering.program()[lowering.node().operands[index]];
@@ -148,6 +202,7 @@ View lower_node(Lowering& lowering, const ir::Matmul& op) {
 }
 
 View lower_node(Lowering& lowering, const ir::BlockProduct& op) {
+  if (lowering.target().traits().most_block_rows != 0) return lower_unpacked_blocks(lowering, op);
   const auto [packed, format] = packed_blocks(lowering, lowering.node());
   const Indices sizes{op.k, lowering.operand(1).sizes[0]};
   return lower_matmul(lowering, {op.epilogue}, View::dense(packed.block, DType::u8, sizes), format);

@@ -7,7 +7,6 @@
 #include "base/yielding.hpp"
 #include "compiler/passes/quantized_weights.hpp"
 #include "compiler/passes/rules.hpp"
-#include "compiler/target.hpp"
 
 namespace headrace::compiler {
 namespace {
@@ -128,9 +127,9 @@ bool suits_block_matmul(const Rewriter& rewriter, const QuantizedWeights& weight
 
 }  // namespace
 
-Rewriter::Rule multiply_by_blocks(const Target& target, bool has_gradients) {
+Rewriter::Rule multiply_by_blocks(bool has_gradients) {
   // A gradient reads the weights transposed, and both then share the floats.
-  const bool applies = !target.traits().dequantizes_in_runs && !has_gradients;
+  const bool applies = !has_gradients;
   return [applies, shared = std::map<ValueId, BlockWeights>()](Rewriter& rewriter,
                                                                ValueId id) mutable {
     const ir::Node& node = rewriter[id];

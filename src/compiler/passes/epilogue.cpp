@@ -13,8 +13,9 @@ using Activation = Epilogue::Activation;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
 bool has_epilogue(const ir::Node& node) {
-  return is_product(node) || node.is<ir::BlockProduct>() ||
-         (node.is<ir::IntegerProduct>() && node.type.dtype == DType::f32);
+  // A gate is applied after the epilogue, so nothing more can join that.
+  if (node.is<ir::BlockProduct>()) return node.operand(ir::BlockProduct::gated_codes) == absent;
+  return is_product(node) || (node.is<ir::IntegerProduct>() && node.type.dtype == DType::f32);
 }
 
 // A copy of an f32 matmul or convolution that a rule may extend with the node `user` and then add.

@@ -312,10 +312,11 @@ ValueId from_blocks(Rewriter& rewriter, ValueId id, const compose::BlockMatmul& 
   return build_results(rewriter, id, node.operands, [&](const Values& values) {
     const Value scales =
         values[2].dtype() == DType::f16 ? values[2] : compose::as(values[2], DType::f32);
-    const Value product =
-        compose::node(ir::BlockProduct{op.k, op.bits, op.block,
-                                       op.rounds_input || target.traits().rounds_block_inputs},
-                      {compose::as(values[0], DType::f32), values[1], {}, {}, scales, values[3]});
+    ir::BlockProduct kernel{op.k, op.bits, op.block,
+                            op.rounds_input || target.traits().rounds_block_inputs};
+    kernel.declared_half = is_half(values[0].dtype());
+    const Value product = compose::node(
+        kernel, {compose::as(values[0], DType::f32), values[1], {}, {}, scales, values[3]});
     return Values{compose::as(product, values[0].dtype())};
   });
 }
@@ -323,8 +324,10 @@ ValueId from_blocks(Rewriter& rewriter, ValueId id, const compose::BlockMatmul& 
 }  // namespace
 
 ValueId choose_integer_kernel(Rewriter& rewriter, ValueId id, const Target& target) {
-  if (!target.has_kernel({ir::IntegerProduct{}})) return absent;
   const ir::Node& node = rewriter[id];
+  if (const auto* op = composite_of<compose::BlockMatmul>(node))
+    return from_blocks(rewriter, id, *op, target);
+  if (!target.has_kernel({ir::IntegerProduct{}})) return absent;
   const auto convolution = [&](const auto& op) {
     return Product{false, op.window, op.groups, target.traits().least_group_outputs};
   };
@@ -339,8 +342,6 @@ ValueId choose_integer_kernel(Rewriter& rewriter, ValueId id, const Target& targ
     return from_quantize(rewriter, id, *op);
   if (const auto* op = composite_of<compose::Dequantize>(node))
     return from_dequantize(rewriter, id, *op);
-  if (const auto* op = composite_of<compose::BlockMatmul>(node))
-    return from_blocks(rewriter, id, *op, target);
   if (const auto* op = composite_of<compose::VolumeConvolution>(node))
     return from_group(rewriter, id, convolution(*op));
   if (const auto* op = composite_of<compose::IntegerConvolution>(node))

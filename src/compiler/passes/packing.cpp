@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <optional>
 
 #include "base/parallel.hpp"
 #include "base/yielding.hpp"
 #include "kernels/cpu/kernel_run.hpp"
+#include "kernels/cpu/simd/routines.hpp"
 #include "kernels/cpu/tiling.hpp"
 
 namespace headrace::compiler {
@@ -41,7 +43,32 @@ void pack_and_discard(kernels::PackMatrixProblem problem, const Blob& from, std:
   }
 }
 
+// The same numbers in f16, or null if one of them would change.
+Packer::Data exactly_in_f16(const Blob& floats) {
+  constexpr std::size_t piece = 1024;
+  const kernels::cpu::ElementRoutines& routines = kernels::cpu::element_routines();
+  const std::size_t count = floats.size() / sizeof(float);
+  auto halves = std::make_shared<Blob>(floats.size() / 2);
+  std::array<float, piece> restored;
+  for (std::size_t first = 0; first < count; first += piece) {
+    const auto size = static_cast<Index>(std::min(piece, count - first));
+    std::byte* const to = halves->data() + first * 2;
+    const kernels::cpu::LoopInput wide{floats.data() + first * sizeof(float)}, narrow{to};
+    routines.find_cast(DType::f32, DType::f16)(&wide, to, size);
+    routines.find_cast(DType::f16, DType::f32)(&narrow, restored.data(), size);
+    if (std::memcmp(restored.data(), wide.data, size * sizeof(float)) != 0) return nullptr;
+    yield_to_urgent_work();
+  }
+  return halves;
+}
+
 }  // namespace
+
+// Beside codes of 4 bits, scales in f32 are a fifth of what a token reads. Those of a checkpoint in
+// 16 bits seldom have more digits than it had.
+Packer::Data narrowed_scales(const WeightFormat& format, const Blob& scales) {
+  return format.blocks.bits <= 4 && format.storage == DType::f32 ? exactly_in_f16(scales) : nullptr;
+}
 
 Packer::Data Packer::add(kernels::cpu::KernelPointer kernel, const Data& weights, std::size_t bytes,
                          bool last_use) {

@@ -36,4 +36,7 @@ class Packer {
   std::vector<Job> jobs_;
 };
 
+/// The f32 scales of blocks in f16, or null if that would change one of them or gain little.
+Packer::Data narrowed_scales(const WeightFormat& format, const Blob& scales);
+
 }  // namespace headrace::compiler

@@ -96,9 +96,8 @@ void prepare_program(ir::Program& program, const CompileOptions& options, const 
     const auto integer_kernel = [&target](Rewriter& rewriter, ValueId id) {
       return choose_integer_kernel(rewriter, id, target);
     };
-    passes.run("quantize",
-               {simplify, fold, integer_kernel, look_through_weights,
-                multiply_by_blocks(target, passes.has_gradients()), merge_duplicates()});
+    passes.run("quantize", {simplify, fold, integer_kernel, look_through_weights,
+                            multiply_by_blocks(passes.has_gradients()), merge_duplicates()});
   }
   passes.keep_quantization(false);
   passes.run("recognize", passes.with_byte_rules({simplify, fold, recognize_lookup, recognize_gelu,
@@ -128,8 +127,9 @@ void specialize_program(ir::Program& program, const CompileOptions& options, con
     attention.insert(attention.end(), {absorb_causal_mask, absorb_repeated_heads});
   passes.run("attention", std::move(attention));
   // Last, since a mask added to attention scores would pass for a residual.
-  passes.run("epilogues", passes.with_byte_rules({simplify, fold, absorb_channel_affine,
-                                                  absorb_residual, absorb_activation}));
+  passes.run("epilogues",
+             passes.with_byte_rules({simplify, fold, fuse_block_rows(target), absorb_channel_affine,
+                                     absorb_residual, absorb_activation}));
 }
 
 }  // namespace headrace::compiler

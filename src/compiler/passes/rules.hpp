@@ -43,7 +43,7 @@ ValueId look_through_weights(Rewriter& rewriter, ValueId id);
 /// Whether the node is a constant of narrow elements, and too large to be widened by folding.
 bool is_worth_keeping_compact(const ir::Node& node);
 /// Makes a `BlockMatmul` of a product with dequantised weights of up to 8 bits.
-Rewriter::Rule multiply_by_blocks(const Target& target, bool has_gradients);
+Rewriter::Rule multiply_by_blocks(bool has_gradients);
 
 // legalize.cpp: what no kernel does directly. These run even with optimisation off.
 
@@ -134,6 +134,11 @@ ValueId stay_in_bytes(Rewriter& rewriter, ValueId id);
 ValueId absorb_channel_affine(Rewriter& rewriter, ValueId id);
 ValueId absorb_residual(Rewriter& rewriter, ValueId id);
 ValueId absorb_activation(Rewriter& rewriter, ValueId id);
+
+// block_rows.cpp: what a block-quantised product of few rows does besides, if the target can.
+
+/// Takes in the root-mean-square norm before it, and a second product that its activation gates.
+Rewriter::Rule fuse_block_rows(const Target& target);
 
 // projections.cpp, weights.cpp
 

@@ -59,6 +59,25 @@ ValueId pack_recurrence(Rewriter& rewriter, ValueId id, const Target& target, Pa
 // By the codes, the scales and the zero points, which are packed together, and by the attributes.
 using PackedBlocks = std::map<std::tuple<ValueId, ValueId, ValueId, Index, bool>, ValueId>;
 
+// For a target that reads blocks as they lie. `narrowed` has the scales that were tried before.
+ValueId narrow_scales(Rewriter& rewriter, ValueId id, std::map<ValueId, ValueId>& narrowed) {
+  const ir::Node& node = rewriter[id];
+  const ValueId given = node.operands[ir::BlockProduct::scales];
+  const auto* scales = rewriter[given].as<ir::Constant>();
+  if (scales == nullptr) return absent;
+  ir::Builder builder = rewriter.builder(id);
+  const auto [entry, added] = narrowed.try_emplace(given, absent);
+  if (added) {
+    const WeightFormat format = blocks_problem(rewriter.program(), node).format;
+    if (const Packer::Data halves = narrowed_scales(format, *scales->data))
+      entry->second = builder.constant({DType::f16, rewriter[given].type.sizes}, halves);
+  }
+  if (entry->second == absent) return absent;
+  std::vector<ValueId> operands = node.operands;
+  operands[ir::BlockProduct::scales] = entry->second;
+  return builder.add(node.op, std::move(operands));
+}
+
 ValueId pack_block_product(Rewriter& rewriter, ValueId id, const Target& target, Packer& packer,
                            PackedBlocks& shared) {
   const ir::Node& node = rewriter[id];
@@ -84,12 +103,15 @@ ValueId pack_block_product(Rewriter& rewriter, ValueId id, const Target& target,
 Rewriter::Rule pack_weights(const Target& target, Packer& packer) {
   // Layers that share a weight, and use it alike, share its packed form.
   using Use = std::tuple<ValueId, DType, Index, Indices, Indices>;
-  return [&target, &packer, packed = std::map<Use, ValueId>(), blocks = PackedBlocks()](
-             Rewriter& rewriter, ValueId id) mutable {
+  return [&target, &packer, packed = std::map<Use, ValueId>(), blocks = PackedBlocks(),
+          scales = std::map<ValueId, ValueId>()](Rewriter& rewriter, ValueId id) mutable {
     const ir::Node& node = rewriter[id];
     if (node.is<ir::Recurrence>()) return pack_recurrence(rewriter, id, target, packer);
-    if (node.is<ir::BlockProduct>())
-      return pack_block_product(rewriter, id, target, packer, blocks);
+    if (node.is<ir::BlockProduct>()) {
+      return target.traits().most_block_rows != 0
+                 ? narrow_scales(rewriter, id, scales)
+                 : pack_block_product(rewriter, id, target, packer, blocks);
+    }
     const ir::Convolution* convolution = convolution_of(node);
     if (convolution == nullptr && !node.is<ir::Matmul>()) return absent;
     const ir::Node& weights = rewriter[node.operands[1]];

@@ -30,15 +30,28 @@ struct IntegerProduct {
 
 /// (a, codes, optional bias, optional residual, scales, optional u8 zero points): what
 /// `compose::BlockMatmul` computes, in f32. Packing makes one operand of the weights' three.
+/// The further operands, and the norm, are those of a `kernels::BlockRowsProblem`.
 struct BlockProduct {
-  enum Operand : std::uint8_t { scales = residual_operand + 1, zero_points, count };
+  enum Operand : std::uint8_t {
+    scales = residual_operand + 1,
+    zero_points,
+    gated_codes,
+    gated_scales,
+    gated_zero_points,
+    norm_scale,
+    count
+  };
 
   Index k = 0, bits = 4, block = 32;
   bool rounds_input = false;
   Epilogue epilogue = {};
+  bool declared_half = false;  ///< Whether its input had 16 bits before it was widened.
+  bool normalizes = false;
+  double epsilon = 0;
 
   Type infer(const Operands& operands) const;
-  HEADRACE_ATTRIBUTES(BlockProduct, k, bits, block, rounds_input, epilogue);
+  HEADRACE_ATTRIBUTES(BlockProduct, k, bits, block, rounds_input, epilogue, declared_half,
+                      normalizes, epsilon);
 };
 
 /// (f32 x): the scale and the zero point with which `ScalarOp::quantize` covers x and 0.

@@ -59,6 +59,8 @@ KernelPointer make_kernel(const LayerNormProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PackMatrixProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const MatmulProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const PackBlocksProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const WidenBlocksProblem& problem, std::size_t workers);
+KernelPointer make_kernel(const BlockRowsProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const FitRangeProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const LookupProblem& problem, std::size_t workers);
 KernelPointer make_kernel(const FilterProblem& problem, std::size_t workers);

@@ -170,6 +170,8 @@ KernelPointer make_kernel(const SoftmaxProblem& problem, const EmitTarget& targe
 KernelPointer make_kernel(const LayerNormProblem& problem, const EmitTarget& target);
 /// The strides say how the matrices lie, so the layout is never `panels`.
 KernelPointer make_kernel(const MatmulProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const WidenBlocksProblem& problem, const EmitTarget& target);
+KernelPointer make_kernel(const BlockRowsProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const FilterProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const ConvolutionProblem& problem, const EmitTarget& target);
 KernelPointer make_kernel(const PoolProblem& problem, const EmitTarget& target);
