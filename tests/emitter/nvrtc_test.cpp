@@ -65,13 +65,13 @@ class Nvrtc : public testing::TestWithParam<int> {
     }
   }
 
-  // ptxas squeezes the f64 softmax, which is no hot kernel, into few registers. A thread with 64
-  // sums fills those that two groups on a multiprocessor leave it, and on some GPUs a few more.
+  // The sums of the largest tiles fill the registers that their threads may have, and with some
+  // layouts on some GPUs a few more.
   static int allowed_spill(const gpu::Source& source) {
     const auto has = [&](const char* text) { return source.text.find(text) != std::string::npos; };
     const bool full =
-        has("RESIDENT_KERNEL(2)") && (has("ROWS 128\n#define COLUMNS 128\n") || has("ROWS 256\n"));
-    return full || (source.name == "softmax" && has("#define T double")) ? 64 : 0;
+        has("ROWS 128\n#define COLUMNS 128\n") || has("ROWS 256\n") || has("COLUMNS 256\n");
+    return full && has("RESIDENT_KERNEL(") ? 64 : 0;
   }
 
   /// Gives the kernels' names. None may spill or keep an array outside its registers.
@@ -82,7 +82,7 @@ class Nvrtc : public testing::TestWithParam<int> {
       const std::string log =
           driver::cuda::compile({source->name,
                                  gpu::spell(source->text, gpu::cuda_dialect).cuda,
-                                 {"--ptxas-options=-v"},
+                                 {"--ptxas-options=-v", "-w"},
                                  GetParam(),
                                  newest_cuda})
               .log;

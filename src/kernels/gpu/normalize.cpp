@@ -100,6 +100,7 @@ constexpr Index shortest_held_row = 128, longest_held_row = 8192, usual_held_run
 KernelCall start(const EmitTarget& target, const char* name, DType dtype, const Lines& lines) {
   KernelCall call(target, name, lines.count * lines.length);
   call.define("T", stored_type(dtype));
+  if (dtype == DType::f64) call.resident(2);  // Left to itself, ptxas spills to save registers.
   lines.add_to(call);
   declare_exchange(call, "exchange", "T");
   return call;

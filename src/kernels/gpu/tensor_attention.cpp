@@ -210,12 +210,17 @@ constexpr std::string_view flash_body = R"(
   }
 )";
 
+// As many as leave registers for the sums and for the next tile, which is twice the size in f32.
+Index keys_in_tile(const AttentionProblem& problem, DType factors, Index width) {
+  if (width > 96 && !is_half(factors)) return 16;
+  return width > 64 || (width <= 32 && !is_half(problem.mirrors.inputs)) ? 32 : 64;
+}
+
 Step flash_step(const AttentionProblem& problem, const EmitTarget& target, DType factors,
                 Index threads) {
   const Index per_word = is_half(factors) ? 2 : 1;
   const Index width = round_up(std::max(problem.depth, problem.value_depth), 16 * per_word);
   const Index query_tiles = divide_up(problem.queries, threads / 32 * queries_per_warp);
-  const bool has_room = width <= 64 && (is_half(factors) || width > 32);
   KernelCall call = attention_call(problem, target);
   declare_tensor_cores(call, factors);
   // The sums of a shallow head leave registers for more groups.
@@ -226,7 +231,7 @@ Step flash_step(const AttentionProblem& problem, const EmitTarget& target, DType
       .define("PER_WORD", per_word)
       .define("MAY_OVERFLOW", factors == DType::f16 ? 1 : 0)
       .define("WIDTH", width)
-      .define("KEYS", has_room ? 64 : 32)
+      .define("KEYS", keys_in_tile(problem, factors, width))
       .declare(flash_tiles)
       .declare(flash_weight)
       .declare(flash_repair)
