@@ -171,6 +171,11 @@ std::vector<std::shared_ptr<StallSource>> ContextState::stall_sources() {
   return lock_all(stall_sources_);
 }
 
+bool ContextState::is_legacy_stream_idle() const {
+  const StreamState* const legacy = legacy_;
+  return legacy == nullptr || legacy->progress()->completed.reached(legacy->submitted());
+}
+
 void ContextState::add_legacy_dependencies(StreamState& stream, StreamOperation& operation) {
   const auto come_after = [&](const StreamState& other, std::uint64_t end, const char* reason) {
     // The race checker needs the edge even if this run's timing has made it moot.

@@ -67,6 +67,9 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
     if (legacy_ != nullptr) add_legacy_dependencies(stream, operation);
   }
 
+  /// Whether a blocking stream's next operation has no work of the legacy stream to wait for.
+  bool is_legacy_stream_idle() const;
+
   void close() { closed_ = true; }
   /// Throws after `close`.
   void check_open() const {

@@ -1,5 +1,8 @@
 // What goes to a device's queue while that device has not moved.
 
+#include <algorithm>
+#include <array>
+
 #include "support/gate.hpp"
 #include "support/manual_device.hpp"
 #include "support/outcome.hpp"
@@ -30,6 +33,69 @@ class Queues : public ::testing::Test {
   const Stream waiter = context.create_stream();
   const Buffer flag = writer.allocate(4);
 };
+
+/// Launches of a built kernel go straight to the queue, and retire together.
+class DirectLaunches : public Queues {
+ protected:
+  DirectLaunches() {
+    kernel.build(context).get();
+    writer.launch(kernel, {});
+  }
+
+  const Kernel kernel{"ones", {.opencl = "ones"}};
+};
+
+TEST_F(DirectLaunches, KeepForeignMemoryUntilTheyHaveRun) {
+  std::array<std::uint8_t, 50> bytes{};
+  std::atomic<std::size_t> released = 0;
+  for (std::uint8_t& byte : bytes)
+    writer.launch(kernel, {}, {out(context.wrap_memory(&byte, 1, [&] { ++released; }))});
+  EXPECT_EQ(writer.pending(), bytes.size() + 1);
+  EXPECT_EQ(released, 0);
+  device->run();
+  writer.synchronize();
+  EXPECT_EQ(released, bytes.size());
+  EXPECT_EQ(std::ranges::count(bytes, 1), bytes.size());
+}
+
+TEST_F(DirectLaunches, CanBeWaitedForOnTheDeviceInTheMiddleOfSeveral) {
+  const Buffer later = writer.allocate(4 * mebibyte);
+  writer.launch(kernel, {}, {out(writer.allocate(4 * mebibyte))});
+  const Buffer reused = writer.allocate(4 * mebibyte);
+  writer.launch(kernel, {}, {out(later)});
+  waiter.launch(kernel, {}, {in(reused)});
+  EXPECT_TRUE(issue_probe(waiter).ready());
+  EXPECT_EQ(device->marker_waits, 1);
+}
+
+TEST_F(DirectLaunches, EndAWaitThatComesAfterThemForAValueThatTheyWrite) {
+  const Buffer word = writer.allocate(4);
+  writer.launch(kernel, {}, {in(word)});
+  writer.launch(kernel, {}, {out(word)});
+  *static_cast<std::uint32_t*>(word.native_handle()) = 0;
+  waiter.wait_value(word, 0x01010101, WaitCondition::equal);
+  EXPECT_FALSE(waiter.finished());
+  device->run();
+  EXPECT_TRUE(waiter.synchronize_for(patience));
+}
+
+TEST_F(DirectLaunches, FailTheStreamIfRefusedAndNeverPassHeldWork) {
+  const Buffer data = writer.allocate(1);
+  device->run();
+  writer.fill(data, std::uint8_t{0});
+  device->refuses_launches = true;
+  writer.launch(kernel, {}, {out(data)});
+  device->refuses_launches = false;
+  writer.launch(kernel, {}, {out(data)});
+  EXPECT_FAILS(writer.synchronize(), invalid_argument, "refused");
+  writer.clear_error();
+  const Signal gate;
+  writer.wait(gate, 1);
+  writer.launch(kernel, {}, {out(data)});
+  EXPECT_EQ(waiter.download<std::uint8_t>(data).get()[0], 0);
+  gate.signal(1);
+  EXPECT_EQ(writer.download<std::uint8_t>(data).get()[0], 1);
+}
 
 TEST_F(Queues, AWaitForAValueThatIsAlreadyIssuedGoesToTheDevice) {
   const Buffer data = writer.allocate(4);

@@ -58,14 +58,15 @@ class ManualDevice final : public driver::Device {
   std::unique_ptr<driver::Queue> create_queue(const driver::QueueOptions&) override {
     return std::make_unique<Queue>(*this);
   }
-  bool has_code(const KernelSource&) const override { return false; }
+  /// Whatever its source says, a kernel sets all the bytes that it writes to 1.
+  bool has_code(const KernelSource& source) const override { return !source.opencl.empty(); }
   std::unique_ptr<driver::Function> build(const std::string&, const KernelSource&) override {
-    return nullptr;
+    return std::make_unique<driver::Function>();
   }
 
   std::atomic<int> marker_waits = 0;
   std::atomic<int> records = 0;  ///< Asking whether a queue has finished counts as one.
-  std::atomic<bool> drops_copies = false;
+  std::atomic<bool> drops_copies = false, refuses_launches = false;
 
  private:
   struct Marker final : driver::Marker {
@@ -93,7 +94,13 @@ class ManualDevice final : public driver::Device {
       device.add([=] { driver::store_word(word, value); });
     }
     void launch(const driver::Function&, const LaunchShape&,
-                std::span<const detail::BoundArgument>) override {}
+                std::span<const detail::BoundArgument> arguments) override {
+      if (device.refuses_launches)
+        throw Error(ErrorCode::invalid_argument, "the launch is refused");
+      for (const detail::BoundArgument& argument : arguments) {
+        if (argument.access != Access::in) fill(argument.region, 1, 1);
+      }
+    }
     void run_native(const std::string&, const std::function<void(NativeHandle)>& call) override {
       call(nullptr);
     }

@@ -34,7 +34,8 @@ class Releases : public std::enable_shared_from_this<Releases> {
    public:
     Launching(Releases& releases, KernelCount& count) : count_(count) {
       ++count.begun;
-      platform::wait_while(releases.releasing_, 1);
+      // The wait has a cost even if it returns at once.
+      if (releases.releasing_ == 1) platform::wait_while(releases.releasing_, 1);
     }
     Launching(const Launching&) = delete;
     Launching& operator=(const Launching&) = delete;

@@ -109,7 +109,10 @@ ProgressPoint Allocation::unchecked_write() {
 // The lock also orders a write before the first look of a wait that the writer did not see.
 ValueWatch* Allocation::value_watch(bool create) {
   const std::lock_guard guard(lock_);
-  if (create && !value_watch_) value_watch_ = std::make_unique<ValueWatch>();
+  if (create && !value_watch_) {
+    value_watch_ = std::make_unique<ValueWatch>();
+    has_value_watch_ = true;
+  }
   return value_watch_.get();
 }
 

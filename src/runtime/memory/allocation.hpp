@@ -54,6 +54,7 @@ class Allocation : public CachedAllocation {
 
   /// The waits on this memory's values. Without `create`, null if there never were any.
   ValueWatch* value_watch(bool create);
+  bool has_value_watch() const { return has_value_watch_; }
 
   /// Marks bytes that a failed job was to write. The job's stream goes on, and whoever reads the
   /// bytes gets the job's error, until something else writes them.
@@ -92,6 +93,7 @@ class Allocation : public CachedAllocation {
   std::shared_ptr<driver::Memory> unpooled_;
   ProgressPoint inherited_use_;
   bool polled_ = false;
+  std::atomic<bool> has_value_watch_ = false;
   std::atomic<bool> has_poisoned_bytes_ = false;
   std::atomic<bool> had_unchecked_write_ = false;
 

@@ -94,7 +94,43 @@ void IssuedWork::add(std::unique_ptr<StreamOperation> operation,
 
   std::unique_lock lock(lock_);
   operations_.push_back(std::move(operation));
+  open_launches_ = nullptr;
   if (marker) marks_.push_back({sequence, std::move(marker)});
+  finish_adding(std::move(lock), sequence, awaited);
+}
+
+bool IssuedWork::prepare_for_launch() {
+  if (interval_ends_.size() >= max_intervals_) return false;
+  if (!spare_launches_) {
+    arguments_.resize(DirectLaunch::most_arguments);
+    spare_launches_ = std::make_unique<IssuedLaunches>();
+  }
+  return true;
+}
+
+void IssuedWork::launch(const DirectLaunch& launch, std::uint64_t sequence) noexcept {
+  const std::span bound(arguments_.data(), launch.arguments.size());
+  for (std::size_t index = 0; index < bound.size(); ++index)
+    bind_argument(launch.arguments[index], bound[index]);
+  try {
+    queue_.launch(launch.function, launch.shape, bound);
+  } catch (...) {
+    spare_launches_->add(launch, sequence);
+    spare_launches_->status = Status(std::current_exception());
+    stream_.fail(spare_launches_->status);
+    return add(std::move(spare_launches_), nullptr);
+  }
+  std::unique_lock lock(lock_);
+  if (open_launches_ == nullptr || !open_launches_->has_room_for(launch)) {
+    open_launches_ = spare_launches_.get();
+    operations_.push_back(std::move(spare_launches_));
+  }
+  open_launches_->add(launch, sequence);
+  finish_adding(std::move(lock), sequence, false);
+}
+
+void IssuedWork::finish_adding(std::unique_lock<SpinLock> lock, std::uint64_t sequence,
+                               bool awaited) noexcept {
   const bool newly_watched = !std::exchange(watched_, true);
   awaited = publish_issued(sequence) || awaited;
   lock.unlock();
@@ -112,9 +148,15 @@ void IssuedWork::add(std::unique_ptr<StreamOperation> operation,
   progress_.issued.notify();
 }
 
+// Under the lock, for an operation that has been issued.
+bool IssuedWork::is_pending(std::uint64_t sequence) const {
+  return !operations_.empty() &&
+         operations_.front()->sequence - operations_.front()->joined <= sequence;
+}
+
 std::shared_ptr<driver::Marker> IssuedWork::marker_after(std::uint64_t sequence) noexcept {
   std::unique_lock lock(lock_);
-  if (operations_.empty() || operations_.front()->sequence > sequence) return nullptr;
+  if (!is_pending(sequence)) return nullptr;
   const auto first_from = [this](std::uint64_t least) {
     return std::partition_point(marks_.begin(), marks_.end(),
                                 [&](const Mark& mark) { return mark.sequence < least; });
@@ -122,15 +164,14 @@ std::shared_ptr<driver::Marker> IssuedWork::marker_after(std::uint64_t sequence)
   if (const auto mark = first_from(sequence); mark != marks_.end()) return mark->marker;
   // Read before recording, so the marker covers at least this much.
   const std::uint64_t issued = progress_.issued.value();
+  open_launches_ = nullptr;
   ++recording_;
   lock.unlock();
   std::shared_ptr<driver::Marker> marker = try_record(queue_);
   --recording_;
   if (!marker) return nullptr;  // The watcher asks the queue itself, and meets a fault that lasts.
   lock.lock();
-  if (!operations_.empty() && operations_.front()->sequence <= issued) {
-    marks_.insert(first_from(issued), {issued, marker});
-  }
+  if (is_pending(issued)) marks_.insert(first_from(issued), {issued, marker});
   return marker;
 }
 
@@ -148,17 +189,19 @@ void IssuedWork::hurry(std::uint64_t sequence) noexcept {
   hurry_device_watcher();
 }
 
+// Each question is a call of the driver. Mostly none or all have finished, so it asks about the
+// first mark and the last before it bisects.
 std::uint64_t IssuedWork::finished_marks() {
-  for (std::uint64_t finished = 0;;) {
+  std::uint64_t finished = 0, unfinished = UINT64_MAX;
+  for (int asked = 0;; ++asked) {
     std::unique_lock lock(lock_);
-    const auto next = std::partition_point(
-        marks_.begin(), marks_.end(), [&](const Mark& mark) { return mark.sequence <= finished; });
-    if (next == marks_.end()) return finished;
-    const std::shared_ptr<driver::Marker> marker = next->marker;
-    const std::uint64_t sequence = next->sequence;
+    const auto first = std::ranges::upper_bound(marks_, finished, {}, &Mark::sequence);
+    const std::ptrdiff_t count =
+        std::ranges::lower_bound(marks_, unfinished, {}, &Mark::sequence) - first;
+    if (count <= 0) return finished;
+    const Mark mark = first[asked == 0 ? 0 : asked == 1 ? count - 1 : count / 2];
     lock.unlock();
-    if (!marker->finished()) return finished;
-    finished = sequence;
+    (mark.marker->finished() ? finished : unfinished) = mark.sequence;
   }
 }
 
@@ -175,6 +218,7 @@ void IssuedWork::retire_through(std::uint64_t sequence, const Status& failure) n
       retiring_.push_back(std::move(operations_.front()));
     }
     emptied = operations_.empty();
+    if (emptied) open_launches_ = nullptr;
   }
   if (retiring_.empty()) return;
   while (emptied && recording_ != 0) yield_thread();

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "base/spin.hpp"
+#include "runtime/stream/direct_launch.hpp"
 #include "runtime/stream/operation.hpp"
 
 namespace headrace::detail {
@@ -30,6 +32,11 @@ class IssuedWork {
   void add(std::unique_ptr<StreamOperation> operation,
            std::shared_ptr<driver::Marker> end_marker) noexcept;
 
+  /// For a thread that is about to become the issuer: whether `launch` may be called.
+  bool prepare_for_launch();
+  /// Gives the launch to the queue, as the operation with this number. A refusal fails the stream.
+  void launch(const DirectLaunch& launch, std::uint64_t sequence) noexcept;
+
   /// A marker at or after this issued operation. Null if that has finished or the device has
   /// failed.
   std::shared_ptr<driver::Marker> marker_after(std::uint64_t sequence) noexcept;
@@ -49,7 +56,10 @@ class IssuedWork {
   };
 
   bool publish_issued(std::uint64_t sequence);
+  void finish_adding(std::unique_lock<SpinLock> lock, std::uint64_t sequence,
+                     bool awaited) noexcept;
   bool has_operations();
+  bool is_pending(std::uint64_t sequence) const;
   std::uint64_t finished_marks();
   void retire_through(std::uint64_t sequence, const Status& failure) noexcept;
   void look(bool ask_queue) noexcept;
@@ -68,10 +78,13 @@ class IssuedWork {
   std::deque<std::uint64_t> interval_ends_;  // Their last operations, which may have finished.
   std::uint64_t interval_ = 0;               // Entries since the last of them.
   std::uint64_t entries_ = 0;                // The queue's count at the last operation.
+  std::unique_ptr<IssuedLaunches> spare_launches_;
+  std::vector<BoundArgument> arguments_;
 
   SpinLock lock_;  // Guards the members below.
   std::deque<std::unique_ptr<StreamOperation>> operations_;
-  std::deque<Mark> marks_;  // In order of sequence.
+  IssuedLaunches* open_launches_ = nullptr;  // The last of those, while more may join it.
+  std::deque<Mark> marks_;                   // In order of sequence.
   bool watched_ = false;
   std::vector<std::uint64_t> wanted_later_;  // A heap of awaited operations not yet issued.
 };

@@ -12,6 +12,7 @@
 #include "headrace/kernel.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/handles.hpp"
+#include "runtime/stream/direct_launch.hpp"
 #include "runtime/stream/stream_state.hpp"
 
 namespace headrace {
@@ -38,12 +39,15 @@ class KernelState : public std::enable_shared_from_this<KernelState> {
 
   /// Starts it if this is the first call for the device. It lives as long as the kernel.
   Build& build_for(driver::Device& device) {
+    if (Build* const first = first_build_; first != nullptr && first->device.get() == &device)
+      return *first;
     std::unique_lock lock(lock_);
     for (const auto& build : builds_) {
       if (build->device.get() == &device) return *build;
     }
     Build& build = *builds_.emplace_back(std::make_unique<Build>());
     build.device = device.shared_from_this();
+    if (builds_.size() == 1) first_build_ = &build;
     lock.unlock();
     post_to_host(continuation_priority, [kernel = shared_from_this(), &build] {
       try {
@@ -61,7 +65,8 @@ class KernelState : public std::enable_shared_from_this<KernelState> {
   const trace::LabelPointer label = trace::make_label({name, "kernel"});
 
  private:
-  SpinLock lock_;  // Guards `builds_`.
+  std::atomic<Build*> first_build_ = nullptr;  // Most kernels have no other, so need no lock.
+  SpinLock lock_;                              // Guards `builds_`.
   std::vector<std::unique_ptr<Build>> builds_;
 };
 
@@ -84,14 +89,10 @@ class Launch final : public StreamOperation {
     for (std::size_t index = 0; index < arguments.size(); ++index) {
       const KernelArgument& argument = arguments[index];
       BoundArgument& bound = arguments_[index];
-      const std::span<const std::byte> scalar = Handles::scalar(argument);
-      bound.scalar_size = scalar.size();
-      std::copy(scalar.begin(), scalar.end(), bound.scalar.begin());
-      if (!scalar.empty()) continue;
-      bound.access = Handles::access(argument);
+      bind_argument(argument, bound);
+      if (bound.scalar_size != 0) continue;
       const Use& use = uses.emplace_back(Handles::buffer(argument), bound.access, kernel_->name);
       use.require_addressable(device, kernel_->name);
-      bound.region = use.region();
       if (bound.region.memory->opaque && use.size > 0) check_alignment(use, index, device);
     }
   }
@@ -163,6 +164,20 @@ class Launch final : public StreamOperation {
   std::vector<BoundArgument, CachedAllocator<BoundArgument>> arguments_;
 };
 
+// Whether `Launch::bind` has nothing to refuse.
+bool are_plain(std::span<const KernelArgument> arguments, const driver::Device& device) {
+  const auto is_plain = [&](const KernelArgument& argument) {
+    const Buffer& buffer = Handles::buffer(argument);
+    const Allocation* const allocation = Handles::allocation(buffer);
+    if (allocation == nullptr) return !Handles::scalar(argument).empty();
+    const driver::Region region = allocation->region(Handles::offset(buffer), 0);
+    return region.memory->device.get() == &device &&
+           (!region.memory->opaque || region.offset % device.argument_alignment() == 0);
+  };
+  return arguments.size() <= DirectLaunch::most_arguments &&
+         std::ranges::all_of(arguments, is_plain);
+}
+
 void check_extent(const std::string& kernel, const char* what, const Dim3& extent,
                   const std::optional<std::array<std::uint32_t, 3>>& limit) {
   if (!limit || (extent.x <= (*limit)[0] && extent.y <= (*limit)[1] && extent.z <= (*limit)[2])) {
@@ -217,6 +232,11 @@ void Stream::launch(const Kernel& kernel, const LaunchShape& shape,
   code->require_code(device);
   detail::check_shape(code->name, shape, state_->context().properties());
   auto* const build = state_->queue() != nullptr ? &code->build_for(device) : nullptr;
+  if (build != nullptr && build->done.reached(1) && build->function &&
+      detail::volume(shape.grid) != 0 && detail::are_plain(arguments, device) &&
+      state_->launch_directly({code, *build->function, shape, arguments})) {
+    return;
+  }
   auto launch = std::make_unique<detail::Launch>(code, build, shape);
   launch->bind(arguments, device);
   state_->submit(std::move(launch));

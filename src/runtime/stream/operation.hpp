@@ -121,8 +121,9 @@ class StreamOperation : public CachedAllocation {
 
   const Traits traits;
   std::atomic<Stage> stage = Stage::waiting;
-  bool traced = false;    ///< Whether the stream's trace is following it.
-  bool taken_up = false;  ///< Whether the trace has been told that its work has begun.
+  bool traced = false;       ///< Whether the stream's trace is following it.
+  bool taken_up = false;     ///< Whether the trace has been told that its work has begun.
+  std::uint32_t joined = 0;  ///< How many of the numbers before `sequence` it also stands for.
   std::uint64_t sequence = 0;
   trace::Time submitted_at = 0;  ///< Only while a monitor is on.
   Status status;

@@ -305,12 +305,11 @@ bool StreamState::refill(bool on_host) noexcept {
   batch_.clear();
   if (batch_.capacity() > max_kept_capacity) batch_.shrink_to_fit();
   next_ = 0;
-  woken_ = false;
   if (incoming_.empty()) {
-    issuer_ = Issuer::none;
-    released = take_hold_if_idle();
+    released = resign_as_issuer();
     return false;
   }
+  woken_ = false;
   batch_.swap(incoming_);
   taken_ += batch_.size();
   return true;

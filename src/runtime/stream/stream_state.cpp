@@ -146,10 +146,21 @@ std::uint64_t StreamState::enqueue(std::unique_ptr<StreamOperation> operation, b
   submitted_.store(sequence, std::memory_order_release);
 
   if (issuer_ != Issuer::none) return sequence;
-  issuer_ = Issuer::active;
-  if (!hold_.stream) hold_ = {context_.shared_from_this(), shared_from_this(), Clock::now()};
+  become_issuer();
   must_issue = true;
   return sequence;
+}
+
+// These two are under the lock.
+void StreamState::become_issuer() {
+  issuer_ = Issuer::active;
+  if (!hold_.stream) hold_ = {context_.shared_from_this(), shared_from_this(), Clock::now()};
+}
+
+StreamState::Hold StreamState::resign_as_issuer() {
+  woken_ = false;
+  issuer_ = Issuer::none;
+  return take_hold_if_idle();
 }
 
 ProgressPoint StreamState::final_end() {

@@ -15,6 +15,7 @@
 namespace headrace::detail {
 
 class IssuedWork;
+struct DirectLaunch;
 class LegacyOrder;
 class StreamTrace;
 
@@ -61,6 +62,9 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   /// sequence number, has returned or thrown.
   void submit(std::unique_ptr<StreamOperation> operation,
               const std::function<void(std::uint64_t)>& queued);
+  /// Gives a launch to the device's queue here and now. False, with nothing done, if it might have
+  /// to wait or be watched, and so must be submitted as an operation.
+  bool launch_directly(const DirectLaunch& launch);
   std::uint64_t submitted() const { return submitted_; }
   /// The point after all that has been submitted.
   ProgressPoint end() const { return {progress_, submitted_}; }
@@ -135,6 +139,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   bool can_be_held(const StreamOperation& operation) const;
   void adopt_into_process();
   Hold take_hold_if_idle();
+  void become_issuer();
+  Hold resign_as_issuer();
 
   void issue_here() noexcept;
   void issue_on_host() noexcept;
