@@ -159,6 +159,11 @@ TEST_ON_EACH_TARGET(CachedAttention, RowsOfSeveralSequencesAndPaddingShareAStep)
   sequences.step({{0, 1}, {3, 0}});
 }
 
+TEST_ON_EACH_TARGET(CachedAttention, AStepOfOneRowKeepsItsKeyForTheNext) {
+  CachedSequences sequences({.heads = 6, .key_heads = 2, .depth = 16, .scale = 0.3F}, 64);
+  for (const Place place : {Place{2, 0}, Place{}, Place{2, 1}}) sequences.step({place});
+}
+
 TEST_ON_EACH_TARGET(CachedAttention, RotatesCapsAndAddsSinksAndSlopesWithinAWindow) {
   for (const bool interleaved : {false, true}) {
     CachedSequences sequences({.heads = 4,

@@ -237,8 +237,7 @@ KernelCall rows_call(const CachedProblem& problem, const EmitTarget& target, std
   return call;
 }
 
-KernelCall caches_call(const CachedProblem& problem, const EmitTarget& target, std::string name,
-                       Access access) {
+KernelCall caches_call(const CachedProblem& problem, const EmitTarget& target, std::string name) {
   KernelCall call = rows_call(problem, target, std::move(name));
   const std::string widened = load_expression(problem.storage, "(x)");
   const std::string narrowed = store_expression(problem.storage, "(x)");
@@ -250,9 +249,7 @@ KernelCall caches_call(const CachedProblem& problem, const EmitTarget& target, s
   std::string choice;
   for (int sequence = 0; sequence < kv_cache::most_sequences; ++sequence) {
     const std::string cache = fmt::format("cache_{}", sequence);
-    const Operand operand{CachedProblem::cache(sequence)};
-    access == Access::in ? call.input(cache, stored_type(problem.storage), operand)
-                         : call.output(cache, stored_type(problem.storage), operand);
+    call.output(cache, stored_type(problem.storage), {CachedProblem::cache(sequence)});
     choice = sequence == 0 ? cache : fmt::format("(n) == {} ? {} : {}", sequence, cache, choice);
   }
   call.define("CACHE(n)", "(" + choice + ")").declare(cache_code);
@@ -287,7 +284,7 @@ KernelPointer make_kernel(const CachedAttentionProblem& problem, const EmitTarge
   // Another row might be an earlier token of the same sequence, whose key must be there first.
   const bool appends = problem.rows == 1;
 
-  KernelCall attend = caches_call(problem, target, "cached_attention", Access::out);
+  KernelCall attend = caches_call(problem, target, "cached_attention");
   attend.prefetches().declare(share_code).declare(cache_tile_code).define("KEYS", tile_keys);
   attend.define("WIDTH",
                 std::clamp(power_of_two(problem.depth), group_size / tile_keys, group_size));
@@ -303,7 +300,7 @@ KernelPointer make_kernel(const CachedAttentionProblem& problem, const EmitTarge
   auto kernel = std::make_unique<EmittedKernel>(EmittedKernel{.name = "cached attention"});
   if (!appends) {
     kernel->steps.push_back(
-        caches_call(problem, target, "append_to_cache", Access::out)
+        caches_call(problem, target, "append_to_cache")
             .finish_each(append_body, problem.rows * problem.key_heads * problem.depth));
   }
   kernel->steps.push_back(attend.finish(attend_body, lines * splits));
