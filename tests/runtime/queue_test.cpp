@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "support/gate.hpp"
 #include "support/manual_device.hpp"
@@ -95,6 +96,25 @@ TEST_F(DirectLaunches, FailTheStreamIfRefusedAndNeverPassHeldWork) {
   EXPECT_EQ(waiter.download<std::uint8_t>(data).get()[0], 0);
   gate.signal(1);
   EXPECT_EQ(writer.download<std::uint8_t>(data).get()[0], 1);
+}
+
+TEST_F(DirectLaunches, OfSeveralThreadsAreAllSeenToEndByWhoeverWaits) {
+  constexpr int rounds = 300, launches = 5;
+  device->run();
+  const auto work = [&] {
+    for (int round = 0; round < rounds; ++round) {
+      const Buffer data = writer.allocate(128);
+      for (int count = 0; count < launches; ++count) writer.launch(kernel, {}, {out(data)});
+      ASSERT_TRUE(round % 2 == 0 ? writer.synchronize_for(patience)
+                                 : writer.record().future().wait_for(patience));
+      ASSERT_EQ(*static_cast<std::uint8_t*>(data.native_handle()), 1);
+    }
+  };
+  std::array threads{std::thread(work), std::thread(work), std::thread(work)};
+  for (std::thread& thread : threads) thread.join();
+  writer.synchronize();
+  EXPECT_EQ(writer.pending(), 0);
+  EXPECT_EQ(context.counters().launches, threads.size() * rounds * launches + 1);
 }
 
 TEST_F(Queues, AWaitForAValueThatIsAlreadyIssuedGoesToTheDevice) {
