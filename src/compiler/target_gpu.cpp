@@ -49,7 +49,7 @@ class GpuTarget final : public Target {
                 .alignment = 256,         // What cuBLASLt wants of its workspace.
                 .most_fused_inputs = 16,  // Each takes some of a kernel's few arguments.
                 .dequantizes_in_runs = true,
-                // Each weight then takes about as long to multiply as to write out and read back.
+                // By a count of instructions, more rows take longer than widening the weights.
                 .most_block_rows = 32,
                 .has_flash_attention = device.tensor_cores}),
         device_(device),

@@ -107,8 +107,15 @@ PackedView packed_blocks(Lowering& lowering, const ir::Node& product) {
   return {packed, problem.format};
 }
 
-View widened_blocks(Lowering& lowering, const WeightFormat& format, Index k, Index n) {
+WeightFormat unpacked_format(const Lowering& lowering) {
+  WeightFormat format = blocks_problem(lowering.program(), lowering.node()).format;
+  format.layout = WeightFormat::Layout::plain;
+  return format;
+}
+
+View widened_blocks(Lowering& lowering, Index k, Index n) {
   using Problem = kernels::WidenBlocksProblem;
+  const WeightFormat format = unpacked_format(lowering);
   const View widened =
       lowering.allocate({DType::f32, {n, round_up(k, Index{format.blocks.length})}});
   lowering.launch(Problem{k, n, format},
@@ -119,7 +126,7 @@ View widened_blocks(Lowering& lowering, const WeightFormat& format, Index k, Ind
   return widened.sliced(1, 0, k).transposed(Indices{1, 0});
 }
 
-View lower_block_rows(Lowering& lowering, const ir::BlockProduct& op, const WeightFormat& format) {
+View lower_block_rows(Lowering& lowering, const ir::BlockProduct& op) {
   using Op = ir::BlockProduct;
   using Problem = kernels::BlockRowsProblem;
   using kernels::GemmSlots;
@@ -127,7 +134,7 @@ View lower_block_rows(Lowering& lowering, const ir::BlockProduct& op, const Weig
   const View a =
       with_contiguous_rows(lowering, lowering.reshape(lowering.operand(0), Indices{m, op.k}));
   const bool gated = lowering.operands().has(Op::gated_codes);
-  Problem problem{m, op.k, n, a.strides[0], format, op.epilogue, {}, gated};
+  Problem problem{m, op.k, n, a.strides[0], unpacked_format(lowering), op.epilogue, {}, gated};
   if (op.normalizes) problem.epsilon = op.epsilon;
   View result = lowering.allocate(lowering.node().type);
   Launch& launch = lowering.launch(
@@ -148,17 +155,6 @@ View lower_block_rows(Lowering& lowering, const ir::BlockProduct& op, const Weig
   launch.fused.normalizes = op.normalizes;
   launch.fused.gates = gated;
   return result;
-}
-
-View lower_unpacked_blocks(Lowering& lowering, const ir::BlockProduct& op) {
-  auto [k, n, format] = blocks_problem(lowering.program(), lowering.node());
-  format.layout = WeightFormat::Layout::plain;
-  if (lowering.node().type.element_count() / n <= lowering.target().traits().most_block_rows)
-    return lower_block_rows(lowering, op, format);
-  // An input that may be rounded to 8 bits may also be rounded to the digits of f16.
-  const DType declared = op.declared_half || op.rounds_input ? DType::f16 : DType::f32;
-  return lower_matmul(lowering, {op.epilogue, declared}, widened_blocks(lowering, format, k, n),
-                      {});
 }
 
 PackedView gate_matrix(Lowering& lowering, const ir::Recurrence& op, Index gate) {
@@ -202,9 +198,19 @@ View lower_node(Lowering& lowering, const ir::Matmul& op) {
 }
 
 View lower_node(Lowering& lowering, const ir::BlockProduct& op) {
-  if (lowering.target().traits().most_block_rows != 0) return lower_unpacked_blocks(lowering, op);
+  const Index n = lowering.operand(1).sizes[0];
+  const Index most_rows = lowering.target().traits().most_block_rows;
+  // Folding lowers for the CPU, even a node that was fused for a GPU.
+  const bool is_fused = op.normalizes || lowering.operands().has(ir::BlockProduct::gated_codes);
+  if (is_fused || lowering.node().type.element_count() <= most_rows * n)
+    return lower_block_rows(lowering, op);
+  if (most_rows != 0) {
+    // An input that may be rounded to 8 bits may also be rounded to the digits of f16.
+    const DType declared = op.declared_half || op.rounds_input ? DType::f16 : DType::f32;
+    return lower_matmul(lowering, {op.epilogue, declared}, widened_blocks(lowering, op.k, n), {});
+  }
   const auto [packed, format] = packed_blocks(lowering, lowering.node());
-  const Indices sizes{op.k, lowering.operand(1).sizes[0]};
+  const Indices sizes{op.k, n};
   return lower_matmul(lowering, {op.epilogue}, View::dense(packed.block, DType::u8, sizes), format);
 }
 
