@@ -32,13 +32,15 @@ constexpr std::string_view cuda_macros = R"(
 #define LONG long long
 )";
 
+// In PoCL 3.1, groups that run at once can share a local array that is passed to a function, unless
+// that is inlined.
 constexpr std::string_view opencl_macros = R"(
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
 #define RESIDENT_KERNEL(groups) __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
-#define FUNCTION static inline
+#define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define SHARED __local
 #define IN_SHARED __local
