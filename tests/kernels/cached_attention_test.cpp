@@ -94,7 +94,14 @@ class CachedSequences {
                       unless_empty(slopes, slope)};
     for (const Array& cache : caches_) operands.push_back(&cache);
     operands.push_back(&result);
-    launch(problem, workers_, operands);
+    if (interpreted()) {
+      // Oclgrind takes as long over a group that has no keys.
+      gpu::EmitTarget target = *gpu_target();
+      target.compute_units = std::min<Index>(target.compute_units, 2 * rows * problem.key_heads);
+      launch(gpu::make_kernel(problem, target).get(), operands, 0);
+    } else {
+      launch(problem, workers_, operands);
+    }
     EXPECT_EQ(mismatch(result.values(), expected), "");
   }
 
