@@ -36,8 +36,9 @@ double guess_cost(const Gemm& gemm, const GemmSizes& sizes, const Tile& tile, In
       1.0 * tile.depth * (tile.rows + tile.columns + tile.rows * tile.columns / products_per_load);
   const Index slices = divide_up(divide_up(sizes.k, splits), tile.depth);
   const double busy = slice * static_cast<double>(divide_up(groups, units));
+  const double alone = slice * group_size / static_cast<double>(tile.threads);
   const double waiting =
-      (slice + wait_for_slice) * static_cast<double>(divide_up(groups, units * tile.resident));
+      (alone + wait_for_slice) * static_cast<double>(divide_up(groups, units * tile.resident));
   const double parts = 2.0 * splits * sizes.batch * sizes.m * sizes.n / static_cast<double>(units);
   return static_cast<double>(slices) * std::max(busy, waiting) +
          (splits > 1 ? second_launch + parts : 0);
