@@ -126,8 +126,7 @@ FUNCTION u64 pick(int own, float weight, float rest, IN_SHARED float* slots, IN_
 // Each of the three cuts keeps the fewest tokens that reach a target: top_k of them, top_p of their
 // weight, and the draw's share of that. It is a quickselect, whose pivot is the middle of one of
 // the widest ranges still in doubt. The hash keeps equal logits from being tried tile by tile.
-// As on the host, the draw goes through a nucleus by weight, and through other tokens by id. Both
-// answers are always worked out, since PoCL miscompiles a further return between barriers.
+// As on the host, the draw goes through a nucleus by weight, and through other tokens by id.
 constexpr std::string_view choose_body = R"(
   SHARED u64 key_slots[GROUP_SIZE];
   SHARED float slots[GROUP_SIZE];
