@@ -1,6 +1,7 @@
 #include "kernels/gpu/mirror.hpp"
 
 #include "base/floats.hpp"
+#include "kernels/gpu/tensor_cores.hpp"
 
 namespace headrace::kernels::gpu {
 namespace {
@@ -16,14 +17,6 @@ FUNCTION float mirrored_value(u16 bits, const float* original) {
 
 constexpr std::string_view read_bf16_mirror = R"(
 #define VALUE(name, place) FLOAT_OF((u32)name##_mirror[place] << 16)
-)";
-
-constexpr std::string_view round_for_mirror = R"(
-FUNCTION u32 mirror_word(float low, float high) {{
-  u32 word;
-  asm("cvt.rn.{}x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  return word;
-}}
 )";
 
 constexpr std::string_view write_mirror = R"(
@@ -77,11 +70,11 @@ void add_result(KernelCall& call, std::string_view type, Slot output, const Mirr
     call.declare(write_plainly);
     return;
   }
+  declare_pair_rounding(call, "mirror_word", mirrors.result);
   // From 65520 on, a value rounds to infinity in f16.
   call.output("y_mirror", "u16", {Mirrors::of(output)})
       .integer("result_is_read", mirrors.result_is_read ? 1 : 0)
       .define("ESCAPES(x)", mirrors.result == DType::f16 ? "!(fabs(x) < 65520.0f)" : "false")
-      .declare(fmt::format(round_for_mirror, to_string(mirrors.result)))
       .declare(write_mirror);
 }
 

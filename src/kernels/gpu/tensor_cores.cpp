@@ -4,19 +4,11 @@ namespace headrace::kernels::gpu {
 namespace {
 
 constexpr std::string_view fragment_code = R"(
-FUNCTION void load_fragments(u32* to, const u32* from) {
+FUNCTION void {}(u32* to, const u32* from) {{
   const unsigned address = (unsigned)__cvta_generic_to_shared(from);
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
-}
-)";
-
-constexpr std::string_view transposed_fragment_code = R"(
-FUNCTION void load_transposed(u32* to, const u32* from) {
-  const unsigned address = (unsigned)__cvta_generic_to_shared(from);
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
-}
+}}
 )";
 
 constexpr std::string_view asynchronous_copy_code = R"(
@@ -47,7 +39,7 @@ FUNCTION u32 round_to_word(float x) {
 )";
 
 constexpr std::string_view round_to_halves = R"(
-FUNCTION u32 round_to_word(float low, float high) {{
+FUNCTION u32 {}(float low, float high) {{
   u32 word;
   asm("cvt.rn.{}x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   return word;
@@ -56,14 +48,18 @@ FUNCTION u32 round_to_word(float low, float high) {{
 
 }  // namespace
 
+void declare_pair_rounding(KernelCall& call, std::string_view name, DType dtype) {
+  call.declare(fmt::format(round_to_halves, name, to_string(dtype)));
+}
+
 void declare_tensor_cores(KernelCall& call, DType factors) {
-  call.declare(fragment_code);
+  call.declare(fmt::format(fragment_code, "load_fragments", ""));
   if (!is_half(factors)) {
     call.declare(round_to_tf32).declare(fmt::format(multiply_code, "m16n8k8", "tf32"));
     return;
   }
-  call.declare(transposed_fragment_code)
-      .declare(fmt::format(round_to_halves, to_string(factors)))
+  declare_pair_rounding(call, "round_to_word", factors);
+  call.declare(fmt::format(fragment_code, "load_transposed", ".trans"))
       .declare(fmt::format(multiply_code, "m16n8k16", to_string(factors)));
 }
 

@@ -4,6 +4,9 @@
 
 namespace headrace::kernels::gpu {
 
+/// Declares `u32 NAME(float low, float high)`, which rounds both to f16 or bf16.
+void declare_pair_rounding(KernelCall& call, std::string_view name, DType dtype);
+
 /// Declares the instructions of tensor cores, for factors in f16, bf16 or, for f32, TF32. Only CUDA
 /// has them. They work on 32-bit words, of one TF32 factor or two of the others, and a whole warp
 /// calls them together. With `g` for a thread's lane / 4 and `t` for its lane % 4:
