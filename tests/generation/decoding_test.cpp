@@ -33,8 +33,8 @@ class Decoding : public LanguageModelTest {
 };
 
 TEST_F(Decoding, EachSequenceOfAStepSamplesAsTheHostWouldWithItsOptionsAndSeed) {
-  std::vector<GenerationOptions> options;
-  for (unsigned index = 0; index < 7; ++index) options.push_back(sampling(10 + index, index));
+  std::vector<GenerationOptions> options(7);
+  for (unsigned index = 0; index < 7; ++index) options[index] = sampling(10 + index, index);
   options[0].temperature = options[1].temperature = 0;
   options[1].repetition_penalty = options[6].repetition_penalty = 1.7F;
   options[3].top_k = options[6].top_k = 6;

@@ -199,9 +199,11 @@ std::uint64_t IssuedWork::finished_marks() {
     const std::ptrdiff_t count =
         std::ranges::lower_bound(marks_, unfinished, {}, &Mark::sequence) - first;
     if (count <= 0) return finished;
-    const Mark mark = first[asked == 0 ? 0 : asked == 1 ? count - 1 : count / 2];
+    const auto mark = first + (asked == 0 ? 0 : asked == 1 ? count - 1 : count / 2);
+    const std::shared_ptr<driver::Marker> marker = mark->marker;
+    const std::uint64_t sequence = mark->sequence;
     lock.unlock();
-    (mark.marker->finished() ? finished : unfinished) = mark.sequence;
+    (marker->finished() ? finished : unfinished) = sequence;
   }
 }
 
