@@ -113,7 +113,7 @@ void Lowering::add_mirrors() {
     }
     if (is_half(mirrors.inputs)) {
       for (int position = 0; position < offer.inputs; ++position) bind(kernels::reads(position));
-      launch.work.bytes -= std::min(offer.input_bytes, launch.work.bytes) / 2;
+      launch.work.bytes -= std::min<std::uint64_t>(offer.input_bytes, launch.work.bytes) / 2;
     }
     launch.kernel = target_.make_kernel(with_mirrors(launch.kernel.gpu().problem, mirrors));
     launch.fused.mirror = mirrors.result;
