@@ -102,6 +102,27 @@ TEST_F(Mirror, AProductTakesEitherTypeAndAnyWidth) {
   check_mirrored_product(16, 72, 20, {DType::f16, DType::bf16, false});
 }
 
+TEST_F(Mirror, AGeluThatIsKeptOnlyIn16BitsIsWithinTheirRounding) {
+  Values x = random_values(2000, -9, 9);
+  x.insert(x.end(), {0, 1e-6, -1e-6, past_f16, -past_f16, infinity, -infinity, not_a_number});
+  Expected expected;
+  for (const double each : x) {
+    const double exact = each == -infinity ? 0 : each * std::erfc(-each / std::sqrt(2)) / 2;
+    expected.values.push_back(exact);
+    expected.tolerances.push_back(2e-5 * std::abs(exact));
+  }
+  const Array input(DType::f32, x), one(DType::f32, Values{1});
+  const MatmulProblem problem{.dtype = DType::f32,
+                              .m = std::ssize(x),
+                              .k = 1,
+                              .n = 1,
+                              .a_strides = {1, 1},
+                              .b_strides = {1, 1},
+                              .epilogue = {.activation = Epilogue::Activation::gelu},
+                              .mirrors = {.result = DType::f16, .result_is_read = false}};
+  check_mirrored(problem, {&input, &one}, GemmSlots::output, expected);
+}
+
 void check_mirrored_layer(Index groups, Index outputs, const Mirrors& mirrors) {
   constexpr Index inputs = 64;
   FilterProblem filter{DType::f32, inputs, outputs, groups, square_window(3, 2, 1)};

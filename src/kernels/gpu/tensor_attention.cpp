@@ -210,28 +210,41 @@ constexpr std::string_view flash_body = R"(
   }
 )";
 
-// As many as leave registers for the sums and for the next tile, which is twice the size in f32.
-Index keys_in_tile(const AttentionProblem& problem, DType factors, Index width) {
-  if (width > 96 && !is_half(factors)) return 16;
-  return width > 64 || (width <= 32 && !is_half(problem.mirrors.inputs)) ? 32 : 64;
+/// A group's threads, the keys in its tile, and the groups that a multiprocessor is to hold.
+struct FlashShape {
+  Index threads = 0, keys = 0;
+  int resident = 1;
+
+  Index queries() const { return threads / 32 * queries_per_warp; }
+};
+
+Index padded_width(const AttentionProblem& problem, DType factors) {
+  return round_up(std::max(problem.depth, problem.value_depth), is_half(factors) ? 32 : 16);
+}
+
+// Each leaves registers for the sums and for the next tile, which is twice the size in f32.
+std::vector<FlashShape> flash_shapes(const AttentionProblem& problem, DType factors) {
+  const Index width = padded_width(problem, factors);
+  if (width > 32) {
+    const Index keys = width <= 64 ? 64 : width <= 96 || is_half(factors) ? 32 : 16;
+    return {{128, keys, 2}, {256, keys, 1}};
+  }
+  if (!is_half(problem.mirrors.inputs)) return {{128, 32, 3}, {256, 32, 2}};
+  return {{128, 64, 3}, {256, 64, 2}, {128, 32, 5}, {256, 16, 3}};
 }
 
 Step flash_step(const AttentionProblem& problem, const EmitTarget& target, DType factors,
-                Index threads) {
-  const Index per_word = is_half(factors) ? 2 : 1;
-  const Index width = round_up(std::max(problem.depth, problem.value_depth), 16 * per_word);
-  const Index query_tiles = divide_up(problem.queries, threads / 32 * queries_per_warp);
+                const FlashShape& shape) {
+  const Index query_tiles = divide_up(problem.queries, shape.queries());
   KernelCall call = attention_call(problem, target);
   declare_tensor_cores(call, factors);
-  // The sums of a shallow head leave registers for more groups.
-  const Index resident_threads = width > 32 ? 256 : threads == group_size ? 512 : 384;
   return call.prefetches()
-      .threads(threads)
-      .resident(static_cast<int>(resident_threads / threads))
-      .define("PER_WORD", per_word)
+      .threads(shape.threads)
+      .resident(shape.resident)
+      .define("PER_WORD", is_half(factors) ? 2 : 1)
       .define("MAY_OVERFLOW", factors == DType::f16 ? 1 : 0)
-      .define("WIDTH", width)
-      .define("KEYS", keys_in_tile(problem, factors, width))
+      .define("WIDTH", padded_width(problem, factors))
+      .define("KEYS", shape.keys)
       .declare(flash_tiles)
       .declare(flash_weight)
       .declare(flash_repair)
@@ -255,11 +268,11 @@ std::optional<DType> tensor_core_factors(const AttentionProblem& problem,
 std::vector<Candidate> flash_candidates(const AttentionProblem& problem, const EmitTarget& target,
                                         DType factors) {
   std::vector<Candidate> candidates;
-  for (const Index threads : {128, 256}) {
+  for (const FlashShape& shape : flash_shapes(problem, factors)) {
     candidates.push_back(
-        {fmt::format("{} attention of {} queries", is_half(factors) ? to_string(factors) : "TF32",
-                     threads / 32 * queries_per_warp),
-         [=] { return Method{{flash_step(problem, target, factors, threads)}}; }, false, true});
+        {fmt::format("{} attention {}x{}", is_half(factors) ? to_string(factors) : "TF32",
+                     shape.queries(), shape.keys),
+         [=] { return Method{{flash_step(problem, target, factors, shape)}}; }, false, true});
   }
   return candidates;
 }
