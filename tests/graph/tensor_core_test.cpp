@@ -92,7 +92,7 @@ TEST_F(TensorCorePaths, LeaveAValueWholeForAReaderThatWantsItInF32) {
   const Executable both = graph.compile(context, {x, next}, {}, {.precision = Precision::f16});
   EXPECT_EQ(count_mirrors(both), 1);
   expect_like_cpu(both, x, [&] { return feeds; }, 5e-3);
-  EXPECT_EQ(count_mirrors(check(next * x, 2e-2, Precision::f16)), 1);
+  EXPECT_EQ(count_mirrors(check(next + x, 2e-2, Precision::f16)), 1);
 }
 
 class FlashAttention : public TensorCorePaths {
