@@ -230,7 +230,7 @@ std::vector<FlashShape> flash_shapes(const AttentionProblem& problem, DType fact
     return {{128, keys, 2}, {256, keys, 1}};
   }
   if (!is_half(problem.mirrors.inputs)) return {{128, 32, 3}, {256, 32, 2}};
-  return {{128, 64, 3}, {256, 64, 2}, {128, 32, 5}, {256, 16, 3}};
+  return {{128, 64, 3}, {256, 64, 2}, {128, 32, 4}};
 }
 
 Step flash_step(const AttentionProblem& problem, const EmitTarget& target, DType factors,
