@@ -9,8 +9,7 @@ namespace headrace::kernels::gpu {
 
 /// A call with the operands, sizes and strides of an attention, the macros of mirror.hpp, and
 /// these, which are about the `head` of the `image`:
-/// - `AT(name, row)` is the offset of a row of an operand, and `SHARED_AT` that of a key or a
-/// value.
+/// - `AT(name, row)` is the offset of a row of an operand, and `SHARED_AT` that of a key or value.
 /// - `BIAS(query, key)` is what the mask adds to a score.
 /// - `KEYS_SEEN_BY(query)` counts the keys before those that a causal mask hides.
 KernelCall attention_call(const AttentionProblem& problem, const EmitTarget& target,

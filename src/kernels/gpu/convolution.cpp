@@ -132,13 +132,17 @@ void offer_depthwise(EmittedKernel& kernel, const KernelCall& call,
   }
 }
 
+Index input_elements(const ConvolutionProblem& problem) {
+  return problem.sizes.batch * product(problem.sizes.input) * problem.filter.input_channels;
+}
+
 // cuDNN pads both ends alike. That gives the same result if it gives the same size.
 std::optional<LibraryForm> library_form(const ConvolutionProblem& problem, const GemmSizes& sizes) {
   const FilterProblem& filter = problem.filter;
   const Window& window = filter.window;
   const ImageSizes& images = problem.sizes;
   if (filter.groups != 1) return std::nullopt;
-  const Index elements = images.batch * product(images.input) * filter.input_channels;
+  const Index elements = input_elements(problem);
   if (product(window.size) == 1 && product(window.stride) == 1 &&
       window.pad_begin == Window().pad_begin && images.input == images.output) {
     return {{driver::GemmShape{1, sizes.m, sizes.n, sizes.k, {false, sizes.k}, {true, sizes.k}},
@@ -183,23 +187,20 @@ KernelPointer make_kernel(const ConvolutionProblem& problem, const EmitTarget& t
     declare_values(call, problem.mirrors);
     add_mirror(call, "x", GemmSlots::input, problem.mirrors);
     const auto weights_in_run = static_cast<Index>(16 / size_of(filter.format.storage));
-    Gemm gemm{"convolution",
-              target,
-              call,
-              sizes,
-              filter.dtype,
-              filter.format.storage,
-              problem.rounded,
-              problem.epilogue,
-              {true, group_inputs % 4 == 0},
-              {true, sizes.k % weights_in_run == 0},
-              problem.mirrors};
-    const Index elements =
-        problem.sizes.batch * product(problem.sizes.input) * filter.input_channels;
-    const MirrorOffer offer = mirror_offer(gemm, group_inputs % mirror_run == 0, elements);
-    auto kernel = make_gemm(std::move(gemm), describe(filter.window), library_form(problem, sizes));
-    kernel->mirrors = offer;
-    return kernel;
+    return make_gemm({"convolution",
+                      target,
+                      call,
+                      sizes,
+                      filter.dtype,
+                      filter.format.storage,
+                      problem.rounded,
+                      problem.epilogue,
+                      {true, group_inputs % 4 == 0},
+                      {true, sizes.k % weights_in_run == 0},
+                      problem.mirrors,
+                      group_inputs % mirror_run == 0,
+                      input_elements(problem)},
+                     describe(filter.window), library_form(problem, sizes));
   }
   call.declare(own_outputs).index("m", sizes.m).divisor("n", filter.output_channels);
   auto kernel = std::make_unique<EmittedKernel>(

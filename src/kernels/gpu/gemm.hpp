@@ -24,9 +24,7 @@ struct FactorLayout {
 /// - `FIND_MATRICES(matrix)`, which may declare what the others need for one GEMM of the batch.
 /// - The types `Row` and `Depth`, which `FIND_ROW(found, row)` and `FIND_DEPTH(found, depth)` set.
 /// - `A_AT(found_row, found_depth)`, an element of A, which counts as 0 unless `A_HAS` the same.
-/// - `A_VALUE`, `A_MIRROR` and `A_PLACE` are for an A with a mirror: that element's value, the
-/// mirror,
-///   and the element's offset.
+/// - `A_PLACE` and `A_VALUE`, that element's offset and value, and `A_MIRROR`, A's mirror if any.
 /// - `B_AT(depth, column)`, an element of B.
 /// - `PLACE` and `CHANNEL`, as for `add_epilogue`.
 struct Gemm {
@@ -40,6 +38,8 @@ struct Gemm {
   Epilogue epilogue;
   FactorLayout a, b;  ///< A is in runs only along k.
   Mirrors mirrors = {};
+  bool a_suits_mirror = false;  ///< Whether it lies along k in runs of `mirror_run`.
+  Index a_elements = 0;
 };
 
 /// Defines `T`, the type of A and of the sums, `W`, that of B, and `WIDEN(w)` from that to `T`.

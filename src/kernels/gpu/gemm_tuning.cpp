@@ -96,21 +96,22 @@ void offer_family(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm
     kernel.tuning.siblings.emplace_back([=] { return tiled_method(*gemm, *family, tile, 2); });
 }
 
-}  // namespace
-
-MirrorOffer mirror_offer(const Gemm& gemm, bool a_has_runs, Index a_elements) {
+MirrorOffer mirror_offer(const Gemm& gemm) {
   if (!gemm.target.tensor_cores || gemm.dtype != DType::f32) return {};
   const GemmSizes& sizes = gemm.sizes;
-  const bool reads = is_half(gemm.weights) && a_has_runs && gemm.b.along_k && gemm.b.in_runs &&
-                     (gemm.rounded || gemm.target.precision != Precision::full) &&
+  const bool reads = is_half(gemm.weights) && gemm.a_suits_mirror && gemm.b.along_k &&
+                     gemm.b.in_runs && (gemm.rounded || gemm.target.precision != Precision::full) &&
                      has_candidates(sizes.k, sizes.n) &&
                      power_of_two(sizes.m) >= least_mirrored_rows;
-  return {reads ? 1 : 0, gemm.weights, sizeof(float) * a_elements, GemmSlots::output};
+  return {reads ? 1 : 0, gemm.weights, sizeof(float) * gemm.a_elements, GemmSlots::output};
 }
 
-std::unique_ptr<EmittedKernel> make_gemm(Gemm gemm, std::string_view layout,
-                                         const std::optional<LibraryForm>& library) {
+}  // namespace
+
+KernelPointer make_gemm(Gemm gemm, std::string_view layout,
+                        const std::optional<LibraryForm>& library) {
   auto kernel = std::make_unique<EmittedKernel>(portable_gemm(gemm));
+  kernel->mirrors = mirror_offer(gemm);
   const GemmSizes sizes = gemm.sizes;
   if (gemm.dtype != DType::f32 || !has_candidates(sizes.k, sizes.n)) return kernel;
   gemm.rounded = gemm.rounded || gemm.target.precision != Precision::full;

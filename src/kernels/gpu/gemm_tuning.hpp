@@ -18,13 +18,9 @@ struct LibraryForm {
 /// left out, so that a layer takes the same path at every length of its input.
 constexpr bool has_candidates(Index k, Index n) { return k * n >= 512; }
 
-/// What a GEMM on `target` offers. A has `a_elements`, and lies along k in runs of a mirror if
-/// `a_has_runs`.
-MirrorOffer mirror_offer(const Gemm& gemm, bool a_has_runs, Index a_elements);
-
 /// The portable kernel with its candidates. `layout` describes what else tells problems apart.
-std::unique_ptr<EmittedKernel> make_gemm(Gemm gemm, std::string_view layout,
-                                         const std::optional<LibraryForm>& library);
+KernelPointer make_gemm(Gemm gemm, std::string_view layout,
+                        const std::optional<LibraryForm>& library);
 
 /// Adds the candidates for a processor, if the rows of B are contiguous.
 void offer_vectors(EmittedKernel& kernel, const std::shared_ptr<const Gemm>& gemm);

@@ -97,23 +97,21 @@ KernelPointer make_kernel(const MatmulProblem& problem, const EmitTarget& target
     return a_along_k &&
            layout_of(a.column, a.row, {sizes.k, sizes.m}, batch.strides[0], true, dtype).in_runs;
   };
-  Gemm gemm{"matmul",
-            target,
-            call,
-            sizes,
-            problem.dtype,
-            problem.format.storage,
-            problem.rounded,
-            problem.epilogue,
-            {a_along_k, a_has_runs(DType::f32)},
-            layout_of(b.row, b.column, {sizes.k, sizes.n}, batch.strides[1], b_along_k,
-                      problem.format.storage),
-            problem.mirrors};
-  const MirrorOffer offer =
-      mirror_offer(gemm, a_has_runs(DType::f16), sizes.batch * sizes.m * sizes.k);
-  auto kernel = make_gemm(std::move(gemm), {}, library);
-  kernel->mirrors = offer;
-  return kernel;
+  return make_gemm({"matmul",
+                    target,
+                    call,
+                    sizes,
+                    problem.dtype,
+                    problem.format.storage,
+                    problem.rounded,
+                    problem.epilogue,
+                    {a_along_k, a_has_runs(DType::f32)},
+                    layout_of(b.row, b.column, {sizes.k, sizes.n}, batch.strides[1], b_along_k,
+                              problem.format.storage),
+                    problem.mirrors,
+                    a_has_runs(DType::f16),
+                    sizes.batch * sizes.m * sizes.k},
+                   {}, library);
 }
 
 }  // namespace headrace::kernels::gpu
