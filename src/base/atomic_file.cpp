@@ -54,7 +54,7 @@ void AtomicFile::commit() try {
   platform::File pipe = platform::File::open_device(path_);
   std::vector<std::byte> chunk(std::size_t{64} << 10);
   for (std::uint64_t done = 0;;) {
-    const std::size_t count = stream_.read_some(done, chunk);
+    const std::size_t count = stream_.read(done, chunk);
     if (count == 0) break;
     pipe.write(std::span(chunk).first(count));
     done += count;

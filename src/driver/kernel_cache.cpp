@@ -37,10 +37,7 @@ fs::path variable(const char* name) {
 std::optional<std::string> read_start(const fs::path& path, std::uintmax_t most_bytes) try {
   const platform::File file = platform::File::open_to_read(path);
   std::string bytes(std::min<std::uintmax_t>(file.status().size, most_bytes), '\0');
-  std::size_t done = 0;
-  while (const std::size_t count =
-             file.read_some(done, std::as_writable_bytes(std::span(bytes)).subspan(done)))
-    done += count;
+  bytes.resize(file.read(0, std::as_writable_bytes(std::span(bytes))));
   return bytes;
 } catch (const std::system_error&) {
   return std::nullopt;

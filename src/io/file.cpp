@@ -32,7 +32,7 @@ void InputFile::read(std::size_t offset, std::span<std::byte> into) const try {
   constexpr std::size_t piece = std::size_t{512} << 10;
   while (!into.empty()) {
     yield_to_urgent_work();
-    const std::size_t count = file_->read_some(offset, into.first(std::min(piece, into.size())));
+    const std::size_t count = file_->read(offset, into.first(std::min(piece, into.size())));
     if (count == 0) reject("{} is truncated: it ends at byte {}", platform::to_text(path_), offset);
     into = into.subspan(count);
     offset += count;

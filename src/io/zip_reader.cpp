@@ -31,12 +31,9 @@ struct FileSource {
   zip_error_t error{};
 
   zip_int64_t read(std::span<std::byte> into) try {
-    const std::uint64_t start = position;
-    while (const std::size_t count = into.empty() ? 0 : file->read_some(position, into)) {
-      into = into.subspan(count);
-      position += count;
-    }
-    return static_cast<zip_int64_t>(position - start);
+    const std::size_t count = file->read(position, into);
+    position += count;
+    return static_cast<zip_int64_t>(count);
   } catch (const std::system_error& failure) {
     zip_error_set(&error, ZIP_ER_READ, failure.code().default_error_condition().value());
     return -1;

@@ -43,8 +43,9 @@ class HEADRACE_INTERNAL File {
 
   Native native() const noexcept { return native_; }
   FileStatus status() const;
-  /// How many bytes it has read, which is 0 only at the end. Threads may call it at once.
-  std::size_t read_some(std::uint64_t offset, std::span<std::byte> into) const;
+  /// Fills `into`, and gives how many bytes it has read: fewer only if the file ends. Threads may
+  /// call it at once.
+  std::size_t read(std::uint64_t offset, std::span<std::byte> into) const;
   void write(std::span<const std::byte> bytes);
   /// As `lseek`.
   std::int64_t seek(std::int64_t offset, int whence);
@@ -52,6 +53,9 @@ class HEADRACE_INTERNAL File {
   void close();
 
  private:
+  /// One call of the system's. It gives 0 only at the end of the file.
+  std::size_t read_some(std::uint64_t offset, std::span<std::byte> into) const;
+
   Native native_;
 };
 
