@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver::cuda {
 namespace {
@@ -139,10 +140,7 @@ CudaDevice::~CudaDevice() {
 }
 
 void CudaDevice::check_usable() const {
-  if (generation_ == process_generation()) return;
-  fail(ErrorCode::unavailable,
-       "{} was opened before this process forked, and CUDA does not work in the child",
-       properties_.id);
+  if (generation_ != process_generation()) fail_in_forked_child(properties_.id, "CUDA");
 }
 
 const Api& CudaDevice::usable_api() const {
@@ -153,9 +151,7 @@ const Api& CudaDevice::usable_api() const {
 void CudaDevice::throw_for(CUresult result, std::string_view action) const {
   if (std::find(sticky_errors.begin(), sticky_errors.end(), result) != sticky_errors.end()) {
     lost_ = true;
-    fail(ErrorCode::device_lost,
-         "{} is lost for the rest of this process: {}. The cause may be any earlier work on it",
-         properties_.id, api.describe(result));
+    fail_as_lost(properties_.id, api.describe(result));
   }
   fail(code_of(result), "{} could not {}: {}", properties_.id, action, api.describe(result));
 }

@@ -18,6 +18,7 @@ bool headrace::driver::has_nvidia_driver() {
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/nvrtc.hpp"
 #include "driver/graph_needs.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver {
 namespace {
@@ -28,10 +29,8 @@ class CudaDriver final : public Driver {
  public:
   DriverStatus status() override {
     if (!api_.problem.empty()) return {DeviceKind::cuda, false, api_.problem};
-    if (generation_ != process_generation()) {
-      return {DeviceKind::cuda, false,
-              "CUDA was started before this process forked, and does not work in the child"};
-    }
+    if (generation_ != process_generation())
+      return status_in_forked_child(DeviceKind::cuda, "CUDA");
     return {DeviceKind::cuda, true,
             fmt::format("driver for CUDA {}, {} device{}, {}", api_.version_text(),
                         api_.device_count, api_.device_count == 1 ? "" : "s",

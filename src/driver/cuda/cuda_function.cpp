@@ -13,6 +13,7 @@
 #include "base/log.hpp"
 #include "driver/cuda/nvrtc.hpp"
 #include "driver/kernel_cache.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver::cuda {
 namespace {
@@ -124,14 +125,7 @@ CudaFunction::~CudaFunction() {
 // The driver takes each argument's size from the kernel, and would read a wrong one without a word.
 void CudaFunction::check_call(const LaunchShape& shape,
                               std::span<const detail::BoundArgument> arguments) const {
-  const std::uint32_t threads = shape.block.x * shape.block.y * shape.block.z;
-  if (std::cmp_greater(threads, max_threads_)) {
-    reject("kernel \"{}\" allows {} threads in a block, got {}", name_, max_threads_, threads);
-  }
-  if (std::cmp_greater(shape.shared_bytes, max_shared_bytes_)) {
-    reject("kernel \"{}\" allows {} bytes of dynamic shared memory, got {}", name_,
-           max_shared_bytes_, shape.shared_bytes);
-  }
+  check_block_limits(name_, shape, max_threads_, max_shared_bytes_);
   if (arguments.size() > max_arguments) {
     reject("kernel \"{}\": at most {} arguments, got {}", name_, max_arguments, arguments.size());
   }

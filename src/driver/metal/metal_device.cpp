@@ -7,6 +7,7 @@
 
 #include "base/division.hpp"
 #include "base/fail.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver::metal {
 namespace {
@@ -79,20 +80,14 @@ std::optional<std::size_t> MetalDevice::free_memory() const {
 }
 
 void MetalDevice::check_usable() const {
-  if (!api.inherited()) return;
-  fail(ErrorCode::unavailable,
-       "{} was opened before this process forked, and Metal does not work in the child",
-       properties_.id);
+  if (api.inherited()) fail_in_forked_child(properties_.id, "Metal");
 }
 
 void MetalDevice::enter() const {
   check_usable();
   if (!lost_) return;
   const std::lock_guard guard(mutex_);
-  fail(ErrorCode::device_lost,
-       "{} is lost for the rest of this process: a command buffer failed: {}. The cause may be any "
-       "earlier work on it",
-       properties_.id, reason_lost_);
+  fail_as_lost(properties_.id, "a command buffer failed: " + reason_lost_);
 }
 
 Owned MetalDevice::made(Id object, std::string_view what) const {

@@ -4,6 +4,7 @@
 #include "base/locks.hpp"
 #include "driver/graph_needs.hpp"
 #include "driver/metal/metal_device.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver {
 namespace metal {
@@ -42,10 +43,7 @@ class MetalDriver final : public Driver {
  public:
   DriverStatus status() override {
     if (!api_.problem.empty()) return {DeviceKind::metal, false, api_.problem};
-    if (api_.inherited()) {
-      return {DeviceKind::metal, false,
-              "Metal was started before this process forked, and does not work in the child"};
-    }
+    if (api_.inherited()) return status_in_forked_child(DeviceKind::metal, "Metal");
     return {DeviceKind::metal, true, R"(1 device, which "auto" does not take: ask for "metal:0")"};
   }
 

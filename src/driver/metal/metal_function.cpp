@@ -6,6 +6,7 @@
 #include "base/division.hpp"
 #include "base/fail.hpp"
 #include "driver/exit.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver::metal {
 namespace {
@@ -99,14 +100,7 @@ void MetalFunction::read_bindings(Id reflection) {
 
 void MetalFunction::check(const LaunchShape& shape,
                           std::span<const detail::BoundArgument> arguments) const {
-  const double threads = 1.0 * shape.block.x * shape.block.y * shape.block.z;
-  if (threads > static_cast<double>(max_threads_)) {
-    reject("kernel \"{}\" allows {} threads in a block, got {}", name_, max_threads_, threads);
-  }
-  if (shape.shared_bytes > max_shared_bytes_) {
-    reject("kernel \"{}\" allows {} bytes of dynamic shared memory, got {}", name_,
-           max_shared_bytes_, shape.shared_bytes);
-  }
+  check_block_limits(name_, shape, max_threads_, max_shared_bytes_);
   if (arguments.size() > buffer_slots) {
     reject("kernel \"{}\": Metal takes {} arguments, got {}; put the scalars into a struct", name_,
            buffer_slots, arguments.size());

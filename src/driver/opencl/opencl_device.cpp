@@ -9,6 +9,7 @@
 
 #include "base/fail.hpp"
 #include "driver/opencl/opencl_memory.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver::opencl {
 namespace {
@@ -71,18 +72,12 @@ std::size_t OpenclDevice::alignment() const {
 }
 
 void OpenclDevice::check_usable() const {
-  if (!api.inherited()) return;
-  fail(ErrorCode::unavailable,
-       "{} was opened before this process forked, and OpenCL does not work in the child",
-       properties_.id);
+  if (api.inherited()) fail_in_forked_child(properties_.id, "OpenCL");
 }
 
 void OpenclDevice::lose(cl_int failure) const {
   failure_ = failure;
-  fail(ErrorCode::device_lost,
-       "{} is lost for the rest of this process: a command failed with {}. The cause may be any "
-       "earlier work on it",
-       properties_.id, describe(failure));
+  fail_as_lost(properties_.id, "a command failed with " + describe(failure));
 }
 
 void OpenclDevice::throw_for(cl_int result, std::string_view action) const {

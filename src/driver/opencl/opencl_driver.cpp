@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "driver/graph_needs.hpp"
 #include "driver/opencl/opencl_device.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver {
 namespace opencl {
@@ -19,10 +20,7 @@ class OpenclDriver final : public Driver {
  public:
   DriverStatus status() override {
     if (!api_.problem.empty()) return {DeviceKind::opencl, false, api_.problem};
-    if (api_.inherited()) {
-      return {DeviceKind::opencl, false,
-              "OpenCL was started before this process forked, and does not work in the child"};
-    }
+    if (api_.inherited()) return status_in_forked_child(DeviceKind::opencl, "OpenCL");
     std::string detail = fmt::format("{} device{}", device_count(), device_count() == 1 ? "" : "s");
     for (cl_device_id device : api_.devices) {
       const std::string platform = ", " + platform_text(device, CL_PLATFORM_NAME);

@@ -10,6 +10,7 @@
 #include "base/block_cache.hpp"
 #include "base/fail.hpp"
 #include "driver/opencl/opencl_memory.hpp"
+#include "driver/refusals.hpp"
 
 namespace headrace::driver::opencl {
 namespace {
@@ -104,15 +105,9 @@ OpenclFunction::OpenclFunction(std::shared_ptr<OpenclDevice> device, std::string
 // A driver would take a scalar of 8 bytes for a buffer's handle, and follow it.
 void OpenclFunction::check_call(const LaunchShape& shape,
                                 std::span<const detail::BoundArgument> arguments) const {
-  const std::size_t threads = std::size_t{shape.block.x} * shape.block.y * shape.block.z;
-  if (threads > max_threads_) {
-    reject("kernel \"{}\" allows {} threads in a block, got {}", name_, max_threads_, threads);
-  }
-  if (shape.shared_bytes > max_shared_bytes_) {
-    reject("kernel \"{}\" allows {} bytes of dynamic shared memory, got {}{}", name_,
-           max_shared_bytes_, shape.shared_bytes,
-           takes_shared_memory_ ? "" : "; give it a __local pointer as its last parameter");
-  }
+  check_block_limits(
+      name_, shape, max_threads_, max_shared_bytes_,
+      takes_shared_memory_ ? "" : "; give it a __local pointer as its last parameter");
   const std::size_t count = parameters_.size() - (takes_shared_memory_ ? 1 : 0);
   if (arguments.size() != count) {
     reject("kernel \"{}\" takes {} arguments, got {}", name_, count, arguments.size());
