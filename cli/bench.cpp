@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "clients.hpp"
+#include "executor/feeds.hpp"
 #include "json.hpp"
 #include "model.hpp"
 #include "platform/memory.hpp"
@@ -43,18 +44,18 @@ std::optional<double> count_flops(const Executable& executable, const Feeds& fee
 
 void print_text(const BenchReport& report) {
   const bool grouped = report.shares.size() > 1;
-  std::vector<std::vector<std::string>> rows;
+  TableRows rows;
   rows.reserve(report.shares.size());
   for (const BenchReport::Share& share : report.shares)
     rows.push_back({"device", share.description});
   for (const ValueInfo& input : report.inputs)
-    rows.push_back({"input", input.name + ' ' + format_type(input)});
+    rows.push_back({"input", input.name + ' ' + detail::describe(input)});
   rows.push_back({"load", format_seconds(report.load)});
   rows.push_back({"first run", format_seconds(report.first_run)});
   rows.push_back({"latency", report.latency.describe()});
   const std::string clients =
       grouped ? fmt::format(", {} in flight", report.streams * report.shares.size())
-              : fmt::format(" on {} stream{}", report.streams, report.streams == 1 ? "" : "s");
+              : " on " + counted(report.streams, "stream");
   rows.push_back({"throughput", fmt::format("{:.1f} runs/s ({} runs{})", report.runs_per_second,
                                             report.runs, clients)});
   if (grouped) {

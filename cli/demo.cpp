@@ -23,7 +23,7 @@ void draw_first_digits(std::span<const std::uint8_t> pixels,
   constexpr std::size_t side = DemoTraffic::side, pixels_per_digit = DemoTraffic::pixels_per_digit;
   constexpr std::size_t shown = 7;
   constexpr std::string_view shades = "   ..::++**###@@@";  // A pixel is from 0 to 16.
-  std::vector<std::vector<std::string>> rows(side + 1, std::vector<std::string>(shown));
+  TableRows rows(side + 1, std::vector<std::string>(shown));
   for (std::size_t digit = 0; digit < shown; ++digit) {
     for (std::size_t pixel = 0; pixel < pixels_per_digit; ++pixel) {
       rows[pixel / side][digit] += shades[pixels[digit * pixels_per_digit + pixel]];

@@ -10,7 +10,7 @@ void list_devices(bool json) {
   const std::vector<DeviceProperties> found = devices();
   if (json) return print_json(found);
 
-  std::vector<std::vector<std::string>> rows{{"ID", "NAME", "UNITS", "MEMORY", "ARCHITECTURE"}};
+  TableRows rows{{"ID", "NAME", "UNITS", "MEMORY", "ARCHITECTURE"}};
   for (const DeviceProperties& device : found) {
     rows.push_back({device.id, device.name, std::to_string(device.compute_units),
                     device.total_memory ? format_bytes(*device.total_memory) : "",

@@ -75,7 +75,7 @@ void self_test(const std::string& device) {
 
 void doctor() {
   fmt::print("Drivers\n");
-  std::vector<std::vector<std::string>> rows;
+  TableRows rows;
   for (const DriverStatus& driver : drivers()) {
     rows.push_back({std::string(to_string(driver.kind)), driver.available ? "found" : "missing",
                     driver.detail});
@@ -98,8 +98,7 @@ void doctor() {
     }
   }
   if (failures == 0) return;
-  throw Error(ErrorCode::unavailable,
-              fmt::format("{} self-test{} failed", failures, failures == 1 ? "" : "s"));
+  throw Error(ErrorCode::unavailable, counted(failures, "self-test") + " failed");
 }
 
 }  // namespace headrace::cli

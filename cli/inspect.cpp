@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "executor/feeds.hpp"
 #include "headrace/onnx.hpp"
 #include "model.hpp"
 #include "platform/paths.hpp"
@@ -11,11 +12,11 @@ namespace headrace::cli {
 namespace {
 
 void print_ports(std::string_view title, const std::vector<OnnxPort>& ports) {
-  std::vector<std::vector<std::string>> rows;
+  TableRows rows;
   rows.reserve(ports.size());
   for (const auto& [name, type, shape] : ports) {
     rows.push_back({name, type.is_plain()
-                              ? format_type({name, *type.dtype, shape})
+                              ? detail::describe(ValueInfo{name, *type.dtype, shape})
                               : to_string(type) + (shape ? ' ' + to_string(*shape) : "")});
   }
   fmt::print("\n{}\n", title);
@@ -25,7 +26,7 @@ void print_ports(std::string_view title, const std::vector<OnnxPort>& ports) {
 void print_properties(const std::map<std::string, std::string>& properties) {
   if (properties.empty()) return;
   constexpr std::size_t longest = 70;  // An alphabet or a list of classes may be one.
-  std::vector<std::vector<std::string>> rows;
+  TableRows rows;
   rows.reserve(properties.size());
   for (const auto& [key, value] : properties)
     rows.push_back(
@@ -65,7 +66,7 @@ void print_plan(const InspectArguments& arguments) {
   fmt::print("\nOn {}: {} launches, {} for intermediate values\n",
              printable(describe_context(context, arguments)), plan.launches.size(),
              format_bytes(plan.arena_bytes));
-  std::vector<std::vector<std::string>> rows;
+  TableRows rows;
   std::size_t fallbacks = 0;
   for (const PlanSummary::Launch& launch : plan.launches) {
     fallbacks += launch.falls_back ? 1 : 0;
@@ -104,7 +105,7 @@ void inspect(const InspectArguments& arguments) {
   print_ports("Inputs", info.ports.inputs());
   print_ports("Outputs", info.ports.outputs());
 
-  std::vector<std::vector<std::string>> rows;
+  TableRows rows;
   rows.reserve(info.operators.size());
   for (const auto& [name, count] : info.operators) rows.push_back({name, std::to_string(count)});
   fmt::print("\nOperators\n");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "device_list.hpp"
 #include "headrace/onnx.hpp"
 #include "platform/paths.hpp"
@@ -23,8 +24,7 @@ std::string describe_context(const Context& context, const DeviceArguments& argu
   auto threads = static_cast<std::size_t>(context.properties().compute_units);
   if (arguments.threads != 0) threads = std::min(threads, arguments.threads);
   const std::string& label = arguments.device == "auto" ? context.device() : arguments.device;
-  return fmt::format("{} ({}, {} thread{})", label, context.properties().name, threads,
-                     threads == 1 ? "" : "s");
+  return fmt::format("{} ({}, {})", label, context.properties().name, counted(threads, "thread"));
 }
 
 CompileOptions compile_options(const ModelArguments& arguments) {

@@ -33,8 +33,7 @@ void profile(const ProfileArguments& arguments) {
   if (arguments.json) {
     fmt::print("{}", report.format(ReportFormat::json));
   } else {
-    fmt::print("{}, {} run{}\n\n{}", printable(arguments.model), runs, runs == 1 ? "" : "s",
-               report.summary());
+    fmt::print("{}, {}\n\n{}", printable(arguments.model), counted(runs, "run"), report.summary());
   }
   const char* gap = "\n";
   const auto save = [&](const std::string& path, ReportFormat format, std::string_view what) {

@@ -7,6 +7,7 @@
 #include "base/dispatch.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "executor/feeds.hpp"
 #include "headrace/npy.hpp"
 #include "model.hpp"
 #include "platform/paths.hpp"
@@ -130,9 +131,9 @@ void run(const RunArguments& arguments) {
   std::vector<std::string> paths;
   if (!arguments.output_folder.empty())
     paths = save_outputs(results, platform::to_path(arguments.output_folder));
-  std::vector<std::vector<std::string>> rows;
+  TableRows rows;
   for (const auto& [key, tensor] : results) {
-    rows.push_back({key.name(), format_type({{}, tensor.dtype(), tensor.shape()}),
+    rows.push_back({key.name(), detail::describe(ValueInfo{{}, tensor.dtype(), tensor.shape()}),
                     paths.empty() ? first_values(tensor) : paths[rows.size()]});
   }
   print_table(rows);

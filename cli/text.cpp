@@ -13,11 +13,6 @@ void note(std::string_view message) {
   std::fputs((text + printable(message) + '\n').c_str(), stderr);
 }
 
-std::string format_type(const ValueInfo& info) {
-  return fmt::format("{} {}", to_string(info.dtype),
-                     info.shape ? to_string(*info.shape) : "of any shape");
-}
-
 void print_table(const TableRows& rows) { fmt::print("{}", format_table(rows)); }
 
 }  // namespace headrace::cli

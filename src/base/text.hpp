@@ -19,6 +19,9 @@ std::string valid_utf8(std::string_view text);
 /// At most that many bytes of the text, ending between two characters.
 HEADRACE_INTERNAL std::string_view cut_to(std::string_view text, std::size_t bytes);
 
+/// "1 run", "2 runs"
+HEADRACE_INTERNAL std::string counted(std::size_t count, std::string_view noun);
+
 /// "1.5 MiB"
 HEADRACE_INTERNAL std::string format_bytes(std::size_t bytes);
 /// "850 us", "12.3 ms"

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "driver/cuda/cuda_driver.hpp"
 #include "driver/metal/metal_driver.hpp"
@@ -171,9 +172,7 @@ std::vector<DeviceProperties> devices() {
 
 std::vector<DriverStatus> drivers() {
   const int workers = driver::cpu_device()->properties().compute_units;
-  std::vector<DriverStatus> all = {
-      {DeviceKind::cpu, true,
-       fmt::format("{} compute worker{}", workers, workers == 1 ? "" : "s")}};
+  std::vector<DriverStatus> all = {{DeviceKind::cpu, true, counted(workers, "compute worker")}};
   for (const driver::GpuDriver& entry : driver::gpu_drivers) all.push_back(entry.get().status());
   return all;
 }

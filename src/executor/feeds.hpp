@@ -54,6 +54,6 @@ class HEADRACE_GRAPH_INTERNAL ShapeChecker {
 };
 
 /// "f32 [batch,3]"
-std::string describe(const ValueInfo& info);
+HEADRACE_GRAPH_INTERNAL std::string describe(const ValueInfo& info);
 
 }  // namespace headrace::detail

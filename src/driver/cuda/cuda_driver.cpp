@@ -15,6 +15,7 @@ bool headrace::driver::has_nvidia_driver() {
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "driver/cuda/cuda_device.hpp"
 #include "driver/cuda/nvrtc.hpp"
 #include "driver/graph_needs.hpp"
@@ -32,8 +33,8 @@ class CudaDriver final : public Driver {
     if (generation_ != process_generation())
       return status_in_forked_child(DeviceKind::cuda, "CUDA");
     return {DeviceKind::cuda, true,
-            fmt::format("driver for CUDA {}, {} device{}, {}", api_.version_text(),
-                        api_.device_count, api_.device_count == 1 ? "" : "s",
+            fmt::format("driver for CUDA {}, {}, {}", api_.version_text(),
+                        counted(api_.device_count, "device"),
                         cuda::describe_compiler(api_.version / 1000, cuda::architecture_of(0)))};
   }
 

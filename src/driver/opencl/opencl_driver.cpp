@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "driver/graph_needs.hpp"
 #include "driver/opencl/opencl_device.hpp"
 #include "driver/refusals.hpp"
@@ -21,7 +22,7 @@ class OpenclDriver final : public Driver {
   DriverStatus status() override {
     if (!api_.problem.empty()) return {DeviceKind::opencl, false, api_.problem};
     if (api_.inherited()) return status_in_forked_child(DeviceKind::opencl, "OpenCL");
-    std::string detail = fmt::format("{} device{}", device_count(), device_count() == 1 ? "" : "s");
+    std::string detail = counted(device_count(), "device");
     for (cl_device_id device : api_.devices) {
       const std::string platform = ", " + platform_text(device, CL_PLATFORM_NAME);
       if (detail.find(platform) == std::string::npos) detail += platform;

@@ -6,6 +6,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/text.hpp"
 #include "monitor/analysis/findings.hpp"
 #include "monitor/analysis/sharing.hpp"
 #include "monitor/analysis/wording.hpp"

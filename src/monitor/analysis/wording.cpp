@@ -8,10 +8,6 @@ std::string in_quotes(std::string_view name) {
   return name.find('"') != std::string_view::npos ? std::string(name) : fmt::format("\"{}\"", name);
 }
 
-std::string counted(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string describe_delay(const MissedDeadline& miss) {
   switch (miss.cause) {
     case DelayCause::own_work:

@@ -2,7 +2,6 @@
 
 // Phrases that findings, the verdict and the exports share.
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -12,8 +11,7 @@ namespace headrace::monitor {
 
 /// In quotes, unless it has some already, as the name of a run that was given none does.
 std::string in_quotes(std::string_view name);
-/// "1 run", "2 runs"
-std::string counted(std::uint64_t count, std::string_view noun);
+
 /// What took the run's time: `waiting behind "bulk", earlier in its stream`.
 std::string describe_delay(const MissedDeadline& miss);
 
