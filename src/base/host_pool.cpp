@@ -87,18 +87,21 @@ void HostPool::post(int priority, std::function<void()> function) {
   get_help(help);
 }
 
+// Counts one more thread as searching: a sleeper if there is one, and else a new thread.
+HostPool::Help HostPool::add_searcher() {
+  ++searching_;
+  if (sleeping_ == 0) {
+    ++threads_;
+    return Help::start;
+  }
+  --sleeping_;
+  return Help::wake;
+}
+
 // One searcher is enough, since it calls this in turn when it takes a task.
 HostPool::Help HostPool::choose_help() {
   if (tasks_.empty() || searching_ > 0) return Help::none;
-  if (threads_ - sleeping_ < eager_threads_) {
-    ++searching_;
-    if (sleeping_ == 0) {
-      ++threads_;
-      return Help::start;
-    }
-    --sleeping_;
-    return Help::wake;
-  }
+  if (threads_ - sleeping_ < eager_threads_) return add_searcher();
   if (std::exchange(watching_, true)) return Help::none;
   const std::uint64_t taken = arrivals_ - tasks_.size();
   if (std::exchange(taken_when_watched_, taken) != taken) last_progress_ = Clock::now();
@@ -149,18 +152,8 @@ void HostPool::check_for_stall() {
   const bool stalled = !tasks_.empty() && searching_ == 0 &&
                        (active < eager_threads_ ? starts < starts_when_healthy
                                                 : starts == 0 && now - last_progress_ >= patience);
-  Help help = Help::none;
-  if (stalled && sleeping_ > 0) {
-    --sleeping_;
-    ++searching_;
-    help = Help::wake;
-  } else if (stalled && threads_ < max_threads_) {
-    ++threads_;
-    ++searching_;
-    help = Help::start;
-  } else {
-    help = choose_help();
-  }
+  const bool can_add = sleeping_ > 0 || threads_ < max_threads_;
+  const Help help = stalled && can_add ? add_searcher() : choose_help();
   lock.unlock();
   get_help(help);
 }

@@ -59,6 +59,7 @@ class HostPool {
   class Awake;
   enum class Help { none, wake, start, watch };
 
+  Help add_searcher();
   Help choose_help();
   void get_help(Help help);
   std::size_t count_active_threads(Clock::time_point now);

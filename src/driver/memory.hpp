@@ -41,6 +41,9 @@ struct Region {
   std::size_t size = 0;
 
   std::byte* host() const { return memory->host != nullptr ? memory->host + offset : nullptr; }
+  Region part(std::size_t start, std::size_t bytes) const {
+    return {memory, offset + start, bytes};
+  }
 };
 
 /// Copies between any two memories, outside all queues, and waits for it.

@@ -74,7 +74,7 @@ Compilation::Compilation(const GraphState& graph, const std::vector<NamedOutput>
 std::shared_ptr<const CompiledGraph> Compilation::finish(const Context& context,
                                                          const CompileOptions& options) && {
   compiled_.target = target_of(context, options.precision);
-  const std::size_t threads = is_gpu(context) ? 1 : worker_count(context);
+  const std::size_t threads = worker_count(context);
   if (!Overrides::are_possible(compiled_))
     return prepare_graph(std::move(compiled_), std::move(program_), options, threads);
   const auto overrides =

@@ -106,8 +106,7 @@ class CpuRun final : public RunJob, TileJob {
       control().throw_if_stopped();
       yield_to_urgent_work();
       const std::size_t size = std::min(piece, from.size - done);
-      driver::copy_blocking({to.memory, to.offset + done, size},
-                            {from.memory, from.offset + done, size});
+      driver::copy_blocking(to.part(done, size), from.part(done, size));
     }
   }
 

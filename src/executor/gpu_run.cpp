@@ -17,10 +17,6 @@ bool is_plain_host_memory(const Region& region) {
   return region.memory->device->properties().kind == DeviceKind::cpu;
 }
 
-Region part_of(const Region& whole, std::size_t offset, std::size_t size) {
-  return {whole.memory, whole.offset + offset, size};
-}
-
 class GpuRun final : public RunJob {
  public:
   GpuRun(RunBindings bindings, std::shared_ptr<RunControl> control, const Region& arena)
@@ -118,8 +114,7 @@ class GpuRun final : public RunJob {
 
   void point_at_report(std::vector<Region>& outputs) const {
     if (const std::size_t bytes = reported_result().size; bytes != 0)
-      outputs.front() =
-          part_of(gpu_plan().layout.report_in(arena_), ArenaLayout::result_offset, bytes);
+      outputs.front() = gpu_plan().layout.report_in(arena_).part(ArenaLayout::result_offset, bytes);
   }
 
   Captures::Choice choose_capture(Captures& captures) const {
@@ -174,7 +169,7 @@ class GpuRun final : public RunJob {
     if (!has_report(loaded_plan())) return;
     const std::size_t bytes = ArenaLayout::result_offset + reported_result().size;
     report_ = hold(allocate_idle_pinned(stages().context(), bytes));
-    copy(report_, part_of(gpu_plan().layout.report_in(arena_), 0, bytes));
+    copy(report_, gpu_plan().layout.report_in(arena_).part(0, bytes));
   }
 
   void launch_stage() {
@@ -228,7 +223,7 @@ class GpuRun final : public RunJob {
       while (end < areas.size() && (areas[end].size == 0 || is_plain_host_memory(source(end))))
         ++end;
       const Region& last = areas[end - 1];
-      const Region all = part_of(areas[first], 0, last.offset + last.size - areas[first].offset);
+      const Region all = areas[first].part(0, last.offset + last.size - areas[first].offset);
       const Region pinned = hold(allocate_idle_pinned(stages().context(), all.size));
       for (std::size_t index = first; index < end; ++index) {
         if (const Region& area = areas[index]; area.size != 0)

@@ -80,8 +80,7 @@ StageValues LoopState::results(const Context& context, std::span<const ir::Type>
     std::size_t offset = 0;
     for (const Buffer& step : collected_[index]) {
       if (step.size() == 0) continue;
-      const driver::Region whole = region_of(all);
-      copy({whole.memory, whole.offset + offset, step.size()}, region_of(step));
+      copy(region_of(all).part(offset, step.size()), region_of(step));
       offset += step.size();
     }
   }

@@ -46,7 +46,7 @@ std::shared_ptr<const detail::CompiledGraph> compile_step(ir::Program program,
   graph.placeholder_names = graph.target_names = std::make_shared<detail::NameIndex>();
   graph.target = detail::target_of(context, precision);
   return detail::prepare_graph(std::move(graph), std::move(program), {.precision = precision},
-                               detail::is_gpu(context) ? 1 : worker_count(context));
+                               worker_count(context));
 }
 
 }  // namespace

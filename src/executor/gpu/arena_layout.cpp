@@ -20,8 +20,7 @@ std::vector<std::size_t> updated_inputs(const compiler::Plan& plan) {
 
 driver::Region operand_region(const compiler::Place& place, const driver::Region& whole) {
   if (place.kind == compiler::Place::Kind::none || place.block_bytes == 0) return {};
-  return {whole.memory, whole.offset + place.offset,
-          place.block_offset + place.block_bytes - place.offset};
+  return whole.part(place.offset, place.block_offset + place.block_bytes - place.offset);
 }
 
 driver::Region GpuMemory::region_of(const compiler::Place& place) const {
@@ -50,7 +49,7 @@ ArenaLayout::Extent ArenaLayout::reserve(std::size_t size) {
 }
 
 GpuMemory ArenaLayout::memory_in(const driver::Region& arena) const {
-  return {arena, Extent{report_.offset, sizeof(kernels::gpu::Failure)}.in(arena)};
+  return {arena, report_in(arena).part(0, sizeof(kernels::gpu::Failure))};
 }
 
 GpuMemory ArenaLayout::staged_memory_in(const driver::Region& arena) const {

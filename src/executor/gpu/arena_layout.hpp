@@ -39,9 +39,7 @@ class ArenaLayout {
   struct Extent {
     std::size_t offset = 0, size = 0;
 
-    driver::Region in(const driver::Region& whole) const {
-      return {whole.memory, whole.offset + offset, size};
-    }
+    driver::Region in(const driver::Region& whole) const { return whole.part(offset, size); }
   };
 
   Extent reserve(std::size_t size);

@@ -101,6 +101,11 @@ inline bool waits_for_memory(const Span& wait) {
   return !details.empty() && details.front().second == trace::memory_gate;
 }
 
+/// Whether any of the runs has a latency. One that failed or was cancelled has none.
+inline bool has_latency(const RunCounts& counts) {
+  return counts.succeeded + counts.missed_deadline != 0;
+}
+
 inline double seconds(Time time) { return static_cast<double>(time) * 1e-9; }
 inline double seconds(std::chrono::nanoseconds time) { return seconds(time.count()); }
 /// 0 if there is no whole.

@@ -30,7 +30,7 @@ std::string list_troubles(const RunCounts& counts) {
 std::string describe_runs(const std::string& subject, const RunReport& runs) {
   std::string text = fmt::format("{}: {}{}", subject, counted(runs.counts.total(), "run"),
                                  list_troubles(runs.counts));
-  if (runs.counts.succeeded + runs.counts.missed_deadline != 0) {
+  if (has_latency(runs.counts)) {
     text += fmt::format(", p50 {}, p99 {}", format_seconds(seconds(runs.latency.p50)),
                         format_seconds(seconds(runs.latency.p99)));
   }

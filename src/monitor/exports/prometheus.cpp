@@ -133,8 +133,7 @@ void add_run_series(Metrics::Samples& counters, Metrics::Samples& latencies, std
   for (const auto& [name, counts] : tally.named) count(name, counts);
   if (tally.others != trace::RunTally::Counts()) count("other", tally.others);
   for (const RunReport& runs : window) {
-    const bool has_latency = runs.counts.succeeded + runs.counts.missed_deadline != 0;
-    if (runs.device == device && has_latency && tally.named.contains(runs.name))
+    if (runs.device == device && has_latency(runs.counts) && tally.named.contains(runs.name))
       add_percentiles(latencies, labels_of(runs.name), runs.latency);
   }
 }

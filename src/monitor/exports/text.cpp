@@ -65,7 +65,7 @@ std::string list_runs(const PerformanceReport& report) {
         row.push_back(std::to_string(count));
       for (const auto time :
            {each.latency.p50, each.latency.p95, each.latency.p99, each.latency.max})
-        row.push_back(counts.succeeded + counts.missed_deadline != 0 ? time_of(time) : "-");
+        row.push_back(has_latency(counts) ? time_of(time) : "-");
       if (several) row.push_back(each.device);
     }
     if (list->size() > listed_runs)

@@ -16,8 +16,6 @@ DWORD transfer_size(std::size_t bytes) {
   return static_cast<DWORD>(std::min(bytes, std::size_t{1} << 30));
 }
 
-std::uint64_t joined(DWORD high, DWORD low) { return std::uint64_t{high} << 32 | low; }
-
 }  // namespace
 
 File::~File() {
@@ -51,10 +49,9 @@ FileStatus File::status() const {
   if (GetFileType(handle_of(*this)) != FILE_TYPE_DISK) return {other};
   BY_HANDLE_FILE_INFORMATION facts{};
   check_call(GetFileInformationByHandle(handle_of(*this), &facts) != 0);
-  const FILETIME written = facts.ftLastWriteTime;
   return {(facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0 ? folder : regular,
-          joined(facts.nFileSizeHigh, facts.nFileSizeLow),
-          static_cast<std::int64_t>(joined(written.dwHighDateTime, written.dwLowDateTime))};
+          std::uint64_t{facts.nFileSizeHigh} << 32 | facts.nFileSizeLow,
+          ticks_of(facts.ftLastWriteTime)};
 }
 
 std::size_t File::read_some(std::uint64_t offset, std::span<std::byte> into) const {

@@ -24,9 +24,7 @@ std::optional<std::string> processor_text(const wchar_t* name) {
   return text.substr(text.find_first_not_of(' '));
 }
 
-double seconds_of(FILETIME time) {
-  return static_cast<double>(std::uint64_t{time.dwHighDateTime} << 32 | time.dwLowDateTime) * 1e-7;
-}
+double seconds_of(FILETIME time) { return static_cast<double>(ticks_of(time)) * 1e-7; }
 
 }  // namespace
 

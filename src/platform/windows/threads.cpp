@@ -53,11 +53,7 @@ std::chrono::nanoseconds ThreadTime::used() const noexcept {
   FILETIME created{}, ended{}, kernel{}, user{};
   GetThreadTimes(thread, &created, &ended, &kernel, &user);
   CloseHandle(thread);
-  const auto length_of = [](FILETIME time) {
-    return std::chrono::nanoseconds(100 *
-                                    (std::int64_t{time.dwHighDateTime} << 32 | time.dwLowDateTime));
-  };
-  return length_of(kernel) + length_of(user);
+  return std::chrono::nanoseconds(100 * (ticks_of(kernel) + ticks_of(user)));
 }
 
 }  // namespace headrace::platform

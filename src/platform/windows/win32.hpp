@@ -4,6 +4,7 @@
 
 #include <windows.h>
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -37,6 +38,11 @@ std::wstring fetch_text(const Fill& fill) {
     text.resize(fits ? length : 2 * length);
     if (fits) return text;
   }
+}
+
+/// In units of 100 nanoseconds.
+inline std::int64_t ticks_of(FILETIME time) {
+  return static_cast<std::int64_t>(std::uint64_t{time.dwHighDateTime} << 32 | time.dwLowDateTime);
 }
 
 /// Keeps this code mapped even if the application frees the library.

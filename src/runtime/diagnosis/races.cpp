@@ -74,8 +74,7 @@ void add_word_write(const Use& use, const AccessLog::WordWrite& write) {
   auto& words = use.allocation().accesses->words;
   const std::pair written(use.offset, use.size);
   if (use.atomic) words[written];
-  const std::size_t earliest = use.offset - std::min(use.offset, sizeof(std::uint64_t) - 1);
-  for (auto word = words.lower_bound({earliest, 0});
+  for (auto word = words.lower_bound({use.earliest_word(), 0});
        word != words.end() && word->first.first < use.offset + use.size; ++word) {
     if (!use.overlaps(word->first.first, word->first.second)) continue;
     std::deque<AccessLog::WordWrite>& writes = word->second;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -127,6 +128,9 @@ class Use {
     return size > 0 && other_size > 0 && offset < other_offset + other_size &&
            other_offset < offset + size;
   }
+  /// The lowest offset at which a word that overlaps it can start.
+  std::size_t earliest_word() const { return offset - std::min(offset, sizeof(std::uint64_t) - 1); }
+
   /// How far its first byte is past a multiple of `alignment`.
   std::size_t misalignment(std::size_t alignment) const;
   /// Throws unless the device's kernels can use these bytes.

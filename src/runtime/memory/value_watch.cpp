@@ -116,8 +116,7 @@ void ValueWatch::remove(const ValueWait& wait) {
 
 std::vector<std::shared_ptr<ValueWait>> ValueWatch::waits_on(const Use& use) const {
   std::vector<std::shared_ptr<ValueWait>> waits;
-  const std::size_t earliest = use.offset - std::min(use.offset, sizeof(std::uint64_t) - 1);
-  for (auto entry = by_offset_.lower_bound({earliest, nullptr});
+  for (auto entry = by_offset_.lower_bound({use.earliest_word(), nullptr});
        entry != by_offset_.end() && entry->first.first < use.offset + use.size; ++entry) {
     const std::shared_ptr<ValueWait>& wait = entry->second;
     if (use.overlaps(wait->offset_, wait->word_.size)) waits.push_back(wait);
@@ -128,7 +127,7 @@ std::vector<std::shared_ptr<ValueWait>> ValueWatch::waits_on(const Use& use) con
 // The caller drops them outside the lock, since their markers go back to the driver.
 ValueWatch::IssuedWords ValueWatch::remove_issued(const Use& use) {
   IssuedWords removed;
-  auto entry = issued_.lower_bound(use.offset - std::min(use.offset, sizeof(std::uint64_t) - 1));
+  auto entry = issued_.lower_bound(use.earliest_word());
   while (entry != issued_.end() && entry->first < use.offset + use.size) {
     const auto candidate = entry++;
     if (use.overlaps(candidate->first, candidate->second.size)) {
