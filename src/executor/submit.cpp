@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <random>
 
 #include "base/fail.hpp"
-#include "base/process.hpp"
 #include "base/text.hpp"
 #include "base/yielding.hpp"
 #include "executor/entropy.hpp"
@@ -17,13 +15,6 @@
 
 namespace headrace::detail {
 namespace {
-
-struct EntropySource {
-  std::atomic<std::uint64_t> last =
-      std::uint64_t{std::random_device()()} << 32 ^ std::random_device()();
-};
-
-std::uint64_t next_entropy() { return ++process_instance<EntropySource>().last; }
 
 void bind_inputs(RunBindings& bindings, const RunRequest& request) {
   const std::vector<Tensor> feeds =
@@ -249,11 +240,6 @@ Run submit_run(const std::shared_ptr<const CompiledGraph>& graph, const RunReque
   }
   if (request.descriptor.wait_until_completed) run.wait();
   return run;
-}
-
-void restart_entropy(std::uint64_t seed) {
-  // The odd factor keeps the runs of one seed far from those of the next.
-  process_instance<EntropySource>().last = seed * 0x9E3779B97F4A7C15;
 }
 
 }  // namespace headrace::detail

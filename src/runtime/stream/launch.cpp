@@ -1,74 +1,21 @@
-// The application's kernels: building them for each device, and launching them.
+// Launching the application's kernels.
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <mutex>
 #include <utility>
 
 #include "base/fail.hpp"
-#include "base/host_pool.hpp"
 #include "driver/cpu/cpu_jobs.hpp"
 #include "headrace/kernel.hpp"
 #include "runtime/context_state.hpp"
 #include "runtime/handles.hpp"
+#include "runtime/kernel_state.hpp"
 #include "runtime/stream/direct_launch.hpp"
 #include "runtime/stream/stream_state.hpp"
 
 namespace headrace {
 namespace detail {
-
-class KernelState : public std::enable_shared_from_this<KernelState> {
- public:
-  /// The kernel on one device. The results are written before `done` reaches 1.
-  struct Build {
-    std::shared_ptr<driver::Device> device;
-    Timeline done;
-    Status status;
-    std::unique_ptr<driver::Function> function;
-  };
-
-  KernelState(std::string name, KernelSource source)
-      : name(std::move(name)), source(std::move(source)) {}
-
-  void require_code(const driver::Device& device) const {
-    if (device.has_code(source)) return;
-    fail(ErrorCode::unsupported, "kernel \"{}\" cannot run on {}: its KernelSource has no .{}",
-         name, device.properties().id, to_string(device.properties().kind));
-  }
-
-  /// Starts it if this is the first call for the device. It lives as long as the kernel.
-  Build& build_for(driver::Device& device) {
-    if (Build* const first = first_build_; first != nullptr && first->device.get() == &device)
-      return *first;
-    std::unique_lock lock(lock_);
-    for (const auto& build : builds_) {
-      if (build->device.get() == &device) return *build;
-    }
-    Build& build = *builds_.emplace_back(std::make_unique<Build>());
-    build.device = device.shared_from_this();
-    if (builds_.size() == 1) first_build_ = &build;
-    lock.unlock();
-    post_to_host(continuation_priority, [kernel = shared_from_this(), &build] {
-      try {
-        build.function = build.device->build(kernel->name, kernel->source);
-      } catch (...) {
-        build.status = Status(std::current_exception());
-      }
-      build.done.advance(1);
-    });
-    return build;
-  }
-
-  const std::string name;
-  const KernelSource source;
-  const trace::LabelPointer label = trace::make_label({name, "kernel"});
-
- private:
-  std::atomic<Build*> first_build_ = nullptr;  // Most kernels have no other, so need no lock.
-  SpinLock lock_;                              // Guards `builds_`.
-  std::vector<std::unique_ptr<Build>> builds_;
-};
 
 namespace {
 
@@ -206,25 +153,6 @@ void check_shape(const std::string& kernel, const LaunchShape& shape,
 }  // namespace
 }  // namespace detail
 
-Kernel::Kernel(std::string name, KernelSource source) {
-  if (name.empty()) reject("a kernel needs a name");
-  state_ = std::make_shared<detail::KernelState>(std::move(name), std::move(source));
-}
-
-const std::string& Kernel::name() const { return state_->name; }
-
-Future<void> Kernel::build(const Context& context) const {
-  driver::Device& device = *detail::Handles::state(context)->device();
-  state_->require_code(device);
-  detail::KernelState::Build& build = state_->build_for(device);
-  const Promise<void> promise;
-  const std::function<void()> complete = [promise, &build] {
-    build.status.ok() ? promise.set_value() : promise.set_exception(build.status.exception());
-  };
-  if (!build.done.subscribe(1, complete)) complete();
-  return promise.future();
-}
-
 void Stream::launch(const Kernel& kernel, const LaunchShape& shape,
                     std::span<const KernelArgument> arguments) const {
   const std::shared_ptr<detail::KernelState>& code = detail::Handles::state(kernel);
@@ -240,34 +168,6 @@ void Stream::launch(const Kernel& kernel, const LaunchShape& shape,
   auto launch = std::make_unique<detail::Launch>(code, build, shape);
   launch->bind(arguments, device);
   state_->submit(std::move(launch));
-}
-
-std::span<std::byte> KernelBlock::buffer_bytes(std::size_t position, std::size_t alignment,
-                                               bool write) const {
-  if (position >= argument_count_ || arguments_[position].scalar_size != 0) {
-    reject("kernel \"{}\" wants a buffer as argument {}, but its {} arguments have none there",
-           *name_, position, argument_count_);
-  }
-  const detail::BoundArgument& argument = arguments_[position];
-  if (write && argument.access == Access::in) {
-    reject("kernel \"{}\": argument {} is marked `in`, so its elements must be const", *name_,
-           position);
-  }
-  std::byte* const data = argument.region.host();
-  if (reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
-    reject("kernel \"{}\": argument {} is not aligned to {} bytes", *name_, position, alignment);
-  }
-  return {data, argument.region.size};
-}
-
-const std::byte* KernelBlock::scalar_bytes(std::size_t position, std::size_t size) const {
-  if (position >= argument_count_ || arguments_[position].scalar_size != size) {
-    reject(
-        "kernel \"{}\" wants a scalar of {} bytes as argument {}, but its {} arguments have none "
-        "there",
-        *name_, size, position, argument_count_);
-  }
-  return arguments_[position].scalar.data();
 }
 
 }  // namespace headrace
