@@ -1,7 +1,6 @@
 #include "base/running_job.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "base/fail.hpp"
 

@@ -1,11 +1,11 @@
 #include "headrace/event_manager.hpp"
-#include "base/locks.hpp"
 
 #include <algorithm>
 #include <mutex>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "runtime/event_state.hpp"
 #include "runtime/handles.hpp"
 

@@ -1,6 +1,5 @@
 #include "execution/health.hpp"
 
-#include <algorithm>
 #include <numeric>
 #include <utility>
 

@@ -9,7 +9,6 @@
 #include "executor/gpu/gpu_resources.hpp"
 #include "executor/overrides.hpp"
 #include "runtime/access.hpp"
-#include "runtime/job.hpp"
 
 namespace headrace::detail {
 

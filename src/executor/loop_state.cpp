@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "runtime/job.hpp"
+#include "runtime/access.hpp"
 
 namespace headrace::detail {
 

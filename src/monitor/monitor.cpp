@@ -1,12 +1,11 @@
 #include "headrace/monitor.hpp"
-#include "base/locks.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <mutex>
-#include <set>
 
 #include "base/fail.hpp"
+#include "base/locks.hpp"
 #include "base/log.hpp"
 #include "base/timer.hpp"
 #include "monitor/analysis/analysis.hpp"

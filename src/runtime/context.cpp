@@ -1,12 +1,11 @@
 #include "headrace/context.hpp"
-#include "base/locks.hpp"
 
-#include <algorithm>
 #include <atomic>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/host_pool.hpp"
+#include "base/locks.hpp"
 #include "base/log.hpp"
 #include "driver/cpu/cpu_device.hpp"
 #include "driver/registry.hpp"

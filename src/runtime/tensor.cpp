@@ -4,8 +4,8 @@
 
 #include "base/blob.hpp"
 #include "base/fail.hpp"
+#include "runtime/access.hpp"
 #include "runtime/handles.hpp"
-#include "runtime/job.hpp"
 #include "runtime/memory/allocation.hpp"
 #include "runtime/tensor_state.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/block_cache.hpp"
+#include "platform/instructions.hpp"
 
 namespace headrace::trace {
 namespace {

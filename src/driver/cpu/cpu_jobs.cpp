@@ -1,10 +1,11 @@
 #include "driver/cpu/cpu_jobs.hpp"
-#include "base/division.hpp"
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <utility>
+
+#include "base/division.hpp"
 
 namespace headrace::driver {
 namespace {

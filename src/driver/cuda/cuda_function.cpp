@@ -4,7 +4,6 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-#include <algorithm>
 #include <array>
 #include <utility>
 

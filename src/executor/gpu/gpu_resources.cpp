@@ -6,7 +6,7 @@
 #include "base/fail.hpp"
 #include "base/locks.hpp"
 #include "base/process.hpp"
-#include "runtime/job.hpp"
+#include "runtime/access.hpp"
 
 namespace headrace::detail {
 namespace {

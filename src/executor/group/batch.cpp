@@ -7,7 +7,7 @@
 #include "base/fail.hpp"
 #include "base/size_name.hpp"
 #include "executor/feeds.hpp"
-#include "runtime/job.hpp"
+#include "runtime/access.hpp"
 
 namespace headrace::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include "executor/feeds.hpp"
 #include "executor/group/batch.hpp"
 #include "executor/overrides.hpp"
-#include "runtime/job.hpp"
+#include "runtime/access.hpp"
 #include "runtime/tensor_state.hpp"
 
 namespace headrace::detail {

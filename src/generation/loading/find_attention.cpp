@@ -2,7 +2,6 @@
 // each model family and exporter. measure_attention.cpp then checks what those nodes do.
 
 #include <algorithm>
-#include <cmath>
 
 #include "generation/loading/attention_layers.hpp"
 #include "graph/composites/attention.hpp"

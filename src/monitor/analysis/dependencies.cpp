@@ -1,7 +1,6 @@
 // What waited for what: the edges between spans, and the critical path through them.
 
 #include <algorithm>
-#include <map>
 #include <unordered_map>
 
 #include "monitor/analysis/analysis.hpp"

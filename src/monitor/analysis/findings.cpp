@@ -6,8 +6,6 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
-
 namespace headrace {
 namespace monitor {
 namespace {

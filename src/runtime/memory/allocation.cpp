@@ -1,6 +1,5 @@
 #include "runtime/memory/allocation.hpp"
 
-#include <algorithm>
 #include <mutex>
 
 #include "base/fail.hpp"

@@ -6,7 +6,6 @@
 
 #include "base/fail.hpp"
 #include "base/locks.hpp"
-#include "driver/cpu/cpu_device.hpp"
 #include "driver/cpu/cpu_jobs.hpp"
 #include "headrace/stream.hpp"
 #include "runtime/access.hpp"
