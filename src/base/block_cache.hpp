@@ -33,7 +33,7 @@ struct CachedAllocator {
   bool operator==(const CachedAllocator&) const = default;
 };
 
-/// Starts to fetch a small object for writing.
+/// Starts to fetch the first 96 bytes of an object for writing, however it is aligned.
 inline void prefetch_block(const void* block) noexcept {
   for (const std::size_t offset : {0, 64, 95}) {
     platform::prefetch_for_writing(static_cast<const char*>(block) + offset);

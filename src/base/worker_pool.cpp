@@ -323,7 +323,8 @@ class WorkerPool::TileScheduler {
     if (stopping_) stop();
   }
 
-  /// Workers that go back to what the job passed offer their cores for a moment.
+  /// Workers that return to the jobs that this one went ahead of yield their cores for a moment, so
+  /// that the thread that waits for it can wake.
   void let_waiter_run(const Entry& ended) {
     const int passed = ended.overtakes ? ended.priority : ended.priority + 1;
     const std::lock_guard guard(lock_);

@@ -22,7 +22,7 @@ struct GpuDriver {
   Driver& (*get)();
 };
 
-// In the order that "auto" tries them.
+// In the order that "auto" tries them, except that it passes over Metal.
 constexpr std::array gpu_drivers = {GpuDriver{DeviceKind::cuda, cuda_driver},
                                     GpuDriver{DeviceKind::metal, metal_driver},
                                     GpuDriver{DeviceKind::opencl, opencl_driver}};

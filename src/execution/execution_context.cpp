@@ -22,8 +22,9 @@ void watch_for_thread_end() {
   thread_local const Watch watch;
 }
 
-// Where they are not, an exit handler tells. Handlers and static destructors run in reverse order,
-// so it is added at the first submission after a context was made.
+// Where static objects are destroyed first, an exit handler tells instead. Handlers and static
+// destructors run in reverse order, so it is added at the first submission after a context was
+// made.
 constinit std::atomic<bool> has_new_context = false, exit_has_begun = false;
 
 void watch_for_exit() {

@@ -23,7 +23,7 @@ class RunControl : public std::enable_shared_from_this<RunControl> {
   Run attach(JobTicket ticket);
 
   /// For the job. `begin` comes before its first tile, and again if it starts again. All three
-  /// throw the reason for a stop, and the last is the quick one.
+  /// throw the reason for a stop. `throw_if_stopped` reads only a flag, so a tile can afford it.
   void begin();
   void throw_if_due_to_stop();
   void throw_if_stopped();

@@ -40,7 +40,7 @@ class Sampler {
   std::mt19937_64 random_;
   std::vector<std::uint32_t> seen_;
   std::size_t seen_length_ = 0;  // How many of the sequence's tokens `seen_` has.
-  // Kept for their memory.
+  // Members only so that each token reuses their memory.
   std::vector<float> changed_;
   kernels::cpu::TokenChooser chooser_;
 };

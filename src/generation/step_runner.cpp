@@ -84,7 +84,7 @@ std::shared_ptr<const KvCache> StepRunner::make_cache(const Stream& stream, std:
   return std::make_shared<KvCache>(KvCache{pages, Tensor::wrap(pages, DType::u8, {1})});
 }
 
-// Each number of rows has a plan, so there are only some.
+// Each number of rows needs a plan of its own, so rows are rounded up to a few dozen sizes.
 std::size_t StepRunner::padded(std::size_t rows) const {
   if (rows <= 8 || rules_.mixes_rows) return rows;
   const std::size_t unit = std::max<std::size_t>(std::bit_ceil(rows) / 16, rows <= 32 ? 4 : 8);

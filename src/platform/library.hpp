@@ -26,8 +26,8 @@ class HEADRACE_INTERNAL Library {
   /// Why it did not open, with the file's name.
   const std::string& problem() const noexcept { return problem_; }
 
-  /// Null if the library lacks it, or did not open. But for Windows, the libraries that it depends
-  /// on are searched too.
+  /// Null if the library lacks it, or did not open. Except on Windows, the libraries that it
+  /// depends on are searched too.
   void* symbol(const char* name) const noexcept;
 
   /// False, and `function` null, if there is no such symbol.

@@ -11,8 +11,8 @@ namespace headrace::platform {
 /// as large as a main thread's on Linux. Throws `std::system_error`.
 void start_detached_thread(const std::string& name, std::function<void()> body);
 
-/// Whether `exit` on the main thread would destroy the calling thread's own objects first, while
-/// other threads still run. It is so on no other thread, and never on Windows.
+/// Whether this is the main thread, on a system where `exit` destroys that thread's own objects
+/// first, while other threads still run. It is never so on Windows.
 bool thread_ends_first_at_exit() noexcept;
 
 /// The processor time of the thread that made it. Any thread may read it while that one lives.

@@ -24,7 +24,7 @@ class SignalState : public std::enable_shared_from_this<SignalState> {
   Timeline& timeline() { return timeline_; }
   /// The application's counter that it mirrors, or null.
   const driver::ForeignCounter* foreign() const { return foreign_.get(); }
-  /// Rises to the value of that.
+  /// Rises to the foreign counter's value, if it has one.
   void catch_up() noexcept;
 
   /// A failure goes to those who wait for the values that this call passes.

@@ -17,7 +17,7 @@
 namespace headrace::driver::cuda {
 namespace {
 
-// Of a user's kernel, whose arguments have at most 32 bytes: every GPU and driver accepts 4096.
+// Every GPU and driver accepts 4096 bytes of arguments, and a user's have at most 32 each.
 constexpr std::size_t max_arguments = 128;
 // What a module is taken to hold, which the driver does not say.
 constexpr std::size_t module_bytes = 256 << 10;

@@ -18,7 +18,8 @@ class Builder {
   Builder(OpenclDevice& device, const std::string& name, const KernelSource& source)
       : device_(device), api_(device.api), id_(device.id()), name_(name), source_(source.opencl) {
     for (const std::string& option : source.opencl_options) options_ += " " + option;
-    // PoCL's devices share that cache, and no event can order launches on two of them.
+    // PoCL's devices share the cache that makes launches collide, and no event can order launches
+    // on two devices. An option of its own gives each device separate entries.
     if (device.must_keep_launches_apart()) {
       const std::string& id = device.properties().id;
       options_ += " -DHEADRACE_DEVICE=" + id.substr(id.find(':') + 1);

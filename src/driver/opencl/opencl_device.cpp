@@ -81,7 +81,7 @@ void OpenclDevice::lose(cl_int failure) const {
 }
 
 void OpenclDevice::throw_for(cl_int result, std::string_view action) const {
-  // Our queues are always valid, so the second is how some drivers report an earlier fault.
+  // Our queues are always valid, but some drivers report an earlier fault as an invalid queue.
   if (result == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST ||
       result == CL_INVALID_COMMAND_QUEUE) {
     lose(result);

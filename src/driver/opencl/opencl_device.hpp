@@ -65,8 +65,8 @@ class OpenclDevice final : public Device {
   Owned<cl_mem> make_buffer(std::size_t bytes) const;
   /// A command to take the time of, since some devices give a marker none.
   Owned<cl_event> stamp(cl_command_queue queue, cl_mem scratch) const;
-  /// What the device's clock calls a nanosecond is 125/3 of them on Apple Silicon. The first call
-  /// measures it, which takes some milliseconds.
+  /// A tick of the device's clock should be a nanosecond, but is 125/3 on Apple silicon. The first
+  /// call measures it, which takes some milliseconds.
   double nanoseconds_per_tick();
 
   const Api& api = opencl::api();

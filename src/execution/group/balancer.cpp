@@ -42,7 +42,7 @@ void Balancer::withdraw(std::uint64_t request) {
 
 std::vector<Placement> Balancer::place(Time now) {
   std::vector<Placement> placements;
-  // They include the work that is left in the queue for a device that is full.
+  // Backlogs include the work that is left in the queue for a device that is full.
   std::vector<double> backlogs;
   backlogs.reserve(devices_.size());
   for (const Device& device : devices_) backlogs.push_back(device.backlog(now));

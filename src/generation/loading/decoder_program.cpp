@@ -35,7 +35,8 @@ Role role_of(const ModelFolder& folder, const std::string& name, const ir::Type&
        name, to_string(type.dtype), ir::describe_sizes(type.sizes));
 }
 
-// Both ask for what each step does: to use the cache, and to give the last position's logits.
+// Makes an input the constant 1. For "use_cache_branch" and "logits_to_keep", that asks for what
+// each step does: to use the cache, and to give the last position's logits.
 void feed_one(ir::Program& program, ValueId id) {
   Indices sizes(program[id].type.rank(), 1);
   ir::Builder builder(program, program[id].origin);

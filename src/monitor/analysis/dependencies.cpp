@@ -51,6 +51,7 @@ class StreamIndex {
     const auto found = streams_.find(stream);
     return found != streams_.end() ? found->second : none_;
   }
+  // The operations of stream 0 have no order among them, so there only an exact match counts.
   static const Span* unless_stranger(const Span* span, trace::Point point) {
     return point.stream != 0 || span->sequence == point.sequence ? span : nullptr;
   }

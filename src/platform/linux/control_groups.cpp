@@ -38,7 +38,7 @@ std::optional<std::size_t> memory_left_in_group(const std::string& folder) {
   if (!limit) return std::nullopt;
   const std::size_t used =
       first_number(folder + "/memory.current", folder + "/memory.usage_in_bytes").value_or(0);
-  // Version 1 has both, and the second, which counts the groups below, comes later.
+  // Version 1 has both keys. "total_inactive_file" counts the groups below too, and comes later.
   std::size_t droppable = 0;
   std::ifstream statistics(folder + "/memory.stat");
   std::size_t value = 0;

@@ -34,7 +34,7 @@ std::size_t usable_core_count() {
 
 void pin_this_thread(const std::vector<int>& /*cores*/) {}
 
-// The class above it is for the application's own interface, which must stay ahead of the workers.
+// Not USER_INTERACTIVE, since the application's own interface must stay ahead of the workers.
 void prefer_fast_cores() noexcept { pthread_set_qos_class_self_np(QOS_CLASS_USER_INITIATED, 0); }
 
 int current_core() noexcept { return -1; }

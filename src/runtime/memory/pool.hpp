@@ -56,8 +56,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   PoolBlock* allocate(std::size_t bytes, const Progress* stream);
   void release(PoolBlock* block, std::vector<ProgressPoint>&& uses) noexcept;
 
-  /// A point at which work of another stream than this gives memory back, and which it will reach
-  /// by itself. It has no progress if there is none.
+  /// A point at which a stream other than `own` gives memory back, and which that stream will reach
+  /// unaided. Its `progress` is null if there is none.
   ProgressPoint next_release(const Progress& own);
 
   PoolStatistics statistics();
