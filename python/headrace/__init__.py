@@ -1,4 +1,4 @@
-"""Headrace: streams, tensor graphs and ONNX models on the CPU, CUDA and OpenCL."""
+"""Headrace: streams, tensor graphs and ONNX models on the CPU, CUDA, Metal and OpenCL."""
 
 from headrace import _core, ops  # In this order: the extension makes the second.
 from headrace._core import (

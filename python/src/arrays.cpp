@@ -5,7 +5,7 @@
 
 #include "dlpack.hpp"
 #include "interpreter.hpp"
-#include "runtime/job.hpp"
+#include "runtime/access.hpp"
 #include "runtime/tensor_state.hpp"
 
 namespace headrace::python {

@@ -9,17 +9,14 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "executor/feeds.hpp"
 #include "graph/graph_state.hpp"
 #include "headrace/onnx.hpp"
 #include "interpreter.hpp"
+#include "tensor_maps.hpp"
 
 namespace headrace::python {
 namespace {
-
-std::string describe(const ValueInfo& info) {
-  return '"' + info.name + "\" " + std::string(to_string(info.dtype)) + ' ' +
-         (info.shape ? to_string(*info.shape) : "of any shape");
-}
 
 using WeightChoice =
     Hinted<"bool | collections.abc.Collection[str] | collections.abc.Callable[[ValueInfo], bool]">;
@@ -136,7 +133,8 @@ void bind_graphs(nb::module_& module) {
       .def(
           "__repr__",
           [](const Value& self) {
-            return "<Value " + describe({self.name(), self.dtype(), self.shape()}) + '>';
+            return fmt::format("<Value \"{}\" {}>", self.name(),
+                               detail::describe(ValueInfo{{}, self.dtype(), self.shape()}));
           },
           without_gil);
   nb::class_<Node>(module, "Node", "An assignment, which runs only when it is a target.")

@@ -1,8 +1,8 @@
 // DeviceGroup.
 
 #include "future.hpp"
-#include "graphs.hpp"
 #include "headrace/device_group.hpp"
+#include "tensor_maps.hpp"
 
 namespace headrace::python {
 namespace {

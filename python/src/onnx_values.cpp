@@ -1,7 +1,7 @@
 #include "onnx_values.hpp"
 
 #include "base/fail.hpp"
-#include "graphs.hpp"
+#include "tensor_maps.hpp"
 
 namespace headrace::python {
 namespace {

@@ -9,7 +9,8 @@
 #include "graphs.hpp"
 #include "onnx_values.hpp"
 #include "request_streams.hpp"
-#include "runtime/job.hpp"
+#include "runtime/access.hpp"
+#include "tensor_maps.hpp"
 
 namespace headrace::python {
 namespace {

@@ -6,8 +6,8 @@
 #include "base/fail.hpp"
 #include "future.hpp"
 #include "headrace/context.hpp"
+#include "runtime/access.hpp"
 #include "runtime/handles.hpp"
-#include "runtime/job.hpp"
 #include "waits.hpp"
 
 namespace headrace::python {
