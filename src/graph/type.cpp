@@ -15,6 +15,10 @@ bool same_shape(const Type& a, const Type& b) {
   return a.ranked && b.ranked && std::ranges::equal(a.sizes, b.sizes, same);
 }
 
+bool may_be_equal(std::span<const Index> a, std::span<const Index> b) {
+  return std::ranges::equal(a, b, [](Index x, Index y) { return !differ(x, y); });
+}
+
 Index product(std::span<const Index> sizes) {
   if (!std::ranges::all_of(sizes, is_known)) return unknown;
   // Planning asks this of every node, so the checks, which need a copy, are kept for large counts.

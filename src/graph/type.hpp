@@ -45,6 +45,8 @@ struct Type {
 /// Whether two values are sure to have one shape.
 bool same_shape(const Type& a, const Type& b);
 
+/// Whether two lists of sizes have one length, and no pair in them is sure to differ.
+bool may_be_equal(std::span<const Index> a, std::span<const Index> b);
 /// `unknown` if any size is. Throws if the product is too large.
 Index product(std::span<const Index> sizes);
 

@@ -55,8 +55,7 @@ bool is_one_number(const Value& x) { return type_of(x).element_count() == 1; }
 
 void require_sizes(const Value& x, std::string_view what, const Indices& sizes) {
   const ir::Type type = type_of(x);
-  const auto agree = [](Index a, Index b) { return !ir::differ(a, b); };
-  if (type.ranked && !std::ranges::equal(type.sizes, sizes, agree)) {
+  if (type.ranked && !ir::may_be_equal(type.sizes, sizes)) {
     reject("{} must be {}, but are {}", what, ir::describe_sizes(sizes),
            ir::describe_sizes(type.sizes));
   }

@@ -114,8 +114,7 @@ std::vector<ir::Type> Recurrent::infer(const ir::Operands& in) const {
   const ir::Type& all = in[inputs];
   const ir::Type state{all.dtype, {all.rank() == 3 ? all.sizes[1] : ir::unknown, units}};
   const auto require = [&](Operand index, std::string_view what, const Indices& sizes) {
-    const auto agree = [](Index a, Index b) { return !ir::differ(a, b); };
-    if (in.has(index) && in[index].ranked && !std::ranges::equal(in[index].sizes, sizes, agree)) {
+    if (in.has(index) && in[index].ranked && !ir::may_be_equal(in[index].sizes, sizes)) {
       reject("{} must be {} {}, but is {} {}", what, to_string(state.dtype),
              ir::describe_sizes(sizes), to_string(in[index].dtype),
              ir::describe_sizes(in[index].sizes));

@@ -47,8 +47,7 @@ ValueId extreme_gradient(Backward& s, ValueId other) {
 
 }  // namespace
 
-ValueId elementwise_gradient(Backward& step, ScalarOp op) {
-  Backward& s = step;
+ValueId elementwise_gradient(Backward& s, ScalarOp op) {
   const ValueId first = s.node.operand(0);
   const ValueId second = s.node.operand(1);
   const ValueId other = s.index == 0 ? second : first;

@@ -87,8 +87,7 @@ class Update {
 
   void check_pair(const detail::Variable& variable, const Value& gradient) const {
     const ir::Type& type = state().program[state().id(gradient)].type;
-    const bool fits =
-        !type.ranked || std::ranges::equal(type.sizes, variable.shape, std::not_fn(ir::differ));
+    const bool fits = !type.ranked || ir::may_be_equal(type.sizes, variable.shape);
     if (!is_floating(variable.dtype))
       reject("{}: the variable \"{}\" is not floating-point", op_, variable.name);
     if (type.dtype != variable.dtype || !fits) {

@@ -45,7 +45,7 @@ std::vector<ValueId> propagate_back(Program& program, ValueId last, ValueId grad
 /// The gradient of the operand, or `absent` if it is zero everywhere. Throws if there is no rule.
 ValueId operand_gradient(Backward& step);
 /// The same for an elementwise node, before any broadcast is undone.
-ValueId elementwise_gradient(Backward& step, ScalarOp op);
+ValueId elementwise_gradient(Backward& s, ScalarOp op);
 
 // indexing.cpp
 ValueId gradient_of(Backward& step, const Slice& op);

@@ -72,8 +72,7 @@ Type Scatter::infer(const Operands& operands) const {
     reject("bool updates cannot be added or multiplied; use max or min");
   }
   const Type places = axis ? GatherElements{*axis}.infer(operands) : GatherND{}.infer(operands);
-  const auto agree = [](Index a, Index b) { return !differ(a, b); };
-  if (places.ranked && !std::ranges::equal(places.sizes, updates.sizes, agree)) {
+  if (places.ranked && !may_be_equal(places.sizes, updates.sizes)) {
     reject("the indices call for updates of shape {}, but they have {}",
            describe_sizes(places.sizes), describe_sizes(updates.sizes));
   }

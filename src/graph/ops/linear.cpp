@@ -98,7 +98,7 @@ Type CachedAttention::infer(const Operands& operands) const {
   const Index rows = operands[places].sizes[0];
   const auto require = [&](std::size_t index, std::string_view what, const Indices& sizes) {
     if (!operands.has(index) || !operands[index].ranked) return;
-    if (!std::ranges::equal(operands[index].sizes, sizes, std::not_fn(differ))) {
+    if (!may_be_equal(operands[index].sizes, sizes)) {
       reject("{} must be {}, but are {}", what, describe_sizes(sizes),
              describe_sizes(operands[index].sizes));
     }
@@ -121,8 +121,7 @@ Type Recurrence::infer(const Operands& operands) const {
   const auto require = [&](std::size_t index, std::string_view what, const Indices& sizes) {
     if (!operands.has(index)) return;
     const Type& type = operands[index];
-    const auto agree = [](Index a, Index b) { return !differ(a, b); };
-    if (type.dtype != DType::f32 || !std::ranges::equal(type.sizes, sizes, agree)) {
+    if (type.dtype != DType::f32 || !may_be_equal(type.sizes, sizes)) {
       reject("{} must be f32 {}, but is {} {}", what, describe_sizes(sizes), to_string(type.dtype),
              describe_sizes(type.sizes));
     }

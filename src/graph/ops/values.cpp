@@ -48,9 +48,8 @@ std::uint64_t integer_steps(Index start, Index limit, Index step) {
 Type Assign::infer(const Operands& operands) {
   const Type& value = operands[0];
   const Type& variable = operands[1];
-  const auto fits = [](Index a, Index b) { return !differ(a, b); };
   if (value.dtype != variable.dtype ||
-      (value.ranked && !std::ranges::equal(value.sizes, variable.sizes, fits))) {
+      (value.ranked && !may_be_equal(value.sizes, variable.sizes))) {
     reject("the variable is {} {}, but the value is {} {}", to_string(variable.dtype),
            describe_sizes(variable.sizes), to_string(value.dtype), describe_sizes(value.sizes));
   }
