@@ -5,6 +5,7 @@
 
 #include "base/division.hpp"
 #include "base/yielding.hpp"
+#include "compiler/passes/match.hpp"
 #include "compiler/passes/quantized_weights.hpp"
 #include "compiler/passes/rules.hpp"
 
@@ -52,16 +53,6 @@ struct BlockWeights {
   compose::BlockMatmul op;
   std::shared_ptr<const Blob> codes, scales, zeros;
 };
-
-// The largest block that lies within those of the file and adds little padding, or 0.
-Index choose_block(const QuantizedWeights& weights) {
-  constexpr Index least = 16, most = 256;
-  const Index k = weights.sizes[0], given = weights.op.block < k ? weights.op.block : 0;
-  for (Index block = most; block >= least; block /= 2) {
-    if (given % block == 0 && (round_up(k, block) - k <= k / 16 || block == least)) return block;
-  }
-  return 0;
-}
 
 std::shared_ptr<const Blob> pack_columns(const CodeReader& codes, const compose::BlockMatmul& op,
                                          Index n) {
@@ -117,9 +108,8 @@ BlockWeights repack(const Rewriter& rewriter, const QuantizedWeights& weights, I
 bool suits_block_matmul(const Rewriter& rewriter, const QuantizedWeights& weights) {
   const ValueId codes = weights.operands[0], zero = weights.operands[2];
   const ir::Type& type = rewriter[codes].type;
-  if (type.rank() != 2 || type.element_count() < least_compact_elements ||
-      !is_integer(type.dtype) || size_of(type.dtype) != 1 || weights.op.dtype != DType::f32 ||
-      !rewriter[weights.operands[1]].is<ir::Constant>())
+  if (type.rank() != 2 || type.element_count() < least_compact_elements || !is_byte(type.dtype) ||
+      weights.op.dtype != DType::f32 || !rewriter[weights.operands[1]].is<ir::Constant>())
     return false;
   return (zero == absent || rewriter[zero].type.dtype == type.dtype) &&
          (weights.per_tensor || weights.op.axis == (weights.op.block > 0 ? 0 : 1));
@@ -128,17 +118,16 @@ bool suits_block_matmul(const Rewriter& rewriter, const QuantizedWeights& weight
 }  // namespace
 
 Rewriter::Rule multiply_by_blocks(bool has_gradients) {
-  // A gradient reads the weights transposed, and both then share the floats.
-  const bool applies = !has_gradients;
-  return [applies, shared = std::map<ValueId, BlockWeights>()](Rewriter& rewriter,
-                                                               ValueId id) mutable {
+  return [has_gradients, shared = std::map<ValueId, BlockWeights>()](Rewriter& rewriter,
+                                                                     ValueId id) mutable {
     const ir::Node& node = rewriter[id];
-    if (!applies || !node.is<ir::Matmul>() || node.as<ir::Matmul>()->epilogue != Epilogue{})
+    // A gradient multiplies by the transposed weights, and both products then share the floats.
+    if (has_gradients || !node.is<ir::Matmul>() || node.as<ir::Matmul>()->epilogue != Epilogue{})
       return absent;
     const ValueId matrix = node.operands[1];
     const std::optional<QuantizedWeights> weights = match_quantized_weights(rewriter, matrix);
     if (!weights || !suits_block_matmul(rewriter, *weights)) return absent;
-    const Index block = choose_block(*weights);
+    const Index block = choose_block(weights->sizes[0], weights->op.block);
     if (block == 0) return rewriter.decline(id, "its weights' blocks are not multiples of 16");
     const BlockWeights packed =
         shared.contains(matrix) ? shared.at(matrix) : repack(rewriter, *weights, block);

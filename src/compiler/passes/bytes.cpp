@@ -162,8 +162,7 @@ ValueId pool_widened(Rewriter& rewriter, ValueId id) {
   const DType dtype = rewriter[id].type.dtype;
   const ir::Node& pool = rewriter[rewriter[id].operands[0]];
   const auto* op = pool.as<ir::Pool>();
-  if (op == nullptr || op->kind != ir::Pool::Kind::max || !fits_byte_pool(*op) ||
-      !is_integer(dtype) || size_of(dtype) != 1)
+  if (op == nullptr || op->kind != ir::Pool::Kind::max || !fits_byte_pool(*op) || !is_byte(dtype))
     return absent;
   const ir::Node& wide = rewriter[pool.operands[0]];
   if (!wide.is(ScalarOp::cast) || rewriter[wide.operands[0]].type.dtype != dtype) return absent;

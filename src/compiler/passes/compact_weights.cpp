@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "compiler/passes/match.hpp"
 #include "compiler/passes/quantized_weights.hpp"
 #include "compiler/passes/rules.hpp"
 
@@ -13,15 +14,14 @@ namespace {
 template <class Change>
 ValueId dequantize_changed(Rewriter& rewriter, ValueId id, const QuantizedWeights& weights,
                            const Change& change) {
-  ir::Builder builder = rewriter.builder(id);
-  return builder.tuple(compose::with_values(builder, weights.operands, [&](compose::Values in) {
+  return build_results(rewriter, id, weights.operands, [&](compose::Values in) {
     for (std::size_t index = 0; index < in.size(); ++index) {
       if (index == 0 ||
           (weights.op.block > 0 && in[index] && compose::type_of(in[index]).element_count() != 1))
         in[index] = change(in[index], index == 0);
     }
     return compose::Values{compose::composite(weights.op, in)};
-  }));
+  });
 }
 
 ValueId transpose_weights(Rewriter& rewriter, ValueId id, QuantizedWeights weights) {
@@ -57,7 +57,7 @@ ValueId reshape_weights(Rewriter& rewriter, ValueId id, QuantizedWeights weights
   });
 }
 
-ValueId widen_weights(Rewriter& rewriter, ValueId id, QuantizedWeights weights) {
+ValueId dequantize_to_f32(Rewriter& rewriter, ValueId id, QuantizedWeights weights) {
   weights.op.dtype = DType::f32;
   ir::Builder builder = rewriter.builder(id);
   // The scales of blocks are many enough to be worth keeping in 16 bits.
@@ -103,11 +103,10 @@ ValueId gather_compact(Rewriter& rewriter, ValueId id) {
   if (!weights && axis == rank - 1) return absent;
   std::vector<ValueId> operands = weights ? weights->operands : std::vector{table};
   operands.push_back(rewriter[id].operands[1]);
-  ir::Builder builder = rewriter.builder(id);
-  return builder.tuple(compose::with_values(builder, operands, [&](const compose::Values& in) {
+  return build_results(rewriter, id, operands, [&](const compose::Values& in) {
     return compose::Values{weights ? weights->op.gathered(in, in.back(), axis)
                                    : compose::gather_encoded(in[0], in.back(), axis)};
-  }));
+  });
 }
 
 }  // namespace
@@ -123,7 +122,7 @@ ValueId look_through_weights(Rewriter& rewriter, ValueId id) {
     return node.is_reshape() ? reshape_packed(rewriter, id, *decode) : absent;
   std::optional<QuantizedWeights> weights = match_quantized_weights(rewriter, node.operands[0]);
   if (!weights) return absent;
-  if (widens) return widen_weights(rewriter, id, std::move(*weights));
+  if (widens) return dequantize_to_f32(rewriter, id, std::move(*weights));
   return node.is_reshape() ? reshape_weights(rewriter, id, std::move(*weights))
                            : transpose_weights(rewriter, id, std::move(*weights));
 }

@@ -6,6 +6,7 @@
 #include "base/division.hpp"
 #include "base/floats.hpp"
 #include "compiler/passes/match.hpp"
+#include "compiler/passes/quantized_weights.hpp"
 #include "compiler/passes/rules.hpp"
 #include "compiler/target.hpp"
 #include "graph/api/windows.hpp"
@@ -30,16 +31,12 @@ void add_gates_in_blocks(const compose::Recurrent& op, const Values& in, Index b
                          Values& operands) {
   using enum compose::Recurrent::Operand;
   const Index units = op.units, blocks = divide_up(units, block), gates = op.cell.gates();
-  const auto unsigned_form = [](const Value& x) {
-    return x.dtype() == DType::u8 ? x
-                                  : bitwise_xor(compose::node(ir::BitCast{DType::u8}, {x}), 128);
-  };
   for (Index gate = 0; gate < gates; ++gate) {
-    const Value columns = transpose(unsigned_form(op.gate(in[matrix], gate)));
+    const Value columns = transpose(as_unsigned(op.gate(in[matrix], gate)));
     operands.push_back(
         reshape(compose::pad_axis(columns, 1, 0, blocks * block - units), {units, blocks, block}));
   }
-  for (const Value& list : {in[matrix_scales], unsigned_form(in[matrix_zeros])}) {
+  for (const Value& list : {in[matrix_scales], as_unsigned(in[matrix_zeros])}) {
     for (Index gate = 0; gate < gates; ++gate)
       operands.push_back(expand(reshape(op.gate(expand(list, {gates * units}), gate), {units, 1}),
                                 {units, blocks}));
@@ -96,8 +93,7 @@ ValueId to_recurrence_kernel(Rewriter& rewriter, ValueId id, const compose::Recu
                          given.is_constant(matrix_zeros) &&
                          given[matrix_scales].dtype == DType::f32 &&
                          given[matrix_zeros].dtype == given[matrix].dtype;
-  Index block = in_blocks ? 256 : 0;
-  while (block > 16 && round_up(op.units, block) - op.units > op.units / 16) block /= 2;
+  const Index block = in_blocks ? choose_block(op.units) : 0;
   return build_results(rewriter, id, node.operands, [&](const Values& in) {
     Values operands{in[inputs], in[bias], in[hidden_state], in[cell_state], {}, in[peepholes]};
     if (in[lengths]) {
@@ -131,7 +127,7 @@ bool suits_attention_kernel(const ir::Operands& in) {
   const auto is_weight = [&](std::size_t index) {
     return in.is_constant(index) && in[index].rank() == 2;
   };
-  return (dtype == DType::f32 || is_half(dtype)) && !is_weight(1) && !is_weight(2);
+  return is_computed_in_f32(dtype) && !is_weight(1) && !is_weight(2);
 }
 
 ValueId to_attention_kernel(Rewriter& rewriter, ValueId id,

@@ -43,13 +43,8 @@ class Producer {
     return integers != nullptr ? integers->is_matmul
                                : !std::holds_alternative<ir::Convolution>(op_);
   }
-  Epilogue& epilogue() {
-    if (auto* integers = std::get_if<ir::IntegerProduct>(&op_))
-      return integers->convolution.epilogue;
-    if (auto* blocks = std::get_if<ir::BlockProduct>(&op_)) return blocks->epilogue;
-    return is_matmul() ? std::get<ir::Matmul>(op_).epilogue
-                       : std::get<ir::Convolution>(op_).epilogue;
-  }
+  Epilogue& epilogue() { return *epilogue_of(op_); }
+
   /// Whether what it stores is still a sum of products and a bias.
   bool is_affine() {
     if (epilogue().residual) decline("the product before it already adds a residual");

@@ -14,7 +14,6 @@ namespace {
 
 using compose::Interpolation;
 
-bool is_computed_in_f32(DType dtype) { return dtype == DType::f32 || is_half(dtype); }
 // Whether f32 holds each of its values, and is what the decompositions compute it in.
 bool fits_f32(DType dtype) { return dtype == DType::f32 || size_of(dtype) < 4; }
 

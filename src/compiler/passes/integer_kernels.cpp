@@ -18,9 +18,6 @@ namespace {
 using compose::composite_of;
 using compose::Values;
 
-bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
-bool is_narrow_float(DType dtype) { return dtype == DType::f32 || is_half(dtype); }
-
 // Whether a scale or a zero point is left out, or is one value, or is a list of `length`.
 bool is_list(const Rewriter& rewriter, ValueId id, Index length = 1) {
   if (id == absent) return true;
@@ -37,7 +34,7 @@ struct Coded {
     const DType dtype = rewriter[codes].type.dtype;
     return is_byte(dtype) && is_list(rewriter, zero, length) && is_list(rewriter, scale, length) &&
            (zero == absent || rewriter[zero].type.dtype == dtype) &&
-           (scale == absent || is_narrow_float(rewriter[scale].type.dtype));
+           (scale == absent || is_computed_in_f32(rewriter[scale].type.dtype));
   }
 };
 
@@ -50,10 +47,6 @@ Value unsigned_zero(const Value& zero, DType dtype, const Value& beside) {
   const int raise = dtype == DType::i8 ? 128 : 0;
   if (!zero) return compose::scalar(beside, DType::f32, raise);
   return raise != 0 ? one_float(zero) + raise : one_float(zero);
-}
-
-Value as_unsigned(const Value& x) {
-  return x.dtype() == DType::u8 ? x : bitwise_xor(compose::node(ir::BitCast{DType::u8}, {x}), 128);
 }
 
 Value quantize_to(DType dtype, const Value& x, const Value& scale, const Value& zero) {
@@ -265,8 +258,8 @@ ValueId from_group(Rewriter& rewriter, ValueId id, const Product& product) {
 ValueId from_quantize(Rewriter& rewriter, ValueId id, const compose::Quantize& op) {
   const ir::Node& node = rewriter[id];
   if (match_quantized_weights(rewriter, node.operands[0])) return absent;  // They stay weights.
-  if (!is_byte(op.dtype) || !is_narrow_float(op.precision) || op.block != 0 ||
-      !is_narrow_float(rewriter[node.operands[0]].type.dtype) ||
+  if (!is_byte(op.dtype) || !is_computed_in_f32(op.precision) || op.block != 0 ||
+      !is_computed_in_f32(rewriter[node.operands[0]].type.dtype) ||
       !is_list(rewriter, node.operands[1]) || !is_list(rewriter, node.operand(2)) ||
       (node.operand(2) != absent && rewriter[node.operand(2)].type.dtype != op.dtype))
     return absent;
@@ -278,7 +271,7 @@ ValueId from_quantize(Rewriter& rewriter, ValueId id, const compose::Quantize& o
 ValueId from_dequantize(Rewriter& rewriter, ValueId id, const compose::Dequantize& op) {
   const ir::Node& node = rewriter[id];
   // Weights wait for their product.
-  if (is_stored(rewriter, node.operands[0]) || op.block != 0 || !is_narrow_float(op.dtype) ||
+  if (is_stored(rewriter, node.operands[0]) || op.block != 0 || !is_computed_in_f32(op.dtype) ||
       !Coded{node.operands[0], node.operand(2), node.operands[1]}.fits(rewriter))
     return absent;
   return build_results(rewriter, id, node.operands, [&](const Values& in) {
@@ -305,8 +298,8 @@ ValueId from_blocks(Rewriter& rewriter, ValueId id, const compose::BlockMatmul& 
   const ir::Operands in(rewriter.program(), node.operands);
   if (!in.is_constant(1) || !in.is_constant(2) || in[1].element_count() == 0 || op.k == 0 ||
       op.block < 16 || op.block > 256 ||
-      !std::has_single_bit(static_cast<std::uint64_t>(op.block)) || !is_narrow_float(in[0].dtype) ||
-      !is_narrow_float(in[2].dtype) ||
+      !std::has_single_bit(static_cast<std::uint64_t>(op.block)) ||
+      !is_computed_in_f32(in[0].dtype) || !is_computed_in_f32(in[2].dtype) ||
       (in.has(3) && (!in.is_constant(3) || in[3].dtype != DType::u8)))
     return absent;
   return build_results(rewriter, id, node.operands, [&](const Values& values) {

@@ -54,6 +54,10 @@ std::vector<float> largest_of(const ir::Node& weights) {
 
 }  // namespace
 
+Value as_unsigned(const Value& x) {
+  return x.dtype() == DType::u8 ? x : bitwise_xor(compose::node(ir::BitCast{DType::u8}, {x}), 128);
+}
+
 ValueId build_results(Rewriter& rewriter, ValueId id, std::span<const ValueId> operands,
                       const std::function<compose::Values(const compose::Values&)>& build) {
   ir::Builder builder = rewriter.builder(id);
@@ -76,6 +80,11 @@ WithScalar match_with_scalar(const Rewriter& rewriter, ValueId id, ScalarOp op) 
   return in_order ? in_order : with_scalar(rewriter, b, a);
 }
 
+WithScalar match_lower_bound(const Rewriter& rewriter, ValueId id) {
+  if (rewriter[id].is(ScalarOp::relu)) return {rewriter[id].operands[0], 0};
+  return match_with_scalar(rewriter, id, ScalarOp::max);
+}
+
 WithScalar match_scaled(const Rewriter& rewriter, ValueId id) {
   const ir::Node& node = rewriter[id];
   if (!node.is(ScalarOp::divide)) return match_with_scalar(rewriter, id, ScalarOp::multiply);
@@ -88,6 +97,16 @@ bool is_product(const ir::Node& node) {
   return node.is<ir::Matmul>() || node.is<ir::Convolution>();
 }
 
+Epilogue* epilogue_of(ir::Op& op) {
+  if (auto* matmul = std::get_if<ir::Matmul>(&op)) return &matmul->epilogue;
+  if (auto* convolution = std::get_if<ir::Convolution>(&op)) return &convolution->epilogue;
+  if (auto* blocks = std::get_if<ir::BlockProduct>(&op)) return &blocks->epilogue;
+  auto* integers = std::get_if<ir::IntegerProduct>(&op);
+  return integers != nullptr ? &integers->convolution.epilogue : nullptr;
+}
+
+const Epilogue* epilogue_of(const ir::Op& op) { return epilogue_of(const_cast<ir::Op&>(op)); }
+
 DType declared_type(const ir::Node& product) {
   const auto* matmul = product.as<ir::Matmul>();
   return matmul != nullptr ? matmul->declared : product.as<ir::Convolution>()->declared;
@@ -95,7 +114,7 @@ DType declared_type(const ir::Node& product) {
 
 Weights::Weights(const ir::Node& node) : dtype_(node.type.dtype) {
   const auto* constant = node.as<ir::Constant>();
-  if (constant == nullptr || (dtype_ != DType::f32 && !is_half(dtype_))) return;
+  if (constant == nullptr || !is_computed_in_f32(dtype_)) return;
   data_ = constant->data->data();
   count_ = node.type.element_count();
 }

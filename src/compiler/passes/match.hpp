@@ -2,10 +2,17 @@
 
 // Small patterns that several rules look for.
 
+#include "base/floats.hpp"
 #include "compiler/passes/rewriter.hpp"
 #include "graph/api/composite.hpp"
 
 namespace headrace::compiler {
+
+inline bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
+inline bool is_computed_in_f32(DType dtype) { return dtype == DType::f32 || is_half(dtype); }
+
+/// A u8 as it is, or an i8 plus 128 as a u8.
+Value as_unsigned(const Value& x);
 
 /// Adds, with the origin of `id`, what `build` makes of the operands. It stands for the node's
 /// results.
@@ -24,6 +31,8 @@ struct WithScalar {
 /// If `id` is the commutative `op` of a value and a scalar constant.
 WithScalar match_with_scalar(const Rewriter& rewriter, ValueId id, ScalarOp op);
 
+/// If `id` is a ReLU, or the maximum of a value and a scalar constant: the value and the bound.
+WithScalar match_lower_bound(const Rewriter& rewriter, ValueId id);
 /// If `id` multiplies or divides a value by a scalar constant: the value and the factor.
 WithScalar match_scaled(const Rewriter& rewriter, ValueId id);
 
@@ -44,6 +53,9 @@ std::span<const float> floats_of(const ir::Node& node);
 
 /// Whether it is a matmul or a convolution.
 bool is_product(const ir::Node& node);
+/// The epilogue of a matmul, a convolution or a quantised product, and null for any other operator.
+Epilogue* epilogue_of(ir::Op& op);
+const Epilogue* epilogue_of(const ir::Op& op);
 /// The type that a product's factors had before they were widened.
 DType declared_type(const ir::Node& product);
 

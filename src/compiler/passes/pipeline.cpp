@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/passes/match.hpp"
 #include "compiler/passes/packing.hpp"
 #include "compiler/passes/rules.hpp"
 #include "graph/print.hpp"
@@ -47,11 +48,9 @@ class Passes {
 
   /// Adds the rules for a program in bytes, if this is one and the target has the kernels.
   std::vector<Rewriter::Rule> with_byte_rules(std::vector<Rewriter::Rule> rules) const {
-    const auto is_byte = [](const ir::Node& node) {
-      return node.type.dtype == DType::u8 || node.type.dtype == DType::i8;
-    };
+    const auto gives_bytes = [](const ir::Node& node) { return is_byte(node.type.dtype); };
     if (kernels_.target->has_kernel({ir::IntegerProduct{}}) &&
-        std::ranges::any_of(program_.nodes, is_byte))
+        std::ranges::any_of(program_.nodes, gives_bytes))
       rules.insert(rules.end(), {absorb_requantization, stay_in_bytes});
     return rules;
   }

@@ -13,13 +13,11 @@ namespace {
 // Whether it is a matmul with constant weights that stores its sums and a bias in f32.
 bool is_projection(const ir::Program& program, const ir::Node& node) {
   const auto* integers = node.as<ir::IntegerProduct>();
-  const Epilogue* epilogue = nullptr;
-  if (const auto* matmul = node.as<ir::Matmul>()) epilogue = &matmul->epilogue;
-  if (const auto* blocks = node.as<ir::BlockProduct>()) epilogue = &blocks->epilogue;
-  if (integers != nullptr && integers->is_matmul) epilogue = &integers->convolution.epilogue;
-  if (epilogue == nullptr || *epilogue != Epilogue{.bias = epilogue->bias} ||
-      node.type.dtype != DType::f32)
-    return false;
+  const bool is_matmul = integers != nullptr ? integers->is_matmul
+                                             : node.is<ir::Matmul>() || node.is<ir::BlockProduct>();
+  if (!is_matmul || node.type.dtype != DType::f32) return false;
+  const Epilogue& epilogue = *epilogue_of(node.op);
+  if (epilogue != Epilogue{.bias = epilogue.bias}) return false;
   const ir::Node& weights = program[node.operands[1]];
   return weights.is<ir::Constant>() && weights.type.element_count() > 0 &&
          (weights.type.rank() == 2 || node.is<ir::BlockProduct>());
@@ -41,10 +39,7 @@ Index columns_of(const ir::Program& program, const ir::Node& node) {
 }
 
 ir::Op with_bias(ir::Op op) {
-  if (auto* matmul = std::get_if<ir::Matmul>(&op)) matmul->epilogue.bias = true;
-  if (auto* blocks = std::get_if<ir::BlockProduct>(&op)) blocks->epilogue.bias = true;
-  if (auto* integers = std::get_if<ir::IntegerProduct>(&op))
-    integers->convolution.epilogue.bias = true;
+  epilogue_of(op)->bias = true;
   return op;
 }
 

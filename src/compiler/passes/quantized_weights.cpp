@@ -1,8 +1,18 @@
 #include "compiler/passes/quantized_weights.hpp"
 
 #include <algorithm>
+#include "base/division.hpp"
 
 namespace headrace::compiler {
+
+Index choose_block(Index k, Index given) {
+  constexpr Index least = 16, most = 256;
+  for (Index block = most; block >= least; block /= 2) {
+    const bool divides = given >= k || given % block == 0;
+    if (divides && (round_up(k, block) - k <= k / 16 || block == least)) return block;
+  }
+  return 0;
+}
 
 // Packed numbers are not transposed by folding, so that is left to whatever reads them.
 bool is_stored(const Rewriter& rewriter, ValueId id) {

@@ -10,6 +10,10 @@ namespace headrace::compiler {
 /// A smaller tensor is not worth a launch in each run.
 constexpr Index least_compact_elements = 4096;
 
+/// The length of the blocks in which to store columns of `k` weights: the largest that adds little
+/// padding and divides the file's own `given` length, if it has one. It is 0 if none divides that.
+Index choose_block(Index k, Index given = 0);
+
 /// The node's operator if it is a `Decode` of a constant, and otherwise null.
 const compose::Decode* decoded_constant(const Rewriter& rewriter, ValueId id);
 

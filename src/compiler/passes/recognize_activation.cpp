@@ -26,9 +26,7 @@ std::optional<Ramp> match_ramp(const Rewriter& rewriter, ValueId id, ValueId x, 
   if (steps == 0 || rewriter.uses(id) != 1) return {};
   const WithScalar scaled = match_scaled(rewriter, id);
   const WithScalar shifted = match_with_scalar(rewriter, id, ScalarOp::add);
-  const WithScalar raised = rewriter[id].is(ScalarOp::relu)
-                                ? WithScalar{rewriter[id].operands[0], 0}
-                                : match_with_scalar(rewriter, id, ScalarOp::max);
+  const WithScalar raised = match_lower_bound(rewriter, id);
   const WithScalar capped = match_with_scalar(rewriter, id, ScalarOp::min);
   const WithScalar step = scaled ? scaled : shifted ? shifted : raised ? raised : capped;
   // Larger constants could make a step overflow or lose digits, which the ramp would not.

@@ -81,9 +81,7 @@ struct Rounded {
 
   void peel_bounds(const Rewriter& rewriter) {
     while (rewriter.uses(value) == 1) {
-      const WithScalar low = rewriter[value].is(ScalarOp::relu)
-                                 ? WithScalar{rewriter[value].operands[0]}
-                                 : match_with_scalar(rewriter, value, ScalarOp::max);
+      const WithScalar low = match_lower_bound(rewriter, value);
       const WithScalar step = low ? low : match_with_scalar(rewriter, value, ScalarOp::min);
       if (!step || std::isnan(step.scalar)) return;
       bound(low ? step.scalar : -HUGE_VAL, low ? HUGE_VAL : step.scalar);

@@ -11,8 +11,8 @@ namespace headrace::compiler {
 namespace {
 
 bool is_constant_matrix(const ir::Node& node) {
-  return node.is<ir::Constant>() && (node.type.dtype == DType::f32 || is_half(node.type.dtype)) &&
-         node.type.rank() == 2 && node.type.element_count() > 0;
+  return node.is<ir::Constant>() && is_computed_in_f32(node.type.dtype) && node.type.rank() == 2 &&
+         node.type.element_count() > 0;
 }
 
 bool are_constants(const Rewriter& rewriter, std::span<const ValueId> ids) {
