@@ -12,8 +12,8 @@ CpuSubstitute substitute_for(const kernels::MatmulProblem& problem, std::size_t 
   CpuSubstitute substitute{kernels::cpu::make_kernel(problem, workers)};
   if (!is_half(problem.format.storage)) return substitute;
   const kernels::Index count = problem.k * problem.n;
-  const kernels::ElementwiseProblem widening{
-      {count}, {{problem.format.storage, {1}}}, {{ScalarOp::cast, DType::f32}}, {1}};
+  const auto widening =
+      kernels::ElementwiseProblem::dense_copy(count, problem.format.storage, DType::f32);
   substitute.conversions.push_back(
       {kernels::cpu::make_kernel(widening, workers), count * sizeof(float)});
   return substitute;
@@ -27,17 +27,15 @@ CpuSubstitute substitute_for(const kernels::ConvolutionProblem& problem, std::si
   kernels::ConvolutionProblem own = problem;
   own.filter.format = kernels::cpu::choose_format(own.filter, {.plain_sums = true});
   CpuSubstitute substitute{kernels::cpu::make_kernel(own, workers)};
-  const kernels::Index taps = kernels::product(own.filter.window.size);
-  const kernels::Index inputs = own.filter.input_channels / own.filter.groups;
-  const kernels::Index outputs = own.filter.output_channels;
-  if (taps * inputs == 0) return substitute;
+  const kernels::Index count = kernels::weight_count(own.filter);
+  if (count == 0) return substitute;
 
   kernels::ElementwiseProblem unpacking = kernels::gpu_filter_packing(problem.filter);
   std::swap(unpacking.inputs[0].strides, unpacking.output_strides);
   if (!unpacking.instructions.empty())
     std::swap(unpacking.inputs[0].dtype, unpacking.instructions[0].dtype);
-  substitute.conversions.push_back({kernels::cpu::make_kernel(unpacking, workers),
-                                    outputs * inputs * taps * size_of(own.filter.dtype)});
+  substitute.conversions.push_back(
+      {kernels::cpu::make_kernel(unpacking, workers), count * size_of(own.filter.dtype)});
   substitute.conversions.push_back(
       {kernels::cpu::make_kernel(own.filter, workers), kernels::cpu::packed_bytes(own.filter)});
   return substitute;

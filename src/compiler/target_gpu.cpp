@@ -114,8 +114,7 @@ class GpuTarget final : public Target {
 
   std::size_t packed_bytes(const kernels::FilterProblem& filters) const override {
     if (!supports(device_, filters.dtype)) return kernels::cpu::packed_bytes(filters);
-    return filters.output_channels * (filters.input_channels / filters.groups) *
-           kernels::product(filters.window.size) * size_of(filters.format.storage);
+    return kernels::weight_count(filters) * size_of(filters.format.storage);
   }
 
   bool gains_from_chaining(const kernels::ConvolutionChainProblem& /*chain*/) const override {

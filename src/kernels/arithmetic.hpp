@@ -14,6 +14,15 @@ constexpr Index product(std::span<const Index> extents) {
   return result;
 }
 
+/// The products that add up to one output of a convolution.
+constexpr Index terms_per_output(const FilterProblem& filter) {
+  return filter.input_channels / filter.groups * product(filter.window.size);
+}
+
+constexpr Index weight_count(const FilterProblem& filter) {
+  return filter.output_channels * terms_per_output(filter);
+}
+
 constexpr Index output_pixels(const ImageSizes& sizes) {
   return sizes.batch * product(sizes.output);
 }

@@ -65,6 +65,13 @@ struct ElementwiseProblem {
   std::vector<Instruction> instructions;
   Extents output_strides;  ///< The output takes the last register.
 
+  /// Copies `count` dense elements, with a cast if the two types differ.
+  static ElementwiseProblem dense_copy(Index count, DType from, DType to) {
+    ElementwiseProblem problem{{count}, {{from, {1}}}, {}, {1}};
+    if (from != to) problem.instructions = {{ScalarOp::cast, to}};
+    return problem;
+  }
+
   static constexpr Slot input(std::size_t number) { return reads(static_cast<int>(number)); }
   Slot output() const { return writes(static_cast<int>(inputs.size())); }
 };

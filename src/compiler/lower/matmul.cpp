@@ -166,8 +166,8 @@ PackedView gate_matrix(Lowering& lowering, const ir::Recurrence& op, Index gate)
   const View given = lowering.dense_operand(index);
   if (given.dtype == DType::f32) return {given};
   const View wide = lowering.allocate({DType::f32, given.sizes});
-  const kernels::ElementwiseProblem widening{
-      {given.element_count()}, {{given.dtype, {1}}}, {{ScalarOp::cast, DType::f32}}, {1}};
+  const auto widening =
+      kernels::ElementwiseProblem::dense_copy(given.element_count(), given.dtype, DType::f32);
   lowering.launch(widening,
                   {{kernels::ElementwiseProblem::input(0), given}, {widening.output(), wide}});
   return {wide};

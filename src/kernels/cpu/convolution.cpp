@@ -8,20 +8,13 @@
 namespace headrace::kernels::cpu {
 namespace {
 
-Index weights_per_output(const FilterProblem& filter) {
-  return filter.input_channels / filter.groups * product(filter.window.size);
-}
-
 std::size_t plain_bytes(const FilterProblem& filter) {
-  return filter.output_channels * weights_per_output(filter) * sizeof(double);
+  return weight_count(filter) * sizeof(double);
 }
 
 KernelPointer make_plain_packer(const FilterProblem& filter, std::size_t workers) {
-  return make_kernel(
-      ElementwiseProblem{.shape = {filter.output_channels * weights_per_output(filter)},
-                         .inputs = {{DType::f64, {1}}},
-                         .output_strides = {1}},
-      workers);
+  return make_kernel(ElementwiseProblem::dense_copy(weight_count(filter), DType::f64, DType::f64),
+                     workers);
 }
 
 // `terms` counts by tap, and then by input channel.
@@ -51,7 +44,7 @@ KernelPointer make_plain(const ConvolutionProblem& problem, std::size_t workers)
   constexpr Index tap_cost = 8;
   const Index channels = problem.filter.output_channels;
   const Index outputs = output_pixels(problem.sizes) * channels;
-  const Index terms = weights_per_output(problem.filter), step = std::min(terms, limit / tap_cost);
+  const Index terms = terms_per_output(problem.filter), step = std::min(terms, limit / tap_cost);
   const Index work = 1 + step + tap_cost * std::min(step, product(problem.filter.window.size));
   const auto convolve = [=](Range range, Range part, void* const* operands) {
     auto* const output = static_cast<double*>(operands[GemmSlots::output]);
@@ -134,8 +127,8 @@ WeightFormat choose_format(const FilterProblem& problem, const FilterUse& use) {
   if (use.plain_sums) return {dtype, Layout::panels};
   const Layout layout = winograd_layout(problem, use.expected_pixels).value_or(Layout::panels);
   const Index channels = problem.input_channels / problem.groups;
-  if (!use.allows_bf16 || !gains_from_bf16(channels * product(problem.window.size),
-                                           problem.output_channels / problem.groups))
+  if (!use.allows_bf16 ||
+      !gains_from_bf16(terms_per_output(problem), problem.output_channels / problem.groups))
     return {dtype, layout};
   if (layout == Layout::panels) return {DType::bf16, Layout::pairs};
   // Patches of 4 by 4 save more than bf16 does, and would magnify its rounding too much.

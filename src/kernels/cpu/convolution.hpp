@@ -57,9 +57,7 @@ struct ConvolutionOperands {
   ConvolutionOperands(const ConvolutionProblem& problem, void* const* operands)
       : input(static_cast<const float*>(operands[GemmSlots::input])),
         filters(static_cast<const float*>(operands[GemmSlots::weights])),
-        destination(make_destination(problem.epilogue, operands[GemmSlots::bias],
-                                     operands[GemmSlots::residual], operands[GemmSlots::output],
-                                     problem.filter.output_channels)) {}
+        destination(destination_of(problem.epilogue, problem.filter.output_channels, operands)) {}
 
   const float* input;
   const float* filters;

@@ -30,10 +30,6 @@ Index output_row_bytes(const ConvolutionProblem& stage) {
   return stage.sizes.output[1] * stage.filter.output_channels * output_bytes(stage);
 }
 
-Index products_per_output(const FilterProblem& filter) {
-  return filter.input_channels / filter.groups * product(filter.window.size);
-}
-
 struct BandCost {
   Index work = 0;   // In multiply-adds.
   Index bytes = 0;  // Of the images between the stages.
@@ -45,8 +41,7 @@ BandCost cost_of_band(const Stages& stages, Index rows) {
   for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
     const Index outputs = rows * stage->sizes.output[1] * stage->filter.output_channels;
     const Gemm::Step step = Gemm(stage->filter.format).step();
-    cost.work +=
-        outputs * (products_per_output(stage->filter) * step.work / step.terms + store_cost);
+    cost.work += outputs * (terms_per_output(stage->filter) * step.work / step.terms + store_cost);
     if (stage != stages.rbegin()) cost.bytes += outputs * output_bytes(*stage);
     rows = std::min(stage->sizes.input[0], rows_under(stage->filter.window, {0, rows}).count);
   }
@@ -72,7 +67,7 @@ Index count_bands(const Stages& stages, Index workers) {
 bool can_be_banded(const ConvolutionProblem& stage) {
   const Window& window = stage.filter.window;
   // A band must not lie wholly in the padding.
-  return stage.filter.dtype != DType::f64 && products_per_output(stage.filter) > 0 &&
+  return stage.filter.dtype != DType::f64 && terms_per_output(stage.filter) > 0 &&
          winograd_size(stage.filter.format) == 0 &&
          stage.filter.format.layout != WeightFormat::Layout::planes &&
          std::max(window.pad_begin[0], window.pad_end[0]) < reach_of(window);

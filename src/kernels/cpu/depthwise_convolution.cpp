@@ -13,8 +13,7 @@ namespace {
 Index group_size(const FilterProblem& filter) { return filter.input_channels / filter.groups; }
 
 std::size_t depthwise_filter_bytes(const FilterProblem& filter) {
-  return filter.output_channels * group_size(filter) * product(filter.window.size) *
-         size_of(filter.format.storage);
+  return weight_count(filter) * size_of(filter.format.storage);
 }
 
 KernelPointer make_depthwise_packer(const FilterProblem& filter, std::size_t workers) {

@@ -245,7 +245,6 @@ class DirectConvolution final : public TiledKernel {
   void multiply_bytes(GemmTiling::Tile& tile, const void* const* rows,
                       void* const* operands) const {
     const auto* const packed = static_cast<const char*>(operands[GemmSlots::weights]);
-    const Panels& layout = tile.product.layout;
     IntegerDestination destination =
         integer_destination(problem_, *bytes_, gemm_.routines().finish, operands, tile.rows.first);
     destination.column_sums = reinterpret_cast<const std::int32_t*>(packed + trailer_.column_sums);
@@ -275,9 +274,8 @@ class DirectConvolution final : public TiledKernel {
 
     const auto* const table = static_cast<const std::uint8_t*>(operands[IntegerSlots::table]);
     if (table == nullptr || !tile.last_phase) return;
-    const Index first = tile.product.panels.first * layout.width,
-                stride = problem_.filter.output_channels;
-    const Index columns = std::min(layout.n, tile.product.panels.end() * layout.width) - first;
+    const auto [first, columns] = columns_of(tile);
+    const Index stride = problem_.filter.output_channels;
     const Index lines = columns == stride ? 1 : tile.rows.count;
     auto* bytes = static_cast<std::uint8_t*>(destination.data) + tile.product.first_column + first;
     for (Index line = 0; line < lines; ++line, bytes += stride)

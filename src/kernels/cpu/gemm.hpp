@@ -65,6 +65,12 @@ struct MatrixView {
 Destination make_destination(const Epilogue& epilogue, const void* bias, const void* residual,
                              void* output, Index stride);
 
+/// The same for a launch whose operands are the `GemmSlots`, and whose output has `n` columns.
+inline Destination destination_of(const Epilogue& epilogue, Index n, void* const* operands) {
+  return make_destination(epilogue, operands[GemmSlots::bias], operands[GemmSlots::residual],
+                          operands[GemmSlots::output], n);
+}
+
 /// The destination for one of several ranges of the depth, which add up in the output.
 Destination for_partial_sum(Destination destination, bool first, bool last);
 

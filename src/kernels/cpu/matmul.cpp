@@ -10,11 +10,6 @@
 namespace headrace::kernels::cpu {
 namespace {
 
-Destination destination_of(const Epilogue& epilogue, Index n, void* const* operands) {
-  return make_destination(epilogue, operands[GemmSlots::bias], operands[GemmSlots::residual],
-                          operands[GemmSlots::output], n);
-}
-
 LoopNest rows_of(const MatmulProblem& problem) {
   LoopNest rows{problem.batch, {{problem.a_strides.begin(), problem.a_strides.end() - 1}}};
   rows.shape.push_back(problem.m);

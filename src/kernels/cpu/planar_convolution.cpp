@@ -28,20 +28,13 @@ struct StridePhases {
   Index stride, dilation, count, halo;
 };
 
-Index planar_terms(const FilterProblem& filter) {
-  return filter.input_channels / filter.groups * product(filter.window.size);
-}
-
 std::size_t planar_filter_bytes(const FilterProblem& filter) {
-  return filter.output_channels * planar_terms(filter) * sizeof(float);
+  return weight_count(filter) * sizeof(float);
 }
 
 KernelPointer make_planar_packer(const FilterProblem& filter, std::size_t workers) {
-  ElementwiseProblem copy{.shape = {filter.output_channels * planar_terms(filter)},
-                          .inputs = {{filter.dtype, {1}}},
-                          .output_strides = {1}};
-  if (is_half(filter.dtype)) copy.instructions = {{ScalarOp::cast, DType::f32}};
-  return make_kernel(copy, workers);
+  return make_kernel(ElementwiseProblem::dense_copy(weight_count(filter), filter.dtype, DType::f32),
+                     workers);
 }
 
 class PlanarConvolution final : public TiledKernel {
@@ -239,7 +232,7 @@ bool gains_from_planes(const FilterProblem& filter, Index expected_pixels) {
   const StridePhases down(filter.window, 0), across(filter.window, 1);
   // The smallest block must fit a tile's time and the cache.
   constexpr Index most_halo = 4096, least_width = 4 * max_lanes;
-  if (inputs == 0 || outputs * planar_terms(filter) > most_plane_floats ||
+  if (inputs == 0 || outputs * terms_per_output(filter) > most_plane_floats ||
       std::max(down.halo, across.halo) > most_halo ||
       down.count * across.count * (down.halo + 1) * (across.halo + least_width) > most_plane_floats)
     return false;

@@ -79,9 +79,7 @@ KernelPointer make_kernel(const BlockRowsProblem& problem, std::size_t workers) 
   const Index count = problem.m * problem.n;
   const Index cost = (problem.gated ? 2 : 1) * problem.k * unpacked_weight_cost;
   const auto multiply = [problem](Range items, void* const* operands) {
-    const Destination all =
-        make_destination(problem.epilogue, operands[GemmSlots::bias], operands[GemmSlots::residual],
-                         operands[GemmSlots::output], problem.n);
+    const Destination all = destination_of(problem.epilogue, problem.n, operands);
     for (Index item = items.first; item < items.end(); ++item) {
       const Index row = item / problem.n, column = item % problem.n;
       const Destination to = all.at(row, column);

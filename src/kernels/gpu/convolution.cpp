@@ -172,8 +172,7 @@ KernelPointer make_kernel(const ConvolutionProblem& problem, const EmitTarget& t
   if (!supports(target, filter.dtype)) return nullptr;
   const Index group_inputs = filter.input_channels / filter.groups;
   const GemmSizes sizes{filter.groups, output_pixels(problem.sizes),
-                        filter.output_channels / filter.groups,
-                        product(filter.window.size) * group_inputs};
+                        filter.output_channels / filter.groups, terms_per_output(filter)};
   KernelCall call(target, "convolution",
                   std::max(reach_of(filter.input_channels, filter.window, problem.sizes),
                            std::max(sizes.m, sizes.k) * filter.output_channels));

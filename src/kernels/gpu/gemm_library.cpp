@@ -83,8 +83,7 @@ class LibraryPlan {
   }
 
   Step round_a() const {
-    const ElementwiseProblem cast{
-        {dense_a_}, {{DType::f32, {1}}}, {{ScalarOp::cast, weights()}}, {1}};
+    const auto cast = ElementwiseProblem::dense_copy(dense_a_, DType::f32, weights());
     Step step = make_kernel(cast, gemm_->target)->steps.front();
     for (BufferArgument& buffer : step.buffers) {
       if (buffer.access != Access::in) buffer.operand = call_.a;
