@@ -49,9 +49,7 @@ FUNCTION float rounded_gelu(float x) {
   const float t = fmin(fabs(x), 8.0f);
   const float power = ((((((-1.55190332e-06f * t + 5.56750965e-05f) * t - 8.82037333e-04f) * t +
       8.31072312e-03f) * t - 5.35441004e-02f) * t - 4.58893567e-01f) * t - 1.15107358f) * t - 1.00001085f;
-  float tail;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(power));
-  return (x < 0.0f ? 0.0f : x) - t * tail;
+  return (x < 0.0f ? 0.0f : x) - t * rough_exp2(power);
 }
 )";
 
@@ -89,6 +87,7 @@ void add_epilogue(KernelCall& call, DType dtype, const Epilogue& epilogue, const
   if (epilogue.activation == Epilogue::Activation::none && is_half(mirrors.inputs))
     activation = "x";
   if (epilogue.activation == Epilogue::Activation::gelu && !mirrors.result_is_read) {
+    declare_scalar_functions(call, rounded_gelu);
     call.declare(rounded_gelu);
     activation = "rounded_gelu(x)";
   }

@@ -68,6 +68,10 @@ KernelCall& KernelCall::declare(std::string_view code) {
   return *this;
 }
 
+KernelCall& KernelCall::declare_once(std::string_view code) {
+  return declarations_.find(code) == std::string::npos ? declare(code) : *this;
+}
+
 void KernelCall::buffer(std::string_view name, std::string_view type, Operand operand,
                         Access access) {
   const auto print = [&](std::string_view pattern) {

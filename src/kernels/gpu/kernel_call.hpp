@@ -36,6 +36,8 @@ class KernelCall {
   KernelCall& prefetches();
   /// Adds code ahead of the kernel.
   KernelCall& declare(std::string_view code);
+  /// The same, unless that very code is there already.
+  KernelCall& declare_once(std::string_view code);
   template <class Value>
   KernelCall& define(std::string_view macro, const Value& value) {
     return declare(fmt::format("#define {} {}\n", macro, value));

@@ -1,6 +1,7 @@
 #include "kernels/gpu/mirror.hpp"
 
 #include "base/floats.hpp"
+#include "kernels/gpu/scalar_code.hpp"
 #include "kernels/gpu/tensor_cores.hpp"
 
 namespace headrace::kernels::gpu {
@@ -8,15 +9,14 @@ namespace {
 
 constexpr std::string_view read_f16_mirror = R"(
 FUNCTION float mirrored_value(u16 bits, const float* original) {
-  float x;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  const float x = from_f16(bits);
   return fabs(x) < INF ? x : *original;
 }
 #define VALUE(name, place) mirrored_value(name##_mirror[place], name + (place))
 )";
 
 constexpr std::string_view read_bf16_mirror = R"(
-#define VALUE(name, place) FLOAT_OF((u32)name##_mirror[place] << 16)
+#define VALUE(name, place) from_bf16(name##_mirror[place])
 )";
 
 constexpr std::string_view write_mirror = R"(
@@ -56,7 +56,9 @@ void declare_values(KernelCall& call, const Mirrors& mirrors) {
     call.define("VALUE(name, place)", "name[place]");
     return;
   }
-  call.declare(mirrors.inputs == DType::f16 ? read_f16_mirror : read_bf16_mirror);
+  const std::string_view code = mirrors.inputs == DType::f16 ? read_f16_mirror : read_bf16_mirror;
+  declare_scalar_functions(call, code);
+  call.declare(code);
 }
 
 void add_mirror(KernelCall& call, std::string_view name, Slot input, const Mirrors& mirrors) {

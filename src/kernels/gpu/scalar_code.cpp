@@ -50,6 +50,14 @@ FUNCTION float logistic_float(float x) {
 )"},
     Function{"logistic_double",
              "FUNCTION double logistic_double(double x) { return 1 / (1 + exp(-x)); }\n"},
+    // 2^x in one instruction, with 0 for a subnormal result. Only CUDA has it.
+    Function{"rough_exp2", R"(
+FUNCTION float rough_exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+)"},
     // x * gate(x) tends to 0 as x goes to -infinity, so return 0 instead of inf * 0. The gate is
     // computed either way: a branch would keep a thread from interleaving its elements.
     Function{"GATED", "#define GATED(x, gate) (((x) == -INF ? 0 : (x)) * (gate))\n"},
@@ -211,7 +219,7 @@ std::string scalar_expression(ScalarOp op, DType dtype, DType result,
 
 void declare_scalar_functions(KernelCall& call, std::string_view code) {
   const auto declare_if_called = [&](const Function& function) {
-    if (code.find(function.name) != std::string_view::npos) call.declare(function.code);
+    if (code.find(function.name) != std::string_view::npos) call.declare_once(function.code);
   };
   declare_if_called({"from_f16", call.dialect().from_f16});
   declare_if_called({"to_f16", call.dialect().to_f16});

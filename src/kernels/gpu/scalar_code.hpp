@@ -21,7 +21,7 @@ std::string store_expression(DType dtype, std::string_view value);
 std::string scalar_expression(ScalarOp op, DType dtype, DType result,
                               const std::array<std::string, 3>& operands);
 
-/// Declares those functions of ours that `code` calls.
+/// Declares those functions of ours that `code` calls, unless they are declared already.
 void declare_scalar_functions(KernelCall& call, std::string_view code);
 
 }  // namespace headrace::kernels::gpu

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "kernels/gpu/attention.hpp"
+#include "kernels/gpu/scalar_code.hpp"
 #include "kernels/gpu/tensor_cores.hpp"
 
 namespace headrace::kernels::gpu {
@@ -55,11 +56,7 @@ struct ALIGNED(RUN / PER_WORD * 4) Kept { u32 word[RUN / PER_WORD]; };
 
 // The exponential in two instructions, with 0 for a subnormal result.
 constexpr std::string_view flash_weight = R"(
-FUNCTION float weight_of(float x) {
-  float weight;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(weight) : "f"(x * 1.4426950408889634f));
-  return weight;
-}
+FUNCTION float weight_of(float x) { return rough_exp2(x * 1.4426950408889634f); }
 )";
 
 // A query, a key or a value that is too large for f16 leaves a score or a sum that is not finite.
@@ -238,6 +235,7 @@ Step flash_step(const AttentionProblem& problem, const EmitTarget& target, DType
   const Index query_tiles = divide_up(problem.queries, shape.queries());
   KernelCall call = attention_call(problem, target);
   declare_tensor_cores(call, factors);
+  declare_scalar_functions(call, flash_weight);
   return call.prefetches()
       .threads(shape.threads)
       .resident(shape.resident)
