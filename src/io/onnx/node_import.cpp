@@ -97,6 +97,11 @@ Values NodeImport::inputs_from(std::size_t first) const {
   return values;
 }
 
+void NodeImport::require_pair(std::size_t first, std::string_view names) const {
+  if (static_cast<bool>(maybe(first)) != static_cast<bool>(maybe(first + 1)))
+    reject("{} must come together", names);
+}
+
 std::unique_ptr<Subgraph> NodeImport::subgraph(std::string_view name) {
   if (!around_.subgraph) reject("it has a graph as an attribute; use if_else or loop instead");
   return around_.subgraph(required(name).graph);

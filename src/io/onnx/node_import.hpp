@@ -94,6 +94,8 @@ class NodeImport : public Attributes {
   /// The first `count` inputs, of which those from `required` on may be left out.
   Values inputs(std::size_t required, std::size_t count) const;
   Values inputs_from(std::size_t first) const;
+  /// Throws if only one of the inputs `first` and `first + 1` is left out. `names` names the two.
+  void require_pair(std::size_t first, std::string_view names) const;
   /// Gives the ones that it had.
   Values exchange_inputs(Values inputs) { return std::exchange(inputs_, std::move(inputs)); }
   /// A list that was an attribute before opset `since` and is an input from then on; maybe null.

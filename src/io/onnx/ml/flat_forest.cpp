@@ -80,8 +80,7 @@ class Flattener {
 
   Made leaf(const Forest::Node& node) {
     const Index first = limits::table_size(std::ssize(flat_.weights));
-    const bool adds = forest_.aggregate == Forest::Aggregate::sum ||
-                      forest_.aggregate == Forest::Aggregate::average;
+    const bool adds = Forest::adds(forest_.aggregate);
     for (const Forest::Weight& weight :
          std::span(forest_.weights).subspan(node.first, node.end - node.first)) {
       if (weight.target < 0 || weight.target >= forest_.targets)

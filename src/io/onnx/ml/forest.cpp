@@ -28,8 +28,7 @@ class ForestTile {
   ForestTile(const Flat& forest, Index rows)
       : forest_(forest),
         width_(std::max<Index>(std::ssize(forest.columns), 1)),
-        adds_(forest.aggregate == Forest::Aggregate::sum ||
-              forest.aggregate == Forest::Aggregate::average),
+        adds_(Forest::adds(forest.aggregate)),
         keys_(rows * width_),
         scores_(rows * (forest.targets + 1), adds_ ? 0 : NAN) {}
 

@@ -11,6 +11,9 @@ struct Forest {
   /// In the order of `TreeEnsemble`'s numbers for them.
   enum class Test { less_equal, less, greater_equal, greater, equal, not_equal, member };
   enum class Aggregate { average, sum, min, max };
+  static constexpr bool adds(Aggregate how) {
+    return how == Aggregate::sum || how == Aggregate::average;
+  }
 
   struct Weight {
     ir::Index target = 0;

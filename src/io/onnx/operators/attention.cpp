@@ -29,8 +29,7 @@ Values import_attention(NodeImport& node) {
   const Index shown = node.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) reject("qk_matmul_output_mode must be from 0 to 3, but is {}", shown);
   if (node.has_output(3)) op.scores = static_cast<MultiHeadAttention::Scores>(shown);
-  if (static_cast<bool>(node.maybe(4)) != static_cast<bool>(node.maybe(5)))
-    reject("past_key and past_value must come together");
+  node.require_pair(4, "past_key and past_value");
   const AppendToPast append{packed_heads(node, "kv_num_heads")};
   const Value k = composite(append, {node[1], node.maybe(4)});
   const Value v = composite(append, {node[2], node.maybe(5)});

@@ -33,12 +33,8 @@ Values import_group_query_attention(NodeImport& node) {
   if (!op.causal && op.window != 0) reject("local_window_size needs causal attention");
   if (node.maybe(12) || node.maybe(13))
     fail(ErrorCode::unsupported, "a quantised cache (k_scale, v_scale)");
-  const auto require_pair = [&](std::size_t first, std::string_view names) {
-    if (static_cast<bool>(node.maybe(first)) != static_cast<bool>(node.maybe(first + 1)))
-      reject("{} must come together", names);
-  };
-  require_pair(1, "key and value");
-  require_pair(3, "past_key and past_value");
+  node.require_pair(1, "key and value");
+  node.require_pair(3, "past_key and past_value");
 
   const bool rotates = node.flag("do_rotary"), smooth = node.integer("smooth_softmax", 0) == 1;
   const Value sinks = node.maybe(11) || !smooth ? node.maybe(11) : node.scalar(DType::f32, 0);

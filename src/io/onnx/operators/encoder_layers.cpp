@@ -127,8 +127,7 @@ struct SeparateHeads {
 Values import_multi_head_attention(NodeImport& node) {
   if (node.maybe(8) || node.maybe(9))
     fail(ErrorCode::unsupported, "a shared cache (past_sequence_length, cache_indirection)");
-  if (static_cast<bool>(node.maybe(6)) != static_cast<bool>(node.maybe(7)))
-    reject("past_key and past_value must come together");
+  node.require_pair(6, "past_key and past_value");
   const Values parts =
       composite_results(define(SeparateHeads{node.count("num_heads")}), node.inputs(1, 4));
   Heads heads{parts[0], parts[1], parts[2]};

@@ -57,12 +57,9 @@ struct Packing {
     const Index given = std::exchange(sizes.back(), divide_up(sizes.back(), length));
     return reshape(pad_axis(x, -1, 0, sizes.back() * length - given), joined({sizes, {length}}));
   }
-  static Value join(const Value& x) {
-    Indices sizes = sizes_of(x);
-    sizes.rbegin()[1] *= sizes.back();
-    sizes.pop_back();
-    return reshape(x, sizes);
-  }
+  // The reverse: makes one axis of the last two.
+  static Value join(const Value& x) { return merge_with_next(x, rank_of(x) - 2); }
+
   // Numbers of `from` bits as numbers of `to` bits.
   static Value rewrap(const Value& x, Index from, Index to) {
     const Value bits =
