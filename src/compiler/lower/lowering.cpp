@@ -183,6 +183,12 @@ View Lowering::dense(const View& view, const AxisOrder& order) {
   return result;
 }
 
+View Lowering::with_contiguous_rows(View view) {
+  if (view.sizes.back() > 1 && view.strides.back() != 1) view = dense(view, row_major(view.rank()));
+  view.strides.back() = 1;
+  return view;
+}
+
 View Lowering::reshape(const View& view, std::span<const Index> sizes) {
   if (auto result = view.reshaped(sizes)) return std::move(*result);
   return *dense(view, row_major(view.rank())).reshaped(sizes);

@@ -45,6 +45,8 @@ class Lowering {
   /// The same for any value that has been lowered, or `absent`.
   View dense_value(ValueId id, const AxisOrder& order);
   View dense(const View& view, const AxisOrder& order);
+  /// The view itself if its last axis is contiguous, and a row-major copy otherwise.
+  View with_contiguous_rows(View view);
   View reshape(const View& view, std::span<const Index> sizes);
 
   /// New memory in the arena.

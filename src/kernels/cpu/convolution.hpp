@@ -13,8 +13,8 @@ struct ConvolutionAlgorithm {
   KernelPointer (*make_convolution)(const ConvolutionProblem& problem, std::size_t workers);
 };
 
-extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution, planar_convolution,
-    winograd_convolution;
+extern const ConvolutionAlgorithm direct_convolution, depthwise_convolution, plain_convolution,
+    planar_convolution, winograd_convolution;
 
 /// Whether `depthwise_convolution` can serve.
 bool has_narrow_groups(const FilterProblem& filter);
