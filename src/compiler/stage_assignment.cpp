@@ -136,7 +136,8 @@ class StageAssigner {
 
   bool is_copied(ValueId id) const {
     const ir::Node& node = program_[id];
-    // Else the first stage would widen the weights of all the others, and keep them for the run.
+    // Without a copy in each stage, the first would widen the weights of all the others, and keep
+    // them for the run.
     if (widens_weights_[id]) return unconditional_[id];
     // The users of a narrowing read the value before rounding, so that is what passes on.
     if (node.is_narrowing()) return unconditional_[id];

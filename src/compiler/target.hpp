@@ -37,7 +37,7 @@ class Target {
     /// If not 0, block-quantised weights are not packed. A product of up to this many rows reads
     /// them as they lie, and any other widens them first.
     ir::Index most_block_rows = 0;
-    /// A group of a convolution of bytes takes as long with fewer output channels than this.
+    /// In a convolution of bytes, a group with fewer output channels than this is no faster.
     ir::Index least_group_outputs = 1;
     /// Whether its attention masks causally, and shares keys and values among heads, by itself.
     bool has_flash_attention = false;

@@ -53,7 +53,7 @@ Node GraphState::node(ir::ValueId id) {
 }
 
 ir::ValueId GraphState::id(const Value& value) const {
-  // Its name would take the other graph's lock, perhaps under this one's.
+  // The error omits its name: reading that takes the other graph's lock, perhaps under this one's.
   if (&of(value) != this) reject("a value belongs to another graph");
   return value.id_;
 }

@@ -98,8 +98,9 @@ class HEADRACE_GRAPH_INTERNAL GraphState : public std::enable_shared_from_this<G
   const std::shared_ptr<Variable>& variable(ir::ValueId id) const;
 
   ir::Program program;
-  ir::OriginPointer origin;  ///< Of all new nodes, while a `compose::Scope` lives.
-  /// How many more the builder may be asked for, within an operator that a file has chosen.
+  ir::OriginPointer origin;  ///< The origin of new nodes, while a `compose::Scope` lives.
+  /// How many more calls of the builder the current operator may make. It stops a model file from
+  /// asking for a decomposition of any length.
   std::size_t parts_left = SIZE_MAX;
   /// A snapshot, which a run can keep without the lock.
   std::shared_ptr<const std::vector<Placeholder>> placeholders() const;

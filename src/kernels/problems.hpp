@@ -33,7 +33,8 @@ using Extents = std::vector<Index>;
 
 /// A GPU's tensor cores round their factors to 16 bits, so a value that is to be one may have a
 /// *mirror*: its elements, rounded, at the same places in a block of their own. The launch that
-/// writes the value writes that too. Where an f16 mirror is not finite, the f32 element counts.
+/// writes the value writes that too. Where an element of an f16 mirror is not finite, readers take
+/// the f32 element instead.
 struct Mirrors {
   /// Each operand's mirror is an operand too, and a workspace comes behind them all.
   static constexpr int operands = 10;
@@ -41,7 +42,8 @@ struct Mirrors {
 
   /// The types of the mirrors of the factors that are not weights, and of the output; or f32.
   DType inputs = DType::f32, result = DType::f32;
-  /// If not, the output itself need be written only where it counts.
+  /// Whether any launch reads the output in f32. If none does, an f32 element is written only where
+  /// its mirror is not finite.
   bool result_is_read = true;
 };
 
@@ -266,7 +268,7 @@ struct PoolProblem {
 
 /// A window that slides along one axis.
 struct WindowAxis {
-  /// The kernels that take these want no more taps: in all, or if they are separable on each axis.
+  /// The limit on a window's taps: on each axis for a separable kernel, and otherwise in all.
   static constexpr Index most_taps = 16'384;
 
   Index input = 1, output = 1, taps = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
@@ -280,7 +282,7 @@ struct WindowAxis {
 /// Filters the rows, and perhaps then the columns, of a dense [outer, rows, columns, inner].
 struct ResampleProblem {
   static constexpr Slot input = reads(0), output = writes(1);
-  /// Of the reach of the columns, times `inner`, times the taps of the rows.
+  /// The limit on the reach of the columns, times `inner`, times the taps of the rows.
   static constexpr Index most_terms = 65'536;
 
   /// The pools treat padding as a `PoolProblem` does. For `weighted` the inputs beyond an end
@@ -314,10 +316,10 @@ struct SampleProblem {
   Index batch = 1, channels = 1, points = 1;
   Extents sizes;
   Index taps = 1;  ///< On each axis: 1 for the nearest pixel, 2 for a line and 4 for a cubic.
-  /// With neither, the border is repeated.
+  /// What a point outside the image reads. If both are false, it reads the nearest border.
   bool zero_outside = false, reflects = false;
-  bool corners_aligned =
-      false;  ///< The mirrors are the centres of the outer pixels, not their edges.
+  /// Whether points reflect at the centres of the outer pixels, and not at their edges.
+  bool corners_aligned = false;
   bool input_channels_last = false, output_channels_last = false;
 };
 
@@ -341,8 +343,8 @@ struct FoldProblem {
 };
 
 /// `softmax(scale * q k' + mask) v` in f32, in memory linear in the lengths.
-/// Strides are for [batch, head, row, column]; the column
-/// stride is 1 for q, v and the output, and 0 or 1 for the mask.
+/// Strides are for [batch, head, row, column]. The column stride is 1 for q, v and the output, and
+/// 0 or 1 for the mask.
 struct AttentionProblem {
   static constexpr Slot query = reads(0), key = reads(1), value = reads(2);
   static constexpr Slot score_mask = reads(3);  ///< Present if `mask` is.
@@ -358,10 +360,11 @@ struct AttentionProblem {
   bool zero_nan_probabilities = false;
   DType declared = DType::f32;  ///< If it has 16 bits, a GPU may round all factors to that type.
   Mirrors mirrors = {};
-  // These two are only for a GPU.
-  Index causal =
-      0;  ///< If positive, there is no mask, and query i sees the first `i + causal` keys.
-  Index sharers = 1;  ///< How many neighbouring heads share one head of the keys and values.
+  // Only a GPU's kernels know these two.
+  /// If positive, there is no mask, and query i sees the first `i + causal` keys.
+  Index causal = 0;
+  /// How many neighbouring heads share one head of the keys and values.
+  Index sharers = 1;
 };
 
 /// One step of causal attention in f32, in which each row is a token of some sequence. It writes

@@ -70,8 +70,8 @@ std::string_view type_of(const ir::Node& node) {
   return node.origin->op;
 }
 
-// Counts in bytes of memory traffic that take as long. The user's own kernels may take any time,
-// and so may attention over a cache.
+// Costs are counted as the bytes of memory traffic that would take as long. The user's own kernels
+// may take any time, and so may attention over a cache.
 double length_in_tiles(const ir::Program& program, const Plan& plan) {
   constexpr double launch_cost = 2048, flops_per_byte = 4;
   double cost = 0;
@@ -87,7 +87,7 @@ double length_in_tiles(const ir::Program& program, const Plan& plan) {
              : cost / kernels::cpu::tile_bytes;
 }
 
-// Of a modest core. It need only tell a short run from a long one.
+// The plan's time on one modest core. It need only tell a short run from a long one.
 std::chrono::nanoseconds expected_time(const Plan& plan) {
   constexpr double flops_per_nanosecond = 64, bytes_per_nanosecond = 8, longest = 1e15;
   double time = 0;

@@ -28,7 +28,7 @@ bool measure_split(Split& split, const Indices& sizes, const std::vector<bool>& 
   return true;
 }
 
-// It has no view yet. The layout of `x` serves if it can.
+// Chooses the order of the axes, which is that of `x` if it can be. The view is left empty.
 Split plan_split(const View& x, const std::vector<bool>& chosen) {
   Split split{.order = x.order()};
   if (!measure_split(split, x.sizes, chosen)) {

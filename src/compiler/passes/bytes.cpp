@@ -123,8 +123,8 @@ class TableMaker {
   Rewriter& rewriter_;
   ir::Builder builder_;
   ValueId source_ = absent;
-  Index constants_rank_ =
-      0;  // One above the source's, which is 0 while unknown, would broadcast it.
+  // A constant of a higher rank than the source would broadcast it. An unknown rank counts as 0.
+  Index constants_rank_ = 0;
   std::map<ValueId, ValueId> copies_;
 };
 

@@ -104,7 +104,8 @@ bool has_moderate_factors(const ir::Node& node, ScalarOp op) {
 bool can_round_again(const ir::Node& weights, DType declared, std::span<const float> factors,
                      ScalarOp op) {
   const bool is_f16 = weights.type.dtype == DType::f16;
-  // Under 2^-14, f16 loses a digit with each halving. Both bounds are for an output's largest.
+  // Under 2^-14, f16 loses a digit with each halving. Both bounds are for the largest weight of
+  // each output.
   const float least_f16 = is_half(declared) ? 0x1p-14F : 0x1p-8F;
   const float least = is_f16 ? least_f16 : 0x1p-100F, most = is_f16 ? 65504 : 0x1p127F;
   const std::vector<float> largest = largest_weights(weights);

@@ -64,8 +64,8 @@ Packer::Data exactly_in_f16(const Blob& floats) {
 
 }  // namespace
 
-// Beside codes of 4 bits, scales in f32 are a fifth of what a token reads. Those of a checkpoint in
-// 16 bits seldom have more digits than it had.
+// Beside codes of 4 bits, scales in f32 are a fifth of what a token reads. If a model was trained
+// in 16 bits, its scales usually fit f16 exactly.
 Packer::Data narrowed_scales(const WeightFormat& format, const Blob& scales) {
   return format.blocks.bits <= 4 && format.storage == DType::f32 ? exactly_in_f16(scales) : nullptr;
 }

@@ -37,7 +37,7 @@ class Passes {
     show(name);
   }
 
-  /// It goes before `relax_casts`, which has to see what is done with each value.
+  /// Runs before `relax_casts`, which cannot see what a composite does with its operands.
   void decompose() {
     if (std::ranges::any_of(program_.nodes, &ir::Node::is<ir::Composite>))
       sweep({[this](Rewriter& rewriter, ValueId id) {

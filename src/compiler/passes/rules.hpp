@@ -120,7 +120,8 @@ std::string_view attention_obstacle(const Indices& q, const Indices& k, const In
 ValueId absorb_causal_mask(Rewriter& rewriter, ValueId id);
 ValueId absorb_repeated_heads(Rewriter& rewriter, ValueId id);
 
-// integer_kernels.cpp, requantize.cpp, bytes.cpp: for a target that has `ir::IntegerProduct`.
+// integer_kernels.cpp, requantize.cpp, bytes.cpp: for a target that has `ir::IntegerProduct`,
+// except that every target gets a `BlockProduct` for a `BlockMatmul`.
 
 /// For one of quantisation's composites, or a product of dequantised values.
 ValueId choose_integer_kernel(Rewriter& rewriter, ValueId id, const Target& target);

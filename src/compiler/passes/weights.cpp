@@ -56,7 +56,7 @@ ValueId pack_recurrence(Rewriter& rewriter, ValueId id, const Target& target, Pa
   return builder.add(rewriter[id].op, std::move(operands));
 }
 
-// By the codes, the scales and the zero points, which are packed together, and by the attributes.
+// Packed weights by their codes, scales and zero points, their bits, and `rounds_input`.
 using PackedBlocks = std::map<std::tuple<ValueId, ValueId, ValueId, Index, bool>, ValueId>;
 
 // For a target that reads blocks as they lie. `narrowed` has the scales that were tried before.

@@ -20,7 +20,7 @@ using Values = std::vector<Value>;
 /// While it lives, all nodes that are added to the graph belong to one operator of the user's.
 class Scope {
  public:
-  /// It limits how many there may be.
+  /// For a node of a model or of the compiler. It also limits how many nodes may be added.
   Scope(detail::GraphState& graph, ir::OriginPointer origin);
   /// For a function of the builder. Within another scope it changes nothing.
   Scope(std::string_view op, const Value& anchor);

@@ -7,7 +7,7 @@
 namespace headrace::compose {
 namespace {
 
-/// Makes a program that of a graph for a while, since the public builder needs one.
+/// Lends a program's nodes to a temporary graph, since the public builder needs a graph.
 class BorrowedProgram {
  public:
   explicit BorrowedProgram(ir::Program& program) : program_(program) { swap(); }

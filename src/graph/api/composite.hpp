@@ -3,15 +3,15 @@
 // Operators that stand for other nodes. Each is a struct of attributes with these members:
 //
 //   HEADRACE_ATTRIBUTES(Name, members...);
-//   Value decompose(const Values& in) const;       Or `Values`. A null handle is a left-out
-//   operand. ir::Type infer(const ir::Operands& in) const;  Or one for each result. It must work
-//   with unknown
-//                                                  ranks. Default: the first operand's type and
-//                                                  rank.
-//   bool is_ready(const ir::Operands& in) const;   Whether `decompose` knows enough. Default: when
-//                                                  the sizes of all operands are known.
-//   std::size_t shape_operands;                    The operands from this one on must be constants
-//                                                  before it is decomposed. Default: none.
+//   Value decompose(const Values& in) const;
+//       It may give `Values` instead. An operand that is left out is a null handle.
+//   ir::Type infer(const ir::Operands& in) const;
+//       It may give a type for each result instead, and must work with unknown ranks. By default
+//       the result has the first operand's element type and rank.
+//   bool is_ready(const ir::Operands& in) const;
+//       Whether `decompose` knows enough. By default, that is when all operands' sizes are known.
+//   std::size_t shape_operands;
+//       The operands from this one on must be constants before it is decomposed. By default none.
 
 #include <cstdint>
 #include <functional>

@@ -26,8 +26,9 @@ struct VolumeConvolution {
 
 using PlanarConvolution =
     std::function<Value(const Value& x, const Value& filters, const ir::Window& window)>;
-/// Makes that of one convolution over two axes or fewer. The filters' sizes must be known. The
-/// other axes are padded with the scalar `padding`, or with 0 if it is null.
+/// Computes a convolution of any rank with one call of `planar`, over two axes or fewer. The
+/// filters' sizes must be known. The other axes are padded with the scalar `padding`, or with 0 if
+/// it is null.
 Value convolve_planes(const Value& x, const Value& filters, const ir::Window& window,
                       const Value& padding, const PlanarConvolution& planar);
 

@@ -14,7 +14,7 @@ struct Encoding {
 
   Kind kind{};
 
-  /// For 2 or 4 bits.
+  /// The unsigned integers of 2 or 4 bits.
   static Encoding unsigned_of(Index bits) { return {bits == 2 ? Kind::uint2 : Kind::uint4}; }
 
   Index bits() const { return kind <= Kind::int2 ? 2 : kind <= Kind::fp4 ? 4 : 8; }
@@ -22,8 +22,8 @@ struct Encoding {
   DType dtype() const;
   /// The bytes that hold so many numbers.
   Index bytes(Index count) const;
-  /// The nearest of its numbers, which saturate. `x` has its `dtype`. Not for bitsandbytes' or
-  /// e8m0.
+  /// Rounds `x`, which has the type `dtype()`, to the nearest number of the encoding, and
+  /// saturates. It does not work for `nf4`, `fp4` or `e8m0`.
   Value nearest(const Value& x) const;
   HEADRACE_ATTRIBUTES(Encoding, kind);
 };

@@ -36,7 +36,7 @@ struct GroupQueryAttention {
   bool evicts = false;  ///< Whether the cache keeps only the latest keys, and so never grows.
   double query_epsilon = 0, key_epsilon = 0;
 
-  /// Of a head, or `unknown` if the operands' types do not tell.
+  /// The depth of a head, or `unknown` if the operands' types do not tell.
   Index depth(const ir::Operands& in) const;
   /// The new queries, keys and values as [batch, length, heads, depth] in f32 or wider, after their
   /// norms and before any rotation.

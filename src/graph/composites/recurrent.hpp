@@ -59,7 +59,7 @@ struct Recurrent {
   Values decompose(const Values& given) const;
   HEADRACE_ATTRIBUTES(Recurrent, cell, units, backwards);
 
-  /// In the type of the inputs.
+  /// The matrix, widened or dequantised to the type of the inputs.
   static Value wide_matrix(const Values& in);
   /// That many gates of the last axis.
   Value gate(const Value& all, Index first, Index count = 1) const {

@@ -15,7 +15,8 @@ namespace {
 struct ResizedAxis {
   Index index = 0;
   double input = 1, output = 1;
-  /// The scale is `times / over`. Apart, whole sizes divide exactly, and a tie rounds as it should.
+  /// The scale is `times / over`. It is kept as a fraction so that whole sizes divide exactly, and
+  /// a position halfway between two pixels rounds as it should.
   double times = 1, over = 1;
   double start = 0, end = 1;  ///< Of the region.
 

@@ -51,7 +51,8 @@ struct Resize {
   };
   /// For each axis that changes.
   std::vector<Taps> taps(const Values& in) const;
-  /// Gives `outside` to the outputs that are, on the axis of `y` that those taps made.
+  /// Sets to `outside` the outputs whose source lies outside the input. `taps` made that axis of
+  /// `y`.
   Value fill_outside(const Value& y, const Taps& taps, Index axis) const;
 };
 

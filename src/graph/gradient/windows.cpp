@@ -38,7 +38,7 @@ Value image_of(Value windows, const WindowAxes& axes) {
   return move_axis(windows, -1, 1);
 }
 
-// The axes of the outputs among those of the windows, or with `first` 2 those of the taps.
+// Every second axis from `first` on. In `windows_of`, the outputs start at 1 and the taps at 2.
 Indices alternate_axes(const WindowAxes& axes, Index first) {
   Indices list(axes.size());
   for (Index& each : list) each = std::exchange(first, first + 2);

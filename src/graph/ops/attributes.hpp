@@ -35,7 +35,7 @@
 
 namespace headrace::ir {
 
-/// Of a list of names with commas between them.
+/// The name at that index in a list with commas between the names.
 std::string nth_name(std::string_view names, int index);
 /// `Name{a=1, flag}`. It leaves out an attribute whose text is empty.
 std::string join_attributes(std::string_view op_name, std::string_view names,

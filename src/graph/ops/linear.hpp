@@ -23,7 +23,7 @@ struct Matmul {
   HEADRACE_ATTRIBUTES(Matmul, epilogue, declared, half_weights);
 };
 
-/// Of a matmul of such operands.
+/// The type of a matmul of such operands.
 Type product_type(const Type& left, const Type& right, DType dtype);
 
 /// (q, k transposed, v, optional mask): `softmax(scale * q k + mask) v`. Only the compiler makes

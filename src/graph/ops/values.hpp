@@ -2,8 +2,8 @@
 
 // Where values come from and where they go. Each operator is a struct of attributes with a type
 // rule, `infer`, which gives a type or one for each result, and throws on operands that are sure to
-// be wrong. `shape_operands`, where an
-// operator has it, is the first of its operands whose values decide the result's shape.
+// be wrong. `shape_operands`, where an operator has it, is the first of its operands whose values
+// decide the result's shape.
 
 #include <memory>
 

@@ -20,7 +20,7 @@ class Importer {
  public:
   Importer(const ModelProto& model, TensorReader& tensors, const OnnxOptions& options);
 
-  /// Of use only if nothing is unsupported.
+  /// The graph is incomplete if `info()` lists anything as unsupported.
   Graph take_graph() { return std::move(graph_); }
   const ModelInfo& info() const { return info_; }
 
@@ -77,7 +77,7 @@ class Importer {
 /// A subgraph, within the frame of its node.
 class Importer::Body final : public Subgraph {
  public:
-  /// Leaves the node, whose subgraph has met something unsupported that has been noted.
+  /// Thrown to abandon a node whose subgraph needs something unsupported, which is already noted.
   struct Lacking {};
 
   Body(Importer& importer, const Frame& outer, std::string_view bytes);

@@ -96,7 +96,7 @@ class NodeImport : public Attributes {
   Values inputs_from(std::size_t first) const;
   /// Throws if only one of the inputs `first` and `first + 1` is left out. `names` names the two.
   void require_pair(std::size_t first, std::string_view names) const;
-  /// Gives the ones that it had.
+  /// Replaces the inputs, and returns the earlier ones.
   Values exchange_inputs(Values inputs) { return std::exchange(inputs_, std::move(inputs)); }
   /// A list that was an attribute before opset `since` and is an input from then on; maybe null.
   Value list_input(std::string_view name, Index since, std::size_t index);

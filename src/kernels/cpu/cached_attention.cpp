@@ -114,7 +114,7 @@ class CachedAttentionKernel final : public TiledKernel {
     return splits_ == 1;
   }
 
-  // Those that some rows read.
+  // The pages that these neighbouring rows read.
   Range pages_of(Index first_position, Index rows) const {
     const Index first = first_key(first_position) / page_keys;
     return {first, divide_up(first_position + rows, page_keys) - first};
@@ -143,7 +143,7 @@ class CachedAttentionKernel final : public TiledKernel {
     return count;
   }
 
-  // With few rows, as many as give each worker an equal share.
+  // Into how many ranges to split the keys. With few rows, enough to give workers equal shares.
   static Index splits_for(Index lines, Index workers) {
     constexpr Index most = 16;
     if (lines >= 4 * workers) return 1;

@@ -152,7 +152,7 @@ class DirectConvolution final : public TiledKernel {
             .own_steps = divide_up(own_terms, gemm_.step().terms)};
   }
 
-  // Within its group.
+  // The tile's output channels, counted within its group.
   static Range columns_of(const GemmTiling::Tile& tile) {
     const Panels& layout = tile.product.layout;
     const Index first = tile.product.panels.first * layout.width;

@@ -177,7 +177,8 @@ void Gemm::multiply(const PackedGemm& gemm) const {
   }
 }
 
-// For a matmul. It uses the scratch slots `left` and `right`.
+// Decodes each piece of a panel to f32 once, for all the rows. It is only for a matmul, and uses
+// the scratch slots `left` and `right`.
 void Gemm::multiply_expanded(const PackedGemm& gemm) const {
   const Panels& layout = gemm.layout;
   const Index piece = divide_up(unpacked_depth / 2, step_.terms);

@@ -93,7 +93,7 @@ class Gemm {
   const Step& step() const { return step_; }
   const BlockCopier& copier() const { return copier_; }
 
-  /// For a kernel that uses it so.
+  /// The name, for plans and profiles, of a kernel that uses this GEMM in that way.
   std::string_view name(Use use) const;
 
   /// The multiply-adds of f32 that a tile has time for.

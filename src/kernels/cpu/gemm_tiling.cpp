@@ -7,7 +7,7 @@ namespace {
 
 // Storing an output takes about as long as this many of its multiply-adds.
 constexpr Index store_cost = 32;
-// So long does a row take to point at a segment, and perhaps to copy or to sum it.
+// In the same unit: the time for a row to point at a segment, and perhaps to copy or to sum it.
 constexpr Index segment_cost = 256;
 // With fewer rows than this, memory cannot deliver the weights as fast as they are used.
 constexpr Index memory_bound_rows = 16;
@@ -42,7 +42,8 @@ GemmTiling::GemmTiling(const Gemm& gemm, const Shape& shape, std::size_t workers
   const Index row_work = shape.repeats * columns * (k * step.work + store_cost) +
                          (divide_up(shape.segments, segment_parts_) - 1) * segment_cost;
   const Index matrix_work = std::max(shape.rows, memory_bound_rows) * row_work;
-  // That is the cost if B comes from memory. A loop finds it in the cache, four times as near.
+  // That is the cost if B comes from memory. In a loop B stays in the cache and is read four times
+  // as fast, so tiles of few rows are kept larger.
   const bool has_few_rows = shape.rows < memory_bound_rows;
   const Index least_work = has_few_rows ? gemm.tile_limit() / 4 : 0;
   const Index work =

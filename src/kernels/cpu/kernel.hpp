@@ -23,7 +23,7 @@ class TiledKernel {
 
   /// Phases run in order, and the tiles of one phase in any order, on any threads.
   virtual std::size_t phase_count() const { return 1; }
-  /// At least 1.
+  /// There is at least 1.
   virtual std::size_t tile_count(std::size_t phase) const = 0;
 
   /// Memory that the phases of one launch share. If this is not 0, the launch passes that many

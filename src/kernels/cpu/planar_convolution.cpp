@@ -92,7 +92,7 @@ class PlanarConvolution final : public TiledKernel {
     std::array<Range, 2> pixels = {};
   };
 
-  // Of a block: enough that the halo counts for little.
+  // The fewest rows of a block: enough that the halo counts for little.
   Index least_rows() const { return std::min(problem_.sizes.output[0], 4 * phases_[0].halo + 1); }
 
   void choose_block(Index pixels) {

@@ -18,7 +18,7 @@ constexpr Index merged_columns = 16;
 constexpr Index most_float_rows = 512;
 // Lines up to this length are transposed, so that each has a lane and none ends in a sum of lanes.
 constexpr Index longest_transposed_line = 24;
-// It is the same for any number of workers, and so are the results.
+// The size of a piece does not depend on the number of workers, so neither do the results.
 constexpr Index piece_bytes = tile_bytes / 8;
 
 std::byte* element_at(void* start, Index offset, DType dtype) {

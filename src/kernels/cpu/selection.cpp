@@ -1,6 +1,6 @@
-// When few of many elements are wanted, the piece is dealt into groups. The best of each group are
-// real elements, so the last wanted among them is a bar that every wanted element reaches, and few
-// others do. Both passes run on vectors, and only what reaches the bar is sorted.
+// When few of many elements are wanted, the piece is split into interleaved groups. For the top k,
+// the k-th best of the groups' extremes is a threshold, the bar, which every wanted element reaches
+// and few others do. Both passes run on vectors, and only what reaches the bar is sorted.
 
 #include "kernels/cpu/selection.hpp"
 
@@ -85,7 +85,7 @@ Index Selector::piece_length() const {
   return std::clamp(512 * problem_.count, picked_per_tile / 4, picked_per_tile);
 }
 
-// Of the values at `places`, or without those of the first ones.
+// Makes entries for the values at `places`, or for the first `count` values if that is null.
 void Selector::make_entries(const void* values, const std::uint32_t* places, Index count,
                             Index first_index, SortEntry* entries) const {
   const std::uint64_t flip = problem_.descending ? UINT64_MAX : 0;

@@ -15,8 +15,8 @@ namespace {
 constexpr Index tiles_per_worker = 8;
 // Under about 5 microseconds, handing a tile to another core costs as much as running it.
 constexpr Index smallest_tile_fraction = 16;
-// So few bytes lie in one core's cache, and moving half of them to another takes as long as the
-// work.
+// Work on this few bytes stays in one tile. They fit one core's cache, and moving half of them to
+// another core would take as long as the work.
 constexpr Index most_unshared_bytes = tile_bytes / 4;
 
 class LoopKernel final : public TiledKernel {

@@ -1,6 +1,5 @@
 // Winograd's algorithm for 3x3 filters of stride 1. Patches of the image are transformed, each
-// position of the transform is a GEMM over the channels, and the sums are transformed
-// back.
+// position of the transform is a GEMM over the channels, and the sums are transformed back.
 
 #include <cmath>
 #include <vector>
@@ -105,7 +104,7 @@ class WinogradKernel : public TiledKernel {
     }
   }
 
-  // It gives what is left to do.
+  // Returns the repair of the outputs that may be inexact, for the caller to run.
   WinogradRepair transform_outputs(const Planes& planes, Index base, Range patches,
                                    const ConvolutionOperands& operands) const {
     const auto [height, width] = problem_.sizes.output;

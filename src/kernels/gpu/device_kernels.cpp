@@ -19,7 +19,7 @@ bool has_tensor_cores(const DeviceProperties& device) {
 }
 
 EmitTarget target_of(const driver::Device& device, Precision precision) {
-  // The CPU's own, as near as a GPU comes without going beyond them.
+  // bf16 and int8 are the CPU's precisions. A GPU takes the nearest that is at least as exact.
   if (precision == Precision::bf16) precision = Precision::tf32;
   if (precision == Precision::int8) precision = Precision::full;
   const DeviceProperties& properties = device.properties();

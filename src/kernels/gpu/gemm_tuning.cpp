@@ -20,7 +20,7 @@ struct Entry {
   double cost = 0;
 };
 
-// What of this depends on the rows is left to `list_entries`.
+// Whether the tile also suits the number of rows is left to `list_entries`.
 bool suits_columns(const Gemm& gemm, const Tile& tile) {
   return (2 * gemm.sizes.n > tile.columns || tile.columns <= 32) &&
          count_single_loads(gemm, tile) <= most_single_loads;

@@ -21,7 +21,7 @@ namespace headrace::kernels::gpu {
 /// position and offset of the problem.
 class KernelCall {
  public:
-  /// `reach` bounds those.
+  /// `reach` bounds all those, and decides whether `idx` has 32 or 64 bits.
   KernelCall(const EmitTarget& target, std::string name, Index reach);
 
   const Dialect& dialect() const { return dialect_; }
@@ -93,8 +93,8 @@ class KernelCall {
 /// The largest count or offset in a walk of the nest.
 Index reach_of(const LoopNest& nest);
 
-/// The least that is at least `count`. It also stands for a size in a tuning key, so that a
-/// model with open sizes is tuned for few of them.
+/// The least power of two that is at least `count`. It also stands for a size in a tuning key, so
+/// that a model with open sizes is tuned for few of them.
 inline Index power_of_two(Index count) {
   return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(count)));
 }

@@ -23,7 +23,8 @@ class Tuner {
     std::span<const OperandExtent> operands;  ///< They start on multiples of 16 bytes.
     /// If not, the first candidate that works is taken, whatever has been measured before.
     bool measures = true;
-    /// The stream's. Above the default, which is 0, only what has been measured already is used.
+    /// The stream's priority. A negative one is urgent: nothing is timed for it, but earlier
+    /// measurements are used.
     int priority = 0;
     /// Called between candidates. What it throws ends the work, unless that is an `Error`.
     std::function<void()> checkpoint = [] {};

@@ -100,8 +100,8 @@ struct SeparateHeads {
   }
   Values decompose(const Values& in) const {
     Values parts{in[0], in[1], in[2]};
-    // The operands that are left out lie packed in the last one: [batch, length, heads, parts,
-    // depth].
+    // The operands that are left out lie packed in the last one that is given, as [batch, length,
+    // heads, parts, depth].
     const Index packed = !in[1] ? 0 : !in[2] ? 1 : 3;
     for (Index part = packed; part < 3; ++part)
       parts[part] =

@@ -21,7 +21,7 @@ Value import_gemm(NodeImport& node) {
   if (node.opset() < 7) node.ignore("broadcast");
   const auto matrix = [&](std::size_t index, std::string_view transposed) {
     const Value x = node[index];
-    // From then on the first operand may be a vector or a batch.
+    // From opset 29 on, the first operand may be a vector or a batch.
     if (index == 0 && node.opset() >= 29)
       return node.flag(transposed) ? written_out(TransposeMatrices{}, {x}) : x;
     // Naming both axes also checks the rank.

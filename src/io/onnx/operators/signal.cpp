@@ -22,7 +22,8 @@ Value fourier(const Value& x, Value window, Index length, bool inverse, bool one
   const Index half = length / 2 + 1;
   if (!inverse || !one_sided)
     return composite(FourierTransform{length, one_sided ? half : length, inverse}, {x, window});
-  // Each frequency also stands for its mirror image, unless it is that.
+  // Each frequency also stands for its mirror image, so it counts twice unless the two are the
+  // same.
   std::vector<double> weights(half, 2);
   weights.front() = 1;
   if (length % 2 == 0) weights.back() = 1;
