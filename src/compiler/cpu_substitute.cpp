@@ -53,11 +53,30 @@ CpuSubstitute substitute_for(const Problem& problem, std::size_t workers) {
   return {kernels::cpu::make_kernel(problem, workers)};
 }
 
+template <class Problem>
+bool has_mirrors(const Problem& problem) {
+  if constexpr (requires { problem.mirrors; }) {
+    return is_half(problem.mirrors.inputs) || is_half(problem.mirrors.result);
+  } else {
+    return false;
+  }
+}
+
 }  // namespace
 
 CpuSubstitute make_substitute(const GpuKernel& kernel) {
-  return std::visit([&](const auto& each) { return substitute_for(each, kernel.host_workers); },
-                    kernel.problem);
+  return std::visit(
+      [&](const auto& each) {
+        // The launches around this one rely on its mirrors, which no CPU kernel reads or writes.
+        if (has_mirrors(each)) {
+          fail(ErrorCode::unsupported,
+               "the device cannot run the kernel \"{}\", and the CPU cannot take its 16-bit "
+               "operands",
+               kernel.emitted->name);
+        }
+        return substitute_for(each, kernel.host_workers);
+      },
+      kernel.problem);
 }
 
 }  // namespace headrace::compiler

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/cpu_substitute.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/reference.hpp"
 
@@ -165,8 +166,7 @@ TEST(Attention, TensorCoresTakeMasksAndHeadsOfAnyDepth) {
   check_attention(attention_of(1, 131, 3, 32, 32));
 }
 
-TEST(Attention, AGpuMasksCausallyAndSharesHeadsByItself) {
-  if (on_cpu()) GTEST_SKIP() << "the CPU is given the mask, and a copy for each head";
+TEST(Attention, MasksCausallyAndSharesHeadsByItself) {
   const auto check = [](Index queries, Index keys, Index causal, DType declared) {
     AttentionProblem problem = attention_of(4, queries, keys, 8, 8);
     problem.batch = 1;
@@ -180,8 +180,20 @@ TEST(Attention, AGpuMasksCausallyAndSharesHeadsByItself) {
   check(3, 140, 130, DType::f32);
   if (interpreted()) return;
   check(131, 140, 10, DType::f32);
+  if (on_cpu()) check(270, 301, 32, DType::f32);  // Two blocks of keys, which are packed.
   check(131, 131, 1, DType::f16);
   check(70, 90, 64, DType::f16);
+}
+
+TEST(Attention, TheCpuRefusesToTakeOverALaunchWithMirrors) {
+  const auto take_over = [](const Mirrors& mirrors) {
+    AttentionProblem problem = attention_of(1, 2, 2, 8, 8);
+    problem.mirrors = mirrors;
+    return compiler::make_substitute({std::make_unique<gpu::EmittedKernel>(), problem});
+  };
+  EXPECT_EQ(take_over({}).kernel->name(), "attention");
+  EXPECT_THROW(take_over({.inputs = DType::f16}), Error);
+  EXPECT_THROW(take_over({.result = DType::bf16}), Error);
 }
 
 TEST(Attention, VeryManyKeysTakeTurns) {

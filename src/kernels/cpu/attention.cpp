@@ -111,23 +111,25 @@ class AttentionKernel final : public TiledKernel {
     return block_keys_ * (problem_.depth + round_up(problem_.value_depth, max_lanes));
   }
 
-  float* start(void* operand, const AttentionProblem::Strides& strides, Index head,
-               Index row) const {
+  float* start(void* operand, const AttentionProblem::Strides& strides, Index head, Index row,
+               Index sharers = 1) const {
     return static_cast<float*>(operand) + head / problem_.heads * strides[0] +
-           head % problem_.heads * strides[1] + row * strides[2];
+           head % problem_.heads / sharers * strides[1] + row * strides[2];
   }
 
   // The transposed keys and the values of one block of keys.
   std::array<Factor, 2> factors(Index head, Index block, void* const* operands) const {
     const Range keys = fixed_part(problem_.keys, most_keys, block);
-    Factor k{{start(operands[AttentionProblem::key], problem_.k, head, keys.first),
-              {problem_.k[3], problem_.k[2]}},
-             problem_.depth,
-             keys.count};
-    Factor v{{start(operands[AttentionProblem::value], problem_.v, head, keys.first),
-              {problem_.v[2], 1}},
-             keys.count,
-             problem_.value_depth};
+    Factor k{
+        {start(operands[AttentionProblem::key], problem_.k, head, keys.first, problem_.sharers),
+         {problem_.k[3], problem_.k[2]}},
+        problem_.depth,
+        keys.count};
+    Factor v{
+        {start(operands[AttentionProblem::value], problem_.v, head, keys.first, problem_.sharers),
+         {problem_.v[2], 1}},
+        keys.count,
+        problem_.value_depth};
     if (packed()) {
       k.packed = static_cast<float*>(operands[AttentionProblem::workspace]) +
                  (head * key_blocks_ + block) * packed_floats();
@@ -177,6 +179,18 @@ class AttentionKernel final : public TiledKernel {
     block.mask_stride = block.length;
   }
 
+  // The block's first query sees `first_sees` of its keys, and each later query one more.
+  static void attach_causal_mask(ScoreBlock& block, Index first_sees) {
+    auto* mask = scratch<float>(Scratch::left, block.rows * block.length);
+    for (Index row = 0; row < block.rows; ++row) {
+      const Index seen = std::clamp<Index>(first_sees + row, 0, block.length);
+      float* hidden = std::fill_n(mask + row * block.length, seen, 0.0F);
+      std::fill_n(hidden, block.length - seen, -std::numeric_limits<float>::infinity());
+    }
+    block.mask = mask;
+    block.mask_stride = block.length;
+  }
+
   void add_keys(QueryBlock& so_far, Index number, void* const* operands) const {
     auto& [head, queries, sums, states] = so_far;
     const MatrixView q{start(operands[AttentionProblem::query], problem_.q, head, queries.first),
@@ -190,6 +204,9 @@ class AttentionKernel final : public TiledKernel {
       attach_mask(
           block, start(operands[AttentionProblem::score_mask], *problem_.mask, head, queries.first),
           number * most_keys);
+    } else if (problem_.causal > 0) {
+      attach_causal_mask(
+          block, std::min(problem_.causal, problem_.keys) + queries.first - number * most_keys);
     }
     rows_->continue_softmax(block, states.data());
     for (Index row = 0; number > 0 && row < queries.count; ++row) {
