@@ -120,7 +120,7 @@ std::shared_ptr<const RunPlan> PlanCache::make_plan(std::span<const PlanInput> i
       target.gpu
           ? compiler::gpu_target(kernels::gpu::target_of(target.gpu->device(), options.precision),
                                  target.workers)
-          : compiler::cpu_target(target.workers);
+          : compiler::cpu_target(target.workers, options.precision);
   const auto plan = std::make_shared<RunPlan>(
       RunPlan{compiler::plan_program(program_, inputs, options, *device)});
   for (compiler::Stage& stage : plan->later)
