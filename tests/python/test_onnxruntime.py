@@ -269,3 +269,14 @@ def test_a_profile_has_each_run_and_kernel(tmp_path):
     del forgotten
     gc.collect()
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_setting_providers_ends_the_profile_and_starts_another(tmp_path):
+    options = ort.SessionOptions(enable_profiling=True, profile_file_prefix=str(tmp_path / "p"))
+    session = open_session(options=options)
+    session.set_providers([(CPU, {"arena_extend_strategy": 1})])
+    (first,) = tmp_path.iterdir()
+    second = Path(session.end_profiling())
+    del session
+    gc.collect()
+    assert sorted(tmp_path.iterdir()) == sorted([first, second])

@@ -251,7 +251,10 @@ class InferenceSession:
             return
         if (model := self._model_path or self._model_bytes) is None:
             raise InvalidArgumentError("a session that was made of bytes for a device stays on it")
+        write_old_profile = self._write_profile
         self._load(model, placement)
+        if write_old_profile is not None:  # As in ONNX Runtime, a profile ends with its model.
+            write_old_profile()
 
     def disable_fallback(self) -> None:
         """A run that fails on a GPU is never repeated on the CPU."""
