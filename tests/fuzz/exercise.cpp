@@ -4,6 +4,8 @@
 
 #include "headrace/npy.hpp"
 #include "headrace/onnx.hpp"
+#include "headrace/tensor_file.hpp"
+#include "support/scratch_folder.hpp"
 
 namespace headrace::fuzz {
 namespace {
@@ -30,18 +32,29 @@ void plan_and_run(const Executable& model) {
   model.run(feeds, {.deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(50)});
 }
 
-void exercise_model(std::span<const std::byte> bytes) {
+void exercise_model(const Graph& graph, std::size_t length) {
   static const Context context("cpu", {.memory_limit = 16 * small, .threads = 1});
-  const Graph graph = load_onnx(bytes, {.threads = 1});
   // The length chooses, so that a kept input always takes the same way.
-  plan_and_run(graph.compile(context, {.optimize = bytes.size() % 4 != 0}));
+  plan_and_run(graph.compile(context, {.optimize = length % 4 != 0}));
+}
+
+// The bytes as a file, beside the external data that write_seeds.py counts on.
+std::filesystem::path as_file(std::span<const std::byte> bytes) {
+  static const test::ScratchFolder folder;
+  if (!exists(folder / "weights")) folder.write("weights", std::string(256, '\1'));
+  return folder.write("input",
+                      std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
 }
 
 }  // namespace
 
 bool exercise(std::string_view reader, std::span<const std::byte> bytes) try {
   if (reader == "onnx") {
-    exercise_model(bytes);
+    exercise_model(load_onnx(bytes, {.threads = 1}), bytes.size());
+  } else if (reader == "external") {
+    exercise_model(load_onnx(as_file(bytes), {.threads = 1}), bytes.size());
+  } else if (reader == "pb") {
+    load_tensors(as_file(bytes));
   } else if (reader == "npy") {
     load_npy(bytes);
   } else if (reader == "npz") {

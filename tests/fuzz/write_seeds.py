@@ -1,234 +1,23 @@
-"""Writes the fuzzer's first inputs into a folder for each reader."""
+"""Writes the fuzzer's first inputs into a folder for each reader of exercise.hpp."""
 
+import io
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
-import ml_dtypes
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+import operator_seeds
+from onnx import TensorProto, helper, numpy_helper
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "onnx"))
 from graph_steps import make_graph
 
-
-def fed(*shape, dtype=np.float32):
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
-
-
-def ones(*shape, dtype=np.float32):
-    return np.ones(shape, dtype)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
-
-
-def node(op, *inputs, outputs=1, opset=23, **attributes):
-    """A model of one node. A tuple is an input, None is left out, and the rest are weights."""
-    named = [("" if each is None else f"x{index}", each) for index, each in enumerate(inputs)]
-    results = [f"y{index}" for index in range(outputs)]
-    domain, _, op = op.rpartition(".")
-    graph = helper.make_graph(
-        [helper.make_node(op, [name for name, _ in named], results, domain=domain, **attributes)],
-        "",
-        [helper.make_tensor_value_info(name, *x) for name, x in named if isinstance(x, tuple)],
-        [onnx.ValueInfoProto(name=name) for name in results],
-        [
-            numpy_helper.from_array(np.asarray(x), name)
-            for name, x in named
-            if name and not isinstance(x, tuple)
-        ],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
-
-
-def single_nodes():
-    """The operators that the random graphs leave out, and that have sizes or attributes."""
-    image, matrix, sequence = fed(1, 2, 4, 4), fed(3, 4), fed(3, 1, 2)
-    small, scale, zero = fed(2, 2, dtype=np.uint8), np.float32(0.5), np.uint8(1)
-    heads, window = fed(1, 2, 3, 4), {"kernel_shape": [2, 2], "strides": [1, 2], "pads": [1] * 4}
-    for op, gates, outputs in [("RNN", 1, 2), ("GRU", 3, 2), ("LSTM", 4, 3)]:
-        weights, lengths = ones(1, 2 * gates, 2), np.array([2], np.int32)
-        yield node(op, sequence, weights, weights, None, lengths, outputs=outputs, hidden_size=2)
-    for mode in ["reflect", "edge", "wrap"]:
-        yield node("Pad", matrix, ints(1, 2), None, ints(1), mode=mode)
-    for op in ["HannWindow", "BlackmanWindow", "HammingWindow"]:
-        yield node(op, 8, periodic=0)
-    yield from [
-        node("AffineGrid", fed(1, 2, 3), ints(1, 1, 2, 2), align_corners=1),
-        node("Attention", heads, heads, heads, None, heads, heads, outputs=3, is_causal=1),
-        node("Attention", *[fed(1, 3, 4)] * 3, q_num_heads=2, kv_num_heads=2),
-        node("CenterCropPad", matrix, ints(5), axes=[1]),
-        node("Col2Im", fed(1, 4, 4), ints(3, 3), ints(2, 2), strides=[1, 1], pads=[0] * 4),
-        node("Compress", matrix, ones(3, dtype=bool), axis=0),
-        node("ConstantOfShape", ints(2, 3)),
-        node("Conv", fed(1, 1, 3, 3, 3), ones(1, 1, 2, 2, 2), strides=[1, 1, 1], group=1),
-        node("ConvInteger", fed(1, 1, 3, dtype=np.uint8), ones(1, 1, 2, dtype=np.uint8), zero),
-        node("ConvTranspose", image, ones(2, 1, 2, 2), output_shape=[5, 5], output_padding=[0, 0]),
-        node("DFT", fed(1, 6, 1), 8, 1, onesided=1),
-        node("DeformConv", image, ones(1, 2, 2, 2), fed(1, 8, 3, 3), group=1, offset_group=1),
-        node("DepthToSpace", fed(1, 4, 2, 2), blocksize=2),
-        node("DequantizeLinear", small, ones(2, 1), axis=1, block_size=2),
-        node("Det", fed(2, 3, 3)),
-        node("DynamicQuantizeLinear", matrix, outputs=3),
-        node("Einsum", matrix, fed(4, 4), equation="...j,jj->..."),
-        node("EyeLike", matrix, k=1, dtype=7),
-        node("GatherND", image, ints(1).reshape(1, 1), batch_dims=1),
-        node("GridSample", image, fed(1, 2, 2, 2), mode="cubic", padding_mode="reflection"),
-        node("GroupNormalization", image, ones(2), ones(2), num_groups=2),
-        node("InstanceNormalization", image, ones(2), ones(2)),
-        node("LRN", image, size=3),
-        node("LpPool", image, p=2, **window),
-        node("MatMulInteger", small, small, zero, zero),
-        node("MaxPool", image, outputs=2, storage_order=1, **window),
-        node("MaxUnpool", fed(1, 1, 2), ints(0, 3).reshape(1, 1, 2), kernel_shape=[2], strides=[2]),
-        node("MeanVarianceNormalization", image, axes=[0, 2]),
-        node("MelWeightMatrix", 4, 16, 8000, np.float32(0), np.float32(4000)),
-        node("Multinomial", matrix, sample_size=2, seed=1.0),
-        node("NonMaxSuppression", fed(1, 3, 4), fed(1, 1, 3), ints(2), ones(1)),
-        node("OneHot", ints(0, 2), 3, ones(2), axis=0),
-        node("QLinearMatMul", small, scale, zero, small, scale, zero, scale, zero),
-        node("QuantizeLinear", matrix, ones(4), ones(4, dtype=np.int8), axis=1),
-        node("RandomNormal", shape=[2, 3], seed=1.0),
-        node("Range", 0, 9, 2),
-        node("Resize", image, None, None, ints(1, 2, 2, 7), mode="cubic", antialias=1),
-        node("ReverseSequence", matrix, ints(1, 2, 3, 1), batch_axis=1, time_axis=0),
-        node("RoiAlign", image, ones(1, 4), ints(0), output_height=2, sampling_ratio=2),
-        node("RotaryEmbedding", heads, ones(1, 3, 2), ones(1, 3, 2), rotary_embedding_dim=4),
-        node("STFT", fed(1, 8, 1), 2, None, 4),
-        node("ScatterND", matrix, ints(1).reshape(1, 1), ones(1, 4), reduction="add"),
-        node("SoftmaxCrossEntropyLoss", matrix, ints(0, 1, 2), ones(4), ignore_index=1),
-        node("SpaceToDepth", image, blocksize=2),
-        node("Split", matrix, ints(1, 3), outputs=2, axis=1),
-        node("TensorScatter", heads, fed(1, 2, 1, 4), ints(1), opset=24, mode="circular"),
-        node("Tile", matrix, ints(2, 1)),
-        node("TopK", matrix, ints(2), outputs=2, axis=1),
-        node("Trilu", matrix, 1, upper=0),
-        node("Unique", matrix, outputs=4, axis=0, sorted=0),
-    ]
-
-
-def quantized_nodes():
-    """ONNX Runtime's operators, and the element types that are packed."""
-
-    def contrib(op, *inputs, **attributes):
-        model = node(f"com.microsoft.{op}", *inputs, **attributes)
-        if "opset" in attributes:  # QLinearSoftmax has an attribute of that name.
-            model.graph.node[0].attribute.append(
-                helper.make_attribute("opset", attributes["opset"])
-            )
-        return model
-
-    def octets(*shape):
-        return ones(*shape, dtype=np.uint8)
-
-    matrix, rows, ids = fed(2, 20), fed(1, 2, 4, dtype=np.uint8), fed(1, 2, dtype=np.int32)
-    pair = np.float32(0.5), np.uint8(1)
-    image, small = (fed(1, 2, 4, 4, dtype=np.uint8), *pair), (fed(2, 2, dtype=np.uint8), *pair)
-    nibbles, blocks = ones(3, 21, dtype=ml_dtypes.int4), {"K": 20, "N": 3, "block_size": 16}
-    for dtype in [ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.float8_e4m3fn]:
-        zeros = ones(3, 2, dtype=dtype)
-        yield node("DequantizeLinear", ones(3, 5, dtype=dtype), ones(3, 2), zeros, block_size=3)
-        yield node("QuantizeLinear", fed(3, 5), ones(3, 2), zeros, block_size=3)
-    tables = octets(3, 4), octets(2, 4), None, octets(4), octets(4)
-    lstm = fed(3, 1, 2), octets(1, 2, 8), octets(1, 2, 8), *[None] * 5, *[ones(1), octets(1)] * 2
-    attention = rows, octets(4, 12), ones(12), pair[0], ones(12), fed(1, dtype=np.int32), None, None
-    yield from [
-        contrib("DynamicQuantizeLSTM", *lstm, outputs=3, hidden_size=2),
-        contrib("DynamicQuantizeMatMul", matrix, octets(20, 3), ones(3), octets(3), ones(3)),
-        contrib("GatherBlockQuantized", nibbles, ids, ones(3, 2), block_size=16, quantize_axis=1),
-        contrib("GatherBlockQuantized", octets(3, 8), ids, ones(3, 1), octets(3, 1), gather_axis=0),
-        contrib("MatMulBnb4", matrix, octets(30), ones(4), quant_type=1, **blocks),
-        contrib("MatMulIntegerToFloat", rows, octets(4, 3), pair[0], ones(3), pair[1], octets(3)),
-        contrib("MatMulNBits", matrix, octets(3, 2, 8), ones(6), octets(3), bits=4, **blocks),
-        contrib("QAttention", *attention, fed(2, 1, 2, 1, 2), outputs=2, num_heads=2),
-        contrib(
-            "QEmbedLayerNormalization", ids, None, *tables, ids, *[pair[0]] * 5, *[pair[1]] * 5
-        ),
-        contrib("QGemm", *small, octets(3, 2), *pair, ones(3, dtype=np.int32), *pair, transB=1),
-        contrib("QLinearAdd", *small, *small, *pair),
-        contrib("QLinearAveragePool", *image, *pair, kernel_shape=[2, 2], channels_last=1),
-        contrib("QLinearConcat", *pair, *small, *small, axis=0),
-        contrib("QLinearSoftmax", *image, *pair, axis=1, opset=11),
-    ]
-
-
-def decoder_nodes():
-    def contrib(op, *inputs, **attributes):
-        return node(f"com.microsoft.{op}", *inputs, **attributes)
-
-    rows, cache, angles, gain = fed(1, 2, 16), fed(1, 1, 3, 4), ones(6, 2), ones(16)
-    step = rows, None, None, cache, cache, np.int32([3]), np.int32(4), angles, angles
-    heads = {"outputs": 3, "num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}
-    extras = None, ones(1, 1, 2, 4), ones(2), None, None, ones(4), ones(4), np.int32([1])
-    window = {"local_window_size": 2, "sliding_window_cache": 1, "softcap": 2.0}
-    return [
-        contrib("GroupQueryAttention", *step, **heads, **window),
-        contrib("GroupQueryAttention", *step, *extras, **heads),
-        contrib("RotaryEmbedding", rows, ints(1), angles, angles, interleaved=1),
-        contrib("SkipLayerNormalization", rows, rows, gain, gain, gain, outputs=4),
-        contrib("SkipSimplifiedLayerNormalization", rows, rows, gain, outputs=4),
-        contrib("FastGelu", rows, gain),
-        node("SimplifiedLayerNormalization", rows, gain, outputs=2),
-    ]
-
-
-def fused_nodes():
-    def contrib(op, *inputs, **attributes):
-        return node(f"com.microsoft.{op}", *inputs, **attributes)
-
-    rows, image, ids, gain = fed(1, 2, 4), fed(1, 2, 2, 4), fed(1, 2, dtype=np.int32), ones(4)
-    past, clip = fed(2, 1, 2, 1, 2), {"activation": "Clip", "activation_params": [0.0, 6.0]}
-    return [
-        contrib("Attention", rows, ones(4, 12), ones(12), None, past, outputs=2, num_heads=2),
-        contrib("BiasSplitGelu", rows, gain),
-        contrib("EmbedLayerNormalization", ids, ids, *[ones(2, 4)] * 3, gain, gain, ids, outputs=3),
-        contrib("FusedConv", image, ones(1, 2, 1, 1), ones(1), **clip),
-        contrib("FusedGemm", fed(2, 4), ones(4, 4), gain, activation="Relu"),
-        contrib("FusedMatMul", rows, rows, transB=1, transBatchA=0, alpha=0.5),
-        contrib("MultiHeadAttention", rows, rows, rows, ones(12), ids, outputs=4, num_heads=2),
-        contrib("NhwcConv", image, ones(1, 1, 1, 4)),
-        contrib("RelativePositionBias", ones(4, 2), 3, 3, max_distance=8, is_bidirectional=1),
-        contrib("SkipGroupNorm", image, gain, gain, fed(1, 4), outputs=2, groups=2, activation=1),
-    ]
-
-
-def classical_nodes():
-    def ml(op, *inputs, **attributes):
-        return node(f"ai.onnx.ml.{op}", *inputs, **attributes)
-
-    rows, words, two = fed(2, 2), fed(2, dtype=object), [0.5, -1.0]
-    labels = {"outputs": 2, "classlabels_strings": ["a", "b"]}
-    tests = {"featureids": [1, 0, 0], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
-    tree = tests | {"treeids": [0] * 3, "nodeids": [0, 1, 2], "values": [0.5] * 3}
-    tree = {f"nodes_{name}": each for name, each in tree.items()}
-    tree["nodes_modes"] = ["BRANCH_LEQ", "LEAF", "LEAF"]
-    leaves = {"treeids": [0, 0], "nodeids": [1, 2], "ids": [0, 1], "weights": two}
-    classes, targets = ({f"{p}_{k}": v for k, v in leaves.items()} for p in ["class", "target"])
-    newest = {f"nodes_{name}": [0] for name in tests}
-    newest |= {"nodes_trueleafs": [1], "nodes_falseleafs": [1], "leaf_targetids": [0]}
-    tensors = {"nodes_modes": [np.uint8(6)], "nodes_splits": ones(1), "leaf_weights": ones(1)}
-    tensors["membership_values"] = np.float32([1, np.nan])
-    newest |= {name: numpy_helper.from_array(np.array(each)) for name, each in tensors.items()}
-    machine = {"support_vectors": two * 2, "coefficients": two, "rho": [0.5], "kernel_type": "RBF"}
-    chances = {"vectors_per_class": [1, 1], "prob_a": [-1.0], "prob_b": [0.0]}
-    return [
-        ml("ArrayFeatureExtractor", rows, ints(1)),
-        ml("FeatureVectorizer", rows, rows, inputdimensions=[1, 3]),
-        ml("Imputer", rows, imputed_value_floats=two),
-        ml("LabelEncoder", words, keys_strings=["a", "b"], values_int64s=[1, 2]),
-        ml("LinearClassifier", rows, coefficients=two * 2, intercepts=two, **labels),
-        ml("OneHotEncoder", words, cats_strings=["a", "b"]),
-        ml("SVMClassifier", rows, **machine, **chances, **labels),
-        ml("SVMRegressor", rows, n_supports=2, **machine),
-        ml("Scaler", rows, offset=two, scale=two),
-        ml("TreeEnsemble", rows, tree_roots=[0], n_targets=1, **newest),
-        ml("TreeEnsembleClassifier", rows, **tree, **classes, **labels),
-        ml("TreeEnsembleRegressor", rows, n_targets=2, **tree, **targets),
-        ml("ZipMap", rows, classlabels_int64s=[3, 4]),
-    ]
-
+# By their numbers in TensorProto.DataType.
+PLAIN_TYPES = [*range(1, 8), *range(9, 14), TensorProto.BFLOAT16]
+SMALL_TYPES = range(TensorProto.FLOAT8E4M3FN, TensorProto.INT2 + 1)
+# The file that lies beside a model of the reader "external".
+EXTERNAL_FILE, EXTERNAL_BYTES = "weights", 256
 
 SEQUENCES = """
 <ir_version: 10, opset_import: ["": 21]>
@@ -264,35 +53,129 @@ Twice <by> (a) => (c) {
 }
 """
 
+CONTAINERS = """
+<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>
+g (seq(float[2]) s, optional(float[2]) o, map(string, float[]) named, map(int64, float[]) numbered)
+    => (seq(float[]) pair, seq(int64[]) none, int64 count, optional(float[2]) same, a, b) {
+    two = Constant <value_floats = [1.0, 2.0]> ()
+    maybe = Optional(two)
+    x = OptionalGetElement(maybe)
+    pair = SequenceConstruct(x, x)
+    none = SequenceEmpty <dtype = 7> ()
+    count = SequenceLength(s)
+    same = Identity(o)
+    a = ai.onnx.ml.DictVectorizer <string_vocabulary = ["x", "y"]> (named)
+    b = ai.onnx.ml.CastMap <map_form = "SPARSE", max_map = 3> (numbered)
+}
+"""
+
+STRINGS = """
+<ir_version: 10, opset_import: ["": 21]>
+g (string[2] a, int64[2] n) => (string[] both, string[2] chosen) <string[2] b = {"東京", ""}> {
+    both = Concat <axis = 0> (a, b)
+    spelled = Cast <to = 8> (n)
+    same = Equal(a, spelled)
+    other = Constant <value = string {"other"}> ()
+    chosen = Where(same, a, other)
+}
+"""
+
+# An input, and an attribute of one of two functions of the same name.
+DEFAULTS = """
+<ir_version: 10, opset_import: ["": 21, "own": 1]>
+g (float[2] x, float[2] w = {1, 2}) => (y) {
+    a = own.Change(x)
+    y = own.Change:scaled(a, w)
+}
+<domain: "own", opset_import: ["": 21]>
+Change <by: float = 0.5> (a) => (b) { b = LeakyRelu <alpha: float = @by> (a) }
+<domain: "own", overload: "scaled", opset_import: ["": 21]>
+Change (a, w) => (b) { b = Mul(a, w) }
+"""
+
+
+def tensors(types):
+    """Each type as raw bytes, and in the list that the type has of its own."""
+    for number in types:
+        array = np.ones((2, 3), helper.tensor_dtype_to_np_dtype(number))
+        yield numpy_helper.from_array(array, "x0")
+        yield helper.make_tensor("x0", number, array.shape, array.astype(np.float32).ravel())
+
+
+def holding(tensor):
+    model = operator_seeds.node("Cast", 0, to=TensorProto.FLOAT, opset=25)
+    model.graph.initializer[0].CopyFrom(tensor)
+    return model
+
+
+def models():
+    yield from map(onnx.parser.parse_model, [NESTED, SEQUENCES, CONTAINERS, STRINGS, DEFAULTS])
+    yield from operator_seeds.models()
+    yield from map(holding, tensors([*PLAIN_TYPES, *SMALL_TYPES]))
+    with np.errstate(all="ignore"):
+        graphs = [make_graph(seed).model() for seed in range(600)]
+    yield from (each for each in graphs if each.ByteSize() < 2000)
+
+
+def external_tensors():
+    for number, place in [
+        (TensorProto.FLOAT, {"offset": 8, "length": 24}),
+        (TensorProto.BOOL, {}),
+        (TensorProto.INT4, {"offset": EXTERNAL_BYTES - 3}),
+    ]:
+        tensor = TensorProto(name="x0", data_type=number, dims=[2, 3], data_location="EXTERNAL")
+        for key, value in {"location": EXTERNAL_FILE, **place}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        yield tensor
+
 
 def arrays():
     block = np.arange(6).reshape(2, 3)
-    yield from (block.astype(code) for code in ["?", "i1", ">u2", "<f2", ">f4", "<i8", "f8"])
-    yield from [np.asfortranarray(block), np.float32(1), np.zeros((0, 2))]
+    codes = ["?", "i1", "i2", ">i4", "i8", "u1", ">u2", "u4", "u8", "f2", ">f4", "f8"]
+    yield from (block.astype(code) for code in codes)
+    yield from [np.asfortranarray(block), np.array(1, np.float32), np.zeros((0, 2))]
+
+
+def written(write, *arguments, **options):
+    write(file := io.BytesIO(), *arguments, **options)
+    return file.getvalue()
+
+
+def npy_files():
+    for index, array in enumerate(arrays()):
+        yield written(np.lib.format.write_array, array, version=(1 + index % 3, 0))
+    yield written(np.save, np.ones((2, 3))).replace(b"(2, 3), }", b"(2L, 3L)}")  # Of Python 2.
+
+
+def npz_files():
+    for array in arrays():
+        yield written(np.savez, a=array, b=array)
+        yield written(np.savez_compressed, array)
+    # libzip refuses a name with a control character at first, if it is marked as UTF-8.
+    named = {"a": np.ones(2), "é\x01": np.ones(3)}
+    yield written(np.savez, **named)
+    with patch("zipfile.ZIP64_LIMIT", 0):  # As if every size were too large for 32 bits.
+        wide = [written(save, **named) for save in [np.savez, np.savez_compressed]]
+    yield from wide
+
+
+def seeds():
+    """The files of each reader."""
+    messages = {
+        "onnx": models(),
+        "external": map(holding, external_tensors()),
+        "pb": [*tensors(PLAIN_TYPES), next(external_tensors())],
+    }
+    files = {name: [each.SerializeToString() for each in some] for name, some in messages.items()}
+    return files | {"npy": list(npy_files()), "npz": list(npz_files())}
 
 
 def main(folder):
-    for reader in ["onnx", "npy", "npz"]:
+    for reader, files in seeds().items():
         (folder / reader).mkdir(parents=True, exist_ok=True)
-    models = [
-        onnx.parser.parse_model(NESTED),
-        onnx.parser.parse_model(SEQUENCES),
-        *single_nodes(),
-        *quantized_nodes(),
-        *decoder_nodes(),
-        *fused_nodes(),
-        *classical_nodes(),
-    ]
-    models += [make_graph(seed).model() for seed in range(600)]
-    for index, model in enumerate(each for each in models if each.ByteSize() < 2000):
-        onnx.save(model, folder / "onnx" / f"{index}.onnx")
-    for index, array in enumerate(arrays()):
-        with open(folder / "npy" / f"{index}.npy", "wb") as file:
-            np.lib.format.write_array(file, np.asarray(array), version=(1 + index % 3, 0))
-        np.savez(folder / "npz" / f"{index}.npz", a=array, b=array)
-        np.savez_compressed(folder / "npz" / f"{index}-deflated.npz", array)
+        for index, contents in enumerate(files):
+            (folder / reader / f"{index}.{reader}").write_bytes(contents)
 
 
 if __name__ == "__main__":
-    with np.errstate(all="ignore"):
-        main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]))

@@ -29,7 +29,8 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
   namespace fuzz = headrace::fuzz;
   std::minstd_rand random(seed);
   std::string bytes(reinterpret_cast<const char*>(data), size);
-  const bool by_fields = reader() == "onnx" && random() % 8 != 0;
+  const bool is_protobuf = reader() != "npy" && reader() != "npz";
+  const bool by_fields = is_protobuf && random() % 8 != 0;
   bytes = by_fields ? fuzz::mutate_message(bytes, random) : fuzz::mutate_bytes(bytes);
   if (reader() == "npz" && random() % 8 != 0) fuzz::repair_checksum(bytes);
   size = std::min(bytes.size(), most);
