@@ -3,7 +3,6 @@
 They share the cache of model_cache.py. Run this file to fill it ahead of time.
 """
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from model_cache import Feeds, Model, export_torchvision, image_feeds, text_feeds
+from model_cache import Feeds, Model, export_torchvision, fetch_from_hub, image_feeds, text_feeds
 
 Axes = dict[str, dict[int, str]]
 GPT_LAYERS = 6
+LJSPEECH = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
 def export(
@@ -192,13 +192,6 @@ def export_unet(path: Path) -> None:
     export(nn.ModuleList([down, grow, up, head]), forward, image_feeds(1, 64, 64), axes, path)
 
 
-def fetch_piper(path: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", name), path)
-
-
 def speech_feeds(length: int) -> Feeds:
     """With the noise scaled to nothing, so that two runtimes can agree."""
     scales = np.array([0, 1, 0], np.float32)
@@ -255,7 +248,9 @@ ARCHITECTURES = [
     classifier("shufflenet_v2_x1_0"),
     classifier("squeezenet1_1"),
     Architecture(
-        Model("piper-voice", fetch_piper), lambda: [speech_feeds(40), speech_feeds(7)], 1e-3
+        Model("piper-voice", partial(fetch_from_hub, "rhasspy/piper-voices", LJSPEECH)),
+        lambda: [speech_feeds(40), speech_feeds(7)],
+        1e-3,
     ),
 ]
 

@@ -31,7 +31,7 @@ def main() -> int:
                     flush=True,
                 )
     print(f"{sum(verdicts)} passed, {verdicts.count(False)} failed")
-    return 0 if all(verdicts) else 1
+    return 0 if verdicts and all(verdicts) else 1
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 They share the cache of model_cache.py. Run this file to fill it ahead of time.
 """
 
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,15 @@ from typing import Any
 
 import numpy as np
 from architectures import ARCHITECTURES, decoding_feeds, noise
-from model_cache import MODELS, Feeds, Model, image_feeds, text_feeds
+from model_cache import (
+    MINILM_REPOSITORY,
+    MODELS,
+    Feeds,
+    Model,
+    fetch_from_hub,
+    image_feeds,
+    text_feeds,
+)
 from published_models import convert_to_half
 
 # Two right runs of a quantised model round differently, and each layer adds to that. So a run is
@@ -65,9 +72,7 @@ def distances(original: Original, exact: Runner, *runners: Runner) -> list[float
 
 
 def fetch_quantized_minilm(_: Original, path: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), path)
+    fetch_from_hub(MINILM_REPOSITORY, "onnx/model_quantized.onnx", path)
 
 
 def halve(original: Original, path: Path) -> None:

@@ -10,8 +10,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,23 +25,12 @@ from language_exports import (
     run_optimum,
     write_seeded,
 )
-from model_cache import cache_folder
+from model_cache import cache_folder, staging
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 DISTILGPT2 = "distilbert/distilgpt2"
 Settings = dict[str, Any]
-
-
-@contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """An empty folder that takes the given one's place, unless an exception is raised."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        staged = Path(scratch) / folder.name
-        staged.mkdir()
-        yield staged
-        staged.rename(folder)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ Nothing here names Headrace: library_worker.py runs a job with either runtime be
 """
 
 import io
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from model_cache import Model
-from published_models import ROOT, voiced_sound
+from architectures import LJSPEECH
+from model_cache import MINILM_REPOSITORY, Model, fetch_from_hub
+from published_models import KOKORO_REPOSITORY, ROOT, voiced_sound
 from sklearn_models import PIPELINES, Pipeline
 
 Work = Callable[[], Any]
@@ -27,25 +27,22 @@ SENTENCES = [
 
 
 def fetch(repository: str, model: str, others: Sequence[tuple[str, str]], path: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
     for member, name in [(model, path.name), *others]:
-        shutil.copyfile(hf_hub_download(repository, member), path.with_name(name))
+        fetch_from_hub(repository, member, path.with_name(name))
 
 
 TOKENIZER = ["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 MINILM = Model(
     "minilm-with-tokenizer",
-    partial(fetch, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", [(n, n) for n in TOKENIZER]),
+    partial(fetch, MINILM_REPOSITORY, "onnx/model.onnx", [(n, n) for n in TOKENIZER]),
 )
-LJSPEECH = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PIPER = Model(
     "piper-ljspeech",
     partial(fetch, "rhasspy/piper-voices", LJSPEECH, [(f"{LJSPEECH}.json", "model.onnx.json")]),
 )
 KOKORO = Model(
     "kokoro-quantized",
-    partial(fetch, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx", []),
+    partial(fetch, KOKORO_REPOSITORY, "onnx/model_quantized.onnx", []),
 )
 
 

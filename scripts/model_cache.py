@@ -7,7 +7,8 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,12 +20,24 @@ from numpy.typing import NDArray
 Feeds = dict[str, NDArray[Any]]
 
 TEXT_INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 EXPORTERS = ["torchscript", "dynamo"]
 
 
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "headrace"
     return Path(os.environ.get("HEADRACE_CACHE_DIR", default)) / "models"
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """An empty folder that takes the given one's place, unless an exception is raised."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        staged = Path(scratch) / folder.name
+        staged.mkdir()
+        yield staged
+        staged.rename(folder)
 
 
 def text_feeds(batch: int, length: int, padded: bool = False) -> Feeds:
@@ -62,10 +75,10 @@ def export(
     )
 
 
-def fetch_minilm(path: Path) -> None:
+def fetch_from_hub(repository: str, member: str, path: Path) -> None:
     from huggingface_hub import hf_hub_download
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    shutil.copyfile(hf_hub_download(repository, member), path)
 
 
 def export_minilm(exporter: str, path: Path) -> None:
@@ -130,19 +143,16 @@ class Model:
         folder = cache_folder() / self.name
         if not folder.exists():
             print(f"Preparing {self.name} in {folder}", file=sys.stderr)
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                staged = Path(scratch) / self.name
-                staged.mkdir()
+            with staging(folder) as staged:
                 self.make(staged / "model.onnx")
-                staged.rename(folder)
         return folder / "model.onnx"
 
 
-MODELS = [Model("minilm-xenova", fetch_minilm)] + [
+MODELS = [Model("minilm-xenova", partial(fetch_from_hub, MINILM_REPOSITORY, "onnx/model.onnx"))]
+MODELS += [
     Model(f"{name}-{exporter}", partial(make, exporter))
     for name, make in [
-        ("minilm", partial(export_minilm)),
+        ("minilm", export_minilm),
         ("resnet18", partial(export_resnet, 18)),
         ("resnet50", partial(export_resnet, 50)),
         ("mobilenetv2", partial(export_torchvision, "mobilenet_v2")),

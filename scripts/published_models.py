@@ -3,7 +3,6 @@
 They share the cache of model_cache.py. Run this file to fill it ahead of time.
 """
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from architectures import Architecture, noise
-from model_cache import MODELS, Feeds, Model, text_feeds
+from model_cache import MODELS, Feeds, Model, fetch_from_hub, text_feeds
 
 ROOT = Path(__file__).parent.parent
 
@@ -58,12 +57,6 @@ def save_from_session(source: Model, path: Path) -> None:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(path)
     onnxruntime.InferenceSession(source.path(), options)
-
-
-def fetch_kokoro(path: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    shutil.copyfile(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), path)
 
 
 def file_feeds() -> Feeds:
@@ -125,7 +118,8 @@ def kokoro_feeds() -> list[Feeds]:
 
 MAGIKA = packaged("magika", "magika==1.0.3", "magika/models/standard_v3_3/model.onnx")
 SILERO = packaged("silero-vad", "silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
-KOKORO = Model("kokoro", fetch_kokoro)
+KOKORO_REPOSITORY = "onnx-community/Kokoro-82M-v1.0-ONNX"
+KOKORO = Model("kokoro", partial(fetch_from_hub, KOKORO_REPOSITORY, "onnx/model.onnx"))
 OPTIMISED_MINILMS = [
     Model("minilm-optimised", partial(optimise_encoder, MODELS[0])),
     Model("minilm-saved", partial(save_from_session, MODELS[0])),
