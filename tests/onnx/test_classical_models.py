@@ -4,7 +4,7 @@ import headrace
 import numpy as np
 import pytest
 from quantized_models import Fed, one_node
-from text_models import build, check, f32, f64, i64, load, normal
+from text_models import build, check, f32, f64, i64, load, normal, sigmoid, softmax
 
 CLOSE = {"rtol": 2e-5, "atol": 2e-6}
 X = normal(9, 4)
@@ -15,14 +15,6 @@ def ml(op, *inputs, **attributes):
         k: v.ravel().tolist() if isinstance(v, np.ndarray) else v for k, v in attributes.items()
     }
     return one_node(f"ai.onnx.ml.{op}", *inputs, **lists)
-
-
-def softmax(x):
-    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
-
-
-def logistic(x):
-    return 1 / (1 + np.exp(-x))
 
 
 def texts(*values):
@@ -110,7 +102,7 @@ def test_zip_map_gives_a_dict_for_each_row(labels, rows):
 
 
 @pytest.mark.parametrize(
-    ("name", "transform"), [("NONE", lambda x: x), ("SOFTMAX", softmax), ("LOGISTIC", logistic)]
+    ("name", "transform"), [("NONE", lambda x: x), ("SOFTMAX", softmax), ("LOGISTIC", sigmoid)]
 )
 def test_linear_classifier(name, transform):
     weights, intercepts, labels = normal(3, 4), normal(3), texts("a", "b", "c")

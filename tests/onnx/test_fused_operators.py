@@ -6,7 +6,7 @@ import headrace
 import numpy as np
 import pytest
 from quantized_models import Fed, i32, one_node
-from text_models import build, check, f32, f64, launches, load, normal
+from text_models import build, check, f32, f64, launches, load, normal, softmax
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 BATCH, LENGTH, HEADS, DEPTH = 2, 5, 3, 4
@@ -41,9 +41,7 @@ def heads(x):
 
 
 def attend(q, k, v, added=0, scale=DEPTH**-0.5):
-    scores = q @ k.swapaxes(2, 3) * scale + added
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    joined = (weights / weights.sum(-1, keepdims=True) @ v).transpose(0, 2, 1, 3)
+    joined = (softmax(q @ k.swapaxes(2, 3) * scale + added) @ v).transpose(0, 2, 1, 3)
     return joined.reshape(BATCH, q.shape[2], -1)
 
 

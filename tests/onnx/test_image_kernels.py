@@ -12,7 +12,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper, numpy_helper
-from text_models import build, check, f16, f32, f64, i64, load, normal
+from text_models import build, check, f16, f32, f64, i64, launches, load, normal
 
 LAYOUTS = pytest.mark.parametrize("channels_last", [False, True])
 
@@ -271,17 +271,13 @@ def test_a_convolution_is_right_in_either_layout(
 
 
 def test_a_planar_convolution_applies_its_epilogue():
-    text = """<ir_version: 10, opset_import: ["" : 17]>
-        g (float[2, 3, 20, 30] x) => (float[2, 3, 20, 30] y) {
-            c = Conv<pads = [1, 1, 1, 1], group = 3>(x, w, b)  s = Add(c, x)  y = Tanh(s) }"""
-    model = onnx.parser.parse_model(text)
+    text = """g (float[2, 3, 20, 30] x) => (float[2, 3, 20, 30] y) {
+        c = Conv<pads = [1, 1, 1, 1], group = 3>(x, w, b)  s = Add(c, x)  y = Tanh(s) }"""
     x, filters, bias = normal(2, 3, 20, 30), normal(3, 1, 3, 3), normal(3)
-    model.graph.initializer.extend(map(numpy_helper.from_array, [filters, bias], "wb"))
-    session = headrace.InferenceSession(model.SerializeToString())
-    launches = session.executable.prepare({"x": x.shape}).launches
-    assert [launch.kernel for launch in launches] == ["planar convolution"]
+    model = build(text, w=filters, b=bias)
+    assert [launch.kernel for launch in launches(model)] == ["planar convolution"]
     expected = np.tanh(convolution(x, filters, bias, 3, window([3, 3], 1, [1] * 4)) + x)
-    assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-5)
+    check(model, {"x": x}, expected, atol=1e-5)
 
 
 GRADIENTS = [

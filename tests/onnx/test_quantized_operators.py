@@ -18,7 +18,7 @@ from quantized_models import (
     scales,
     u8,
 )
-from text_models import DEVICE, check, f16, f32, f64, i64, load, normal
+from text_models import DEVICE, check, f16, f32, f64, i64, load, normal, sigmoid, softmax
 
 MS = "com.microsoft."
 SCALE, OTHER_SCALE, RESULT_SCALE = f32(0.0213), f32(0.0171), f32(0.0377)
@@ -38,15 +38,6 @@ def check_bytes(node: Any, exact: Array, scale: Any, zero: Any) -> None:
         (y,) = load(model, optimize).run(None, feeds)
         assert (y.dtype, y.shape) == (zero.dtype, exact.shape)
         assert np.all((low <= y) & (y <= high)), f"optimize={optimize}"
-
-
-def sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
-
-
-def softmax(x: Array, axis: Any = -1) -> Array:
-    powers = np.exp(x - x.max(axis, keepdims=True))
-    return powers / powers.sum(axis, keepdims=True)
 
 
 @either_sign

@@ -32,10 +32,13 @@ def eventually(condition):
     return condition()
 
 
+def run_python(*arguments, cwd=None):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, cwd=cwd)
+
+
 def run_script(*parts):
-    script = "\n".join(textwrap.dedent(part) for part in parts)
-    command = [sys.executable, "-c", script]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, cwd=ROOT)
+    return run_python("-c", "\n".join(map(textwrap.dedent, parts)), cwd=ROOT)
 
 
 class Foreign:

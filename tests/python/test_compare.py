@@ -1,19 +1,16 @@
 """`python -m headrace.compare`, beside the real ONNX Runtime."""
 
 import re
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 from headrace.compare.agreement import compare
-from support import DIGITS, PATIENCE, floats
+from support import DIGITS, floats, run_python
 
 
 def run_compare(*arguments):
-    command = [sys.executable, "-m", "headrace.compare", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    return run_python("-m", "headrace.compare", *arguments)
 
 
 def save(path, text, **options):

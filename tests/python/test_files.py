@@ -1,15 +1,13 @@
 """The command line, with files as NumPy and ONNX write them."""
 
 import pickle
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from support import PATIENCE
+from support import run_python
 
 BLOCK = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -29,17 +27,8 @@ def run(tmp_path, monkeypatch):
         values = [declared(*each) for each in (types or {"x": np.float32}).items()]
         onnx.save(helper.make_model(helper.make_graph([], "g", values, values)), "m.onnx")
         words = [word for option in options for word in ("--input", option)]
-        command = [
-            sys.executable,
-            "-m",
-            "headrace",
-            "run",
-            folder / "m.onnx",
-            "--output-dir",
-            "out",
-        ]
-        result = subprocess.run(
-            [*command, *words], capture_output=True, text=True, timeout=PATIENCE
+        result = run_python(
+            "-m", "headrace", "run", folder / "m.onnx", "--output-dir", "out", *words
         )
         result.outputs = {path.stem: np.load(path) for path in folder.glob("out/*")}
         return result

@@ -1,11 +1,9 @@
 """`import onnxruntime` after `install()`. ONNX Runtime itself is installed beside these tests."""
 
-import subprocess
-import sys
 import textwrap
 
 import pytest
-from support import DIGITS, PATIENCE, run_script
+from support import DIGITS, run_python, run_script
 
 INSTALL = "import headrace.onnxruntime; headrace.onnxruntime.install()"
 WITHOUT_THE_REAL_ONE = """
@@ -66,8 +64,7 @@ def test_onnx_runtimes_quantiser_calibrates_on_headrace(tmp_path):
 
 
 def launch(*arguments, cwd):
-    command = [sys.executable, "-m", "headrace.onnxruntime", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, cwd=cwd)
+    return run_python("-m", "headrace.onnxruntime", *arguments, cwd=cwd)
 
 
 @pytest.mark.parametrize("program", [["folder/app.py"], ["-m", "folder.app"]])

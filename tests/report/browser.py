@@ -1,6 +1,5 @@
 """Headless Chromium, driven by the DevTools protocol over a pair of pipes."""
 
-import base64
 import json
 import os
 import subprocess
@@ -107,6 +106,3 @@ class Browser:
         x, y = self.corner(selector)
         for kind in ["mousePressed", "mouseReleased"]:
             self.mouse(kind, x + 4, y + 4, button="left", clickCount=1)
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
