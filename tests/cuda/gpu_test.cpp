@@ -2,14 +2,8 @@
 
 #ifdef HEADRACE_WITH_CUDA
 
-#ifndef _WIN32
-#include <sys/wait.h>
-#include <unistd.h>
-#endif
-
-#include <cstdio>
-
 #include "cuda/fixture.hpp"
+#include "support/forked_child.hpp"
 #include "support/gate.hpp"
 #include "support/new_process.hpp"
 
@@ -236,21 +230,14 @@ TEST_F(Cuda, AForkedChildGetsAClearErrorAndAWorkingCpu) {
   GTEST_SKIP() << "the sanitizers do not survive a fork of several threads";
 #endif
   const Buffer word = stream->allocate(4);
-  std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child == 0) {
+  EXPECT_TRUE(passes_in_child([&] {
     EXPECT_FAILS(stream->fill(word, 1), unavailable, "forked");
     EXPECT_FAILS(Context("cuda:0"), not_found, "forked");
     const Stream host = Context("auto").create_stream();
     const Buffer large = host.allocate(1 << 20);
     host.fill(large, 3);
     EXPECT_EQ(host.download<int>(large).get().back(), 3);
-    std::fflush(nullptr);
-    _exit(HasFailure() ? 1 : 0);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  }));
 }
 #endif
 

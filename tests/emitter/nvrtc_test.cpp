@@ -65,6 +65,11 @@ class Nvrtc : public testing::TestWithParam<int> {
     }
   }
 
+  template <class Problem>
+  void emit(const Problem& problem) {
+    collect(gpu::make_kernel(problem, target).get());
+  }
+
   // The sums of the largest tiles fill the registers that their threads may have, and with some
   // layouts on some GPUs a few more.
   static int allowed_spill(const gpu::Source& source) {
@@ -128,15 +133,13 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
     graph.output("y" + std::to_string(++count), output);
   }
   collect(graph);
-  collect(gpu::make_kernel(kernels::IotaProblem{9}, target).get());
-  collect(gpu::make_kernel(kernels::NonZeroProblem{{9, 9}, 4}, target).get());
+  emit(kernels::IotaProblem{9});
+  emit(kernels::NonZeroProblem{{9, 9}, 4});
   for (const kernels::Index vocabulary : {50'000, 300'000})
-    collect(gpu::make_kernel(kernels::TokenChoiceProblem{2, vocabulary}, target).get());
-  collect(gpu::make_kernel(kernels::SoftmaxProblem{DType::f64, 1 << 20, 1 << 20}, target).get());
-  collect(gpu::make_kernel(kernels::SortProblem{DType::f64, 1, 5000, 5000}, target).get());
-  collect(gpu::make_kernel(
-              kernels::ElementwiseProblem{{99, 99}, {{DType::f32, {1, 99}}}, {}, {99, 1}}, target)
-              .get());
+    emit(kernels::TokenChoiceProblem{2, vocabulary});
+  emit(kernels::SoftmaxProblem{DType::f64, 1 << 20, 1 << 20});
+  emit(kernels::SortProblem{DType::f64, 1, 5000, 5000});
+  emit(kernels::ElementwiseProblem{{99, 99}, {{DType::f32, {1, 99}}}, {}, {99, 1}});
   for (const auto& [depth, storage] : {std::pair{64, DType::f32}, {256, DType::f16}}) {
     const kernels::CachedAttentionProblem step{.rows = 2,
                                                .heads = 32,
@@ -144,7 +147,7 @@ TEST_P(Nvrtc, CompilesEveryFamilyWithoutSpills) {
                                                .depth = depth,
                                                .rotated = depth,
                                                .storage = storage};
-    collect(gpu::make_kernel(step, target).get());
+    emit(step);
   }
   EXPECT_EQ(compile_all(), (std::set<std::string>{"append_to_cache",
                                                   "cached_attention",
@@ -178,22 +181,20 @@ TEST_P(Nvrtc, CompilesTheKernelsOfTensorCoresWithoutSpills) {
   const kernels::Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
   const kernels::FilterProblem filter{
       DType::f32, 64, 256, 1, window, {DType::f16, WeightFormat::Layout::outputs_first}};
-  collect(gpu::make_kernel(kernels::ConvolutionProblem{filter, {8, {14, 14}, {14, 14}}, {}, true},
-                           target)
-              .get());
+  emit(kernels::ConvolutionProblem{filter, {8, {14, 14}, {14, 14}}, {}, true});
   for (const DType weights : {DType::bf16, DType::f32}) {
     kernels::MatmulProblem product{DType::f32, {}, 64, 512, 64, {512, 1}, {1, 512}};
     product.format = {weights};
     product.rounded = true;
-    collect(gpu::make_kernel(product, target).get());
+    emit(product);
     product.m = 1;
-    collect(gpu::make_kernel(product, target).get());
+    emit(product);
   }
   for (const kernels::Index depth : {32, 64, 128}) {
     const kernels::AttentionProblem::Strides rows{0, 0, depth, 1};
     kernels::AttentionProblem decoding{1,    1,    1,    999,  depth, depth, 1,
                                        rows, rows, rows, rows, {},    false, DType::f16};
-    collect(gpu::make_kernel(decoding, target).get());
+    emit(decoding);
     gpu::EmitTarget in_tf32 = target;
     in_tf32.precision = Precision::tf32;
     decoding.declared = DType::f32;
@@ -209,22 +210,22 @@ TEST_P(Nvrtc, CompilesTheKernelsThatReadAndWriteMirrorsWithoutSpills) {
   product.epilogue = {true, false, Epilogue::Activation::gelu};
   product.rounded = true;
   product.mirrors = mirrors;
-  collect(gpu::make_kernel(product, target).get());
+  emit(product);
   const kernels::Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
   const kernels::FilterProblem filter{
       DType::f32, 64, 256, 1, window, {DType::f16, WeightFormat::Layout::outputs_first}};
   const kernels::ConvolutionProblem layer{
       .filter = filter, .sizes = {8, {14, 14}, {14, 14}}, .rounded = true, .mirrors = mirrors};
-  collect(gpu::make_kernel(layer, target).get());
+  emit(layer);
   for (const kernels::Index depth : {32, 64, 128}) {
     const kernels::AttentionProblem::Strides rows{0, 0, depth, 1};
     const kernels::AttentionProblem attention{
         1, 1, 999, 999, depth, depth, 1, rows, rows, rows, rows, {}, false, DType::f16, mirrors};
-    collect(gpu::make_kernel(attention, target).get());
+    emit(attention);
   }
   for (const kernels::Index length : {384, 8192}) {
     const kernels::LayerNormProblem norm{DType::f32, 99, length, 0, true, {.result = DType::f16}};
-    collect(gpu::make_kernel(norm, target).get());
+    emit(norm);
   }
   EXPECT_EQ(compile_all(), (std::set<std::string>{"attention", "convolution", "epilogue",
                                                   "layer_norm", "matmul"}));
@@ -233,14 +234,14 @@ TEST_P(Nvrtc, CompilesTheKernelsThatReadAndWriteMirrorsWithoutSpills) {
 TEST_P(Nvrtc, CompilesTheKernelsOfBlocksWithoutSpills) {
   const WeightFormat nibbles{DType::f16, {}, {4, 32}}, bytes{DType::f32, {}, {8, 128, true}};
   kernels::BlockRowsProblem product{1, 8192, 2048, 8192, nibbles};
-  collect(gpu::make_kernel(product, target).get());
+  emit(product);
   product.m = 4;
-  collect(gpu::make_kernel(product, target).get());
+  emit(product);
   product.m = 1;
   product.format = bytes;
   product.gated = true;
-  collect(gpu::make_kernel(product, target).get());
-  collect(gpu::make_kernel(kernels::WidenBlocksProblem{8192, 2048, nibbles}, target).get());
+  emit(product);
+  emit(kernels::WidenBlocksProblem{8192, 2048, nibbles});
   EXPECT_EQ(compile_all(), (std::set<std::string>{"block_rows", "widen_blocks"}));
 }
 

@@ -3,12 +3,11 @@
 #ifndef _WIN32
 
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/locks.hpp"
 #include "execution/group/serial_queue.hpp"
 #include "headrace/execution_context.hpp"
+#include "support/forked_child.hpp"
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
@@ -25,22 +24,6 @@ class Fork : public ::testing::Test {
   void TearDown() override {
     gate.open();
     context.synchronize();
-  }
-
-  /// Whether the function ends in a forked child, with its expectations met.
-  template <class Function>
-  static bool passes_in_child(Function function) {
-    std::fflush(stdout);
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(20);
-      EXPECT_NO_THROW(function());
-      std::fflush(stdout);
-      _exit(HasFailure() ? 1 : 0);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    return status == 0;
   }
 
   /// Uses the workers and the host threads, and ends with a download.

@@ -3,10 +3,10 @@
 // A model's whole life, in which one call is made to fail.
 
 #include <atomic>
-#include <thread>
 
 #include "headrace/graph.hpp"
 #include "headrace/ops.hpp"
+#include "support/gate.hpp"
 #include "support/outcome.hpp"
 #include "support/tensors.hpp"
 
@@ -28,12 +28,7 @@ class Countdown {
   std::atomic<std::int64_t> left_ = 0;
 };
 
-inline bool eventually(const std::function<bool()>& condition) {
-  const auto end = std::chrono::steady_clock::now() + patience;
-  while (!condition() && std::chrono::steady_clock::now() < end)
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  return condition();
-}
+using testing::eventually;
 
 /// Runs a model often enough that a GPU takes each of its ways: on a host thread, straight into the
 /// queue, and as a replay. A second stream reads each result, and a variable counts the runs.

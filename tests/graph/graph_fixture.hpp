@@ -25,6 +25,11 @@ class GraphTest : public ::testing::Test {
   Value weight(const Shape& shape, double low = -1, double high = 1) {
     return graph.constant(noise(shape, low, high));
   }
+  /// A constant of that type.
+  Value stored(DType dtype, const Tensor& values) {
+    const Value rounded = cast(graph.constant(values), dtype);
+    return graph.constant(graph.run({}, {rounded}).at(rounded));
+  }
 
   /// Runs the targets on the device under test, and unoptimised on the CPU. It expects the same of
   /// both, and gives the first result.

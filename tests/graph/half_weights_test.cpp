@@ -9,10 +9,6 @@ namespace {
 
 class HalfWeights : public GraphTest {
  protected:
-  Value stored(DType dtype, const Tensor& values) {
-    const Value rounded = cast(graph.constant(values), dtype);
-    return graph.constant(graph.run({}, {rounded}).at(rounded));
-  }
   Value halves(DType dtype, const Shape& shape) { return stored(dtype, noise(shape, -0.2, 0.2)); }
   /// In an f32 graph.
   Value widened(DType dtype, const Shape& shape) { return cast(halves(dtype, shape), DType::f32); }

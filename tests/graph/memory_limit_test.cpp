@@ -37,6 +37,17 @@ class MemoryTurns : public ::testing::Test {
     started.await_arrivals();
     return run;
   }
+  std::vector<hr::Run> start_eight_together(const Context& context, const Value& target) {
+    const Executable model = graph.compile(context, {target});
+    const Signal gate;
+    std::vector<hr::Run> runs;
+    runs.reserve(8);
+    for (int count = 0; count < 8; ++count)
+      runs.push_back(model.run_async(stream_of(context), one(), RunDescriptor().wait_for(gate, 1)));
+    gate.signal(1);
+    return runs;
+  }
+
   static bool have_to_wait(const Context& context, std::size_t runs) {
     return testing::eventually([&] {
       const std::string stalls = context.describe_stalls();
@@ -63,14 +74,8 @@ class CpuMemoryTurns : public MemoryTurns {
 TEST_F(MemoryTurns, LetEightRunsThroughRoomForThree) {
   const std::size_t arena = graph.compile(Context(test_device()), {y}).prepare().arena_bytes;
   const Context context(test_device(), {.memory_limit = 3 * arena + arena / 2});
-  const Executable model = graph.compile(context, {y});
-  const Signal gate;
-  std::vector<hr::Run> runs;
-  runs.reserve(8);
-  for (int count = 0; count < 8; ++count)
-    runs.push_back(model.run_async(stream_of(context), one(), RunDescriptor().wait_for(gate, 1)));
-  gate.signal(1);
-  for (const hr::Run& run : runs) EXPECT_TRUE(holds(run.get().at(y), {}, {length}));
+  for (const hr::Run& run : start_eight_together(context, y))
+    EXPECT_TRUE(holds(run.get().at(y), {}, {length}));
 }
 
 TEST_F(CpuMemoryTurns, AreReportedAsWaitsAndNotAsFailedAllocations) {
@@ -171,14 +176,8 @@ TEST_F(CpuMemoryTurns, LetRunsThatGrowPartOfTheWayThroughStartAgain) {
   const Value total =
       through_an_arena(reshape(later, {-1}) + 1) + max(line * reshape(later + 1, {-1}));
   const Context context("cpu", {.memory_limit = 4 * line_bytes + line_bytes / 2});
-  const Executable model = graph.compile(context, {total});
-  const Signal gate;
-  std::vector<hr::Run> runs;
-  runs.reserve(8);
-  for (int count = 0; count < 8; ++count)
-    runs.push_back(model.run_async(stream_of(context), one(), RunDescriptor().wait_for(gate, 1)));
-  gate.signal(1);
-  for (const hr::Run& run : runs) EXPECT_TRUE(holds(run.get().at(total), {}, {2 * length}));
+  for (const hr::Run& run : start_eight_together(context, total))
+    EXPECT_TRUE(holds(run.get().at(total), {}, {2 * length}));
 }
 
 TEST_F(CpuMemoryTurns, WaitForTheResultsOfRunsThatHaveJustEnded) {

@@ -18,10 +18,6 @@ class TensorCorePaths : public GpuTest {
   }
 
   Value weights(DType dtype, const Shape& shape) { return stored(dtype, noise(shape, -0.2, 0.2)); }
-  Value stored(DType dtype, const Tensor& values) {
-    const Value rounded = cast(graph.constant(values), dtype);
-    return graph.constant(graph.run({}, {rounded}).at(rounded));
-  }
 
   /// Compares `y` with the CPU's, and gives the executable.
   Executable check(const Value& y, double tolerance, Precision precision = Precision::full) {

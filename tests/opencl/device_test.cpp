@@ -2,16 +2,12 @@
 
 #ifdef HEADRACE_WITH_OPENCL
 
-#ifndef _WIN32
-#include <sys/wait.h>
-#include <unistd.h>
-#endif
-
 #include <algorithm>
 #include <filesystem>
 #include <random>
 
 #include "opencl/fixture.hpp"
+#include "support/forked_child.hpp"
 #include "support/gate.hpp"
 #include "support/new_process.hpp"
 #include "support/system.hpp"
@@ -162,21 +158,14 @@ TEST_F(Opencl, AForkedChildGetsAClearErrorAndAWorkingCpu) {
   GTEST_SKIP() << "the sanitizers do not survive a fork of several threads";
 #endif
   const Buffer word = stream->allocate(4);
-  std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child == 0) {
+  EXPECT_TRUE(passes_in_child([&] {
     EXPECT_FAILS(stream->fill(word, 1), unavailable, "forked");
     EXPECT_FAILS(Context("opencl:0"), not_found, "forked");
     const Stream host = Context("cpu").create_stream();
     const Buffer own = host.allocate(4);
     host.fill(own, 3);
     EXPECT_EQ(host.download<int>(own).get().back(), 3);
-    std::fflush(nullptr);
-    _exit(HasFailure() ? 1 : 0);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  }));
 }
 #endif
 
