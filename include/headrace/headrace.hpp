@@ -10,6 +10,7 @@
 #include "headrace/custom_operator.hpp"
 #include "headrace/device.hpp"
 #include "headrace/device_group.hpp"
+#include "headrace/dlpack.hpp"
 #include "headrace/dtype.hpp"
 #include "headrace/error.hpp"
 #include "headrace/error_handler.hpp"

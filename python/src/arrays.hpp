@@ -7,20 +7,14 @@
 #include "binding.hpp"
 #include "headrace/stream.hpp"
 #include "headrace/tensor.hpp"
+#include "runtime/dlpack.hpp"
 
 namespace headrace::python {
 
 using Array = Hinted<"numpy.typing.NDArray[typing.Any]">;
 using TensorLike = Hinted<"headrace.typing.TensorLike">;
 using DTypeLike = Hinted<"headrace.typing.DTypeLike">;
-
-/// What a tensor over foreign memory is for, which decides when the memory is copied. That of
-/// the wrong layout is never shared.
-enum class Sharing {
-  read,   ///< Read-only memory is shared too.
-  keep,   ///< The application gets the tensor and may write it, so read-only memory is copied.
-  write,  ///< A copy would lose the writes, so what cannot be shared is refused.
-};
+using dlpack::Sharing;
 
 void import_numpy();
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// DLPack 1.x in both directions, and the unversioned form before it.
+// Python's side of DLPack: capsules and streams.
 
 #include <nanobind/stl/pair.h>
 
@@ -8,8 +8,7 @@
 
 namespace headrace::python {
 
-/// DLPack's kind of device, and the device's number.
-using DlpackDevice = std::pair<int, int>;
+using DlpackDevice = dlpack::Device;
 
 /// A producer on CUDA orders its work before `stream` if that is on its device, and else before a
 /// stream of ours. Either way the tensor is ready only after that work, like the result of a run.
