@@ -79,7 +79,7 @@ function(headrace_layer name)
 endfunction()
 
 # headrace_library(TARGET EXPORTED_NAME PART layers): a shared library made of the given layers. It
-# exports only what is marked with the macros of its PART, RUNTIME or GRAPH, in export.hpp.
+# exports only what is marked with the macros of its PART: RUNTIME or GRAPH in export.hpp, or C.
 function(headrace_library target exported_name part)
   add_library(${target} SHARED)
   add_library(headrace::${exported_name} ALIAS ${target})

@@ -1,5 +1,6 @@
 # How tests are built, and on which devices they run.
 include(GoogleTest)
+find_package(Python3 COMPONENTS Interpreter REQUIRED)
 
 set(HEADRACE_TEST_TIMEOUT 240)
 if(HEADRACE_SANITIZE)
@@ -121,6 +122,18 @@ function(headrace_rerun name setup)
       set_tests_properties(${test} PROPERTIES FAIL_REGULAR_EXPRESSION ${headrace_findings_${setup}})
     endif()
   endforeach()
+endfunction()
+
+# headrace_gather_manual(pages...): writes their C++ examples into the calling folder's manual.cpp.
+function(headrace_gather_manual)
+  set(script ${PROJECT_SOURCE_DIR}/tests/docs/gather_examples.py)
+  add_custom_command(OUTPUT manual.cpp DEPENDS ${script} ${ARGN}
+                     COMMAND Python3::Interpreter ${script} manual.cpp ${ARGN})
+  if(NOT MSVC)
+    # A source's options come last, and with Clang a later -Wextra would undo these.
+    set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/manual.cpp PROPERTIES
+                                COMPILE_OPTIONS "-Wno-unused;-Wno-unused-parameter")
+  endif()
 endfunction()
 
 # headrace_python_test(SUITE NAME "A=b;..." arguments): the entry SUITE.NAME, which runs Python in the

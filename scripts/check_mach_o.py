@@ -47,7 +47,7 @@ def import_faults(file: Path) -> Iterator[str]:
 
 def export_faults(library: Path) -> Iterator[str]:
     for name in symbols(library, "--extern-only", "--defined-only", "--just-symbol-name"):
-        if "headrace::" not in name and not ZIGS_OWN.search(name):
+        if not re.search(r"headrace::|^_hr_", name) and not ZIGS_OWN.search(name):
             yield f"exports {name}"
 
 
@@ -72,7 +72,7 @@ def type_faults(files: list[Path]) -> Iterator[str]:
 
 
 def main(build: Path) -> int:
-    libraries = [build / "lib/libheadrace.dylib", build / "lib/libheadrace_runtime.dylib"]
+    libraries = [build / f"lib/libheadrace{part}.dylib" for part in ("", "_runtime", "_c")]
     [extension] = (build / "python/headrace").glob("_core*.so")
     built = [*(build / "bin").iterdir(), *(build / "lib").iterdir(), extension]
     files = [

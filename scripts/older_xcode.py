@@ -39,6 +39,8 @@ def main(build: Path, library: str, *system: str) -> None:
         _, *flags, _, output, _, source = shlex.split(unit["command"])
         if "_deps/" in output or not Path(source).is_relative_to(SOURCE):
             continue  # A dependency's.
+        if source.endswith(".c"):
+            continue
         lines.append(f"build {escaped(output)}.parsed: parse {escaped(source)}")
         lines.append(f"  flags = {shlex.join(flags).replace('$', '$$')}")
     print("\n".join(lines))

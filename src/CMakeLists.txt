@@ -10,7 +10,17 @@ headrace_layer(generation nlohmann_json::nlohmann_json)
 headrace_library(headrace headrace GRAPH graph kernels compiler executor io generation)
 target_link_libraries(headrace PUBLIC headrace_runtime)
 
-# Both in one static library, whose hidden symbols the tests and benchmarks of internals can reach. It
+# headrace::c: the C API. Its functions and structs only grow, so its file keeps one version number,
+# and a program need not be linked again for a later release.
+headrace_layer(c)
+target_compile_definitions(headrace_c_layer PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+headrace_library(headrace_c c C c)
+target_link_libraries(headrace_c PRIVATE headrace)
+set_target_properties(headrace_c PROPERTIES VERSION 1 SOVERSION 1 INTERFACE_COMPILE_FEATURES c_std_99)
+# The library's threads may still call back into it.
+target_link_options(headrace_c PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
+
+# The first two in one static library, whose hidden symbols the tests and benchmarks of internals can reach. It
 # is never installed, and no program may link it together with the others.
 if(HEADRACE_BUILD_TESTS)
   add_library(headrace_whole STATIC)

@@ -360,7 +360,6 @@ struct AttentionProblem {
   bool zero_nan_probabilities = false;
   DType declared = DType::f32;  ///< If it has 16 bits, a GPU may round all factors to that type.
   Mirrors mirrors = {};
-  // Only a GPU's kernels know these two.
   /// If positive, there is no mask, and query i sees the first `i + causal` keys.
   Index causal = 0;
   /// How many neighbouring heads share one head of the keys and values.

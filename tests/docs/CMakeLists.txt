@@ -1,14 +1,15 @@
-# The manual's C++ must compile and link. Its Python is run by tests/python/test_package.py, and the
-# README's example by tests/project.
-find_package(Python3 COMPONENTS Interpreter REQUIRED)
+# The manual's C++ must build and run, and its links must lead somewhere. Its Python is run by
+# tests/python/test_package.py, and the README's C++ by tests/project.
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
-add_custom_command(OUTPUT manual.cpp DEPENDS gather_examples.py ${pages}
-                   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/gather_examples.py manual.cpp ${pages})
-add_executable(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp)
+headrace_gather_manual(${pages})
+add_executable(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp run_examples.cpp)
 target_link_libraries(manual PRIVATE headrace_options headrace::headrace)
 target_compile_options(manual PRIVATE ${HEADRACE_UNOPTIMIZED})
-if(NOT MSVC)
-  # A source's options come last, and with Clang a later -Wextra would undo these.
-  set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/manual.cpp PROPERTIES
-                              COMPILE_OPTIONS "-Wno-unused;-Wno-unused-parameter")
-endif()
+
+file(COPY ${PROJECT_SOURCE_DIR}/demo DESTINATION .)
+configure_file(${PROJECT_SOURCE_DIR}/demo/digits.onnx model.onnx COPYONLY)
+add_test(NAME Manual.ExamplesRun COMMAND manual)
+add_test(NAME Manual.LinksAndExcerptsAreRight
+         COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_pages.py ${PROJECT_SOURCE_DIR})
+set_tests_properties(Manual.ExamplesRun Manual.LinksAndExcerptsAreRight PROPERTIES
+                     TIMEOUT ${HEADRACE_TEST_TIMEOUT} LABELS docs ENVIRONMENT "${HEADRACE_TEST_ENVIRONMENT}")

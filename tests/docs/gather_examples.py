@@ -1,4 +1,4 @@
-"""Writes the C++ examples of the manual's pages into one program, each as a function.
+"""Writes the C++ examples of the manual's pages into one file, each as a function.
 
 gather_examples.py OUTPUT PAGE...
 """
@@ -7,30 +7,31 @@ import re
 import sys
 from pathlib import Path
 
-START = """\
-#include <headrace/headrace.hpp>
+START = f"""\
+#include "{Path(__file__).resolve().with_name("examples.hpp").as_posix()}"
 #include <iostream>
 using namespace std::chrono_literals;
-int main() {}
 """
-# What an example may use without making it.
-GIVEN = """hr::Context context, hr::Stream stream, hr::Graph graph, hr::Value x, hr::Value flag,
-hr::Value loss, hr::Feeds feeds, hr::Kernel kernel, std::vector<float> values, hr::Tensor image,
-hr::Tensor batch"""
+MEMBERS = "context stream graph x flag loss feeds kernel values image batch"
+GIVEN = "".join(f"auto& {name} = given.{name};" for name in MEMBERS.split())
+# An example for a GPU, or for a model that we do not have, is only compiled.
+NOT_AT_HAND = re.compile(r'"(cuda|metal|opencl):\d|\.metal =|load_language_model|pipeline\.onnx')
 
 
-def functions(page):
+def examples(page):
     text = page.read_text(encoding="utf-8")
     for found in re.finditer(r"```cpp\n(.*?)```", text, re.DOTALL):
         line = text.count("\n", 0, found.start(1)) + 1
-        name = f"{page.stem.replace('-', '_')}_{line}"
-        yield f'void {name}({GIVEN}) {{{{\n#line {line} "{page}"\n{found[1]}}}}}\n'
+        runs = str(not NOT_AT_HAND.search(re.sub("//.*", "", found[1]))).lower()
+        body = f'{GIVEN}{{\n#line {line} "{page.as_posix()}"\n{found[1]}}}'
+        yield f'{{"{page.name}:{line}", {runs}, [](Given& given) {{{body}}}}},\n'
 
 
 def main(output, *pages):
-    examples = [function for page in pages for function in functions(Path(page))]
-    assert examples, "the pages have no C++"
-    Path(output).write_text(START + "".join(examples), encoding="utf-8")
+    entries = "".join(example for page in pages for example in examples(Path(page)))
+    assert entries, "the pages have no C++"
+    program = f"{START}std::vector<Example> examples() {{ return {{\n{entries}}}; }}\n"
+    Path(output).write_text(program, encoding="utf-8")
 
 
 if __name__ == "__main__":

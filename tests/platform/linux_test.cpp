@@ -91,7 +91,8 @@ TEST(CoresDeathTest, AreNotLostWhenOpenmpBindsTheMainThread) {
   const auto check = [] {
     const std::vector<int> before = platform::allowed_cores();
     const testing::ScopedVariable bind("OMP_PROC_BIND", "true");
-    if (dlopen("libgomp.so.1", RTLD_NOW | RTLD_LOCAL) == nullptr) return;
+    // It comes with GCC.
+    ASSERT_NE(dlopen("libgomp.so.1", RTLD_NOW | RTLD_LOCAL), nullptr);
     EXPECT_EQ(cores_of_this_thread(), 1);
     EXPECT_EQ(platform::allowed_cores(), before);
     const Promise<int> cores;

@@ -1,5 +1,4 @@
 # Checks of the project as a whole.
-find_package(Python3 COMPONENTS Interpreter REQUIRED)
 add_test(NAME Project.FoldersIncludeOnlyFromThoseAboveThem
          COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.py ${PROJECT_SOURCE_DIR})
 set_tests_properties(Project.FoldersIncludeOnlyFromThoseAboveThem PROPERTIES TIMEOUT 60 LABELS project)
@@ -24,7 +23,7 @@ endif()
 if(NOT HEADRACE_SANITIZE AND NOT WIN32)
   add_test(NAME Project.InstalledPackageRunsTheReadmeExample
            COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
-                   -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/install -DCOMPILER=${CMAKE_CXX_COMPILER}
+                   -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/install -DCOMPILER=${CMAKE_CXX_COMPILER} -DC_COMPILER=${CMAKE_C_COMPILER}
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/check_install.cmake)
   set_tests_properties(Project.InstalledPackageRunsTheReadmeExample PROPERTIES TIMEOUT 300 LABELS project
                        ENVIRONMENT "${HEADRACE_TEST_ENVIRONMENT}")
@@ -35,6 +34,11 @@ if(LINUX AND CMAKE_BUILD_TYPE STREQUAL Release)
            COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.py
                    ${PROJECT_SOURCE_DIR} $<TARGET_FILE:headrace> $<TARGET_FILE:headrace_runtime>)
   set_tests_properties(Project.LibrariesExportOnlyTheirApiAndStaySmall PROPERTIES TIMEOUT 60 LABELS project)
+
+  add_test(NAME Project.TheCLibraryExportsEveryListedSymbol
+           COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_c_symbols.py
+                   ${PROJECT_SOURCE_DIR} $<TARGET_FILE:headrace_c>)
+  set_tests_properties(Project.TheCLibraryExportsEveryListedSymbol PROPERTIES TIMEOUT 60 LABELS project)
 endif()
 
 # Other builds here have the GPU headers, so this compiles what a machine without them would.

@@ -1,5 +1,5 @@
-# Installs the build, moves it, and builds and runs the README's example against it, with CMake
-# and with pkg-config.
+# Installs the build, moves it, and builds and runs the README's example and the one in C against
+# it, with CMake and with pkg-config.
 function(run)
   execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${SOURCE} OUTPUT_VARIABLE output
                   ECHO_OUTPUT_VARIABLE COMMAND_ERROR_IS_FATAL ANY)
@@ -26,7 +26,15 @@ separate_arguments(flags UNIX_COMMAND "${output}")
 cmake_path(GET description PARENT_PATH folder)
 run(${COMPILER} -std=c++20 ${SCRATCH}/example.cpp ${flags} -Wl,-rpath,${folder}/.. -o ${SCRATCH}/example)
 
-foreach(example build/example example)
+set(in_c ${SOURCE}/examples/languages/digits.c)
+run(${CMAKE_COMMAND} -S ${SOURCE}/tests/project/consumer -B ${SCRATCH}/build-c -G Ninja -DLANGUAGE=C
+    -DCMAKE_C_COMPILER=${C_COMPILER} -DCMAKE_PREFIX_PATH=${SCRATCH}/prefix -DEXAMPLE=${in_c})
+run(${CMAKE_COMMAND} --build ${SCRATCH}/build-c)
+run(pkg-config --cflags --libs ${folder}/headrace-c.pc)
+separate_arguments(flags UNIX_COMMAND "${output}")
+run(${C_COMPILER} -std=c99 ${in_c} ${flags} -Wl,-rpath,${folder}/.. -o ${SCRATCH}/example-c)
+
+foreach(example build/example example build-c/example example-c)
   run(${SCRATCH}/${example})
   if(NOT output STREQUAL "The first digit is a 1\n")
     message(FATAL_ERROR "${example} printed: ${output}")

@@ -80,6 +80,11 @@ def faults(root):
             if name.split("/")[0] in set(layers) - allowed:
                 yield f"{path} includes {name}, which {layer}/ must not know"
 
+    for path in sorted((root / "src/c").iterdir()):
+        for quote, name in INCLUDE.findall(path.read_text(encoding="utf-8")):
+            if quote == '"' and not name.startswith(("c/", "headrace/")):
+                yield f"{path} includes {name}, but the C API may use only the public one"
+
     public = root / "include"
     everything = (public / "headrace/headrace.hpp").read_text(encoding="utf-8")
     for path in sorted(public.rglob("*.hpp")):

@@ -2,7 +2,6 @@
 if(HEADRACE_SANITIZE)
   return()
 endif()
-find_package(Python3 COMPONENTS Interpreter REQUIRED)
 add_executable(write_reports write_reports.cpp)
 target_link_libraries(write_reports PRIVATE headrace_options headrace::headrace)
 target_compile_options(write_reports PRIVATE ${HEADRACE_UNOPTIMIZED})

@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.16)
-project(consumer LANGUAGES CXX)
+set(LANGUAGE CXX CACHE STRING "That of the example: C or CXX")
+project(consumer LANGUAGES ${LANGUAGE})
 
 if(HEADRACE_URL)
   include(FetchContent)
@@ -10,4 +11,4 @@ else()
 endif()
 add_executable(example ${EXAMPLE})
 target_compile_options(example PRIVATE -Wall -Wextra -Werror)
-target_link_libraries(example PRIVATE headrace::headrace)
+target_link_libraries(example PRIVATE $<IF:$<STREQUAL:${LANGUAGE},C>,headrace::c,headrace::headrace>)
