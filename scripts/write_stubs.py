@@ -1,6 +1,7 @@
 """Writes the stubs of the extension, which must be importable. With --check, only compares."""
 
 import importlib
+import re
 import sys
 from pathlib import Path
 
@@ -27,7 +28,8 @@ def stub(name: str) -> str:
     text = str(generator.get())
     for written, meant in CORRECTIONS.items():
         text = text.replace(written, meant)
-    return HEADER + text
+    # Only CMakeLists.txt has the number.
+    return HEADER + re.sub(r"^(version: str) = .*", r"\1", text, flags=re.MULTILINE)
 
 
 def main() -> str | None:

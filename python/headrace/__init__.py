@@ -1,5 +1,8 @@
 """Headrace: streams, tensor graphs and ONNX models on the CPU, CUDA, Metal and OpenCL."""
 
+from headrace import _dlls  # noqa: F401
+
+# isort: split
 from headrace import _core, ops  # In this order: the extension makes the second.
 from headrace._core import (
     BreakerState,

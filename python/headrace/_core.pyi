@@ -29,7 +29,7 @@ import headrace.onnxruntime
 import headrace.typing
 
 
-version: str = '0.1.0'
+version: str
 
 T = TypeVar("T", covariant=True)
 

@@ -35,7 +35,10 @@ def test_each_error_code_has_its_number_and_its_exception():
 
 def test_the_version_and_nanobind_are_the_same_everywhere():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    assert project["project"]["version"] == headrace.__version__
+    (source,) = project["tool"]["dynamic-metadata"]
+    found = re.search(source["regex"], (ROOT / source["input"]).read_text(), re.MULTILINE)
+    assert found["value"] == headrace.__version__
+    assert python("-m", "headrace", "--version").stdout == f"headrace {headrace.__version__}\n"
     (nanobind,) = (each for each in project["build-system"]["requires"] if "nanobind" in each)
     assert nanobind in (ROOT / "scripts" / "requirements-test.txt").read_text().split()
 
@@ -45,7 +48,7 @@ def test_the_command_comes_with_the_package():
     assert python("-m", "headrace", "inspect", "absent.onnx").returncode != 0
 
 
-@pytest.mark.parametrize("page", ["python.md", "onnxruntime.md"])
+@pytest.mark.parametrize("page", ["../README.md", "python.md", "onnxruntime.md"])
 def test_the_examples_of_the_manual_run(page):
     manual = (ROOT / "docs" / page).read_text()
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
