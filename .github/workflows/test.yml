@@ -27,6 +27,9 @@ jobs:
           apt-get install --yes --no-install-recommends git ca-certificates
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/checkout@v5
+        with:
+          # The tests build the last release's examples.
+          fetch-depth: 0
       - run: .ci/run
 
   macos:
