@@ -16,9 +16,9 @@ help:
 	@echo 'make test-models          compare with ONNX Runtime and PyTorch (downloads about 6 GB)'
 	@echo 'make test-pip             install the last commit with pip, from git and as a wheel'
 	@echo 'make soak                 submit, cancel, pause and destroy from many threads, for 10 minutes'
-	@echo 'make fuzz                 fuzz the three readers, for 10 minutes each'
+	@echo 'make fuzz                 fuzz the five readers, for 10 minutes each'
 	@echo 'make python-stubs         rewrite the stubs of the Python extension'
-	@echo 'make bench                time public models and training beside other runtimes'
+	@echo 'make bench                time public models and training beside other runtimes, and draw the chart'
 	@echo 'make bench-operators      time every ONNX operator alone, beside ONNX Runtime'
 	@echo 'make bench-streams        time streams and the pool beside other libraries'
 	@echo 'make bench-monitor        time recording, analysis and device groups'
@@ -80,7 +80,7 @@ python-stubs: configure
 
 bench: configure
 	@cmake --build $(BUILD) --target headrace_python fma_peak >&2
-	PYTHONPATH=scripts:$(BUILD)/python $(PYTHON) bench/models/run.py $(BUILD)/bin/fma_peak $(ARGS)
+	PYTHONPATH=scripts:$(BUILD)/python $(PYTHON) bench/models/run.py $(BUILD)/bin/fma_peak --chart docs/speed.svg $(ARGS)
 
 bench-operators: configure
 	@cmake --build $(BUILD) --target headrace_python >&2

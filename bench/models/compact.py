@@ -95,6 +95,7 @@ def compare(case: Compact, settings: Settings, report: Report) -> None:
             shape = describe([feeds])
             rival = open_rival(case.model, [feeds], settings.threads, halved) if has_rival else None
             time, ratios = race(run, [peer, rival, wide], feeds, settings)
+            report.keep(f"{title} {shape}", ratios)
             for (other, target), ratio in zip(least.items(), ratios, strict=True):
                 if ratio:
                     report.at_least(f"{title} {shape}, beside {other}", ratio.middle, target)

@@ -163,8 +163,10 @@ def compare(
                 *(figure(median(each)) for each in [ours, genai, llama_cpp]),
                 ratio,
             )
+            name = f"{case.name}, {title.lower()}"
+            report.keep(name, [Ratio.of(ours, genai), Ratio.of(ours, llama_cpp)], "llama.cpp")
             if has_targets:
-                report.at_least(f"{case.name}, {title.lower()}", ratio.middle, target)
+                report.at_least(name, ratio.middle, target)
 
 
 def measure_together(case: LanguageModel, settings: Settings, report: Report) -> None:

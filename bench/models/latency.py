@@ -104,6 +104,7 @@ def compare(case: Case, settings: Settings, peak: float, report: Report) -> floa
         [partial(milliseconds, run, inputs, settings.seconds) for run in runners], settings.rounds
     )
     ratios = [Ratio.of(times, own) for times in others]
+    report.keep(name, ratios)
     report.at_least(name, ratios[0].middle, LEAST_OTHER if case.target is None else case.target)
     if rival:
         report.at_least(f"{name}, beside OpenVINO", ratios[1].middle, 1)

@@ -63,10 +63,18 @@ def figure(value: float) -> str:
 
 
 class Report:
-    """Prints Markdown tables, and keeps the targets that were missed."""
+    """Prints Markdown tables, and keeps some ratios and the targets that were missed."""
 
     def __init__(self) -> None:
         self.missed: list[str] = []
+        self.ratios: dict[str, dict[str, Ratio]] = {}
+
+    def keep(
+        self, what: str, ratios: Sequence[Ratio | None], second_peer: str = "OpenVINO"
+    ) -> None:
+        """For the chart: the ratios beside ONNX Runtime, and beside a second peer if that ran."""
+        pairs = zip(["ONNX Runtime", second_peer], ratios, strict=False)
+        self.ratios[what] = {peer: ratio for peer, ratio in pairs if ratio}
 
     def table(self, *titles: str) -> None:
         print()

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import behind_loads
+import chart
 import compact
 import footprint
 import headrace
@@ -36,6 +37,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each round")
     parser.add_argument("--threads", type=int, default=cpu.compute_units)
+    parser.add_argument("--chart", type=Path, help="an SVG file, drawn if all its rows are run")
     arguments = parser.parse_args()
 
     chosen = arguments.part or PARTS
@@ -57,10 +59,9 @@ def main() -> int:
     threads = min(arguments.threads, cpu.compute_units)
     settings = Settings(arguments.rounds, arguments.seconds, threads, arguments.only)
     peak = float(subprocess.check_output([arguments.fma_peak, str(threads)]))
-    print(
-        f"{cpu.name}, {threads} threads, FMA peak {peak:.0f} GFLOP/s; "
-        f"ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}"
-    )
+    machine = f"{cpu.name} ({cpu.instruction_set}), {threads} threads"
+    peers = f"ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}"
+    print(f"{machine}, FMA peak {peak:.0f} GFLOP/s; {peers}")
     report = Report()
     parts: dict[str, Callable[[], None]] = {
         "latency": lambda: latency.measure(settings, peak, report),
@@ -77,6 +78,8 @@ def main() -> int:
     }
     for part in chosen:
         parts[part]()
+    if arguments.chart and chart.draw(report, machine, arguments.chart):
+        print(f"\nDrew {arguments.chart}")
     print("\nMissed:" if report.missed else "\nEvery target is met.", *report.missed, sep="\n  ")
     return 1 if report.missed else 0
 
