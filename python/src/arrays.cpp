@@ -44,7 +44,7 @@ DType dtype_of(PyArray_Descr* descriptor) {
     dtype = of_that_size({DType::u8, DType::u16, DType::u32, DType::u64});
   } else if (PyTypeNum_ISFLOAT(number)) {
     dtype = of_that_size({DType::f16, DType::f32, DType::f64});
-  } else if (std::string_view(descriptor->typeobj->tp_name).ends_with("bfloat16")) {
+  } else if (nb::handle(descriptor->typeobj).attr("__name__").equal(nb::str("bfloat16"))) {
     dtype = of_that_size({DType::bf16});
   }
   if (dtype) return *dtype;

@@ -1,13 +1,15 @@
 #include "platform/threads.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <ctime>
 
 namespace headrace::platform {
 
-bool thread_ends_first_at_exit() noexcept { return gettid() == getpid(); }
+// The glibc 2.28 that wheels are built on has no gettid().
+bool thread_ends_first_at_exit() noexcept { return syscall(SYS_gettid) == getpid(); }
 
 ThreadTime::ThreadTime() noexcept {
   clockid_t clock{};
