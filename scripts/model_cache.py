@@ -148,15 +148,16 @@ class Model:
         return folder / "model.onnx"
 
 
+EXPORTS: dict[str, Callable[[str, Path], None]] = {
+    "minilm": export_minilm,
+    "resnet18": partial(export_resnet, 18),
+    "resnet50": partial(export_resnet, 50),
+    "mobilenetv2": partial(export_torchvision, "mobilenet_v2"),
+}
 MODELS = [Model("minilm-xenova", partial(fetch_from_hub, MINILM_REPOSITORY, "onnx/model.onnx"))]
 MODELS += [
     Model(f"{name}-{exporter}", partial(make, exporter))
-    for name, make in [
-        ("minilm", export_minilm),
-        ("resnet18", partial(export_resnet, 18)),
-        ("resnet50", partial(export_resnet, 50)),
-        ("mobilenetv2", partial(export_torchvision, "mobilenet_v2")),
-    ]
+    for name, make in EXPORTS.items()
     for exporter in EXPORTERS
 ]
 
