@@ -42,7 +42,7 @@ def draw(report: Report, machine: str, path: Path) -> bool:
     axes.set_yticks(range(len(ROWS)), list(ROWS.values()))
     axes.invert_yaxis()
     axes.set_xlabel("The peer's time over Headrace's: past 1, Headrace is faster")
-    axes.set_title(machine, size=10)
+    axes.set_title(f"Headrace's speed over each peer's: {machine}", size=10)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(
         legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False

@@ -14,8 +14,8 @@ namespace headrace {
 
 /// A tensor over another library's host or CUDA memory. Host memory that is strided, misaligned or
 /// read-only is copied. This takes `source` over and calls its deleter, on any thread, unless it
-/// throws. CUDA memory needs a stream of its device, before which the producer has ordered its
-/// work.
+/// throws. The deleter must neither block nor call Headrace. CUDA memory needs a stream of its
+/// device, before which the producer has ordered its work.
 HEADRACE_API Tensor from_dlpack(DLManagedTensorVersioned* source,
                                 const std::optional<Stream>& stream = {});
 HEADRACE_API Tensor from_dlpack(DLManagedTensor* source, const std::optional<Stream>& stream = {});

@@ -69,10 +69,12 @@ hr_status* hr_loop_create(hr_loop** loop) {
 
 hr_status* hr_loop_on_ready(hr_loop* loop, hr_future* future, hr_callback callback, void* user) {
   return call(__func__, [&] {
-    const std::shared_ptr<Loop> target = get(loop);
+    // Weak, so that a future that is never ready does not hold back the other callbacks.
+    const std::weak_ptr<Loop> target = get(loop);
     const AnyFuture any = get(future);
     when_ready(any, [target, function = calling(callback, user)](const Status& status) {
-      target->post([function, status] { function(status); });
+      const std::shared_ptr<Loop> live = target.lock();
+      live ? live->post([function, status] { function(status); }) : function(status);
     });
   });
 }

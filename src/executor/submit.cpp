@@ -201,6 +201,10 @@ JobTicket queue(const Stream& stream, RunBindings bindings, std::shared_ptr<RunC
 
 Run plan_and_queue(const std::shared_ptr<const CompiledGraph>& graph, const RunRequest& request,
                    trace::Time called) {
+  // A call that throws must leave no run behind, whose handlers would be called later.
+  if (request.caller_waits || request.descriptor.wait_until_completed) {
+    refuse_wait_for_later_work(request.stream);
+  }
   const Context context = request.stream.context();
   const WorkPriority priority(request.stream.priority());
   RunBindings bindings{graph, context, plan_target(*graph, context)};

@@ -49,6 +49,12 @@ void keep_with(const Context& context, std::shared_ptr<void> cache) {
 
 std::uint64_t submitted_to(const Stream& stream) { return Handles::state(stream)->submitted(); }
 
+void refuse_wait_for_later_work(const Stream& stream) {
+  const auto& state = Handles::state(stream);
+  if (detail::StreamState::running_here() != state.get()) return;
+  detail::ProgressPoint{state->progress(), state->submitted() + 1}.refuse_self_wait();
+}
+
 std::size_t worker_count(const Context& context) {
   const std::shared_ptr<WorkerShare>& share = Handles::state(context)->worker_share();
   return share ? share->limit : 1;

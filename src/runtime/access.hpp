@@ -34,6 +34,8 @@ HEADRACE_INTERNAL void keep_with(const Context& context, std::shared_ptr<void> c
 
 /// How many operations the stream has been given.
 HEADRACE_INTERNAL std::uint64_t submitted_to(const Stream& stream);
+/// Throws `deadlock` in the stream's own host work, which cannot wait for what it would submit.
+HEADRACE_INTERNAL void refuse_wait_for_later_work(const Stream& stream);
 
 /// How many tiles of one job can run at once in this context. It is 1 on a GPU.
 HEADRACE_INTERNAL std::size_t worker_count(const Context& context);

@@ -44,10 +44,13 @@ TEST_F(CFutures, ALoopThatIsReleasedStillCallsEachCallback) {
   hr_loop* const loop = ask(hr_loop_create);
   hr_promise* const promise = make(hr_promise_create);
   Calls calls;
+  hr_future* const ready = make(hr_signal_future, make(hr_signal_create, nullptr), 0);
+  EXPECT_OK(hr_loop_on_ready(loop, ready, Calls::callback, &calls));
   EXPECT_OK(hr_loop_on_ready(loop, make(hr_promise_future, promise), Calls::callback, &calls));
   hr_release(loop);
-  EXPECT_OK(hr_promise_complete(promise, nullptr));
   EXPECT_TRUE(eventually([&] { return calls.count == 1; }));
+  EXPECT_OK(hr_promise_complete(promise, nullptr));
+  EXPECT_TRUE(eventually([&] { return calls.count == 2; }));
 }
 
 }  // namespace

@@ -51,6 +51,8 @@ TEST_F(CGraphs, NodesTakeAttributesAndLeftOutInputsAndGiveSeveralOutputs) {
   EXPECT_OK(hr_value_set_name(x, "clipped"));
   EXPECT_STREQ(ask(hr_ports_at, make(hr_value_describe, x), 0).name, "clipped");
   const hr_attribute parts{"num_outputs", HR_ATTRIBUTE_INT, &two};
+  EXPECT_OK(hr_graph_add_node(graph, "Identity", &x, 1, nullptr, &x, 1));
+  keep(x);
   const auto options = sized<hr_node_options>({.attributes = &parts, .attribute_count = 1});
   hr_value* halves[2];
   EXPECT_OK(hr_graph_add_node(graph, "Split", &x, 1, &options, halves, 2));
@@ -157,6 +159,28 @@ TEST_F(CGraphs, ARunEndsByCancellingByItsTokenOrByItsDeadline) {
   const auto blocking = sized<hr_run_options>({.wait_until_completed = 1});
   EXPECT_EQ(ask(hr_future_ready, make(hr_executable_run_async, model, stream, &feed, 1, &blocking)),
             1);
+}
+
+TEST_F(CGraphs, ABlockingRunInItsStreamsOwnHostWorkIsRefusedAndNeverCallsBack) {
+  hr_executable* const model = make(hr_graph_compile, doubler(), context, nullptr, nullptr);
+  const hr_binding feed{.name = "x", .tensor = list_of({3})};
+  Calls calls;
+  const auto completed = [](void* user, hr_results*, hr_status* status) {
+    Calls::callback(user, status);
+  };
+  auto options = sized<hr_run_options>({.on_completed = completed, .user = &calls});
+  std::function<void()> work = [&] {
+    hr_results* results = nullptr;
+    hr_future* run = nullptr;
+    EXPECT_CODE(hr_executable_run(model, stream, &feed, 1, &options, &results), HR_DEADLOCK);
+    options.wait_until_completed = 1;
+    EXPECT_CODE(hr_executable_run_async(model, stream, &feed, 1, &options, &run), HR_DEADLOCK);
+    EXPECT_EQ(ask(hr_stream_get_info, stream).pending, 1);
+  };
+  const auto invoke = [](void* user, hr_status*) { (*static_cast<decltype(work)*>(user))(); };
+  EXPECT_OK(hr_stream_callback(stream, invoke, &work));
+  EXPECT_OK(drain(stream));
+  EXPECT_EQ(calls.count, 0);
 }
 
 TEST_F(CGraphs, WrongFeedsFailAtTheCall) {

@@ -25,8 +25,8 @@ typedef struct hr_execution_options {
   hr_context* fallback;         ///< Where an operation runs again after a device error [nowhere].
 } hr_execution_options;
 
-/// Releasing the last reference shuts it down and waits for that, except in a callback. A garbage
-/// collector's thread should not do that: wait for `hr_execution_shutdown` first.
+/// Releasing the last reference shuts it down and waits for that, except on Headrace's own threads.
+/// A garbage collector's thread should not do that: wait for `hr_execution_shutdown` first.
 HR_API HR_OWN hr_status* hr_execution_create(hr_context* context,
                                              const hr_execution_options* options,
                                              HR_OWN hr_execution** execution);

@@ -60,9 +60,9 @@ HR_API HR_OWN hr_status* hr_tensor_data(hr_tensor* tensor, void** data, size_t* 
 HR_API HR_OWN hr_status* hr_tensor_read(hr_tensor* tensor, void* destination, size_t bytes);
 
 /// Shares host or CUDA memory; what is strided, misaligned or read-only is copied. On success
-/// Headrace owns `source`, and calls its deleter on any thread. On failure it stays yours. CUDA
-/// memory needs a `stream` of its device, before which the producer has ordered its work. For host
-/// memory `stream` may be null.
+/// Headrace owns `source`, and calls its deleter on any thread; that must neither block nor call
+/// Headrace. On failure it stays yours. CUDA memory needs a `stream` of its device, before which
+/// the producer has ordered its work. For host memory `stream` may be null.
 HR_API HR_OWN hr_status* hr_tensor_from_dlpack(HR_OWN struct DLManagedTensorVersioned* source,
                                                hr_stream* stream, HR_OWN hr_tensor** tensor);
 /// Waits, and shares the memory. The receiver gives it up by the deleter, not by `hr_release`.
