@@ -71,15 +71,16 @@ OnnxAttribute attribute_of(const hr_attribute& given) {
 /// `call`, for a function whose result is `count` values. The caller gets all of them or none.
 template <class Make>
 hr_status* give_values(const char* function, hr_value** results, std::size_t count, Make make) {
-  std::span<hr_value*> places;
+  bool has_room = false;
   hr_status* const failure = call(function, [&] {
-    places = span_of(results, count, "the array for the results");
+    const std::span places = span_of(results, count, "the array for the results");
+    has_room = true;
     std::vector<Owned<hr_value>> handles;
     for (const Value& value : make()) handles.push_back(lend<hr_value>(value));
     for (std::size_t index = 0; index < count; ++index) places[index] = handles.at(index).release();
   });
   // Only now, since the array may also be that of the inputs.
-  if (failure != nullptr) std::ranges::fill(places, nullptr);
+  if (failure != nullptr && has_room) std::fill_n(results, count, nullptr);
   return failure;
 }
 
