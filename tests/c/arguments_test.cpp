@@ -87,7 +87,7 @@ class CArguments : public CTest {
     const ScratchFolder folder;
     const TinyDecoder files(folder);
     hr_language_model* const decoder =
-        add(make(hr_language_model_load, in_utf8(folder.path()).c_str(), context, nullptr));
+        add(make(hr_language_model_load, text_of(folder.path()).c_str(), context, nullptr));
     hr_sequence* const sequence = add(make(hr_sequence_create, decoder, nullptr));
     const std::int64_t token = 1;
     make(hr_sequence_append, sequence, &token, 1, 0);

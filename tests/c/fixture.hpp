@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -40,11 +39,6 @@ template <class Struct>
 Struct sized(Struct value = {}) {
   value.struct_size = sizeof(Struct);
   return value;
-}
-
-inline std::string in_utf8(const std::filesystem::path& path) {
-  const std::u8string text = path.u8string();
-  return {text.begin(), text.end()};
 }
 
 template <class First, class... Rest>

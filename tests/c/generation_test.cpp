@@ -34,7 +34,7 @@ class CGeneration : public CTest {
   const ScratchFolder folder;
   const TinyDecoder files{folder};
   hr_language_model* const model =
-      make(hr_language_model_load, in_utf8(folder.path()).c_str(), context, nullptr);
+      make(hr_language_model_load, text_of(folder.path()).c_str(), context, nullptr);
 };
 
 TEST_F(CGeneration, TheTokensAreThoseOfTheCxxApi) {

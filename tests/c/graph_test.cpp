@@ -215,14 +215,14 @@ TEST_F(CGraphs, AVariableFollowsItsGradientAndIsSavedUnderAnyPath) {
   EXPECT_THAT(floats_in(stepped), ElementsAre(-1, -3));
 
   const ScratchFolder folder;
-  EXPECT_OK(hr_graph_save_variables(graph, in_utf8(folder / "w.npz").c_str(), HR_FOREVER));
+  EXPECT_OK(hr_graph_save_variables(graph, text_of(folder / "w.npz").c_str(), HR_FOREVER));
   EXPECT_TRUE(exists(folder / "w.npz"));
   EXPECT_OK(hr_graph_write_variable(graph, w, list_of({0, 0})));
   EXPECT_THAT(floats_in(make(hr_graph_read_variable, graph, w)), ElementsAre(0, 0));
-  EXPECT_OK(hr_graph_load_variables(graph, in_utf8(folder / "w.npz").c_str()));
+  EXPECT_OK(hr_graph_load_variables(graph, text_of(folder / "w.npz").c_str()));
   EXPECT_THAT(floats_in(make(hr_graph_read_variable, graph, w)), ElementsAre(-1, -3));
-  EXPECT_OK(hr_tensor_save(stepped, in_utf8(folder / "w.npy").c_str()));
-  EXPECT_THAT(floats_in(make(hr_tensor_load, in_utf8(folder / "w.npy").c_str())),
+  EXPECT_OK(hr_tensor_save(stepped, text_of(folder / "w.npy").c_str()));
+  EXPECT_THAT(floats_in(make(hr_tensor_load, text_of(folder / "w.npy").c_str())),
               ElementsAre(-1, -3));
 }
 

@@ -41,7 +41,7 @@ TEST_F(CMonitor, AReportCountsRunsAndNamesAMissedDeadline) {
   const std::string trace = string_in(make(hr_report_format, report, HR_FORMAT_CHROME_TRACE));
   EXPECT_TRUE(mentions(trace, {"frame 7", "left \\\"one\\\""}));
   const ScratchFolder folder;
-  EXPECT_OK(hr_report_save(report, in_utf8(folder / "trace.json").c_str(), HR_FORMAT_CHROME_TRACE));
+  EXPECT_OK(hr_report_save(report, text_of(folder / "trace.json").c_str(), HR_FORMAT_CHROME_TRACE));
   EXPECT_EQ(folder.read("trace.json"), trace);
   EXPECT_OK(hr_monitor_set_enabled(monitor, 0));
   EXPECT_EQ(ask(hr_monitor_is_enabled, monitor), 0);
