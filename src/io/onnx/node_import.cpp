@@ -201,6 +201,7 @@ const OperatorTable& operator_table() {
                            add_loss_operators,
                            add_matrix_operators,
                            add_normalization_operators,
+                           add_packing_operators,
                            add_quantization_operators,
                            add_random_operators,
                            add_recurrent_operators,

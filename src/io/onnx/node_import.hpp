@@ -183,6 +183,7 @@ void add_linear_models(OperatorTable& table);
 void add_loss_operators(OperatorTable& table);
 void add_matrix_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
+void add_packing_operators(OperatorTable& table);
 void add_quantization_operators(OperatorTable& table);
 void add_quantized_layers(OperatorTable& table);
 void add_random_operators(OperatorTable& table);
