@@ -54,14 +54,21 @@ Twice <by> (a) => (c) {
 """
 
 CONTAINERS = """
-<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>
-g (seq(float[2]) s, optional(float[2]) o, map(string, float[]) named, map(int64, float[]) numbered)
-    => (seq(float[]) pair, seq(int64[]) none, int64 count, optional(float[2]) same, a, b) {
-    two = Constant <value_floats = [1.0, 2.0]> ()
+<ir_version: 10, opset_import: ["": 21]>
+g (float[2] two) => (seq(float[]) pair, seq(int64[]) none, int64 count) {
     maybe = Optional(two)
     x = OptionalGetElement(maybe)
     pair = SequenceConstruct(x, x)
     none = SequenceEmpty <dtype = 7> ()
+    count = SequenceLength(pair)
+}
+"""
+
+# This one is only loaded: the fuzzer feeds nothing but plain tensors.
+CONTAINER_INPUTS = """
+<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>
+g (seq(float[2]) s, optional(float[2]) o, map(string, float[]) named, map(int64, float[]) numbered)
+    => (int64 count, optional(float[2]) same, a, b) {
     count = SequenceLength(s)
     same = Identity(o)
     a = ai.onnx.ml.DictVectorizer <string_vocabulary = ["x", "y"]> (named)
@@ -109,7 +116,8 @@ def holding(tensor):
 
 
 def models():
-    yield from map(onnx.parser.parse_model, [NESTED, SEQUENCES, CONTAINERS, STRINGS, DEFAULTS])
+    texts = [NESTED, SEQUENCES, CONTAINERS, CONTAINER_INPUTS, STRINGS, DEFAULTS]
+    yield from map(onnx.parser.parse_model, texts)
     yield from operator_seeds.models()
     yield from map(holding, tensors([*PLAIN_TYPES, *SMALL_TYPES]))
     with np.errstate(all="ignore"):
