@@ -55,13 +55,8 @@ Tensor consume(nb::handle capsule, Sharing sharing, const std::optional<Stream>&
 
 /// The stream that a producer on CUDA is to order its work before.
 Stream consumer_on_cuda(DlpackDevice device, const Stream* preferred) {
+  if (preferred != nullptr && dlpack::can_import(device, *preferred)) return *preferred;
   const std::string id = fmt::format("cuda:{}", device.second);
-  if (preferred != nullptr) {
-    const Context context = preferred->context();
-    const bool any_gpu = device.first == dlpack::cuda_managed;
-    if (any_gpu ? context.properties().kind == DeviceKind::cuda : context.device() == id)
-      return *preferred;
-  }
   return nb::cast<Stream>(imported("headrace._arrays", "import_stream")(id));
 }
 

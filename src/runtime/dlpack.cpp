@@ -71,24 +71,14 @@ Tensor copy_strided(DType dtype, const Shape& shape, const std::byte* source,
   return dense;
 }
 
-/// Another major version may lay the rest out differently.
-void check_version(const Versioned& source) {
-  if (source.major != 1) reject("expected DLPack 1, got {}", source.major);
-}
-
-/// Every GPU can use managed memory, and DLPack numbers it 0 whichever GPU made it.
-void check_stream(const Description& source, const Stream& stream) {
-  const std::string wanted = fmt::format("cuda:{}", source.device_number);
-  const std::string given = stream.context().device();
-  if (source.device_type == cuda_managed ? !given.starts_with("cuda:") : given != wanted) {
-    reject("DLPack: importing memory of {} takes a stream of that device, got {}", wanted, given);
-  }
-}
-
 Tensor import_described(const std::shared_ptr<Description>& source, std::uint64_t flags,
                         Sharing sharing, const std::optional<Stream>& stream) {
   const bool on_gpu = needs_stream(source->device_type);
   if (on_gpu && !stream) reject("DLPack: importing CUDA memory takes a stream of its device");
+  if (on_gpu && !can_import({source->device_type, source->device_number}, *stream)) {
+    reject("DLPack: importing memory of cuda:{} takes a stream of that device, got {}",
+           source->device_number, stream->context().device());
+  }
   const DType dtype = element_type(*source);
   if (source->rank < 0 || (source->rank > 0 && source->sizes == nullptr)) {
     reject("DLPack: a tensor of rank {} has no sizes", source->rank);
@@ -127,8 +117,6 @@ Tensor import_described(const std::shared_ptr<Description>& source, std::uint64_
 template <class Managed>
 Tensor take_over(Managed* source, const std::optional<Stream>& stream) {
   if (source == nullptr) reject("from_dlpack: the tensor is null");
-  if constexpr (std::is_same_v<Managed, Versioned>) check_version(*source);
-  if (stream && needs_stream(source->tensor.device_type)) check_stream(source->tensor, *stream);
   const auto taken = std::make_shared<bool>(false);
   const std::shared_ptr<Managed> owner(source, [taken](Managed* dropped) {
     if (*taken && dropped->deleter != nullptr) dropped->deleter(dropped);
@@ -174,9 +162,17 @@ bool needs_stream(int device_type) {
   reject("DLPack's device type {} cannot be imported: only host and CUDA memory can", device_type);
 }
 
+bool can_import(Device device, const Stream& stream) {
+  const Context context = stream.context();
+  // Every GPU can use managed memory, and DLPack numbers it 0 whichever GPU made it.
+  if (device.first == cuda_managed) return context.properties().kind == DeviceKind::cuda;
+  return context.device() == fmt::format("cuda:{}", device.second);
+}
+
 Tensor import_tensor(const std::shared_ptr<Versioned>& source, Sharing sharing,
                      const std::optional<Stream>& stream) {
-  check_version(*source);
+  // Another major version may lay the rest out differently.
+  if (source->major != 1) reject("expected DLPack 1, got {}", source->major);
   return import_described({source, &source->tensor}, source->flags, sharing, stream);
 }
 

@@ -59,6 +59,8 @@ enum class Sharing {
 
 /// Whether memory of that kind is a GPU's. Throws for a kind that cannot be imported.
 HEADRACE_INTERNAL bool needs_stream(int device_type);
+/// Whether the stream can use the memory of a device that needs one.
+HEADRACE_INTERNAL bool can_import(Device device, const Stream& stream);
 
 /// These keep `source` for as long as its memory is used. A GPU's tensor is ready after the work
 /// that `stream` has now, like the result of a run.
