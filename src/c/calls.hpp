@@ -128,7 +128,4 @@ inline hr_percentiles to_c(const TimePercentiles& times) {
   return {times.p50.count(), times.p95.count(), times.p99.count(), times.max.count()};
 }
 
-Shared<std::vector<Port>> ports_of(const std::vector<ValueInfo>& infos);
-OnnxOptions onnx_options_of(const hr_onnx_options* given);
-
 }  // namespace headrace::c

@@ -19,7 +19,7 @@ using namespace headrace::c;
 
 hr_status* hr_future_ready(hr_future* future, int32_t* ready) {
   return give(__func__, ready, [&] {
-    return std::visit([](const auto& typed) { return typed.ready(); }, get(future));
+    return std::visit([](const auto& typed) { return typed.ready(); }, *hold(future));
   });
 }
 
@@ -30,20 +30,20 @@ hr_status* hr_future_wait(hr_future* future, int64_t timeout_ns, int32_t* in_tim
       typed.status().throw_if_failed();
       return true;
     };
-    return std::visit(wait_for, get(future));
+    return std::visit(wait_for, *hold(future));
   });
 }
 
 hr_status* hr_future_on_ready(hr_future* future, hr_callback callback, void* user) {
   return call(__func__, [&] {
-    const AnyFuture any = get(future);
-    when_ready(any, calling(callback, user));
+    const auto any = hold(future);
+    when_ready(*any, calling(callback, user));
   });
 }
 
 hr_status* hr_future_cancel(hr_future* future) {
   return call(__func__,
-              [&] { std::visit([](const auto& typed) { typed.cancel(); }, get(future)); });
+              [&] { std::visit([](const auto& typed) { typed.cancel(); }, *hold(future)); });
 }
 
 hr_status* hr_future_elements(hr_future* future, const void** elements, size_t* count) {
@@ -57,7 +57,7 @@ hr_status* hr_future_elements(hr_future* future, const void** elements, size_t* 
         refuse("the future is not that of a download, of tokens or of logits");
       }
     };
-    return std::visit(elements_of, get(future));
+    return std::visit(elements_of, *hold(future));
   });
 }
 

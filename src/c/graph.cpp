@@ -1,3 +1,5 @@
+#include "c/graph.hpp"
+
 #include "c/calls.hpp"
 
 namespace headrace::c {

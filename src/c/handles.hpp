@@ -104,10 +104,16 @@ Handle* make_handle(ObjectOf<Handle> object) {
       add_handle(Kind<Handle>::name, std::make_shared<ObjectOf<Handle>>(std::move(object))));
 }
 
-/// A copy of the handle's object, so another thread may release the handle during the call.
+/// Keeps the handle's object, so another thread may release the handle during the call.
+template <class Handle>
+Shared<ObjectOf<Handle>> hold(Handle* handle) {
+  return std::static_pointer_cast<const ObjectOf<Handle>>(find_handle(Kind<Handle>::name, handle));
+}
+
+/// A copy of the handle's object.
 template <class Handle>
 ObjectOf<Handle> get(Handle* handle) {
-  return *static_cast<const ObjectOf<Handle>*>(find_handle(Kind<Handle>::name, handle).get());
+  return *hold(handle);
 }
 
 template <class Handle>

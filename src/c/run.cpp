@@ -1,4 +1,5 @@
 #include "c/calls.hpp"
+#include "c/graph.hpp"
 
 using namespace headrace;
 using namespace headrace::c;
