@@ -13,6 +13,10 @@ namespace headrace::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 struct Complex {
+  // GCC gives an implicit constructor no target, and NEON's vectors then cannot be made in it.
+  HWY_INLINE Complex() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE Complex(Vector x, Vector y) : real(x), imaginary(y) {}
+
   Vector real, imaginary;
 };
 
