@@ -71,14 +71,21 @@ Tensor copy_strided(DType dtype, const Shape& shape, const std::byte* source,
   return dense;
 }
 
+/// Another major version may lay the rest out differently.
+void check_version(const Versioned& source) {
+  if (source.major != 1) reject("expected DLPack 1, got {}", source.major);
+}
+
+void check_stream(const Description& source, const Stream& stream) {
+  if (can_import({source.device_type, source.device_number}, stream)) return;
+  reject("DLPack: importing memory of cuda:{} takes a stream of that device, got {}",
+         source.device_number, stream.context().device());
+}
+
 Tensor import_described(const std::shared_ptr<Description>& source, std::uint64_t flags,
                         Sharing sharing, const std::optional<Stream>& stream) {
   const bool on_gpu = needs_stream(source->device_type);
   if (on_gpu && !stream) reject("DLPack: importing CUDA memory takes a stream of its device");
-  if (on_gpu && !can_import({source->device_type, source->device_number}, *stream)) {
-    reject("DLPack: importing memory of cuda:{} takes a stream of that device, got {}",
-           source->device_number, stream->context().device());
-  }
   const DType dtype = element_type(*source);
   if (source->rank < 0 || (source->rank > 0 && source->sizes == nullptr)) {
     reject("DLPack: a tensor of rank {} has no sizes", source->rank);
@@ -117,6 +124,8 @@ Tensor import_described(const std::shared_ptr<Description>& source, std::uint64_
 template <class Managed>
 Tensor take_over(Managed* source, const std::optional<Stream>& stream) {
   if (source == nullptr) reject("from_dlpack: the tensor is null");
+  if constexpr (std::is_same_v<Managed, Versioned>) check_version(*source);
+  if (stream && needs_stream(source->tensor.device_type)) check_stream(source->tensor, *stream);
   const auto taken = std::make_shared<bool>(false);
   const std::shared_ptr<Managed> owner(source, [taken](Managed* dropped) {
     if (*taken && dropped->deleter != nullptr) dropped->deleter(dropped);
@@ -171,8 +180,7 @@ bool can_import(Device device, const Stream& stream) {
 
 Tensor import_tensor(const std::shared_ptr<Versioned>& source, Sharing sharing,
                      const std::optional<Stream>& stream) {
-  // Another major version may lay the rest out differently.
-  if (source->major != 1) reject("expected DLPack 1, got {}", source->major);
+  check_version(*source);
   return import_described({source, &source->tensor}, source->flags, sharing, stream);
 }
 

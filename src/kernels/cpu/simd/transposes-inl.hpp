@@ -12,8 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace headrace::kernels::cpu::HWY_NAMESPACE {
 
-inline void transpose_scalars(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
-                       Index columns) {
+inline void transpose_scalars(const float* from, Index from_stride, float* to, Index to_stride,
+                              Index rows, Index columns) {
   for (Index column = 0; column < columns; ++column) {
     for (Index row = 0; row < rows; ++row) {
       std::memcpy(to + row * to_stride + column, from + column * from_stride + row, sizeof(float));
@@ -70,7 +70,7 @@ HWY_INLINE Index transpose_vectors(Tag tag, const float* from, Index from_stride
 }
 
 inline void transpose(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
-               Index columns) {
+                      Index columns) {
   const hn::FixedTag<float, 4> four;
   Index column = 0;
   if (rows >= 4) {
@@ -87,8 +87,8 @@ inline void transpose(const float* from, Index from_stride, float* to, Index to_
 #endif
 
 // Blocks of 16 by 16 go through four rounds of interleaving.
-inline void transpose_bytes(const std::uint8_t* from, Index from_stride, std::uint8_t* to, Index to_stride,
-                     Index rows, Index columns) {
+inline void transpose_bytes(const std::uint8_t* from, Index from_stride, std::uint8_t* to,
+                            Index to_stride, Index rows, Index columns) {
   Index whole_rows = 0, whole_columns = 0;
 #if HWY_TARGET != HWY_SCALAR
   constexpr Index side = 16;
