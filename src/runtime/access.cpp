@@ -51,6 +51,7 @@ std::uint64_t submitted_to(const Stream& stream) { return Handles::state(stream)
 
 void refuse_wait_for_later_work(const Stream& stream) {
   const auto& state = Handles::state(stream);
+  if (detail::StreamState::running_here() != state.get()) return;
   detail::ProgressPoint{state->progress(), state->submitted() + 1}.refuse_self_wait();
 }
 

@@ -29,7 +29,7 @@ std::string numbers_defined_in(const std::string& text) {
   return found;
 }
 
-class Nvrtc : public ::testing::TestWithParam<int> {
+class Nvrtc : public testing::TestWithParam<int> {
  protected:
   void SetUp() override {
     const std::string compiler = driver::cuda::describe_compiler(newest_cuda);
@@ -253,7 +253,7 @@ TEST_P(Nvrtc, CompilesTheKernelsOfModelsWithoutSpills) {
   EXPECT_TRUE(compile_all().contains("matmul"));
 }
 
-INSTANTIATE_TEST_SUITE_P(For, Nvrtc, ::testing::Values(80, 90, 120),
+INSTANTIATE_TEST_SUITE_P(For, Nvrtc, testing::Values(80, 90, 120),
                          [](const auto& test) { return "sm_" + std::to_string(test.param); });
 
 }  // namespace

@@ -42,7 +42,7 @@ Expected expected_attention(AttentionProblem problem, const std::array<Values, 3
 }
 
 void check_attention(const AttentionProblem& problem, const Values& mask = {}) {
-  SCOPED_TRACE(::testing::Message() << problem.queries << " queries, " << problem.keys << " keys");
+  SCOPED_TRACE(testing::Message() << problem.queries << " queries, " << problem.keys << " keys");
   const Index heads = problem.batch * problem.heads;
   const auto draw = [&](Index count, double bound) {
     return is_half(problem.declared) || is_tf32() ? coarse_values(count)

@@ -79,9 +79,9 @@ Values normalized_rows(const BlockRowsProblem& problem, const Values& given, con
 
 void check_block_rows(BlockRowsProblem problem, bool has_gains = false, bool spoils_a_row = false) {
   const Index m = problem.m, k = problem.k, n = problem.n;
-  SCOPED_TRACE(::testing::Message()
-               << m << " x " << k << " x " << n << ", " << problem.format.blocks.bits << " bits in "
-               << problem.format.blocks.length);
+  SCOPED_TRACE(testing::Message() << m << " x " << k << " x " << n << ", "
+                                  << problem.format.blocks.bits << " bits in "
+                                  << problem.format.blocks.length);
   problem.row_stride = k + 4;
   Values given = random_values((m - 1) * problem.row_stride + k);
   for (Index row = 1; row < m; ++row) given[row * problem.row_stride - 4] = not_a_number;

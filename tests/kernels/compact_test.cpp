@@ -16,7 +16,7 @@ namespace {
 
 using Layout = WeightFormat::Layout;
 
-class CompactWeights : public ::testing::Test {
+class CompactWeights : public testing::Test {
   void SetUp() override {
     if (!on_cpu()) GTEST_SKIP() << "these formats are the CPU's";
   }
@@ -36,7 +36,7 @@ template <class Pack>
 void check_packed_product(const Pack& pack, const Operands& weights, Index m, const Values& given,
                           const Values& a, const Values& b) {
   const Index k = pack.k, n = pack.n;
-  SCOPED_TRACE(::testing::Message() << m << " x " << k << " x " << n);
+  SCOPED_TRACE(testing::Message() << m << " x " << k << " x " << n);
   const MatmulProblem problem{DType::f32, {}, m, k, n, {k, 1}, {n, 1}, pack.format, whole_epilogue};
   const Values bias = random_values(n), residual = random_values(m * n);
   Expected expected = reference_matmul(problem, a, b);
@@ -160,8 +160,8 @@ Values rounded_blocks(Values rows, Index k, Index length) {
 void check_blocks(const WeightFormat& format, Index m, Index k, Index n,
                   std::optional<int> extreme = {}) {
   const auto [bits, length, zero_points, rounds_input] = format.blocks;
-  SCOPED_TRACE(::testing::Message()
-               << bits << " bits in " << length << (rounds_input ? ", rounded" : ""));
+  SCOPED_TRACE(testing::Message() << bits << " bits in " << length
+                                  << (rounds_input ? ", rounded" : ""));
   const Index blocks = divide_up(k, length);
   const Values bytes =
       random_integers(n * blocks * length * bits / 8, extreme.value_or(0), extreme.value_or(255));

@@ -50,7 +50,7 @@ void check_copy(DType dtype, const Extents& shape, const Extents& from, const Ex
   launch(ElementwiseProblem{shape, {{dtype, from}}, {}, to}, 3, {&source, &target},
          -lowest * static_cast<Index>(size_of(dtype)));
   EXPECT_EQ(mismatch(target.values(), {expected}), "")
-      << to_string(dtype) << ::testing::PrintToString(std::vector{shape, from, to});
+      << to_string(dtype) << testing::PrintToString(std::vector{shape, from, to});
 }
 
 TEST_ON_EACH_TARGET(Copy, FollowsAnyStridesAndLeavesGapsAlone) {
@@ -134,7 +134,7 @@ void check_program(const Extents& shape, const std::vector<Extents>& strides) {
   const Array output(DType::f32, inputs[3]);
   launch(problem, 3, {&a, &b, &c, &output});
   EXPECT_EQ(mismatch(output.values(), {expected}), "")
-      << ::testing::PrintToString(shape) << ::testing::PrintToString(strides);
+      << testing::PrintToString(shape) << testing::PrintToString(strides);
 }
 
 TEST_ON_EACH_TARGET(Elementwise, AProgramReadsStridedAndBroadcastInputs) {

@@ -42,9 +42,9 @@ FilterProblem filters_of(const Layer& layer) {
 
 // `algorithm` is what the CPU is to choose, or empty if that depends on its vectors.
 void check_layer(const Layer& c, std::string_view algorithm) {
-  SCOPED_TRACE(::testing::Message()
-               << c.height << " x " << c.width << ", " << c.inputs << " to " << c.outputs
-               << ", window " << c.window.size[1] << " stride " << c.window.stride[1]);
+  SCOPED_TRACE(testing::Message() << c.height << " x " << c.width << ", " << c.inputs << " to "
+                                  << c.outputs << ", window " << c.window.size[1] << " stride "
+                                  << c.window.stride[1]);
   ConvolutionProblem problem{filters_of(c), image_sizes(c.batch, c.height, c.width, c.window),
                              c.epilogue, c.factors.rounded};
   const auto draw = [&](Index count) {

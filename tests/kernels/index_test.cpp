@@ -116,7 +116,7 @@ void check_order_of_sums(const GatherProblem& places, Index data_count, const Va
   }
   const Array from(DType::f32, updates), chosen(places.index_dtype, indices);
   launch(ScatterProblem{places, ScalarOp::add}, 3, {&from, &chosen, &output});
-  EXPECT_EQ(mismatch(output.values(), {expected}), "") << ::testing::PrintToString(places.shape);
+  EXPECT_EQ(mismatch(output.values(), {expected}), "") << testing::PrintToString(places.shape);
 }
 
 // A GPU sorts over 32 updates that might meet, in tiles of 2,048, and loads them 16 at a time.

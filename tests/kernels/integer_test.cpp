@@ -13,7 +13,7 @@
 namespace headrace::kernels::test {
 namespace {
 
-class Bytes : public ::testing::Test {
+class Bytes : public testing::Test {
   void SetUp() override {
     if (!on_cpu()) GTEST_SKIP() << "a GPU computes on bytes as floats";
   }
@@ -131,9 +131,9 @@ class ByteCase {
 };
 
 void check_bytes(const ByteLayer& c, std::string_view algorithm = {}) {
-  SCOPED_TRACE(::testing::Message()
-               << c.height << " x " << c.width << ", " << c.inputs << " to " << c.outputs << " in "
-               << c.groups << ", window " << c.window.size[1] << ", to " << to_string(c.result));
+  SCOPED_TRACE(testing::Message() << c.height << " x " << c.width << ", " << c.inputs << " to "
+                                  << c.outputs << " in " << c.groups << ", window "
+                                  << c.window.size[1] << ", to " << to_string(c.result));
   ByteCase layer(c);
   const Values input =
       random_integers(c.batch * c.height * c.width * c.inputs, c.extreme ? 255 : 0, 255);

@@ -158,7 +158,7 @@ void for_each_instruction_set(const std::function<void()>& body) {
   for (const bool extended : {true, false}) {
     cpu::allow_extensions(extended);
     for_each_target([&](const char* target) {
-      SCOPED_TRACE(::testing::Message()
+      SCOPED_TRACE(testing::Message()
                    << target << (extended ? " with" : " without") << " extensions");
       body();
     });

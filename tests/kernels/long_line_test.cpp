@@ -15,7 +15,7 @@
 namespace headrace::kernels::test {
 namespace {
 
-class LongLines : public ::testing::Test {
+class LongLines : public testing::Test {
  protected:
   void SetUp() override {
     if (!on_cpu()) GTEST_SKIP() << "only the CPU has tiles";

@@ -31,8 +31,8 @@ Extents matrix_strides(Order order, Index rows, Index columns, Index gap) {
 }
 
 void check_product(const Product& c) {
-  SCOPED_TRACE(::testing::Message() << c.batch << " x " << c.m << " x " << c.k << " x " << c.n
-                                    << (c.packed ? " packed" : " strided"));
+  SCOPED_TRACE(testing::Message() << c.batch << " x " << c.m << " x " << c.k << " x " << c.n
+                                  << (c.packed ? " packed" : " strided"));
   const bool packs = c.packed && on_cpu();
   MatmulProblem problem{.dtype = c.dtype,
                         .batch = {c.batch},
@@ -247,7 +247,7 @@ TEST(Matmul, WeightsIn16BitsAreRightOnAnyGpu) {
   }
 }
 
-class TensorCores : public ::testing::Test {
+class TensorCores : public testing::Test {
  protected:
   void SetUp() override {
     if (on_cpu() || !gpu_target()->tensor_cores) GTEST_SKIP() << "the device has none";

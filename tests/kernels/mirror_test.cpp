@@ -14,7 +14,7 @@ namespace {
 
 constexpr double past_f16 = 0x1p17;
 
-class Mirror : public ::testing::Test {
+class Mirror : public testing::Test {
  protected:
   void SetUp() override {
     if (on_cpu() || !gpu_target()->tensor_cores) GTEST_SKIP() << "the device has no tensor cores";

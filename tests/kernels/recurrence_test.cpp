@@ -57,8 +57,8 @@ Expected reference_steps(RecurrentLayer layer) {
 
 void check_recurrence(const RecurrenceProblem& problem, bool with_bias) {
   const Index gates = problem.gates, units = problem.units, size = problem.batch * units;
-  SCOPED_TRACE(::testing::Message() << gates << " gates of " << units << " units, " << problem.batch
-                                    << " rows, " << problem.steps << " steps");
+  SCOPED_TRACE(testing::Message() << gates << " gates of " << units << " units, " << problem.batch
+                                  << " rows, " << problem.steps << " steps");
   RecurrentLayer layer{problem,
                        random_values(problem.steps * size * gates),
                        random_values(with_bias ? gates * units : 0),

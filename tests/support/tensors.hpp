@@ -12,7 +12,6 @@
 #include "base/dispatch.hpp"
 #include "headrace/error.hpp"
 #include "headrace/tensor.hpp"
-#include "support/outcome.hpp"
 
 namespace headrace::test {
 
@@ -85,7 +84,17 @@ inline ::testing::AssertionResult agrees(const Tensor& actual, const Tensor& exp
 /// Whether `action` throws an `Error` with that code, whose message holds `text`.
 inline ::testing::AssertionResult fails(ErrorCode code, std::string_view text,
                                         const std::function<void()>& action) {
-  return testing::is_failure(testing::outcome_of(action), code, {text});
+  try {
+    action();
+  } catch (const Error& error) {
+    if (error.code() == code &&
+        std::string_view(error.what()).find(text) != std::string_view::npos) {
+      return ::testing::AssertionSuccess();
+    }
+    return ::testing::AssertionFailure()
+           << "it threw " << to_string(error.code()) << ": " << error.what();
+  }
+  return ::testing::AssertionFailure() << "it threw nothing";
 }
 
 inline ::testing::AssertionResult rejects(std::string_view text,
