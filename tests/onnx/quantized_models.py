@@ -1,48 +1,13 @@
-"""Models of one quantised node, and what their numbers stand for."""
+"""Quantised numbers, and what they stand for."""
 
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 from text_models import f32, f64, i64
 
 u8, i8, i32 = np.uint8, np.int8, np.int32
 Array = np.ndarray[Any, Any]
-
-
-class Fed:
-    """An input that comes with the run. Its sizes are not declared."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = np.asarray(value)
-
-
-def one_node(
-    op: str, *inputs: Any, outputs: int = 1, **attributes: Any
-) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """The model and its feeds. None is an input that is left out, and an array is a weight."""
-    names = ["" if each is None else f"x{index}" for index, each in enumerate(inputs)]
-    given = {name: each for name, each in zip(names, inputs, strict=True) if name}
-    feeds = {name: each.value for name, each in given.items() if isinstance(each, Fed)}
-    results = [f"y{index}" for index in range(outputs)]
-    domain, _, op = op.rpartition(".")
-    graph = helper.make_graph(
-        [helper.make_node(op, names, results, domain=domain, **attributes)],
-        "g",
-        [
-            helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(each.dtype), [None] * each.ndim
-            )
-            for name, each in feeds.items()
-        ],
-        [onnx.ValueInfoProto(name=name) for name in results],
-        [numpy_helper.from_array(np.asarray(x), n) for n, x in given.items() if n not in feeds],
-    )
-    opsets = [helper.make_opsetid("", 25), helper.make_opsetid("com.microsoft", 1)]
-    opsets.append(helper.make_opsetid("ai.onnx.ml", 5 if op == "TreeEnsemble" else 4))
-    return helper.make_model(graph, opset_imports=opsets, ir_version=13), feeds
 
 
 def codes(dtype: Any, *shape: int, seed: int = 0) -> Array:

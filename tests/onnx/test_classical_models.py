@@ -3,7 +3,7 @@
 import headrace
 import numpy as np
 import pytest
-from quantized_models import Fed, one_node
+from node_models import Fed, one_node
 from text_models import build, check, f32, f64, i64, load, normal, sigmoid, softmax
 
 CLOSE = {"rtol": 2e-5, "atol": 2e-6}

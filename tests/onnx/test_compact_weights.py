@@ -9,19 +9,8 @@ import onnx
 import pytest
 from ml_dtypes import int2, int4, uint2, uint4
 from node_cases import TYPES, all_cases, as_value
-from quantized_models import (
-    Array,
-    Fed,
-    codes,
-    dequantize,
-    i8,
-    i32,
-    one_node,
-    pack,
-    quantize,
-    scales,
-    u8,
-)
+from node_models import Fed, one_node
+from quantized_models import Array, codes, dequantize, i8, i32, pack, quantize, scales, u8
 from text_models import DEVICE, build, check, f16, f32, f64, i64, load, normal
 
 MS = "com.microsoft."

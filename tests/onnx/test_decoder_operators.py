@@ -3,7 +3,8 @@
 import headrace
 import numpy as np
 import pytest
-from quantized_models import Fed, i32, one_node
+from node_models import Fed, one_node
+from quantized_models import i32
 from text_models import check, f16, f32, f64, load, normal
 
 MS = "com.microsoft."

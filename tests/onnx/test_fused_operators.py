@@ -5,7 +5,8 @@ import math
 import headrace
 import numpy as np
 import pytest
-from quantized_models import Fed, i32, one_node
+from node_models import Fed, one_node
+from quantized_models import i32
 from text_models import build, check, f32, f64, launches, load, normal, softmax
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}

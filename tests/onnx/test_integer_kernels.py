@@ -7,19 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from byte_networks import Network, random_network
+from node_models import Fed, one_node
 from numpy.testing import assert_allclose, assert_array_equal
-from quantized_models import (
-    Fed,
-    codes,
-    dequantize,
-    i8,
-    i32,
-    one_node,
-    pack,
-    quantize_dynamically,
-    scales,
-    u8,
-)
+from quantized_models import codes, dequantize, i8, i32, pack, quantize_dynamically, scales, u8
 from text_models import build, check, f16, f32, f64, i64, launches, load, normal
 
 BYTES = [u8, i8]

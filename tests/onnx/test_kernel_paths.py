@@ -4,8 +4,8 @@ import itertools
 
 import headrace
 import numpy as np
-import onnx
 import pytest
+from node_models import Fed, one_node
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
 from text_models import DEVICE, build, f16, f32, f64, i64, load, normal
@@ -17,21 +17,9 @@ each = pytest.mark.parametrize
 
 def open_node(op, inputs, outputs, opset, threads, attributes):
     """An input that is a list or a number is a constant, and arrays are fed."""
-    names = [f"in{place}" for place in range(len(inputs))]
-    named = dict(zip(names, inputs, strict=True))
-    feeds = {name: x for name, x in named.items() if isinstance(x, np.ndarray)}
-    results = [f"out{place}" for place in range(outputs)]
-    graph = helper.make_graph(
-        [helper.make_node(op, names, results, **attributes)],
-        "g",
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in feeds.items()
-        ],
-        [onnx.ValueInfoProto(name=name) for name in results],
-        [onnx.numpy_helper.from_array(np.array(named[n]), n) for n in names if n not in feeds],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    given = [Fed(x, sized=True) if isinstance(x, np.ndarray) else x for x in inputs]
+    model, feeds = one_node(op, *given, outputs=outputs, **attributes)
+    model.opset_import[0].version = opset
     options = headrace.SessionOptions(intra_op_num_threads=threads)
     return headrace.InferenceSession(model.SerializeToString(), options, device=DEVICE), feeds
 

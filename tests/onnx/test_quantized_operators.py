@@ -5,14 +5,13 @@ from typing import Any
 import headrace
 import numpy as np
 import pytest
+from node_models import Fed, one_node
 from quantized_models import (
     Array,
-    Fed,
     codes,
     dequantize,
     i8,
     i32,
-    one_node,
     quantize,
     quantize_dynamically,
     scales,

@@ -6,8 +6,8 @@ from collections import defaultdict
 import headrace
 import numpy as np
 import pytest
+from node_models import Fed, one_node
 from onnx import numpy_helper
-from quantized_models import Fed, one_node
 from text_models import check, f32, f64, load
 
 TESTS = {
