@@ -10,7 +10,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -127,4 +127,4 @@ TEST(Timers, FireAtTheirTimeAndCancellingFreesTheFunction) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

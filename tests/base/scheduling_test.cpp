@@ -6,7 +6,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 /// One phase of tiles that all call one function.
@@ -126,4 +126,4 @@ TEST(HostThreads, AreAddedForTasksThatWaitForEachOtherAsleepOrNot) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -14,12 +14,12 @@
 
 namespace headrace::test {
 
+using test::eventually;
+using test::Gate;
+using test::mentions;
 using ::testing::ElementsAre;
-using testing::eventually;
-using testing::Gate;
-using testing::mentions;
 
-inline constexpr std::int64_t patience_ns = std::chrono::nanoseconds(testing::patience).count();
+inline constexpr std::int64_t patience_ns = std::chrono::nanoseconds(test::patience).count();
 
 /// Takes the status over.
 inline ::testing::AssertionResult has_code(hr_status* status, hr_code code,

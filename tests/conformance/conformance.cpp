@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 std::vector<DeviceUnderTest> devices_under_test() {
@@ -114,4 +114,4 @@ void multiply_add(const Stream& stream, const Buffer& words, std::uint32_t facto
                 {in_out(words), factor, addend, count});
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

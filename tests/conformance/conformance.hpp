@@ -14,7 +14,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 struct DeviceUnderTest {
   std::string label;
@@ -62,4 +62,4 @@ inline Place place_of(const Buffer& buffer) {
 using Words = std::vector<std::uint32_t>;
 using Entries = std::vector<int>;
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

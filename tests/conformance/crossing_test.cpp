@@ -4,7 +4,7 @@
 
 #include "conformance/conformance.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 void with_each_device(const std::function<void(const Stream&)>& test) {
@@ -68,4 +68,4 @@ TEST_P(Conformance, AnEventCarriesAFailureToEveryDevice) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -4,7 +4,7 @@
 #include "headrace/log.hpp"
 #include "support/scoped_variable.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 TEST_P(Conformance, AStallReportNamesTheWaitAndWhoCouldEndIt) {
@@ -246,4 +246,4 @@ TEST_P(Conformance, TheEnvironmentSwitchesTheRaceCheckerOn) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -5,7 +5,7 @@
 
 #include "conformance/conformance.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 constexpr std::size_t mebibyte = 1 << 20;
@@ -315,4 +315,4 @@ TEST_P(Conformance, ForeignMemoryIsDeletedOnceAfterItsLastQueuedUse) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

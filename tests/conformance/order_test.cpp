@@ -7,7 +7,7 @@
 
 #include "conformance/conformance.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 TEST_P(Conformance, ContextDescribesItsDeviceAndStreams) {
@@ -263,4 +263,4 @@ TEST_P(Conformance, NativeWorkGetsTheStreamsHandleInOrder) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

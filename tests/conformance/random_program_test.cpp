@@ -6,7 +6,7 @@
 
 #include "conformance/conformance.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 /// Each step on a buffer is ordered after the one before, by a random one of the ways to do that.
@@ -147,4 +147,4 @@ TEST_P(Conformance, RandomProgramsGiveTheResultOfASequentialModel) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -5,7 +5,7 @@
 
 #include "conformance/conformance.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 template <class T>
@@ -246,4 +246,4 @@ TEST_P(Conformance, CancellingEndsEveryKindOfWait) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

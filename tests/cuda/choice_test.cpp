@@ -7,7 +7,7 @@
 #include "driver/registry.hpp"
 #include "support/new_process.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 /// Each test describes its machine in a new process, before CUDA starts.
@@ -69,6 +69,6 @@ TEST_F(CudaOnStandIn, AnOldCublasIsNotGivenSizesThatItMayFailToLaunch) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

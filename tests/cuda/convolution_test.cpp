@@ -9,7 +9,7 @@
 #include "cuda/library_fixture.hpp"
 #include "support/new_process.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using driver::ConvolutionShape;
@@ -309,6 +309,6 @@ TEST(CudnnDeathTest, ALibraryThatIsMissingOrTooNewSaysWhatToInstall) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

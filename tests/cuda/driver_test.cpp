@@ -8,7 +8,7 @@
 #include "support/scoped_variable.hpp"
 #include "support/scratch_folder.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using stand_in::count;
@@ -103,6 +103,6 @@ TEST_F(CudaOnStandInDeathTest, AFaultOnOneGpuReachesItsWaitersAndSparesTheOther)
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

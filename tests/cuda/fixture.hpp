@@ -11,7 +11,7 @@
 #include "stand_in/stand_in.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 using driver::cuda::api;
 using Words = std::vector<std::uint32_t>;
@@ -82,4 +82,4 @@ class CudaOnStandIn : public Cuda {
   }
 };
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -7,7 +7,7 @@
 #include "support/gate.hpp"
 #include "support/new_process.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 TEST_F(Cuda, PropertiesComeFromTheDevice) {
@@ -242,6 +242,6 @@ TEST_F(Cuda, AForkedChildGetsAClearErrorAndAWorkingCpu) {
 #endif
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

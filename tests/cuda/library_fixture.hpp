@@ -9,7 +9,7 @@
 #include "cuda/fixture.hpp"
 #include "driver/registry.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 using Floats = std::vector<float>;
 
@@ -99,4 +99,4 @@ inline std::vector<DType> narrow_types(const Context& context) {
   return {DType::f16, DType::bf16};
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

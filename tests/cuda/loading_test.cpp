@@ -10,7 +10,7 @@
 #include "driver/cuda/nvrtc.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using driver::cuda::compile;
@@ -68,6 +68,6 @@ TEST_F(Nvrtc, ABuildErrorCarriesTheLog) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

@@ -8,7 +8,7 @@
 #include "driver/registry.hpp"
 #include "support/gate.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 TEST_F(Cuda, TheApplicationMaySynchronizeTheDeviceWhileAReplayIsMade) {
@@ -82,6 +82,6 @@ TEST_F(CudaOnStandIn, ManagedMemoryOfAnotherGpuCanBeWrapped) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

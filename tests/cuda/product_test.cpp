@@ -4,7 +4,7 @@
 
 #include "cuda/library_fixture.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using driver::GemmShape;
@@ -118,6 +118,6 @@ TEST_F(Cuda, ProductsOfEachSuggestionAreRightAndRepeatTheirBits) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

@@ -11,7 +11,7 @@
 #include "cuda/fixture.hpp"
 #include "driver/cuda/nvrtc.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 /// `body` sees the words `in` and `out`, and its thread's place `t` in the grid.
@@ -232,6 +232,6 @@ TEST_F(PtxDeathTest, TheStandInCatchesMissingLanesAndBadRows) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

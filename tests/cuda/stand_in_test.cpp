@@ -12,7 +12,7 @@
 #include "support/gate.hpp"
 #include "support/new_process.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 class StandIn : public CudaOnStandIn {
@@ -283,6 +283,6 @@ TEST_F(StandInDeathTest, AfterAFaultSkipsHostFunctionsButDeliversCallbacks) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

@@ -6,7 +6,7 @@
 #include "support/scoped_variable.hpp"
 #include "support/scratch_folder.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 class Doctor : public ::testing::Test {
@@ -128,4 +128,4 @@ TEST_F(DoctorOnStandIn, FailsForADeviceThatFaultsAndGoesOnToTheNext) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -11,7 +11,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 class Fork : public ::testing::Test {
@@ -166,6 +166,6 @@ TEST_F(Fork, AnExecutionContextWorksInTheChildOnlyIfItWasIdle) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

@@ -4,7 +4,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 constexpr auto nothing = [](OperationInfo&) {};
@@ -134,4 +134,4 @@ TEST_F(OperationFutures, TheWatchdogLogsAnOperationThatNothingProvidesFor) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

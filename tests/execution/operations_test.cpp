@@ -10,7 +10,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using Entries = std::vector<int>;
@@ -337,4 +337,4 @@ TEST(OperationGraphs, AnIdCanBeDependedOnExactlyWhileItIsInTheHistory) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

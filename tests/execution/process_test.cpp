@@ -10,7 +10,7 @@
 #include "support/regex.hpp"
 #include "support/system.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 TEST(ProcessDeathTest, ExitDoesNotWaitForParkedStreamsOrBlockedHostWork) {
@@ -52,4 +52,4 @@ TEST(ProcessDeathTest, ChecksThatWereSwitchedOnWriteToStderrWithNoLogger) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

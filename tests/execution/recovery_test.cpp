@@ -7,7 +7,7 @@
 #include "support/manual_device.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -257,4 +257,4 @@ TEST_F(Recovery, TheHealthCheckReportsALostDevice) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -5,7 +5,7 @@
 #include "support/outcome.hpp"
 #include "support/system.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 #ifdef HEADRACE_SANITIZED
@@ -169,4 +169,4 @@ TEST(Scale, CancelledOperationsDoNotGrowTheQueueOrTheirDependency) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -127,7 +127,7 @@ void wrap_message(const driver::metal::Message<Result(Arguments...)>& message,
 
 /// Metal counts references itself, which only the stand-in tells.
 std::map<std::string_view, int> live_metal_objects() {
-  namespace stand_in = testing::stand_in;
+  namespace stand_in = test::stand_in;
   std::map<std::string_view, int> live;
   if (!stand_in::present(stand_in::metal)) return live;
   for (const char* type : {"MTLBuffer", "MTLCommandQueue", "MTLCommandBuffer", "MTLFence",
@@ -205,10 +205,10 @@ TEST_F(DriverFaults, EachCallOfAFirstRunMayFail) {
 TEST_F(DriverFaults, EachCallOfRunsWithBuiltKernelsMayFail) {
   detail::GpuResources::of(*device);  // From here on, that context keeps the kernels.
   faults.rounds = on_cuda ? 4 : 2;
-  const bool counts_graphs = on_cuda && testing::stand_in::present();
-  const std::uint64_t before = counts_graphs ? testing::stand_in::count("graph_launches") : 0;
+  const bool counts_graphs = on_cuda && test::stand_in::present();
+  const std::uint64_t before = counts_graphs ? test::stand_in::count("graph_launches") : 0;
   Trial(Context(test_device()), false).run(faults.rounds);
-  EXPECT_TRUE(!counts_graphs || testing::stand_in::count("graph_launches") > before);
+  EXPECT_TRUE(!counts_graphs || test::stand_in::count("graph_launches") > before);
   {
     const std::lock_guard lock(ledger().mutex);
     for (const char* kind : {"programs", "kernels"}) ledger().kept[kind] = ledger().live[kind];
@@ -218,7 +218,7 @@ TEST_F(DriverFaults, EachCallOfRunsWithBuiltKernelsMayFail) {
 }
 
 TEST_F(DriverFaults, EachCompilationAndLibraryProductMayFail) {
-  namespace stand_in = testing::stand_in;
+  namespace stand_in = test::stand_in;
   if (!on_cuda || !stand_in::present())
     GTEST_SKIP() << "only the stand-in's NVRTC and cuBLASLt can be told to fail";
   faults.arm = [](std::int64_t number) { stand_in::set("refuse=" + std::to_string(number)); };

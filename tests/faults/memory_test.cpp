@@ -91,7 +91,7 @@ TEST(MemoryFaults, EachAllocationOfLoadingCompilingAndPlanningMayFail) {
     const std::int64_t held = blocks_held;
     std::optional<Executable> model;
     allocations_left = failures + 1;
-    Status status = testing::outcome_of([&] {
+    Status status = test::outcome_of([&] {
       model = load_onnx(path, {.threads = 1}).compile(context);
       model->prepare(shapes);
     });

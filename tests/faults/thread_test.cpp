@@ -42,18 +42,18 @@ void work_without_threads() {
   const Context context("cpu");
   const Stream kernels = context.create_stream(), host = context.create_stream();
   const Kernel nothing("nothing", {.cpu = [](const KernelBlock&) {}});
-  const testing::Journal journal;
+  const test::Journal journal;
   {
     const NoThreads none;
     kernels.allocate(4096);  // Freeing it sets the pool's timer.
     kernels.launch(nothing, {});
-    EXPECT_FAILS(kernels.synchronize_for(testing::patience), unavailable, "refused the thread");
+    EXPECT_FAILS(kernels.synchronize_for(test::patience), unavailable, "refused the thread");
     host.enqueue(journal.noting(1));
     EXPECT_FALSE(host.finished());
   }
   kernels.clear_error();
   kernels.launch(nothing, {});
-  EXPECT_TRUE(context.synchronize_for(testing::patience));
+  EXPECT_TRUE(context.synchronize_for(test::patience));
   EXPECT_EQ(journal.entries(), std::vector{1});
 }
 

@@ -28,7 +28,7 @@ class Countdown {
   std::atomic<std::int64_t> left_ = 0;
 };
 
-using testing::eventually;
+using test::eventually;
 
 /// Runs a model often enough that a GPU takes each of its ways: on a host thread, straight into the
 /// queue, and as a replay. A second stream reads each result, and a variable counts the runs.
@@ -106,14 +106,14 @@ inline FaultCounts fail_each_in_turn(const Faults& faults) {
       {
         Trial trial(context, faults.plain);
         faults.arm(counts.struck + 1);
-        const Status status = testing::outcome_of([&] { trial.run(faults.rounds); });
+        const Status status = test::outcome_of([&] { trial.run(faults.rounds); });
         struck = faults.disarm();
         counts.struck += struck ? 1 : 0;
         counts.reported += status.ok() ? 0 : 1;
         EXPECT_TRUE(struck || status.ok()) << status.message();
         EXPECT_NE(status.code(), ErrorCode::unknown) << status.message();
         EXPECT_NE(status.code(), ErrorCode::device_lost) << status.message();
-        const Status again = testing::outcome_of([&] {
+        const Status again = test::outcome_of([&] {
           trial.run(1);
           trial.check_count();
         });

@@ -2,7 +2,7 @@
 
 #include "findings/workload.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using ::testing::ElementsAre;
@@ -213,4 +213,4 @@ TEST(RunFigures, NamesPastTheLimitAreJoinedAndTheTroubledOnesStay) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

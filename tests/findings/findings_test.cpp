@@ -2,7 +2,7 @@
 
 #include "findings/workload.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 // A hundred jobs, of which the second device gets so many in ten.
@@ -119,4 +119,4 @@ TEST(Findings, MemoryPressure) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -2,7 +2,7 @@
 
 #include "findings/workload.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using ::testing::ElementsAre;
@@ -157,4 +157,4 @@ TEST(Fallback, ACheapOneIsStillMentioned) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -6,7 +6,7 @@
 
 #include "monitor/timeline.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 constexpr Time us = 1000, ms = 1000 * us;
 constexpr Time origin = 1000 * ms;  ///< When the work of each timeline begins.
@@ -51,4 +51,4 @@ Finding expect_fault(FindingKind kind, Workload workload) {
   return finding;
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

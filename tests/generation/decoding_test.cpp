@@ -9,7 +9,7 @@
 namespace headrace::test {
 namespace {
 
-namespace stand_in = testing::stand_in;
+namespace stand_in = test::stand_in;
 
 class Decoding : public LanguageModelTest {
  protected:

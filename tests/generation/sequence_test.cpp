@@ -140,7 +140,7 @@ TEST_F(Sequences, APromptThatIsRefusedLateIsNotAnsweredAsIfItWereThere) {
 
 TEST_F(Sequences, RequestsTakeTheirPlaceInTheStream) {
   const TokenSequence first = model.create_sequence(stream), second = model.create_sequence(stream);
-  const testing::Gate gate;
+  const test::Gate gate;
   first.append({1, 2});
   const Generation before = first.generate(exactly(5));
   stream.enqueue(gate);
@@ -197,7 +197,7 @@ TEST_F(SequenceMemory, IsFlatOverAThousandConversations) {
       read_all(sequence.generate(exactly(2)));
       sequence.copy().append({1}).get();
     }
-    ASSERT_TRUE(testing::eventually(is_free)) << count;
+    ASSERT_TRUE(test::eventually(is_free)) << count;
     if (count < 200) settled = std::max(settled, pool.statistics().bytes_reserved);
   }
   EXPECT_LE(pool.statistics().bytes_reserved, settled);

@@ -58,13 +58,12 @@ TEST_F(SharedSteps, AnUrgentOriginalDoesNotOverwriteACacheThatACopyHasYetToRead)
   const TokenSequence copy = original.copy(held.create_stream({.non_blocking = true}));
   copy.logits().get();
   // The copy's step is formed, but the context's one worker is away until the gate opens.
-  const testing::Gate gate;
+  const test::Gate gate;
   const Kernel hold("hold", {.cpu = [gate](const KernelBlock&) { gate.pass(); }});
   held.create_stream({.non_blocking = true}).launch(hold, {});
   gate.await_arrivals();
   copy.append({1});
-  ASSERT_TRUE(
-      testing::eventually([&] { return held.memory_pool().statistics().bytes_in_use > 0; }));
+  ASSERT_TRUE(test::eventually([&] { return held.memory_pool().statistics().bytes_in_use > 0; }));
   original.rewind(2);
   original.append(seeded_tokens(200, 1)).get();
   gate.open();

@@ -7,7 +7,7 @@
 namespace headrace::test {
 namespace {
 
-namespace stand_in = headrace::testing::stand_in;
+namespace stand_in = headrace::test::stand_in;
 
 class CudaPaths : public GpuTest {
  protected:

@@ -55,8 +55,8 @@ TEST_F(Extensions, ACustomOperatorsOwnExceptionArrivesAsItWasThrown) {
 }
 
 TEST_F(Extensions, ACancelledRunStartsNoFurtherTile) {
-  const testing::Gate gate;
-  const testing::Journal tiles;
+  const test::Gate gate;
+  const test::Journal tiles;
   CustomOperator op = row_sums();
   op.compute = [=](const CustomTile&) { tiles.note(0), gate.pass(); };
   const Value y = custom(op, {input(noise({50, 2}))});

@@ -188,10 +188,10 @@ TEST_F(GpuRuns, HoldUpNoOtherSubmitterWhileTheyAreIssued) {
   });
   mprotect(page, bytes, PROT_NONE);
   std::jthread issuer([&] { on_gpu.run(stream, feeds); });
-  EXPECT_TRUE(testing::eventually([] { return is_held.load(); }));
+  EXPECT_TRUE(test::eventually([] { return is_held.load(); }));
   auto other_run = std::async(std::launch::async,
                               [&] { graph.run(cpu.create_stream(), {{x, row_of(0)}}, {next}); });
-  EXPECT_EQ(other_run.wait_for(testing::patience), std::future_status::ready);
+  EXPECT_EQ(other_run.wait_for(test::patience), std::future_status::ready);
   may_go_on = true;
   issuer.join();
   std::signal(SIGSEGV, previous);

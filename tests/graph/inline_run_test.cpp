@@ -28,7 +28,7 @@ class InlineRuns : public ::testing::Test {
 };
 
 TEST_F(InlineRuns, NeedNoWorker) {
-  const testing::Gate gate;
+  const test::Gate gate;
   const int workers = context.properties().compute_units;
   const Stream other = context.create_stream({.non_blocking = true});
   const headrace::Run busy = graph.run_async(other, feeds, {calling(gate, workers)});

@@ -30,7 +30,7 @@ class MemoryTurns : public ::testing::Test {
     const LoopResults endless =
         loop(unlimited_steps, {expand(x, {length / 4})},
              [](const Value&, const std::vector<Value>& states) { return LoopStep{{-states[0]}}; });
-    const testing::Gate started;
+    const test::Gate started;
     started.open();
     hr::Run run = graph.run_async(stream_of(context), one(), {sum(endless.states[0])}, {},
                                   {.on_scheduled = [started](auto&&...) { started.pass(); }});
@@ -49,7 +49,7 @@ class MemoryTurns : public ::testing::Test {
   }
 
   static bool have_to_wait(const Context& context, std::size_t runs) {
-    return testing::eventually([&] {
+    return test::eventually([&] {
       const std::string stalls = context.describe_stalls();
       std::size_t count = 0;
       for (std::size_t at = 0; (at = stalls.find("waits for memory", at)) != stalls.npos; ++at)
@@ -106,7 +106,7 @@ TEST_F(CpuMemoryTurns, GoByPriorityAndHoldNoWorker) {
   ContextOptions options = room_for_one();
   options.threads = 1;
   const Context context("cpu", options);
-  const testing::Journal journal;
+  const test::Journal journal;
   const auto noting = [&](int entry) {
     const auto compute = [=](const CustomTile& tile) {
       journal.note(entry);

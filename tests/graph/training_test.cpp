@@ -129,10 +129,10 @@ TEST_F(Training, AFullDiskLeavesTheFileThatWasThere) {
   const std::string before = folder.read("a.npz");
   Status status;
   const auto save = [&] {
-    status = testing::outcome_of([&] { save_variables(graph, folder / "a.npz"); });
+    status = test::outcome_of([&] { save_variables(graph, folder / "a.npz"); });
   };
   if (!with_file_size_limit(4096, save)) GTEST_SKIP() << "this system cannot limit a file's size";
-  EXPECT_TRUE(testing::is_failure(status, ErrorCode::io_error, {"a.npz", "File too large"}));
+  EXPECT_TRUE(test::is_failure(status, ErrorCode::io_error, {"a.npz", "File too large"}));
   EXPECT_EQ(folder.read("a.npz"), before);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }

@@ -31,14 +31,14 @@ class Tuning : public GpuTest {
   Value y = relu(matmul(input(noise({8, 160})), weight({160, 16})) + weight({16}));
 
  private:
-  const testing::ScopedVariable tuning_{"HEADRACE_TUNING", std::nullopt};
+  const test::ScopedVariable tuning_{"HEADRACE_TUNING", std::nullopt};
 };
 
 class TuningPaths : public Tuning {
  protected:
   void SetUp() override {
     Tuning::SetUp();
-    if (!testing::stand_in::present() || context.properties().kind != DeviceKind::cuda)
+    if (!test::stand_in::present() || context.properties().kind != DeviceKind::cuda)
       GTEST_SKIP() << "only the stand-in fails on request";
     y = relu(
         convolution(input(noise({1, 64, 3, 3})), weight({32, 64, 3, 3}, -0.1, 0.1), weight({32})));
@@ -46,7 +46,7 @@ class TuningPaths : public Tuning {
 
   void expect_dropped(const char* fault, std::string_view warning) {
     const auto run = [&] {
-      const testing::stand_in::Switch faulty(fault);
+      const test::stand_in::Switch faulty(fault);
       EXPECT_EQ(count_kernels(check(), "library"), 0);
       EXPECT_EQ(logged("drops the kernel \"library convolution\""), 1);
       EXPECT_EQ(logged(warning), 1);
@@ -57,7 +57,7 @@ class TuningPaths : public Tuning {
 
 TEST_F(Tuning, TimesEachProblemOnceAndSaysWhatItChose) {
   const auto run = [this] {
-    const testing::ScopedVariable cache("HEADRACE_KERNEL_CACHE", "off");
+    const test::ScopedVariable cache("HEADRACE_KERNEL_CACHE", "off");
     EXPECT_THAT(choice_of(check()), HasSubstr("the fastest of"));
     const std::ptrdiff_t first = timings();
     EXPECT_GT(first, 1);
@@ -70,7 +70,7 @@ TEST_F(Tuning, TimesEachProblemOnceAndSaysWhatItChose) {
 
 TEST_F(Tuning, CanBeSwitchedOffForAGraphOrAProcess) {
   EXPECT_EQ(choice_of(check({.tune = false})), "not tuned");
-  const testing::ScopedVariable off("HEADRACE_TUNING", "off");
+  const test::ScopedVariable off("HEADRACE_TUNING", "off");
   EXPECT_EQ(choice_of(check()), "not tuned");
   EXPECT_EQ(timings(), 0);
 }
@@ -80,8 +80,8 @@ TEST_F(Tuning, GivesALaterProcessTheSameKernelWithNoTiming) {
   const std::optional<std::string> inherited = read_variable("HEADRACE_TEST_FOLDER");
   const ScratchFolder own;
   const std::filesystem::path folder = inherited ? path_of(*inherited) : own.path();
-  const testing::ScopedVariable passed_on("HEADRACE_TEST_FOLDER", folder);
-  const testing::ScopedVariable cache("HEADRACE_KERNEL_CACHE", folder / "kernels");
+  const test::ScopedVariable passed_on("HEADRACE_TEST_FOLDER", folder);
+  const test::ScopedVariable cache("HEADRACE_KERNEL_CACHE", folder / "kernels");
   const auto describe = [&](const char* file, bool measures) {
     const Executable executable = check();
     std::ofstream(folder / file) << executable.prepare().launches[0].kernel
@@ -101,7 +101,7 @@ TEST_F(Tuning, IsLeftOutForAnUrgentStream) {
   const int urgent = context.priority_range().most_urgent;
   if (urgent == 0) GTEST_SKIP() << "the device has no priorities";
   const auto run = [&] {
-    const testing::ScopedVariable cache("HEADRACE_KERNEL_CACHE", "off");
+    const test::ScopedVariable cache("HEADRACE_KERNEL_CACHE", "off");
     stream = context.create_stream({.priority = urgent});
     EXPECT_EQ(choice_of(check()), "not tuned");
     EXPECT_EQ(timings(), 0);
@@ -122,11 +122,11 @@ class HeldTuning : public Tuning {
         LogLevel::debug);
   }
 
-  const testing::Gate gate;
+  const test::Gate gate;
   const std::shared_ptr<std::atomic<int>> timed = std::make_shared<std::atomic<int>>(0);
 
  private:
-  const testing::ScopedVariable cache_{"HEADRACE_KERNEL_CACHE", "off"};
+  const test::ScopedVariable cache_{"HEADRACE_KERNEL_CACHE", "off"};
 };
 
 TEST_F(HeldTuning, DelaysNoUrgentRunOfTheSamePlan) {
@@ -165,7 +165,7 @@ TEST_F(HeldTuning, EndsWhenItsRunIsCancelled) {
 
 TEST_F(TuningPaths, FindAWrongSumBehindAnyEpilogue) {
   const auto run = [this] {
-    const testing::stand_in::Switch wrong("cublas_wrong");
+    const test::stand_in::Switch wrong("cublas_wrong");
     const Value x = input(noise({4, 16384}));
     const Value narrow = matmul(x, weight({16384, 1}, -0.01, 0.01)) + weight({1});
     const Value wide = matmul(x, weight({16384, 4}, -0.01, 0.01)) + weight({4});
@@ -183,7 +183,7 @@ TEST_F(TuningPaths, KeepAChoiceThatALibraryDeclinesForOneSize) {
     const std::string choice = choice_of(check());
     const std::ptrdiff_t first = timings();
     {
-      const testing::stand_in::Switch declining("cublas_declines");
+      const test::stand_in::Switch declining("cublas_declines");
       EXPECT_EQ(count_kernels(check(), "library"), 0);
     }
     EXPECT_EQ(choice_of(check()), choice);
@@ -194,7 +194,7 @@ TEST_F(TuningPaths, KeepAChoiceThatALibraryDeclinesForOneSize) {
 
 TEST_F(TuningPaths, TimeKernelsSinglyIfNoGraphCanBeMade) {
   const auto run = [this] {
-    const testing::stand_in::Switch failing("graphs_fail");
+    const test::stand_in::Switch failing("graphs_fail");
     y = matmul(input(noise({1, 32})), weight({32, 16}));
     EXPECT_THAT(choice_of(check()), HasSubstr("the fastest of"));
   };

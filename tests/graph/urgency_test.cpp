@@ -58,14 +58,14 @@ TEST_F(Urgency, ARunWithNoStreamDoesNotHoldUpUrgentWorkOnOtherBytes) {
   urgent.enqueue([] {}, {.reads = {feed.buffer()}});
   const hr::Run run = model.run_async(urgent, {{x, feed}});
   urgent.record();
-  ASSERT_TRUE(urgent.synchronize_for(testing::patience));
+  ASSERT_TRUE(urgent.synchronize_for(test::patience));
   EXPECT_TRUE(holds(run.get().at(y), {2}, {2, 2}));
   EXPECT_FALSE(bulk.ready());
   EXPECT_FALSE(context.default_stream().finished());
 
   const Stream elsewhere = default_context().create_stream({.priority = -1});
   const hr::Run of_graph = graph.run_async({{x, feed}}, {y}, {}, gated());
-  EXPECT_TRUE(graph.run_async(elsewhere, {{x, feed}}, {y}).wait_for(testing::patience));
+  EXPECT_TRUE(graph.run_async(elsewhere, {{x, feed}}, {y}).wait_for(test::patience));
 }
 
 // Urgent work that never ends lets it go on only after the limit, so that is the least it can take.
@@ -77,7 +77,7 @@ TEST_F(Urgency, CompilingPlanningAndFreeingStandBackForUrgentWork) {
     work();
     return std::chrono::steady_clock::now() - start >= 10ms;
   };
-  const testing::Gate held;
+  const test::Gate held;
   const Stream on_all_cores = Context("cpu").create_stream({.priority = -1});
   on_all_cores.launch(Kernel("held", {.cpu = [held](auto&) { held.pass(); }}), {});
   held.await_arrivals();
@@ -129,12 +129,12 @@ TEST_F(Urgency, TheLegacyStreamItselfKeepsCudasMeaning) {
 }
 
 TEST_F(Urgency, PlanningPartOfTheWayThroughARunHoldsNoWorker) {
-  const testing::Gate planning;
+  const test::Gate planning;
   const Value places = reshape(cast(non_zero(x), DType::f32), {-1});
   const Value late = watched(places, planning, [] {});
   const hr::Run bulk = graph.run_async(context.create_stream(), {{x, floats({0, 7})}}, {late});
   planning.await_arrivals();
-  EXPECT_TRUE(model.run_async(urgent, {{x, floats({1})}}).wait_for(testing::patience / 2));
+  EXPECT_TRUE(model.run_async(urgent, {{x, floats({1})}}).wait_for(test::patience / 2));
   planning.open();
   EXPECT_TRUE(holds(bulk.get().at(late), {1}, {1}));
 }
@@ -167,7 +167,7 @@ TEST_F(Urgency, BranchesAndLoopsArePlannedOffTheWorkers) {
 }
 
 TEST_F(Urgency, OneThreadsPlanningHoldsUpNoOtherSubmitter) {
-  const testing::Gate planning;
+  const test::Gate planning;
   std::atomic<bool> is_slow = false;
   const Value seen = watched(x, [&] { is_slow ? planning.pass() : void(); }, [] {});
   const Executable slow = graph.compile(context, {seen});
@@ -197,7 +197,7 @@ TEST_F(Urgency, CompilingStandsBackWhileAnUrgentRunNeedsTheCores) {
     other.compile(context, {product});
     return *sleep_count() - before;
   };
-  const testing::Gate computing;
+  const test::Gate computing;
   const Context whole("cpu");
   const hr::Run run = graph.run_async(whole.create_stream({.priority = -1}), {{x, floats({1})}},
                                       {watched(x, [] {}, computing)});

@@ -11,7 +11,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 using Statistics = DeviceGroupStatistics::Device;
 
@@ -94,4 +94,4 @@ inline void expect_shared_work(const DeviceGroup& group) {
   EXPECT_EQ(group.statistics().pending, 0);
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

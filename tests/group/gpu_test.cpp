@@ -3,7 +3,7 @@
 #include "stand_in/stand_in.hpp"
 #include "support/new_process.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 bool has_device(std::string_view id) {
@@ -107,4 +107,4 @@ TEST_F(CudaGroup, SaysSoWhenItsLastDeviceIsLost) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

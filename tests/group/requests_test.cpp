@@ -3,7 +3,7 @@
 #include "group/fixture.hpp"
 #include "platform/cores.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -230,4 +230,4 @@ TEST(Group, FailsItsRequestsWhenNoDeviceIsLeft) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

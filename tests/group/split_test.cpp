@@ -1,6 +1,6 @@
 #include "group/fixture.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using ::testing::ElementsAre;
@@ -78,4 +78,4 @@ TEST(Splitting, FailsIfThePartsTurnOutNotToFit) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -115,8 +115,8 @@ TEST_F(ChangingFile, ADamagedModelIsRefusedAlikeFromItsFileAndFromMemory) {
       std::string bytes = whole;
       bytes[at] = static_cast<char>(bytes[at] ^ 0x85);
       const std::filesystem::path model = folder.write("m.onnx", bytes);
-      EXPECT_EQ(testing::outcome_of([&] { load_onnx(model); }).code(),
-                testing::outcome_of([&] { load_onnx(std::as_bytes(std::span(bytes))); }).code())
+      EXPECT_EQ(test::outcome_of([&] { load_onnx(model); }).code(),
+                test::outcome_of([&] { load_onnx(std::as_bytes(std::span(bytes))); }).code())
           << at;
     }
   }

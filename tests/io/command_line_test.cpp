@@ -45,7 +45,7 @@ class CommandLine : public ::testing::Test {
   int headrace(const std::string& arguments) { return run(HEADRACE_PROGRAM, arguments); }
   /// The same for a POSIX shell's command, with the program as `$H`.
   int shell(const std::string& command) {
-    const testing::ScopedVariable program("H", HEADRACE_PROGRAM);
+    const test::ScopedVariable program("H", HEADRACE_PROGRAM);
     folder.write("script", command);
     return run("sh", "script");
   }
@@ -74,11 +74,11 @@ TEST_F(CommandLine, DemoClassifiesHeldOutDigits) {
 }
 
 TEST_F(CommandLine, DemoEndsWithTheMonitorsSummaryAndItsReport) {
-  const testing::ScopedVariable cache("HEADRACE_CACHE_DIR", "new/кэш");
+  const test::ScopedVariable cache("HEADRACE_CACHE_DIR", "new/кэш");
   EXPECT_EQ(headrace("demo"), 0) << err;
   EXPECT_THAT(out, ContainsRegex("critical path.*Report: (/|[A-Z]:).*new.кэш.demo-report.html\n$"));
   EXPECT_THAT(folder.read("new/кэш/demo-report.html"), HasSubstr("one digit"));
-  const testing::ScopedVariable no_folder("HEADRACE_CACHE_DIR", "add.onnx");
+  const test::ScopedVariable no_folder("HEADRACE_CACHE_DIR", "add.onnx");
   EXPECT_EQ(headrace("demo"), 0);
   EXPECT_THAT(err, HasSubstr("--report"));
 }
@@ -209,7 +209,7 @@ TEST_F(CommandLine, TakesAndPrintsPathsInAnyScript) {
 }
 
 TEST_F(CommandLine, WritesTheTraceThatTheEnvironmentAsksForAtExit) {
-  const testing::ScopedVariable trace("HEADRACE_TRACE", "軌跡.json");
+  const test::ScopedVariable trace("HEADRACE_TRACE", "軌跡.json");
   EXPECT_EQ(headrace("run add.onnx --device cpu" + both), 0) << err;
   EXPECT_THAT(folder.read("軌跡.json"), HasSubstr("Add"));
 }

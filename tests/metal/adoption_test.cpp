@@ -4,7 +4,7 @@
 #include "headrace/ops.hpp"
 #include "metal/application.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 TEST_F(Metal, AdoptsTheApplicationsDevice) {
@@ -122,4 +122,4 @@ TEST_F(Metal, AnAdoptedSignalHasTheEventsValue) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

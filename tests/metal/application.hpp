@@ -3,7 +3,7 @@
 #include "driver/metal/metal_function.hpp"
 #include "metal/fixture.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 /// What an application does with Metal by itself. It knows none of the driver's fences.
 class Application {
@@ -43,4 +43,4 @@ class Application {
   const metal::MetalFunction append_{metal::compile_library("append", append_source), "append"};
 };
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

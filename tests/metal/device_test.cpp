@@ -10,7 +10,7 @@
 #include "metal/fixture.hpp"
 #include "support/new_process.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 TEST(NoMetal, IsAnErrorThatSaysWhatIsNeeded) {
@@ -198,4 +198,4 @@ TEST_F(MetalOnStandInDeathTest, AForkedChildGetsAClearError) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -12,7 +12,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 namespace metal = driver::metal;
 using Words = std::vector<std::uint32_t>;
@@ -71,4 +71,4 @@ class MetalOnStandIn : public Metal {
   }
 };
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

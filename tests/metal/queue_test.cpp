@@ -5,7 +5,7 @@
 #include "metal/application.hpp"
 #include "support/new_process.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 TEST_F(MetalOnStandIn, LaunchesShareCommandBuffersAndTheLastStartUnasked) {
@@ -114,4 +114,4 @@ TEST_F(MetalOnStandInDeathTest, AFaultIsSeenThoughLaterCommandBuffersComplete) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -2,7 +2,7 @@
 
 #include "metal/application.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 class MetalStandIn : public MetalOnStandIn {
@@ -101,4 +101,4 @@ TEST_F(MetalStandIn, HasClangCheckAddressSpaces) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -9,7 +9,7 @@
 #include "runtime/tracing/device_clock.hpp"
 #include "trace/tap.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -251,4 +251,4 @@ TEST(Arithmetic, SetsOfIntervalsAgreeWithSetsOfMoments) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -5,7 +5,7 @@
 #include "monitor/timeline.hpp"
 #include "monitor/trace_events.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using ::testing::HasSubstr;
@@ -101,4 +101,4 @@ TEST(Exports, AReportOfNothingIsStillValid) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

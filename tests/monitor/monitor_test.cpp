@@ -10,7 +10,7 @@
 #include "support/scratch_folder.hpp"
 #include "support/test_device.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -133,4 +133,4 @@ TEST(ProcessTrace, AFileThatCannotBeWrittenIsAnErrorAtTheStart) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

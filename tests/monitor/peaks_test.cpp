@@ -11,7 +11,7 @@
 #include "support/gate.hpp"
 #include "support/scratch_folder.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using monitor::Peaks;
@@ -164,4 +164,4 @@ TEST(Contention, IsMentionedInTheSummary) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -9,7 +9,7 @@
 #include "support/outcome.hpp"
 #include "support/test_device.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 class Recording : public ::testing::Test {
@@ -305,4 +305,4 @@ TEST(Sensors, AreThoseThatTheDeviceHas) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -12,7 +12,7 @@
 #include "support/regex.hpp"
 #include "support/test_device.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using ::testing::HasSubstr;
@@ -266,4 +266,4 @@ TEST_F(RecordedRuns, HaveAFindingForAKernelThatAGpuLeavesToTheCpu) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -6,7 +6,7 @@
 #include "monitor/analysis/analysis.hpp"
 #include "trace/run_outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 using trace::Kind;
 using trace::Outcome;
@@ -76,4 +76,4 @@ class Timeline {
   std::map<std::uint64_t, std::pair<trace::TrackPointer, std::uint64_t>> streams_;
 };
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

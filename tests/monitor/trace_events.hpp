@@ -7,7 +7,7 @@
 
 #include "headrace/performance_report.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 using Json = nlohmann::json;
 
@@ -50,4 +50,4 @@ inline double end_of(const Json& event) {
   return start_of(event) + event.at("dur").get<double>() - 1e-4;
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

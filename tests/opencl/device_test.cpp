@@ -12,7 +12,7 @@
 #include "support/new_process.hpp"
 #include "support/system.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using driver::opencl::load_api;
@@ -208,6 +208,6 @@ TEST_F(OpenclDeathTest, ExitIsCleanWithWorkQueuedAndKernelsCompiling) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

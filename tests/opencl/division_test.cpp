@@ -10,7 +10,7 @@
 #include "kernels/gpu/dialect.hpp"
 #include "opencl/fixture.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using kernels::gpu::opencl_dialect;
@@ -55,6 +55,6 @@ TEST_F(OpenclDivision, IsRefinedToTheCorrectResultElsewhere) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

@@ -10,7 +10,7 @@
 #include "headrace/context.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 using driver::opencl::api;
 using driver::opencl::Owned;
@@ -40,4 +40,4 @@ class Opencl : public ::testing::Test {
   std::optional<Stream> stream;
 };
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

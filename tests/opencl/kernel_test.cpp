@@ -9,7 +9,7 @@
 #include "support/scoped_variable.hpp"
 #include "support/scratch_folder.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using OpenclKernel = Opencl;
@@ -167,6 +167,6 @@ TEST_F(OpenclKernel, ComesFromTheDiskCacheUnlessTheEntryIsBad) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

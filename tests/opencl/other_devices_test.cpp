@@ -12,7 +12,7 @@
 #include "opencl/fixture.hpp"
 #include "support/tensors.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 using driver::opencl::Api;
@@ -151,6 +151,6 @@ TEST_F(OtherOpencl, TheCpuRunsEachKernelThatCannotHaveAWholeGroup) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

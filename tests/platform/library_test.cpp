@@ -10,7 +10,7 @@ namespace headrace::test {
 namespace {
 
 using platform::Library;
-using testing::ScopedVariable;
+using test::ScopedVariable;
 
 class Libraries : public ::testing::Test {
  protected:
@@ -37,10 +37,10 @@ TEST_F(Libraries, ThatAreMissingOrDamagedSayWhichAndHaveNoSymbols) {
   for (const auto& file : {folder / "нет.plugin", folder.write("壊れた.plugin", "text")}) {
     const Library library = Library::open(file);
     EXPECT_FALSE(library);
-    EXPECT_TRUE(testing::mentions(library.problem(), {text_of(file.filename())}));
+    EXPECT_TRUE(test::mentions(library.problem(), {text_of(file.filename())}));
     EXPECT_EQ(library.symbol("malloc"), nullptr);
   }
-  EXPECT_TRUE(testing::mentions(Library::open_framework("Nothing").problem(), {"Nothing"}));
+  EXPECT_TRUE(test::mentions(Library::open_framework("Nothing").problem(), {"Nothing"}));
 }
 
 TEST_F(Libraries, AreFoundThroughPathOnWindowsButNotInTheCurrentFolder) {

@@ -90,7 +90,7 @@ TEST(CoresDeathTest, AreNotLostWhenOpenmpBindsTheMainThread) {
   if (platform::allowed_cores().size() < 2) GTEST_SKIP() << "it needs two cores";
   const auto check = [] {
     const std::vector<int> before = platform::allowed_cores();
-    const testing::ScopedVariable bind("OMP_PROC_BIND", "true");
+    const test::ScopedVariable bind("OMP_PROC_BIND", "true");
     // It comes with GCC.
     ASSERT_NE(dlopen("libgomp.so.1", RTLD_NOW | RTLD_LOCAL), nullptr);
     EXPECT_EQ(cores_of_this_thread(), 1);
@@ -106,7 +106,7 @@ TEST(CoresDeathTest, AreStillLimitedByAMaskThatWasSetBeforeOpenmpStarted) {
   const auto check = [] {
     const std::vector<int> one = {platform::allowed_cores().back()};
     platform::pin_this_thread(one);
-    const testing::ScopedVariable bind("OMP_PROC_BIND", "true");
+    const test::ScopedVariable bind("OMP_PROC_BIND", "true");
     dlopen("libgomp.so.1", RTLD_NOW | RTLD_LOCAL);
     EXPECT_EQ(platform::allowed_cores(), one);
   };

@@ -25,7 +25,7 @@ TEST(Paths, CrossToTextAndBackInAnyScript) {
 
 TEST(Paths, ComeFromTheEnvironmentInAnyScriptAndOfAnyLength) {
   const std::string value = many_scripts + std::string(1000, 'x');
-  const testing::ScopedVariable chosen("HEADRACE_CACHE_DIR", value);
+  const test::ScopedVariable chosen("HEADRACE_CACHE_DIR", value);
   EXPECT_EQ(platform::environment_variable("HEADRACE_CACHE_DIR"), value);
   EXPECT_EQ(cache_folder(), path_of(value) / "");
   EXPECT_EQ(platform::environment_variable("HEADRACE_NO_SUCH_VARIABLE"), std::nullopt);

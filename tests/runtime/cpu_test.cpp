@@ -15,7 +15,7 @@
 #include "support/gate.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 /// Phases of changing sizes. Each checks that every tile of the one before ran exactly once.
@@ -272,4 +272,4 @@ TEST(Devices, AutoLogsItsChoice) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -11,7 +11,7 @@
 #include "support/scoped_variable.hpp"
 #include "support/scratch_folder.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -123,4 +123,4 @@ TEST_F(KernelCacheDeathTest, AFullOrUnwritableFolderIsOnlyLogged) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

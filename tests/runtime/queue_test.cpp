@@ -8,7 +8,7 @@
 #include "support/manual_device.hpp"
 #include "support/outcome.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 namespace {
 
 constexpr std::size_t mebibyte = 1 << 20;
@@ -226,4 +226,4 @@ TEST_F(Queues, ALostDeviceFailsEverythingPendingOnItAndNothingElse) {
 }
 
 }  // namespace
-}  // namespace headrace::testing
+}  // namespace headrace::test

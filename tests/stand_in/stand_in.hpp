@@ -7,7 +7,7 @@
 
 #include "platform/library.hpp"
 
-namespace headrace::testing::stand_in {
+namespace headrace::test::stand_in {
 
 enum Interface { cuda, metal };
 
@@ -47,4 +47,4 @@ class Switch {
   const Interface of_;
 };
 
-}  // namespace headrace::testing::stand_in
+}  // namespace headrace::test::stand_in

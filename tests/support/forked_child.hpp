@@ -9,7 +9,7 @@
 
 #include <cstdio>
 
-namespace headrace::testing {
+namespace headrace::test {
 
 /// Whether the function ends in a forked child, with its expectations met.
 template <class Function>
@@ -27,6 +27,6 @@ bool passes_in_child(Function function) {
   return status == 0;
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 #endif

@@ -10,10 +10,9 @@
 #include <thread>
 #include <vector>
 
-namespace headrace::testing {
+#include "support/patience.hpp"
 
-/// Long enough that only a hang reaches it.
-inline constexpr std::chrono::seconds patience(30);
+namespace headrace::test {
 
 /// Holds threads until it is opened. Copies share it, so work that captures one may outlive a test.
 class Gate {
@@ -89,4 +88,4 @@ bool eventually(Predicate holds) {
   return true;
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -12,7 +12,7 @@
 #include "runtime/context_state.hpp"
 #include "runtime/handles.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 class ManualDevice final : public driver::Device {
  public:
@@ -133,4 +133,4 @@ class ManualDevice final : public driver::Device {
   bool running_ = false;
 };
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-namespace headrace::testing {
+namespace headrace::test {
 
 /// A death test's process reports nothing but its standard error, so its failures go there.
 [[noreturn]] inline void exit_with_test_result() {
@@ -18,11 +18,11 @@ namespace headrace::testing {
   std::exit(::testing::Test::HasFailure() ? 1 : 0);
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 /// Runs the test again up to here in a new process, which then calls the function and exits through
 /// the usual handlers.
-#define EXPECT_IN_NEW_PROCESS(function)                                   \
-  GTEST_FLAG_SET(death_test_style, "threadsafe");                         \
-  EXPECT_EXIT((function(), ::headrace::testing::exit_with_test_result()), \
+#define EXPECT_IN_NEW_PROCESS(function)                                \
+  GTEST_FLAG_SET(death_test_style, "threadsafe");                      \
+  EXPECT_EXIT((function(), ::headrace::test::exit_with_test_result()), \
               ::testing::ExitedWithCode(0), "")

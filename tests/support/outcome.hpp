@@ -8,7 +8,7 @@
 
 #include "headrace/error.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 /// What calling the function throws, or ok.
 template <class Function>
@@ -38,10 +38,10 @@ inline ::testing::AssertionResult is_failure(const Status& status, ErrorCode cod
                                        << to_string(status.code()) << ": " << status.message();
 }
 
-}  // namespace headrace::testing
+}  // namespace headrace::test
 
 /// The expression throws an error with this code, whose message has each of the given phrases.
-#define EXPECT_FAILS(expression, code, ...)                                                      \
-  EXPECT_TRUE(::headrace::testing::is_failure(                                                   \
-      ::headrace::testing::outcome_of([&] { (void)(expression); }), ::headrace::ErrorCode::code, \
-      {__VA_ARGS__}))
+#define EXPECT_FAILS(expression, code, ...)                                                   \
+  EXPECT_TRUE(                                                                                \
+      ::headrace::test::is_failure(::headrace::test::outcome_of([&] { (void)(expression); }), \
+                                   ::headrace::ErrorCode::code, {__VA_ARGS__}))

@@ -7,7 +7,7 @@
 
 #include "support/system.hpp"
 
-namespace headrace::testing {
+namespace headrace::test {
 
 /// Sets an environment variable, or removes it, for as long as this object lives.
 class ScopedVariable {
@@ -27,4 +27,4 @@ class ScopedVariable {
   std::optional<std::string> old_;
 };
 
-}  // namespace headrace::testing
+}  // namespace headrace::test

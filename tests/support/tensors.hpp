@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <chrono>
 #include <cmath>
 #include <functional>
 #include <random>
@@ -12,11 +11,9 @@
 #include "base/dispatch.hpp"
 #include "headrace/error.hpp"
 #include "headrace/tensor.hpp"
+#include "support/patience.hpp"
 
 namespace headrace::test {
-
-/// Long enough that only a hang reaches it.
-constexpr std::chrono::seconds patience{60};
 
 inline Tensor floats(std::vector<float> values, Shape shape) {
   return Tensor::from(std::move(values), std::move(shape));
