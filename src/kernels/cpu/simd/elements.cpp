@@ -168,17 +168,16 @@ HWY_FLATTEN void from_halves(const LoopInput* inputs, void* output, Index count)
 
 HWY_INLINE Vector from_flag(Words byte) { return hn::Min(from_integer(byte), splat(1)); }
 
-// The compiler makes this target's vectors of the inner loop, since its length is fixed.
+// The compiler makes this target's vectors of the inner loop, since its length is fixed and
+// the two types cannot alias.
 template <class From, class To>
 void plain_cast(const LoopInput* inputs, void* output, Index count) {
   const Reader<From> x(inputs[0]);
   auto* const results = static_cast<To*>(output);
   Index first = 0;
   for (; first + max_lanes <= count; first += max_lanes) {
-    To part[max_lanes];
     const From* const values = x.at(first);
-    for (Index i = 0; i < max_lanes; ++i) part[i] = static_cast<To>(values[i]);
-    std::memcpy(results + first, part, sizeof(part));
+    for (Index i = 0; i < max_lanes; ++i) results[first + i] = static_cast<To>(values[i]);
   }
   for (; first < count; ++first) results[first] = static_cast<To>(*x.at(first));
 }
